@@ -1,0 +1,136 @@
+//! Matches command lines against allow lists, deny lists and session grants.
+//!
+//! The two directions are not symmetric. To be allowed, a line must be *plain*: simple commands and the operators
+//! between them, each command covered by a rule. To be denied, a command may be found anywhere, however it is nested,
+//! quoted or wrapped. Between the two lies *doubt*, which goes to a person.
+//!
+//! These lists save prompts and catch mistakes. They are not the boundary: any program can run another, and it is the
+//! kernel that confines them all.
+
+mod pattern;
+mod prefix;
+mod script;
+mod word;
+mod wrappers;
+
+pub(crate) use pattern::CommandPattern;
+
+use self::pattern::Match;
+use self::script::{Script, Simple};
+use crate::decision::{Decision, Permission, Rule, Stance};
+use crate::document::Located;
+use crate::level::Tool;
+use crate::scope::Scope;
+use crate::spelling::quoted;
+
+type List = Vec<Located<CommandPattern>>;
+
+/// The `[tools.bash]` tables of a session and its ancestors.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CommandRules(pub Vec<Rule<List>>);
+
+impl CommandRules {
+    /// The decision on a command line, or `None` if no rule and no grant has anything to say.
+    pub fn decide(&self, line: &str, stdin: &str, scopes: &[Scope]) -> Option<Decision> {
+        let prefixes = || scopes.iter().filter(|scope| matches!(scope, Scope::Prefix(_)));
+        let has_lists =
+            |rule: &Rule<List>| !(rule.allow.is_empty() && rule.deny.is_empty() && rule.sensitive.is_empty());
+        let needs_parse = self.0.iter().any(has_lists) || prefixes().next().is_some();
+        let script = if needs_parse { Script::parse(line) } else { Script::unread() };
+
+        if let Some(message) = self.0.iter().find_map(|rule| denial(rule, line, &script)) {
+            return Some(Decision::Deny { message });
+        }
+        // A person who approved these very bytes has already settled any doubt about them.
+        if let Some(scope) = scopes.iter().find(|scope| is_exact(scope, line, stdin)) {
+            return Some(Decision::allow(scope.rule()));
+        }
+        if self.doubts(line, &script) {
+            return Some(Decision::Ask);
+        }
+        if let Some(scope) = scopes.iter().find(|scope| **scope == Scope::Tool(Tool::Bash)) {
+            return Some(Decision::allow(scope.rule()));
+        }
+        let whole = self.standing(|rule| listed_whole(rule, &script));
+        if matches!(whole, Some(Decision::Allow { .. })) {
+            return whole;
+        }
+        // Otherwise each command of a chain needs a yes of its own, from a grant or from the profile.
+        let each = script.plain().into_iter().flatten().map(|command| {
+            let granted = prefixes().find(|scope| matches!(scope, Scope::Prefix(words) if command.is_within(words)));
+            let granted = granted.map(|scope| Decision::allow(scope.rule()));
+            granted.or_else(|| self.standing(|rule| listed(rule, command).cloned().map(cited))).unwrap_or(Decision::Ask)
+        });
+        let mut distinct = Vec::new();
+        for decision in each {
+            if !distinct.contains(&decision) {
+                distinct.push(decision);
+            }
+        }
+        distinct.into_iter().reduce(Decision::and).filter(|decision| *decision != Decision::Ask).or(whole)
+    }
+
+    /// The grants that would let this line run again without a prompt, and little else.
+    pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
+        let script = Script::parse(line);
+        let commands = script.plain().filter(|_| !self.doubts(line, &script));
+        let prefixes = commands.and_then(|commands| commands.iter().map(prefix::of).collect::<Option<Vec<_>>>());
+        match prefixes {
+            Some(mut prefixes) => {
+                prefixes.sort();
+                prefixes.dedup();
+                prefixes.into_iter().map(Scope::Prefix).collect()
+            }
+            None => vec![Scope::Command { command: line.to_owned(), stdin: input_hash(stdin) }],
+        }
+    }
+
+    fn standing(&self, listed: impl Fn(&Rule<List>) -> Option<Located<String>>) -> Option<Decision> {
+        Stance::settle(self.0.iter().map(|rule| rule.stance(listed(rule))))
+    }
+
+    /// Whether the line might run something that is denied, or does run something sensitive.
+    fn doubts(&self, line: &str, script: &Script) -> bool {
+        let mut guarded = self.0.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
+        guarded.any(|entry| script.is_doubtful() || entry.value.find_in(line, script) != Match::No)
+    }
+}
+
+fn input_hash(stdin: &str) -> Option<blake3::Hash> {
+    (!stdin.is_empty()).then(|| blake3::hash(stdin.as_bytes()))
+}
+
+fn is_exact(scope: &Scope, line: &str, input: &str) -> bool {
+    matches!(scope, Scope::Command { command, stdin } if command == line && *stdin == input_hash(input))
+}
+
+fn cited(entry: Located<CommandPattern>) -> Located<String> {
+    Located { value: entry.value.text().to_owned(), line: entry.line }
+}
+
+fn listed<'a>(rule: &'a Rule<List>, command: &Simple) -> Option<&'a Located<CommandPattern>> {
+    rule.allow.iter().find(|entry| entry.value.allows(command))
+}
+
+/// The entry that allows the line's first command, provided that the list allows every one.
+fn listed_whole(rule: &Rule<List>, script: &Script) -> Option<Located<String>> {
+    let entries: Vec<_> = script.plain()?.iter().map(|command| listed(rule, command)).collect::<Option<_>>()?;
+    entries.first().map(|entry| cited((*entry).clone()))
+}
+
+fn denial(rule: &Rule<List>, line: &str, script: &Script) -> Option<String> {
+    if let Some(entry) = rule.deny.iter().find(|entry| entry.value.find_in(line, script) == Match::Yes) {
+        return Some(format!(
+            "The command was not run: it matches {}. No approval lifts a deny rule, and another spelling is not a way \
+             around it: do without, or ask the user to change the profile.",
+            rule.cite(&format!("denylist {}", quoted(entry.value.text())), entry.line)
+        ));
+    }
+    let never = rule.says(Permission::Never).filter(|_| listed_whole(rule, script).is_none())?;
+    let listed: Vec<_> = rule.allow.iter().map(|entry| entry.value.text()).collect();
+    Some(format!(
+        "The command was not run: {} allows only commands that start with one of {listed:?}, with no substitution, \
+         assignment or redirection. Use one of those, or ask the user to extend that allowlist.",
+        rule.cite("permission = \"never\"", never)
+    ))
+}

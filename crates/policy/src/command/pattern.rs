@@ -1,0 +1,153 @@
+//! One entry of a `[tools.bash]` list.
+
+use globset::GlobSet;
+
+use super::script::{Script, Simple};
+use super::word::{Word, basename};
+use super::wrappers::Certainty;
+use crate::files;
+
+/// Whether a command is one that an entry names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Match {
+    No,
+    Maybe,
+    Yes,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct CommandPattern {
+    text: String,
+    form: Form,
+}
+
+/// Vibe knows only the first two forms and lets the others match nothing. But whoever denies `git push*` or
+/// `| sh` means something by it, so here they deny.
+#[derive(Clone, Debug)]
+enum Form {
+    /// The first words of a command.
+    Prefix(Vec<String>),
+    /// A program with no arguments.
+    Standalone,
+    /// A glob over a command's words.
+    Glob(GlobSet),
+    /// Text with operators in it, looked for in the line with all spaces left out.
+    Fragment(String),
+}
+
+impl CommandPattern {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let stem = text.strip_suffix(" *").unwrap_or(text);
+        let form = if stem.contains(['|', '&', ';', '<', '>', '(', '`', '\n']) {
+            Form::Fragment(without_spaces(stem))
+        } else if stem.starts_with("re:") {
+            return Err("but commands are matched by their first words, not by regular expressions".to_owned());
+        } else if stem.contains('*') {
+            let globs = [files::glob(stem), files::glob(&format!("{stem} *"))].into_iter();
+            let set = globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
+            Form::Glob(set.map_err(|error| format!("which is not a valid glob: {}", error.kind()))?)
+        } else {
+            Form::Prefix(shlex::split(stem).filter(|words| !words.is_empty()).ok_or("which is not a list of words")?)
+        };
+        Ok(Self { text: text.to_owned(), form })
+    }
+
+    pub fn standalone(text: &str) -> Result<Self, String> {
+        match text.contains(' ') {
+            true => Self::parse(text),
+            false => Ok(Self { text: text.to_owned(), form: Form::Standalone }),
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Only a prefix can allow.
+    pub fn is_prefix(&self) -> bool {
+        matches!(self.form, Form::Prefix(_))
+    }
+
+    pub(super) fn allows(&self, command: &Simple) -> bool {
+        matches!(&self.form, Form::Prefix(words) if command.is_within(words))
+    }
+
+    /// Looks for the entry anywhere in the line, as a deny list needs.
+    pub(super) fn find_in(&self, line: &str, script: &Script) -> Match {
+        if let Form::Fragment(fragment) = &self.form {
+            let found = !script.commands.is_empty() && without_spaces(line).contains(fragment);
+            return if found { Match::Yes } else { Match::No };
+        }
+        let matches = script.commands.iter().flat_map(|command| {
+            // `xargs` adds arguments that nobody has seen.
+            let open_ended = command.starts.iter().any(|(at, _)| command.words[*at].program() == Some("xargs"));
+            command.starts.iter().map(move |(at, certainty)| {
+                let found = self.compare(&command.words[*at..], open_ended);
+                if *certainty == Certainty::Likely { found } else { found.min(Match::Maybe) }
+            })
+        });
+        matches.max().unwrap_or(Match::No)
+    }
+
+    fn compare(&self, words: &[Word], open_ended: bool) -> Match {
+        let Some(program) = words.first().and_then(Word::program) else { return Match::Maybe };
+        match &self.form {
+            Form::Standalone if words.len() == 1 && program == basename(&self.text) => Match::Yes,
+            Form::Prefix(prefix) if program == basename(&prefix[0]) => {
+                compare_arguments(&prefix[1..], &words[1..]).max(if open_ended { Match::Maybe } else { Match::No })
+            }
+            Form::Glob(set) => {
+                let known: Vec<_> = words.iter().map_while(Word::literal).collect();
+                let line = known.join(" ");
+                match set.is_match(&line) || set.is_match(&line[known[0].len() - program.len()..]) {
+                    true => Match::Yes,
+                    false if known.len() < words.len() => Match::Maybe,
+                    false => Match::No,
+                }
+            }
+            _ => Match::No,
+        }
+    }
+}
+
+fn without_spaces(text: &str) -> String {
+    text.split_whitespace().collect()
+}
+
+/// `Yes` if the arguments start with `wanted`. `Maybe` if they could come to the same thing, as `git -C . push` and
+/// `git $verb` could for `git push`, or `rm -f -r` for `rm -rf`.
+fn compare_arguments(wanted: &[String], arguments: &[Word]) -> Match {
+    if wanted.len() <= arguments.len() && wanted.iter().zip(arguments).all(|(want, word)| word.literal() == Some(want))
+    {
+        return Match::Yes;
+    }
+    let (options, operands): (Vec<_>, Vec<_>) =
+        wanted.iter().map(String::as_str).partition(|word| word.starts_with('-'));
+    let could_have = |option: &&str| {
+        let given = || arguments.iter().filter_map(Word::literal);
+        let has_letter = |letter| given().any(|word| short_flags(word).is_some_and(|flags| flags.contains(letter)));
+        given().count() < arguments.len()
+            || given().any(|word| word.starts_with(option))
+            || short_flags(option).is_some_and(|flags| flags.chars().all(has_letter))
+    };
+    if options.iter().all(could_have) && could_lead_with(&operands, arguments) { Match::Maybe } else { Match::No }
+}
+
+fn short_flags(word: &str) -> Option<&str> {
+    word.strip_prefix('-').filter(|flags| !flags.starts_with('-'))
+}
+
+/// Whether `operands` could be the first arguments, once options and their values are set aside.
+fn could_lead_with(mut operands: &[&str], arguments: &[Word]) -> bool {
+    let mut after_option = false;
+    for argument in arguments {
+        let (Some((next, rest)), Some(text)) = (operands.split_first(), argument.literal()) else { return true };
+        if text == *next {
+            operands = rest;
+        } else if !text.starts_with('-') && !after_option {
+            return false;
+        }
+        after_option = text.starts_with('-');
+    }
+    operands.is_empty()
+}

@@ -1,0 +1,226 @@
+//! Finds the simple commands of a command line, with tree-sitter's grammar for bash.
+//!
+//! That grammar is made for editors and is more forgiving than bash. Wherever the two could read a line differently,
+//! the line is marked doubtful.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+
+use super::word::Word;
+use super::wrappers::{self, Certainty};
+
+/// The most text parsed for one line, scripts within it (`bash -c`, `eval`) included.
+const MAX_BYTES: usize = 128 << 10;
+/// The most commands in one line: each is compared with every rule.
+const MAX_COMMANDS: usize = 1024;
+/// Error recovery can take far more than linear time.
+const MAX_TIME: Duration = Duration::from_millis(500);
+
+/// Redirections that neither read nor write anything, without their spaces.
+const HARMLESS: &[&str] =
+    &["2>&1", "1>&2", ">&2", ">/dev/null", "1>/dev/null", "2>/dev/null", "&>/dev/null", "</dev/null"];
+
+/// A program and its arguments.
+#[derive(Debug)]
+pub(super) struct Simple {
+    pub words: Vec<Word>,
+    /// Where in `words` a command starts: at 0, and after each wrapper such as `env`.
+    pub starts: Vec<(usize, Certainty)>,
+    /// The position of the last word that this command is known to run in its turn, or 0.
+    pub innermost: usize,
+}
+
+impl Simple {
+    /// Whether a rule that allows `prefix` covers this command. It must reach past any wrapper: allowing `env` or
+    /// `find` does not allow what they are told to run.
+    pub fn is_within(&self, prefix: &[String]) -> bool {
+        (self.innermost + 1..=self.words.len()).contains(&prefix.len())
+            && prefix.iter().zip(&self.words).all(|(wanted, word)| word.literal() == Some(wanted))
+    }
+}
+
+/// What was found in a command line.
+#[derive(Debug, Default)]
+pub(super) struct Script {
+    /// The line's own commands, then those of the scripts within it.
+    pub commands: Vec<Simple>,
+    own: usize,
+    /// It has more than simple commands, operators and harmless redirections.
+    fancy: bool,
+    /// It may run a command that is not in `commands`.
+    doubtful: bool,
+}
+
+impl Script {
+    /// A line that nobody needed parsed. Nothing is known of it.
+    pub fn unread() -> Self {
+        Self { doubtful: true, ..Self::default() }
+    }
+
+    pub fn parse(line: &str) -> Self {
+        if line.len() > MAX_BYTES {
+            return Self::unread();
+        }
+        let deadline = Instant::now() + MAX_TIME;
+        let mut script = Self::default();
+        let mut budget = MAX_BYTES - line.len();
+        let mut pending = Vec::new();
+        script.read(line, deadline, &mut pending);
+        script.own = script.commands.len();
+        while let Some(inner) = pending.pop() {
+            let Some(left) = budget.checked_sub(inner.len() + 1).filter(|_| Instant::now() < deadline) else {
+                script.doubtful = true;
+                break;
+            };
+            budget = left;
+            script.read(&inner, deadline, &mut pending);
+        }
+        script
+    }
+
+    /// The line's commands, if they are all that there is to it.
+    pub fn plain(&self) -> Option<&[Simple]> {
+        (!self.fancy && !self.doubtful && self.own > 0).then(|| &self.commands[..self.own])
+    }
+
+    pub fn is_doubtful(&self) -> bool {
+        self.doubtful
+    }
+
+    /// Visits every node with a cursor, since a hostile line nests deeper than any stack.
+    fn read(&mut self, source: &str, deadline: Instant, pending: &mut Vec<String>) {
+        let Some(tree) = syntax_tree(source, deadline) else {
+            self.doubtful = true;
+            return;
+        };
+        let root = tree.root_node();
+        // To the grammar a carriage return or a form feed is a space. To bash it is a letter.
+        self.doubtful |= root.has_error()
+            || source.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
+            || !is_blank(source.get(..root.start_byte()), true)
+            || !is_blank(source.get(root.end_byte()..), true);
+        let mut cursor = root.walk();
+        loop {
+            if self.commands.len() >= MAX_COMMANDS || Instant::now() > deadline {
+                self.doubtful = true;
+                return;
+            }
+            let descend = self.visit(cursor.node(), source, pending);
+            if !(descend && cursor.goto_first_child()) {
+                while !cursor.goto_next_sibling() {
+                    if !cursor.goto_parent() {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes note of one node, and says whether its children matter.
+    fn visit(&mut self, node: Node<'_>, source: &str, pending: &mut Vec<String>) -> bool {
+        let text = source.get(node.byte_range()).unwrap_or_default();
+        match node.kind() {
+            "program" | "list" | "pipeline" => self.doubtful |= !has_blank_gaps(node, source, true),
+            "redirected_statement" => self.doubtful |= !has_blank_gaps(node, source, false),
+            "command" | "declaration_command" | "unset_command" => {
+                self.doubtful |= !has_blank_gaps(node, source, false);
+                self.fancy |= node.kind() != "command";
+                self.add_command(node, source, pending);
+            }
+            "file_redirect" => {
+                // The grammar takes `push` in `git >/dev/null push` for a second file. It is an argument.
+                self.doubtful |= node.children_by_field_name("destination", &mut node.walk()).count() > 1;
+                self.fancy |= !HARMLESS.contains(&text.replace(' ', "").as_str());
+            }
+            "heredoc_redirect" => {
+                self.fancy = true;
+                self.doubtful |= node.child_by_field_name("argument").is_some() || heredoc_may_run(node, source);
+            }
+            "heredoc_body" => {}
+            "comment" => {
+                let before = source.get(..node.start_byte()).unwrap_or_default();
+                self.doubtful |= !(before.is_empty() || before.ends_with([' ', '\t', '\n']));
+            }
+            "raw_string" | "heredoc_content" => {}
+            // The parts of a word. `add_command` has judged the word as a whole.
+            "command_name"
+            | "concatenation"
+            | "string"
+            | "simple_expansion"
+            | "expansion"
+            | "number"
+            | "variable_name"
+            | "special_variable_name"
+            | "file_descriptor"
+            | "brace_expression" => {}
+            kind if node.is_named() => {
+                self.fancy |= !matches!(kind, "word" | "string_content");
+                // A substitution that the grammar left as text, as it does inside `${x:-...}`.
+                self.doubtful |= node.child_count() == 0 && (text.contains('`') || text.contains("$("));
+            }
+            _ => {}
+        }
+        node.child_count() > 0
+    }
+
+    fn add_command(&mut self, node: Node<'_>, source: &str, pending: &mut Vec<String>) {
+        let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
+        for child in node.children(&mut node.walk()) {
+            let is_word = match child.kind() {
+                "variable_assignment" => !spans.is_empty(),
+                kind => !matches!(kind, "file_redirect" | "herestring_redirect" | "comment"),
+            };
+            match spans.last_mut() {
+                _ if !is_word => {}
+                // What touches is one word to bash, even where the grammar sees two.
+                Some(last) if last.end == child.start_byte() => last.end = child.end_byte(),
+                _ => spans.push(child.byte_range()),
+            }
+        }
+        let words: Vec<_> = spans.into_iter().map(|span| source.get(span).map_or(Word::Complex, Word::read)).collect();
+        self.fancy |= words.contains(&Word::Complex);
+        let inside = wrappers::look_inside(&words);
+        self.doubtful |= inside.doubtful;
+        pending.extend(inside.scripts);
+        self.commands.push(Simple { words, starts: inside.starts, innermost: inside.innermost });
+    }
+}
+
+fn syntax_tree(source: &str, deadline: Instant) -> Option<Tree> {
+    let mut parser = Parser::new();
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let mut in_time =
+        |_: &ParseState| if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
+    let mut text_from = |offset: usize, _| source.as_bytes().get(offset..).unwrap_or_default();
+    parser.parse_with_options(&mut text_from, None, Some(ParseOptions::new().progress_callback(&mut in_time)))
+}
+
+/// Whether all that the grammar skipped between a node's children is also nothing to bash. It skips `\ ` and a
+/// continuation in mid-word, which to bash are part of a word.
+fn has_blank_gaps(node: Node<'_>, source: &str, spans_lines: bool) -> bool {
+    let mut end = node.start_byte();
+    let between = node.children(&mut node.walk()).all(|child| {
+        let gap = source.get(end..child.start_byte());
+        end = child.end_byte();
+        is_blank(gap, spans_lines)
+    });
+    between && is_blank(source.get(end..node.end_byte()), spans_lines)
+}
+
+fn is_blank(gap: Option<&str>, spans_lines: bool) -> bool {
+    gap.is_some_and(|gap| {
+        gap.replace(" \\\n", " ").chars().all(|c| c == ' ' || c == '\t' || (spans_lines && c == '\n'))
+    })
+}
+
+/// The grammar misses some substitutions in a here-document, so none is relied on unless quoting rules them all out.
+fn heredoc_may_run(node: Node<'_>, source: &str) -> bool {
+    let text_of = |kind| {
+        let child = node.children(&mut node.walk()).find(|child| child.kind() == kind);
+        child.and_then(|child| source.get(child.byte_range())).unwrap_or_default()
+    };
+    let body = text_of("heredoc_body");
+    !text_of("heredoc_start").contains(['\'', '"', '\\']) && (body.contains('`') || body.contains("$("))
+}

@@ -1,0 +1,151 @@
+//! The operator's `config.toml`.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::dirs::Dirs;
+use crate::document::{self, Document, FileError, Item, values};
+use crate::level::Level;
+use crate::paths;
+use crate::rights::Env;
+
+const KEYS: &[&str] = &[
+    "max_safety",
+    "strict",
+    "approval_timeout",
+    "session_idle_timeout",
+    "tier",
+    "allow_workspaces",
+    "audit_retention_days",
+    "audit_max_size",
+    "containers",
+];
+
+/// The settings that hold for every session.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Config {
+    /// No session gets a level above this.
+    pub max_safety: Level,
+    /// Refuse a session that would have any gap.
+    pub strict: bool,
+    /// How long a prompt waits for a person.
+    pub approval_timeout: Duration,
+    /// How long a session may stay unused.
+    pub session_idle_timeout: Duration,
+    /// How commands are confined.
+    pub tier: TierChoice,
+    /// Workspaces that [`Dirs::check_workspace`] would otherwise refuse.
+    pub allow_workspaces: Vec<PathBuf>,
+    /// For how many days audit records are kept.
+    pub audit_retention_days: u32,
+    /// The size, in bytes, past which the oldest audit records go.
+    pub audit_max_size: u64,
+    /// The containers declared for `yolo`, by name.
+    pub containers: BTreeMap<String, Container>,
+}
+
+/// Which tier of confinement the operator wants for commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TierChoice {
+    /// The best that the host allows.
+    Auto,
+    /// Namespaces, or no shell.
+    Namespaces,
+    /// Landlock and seccomp alone.
+    Landlock,
+}
+
+/// A `[containers.NAME]` table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    /// The image to start.
+    pub image: String,
+    /// The program that starts it.
+    pub engine: Option<String>,
+    /// More arguments for the engine.
+    pub engine_args: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            max_safety: Level::Yolo,
+            strict: false,
+            approval_timeout: Duration::from_secs(10 * 60),
+            session_idle_timeout: Duration::from_secs(60 * 60),
+            tier: TierChoice::Auto,
+            allow_workspaces: Vec::new(),
+            audit_retention_days: 90,
+            audit_max_size: 512 << 20,
+            containers: BTreeMap::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Reads the config. Only a file that is absent gives the defaults: an unreadable one may hold a cap.
+    pub fn load(dirs: &Dirs) -> Result<Self, FileError> {
+        let path = dirs.config_file();
+        match document::read(&path) {
+            Ok(bytes) => Self::parse(dirs, &bytes),
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(Self::default()),
+            Err(error) => Err(FileError::whole(path.display(), error)),
+        }
+    }
+
+    /// Reads the config from its content.
+    pub fn parse(dirs: &Dirs, bytes: &[u8]) -> Result<Self, FileError> {
+        Document::decode(dirs.config_file().display(), bytes)?.parse(|items| {
+            let mut config = Self::default();
+            items.iter().try_for_each(|item| config.set(dirs, item))?;
+            Ok(config)
+        })
+    }
+
+    fn set(&mut self, dirs: &Dirs, item: &Item<'_>) -> Result<(), FileError> {
+        use TierChoice::{Auto, Landlock, Namespaces};
+        match item.key {
+            "max_safety" => self.max_safety = item.choice(&Level::ALL.map(|level| (level.name(), level)))?,
+            "strict" => self.strict = item.boolean()?,
+            "approval_timeout" => self.approval_timeout = item.duration()?,
+            "session_idle_timeout" => self.session_idle_timeout = item.duration()?,
+            "tier" => self.tier = item.choice(&[("auto", Auto), ("namespaces", Namespaces), ("landlock", Landlock)])?,
+            "allow_workspaces" => self.allow_workspaces = values(item.list(|text| workspace(dirs, text))?),
+            "audit_retention_days" => self.audit_retention_days = item.number(1)?,
+            "audit_max_size" => self.audit_max_size = item.size()?,
+            "containers" => {
+                for table in item.table()? {
+                    self.containers.insert(table.key.to_owned(), container(&table)?);
+                }
+            }
+            _ => return Err(item.unknown(KEYS)),
+        }
+        Ok(())
+    }
+}
+
+fn workspace(dirs: &Dirs, text: &str) -> Result<PathBuf, String> {
+    let env = Env::from([("HOME".to_owned(), dirs.home.to_string_lossy().into_owned())]);
+    let path = paths::expand(text, &env, str::to_owned).map(PathBuf::from).ok();
+    path.filter(|path| path.is_absolute()).ok_or_else(|| "which must start with / or ~".to_owned())
+}
+
+fn container(table: &Item<'_>) -> Result<Container, FileError> {
+    let mut container = Container::default();
+    for item in table.table()? {
+        match item.key {
+            "image" => container.image = item.string()?.trim().to_owned(),
+            "engine" => container.engine = Some(item.string()?.trim().to_owned()),
+            "engine_args" => container.engine_args = values(item.strings()?),
+            // No container is started, so these restrict nothing and their values go unread.
+            "network" | "limits" | "max_memory" | "max_processes" | "max_cpu_seconds" | "max_tmp" => {}
+            _ => return Err(item.unknown(&["image", "engine", "engine_args", "network", "limits"])),
+        }
+    }
+    if container.image.is_empty() {
+        return Err(table.error("needs an `image`"));
+    }
+    Ok(container)
+}

@@ -1,0 +1,237 @@
+//! The safety levels, the tools, and the one table that says which level has which tool.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// One tool's line in [`TABLE`].
+struct Row {
+    tool: Tool,
+    /// Its name, then the others that profiles and models know it by.
+    names: &'static [&'static str],
+    /// The lowest level that has it.
+    level: Level,
+    class: Class,
+}
+
+const fn row(tool: Tool, level: Level, class: Class, names: &'static [&'static str]) -> Row {
+    Row { tool, names, level, class }
+}
+
+/// What each level allows. A level has its own rows and those of the levels below; `yolo` adds no tool.
+#[rustfmt::skip]
+const TABLE: [Row; 12] = [
+    row(Tool::ReadFile,        Level::Safe,        Class::Read,    &["read_file", "read"]),
+    row(Tool::Grep,            Level::Safe,        Class::Read,    &["grep"]),
+    row(Tool::ListDir,         Level::Safe,        Class::Read,    &["list_dir", "ls"]),
+    row(Tool::WriteFile,       Level::Neutral,     Class::Write,   &["write_file"]),
+    row(Tool::EditFile,        Level::Neutral,     Class::Write,   &["edit_file", "edit", "search_replace"]),
+    row(Tool::DeletePath,      Level::Destructive, Class::Remove,  &["delete_path"]),
+    row(Tool::MovePath,        Level::Destructive, Class::Remove,  &["move_path"]),
+    row(Tool::Bash,            Level::Destructive, Class::Execute, &["bash"]),
+    row(Tool::JobOutput,       Level::Destructive, Class::Job,     &["job_output"]),
+    row(Tool::JobStop,         Level::Destructive, Class::Job,     &["job_stop"]),
+    row(Tool::AskUserQuestion, Level::Safe,        Class::Talk,    &["ask_user_question"]),
+    row(Tool::ReportAmbiguity, Level::Safe,        Class::Talk,    &["report_ambiguity"]),
+];
+
+/// How much an agent may do. Each level allows all that the one before it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    /// Reads.
+    Safe,
+    /// Also creates and modifies files.
+    Neutral,
+    /// Also deletes, renames and runs commands.
+    Destructive,
+    /// Unconfined, in a throwaway container.
+    Yolo,
+}
+
+impl Level {
+    /// Every level, lowest first.
+    pub const ALL: [Self; 4] = [Self::Safe, Self::Neutral, Self::Destructive, Self::Yolo];
+
+    /// Its spelling in a profile.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Safe => "safe",
+            Self::Neutral => "neutral",
+            Self::Destructive => "destructive",
+            Self::Yolo => "yolo",
+        }
+    }
+
+    /// The most tools that a session at this level can have.
+    pub fn tools(self) -> ToolSet {
+        Tool::all().filter(|tool| tool.level() <= self).collect()
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What a tool does, which settles whether a person is asked by default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// Reads files. Nobody is asked.
+    Read,
+    /// Creates or modifies files. A person is asked, unless `auto_approve` is set.
+    Write,
+    /// Deletes or renames files. A person is asked.
+    Remove,
+    /// Runs a command. A person is asked.
+    Execute,
+    /// Tends a command that was already approved.
+    Job,
+    /// Speaks to the user or to a parent agent.
+    Talk,
+}
+
+/// A tool that Palier serves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    ReadFile,
+    Grep,
+    ListDir,
+    WriteFile,
+    EditFile,
+    DeletePath,
+    MovePath,
+    Bash,
+    JobOutput,
+    JobStop,
+    AskUserQuestion,
+    ReportAmbiguity,
+}
+
+// `Tool::row` indexes the table, so a row out of order must not compile.
+const _: () = {
+    let mut index = 0;
+    while index < TABLE.len() {
+        assert!(TABLE[index].tool as usize == index);
+        index += 1;
+    }
+};
+
+impl Tool {
+    fn row(self) -> &'static Row {
+        &TABLE[self as usize]
+    }
+
+    /// Every tool, in the table's order.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        TABLE.iter().map(|row| row.tool)
+    }
+
+    /// The tool with this name, current or old, in any letter case.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::all().find(|tool| tool.names().iter().any(|known| known.eq_ignore_ascii_case(name.trim())))
+    }
+
+    /// The name that a model is given.
+    pub fn name(self) -> &'static str {
+        self.names()[0]
+    }
+
+    pub(crate) fn names(self) -> &'static [&'static str] {
+        self.row().names
+    }
+
+    /// The lowest level that has this tool.
+    pub fn level(self) -> Level {
+        self.row().level
+    }
+
+    /// What it does.
+    pub fn class(self) -> Class {
+        self.row().class
+    }
+
+    /// A hint for frameworks: it changes nothing.
+    pub fn is_read_only(self) -> bool {
+        matches!(self.class(), Class::Read | Class::Talk) || self == Self::JobOutput
+    }
+
+    /// A hint for frameworks: it can delete.
+    pub fn is_destructive(self) -> bool {
+        matches!(self.class(), Class::Remove | Class::Execute)
+    }
+
+    /// Whether it works on a path, in the file worker.
+    pub fn is_file_tool(self) -> bool {
+        self.class() == Class::Read || self.changes_files()
+    }
+
+    /// Whether it is a file tool that writes, deletes or renames.
+    pub fn changes_files(self) -> bool {
+        matches!(self.class(), Class::Write | Class::Remove)
+    }
+}
+
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A set of tools.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ToolSet(u16);
+
+impl ToolSet {
+    /// Whether `tool` is in the set.
+    pub fn contains(self, tool: Tool) -> bool {
+        self.0 & (1 << tool as u16) != 0
+    }
+
+    /// Whether the set has no tool.
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// This set and `tool`.
+    #[must_use]
+    pub fn with(self, tool: Tool) -> Self {
+        Self(self.0 | (1 << tool as u16))
+    }
+
+    /// The tools of this set that pass `test`.
+    #[must_use]
+    pub fn filter(self, test: impl Fn(Tool) -> bool) -> Self {
+        self.iter().filter(|tool| test(*tool)).collect()
+    }
+
+    /// The tools, in the table's order.
+    pub fn iter(self) -> impl Iterator<Item = Tool> {
+        Tool::all().filter(move |tool| self.contains(*tool))
+    }
+
+    /// The tools' names, in the table's order.
+    pub fn names(self) -> Vec<&'static str> {
+        self.iter().map(Tool::name).collect()
+    }
+}
+
+impl FromIterator<Tool> for ToolSet {
+    fn from_iter<I: IntoIterator<Item = Tool>>(tools: I) -> Self {
+        tools.into_iter().fold(Self::default(), Self::with)
+    }
+}
+
+impl fmt::Display for ToolSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.names().join(", "))
+    }
+}
+
+impl fmt::Debug for ToolSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}

@@ -1,0 +1,36 @@
+//! Palier's policy: what an agent's profile means, and whether a call may run.
+//!
+//! A [`Catalog`] finds a [`Profile`]. [`Rights::resolve`] combines it with the operator's [`Config`] and a parent's
+//! rights. The resulting [`Rights`] answer each call with a [`Decision`].
+//!
+//! One principle runs through the crate: whatever is not understood leaves an agent with fewer rights, never more.
+//! Nothing here enforces anything; the kernel does, from the rights worked out here.
+
+mod catalog;
+mod command;
+mod config;
+mod decision;
+mod dirs;
+mod document;
+mod files;
+mod hosts;
+mod level;
+mod paths;
+mod pins;
+mod profile;
+mod rights;
+mod scope;
+mod spelling;
+mod units;
+
+pub use catalog::{Catalog, CatalogError, Listing};
+pub use config::{Config, Container, TierChoice};
+pub use decision::Decision;
+pub use dirs::{Dirs, NoHome, Refusal};
+pub use document::{FileError, Located, MAX_FILE_BYTES};
+pub use files::{FileJudge, FileRules};
+pub use hosts::{BadHost, Hosts, is_public};
+pub use level::{Class, Level, Tool, ToolSet};
+pub use profile::{Limits, Origin, Profile, WorkspaceMode};
+pub use rights::{BashCall, Context, Env, EnvFrom, Grants, ResolveError, Rights, Summary};
+pub use scope::{Access, Scope};

@@ -1,0 +1,220 @@
+//! What one session may do, and the decision on each of its calls.
+
+mod grants;
+mod resolve;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use grants::{EnvFrom, Grants};
+pub use resolve::{Context, ResolveError, Summary};
+
+use crate::command::CommandRules;
+use crate::decision::Decision;
+use crate::files::{FileJudge, FileRules};
+use crate::level::{Class, Level, Tool, ToolSet};
+use crate::paths;
+use crate::profile::{Limits, WorkspaceMode};
+use crate::scope::{Access, Scope};
+
+/// A client's environment.
+pub type Env = BTreeMap<String, String>;
+
+/// The parts of a `bash` call that bear on its decision.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BashCall<'a> {
+    /// The command line.
+    pub command: &'a str,
+    /// The text for its standard input, or nothing.
+    pub stdin: &'a str,
+    /// What it asks for beyond the profile.
+    pub access: Option<&'a Access>,
+}
+
+impl<'a> BashCall<'a> {
+    /// A command with no input, that asks for nothing more.
+    pub fn new(command: &'a str) -> Self {
+        Self { command, ..Self::default() }
+    }
+}
+
+/// The rights of one session. They never change; what a person adds is passed to each decision as `scopes`, and a
+/// subagent is passed those of its ancestors.
+#[derive(Clone, Debug)]
+pub struct Rights {
+    /// The profile's name.
+    pub name: String,
+    /// The profile's name for people.
+    pub display_name: String,
+    /// The effective level.
+    pub level: Level,
+    /// The effective tools.
+    pub tools: ToolSet,
+    /// The prompt for the framework to give to its model.
+    pub system_prompt: String,
+    /// What the profile asked for and did not get.
+    pub warnings: Vec<String>,
+    /// Whether it is a subagent, by its `agent_type` or by having a parent.
+    pub subagent: bool,
+    /// The workspace.
+    pub workspace: PathBuf,
+    /// Whether the workspace can be changed.
+    pub workspace_mode: WorkspaceMode,
+    /// What it may reach beyond the workspace.
+    pub grants: Grants,
+    /// More files to hide, as gitignore-like globs.
+    pub secrets: Vec<String>,
+    /// More files to keep read-only, as gitignore-like globs.
+    pub protected: Vec<String>,
+    /// Whether a prompt offers "for this session".
+    pub remember: bool,
+    /// The most options in one question, not counting "Other".
+    pub max_options: u32,
+    /// The most questions in the session.
+    pub max_questions: Option<u32>,
+    /// Limits that replace the defaults, which only the operator's can.
+    limits: Limits,
+    /// Limits that can only lower those.
+    ceilings: Limits,
+    /// Why the level is no higher, as the end of a refusal.
+    level_cap: Option<String>,
+    file: String,
+    file_rules: FileRules,
+    file_judge: FileJudge,
+    commands: CommandRules,
+    /// The citation of a read-only workspace that lets commands run unasked.
+    harmless_shell: Option<String>,
+}
+
+impl Rights {
+    /// The limits on a command, given the daemon's `defaults`. An untrusted profile or a subagent can only lower them.
+    pub fn limits(&self, defaults: Limits) -> Limits {
+        self.limits.combine(defaults, Option::or).combine(self.ceilings, resolve::lowest)
+    }
+
+    /// The path rules, for the file worker.
+    pub fn file_rules(&self) -> &FileRules {
+        &self.file_rules
+    }
+
+    /// Denies a tool that the session lacks. This is the whole decision for the job and question tools.
+    pub fn decide_tool(&self, tool: Tool) -> Decision {
+        match self.lacks(tool) {
+            Some(denial) => denial,
+            None => Decision::allow(format!("the session has {tool}")),
+        }
+    }
+
+    /// The decision on a file tool's path, which is absolute or relative to the workspace.
+    ///
+    /// It goes by spelling alone. Keeping the call inside the workspace and the grants is the worker's task.
+    pub fn decide_file(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
+        if let Some(denial) = self.lacks(tool) {
+            return denial;
+        }
+        let path = paths::normalize(&self.workspace.join(path));
+        let frozen = self.workspace_mode == WorkspaceMode::ReadOnly && path.starts_with(&self.workspace);
+        if frozen && tool.changes_files() && !self.grants.covers(&Access::Write(path.clone())) {
+            return Decision::deny(format!(
+                "{tool} was refused for {path:?}: the workspace is read-only. Changing it needs that path in \
+                 [palier] write."
+            ));
+        }
+        self.file_judge.decide(tool, &path, self.honoured(scopes))
+    }
+
+    /// The decision on a `move_path` call, both of whose ends must pass.
+    pub fn decide_move(&self, from: &Path, to: &Path, scopes: &[Scope]) -> Decision {
+        self.decide_file(Tool::MovePath, from, scopes).and(self.decide_file(Tool::MovePath, to, scopes))
+    }
+
+    /// The decision on a `bash` call. Its command and any access that it asks for each need their own yes.
+    pub fn decide_bash(&self, call: BashCall<'_>, scopes: &[Scope]) -> Decision {
+        if let Some(denial) = self.lacks(Tool::Bash) {
+            return denial;
+        }
+        let scopes = self.honoured(scopes);
+        let command = self.commands.decide(call.command, call.stdin, scopes).unwrap_or_else(|| {
+            // With one more access, the kernel no longer keeps a command from changing anything.
+            let widened = call.access.is_some() || scopes.iter().any(|scope| matches!(scope, Scope::Access(_)));
+            self.harmless_shell.as_ref().filter(|_| !widened).map_or(Decision::Ask, Decision::allow)
+        });
+        match call.access {
+            Some(access) => command.and(self.decide_access(access, scopes)),
+            None => command,
+        }
+    }
+
+    /// The decision on one more access for a command. Check it with [`Dirs::check_grant`](crate::Dirs::check_grant)
+    /// first.
+    pub fn decide_access(&self, access: &Access, scopes: &[Scope]) -> Decision {
+        if self.grants.covers(access) {
+            return Decision::allow(format!("[palier] grants {access} ({})", self.file));
+        }
+        let granted = |scope: &&Scope| matches!(scope, Scope::Access(granted) if granted.covers(access));
+        self.honoured(scopes).iter().find(granted).map_or(Decision::Ask, |scope| Decision::allow(scope.rule()))
+    }
+
+    /// What "for this session" would add for a file tool's call. Empty if that answer is not on offer.
+    pub fn propose_tool(&self, tool: Tool) -> Vec<Scope> {
+        Vec::from_iter((self.remember && tool.is_file_tool()).then_some(Scope::Tool(tool)))
+    }
+
+    /// What "for this session" would add to `scopes` for a `bash` call. Empty if that answer is not on offer.
+    pub fn propose_bash(&self, call: BashCall<'_>, scopes: &[Scope]) -> Vec<Scope> {
+        if !self.remember {
+            return Vec::new();
+        }
+        let mut proposed = match self.commands.decide(call.command, call.stdin, scopes) {
+            Some(Decision::Allow { .. }) => Vec::new(),
+            _ => self.commands.propose(call.command, call.stdin),
+        };
+        let wanted = call.access.filter(|access| self.decide_access(access, scopes) == Decision::Ask);
+        proposed.extend(wanted.cloned().map(Scope::Access));
+        proposed.retain(|scope| !scopes.contains(scope));
+        proposed
+    }
+
+    /// With `remember = false` no grant counts, not even a parent's.
+    fn honoured<'a>(&self, scopes: &'a [Scope]) -> &'a [Scope] {
+        if self.remember { scopes } else { &[] }
+    }
+
+    fn lacks(&self, tool: Tool) -> Option<Decision> {
+        (!self.tools.contains(tool)).then(|| Decision::deny(self.refusal(tool)))
+    }
+
+    fn refusal(&self, tool: Tool) -> String {
+        let verb = match tool {
+            Tool::AskUserQuestion => {
+                let record = if self.subagent { "with report_ambiguity" } else { "and its reason in your output" };
+                return format!(
+                    "This agent cannot ask questions, so nobody was asked. Take the most cautious option, and record \
+                     that choice {record}."
+                );
+            }
+            Tool::ReportAmbiguity => return "Only a subagent has report_ambiguity: nothing was reported.".to_owned(),
+            Tool::DeletePath => "delete",
+            Tool::MovePath => "move or rename",
+            _ if tool.class() == Class::Write => "change files",
+            _ => "run commands",
+        };
+        if tool.level() > self.level {
+            let cap = self.level_cap.as_ref().map(|cap| format!(", and {cap}")).unwrap_or_default();
+            format!(
+                "{} agents cannot {verb}: nothing was done. {tool} needs safety = \"{}\"{cap}.",
+                self.level,
+                tool.level()
+            )
+        } else if tool.changes_files() && self.workspace_mode == WorkspaceMode::ReadOnly {
+            format!("This agent cannot {verb}: its workspace is read-only. {tool} needs workspace = \"read-write\".")
+        } else {
+            let parent = if self.subagent { ", and its parent must have it too" } else { "" };
+            format!(
+                "This agent does not have {tool}: nothing was done. Its profile ({}) would have to enable it{parent}. \
+                 Its tools are: {}.",
+                self.file, self.tools
+            )
+        }
+    }
+}

@@ -1,0 +1,330 @@
+//! Works out a session's rights: what its profile asks for, less what trust, the config and a parent take away.
+
+use std::convert::Infallible;
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::{Env, Grants, Rights};
+use crate::command::CommandRules;
+use crate::config::Config;
+use crate::decision::{Authority, Permission, Rule};
+use crate::document::{FileError, Located};
+use crate::files::{FileRules, PathPattern};
+use crate::level::{Class, Level, Tool, ToolSet};
+use crate::profile::{Limits, Lists, Profile, ToolTable, WorkspaceMode};
+
+const DEFAULT_MAX_OPTIONS: u32 = 5;
+
+/// The keys of `[palier]` that give something, and so are the operator's alone.
+const GRANTING_KEYS: [&str; 7] = ["read", "write", "hosts", "sockets", "env", "env_from", "container"];
+
+/// Everything but the profile that a session's rights depend on.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    /// The operator's config.
+    pub config: &'a Config,
+    /// The canonical workspace. A subagent's is its parent's.
+    pub workspace: &'a Path,
+    /// The client's environment.
+    pub env: &'a Env,
+    /// The rights of the parent, for a subagent.
+    pub parent: Option<&'a Rights>,
+}
+
+/// Why a profile that was read cannot have a session.
+#[derive(Debug, thiserror::Error)]
+pub enum ResolveError {
+    /// It is `yolo`, and the container for it is not declared.
+    #[error(
+        "{at}: safety = \"yolo\" runs only inside a throwaway container, and none is declared for it. A declaration \
+         goes in config.toml:\n\n    [containers.{name}]\n    image = \"docker.io/library/debian:stable\"\n\n\
+         This version cannot start containers, though: use safety = \"destructive\""
+    )]
+    NoContainer { at: String, name: String },
+    /// It is `yolo`, and its container is declared.
+    #[error(
+        "{at}: safety = \"yolo\" runs only inside a throwaway container, and this version cannot start containers: \
+         use safety = \"destructive\""
+    )]
+    ContainersUnsupported { at: String },
+    /// A subagent was given another workspace than its parent's.
+    #[error("a subagent's workspace must be its parent's")]
+    ForeignWorkspace,
+    /// A rule cannot be applied in this environment.
+    #[error(transparent)]
+    Rule(#[from] FileError),
+}
+
+/// What a profile comes to, for `palier profile check`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Summary {
+    /// The profile's name.
+    pub name: String,
+    /// The effective level.
+    pub safety: Level,
+    /// The effective tools.
+    pub tools: Vec<Tool>,
+    /// What it asked for and would not get. For `yolo` this has the reason why no session would open.
+    pub warnings: Vec<String>,
+}
+
+impl Rights {
+    /// The rights of a new session.
+    pub fn resolve(profile: &Profile, context: Context<'_>) -> Result<Self, ResolveError> {
+        let rights = Resolver::new(profile, context).rights()?;
+        if rights.level == Level::Yolo { Err(yolo_refusal(profile, context.config)) } else { Ok(rights) }
+    }
+
+    /// What [`resolve`](Self::resolve) would give, also for a `yolo` profile, which is sound but cannot be run.
+    pub fn summarize(profile: &Profile, context: Context<'_>) -> Result<Summary, ResolveError> {
+        let Self { name, level, tools, mut warnings, .. } = Resolver::new(profile, context).rights()?;
+        warnings.extend((level == Level::Yolo).then(|| yolo_refusal(profile, context.config).to_string()));
+        Ok(Summary { name, safety: level, tools: tools.iter().collect(), warnings })
+    }
+}
+
+fn yolo_refusal(profile: &Profile, config: &Config) -> ResolveError {
+    let at = profile.cite("safety");
+    match &profile.palier.container {
+        Some(name) if !config.containers.contains_key(name) => ResolveError::NoContainer { at, name: name.clone() },
+        None if config.containers.is_empty() => ResolveError::NoContainer { at, name: "default".to_owned() },
+        _ => ResolveError::ContainersUnsupported { at },
+    }
+}
+
+/// The lower of two limits, where `None` is no limit.
+pub(super) fn lowest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).min()
+}
+
+struct Resolver<'a> {
+    profile: &'a Profile,
+    context: Context<'a>,
+    authority: Authority,
+    warnings: Vec<String>,
+}
+
+impl<'a> Resolver<'a> {
+    fn new(profile: &'a Profile, context: Context<'a>) -> Self {
+        let approves = profile.origin.is_operators() && context.parent.is_none();
+        let authority = if approves { Authority::Approves } else { Authority::Restricts };
+        Self { profile, context, authority, warnings: profile.warnings.clone() }
+    }
+
+    fn warn(&mut self, key: &str, text: impl std::fmt::Display) {
+        self.warnings.push(format!("{}: {text}", self.profile.cite(key)));
+    }
+
+    fn rights(mut self) -> Result<Rights, ResolveError> {
+        let (profile, Context { workspace, parent, .. }) = (self.profile, self.context);
+        if parent.is_some_and(|parent| parent.workspace != workspace) {
+            return Err(ResolveError::ForeignWorkspace);
+        }
+        let own = &profile.palier;
+        let subagent = profile.subagent || parent.is_some();
+        let workspace_mode = parent.map_or(own.workspace, |parent| parent.workspace_mode.min(own.workspace));
+        let (level, level_cap) = self.level();
+        let grants = self.grants();
+        let can_write = workspace_mode == WorkspaceMode::ReadWrite || !grants.write.is_empty();
+        let tools = self.tools(level).filter(|tool| can_write || !tool.changes_files());
+        let tools = match subagent {
+            true => tools.filter(|tool| tool != Tool::AskUserQuestion).with(Tool::ReportAmbiguity),
+            false => tools.filter(|tool| tool != Tool::ReportAmbiguity),
+        };
+        self.warn_of_tools(level, tools);
+
+        let file_rules = self.file_rules()?;
+        let file_judge = file_rules.compile().map_err(|error| FileError::whole(&profile.file, error))?;
+        let (limits, ceilings) = self.limits();
+        let max_options = match (self.authority, own.max_options) {
+            (Authority::Approves, Some(max)) => max,
+            (_, max) => max.unwrap_or(u32::MAX).min(parent.map_or(DEFAULT_MAX_OPTIONS, |parent| parent.max_options)),
+        };
+        Ok(Rights {
+            name: profile.name.clone(),
+            display_name: profile.display_name.clone(),
+            level,
+            tools,
+            system_prompt: profile.system_prompt.clone(),
+            subagent,
+            workspace: workspace.to_owned(),
+            workspace_mode,
+            secrets: [parent.map_or(&[][..], |parent| &parent.secrets), &own.secrets].concat(),
+            protected: [parent.map_or(&[][..], |parent| &parent.protected), &own.protected].concat(),
+            remember: own.remember != Some(false) && parent.is_none_or(|parent| parent.remember),
+            max_options,
+            max_questions: lowest(own.max_questions, parent.and_then(|parent| parent.max_questions)),
+            limits,
+            ceilings,
+            level_cap,
+            file: profile.file.clone(),
+            file_rules,
+            file_judge,
+            commands: self.commands(),
+            harmless_shell: self.harmless_shell(&grants),
+            grants,
+            warnings: self.warnings,
+        })
+    }
+
+    /// The effective level, and what keeps it from being higher.
+    fn level(&mut self) -> (Level, Option<String>) {
+        let Context { config, parent, .. } = self.context;
+        let untrusted = !self.profile.origin.is_operators();
+        let caps = [
+            Some((config.max_safety, format!("config.toml has max_safety = \"{}\"", config.max_safety))),
+            parent.map(|parent| (parent.level, format!("the parent agent is {}", parent.level))),
+            untrusted.then(|| (Level::Destructive, "only a profile of the operator's can be yolo".to_owned())),
+        ];
+        let asked = self.profile.level;
+        match caps.into_iter().flatten().min_by_key(|(cap, _)| *cap) {
+            Some((cap, why)) if cap <= asked => {
+                if cap < asked {
+                    self.warn("safety", format!("the level is {cap}, not {asked}: {why}"));
+                }
+                (cap, Some(why))
+            }
+            _ => (asked, None),
+        }
+    }
+
+    fn tools(&self, level: Level) -> ToolSet {
+        let profile = self.profile;
+        let permitted = level.tools().filter(|tool| {
+            !profile.disabled.contains(tool) && self.context.parent.is_none_or(|parent| parent.tools.contains(tool))
+        });
+        let enabled = |tool| permitted.contains(tool) && profile.enabled.is_none_or(|set| set.contains(tool));
+        permitted.filter(|tool| enabled(if tool.class() == Class::Job { Tool::Bash } else { tool }))
+    }
+
+    fn warn_of_tools(&mut self, level: Level, tools: ToolSet) {
+        let profile = self.profile;
+        let excluded = profile.named.filter(|tool| tool.level() > level && !profile.disabled.contains(tool));
+        if !excluded.is_empty() {
+            let default = if profile.line("safety").is_none() { " (the default)" } else { "" };
+            let mut text = format!("safety = \"{level}\"{default} excludes {excluded}");
+            if excluded.contains(Tool::Bash) && level == Level::Safe {
+                text += ". For a read-only shell, which can change nothing and needs no prompt, use:\n\n    \
+                         safety = \"destructive\"\n\n    [palier]\n    workspace = \"read-only\"";
+            } else if excluded.contains(Tool::Bash) {
+                text += ". Commands need safety = \"destructive\"";
+            }
+            self.warn("enabled_tools", text);
+        }
+        if let Some(line) = self.auto_approve().filter(|_| level == Level::Destructive) {
+            let rest = tools.filter(Tool::is_destructive);
+            let rest = if rest.is_empty() { String::new() } else { format!(", not {rest}") };
+            let text = format!("at destructive, auto_approve covers only write_file and edit_file{rest}");
+            self.warnings.push(format!("{}:{line}: {text}", profile.file));
+        }
+    }
+
+    /// The line of an `auto_approve = true` that counts.
+    fn auto_approve(&self) -> Option<u32> {
+        let set = self.profile.auto_approve.as_ref()?;
+        (set.value && self.authority == Authority::Approves).then_some(set.line)
+    }
+
+    fn grants(&mut self) -> Grants {
+        let (profile, Context { workspace, env, parent, .. }) = (self.profile, self.context);
+        let own = if profile.origin.is_operators() {
+            Grants::of(profile, workspace, env, &mut self.warnings)
+        } else {
+            self.warn_of_distrust();
+            Grants::default()
+        };
+        let Some(parent) = parent else { return own };
+        let shared = own.within(profile.palier.workspace, parent);
+        if shared != own && !own.is_empty() {
+            self.warn("palier", "a subagent keeps only the grants that its parent has too");
+        }
+        shared
+    }
+
+    fn warn_of_distrust(&mut self) {
+        let profile = self.profile;
+        let mut ignored = Vec::new();
+        if profile.auto_approve.as_ref().is_some_and(|set| set.value) {
+            ignored.push("auto_approve".to_owned());
+        }
+        for ToolTable { rule, .. } in &profile.tables {
+            if rule.says(Permission::Always).is_some() || !rule.allow.is_empty() {
+                ignored.push(format!("the approvals of [{}]", rule.table));
+            }
+        }
+        let keys = GRANTING_KEYS.iter().map(|key| format!("palier.{key}"));
+        ignored.extend(keys.filter(|key| profile.line(key).is_some()));
+        if profile.palier.workspace == WorkspaceMode::ReadOnly && self.tools(profile.level).contains(Tool::Bash) {
+            ignored.push("running read-only commands unasked".to_owned());
+        }
+        if !ignored.is_empty() {
+            let (file, ignored) = (&profile.file, ignored.join(", "));
+            self.warnings.push(format!(
+                "{file}: this file is not the operator's, so it cannot grant or approve. Ignored: {ignored}. Read it, \
+                 then run `palier profile trust {file}`"
+            ));
+        }
+    }
+
+    fn limits(&self) -> (Limits, Limits) {
+        let own = self.profile.palier.limits;
+        match (self.authority, self.context.parent) {
+            (Authority::Approves, _) => (own, Limits::default()),
+            (_, Some(parent)) => (parent.limits, parent.ceilings.combine(own, lowest)),
+            (_, None) => (Limits::default(), own),
+        }
+    }
+
+    /// The ancestors' tables come along whole: their denials bind a subagent, and their approvals serve it.
+    fn file_rules(&self) -> Result<FileRules, FileError> {
+        let Context { workspace, env, parent, .. } = self.context;
+        let file = &self.profile.file;
+        let mut rules = parent.map(|parent| parent.file_rules.clone()).unwrap_or_default();
+        if let Some(line) = self.auto_approve() {
+            rules.auto_approve = Some(format!("auto_approve ({file}:{line})"));
+        }
+        for ToolTable { tool, rule } in self.profile.tables.iter().filter(|table| table.tool.is_file_tool()) {
+            let wide = |list: &Lists| -> Result<Vec<_>, FileError> {
+                let unusable = |Located { value, line }: &Located<String>, why| {
+                    let cause = format!("the rule {value:?} cannot be applied: {why}");
+                    FileError { file: file.clone(), line: Some(*line), cause }
+                };
+                let read = |entry| PathPattern::wide(entry, workspace, env).map_err(|why| unusable(entry, why));
+                list.paths.iter().map(read).collect()
+            };
+            // An allowance that cannot be expanded allows nothing, whereas such a denial stops the session.
+            let allow = rule.allow.paths.iter().filter_map(|entry| PathPattern::narrow(entry, workspace, env).ok());
+            let rule = Rule {
+                table: rule.table.clone(),
+                file: file.clone(),
+                authority: self.authority,
+                permission: rule.permission.clone(),
+                allow: allow.collect(),
+                deny: wide(&rule.deny)?,
+                sensitive: wide(&rule.sensitive)?,
+            };
+            rules.tables.push((*tool, rule));
+        }
+        Ok(rules)
+    }
+
+    fn commands(&self) -> CommandRules {
+        let mut rules = self.context.parent.map(|parent| parent.commands.clone()).unwrap_or_default();
+        for table in self.profile.tables.iter().filter(|table| table.tool == Tool::Bash) {
+            let Ok(rule) = table.rule.try_map(|list| Ok::<_, Infallible>(list.commands.clone()));
+            rules.0.push(Rule { authority: self.authority, ..rule });
+        }
+        rules
+    }
+
+    /// Running unasked is an approval like any other: only the operator gives it, and a subagent only inherits it.
+    fn harmless_shell(&self, grants: &Grants) -> Option<String> {
+        if let Some(parent) = self.context.parent {
+            return parent.harmless_shell.clone();
+        }
+        let read_only = self.profile.palier.workspace == WorkspaceMode::ReadOnly;
+        (read_only && grants.is_empty() && self.authority == Authority::Approves)
+            .then(|| format!("[palier] workspace = \"read-only\" ({})", self.profile.cite("palier.workspace")))
+    }
+}
