@@ -160,11 +160,10 @@ impl Catalog {
                 path.ancestors().skip(1).filter(|ancestor| paths::real(ancestor).starts_with(root)).last()?;
             Some((paths::real(outermost), path.strip_prefix(outermost).ok()?))
         });
-        let is_operators = self.shelves.iter().any(|shelf| {
-            matches!(shelf, Shelf::Operator(own) if own == dir || (entry.is_none() && paths::real(own) == paths::real(dir)))
-        });
+        let same = |own: &Path| own == dir || (entry.is_none() && paths::real(own) == paths::real(dir));
+        let is_operators = self.shelves.iter().any(|shelf| matches!(shelf, Shelf::Operator(own) if same(own)));
         Ok(match entry {
-            _ if is_operators => load_operators(&path),
+            _ if is_operators => self.load_operators(&path),
             Some((root, relative)) => self.load_foreign(&root, relative),
             None => self.load_foreign(&paths::real(dir), Path::new(file)),
         }?)
@@ -214,7 +213,7 @@ impl Catalog {
     fn load(&self, shelf: &Shelf, name: &str) -> Result<Profile, FileError> {
         let file = format!("{name}.toml");
         match shelf {
-            Shelf::Operator(dir) => load_operators(&dir.join(file)),
+            Shelf::Operator(dir) => self.load_operators(&dir.join(file)),
             Shelf::Workspace { root, dir } => self.load_foreign(root, &Path::new(dir).join(file)),
             Shelf::BuiltIn => {
                 let found = BUILT_IN.iter().find(|(known, _)| *known == name);
@@ -224,18 +223,26 @@ impl Catalog {
         }
     }
 
-    fn load_foreign(&self, root: &Path, relative: &Path) -> Result<Profile, FileError> {
-        let path = root.join(relative);
-        let mut profile = parse(&path, Origin::Untrusted, document::read_beneath(root, relative))?;
-        if self.pins.holds(&path, profile.hash) {
-            profile.origin = Origin::Pinned;
+    /// The operator may link a profile in from a repository. While that is the workspace, an agent can edit it.
+    fn load_operators(&self, path: &Path) -> Result<Profile, FileError> {
+        let mut profile = parse(path, Origin::Operator, document::read(path))?;
+        let inside = |path| self.workspace.as_ref().is_some_and(|root| paths::real(path).starts_with(root));
+        if inside(path) && !path.parent().is_some_and(inside) {
+            profile.origin = self.origin_by_pin(path, &profile);
         }
         Ok(profile)
     }
-}
 
-fn load_operators(path: &Path) -> Result<Profile, FileError> {
-    parse(path, Origin::Operator, document::read(path))
+    fn origin_by_pin(&self, path: &Path, profile: &Profile) -> Origin {
+        if self.pins.holds(path, profile.hash) { Origin::Pinned } else { Origin::Untrusted }
+    }
+
+    fn load_foreign(&self, root: &Path, relative: &Path) -> Result<Profile, FileError> {
+        let path = root.join(relative);
+        let mut profile = parse(&path, Origin::Untrusted, document::read_beneath(root, relative))?;
+        profile.origin = self.origin_by_pin(&path, &profile);
+        Ok(profile)
+    }
 }
 
 fn parse(path: &Path, origin: Origin, content: io::Result<Vec<u8>>) -> Result<Profile, FileError> {

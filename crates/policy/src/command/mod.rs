@@ -38,14 +38,14 @@ impl CommandRules {
         let needs_parse = self.0.iter().any(has_lists) || prefixes().next().is_some();
         let script = if needs_parse { Script::parse(line) } else { Script::unread() };
 
-        if let Some(message) = self.0.iter().find_map(|rule| denial(rule, line, &script)) {
+        if let Some(message) = self.0.iter().find_map(|rule| denial(rule, &script)) {
             return Some(Decision::Deny { message });
         }
         // A person who approved these very bytes has already settled any doubt about them.
         if let Some(scope) = scopes.iter().find(|scope| is_exact(scope, line, stdin)) {
             return Some(Decision::allow(scope.rule()));
         }
-        if self.doubts(line, &script) {
+        if self.doubts(&script) {
             return Some(Decision::Ask);
         }
         if let Some(scope) = scopes.iter().find(|scope| **scope == Scope::Tool(Tool::Bash)) {
@@ -73,7 +73,7 @@ impl CommandRules {
     /// The grants that would let this line run again without a prompt, and little else.
     pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
         let script = Script::parse(line);
-        let commands = script.plain().filter(|_| !self.doubts(line, &script));
+        let commands = script.plain().filter(|_| !self.doubts(&script));
         let prefixes = commands.and_then(|commands| commands.iter().map(prefix::of).collect::<Option<Vec<_>>>());
         match prefixes {
             Some(mut prefixes) => {
@@ -90,9 +90,9 @@ impl CommandRules {
     }
 
     /// Whether the line might run something that is denied, or does run something sensitive.
-    fn doubts(&self, line: &str, script: &Script) -> bool {
+    fn doubts(&self, script: &Script) -> bool {
         let mut guarded = self.0.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
-        guarded.any(|entry| script.is_doubtful() || entry.value.find_in(line, script) != Match::No)
+        guarded.any(|entry| script.is_doubtful() || entry.value.find_in(script) != Match::No)
     }
 }
 
@@ -118,8 +118,8 @@ fn listed_whole(rule: &Rule<List>, script: &Script) -> Option<Located<String>> {
     entries.first().map(|entry| cited((*entry).clone()))
 }
 
-fn denial(rule: &Rule<List>, line: &str, script: &Script) -> Option<String> {
-    if let Some(entry) = rule.deny.iter().find(|entry| entry.value.find_in(line, script) == Match::Yes) {
+fn denial(rule: &Rule<List>, script: &Script) -> Option<String> {
+    if let Some(entry) = rule.deny.iter().find(|entry| entry.value.find_in(script) == Match::Yes) {
         return Some(format!(
             "The command was not run: it matches {}. No approval lifts a deny rule, and another spelling is not a way \
              around it: do without, or ask the user to change the profile.",

@@ -2,7 +2,7 @@
 
 use globset::GlobSet;
 
-use super::script::{Script, Simple};
+use super::script::{Script, Simple, without_spaces};
 use super::word::{Word, basename};
 use super::wrappers::Certainty;
 use crate::files;
@@ -73,10 +73,12 @@ impl CommandPattern {
     }
 
     /// Looks for the entry anywhere in the line, as a deny list needs.
-    pub(super) fn find_in(&self, line: &str, script: &Script) -> Match {
+    pub(super) fn find_in(&self, script: &Script) -> Match {
         if let Form::Fragment(fragment) = &self.form {
-            let found = !script.commands.is_empty() && without_spaces(line).contains(fragment);
-            return if found { Match::Yes } else { Match::No };
+            return if script.squeezed.contains(fragment) { Match::Yes } else { Match::No };
+        }
+        if script.is_overdue() {
+            return Match::Maybe;
         }
         let matches = script.commands.iter().flat_map(|command| {
             // `xargs` adds arguments that nobody has seen.
@@ -99,19 +101,21 @@ impl CommandPattern {
             Form::Glob(set) => {
                 let known: Vec<_> = words.iter().map_while(Word::literal).collect();
                 let line = known.join(" ");
-                match set.is_match(&line) || set.is_match(&line[known[0].len() - program.len()..]) {
+                let spellings = [&line, &line[known[0].len() - program.len()..]];
+                // Words that are not known yet could complete a match, unless the glob's fixed start rules it out.
+                let start = self.text.split(['*', '?', '[', '{']).next().unwrap_or_default();
+                let could_match = |line: &&str| line.starts_with(start) || start.starts_with(line);
+                match spellings.iter().any(|line| set.is_match(line)) {
                     true => Match::Yes,
-                    false if known.len() < words.len() => Match::Maybe,
+                    false if (open_ended || known.len() < words.len()) && spellings.iter().any(could_match) => {
+                        Match::Maybe
+                    }
                     false => Match::No,
                 }
             }
             _ => Match::No,
         }
     }
-}
-
-fn without_spaces(text: &str) -> String {
-    text.split_whitespace().collect()
 }
 
 /// `Yes` if the arguments start with `wanted`. `Maybe` if they could come to the same thing, as `git -C . push` and

@@ -47,6 +47,10 @@ pub(super) struct Script {
     /// The line's own commands, then those of the scripts within it.
     pub commands: Vec<Simple>,
     own: usize,
+    /// The line, [`without_spaces`].
+    pub squeezed: String,
+    /// When to stop comparing it with rules: a long list and a long line multiply.
+    deadline: Option<Instant>,
     /// It has more than simple commands, operators and harmless redirections.
     fancy: bool,
     /// It may run a command that is not in `commands`.
@@ -64,7 +68,7 @@ impl Script {
             return Self::unread();
         }
         let deadline = Instant::now() + MAX_TIME;
-        let mut script = Self::default();
+        let mut script = Self { squeezed: without_spaces(line), ..Self::default() };
         let mut budget = MAX_BYTES - line.len();
         let mut pending = Vec::new();
         script.read(line, deadline, &mut pending);
@@ -77,6 +81,7 @@ impl Script {
             budget = left;
             script.read(&inner, deadline, &mut pending);
         }
+        script.deadline = Some(Instant::now() + MAX_TIME);
         script
     }
 
@@ -87,6 +92,10 @@ impl Script {
 
     pub fn is_doubtful(&self) -> bool {
         self.doubtful
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
     }
 
     /// Visits every node with a cursor, since a hostile line nests deeper than any stack.
@@ -188,12 +197,19 @@ impl Script {
     }
 }
 
+pub(super) fn without_spaces(text: &str) -> String {
+    text.split_whitespace().collect()
+}
+
 fn syntax_tree(source: &str, deadline: Instant) -> Option<Tree> {
     let mut parser = Parser::new();
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
     let mut in_time =
         |_: &ParseState| if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
-    let mut text_from = |offset: usize, _| source.as_bytes().get(offset..).unwrap_or_default();
+    // The grammar's scanner hands code points to C's `isdigit`, which reads out of bounds on a large one. Bash gives
+    // no meaning to any byte above ASCII, so each becomes an ordinary sign, and the offsets still fit `source`.
+    let ascii: Vec<u8> = source.bytes().map(|byte| if byte.is_ascii() { byte } else { b'%' }).collect();
+    let mut text_from = |offset: usize, _| ascii.get(offset..).unwrap_or_default();
     parser.parse_with_options(&mut text_from, None, Some(ParseOptions::new().progress_callback(&mut in_time)))
 }
 
@@ -215,12 +231,22 @@ fn is_blank(gap: Option<&str>, spans_lines: bool) -> bool {
     })
 }
 
-/// The grammar misses some substitutions in a here-document, so none is relied on unless quoting rules them all out.
+/// The grammar misses some substitutions in a here-document, and can end one at another line than bash does.
 fn heredoc_may_run(node: Node<'_>, source: &str) -> bool {
-    let text_of = |kind| {
-        let child = node.children(&mut node.walk()).find(|child| child.kind() == kind);
-        child.and_then(|child| source.get(child.byte_range())).unwrap_or_default()
-    };
-    let body = text_of("heredoc_body");
-    !text_of("heredoc_start").contains(['\'', '"', '\\']) && (body.contains('`') || body.contains("$("))
+    let child = |kind| node.children(&mut node.walk()).find(|child| child.kind() == kind);
+    let (Some(start), Some(end)) = (child("heredoc_start"), child("heredoc_end")) else { return true };
+    let opening = source.get(start.byte_range()).unwrap_or_default();
+    let Word::Literal(delimiter) = Word::read(opening) else { return true };
+    let rest = source.get(start.end_byte()..).unwrap_or_default();
+    let strips_tabs = child("<<-").is_some();
+
+    let mut offset = start.end_byte();
+    let mut body = rest.split_inclusive('\n').enumerate().take_while(|(index, line)| {
+        offset += line.len();
+        let line = line.trim_end_matches('\n');
+        *index == 0 || delimiter != if strips_tabs { line.trim_start_matches('\t') } else { line }
+    });
+    let expands = |line: &str| line.contains('`') || line.contains("$(") || line.ends_with("\\\n");
+    // `any` reads to the delimiter unless it finds something, so `offset` is then where bash resumes.
+    body.any(|(_, line)| opening == delimiter && expands(line)) || !(offset - 1..=offset).contains(&end.end_byte())
 }

@@ -1,6 +1,6 @@
 //! A profile's tool lists and its `[tools.X]` tables.
 
-use regex::RegexBuilder;
+use regex::bytes::RegexBuilder;
 
 use super::{Profile, mistakes};
 use crate::command::CommandPattern;
@@ -42,12 +42,14 @@ impl ToolPattern {
         let text = text.to_owned();
         let all = Tool::all().flat_map(|tool| tool.names().iter().copied());
         let names = if let Some(expression) = text.strip_prefix("re:") {
-            let compile = |source: &str| RegexBuilder::new(source).case_insensitive(true).size_limit(1 << 20).build();
+            let compile = |source: &str| {
+                RegexBuilder::new(source).case_insensitive(true).unicode(false).size_limit(64 << 10).build()
+            };
             // Alone first: `a)|(b` is only valid once it is wrapped, and would then escape the anchors.
             let regex = compile(expression)
                 .and_then(|_| compile(&format!("^(?:{expression})$")))
                 .map_err(|_| "which is not a regular expression that Palier can read (look-around is not supported)")?;
-            all.filter(|name| regex.is_match(name)).collect()
+            all.filter(|name| regex.is_match(name.as_bytes())).collect()
         } else {
             let glob = files::glob(&text.to_ascii_lowercase()).map_err(bad_glob)?;
             let set = globset::GlobSet::builder().add(glob).build().map_err(bad_glob)?;

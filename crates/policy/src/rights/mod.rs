@@ -133,8 +133,7 @@ impl Rights {
         if let Some(denial) = self.lacks(Tool::Bash) {
             return denial;
         }
-        let scopes = self.honoured(scopes);
-        let command = self.commands.decide(call.command, call.stdin, scopes).unwrap_or_else(|| {
+        let command = self.commands.decide(call.command, call.stdin, self.honoured(scopes)).unwrap_or_else(|| {
             // With one more access, the kernel no longer keeps a command from changing anything.
             let widened = call.access.is_some() || scopes.iter().any(|scope| matches!(scope, Scope::Access(_)));
             self.harmless_shell.as_ref().filter(|_| !widened).map_or(Decision::Ask, Decision::allow)
