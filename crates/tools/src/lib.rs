@@ -1,0 +1,28 @@
+//! Palier's file tools, and the index of what a shell must not see or change.
+//!
+//! This is synchronous code for confined workers. The kernel keeps such a worker inside its grants, but Landlock
+//! cannot deny a path beneath an allowed one, so secrets and protected files are kept here, by one classifier:
+//!
+//! - [`run`] and [`plan`] carry out a [`FileCall`] in a [`Workspace`], and ask the classifier about what they opened.
+//! - [`Index`] asks it about the whole tree, and gives the [`Masks`] that a shell mounts.
+
+mod call;
+mod files;
+mod git;
+mod guard;
+mod index;
+pub mod limits;
+pub mod name;
+mod outcome;
+pub mod path_bytes;
+mod resolve;
+mod sys;
+mod text;
+mod workspace;
+
+pub use call::{FileCall, InvalidArgument};
+pub use files::{plan, run};
+pub use git::Repository;
+pub use index::{Fate, Index, Masks, SetAside};
+pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
+pub use workspace::{OpenError, Workspace, WorkspaceSpec};

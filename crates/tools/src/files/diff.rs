@@ -1,0 +1,90 @@
+//! Unified diffs, in bounded time and memory. A diff may be longer than it need be, but is never wrong.
+
+use std::time::{Duration, Instant};
+
+use similar::{Algorithm, DiffTag};
+
+use crate::name;
+
+const CONTEXT: usize = 3;
+/// Comparing takes memory for each line. Past this many, the changed part is shown as replaced whole.
+const MAX_COMPARED_LINES: usize = 500_000;
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// The diff from `old`, or from no file, to `new`. It stops growing once it is longer than `most` bytes.
+pub fn unified(path: &str, old: Option<&str>, new: &str, most: usize) -> String {
+    let path = name::one_line(path.trim_start_matches('/'));
+    let from = if old.is_some() { format!("a/{path}") } else { "/dev/null".into() };
+    let mut diff = Diff { text: format!("--- {from}\n+++ b/{path}\n"), most };
+
+    let (skipped, old, new) = trim(old.unwrap_or_default(), new);
+    let (old_count, new_count) = (lines(old).count(), lines(new).count());
+    if old_count + new_count > MAX_COMPARED_LINES {
+        diff.header((skipped, old_count), (skipped, new_count));
+        diff.push('-', lines(old));
+        diff.push('+', lines(new));
+        return diff.text;
+    }
+    let (old, new): (Vec<_>, Vec<_>) = (lines(old).collect(), lines(new).collect());
+    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
+    for hunk in similar::group_diff_ops(steps, CONTEXT) {
+        let Some(first) = hunk.first() else { continue };
+        diff.header(
+            (skipped + first.old_range().start, hunk.iter().map(|step| step.old_range().len()).sum()),
+            (skipped + first.new_range().start, hunk.iter().map(|step| step.new_range().len()).sum()),
+        );
+        for (tag, old_range, new_range) in hunk.iter().map(|step| step.as_tag_tuple()) {
+            if tag == DiffTag::Equal {
+                diff.push(' ', old[old_range].iter().copied());
+            } else {
+                diff.push('-', old[old_range].iter().copied());
+                diff.push('+', new[new_range].iter().copied());
+            }
+        }
+    }
+    diff.text
+}
+
+fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+    text.split_inclusive('\n')
+}
+
+/// Drops the lines that both texts start and end with, but for the context, and says how many went from the start.
+fn trim<'a>(old: &'a str, new: &'a str) -> (usize, &'a str, &'a str) {
+    let same = |(a, b): &(&str, &str)| a == b;
+    let leading = lines(old).zip(lines(new)).take_while(same).count();
+    let start_of = |line: usize| lines(old).take(line).map(str::len).sum::<usize>();
+    let (skipped, split) = (leading.saturating_sub(CONTEXT), start_of(leading));
+    let trailing = lines(&old[split..]).rev().zip(lines(&new[split..]).rev()).take_while(same).count();
+    let tail: usize = lines(old).rev().take(trailing.saturating_sub(CONTEXT)).map(str::len).sum();
+    let start = start_of(skipped);
+    (skipped, &old[start..old.len() - tail], &new[start..new.len() - tail])
+}
+
+struct Diff {
+    text: String,
+    most: usize,
+}
+
+impl Diff {
+    /// Each side is the number of lines before the hunk, and the number in it.
+    fn header(&mut self, old: (usize, usize), new: (usize, usize)) {
+        let range = |(before, length): (usize, usize)| format!("{},{length}", before + usize::from(length > 0));
+        if self.text.len() <= self.most {
+            self.text += &format!("@@ -{} +{} @@\n", range(old), range(new));
+        }
+    }
+
+    fn push<'a>(&mut self, sign: char, lines: impl Iterator<Item = &'a str>) {
+        for line in lines {
+            if self.text.len() > self.most {
+                return;
+            }
+            self.text.push(sign);
+            self.text.push_str(line);
+            if !line.ends_with('\n') {
+                self.text.push_str("\n\\ No newline at end of file\n");
+            }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! `grep`.
+//!
+//! Threads take batches of files from one ordered walk, and stop taking them once enough has been found. Every batch
+//! that was taken is finished, so the result is the start of the full answer, whichever thread ran faster.
+
+mod ignores;
+mod search;
+mod walk;
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::Instant,
+};
+
+use grep_searcher::Searcher;
+pub use ignores::IGNORE_FILES;
+use nix::{fcntl::OFlag, sched::CpuSet, unistd::Pid};
+use palier_api::v1::{GrepArgs, GrepOutput, tool_result::Output};
+use search::{Found, Query};
+use walk::{Batch, Glob, Walk};
+
+use super::{Call, Halt, count};
+use crate::{
+    Done, Failure,
+    call::or_workspace,
+    guard::Secrets,
+    limits::SCAN_TIME,
+    resolve::{Last, Place},
+    sys::{self, Kind, Opened},
+};
+
+const MAX_THREADS: usize = 12;
+
+pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
+    let typed = or_workspace(&args.path);
+    let place = call.workspace.resolve(typed, Last::Target)?;
+    let refusal = call.judge_start(typed, &place)?;
+    let query = Query::new(args)?;
+    let glob = Glob::new(args.glob(), call.workspace.path(), &place.path)?;
+    let describe = || Ok((format!("Search {} for {}", call.show(&place.path), args.pattern), String::new()));
+    let failed = |error| call.failed("search", &place.path, error);
+
+    if place.stat.is_none_or(|stat| stat.kind != Kind::Dir) {
+        let opened = Opened::new(call.open(&place, "search", OFlag::O_RDONLY)?).map_err(failed)?;
+        call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
+        call.checkpoint(&place, |_| {}, describe)?;
+        let mut part = Part::default();
+        let is_text =
+            query.search(&mut query.searcher(), &opened, || call.show(&place.path), &mut part.found).map_err(failed)?;
+        let mut done = assemble(&query, vec![part], 0)?;
+        if !is_text {
+            done.note = format!("{typed} is a binary file, so it was not searched.");
+        }
+        return Ok(done);
+    }
+
+    call.checkpoint(&place, |_| {}, describe)?;
+    let walk =
+        sys::open_dir(&place.dir, &place.name).and_then(|top| Walk::new(call.workspace, &glob, top, &place.path));
+    let sightings = call.survey(&[&place]);
+    let search = TreeSearch {
+        call,
+        place: &place,
+        requested: &call.workspace.requested(typed),
+        glob: &glob,
+        secrets: call.secrets(&sightings),
+        walk: Mutex::new((walk.map_err(|errno| failed(errno.into()))?, 0)),
+        matches: AtomicUsize::new(0),
+        weight: AtomicUsize::new(0),
+        stopped: AtomicBool::new(false),
+        allowed_any: AtomicBool::new(false),
+    };
+    let parts = search.run(&query);
+    match refusal {
+        Some(refusal) if !search.allowed_any.into_inner() => Err(refusal.into()),
+        _ => Ok(assemble(&query, parts, search.walk.into_inner().map_or(0, |(walk, _)| walk.skipped))?),
+    }
+}
+
+/// What came of one batch.
+#[derive(Default)]
+struct Part {
+    position: usize,
+    found: Found,
+    /// The files that could not be searched to their end.
+    skipped: usize,
+    /// What ended the search after `found`, if anything did.
+    end: Option<End>,
+}
+
+enum End {
+    NeedsApproval,
+    OutOfTime,
+}
+
+struct TreeSearch<'a> {
+    call: &'a Call<'a>,
+    place: &'a Place<'a>,
+    requested: &'a Path,
+    glob: &'a Glob,
+    secrets: Secrets<'a>,
+    /// The walk, and how many batches it has given.
+    walk: Mutex<(Walk<'a>, usize)>,
+    matches: AtomicUsize,
+    weight: AtomicUsize,
+    stopped: AtomicBool,
+    allowed_any: AtomicBool,
+}
+
+impl TreeSearch<'_> {
+    fn run(&self, query: &Query) -> Vec<Part> {
+        thread::scope(|scope| {
+            // Each thread has its own copy of the matcher, and so its own cache. If one cannot be started, the
+            // others do its share.
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, || self.work(&query.clone())).ok();
+            let helpers: Vec<_> = (1..processors().min(MAX_THREADS)).filter_map(spawn).collect();
+            let mut parts = self.work(query);
+            for helper in helpers {
+                parts.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            parts.sort_by_key(|part| part.position);
+            parts
+        })
+    }
+
+    fn work(&self, query: &Query) -> Vec<Part> {
+        let mut searcher = query.searcher();
+        let mut parts = Vec::new();
+        while !self.stopped.load(Relaxed) {
+            let (batch, position) = {
+                let mut walk = self.walk.lock().unwrap_or_else(PoisonError::into_inner);
+                walk.1 += 1;
+                (walk.0.next(), walk.1)
+            };
+            let Some(batch) = batch else { break };
+            let part = Part { position, ..self.search(query, &mut searcher, &batch) };
+            let Found { matches, weight } = &part.found;
+            if matches.is_empty() && part.skipped == 0 && part.end.is_none() {
+                continue;
+            }
+            let matches = self.matches.fetch_add(matches.len(), Relaxed) + matches.len();
+            let weight = self.weight.fetch_add(*weight, Relaxed) + weight;
+            self.stopped.fetch_or(part.end.is_some() || query.overflows(matches, weight), Relaxed);
+            parts.push(part);
+        }
+        parts
+    }
+
+    /// Rules and secrets are checked before a file is searched, not once it has matched. Otherwise the time that a
+    /// call takes, or its asking for approval, would tell whether a guess at the content was right.
+    fn search(&self, query: &Query, searcher: &mut Searcher, batch: &Batch) -> Part {
+        let mut part = Part::default();
+        let respelled = self.requested != self.place.path;
+        let mut allowed_any = false;
+        for name in &batch.names {
+            let path = batch.dir.path.join(name);
+            if !self.glob.admits(&path, Kind::File) || batch.dir.ignores.exclude(&path, Kind::File) {
+                continue;
+            }
+            let requested = respelled.then(|| self.requested.join(below(&path, &self.place.path)));
+            match self.call.judge_paths(requested.as_ref().unwrap_or(&path), &path) {
+                Ok(()) => allowed_any = true,
+                Err(Failure::NeedsApproval) => {
+                    (allowed_any, part.end) = (true, Some(End::NeedsApproval));
+                    break;
+                }
+                Err(_) => continue,
+            }
+            let searched = Opened::at(&batch.dir.handle, name).and_then(|opened| {
+                if self.secrets.include(&path, &opened) {
+                    return Ok(false);
+                }
+                query.search(searcher, &opened, || self.call.show(&path), &mut part.found)
+            });
+            part.skipped += usize::from(searched.is_err());
+            if query.overflows(part.found.matches.len(), part.found.weight) {
+                break;
+            }
+        }
+        if allowed_any && !self.allowed_any.load(Relaxed) {
+            self.allowed_any.store(true, Relaxed);
+        }
+        part.end = part.end.or_else(|| (Instant::now() > query.deadline).then_some(End::OutOfTime));
+        part
+    }
+}
+
+/// Joins the parts, in order, up to the limits of a result.
+fn assemble(query: &Query, parts: Vec<Part>, mut skipped: usize) -> Result<Done, Failure> {
+    let done = |found: Found, truncated, note| Done {
+        output: Output::Grep(GrepOutput { matches: found.matches, truncated }),
+        note,
+    };
+    let mut all = Found::default();
+    for part in parts {
+        for found in part.found.matches {
+            all.push(found);
+            if query.overflows(all.matches.len(), all.weight) {
+                all.matches.pop();
+                let remedy = if all.matches.len() == query.most { ", or raise `max_matches`" } else { "" };
+                let note = format!(
+                    "There are more matches than these {}. Narrow `pattern`, `path` or `glob`{remedy}.",
+                    all.matches.len()
+                );
+                return Ok(done(all, true, note));
+            }
+        }
+        skipped += part.skipped;
+        match part.end {
+            Some(End::NeedsApproval) => return Err(Failure::NeedsApproval),
+            Some(End::OutOfTime) => {
+                return Ok(done(
+                    all,
+                    true,
+                    format!("The search was stopped after {SCAN_TIME:?}. Narrow `path` or `glob`."),
+                ));
+            }
+            None => {}
+        }
+    }
+    let note = match skipped {
+        0 => String::new(),
+        _ => format!(
+            "{} could not be searched: unreadable, nested too deep, or with too long a line.",
+            count(skipped, "file or directory", "files or directories")
+        ),
+    };
+    Ok(done(all, false, note))
+}
+
+/// The standard library would look in `/proc` for this, which a worker does not have.
+fn processors() -> usize {
+    let allowed = nix::sched::sched_getaffinity(Pid::from_raw(0));
+    allowed.map_or(2, |set| (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).count())
+}
+
+/// `strip_prefix` for a path that was built by joining names to `dir`, without parsing either again.
+fn below<'p>(path: &'p Path, dir: &Path) -> &'p Path {
+    let rest = &path.as_os_str().as_bytes()[dir.as_os_str().len()..];
+    OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)).as_ref()
+}

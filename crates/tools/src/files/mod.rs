@@ -1,0 +1,282 @@
+//! The seven file tools.
+//!
+//! Planning and running are the same code. Each tool makes its checks and then passes [`Call::checkpoint`], before
+//! which it changes nothing. A plan stops there, and an approved run compares its seal there.
+
+mod diff;
+mod edit;
+mod grep;
+mod list;
+mod read;
+mod replace;
+mod store;
+mod tree;
+mod write;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, PoisonError},
+};
+
+pub(crate) use grep::IGNORE_FILES;
+use nix::{errno::Errno, fcntl::OFlag};
+
+use crate::{
+    Clearance, Done, Failure, FileCall, PathRules, Plan, Ruling, Seal, Workspace,
+    guard::{Protection, Secrets, Sightings},
+    name,
+    resolve::{Last, Place},
+    sys::{self, Inode, Kind, Opened},
+};
+
+/// Carries out a call.
+pub fn run(
+    workspace: &Workspace,
+    call: &FileCall,
+    rules: &dyn PathRules,
+    clearance: Clearance,
+) -> Result<Done, Failure> {
+    Call { workspace, rules, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
+        Halt::Failed(failure) => failure,
+        Halt::Planned(_) => unreachable!("a call with a clearance does not stop at its checkpoint"),
+    })
+}
+
+/// Says what a call would do, or why it would fail, and changes nothing.
+pub fn plan(workspace: &Workspace, call: &FileCall, rules: &dyn PathRules) -> Result<Plan, Failure> {
+    match (Call { workspace, rules, clearance: None }).dispatch(call) {
+        Err(Halt::Planned(plan)) => Ok(plan),
+        Err(Halt::Failed(failure)) => Err(failure),
+        Ok(_) => unreachable!("every tool passes its checkpoint"),
+    }
+}
+
+/// Why a tool stopped before its end.
+enum Halt {
+    Failed(Failure),
+    Planned(Plan),
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+fn error<T, E: From<Failure>>(message: String) -> Result<T, E> {
+    Err(Failure::Error(message).into())
+}
+
+/// Builds a [`Seal`] from parts, so that no two lists of parts give the same one.
+#[derive(Default)]
+struct Sealer(blake3::Hasher);
+
+impl Sealer {
+    fn bytes(&mut self, part: &[u8]) -> &mut Self {
+        self.0.update(&part.len().to_le_bytes()).update(part);
+        self
+    }
+
+    fn path(&mut self, path: &Path) -> &mut Self {
+        self.bytes(path.as_os_str().as_encoded_bytes())
+    }
+
+    fn seal(&self) -> Seal {
+        Seal(self.0.finalize().into())
+    }
+}
+
+/// What every tool works with.
+struct Call<'a> {
+    workspace: &'a Workspace,
+    rules: &'a dyn PathRules,
+    /// Nothing while planning.
+    clearance: Option<Clearance>,
+}
+
+impl<'a> Call<'a> {
+    fn dispatch(&self, call: &FileCall) -> Result<Done, Halt> {
+        call.validate().map_err(|invalid| Failure::Error(invalid.to_string()))?;
+        match call {
+            FileCall::ReadFile(args) => read::read_file(self, args),
+            FileCall::Grep(args) => grep::grep(self, args),
+            FileCall::ListDir(args) => list::list_dir(self, args),
+            FileCall::WriteFile(args) => write::write_file(self, args),
+            FileCall::EditFile(args) => edit::edit_file(self, args),
+            FileCall::DeletePath(args) => tree::delete_path(self, args),
+            FileCall::MovePath(args) => tree::move_path(self, args),
+        }
+    }
+
+    /// `state` feeds the seal, and `describe` gives the summary and the diff. Neither runs unless it is needed.
+    fn checkpoint(
+        &self,
+        place: &Place,
+        state: impl FnOnce(&mut Sealer),
+        describe: impl FnOnce() -> Result<(String, String), Failure>,
+    ) -> Result<(), Halt> {
+        let seal = || {
+            let mut sealer = Sealer::default();
+            state(sealer.path(&place.path));
+            sealer.seal()
+        };
+        match self.clearance {
+            None => {
+                let (summary, diff) = describe()?;
+                Err(Halt::Planned(Plan { summary: name::one_line(&summary), diff, seal: seal() }))
+            }
+            Some(Clearance::Approved(shown)) if shown != seal() => error(format!(
+                "{} changed while the call awaited approval, so nothing was done. Look at it again, then repeat \
+                 the call.",
+                self.show(&place.path)
+            )),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn show(&self, path: &Path) -> String {
+        self.workspace.show(path)
+    }
+
+    /// Applies the profile's rules to a path.
+    fn judge(&self, path: &Path) -> Result<(), Failure> {
+        match self.rules.judge(path) {
+            Ruling::Deny(message) => Err(Failure::Denied(message)),
+            Ruling::Ask if self.clearance == Some(Clearance::Rule) => Err(Failure::NeedsApproval),
+            Ruling::Ask | Ruling::Allow => Ok(()),
+        }
+    }
+
+    /// Applies the rules to both names of a file. A refusal of either outweighs a question.
+    fn judge_paths(&self, requested: &Path, resolved: &Path) -> Result<(), Failure> {
+        match self.judge(resolved) {
+            ruling @ Err(Failure::Denied(_)) => ruling,
+            ruling if requested.as_os_str() == resolved.as_os_str() => ruling,
+            ruling => self.judge(requested).and(ruling),
+        }
+    }
+
+    fn judge_both(&self, typed: &str, place: &Place) -> Result<(), Failure> {
+        self.judge_paths(&self.workspace.requested(typed), &place.path)
+    }
+
+    /// Applies the rules to where a walk starts. A rule such as "only `*.md`" denies every directory and allows files
+    /// in them, so the refusal of a directory is handed back, to be used if nothing beneath it is allowed.
+    fn judge_start(&self, typed: &str, place: &Place) -> Result<Option<Failure>, Failure> {
+        match self.judge_both(typed, place) {
+            Err(refusal @ Failure::Denied(_)) if place.stat.is_some_and(|stat| stat.kind == Kind::Dir) => {
+                Ok(Some(refusal))
+            }
+            ruling => ruling.map(|()| None),
+        }
+    }
+
+    /// Resolves a path that the rules allow.
+    fn reach(&self, typed: &str, last: Last) -> Result<Place<'a>, Failure> {
+        let place = self.workspace.resolve(typed, last)?;
+        self.judge_both(typed, &place)?;
+        Ok(place)
+    }
+
+    /// Resolves a path that the rules allow, in a root that may be changed.
+    fn reach_writable(&self, typed: &str, last: Last) -> Result<Place<'a>, Failure> {
+        let place = self.workspace.resolve(typed, last)?;
+        if !self.workspace.roots.iter().any(|root| root.writable && place.path.starts_with(&root.path)) {
+            return Err(Failure::Denied(format!(
+                "{typed} is read-only for this agent, and was not changed. Changing it needs a writable workspace, \
+                 or a `write` grant in the [palier] table of the agent's profile."
+            )));
+        }
+        self.judge_both(typed, &place)?;
+        Ok(place)
+    }
+
+    /// Opens a regular file. Anything else is refused before it is opened, and again after, in case of a swap.
+    fn open(&self, place: &Place, verb: &str, access: OFlag) -> Result<std::fs::File, Failure> {
+        let shown = || self.show(&place.path);
+        match place.stat.map(|stat| stat.kind) {
+            Some(Kind::File) => sys::open_file(&place.dir, &place.name, access),
+            Some(Kind::Dir) => return error(format!("Cannot {verb} {}: it is a directory.", shown())),
+            Some(_) => {
+                return error(format!(
+                    "Cannot {verb} {}: it is a pipe, a socket or a device, not a regular file.",
+                    shown()
+                ));
+            }
+            None => Err(Errno::ENOENT),
+        }
+        .map_err(|errno| self.failed(verb, &place.path, errno))
+    }
+
+    fn failed(&self, verb: &str, path: &Path, error: impl Into<std::io::Error>) -> Failure {
+        Failure::os(&format!("{verb} {}", self.show(path)), error)
+    }
+
+    /// The sightings for reading one file.
+    fn glance(&self, place: &Place, opened: &Opened) -> Arc<Sightings> {
+        if opened.stat.linked || !place.links.is_empty() {
+            return self.survey(&[place]);
+        }
+        self.workspace.survey.lock().unwrap_or_else(PoisonError::into_inner).above(&self.workspace.guard, &place.path)
+    }
+
+    /// The sightings of the whole workspace, and those on the way to `places`, which may lie where the survey does
+    /// not go.
+    fn survey(&self, places: &[&Place]) -> Arc<Sightings> {
+        let guard = &self.workspace.guard;
+        let mut sightings = self.workspace.survey.lock().unwrap_or_else(PoisonError::into_inner).all(guard);
+        for place in places {
+            let in_a_root = |dir: &&Path| self.workspace.roots.iter().any(|root| dir.starts_with(&root.path));
+            let markers = place
+                .path
+                .ancestors()
+                .take_while(in_a_root)
+                .flat_map(|dir| [".git", "HEAD"].map(|name| dir.join(name)));
+            let on_the_way: Vec<PathBuf> = markers.chain(place.links.iter().cloned()).collect();
+            for path in on_the_way {
+                if !sightings.contains_key(&path)
+                    && let Some(kind) = sys::kind(&path).filter(|kind| guard.is_notable(&path, *kind))
+                {
+                    Arc::make_mut(&mut sightings).insert(path, kind);
+                }
+            }
+        }
+        sightings
+    }
+
+    fn secrets<'s>(&'s self, sightings: &'s Sightings) -> Secrets<'s> {
+        Secrets::new(&self.workspace.guard, sightings)
+    }
+
+    fn refuse_secret(&self, sightings: &Sightings, path: &Path, opened: &Opened) -> Result<(), Failure> {
+        if self.secrets(sightings).include(path, opened) { Err(self.secret(path)) } else { Ok(()) }
+    }
+
+    fn secret(&self, path: &Path) -> Failure {
+        Failure::Denied(format!(
+            "{} is a secret: no tool can read, change, move or delete it. If the task needs that, ask the user.",
+            self.show(path)
+        ))
+    }
+
+    fn refuse_protected(
+        &self,
+        protection: &Protection,
+        path: &Path,
+        kind: Kind,
+        inode: Option<Inode>,
+    ) -> Result<(), Failure> {
+        protection.objection(path, kind, inode).map_or(Ok(()), |why| {
+            Err(Failure::Denied(format!(
+                "{} is protected: {why}. Nothing was changed. Tell the user what should change there.",
+                self.show(path)
+            )))
+        })
+    }
+}
+
+/// "1 file", "2 files".
+fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {}", if number == 1 { one } else { many })
+}

@@ -1,0 +1,103 @@
+//! `read_file`.
+
+use std::{
+    io::{self, BufRead, BufReader, Read},
+    time::Instant,
+};
+
+use nix::fcntl::OFlag;
+use palier_api::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
+
+use super::{Call, Halt, count};
+use crate::{
+    Done,
+    limits::{DEFAULT_LINES, MAX_PAGE_BYTES, SCAN_TIME},
+    resolve::Last,
+    sys::Opened,
+    text::{self, Encoding},
+};
+
+pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
+    let place = call.reach(&args.path, Last::Target)?;
+    let failed = |error| call.failed("read", &place.path, error);
+    let opened = Opened::new(call.open(&place, "read", OFlag::O_RDONLY)?).map_err(failed)?;
+    call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
+    call.checkpoint(&place, |_| {}, || Ok((format!("Read {}", call.show(&place.path)), String::new())))?;
+
+    let Some(encoding) = Encoding::of_file(&opened).map_err(failed)? else {
+        let size = count(opened.stat.size, "byte", "bytes");
+        let note = format!("{} is a binary file of {size}, so its content is not shown.", call.show(&place.path));
+        let output = ReadFileOutput { encoding: "binary".into(), ..Default::default() };
+        return Ok(Done { output: Output::ReadFile(output), note });
+    };
+    let mut reader = BufReader::with_capacity(opened.head.len().max(64), encoding.reader(&opened).map_err(failed)?);
+    let (mut output, note) = page(&mut reader, args.offset(), args.limit.unwrap_or(DEFAULT_LINES)).map_err(failed)?;
+    output.encoding = encoding.label().into();
+    Ok(Done { output: Output::ReadFile(output), note })
+}
+
+/// Reads one page. A line is cut only when it alone is longer than a page.
+fn page(reader: &mut impl BufRead, offset: u64, limit: u64) -> io::Result<(ReadFileOutput, String)> {
+    let skipped = skip_lines(reader, offset)?;
+    let mut bytes = Vec::new();
+    let mut lines = 0;
+    let mut full = false;
+    while lines < limit && !full {
+        let start = bytes.len();
+        if reader.take((MAX_PAGE_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
+            break;
+        }
+        full = bytes.len() > MAX_PAGE_BYTES;
+        if full && lines > 0 {
+            bytes.truncate(start);
+        } else {
+            lines += 1;
+        }
+    }
+
+    let mut notes = Vec::new();
+    let cut = bytes.len() > MAX_PAGE_BYTES;
+    let more = if cut {
+        let ended = bytes.ends_with(b"\n") || skip_lines(reader, 1).is_ok();
+        bytes.truncate(text::character_start(&bytes, MAX_PAGE_BYTES));
+        notes.push(format!("Line {} was cut after {} bytes; grep can search the rest of it.", offset + 1, bytes.len()));
+        ended && !reader.fill_buf()?.is_empty()
+    } else {
+        full || !reader.fill_buf()?.is_empty()
+    };
+    let next_offset = more.then(|| offset + lines);
+    if let Some(next) = next_offset {
+        notes.push(format!("These are lines {} to {next}. For more, call again with offset = {next}.", offset + 1));
+    } else if lines == 0 && offset > 0 {
+        notes.push(format!("Offset {offset} is past the end: the file has {}.", count(skipped, "line", "lines")));
+    }
+    let content = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
+    Ok((ReadFileOutput { content, truncated: more || cut, next_offset, encoding: String::new() }, notes.join(" ")))
+}
+
+/// Skips up to `wanted` lines in constant memory, and says how many there were.
+fn skip_lines(reader: &mut impl BufRead, wanted: u64) -> io::Result<u64> {
+    let start = Instant::now();
+    let (mut skipped, mut unfinished) = (0, false);
+    while skipped < wanted {
+        let chunk = reader.fill_buf()?;
+        if chunk.is_empty() {
+            return Ok(skipped + u64::from(unfinished));
+        }
+        // A hole in a sparse file costs nothing to make, and terabytes to read.
+        if chunk.len() >= 4096 && chunk.iter().all(|byte| *byte == 0) {
+            return Err(io::Error::other(format!("it turns into binary data after line {skipped}")));
+        }
+        if start.elapsed() > SCAN_TIME {
+            return Err(io::Error::other(format!("there was time to reach only line {skipped}")));
+        }
+        unfinished = !chunk.ends_with(b"\n");
+        let last = memchr::memchr_iter(b'\n', chunk).find(|_| {
+            skipped += 1;
+            skipped == wanted
+        });
+        let used = last.map_or(chunk.len(), |at| at + 1);
+        reader.consume(used);
+    }
+    Ok(skipped)
+}

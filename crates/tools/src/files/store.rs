@@ -1,0 +1,144 @@
+//! Getting bytes into a file without losing the ones that were there.
+//!
+//! The usual way, a temporary file and a rename, is closed: a `neutral` worker may not rename. Writing in place
+//! also keeps the file's mode, owner, attributes and hard links.
+
+use std::{
+    fs::{File, TryLockError},
+    io,
+    os::unix::fs::FileExt,
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{FallocateFlags, OFlag, fallocate},
+    sys::statvfs::fstatvfs,
+    unistd::{UnlinkatFlags, unlinkat},
+};
+
+use super::{Call, error};
+use crate::{
+    Failure,
+    guard::Protection,
+    limits::{LOCK_WAIT, MAX_FILE_BYTES},
+    resolve::Place,
+    sys::{self, Kind, Opened},
+    text::Encoding,
+};
+
+/// A file that the guard has let through, locked against other writers until it is dropped.
+pub struct Existing {
+    file: File,
+    pub bytes: Vec<u8>,
+}
+
+/// Refuses a write to a protected path, and opens the file if there is one.
+pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Option<Existing>, Failure> {
+    let sightings = call.survey(&[place]);
+    let protection = Protection::new(&call.workspace.guard, &sightings);
+    call.refuse_protected(&protection, &place.path, Kind::File, None)?;
+    if place.stat.is_none() {
+        return Ok(None);
+    }
+    let failed = |error| call.failed(verb, &place.path, error);
+    let file = call.open(place, verb, OFlag::O_RDWR)?;
+    lock(&file).map_err(failed)?;
+    let opened = Opened::new(file).map_err(failed)?;
+    if sys::stat_at(&place.dir, &place.name).map(|stat| stat.inode) != Ok(opened.stat.inode) {
+        return Err(failed(io::Error::other("another program has just replaced it; try again")));
+    }
+    call.refuse_secret(&sightings, &place.path, &opened)?;
+    call.refuse_protected(&protection, &place.path, Kind::File, Some(opened.stat.inode))?;
+    let bytes = opened.bytes(MAX_FILE_BYTES).map_err(failed)?;
+    Ok(Some(Existing { file: opened.file, bytes }))
+}
+
+/// Any process that can read a file can lock it for ever, so the wait has an end.
+fn lock(file: &File) -> io::Result<()> {
+    let start = Instant::now();
+    loop {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_WAIT => thread::sleep(Duration::from_millis(1)),
+            Err(TryLockError::WouldBlock) => return Err(io::Error::other("another process keeps it locked")),
+            Err(TryLockError::Error(error)) if error.kind() != io::ErrorKind::Unsupported => return Err(error),
+            _ => return Ok(()),
+        }
+    }
+}
+
+/// The bytes of a file's new text.
+pub fn encode(encoding: Encoding, text: &str, shown: &str) -> Result<Vec<u8>, Failure> {
+    match encoding.encode(text) {
+        Ok(bytes) if bytes.len() <= MAX_FILE_BYTES => Ok(bytes),
+        Ok(_) => error(format!("{shown} would be larger than {MAX_FILE_BYTES} bytes, so it was not changed.")),
+        Err(character) => error(format!(
+            "{shown} is encoded in {}, which has no {character:?} (U+{:04X}), so it was not changed. Use another \
+             character, or an escape sequence.",
+            encoding.label(),
+            u32::from(character)
+        )),
+    }
+}
+
+impl Existing {
+    /// Replaces the content, or leaves the old one.
+    pub fn rewrite(&self, new: &[u8]) -> io::Result<()> {
+        let same = self.bytes.iter().zip(new).take_while(|(old, new)| old == new).count();
+        if same == new.len() && same == self.bytes.len() {
+            return Ok(());
+        }
+        let outcome = |error: io::Error, sequel: &str| match error.raw_os_error().map(Errno::from_raw) {
+            Some(errno) => io::Error::other(format!("{}; {sequel}", errno.desc().to_lowercase())),
+            None => io::Error::other(format!("{error}; {sequel}")),
+        };
+        if let Err(error) = reserve(&self.file, same, new.len()) {
+            // Some file systems keep what they could reserve, and this gives it back.
+            _ = self.file.set_len(self.bytes.len() as u64);
+            return Err(outcome(error, "the file is as it was"));
+        }
+        fill(&self.file, same, new).map_err(|error| match fill(&self.file, same, &self.bytes) {
+            Ok(()) => outcome(error, "the file is as it was"),
+            Err(_) => outcome(error, "its old content could not be put back, so it may be damaged"),
+        })
+    }
+}
+
+/// Creates a file, and the directories above it.
+pub fn create(place: &mut Place, bytes: &[u8]) -> io::Result<()> {
+    // A worker that may not delete cannot take a new file back, so it first looks whether the content will fit.
+    // File systems that do not count their blocks report none at all.
+    if let Ok(disk) = fstatvfs(&place.dir)
+        && disk.blocks() > 0
+        && disk.blocks_available().saturating_mul(disk.fragment_size()) < bytes.len() as u64
+    {
+        return Err(Errno::ENOSPC.into());
+    }
+    place.make_parents()?;
+    let file = sys::create_file(&place.dir, &place.name)?;
+    lock(&file).and_then(|()| reserve(&file, 0, bytes.len())).and_then(|()| fill(&file, 0, bytes)).map_err(|error| {
+        if unlinkat(&place.dir, place.name.as_os_str(), UnlinkatFlags::NoRemoveDir).is_ok() {
+            return error;
+        }
+        _ = file.set_len(0);
+        io::Error::other(format!("{error}; an empty file is left"))
+    })
+}
+
+fn reserve(file: &File, from: usize, to: usize) -> io::Result<()> {
+    if from == to {
+        return Ok(());
+    }
+    match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, from as i64, (to - from) as i64) {
+        Ok(()) | Err(Errno::EOPNOTSUPP) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Makes the file hold `bytes`, of which it has the first `same` already.
+fn fill(file: &File, same: usize, bytes: &[u8]) -> io::Result<()> {
+    file.write_all_at(&bytes[same..], same as u64)?;
+    file.set_len(bytes.len() as u64)?;
+    file.sync_data()
+}

@@ -1,0 +1,234 @@
+//! `delete_path` and `move_path`, which act on whole trees. Every entry is checked before any is touched.
+
+use std::{
+    collections::BTreeSet,
+    ffi::{OsStr, OsString},
+    os::fd::{AsFd, BorrowedFd},
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    errno::Errno,
+    unistd::{UnlinkatFlags, unlinkat},
+};
+use palier_api::v1::{DeletePathArgs, DeletePathOutput, MovePathArgs, MovePathOutput, tool_result::Output};
+
+use super::{Call, Halt, Sealer, count, error};
+use crate::{
+    Done, Failure,
+    guard::{Protection, Secrets},
+    limits::{MAX_TREE_DEPTH, MAX_TREE_ENTRIES},
+    resolve::{Last, Place},
+    sys::{self, Inode, Kind},
+};
+
+pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
+    let place = call.reach_writable(&args.path, Last::Link)?;
+    let shown = call.show(&place.path);
+    let reach = if args.recursive() { Reach::Tree } else { Reach::Entry };
+    let (node, tally) = inspect(call, "delete", &args.path, &place, reach)?;
+    call.checkpoint(&place, |sealer| tally.seal(sealer), || Ok((format!("Delete {shown} ({tally})"), String::new())))?;
+
+    let mut deleted = 0;
+    node.remove(place.dir.as_fd(), &mut deleted).map_err(|errno| {
+        let action = match deleted {
+            0 => format!("delete {shown}"),
+            _ => format!("delete the rest of {shown}, after {deleted} of its {} entries", tally.entries),
+        };
+        Failure::os(&action, errno)
+    })?;
+    Ok(Done { output: Output::DeletePath(DeletePathOutput { deleted }), note: String::new() })
+}
+
+pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
+    let from = call.reach_writable(&args.from, Last::Link)?;
+    let mut to = call.reach_writable(&args.to, Last::Link)?;
+    let action = format!("{} to {}", call.show(&from.path), call.show(&to.path));
+    let (node, tally) = inspect(call, "move", &args.from, &from, Reach::TreeTo(&args.to, &to))?;
+    if to.stat.is_some() {
+        return error(format!(
+            "Cannot move {action}: that already exists. `to` is the whole new path, and must be free."
+        ));
+    }
+    if to.path.starts_with(&from.path) {
+        return error(format!("Cannot move {action}: that lies inside it."));
+    }
+    if args.to.ends_with('/') && node.children.is_none() {
+        return error(format!("Cannot move {action}: `to` spells a directory. Give the whole new path."));
+    }
+    let describe = || Ok((format!("Move {action} ({tally})"), String::new()));
+    call.checkpoint(&from, |sealer| tally.seal(sealer.path(&to.path)), describe)?;
+
+    let moved = to.make_parents().and_then(|()| sys::rename_new(&from.dir, &from.name, &to.dir, &to.name));
+    match moved {
+        Ok(()) => Ok(Done { output: Output::MovePath(MovePathOutput {}), note: String::new() }),
+        Err(Errno::EXDEV) => error(format!(
+            "Cannot move {action}: the kernel does not rename between these two places. Copy it instead."
+        )),
+        Err(errno) => Err(Failure::os(&format!("move {action}"), errno).into()),
+    }
+}
+
+/// What a call covers.
+#[derive(Clone, Copy)]
+enum Reach<'a> {
+    /// One entry, or an empty directory.
+    Entry,
+    Tree,
+    /// A tree, and the place where it will be, as typed and as resolved.
+    TreeTo(&'a str, &'a Place<'a>),
+}
+
+/// An entry that has passed every check.
+struct Node {
+    name: OsString,
+    inode: Inode,
+    /// The entries of a directory.
+    children: Option<Vec<Node>>,
+}
+
+impl Node {
+    /// Removes what was checked and no more: a file that has appeared since stays, and keeps its directory.
+    fn remove(&self, dir: BorrowedFd, deleted: &mut u64) -> nix::Result<()> {
+        match sys::stat_at(dir, &self.name) {
+            Err(Errno::ENOENT) => return Ok(()),
+            stat if stat?.inode != self.inode => return Err(Errno::ESTALE),
+            _ => {}
+        }
+        let mut how = UnlinkatFlags::NoRemoveDir;
+        if let Some(children) = &self.children {
+            let inside = sys::open_dir(dir, &self.name)?;
+            children.iter().try_for_each(|child| child.remove(inside.as_fd(), deleted))?;
+            how = UnlinkatFlags::RemoveDir;
+        }
+        unlinkat(dir, self.name.as_os_str(), how)?;
+        *deleted += 1;
+        Ok(())
+    }
+}
+
+/// What a person is told of a tree, and the hash of its listing.
+#[derive(Default)]
+struct Tally {
+    entries: usize,
+    dirs: usize,
+    bytes: u64,
+    listing: Sealer,
+}
+
+impl Tally {
+    fn seal(&self, sealer: &mut Sealer) {
+        sealer.bytes(&self.listing.seal().0);
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}, ", count(self.entries - self.dirs, "file", "files"))?;
+        if self.dirs > 0 {
+            write!(out, "{}, ", count(self.dirs, "directory", "directories"))?;
+        }
+        out.write_str(&count(self.bytes, "byte", "bytes"))
+    }
+}
+
+fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) -> Result<(Node, Tally), Failure> {
+    if call.workspace.roots.iter().any(|root| root.path.starts_with(&place.path)) {
+        return Err(Failure::Denied(format!(
+            "Cannot {verb} {typed}: it is the workspace or a granted path, or holds one."
+        )));
+    }
+    if place.name == "." {
+        return error(format!("Cannot {verb} {typed}: spell the directory by its own name."));
+    }
+    if place.stat.is_none() {
+        return Err(call.failed(verb, &place.path, Errno::ENOENT));
+    }
+    let (sightings, destination) = match reach {
+        Reach::TreeTo(typed, to) => {
+            (call.survey(&[place, to]), Some((call.workspace.requested(typed), to.path.clone())))
+        }
+        _ => (call.survey(&[place]), None),
+    };
+    let secrets = call.secrets(&sightings);
+    let mut inspection = Inspection {
+        call,
+        verb,
+        reach,
+        source: (call.workspace.requested(typed), place.path.clone()),
+        destination,
+        protection: Protection::new(&call.workspace.guard, &sightings),
+        secret_links: secrets.links(),
+        secrets: &secrets,
+        needs_approval: false,
+        tally: Tally::default(),
+    };
+    let node = inspection.visit(place.dir.as_fd(), &place.name, "".as_ref(), 0)?;
+    if inspection.needs_approval { Err(Failure::NeedsApproval) } else { Ok((node, inspection.tally)) }
+}
+
+struct Inspection<'a> {
+    call: &'a Call<'a>,
+    verb: &'a str,
+    reach: Reach<'a>,
+    /// The top of the tree, as requested and as resolved.
+    source: (PathBuf, PathBuf),
+    destination: Option<(PathBuf, PathBuf)>,
+    protection: Protection<'a>,
+    secrets: &'a Secrets<'a>,
+    secret_links: BTreeSet<&'a PathBuf>,
+    /// Kept for the end, so that nobody is asked about a tree that would be refused.
+    needs_approval: bool,
+    tally: Tally,
+}
+
+impl Inspection<'_> {
+    fn visit(&mut self, dir: BorrowedFd, name: &OsStr, relative: &Path, depth: usize) -> Result<Node, Failure> {
+        let (call, verb) = (self.call, self.verb);
+        let below = |top: &PathBuf| if depth == 0 { top.clone() } else { top.join(relative) };
+        let path = below(&self.source.1);
+        let failed = |errno| call.failed(verb, &path, errno);
+        let stat = sys::stat_at(dir, name).map_err(failed)?;
+
+        for (requested, resolved) in [&self.source].into_iter().chain(&self.destination) {
+            let resolved = below(resolved);
+            match call.judge_paths(&below(requested), &resolved) {
+                Err(Failure::NeedsApproval) => self.needs_approval = true,
+                ruling => ruling?,
+            }
+            call.refuse_protected(&self.protection, &resolved, stat.kind, Some(stat.inode))?;
+        }
+        if self.secret_links.contains(&path) || self.secrets.include_at(dir, name.as_ref(), &path, &stat) {
+            return Err(call.secret(&path));
+        }
+
+        self.tally.entries += 1;
+        if self.tally.entries > MAX_TREE_ENTRIES || depth > MAX_TREE_DEPTH {
+            return error(format!(
+                "Cannot {verb} {}: it has more than {MAX_TREE_ENTRIES} entries or {MAX_TREE_DEPTH} levels. Take it \
+                 in parts.",
+                call.show(&self.source.1)
+            ));
+        }
+        let numbers = [stat.inode.1, stat.size, stat.changed.0 as u64, stat.changed.1 as u64];
+        self.tally.listing.path(relative).bytes(numbers.map(u64::to_le_bytes).as_flattened());
+        if stat.kind != Kind::Dir {
+            self.tally.bytes = self.tally.bytes.saturating_add(if stat.kind == Kind::File { stat.size } else { 0 });
+            return Ok(Node { name: name.to_owned(), inode: stat.inode, children: None });
+        }
+
+        self.tally.dirs += 1;
+        let inside = sys::open_dir(dir, name).map_err(failed)?;
+        let mut entries = sys::entries(&inside).map_err(failed)?;
+        if matches!(self.reach, Reach::Entry) && !entries.is_empty() {
+            return error(format!(
+                "{} is not empty. To delete it with all it holds, set `recursive`.",
+                call.show(&path)
+            ));
+        }
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        let children =
+            entries.iter().map(|(name, _)| self.visit(inside.as_fd(), name, &relative.join(name), depth + 1));
+        Ok(Node { name: name.to_owned(), inode: stat.inode, children: Some(children.collect::<Result<_, _>>()?) })
+    }
+}

@@ -1,0 +1,60 @@
+//! `write_file`.
+
+use std::io;
+
+use palier_api::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
+
+use super::{Call, Halt, count, diff, error, store};
+use crate::{Done, resolve::Last, text::Encoding};
+
+pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
+    // When two calls create one file, the loser starts again, and its checks then see the winner's file.
+    match attempt(call, args)? {
+        Some(done) => Ok(done),
+        None => attempt(call, args)?.map_or_else(|| error(format!("{} keeps changing; try again.", args.path)), Ok),
+    }
+}
+
+fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
+    let mut place = call.reach_writable(&args.path, Last::Target)?;
+    if args.path.ends_with('/') || args.path.ends_with("/.") {
+        return error(format!("Cannot write {}: that spells a directory. Name a file in it.", args.path));
+    }
+    let shown = call.show(&place.path);
+    let existing = store::claim(call, &place, "write")?;
+    let old = existing.as_ref().map(|existing| existing.bytes.as_slice());
+    let old_encoding = old.and_then(Encoding::of);
+    let encoding = old_encoding.unwrap_or(Encoding::Utf8);
+    let text = args.content.strip_prefix('\u{feff}').filter(|_| encoding.is_marked()).unwrap_or(&args.content);
+
+    call.checkpoint(
+        &place,
+        |sealer| old.iter().for_each(|bytes| _ = sealer.bytes(bytes)),
+        || {
+            let size = count(store::encode(encoding, text, &shown)?.len(), "byte", "bytes");
+            let old_text = old_encoding.zip(old).and_then(|(encoding, bytes)| encoding.decode(bytes));
+            let summary = match (old, &old_text) {
+                (None, _) => format!("Create {shown} ({size})"),
+                (Some(old), Some(_)) => format!("Overwrite {shown} ({} to {size})", old.len()),
+                (Some(old), None) => format!("Overwrite the binary file {shown} ({} to {size})", old.len()),
+            };
+            Ok((summary, diff::unified(&shown, old_text.as_deref(), text, usize::MAX)))
+        },
+    )?;
+
+    let bytes = store::encode(encoding, text, &shown)?;
+    let written = match &existing {
+        Some(existing) => existing.rewrite(&bytes),
+        None => store::create(&mut place, &bytes),
+    };
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
+        written => written.map_err(|error| call.failed("write", &place.path, error))?,
+    }
+    let note = match encoding {
+        Encoding::Utf8 => String::new(),
+        kept => format!("The file keeps its encoding, {}.", kept.label()),
+    };
+    let output = WriteFileOutput { bytes_written: bytes.len() as u64, created: existing.is_none() };
+    Ok(Some(Done { output: Output::WriteFile(output), note }))
+}

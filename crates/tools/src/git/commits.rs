@@ -1,0 +1,114 @@
+//! Whether `HEAD` holds a file's bytes.
+//!
+//! An agent may write the whole repository, and still cannot forge a yes: it would have to know the hash of the
+//! bytes that it wants to read. Anything odd gives a no.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError, mpsc},
+    thread,
+    time::Duration,
+};
+
+use gix_hash::ObjectId;
+use gix_object::FindExt;
+
+use super::Repository;
+use crate::sys;
+
+const MAX_OBJECT_BYTES: usize = 32 << 20;
+const MAX_REFS_BYTES: usize = 64 << 20;
+const MAX_REMEMBERED: usize = 10_000;
+/// gix opens objects in a way that waits on a named pipe, so it runs on a thread that can be left behind.
+const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_LEFT_BEHIND: usize = 4;
+
+#[derive(Default)]
+pub struct Commits(Mutex<Memory>);
+
+#[derive(Default)]
+struct Memory {
+    /// The blob at a path of a commit, which never changes.
+    blobs: HashMap<(ObjectId, PathBuf), Option<ObjectId>>,
+    /// The object directories on which a thread is stuck.
+    stuck: HashSet<PathBuf>,
+}
+
+impl Commits {
+    /// Whether `HEAD` has the file at `path` with exactly the bytes that `content` reads.
+    pub fn hold(&self, repository: &Repository, path: &Path, content: impl FnOnce() -> Option<Vec<u8>>) -> bool {
+        self.blob(repository, path).is_some_and(|blob| {
+            let hash = |bytes: Vec<u8>| gix_object::compute_hash(blob.kind(), gix_object::Kind::Blob, &bytes).ok();
+            content().and_then(hash) == Some(blob)
+        })
+    }
+
+    fn blob(&self, repository: &Repository, path: &Path) -> Option<ObjectId> {
+        let key = (head(repository)?, path.strip_prefix(&repository.top).ok()?.to_owned());
+        let objects = repository.common_dir.join("objects");
+        let mut memory = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = memory.blobs.get(&key) {
+            return *known;
+        }
+        if memory.stuck.len() >= MAX_LEFT_BEHIND || memory.stuck.contains(&objects) {
+            return None;
+        }
+        let (sender, answer) = mpsc::channel();
+        let (dir, (commit, path)) = (objects.clone(), key.clone());
+        thread::Builder::new().spawn(move || sender.send(look_up(dir, commit, &path))).ok()?;
+        let blob = match answer.recv_timeout(PATIENCE) {
+            Ok(found) => found?,
+            Err(mpsc::RecvTimeoutError::Disconnected) => return None,
+            Err(mpsc::RecvTimeoutError::Timeout) => {
+                memory.stuck.insert(objects);
+                return None;
+            }
+        };
+        if memory.blobs.len() == MAX_REMEMBERED {
+            memory.blobs.clear();
+        }
+        memory.blobs.insert(key, blob);
+        blob
+    }
+}
+
+/// The commit that `HEAD` names. This runs on the caller's thread, so it reads in a way that cannot wait.
+fn head(repository: &Repository) -> Option<ObjectId> {
+    let mut content = sys::read_small(&repository.git_dir.join("HEAD"), 4096)?;
+    for _ in 0..5 {
+        let Some(name) = content.trim_ascii().strip_prefix(b"ref: ") else {
+            return ObjectId::from_hex(content.trim_ascii()).ok();
+        };
+        let loose = sys::read_small(&repository.common_dir.join(OsStr::from_bytes(name)), 4096);
+        content = loose.or_else(|| {
+            let packed = sys::read_small(&repository.common_dir.join("packed-refs"), MAX_REFS_BYTES)?;
+            let mut lines = packed.split(|byte| *byte == b'\n');
+            lines.find_map(|line| line.strip_suffix(name)?.strip_suffix(b" ")).map(<[u8]>::to_vec)
+        })?;
+    }
+    None
+}
+
+/// The blob at `path`, if the commit has one there. The outer `None` is a repository that could not be read.
+fn look_up(objects: PathBuf, commit: ObjectId, path: &Path) -> Option<Option<ObjectId>> {
+    let options = gix_odb::store::init::Options {
+        alloc_limit_bytes: Some(MAX_OBJECT_BYTES),
+        current_dir: Some("/".into()),
+        ..Default::default()
+    };
+    let store = gix_odb::at_opts(objects, commit.kind(), None, options).ok()?;
+    let mut buffer = Vec::new();
+    let mut id = store.find_commit_iter(&commit, &mut buffer).ok()?.tree_id().ok()?;
+    let mut names = path.iter().peekable();
+    while let Some(name) = names.next() {
+        let tree = store.find_tree(&id, &mut buffer).ok()?;
+        match tree.bisect_entry(name.as_bytes().into(), names.peek().is_some()) {
+            Some(entry) => id = entry.oid.to_owned(),
+            None => return Some(None),
+        }
+    }
+    Some(Some(id))
+}

@@ -1,0 +1,8 @@
+//! Reading repositories. Git itself is never run: it would obey a config that the agent may have written.
+
+mod commits;
+pub mod config;
+mod repository;
+
+pub use commits::Commits;
+pub use repository::{Repository, is_git_dir, pointer};

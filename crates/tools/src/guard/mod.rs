@@ -1,0 +1,148 @@
+//! The one classifier of secrets and protected files.
+//!
+//! Most files can be judged by their own name and content. The rest are marked by something elsewhere: a symlink
+//! named `.env`, another hard link, a line in git's config. So the work has two steps. A walk collects
+//! [`Sightings`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then drawn from those.
+//! The file tools get their sightings from a [`Survey`], and the shell's index from inotify.
+
+pub mod names;
+mod protection;
+mod secrets;
+mod survey;
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+pub use protection::{Protection, Reason};
+pub use secrets::Secrets;
+pub use survey::Survey;
+
+use crate::{
+    OpenError, WorkspaceSpec,
+    git::{Commits, Repository},
+    sys::Kind,
+};
+
+/// The entries for which [`Guard::is_notable`] holds, by absolute path.
+pub type Sightings = BTreeMap<PathBuf, Kind>;
+
+pub struct Guard {
+    pub repository: Option<Repository>,
+    /// The workspace, then the grants, then what the repository adds.
+    roots: Vec<PathBuf>,
+    secrets: Gitignore,
+    protected: Gitignore,
+    global_hooks_path: Option<PathBuf>,
+    home: Option<PathBuf>,
+    commits: Commits,
+}
+
+impl Guard {
+    pub fn new(
+        spec: &WorkspaceSpec,
+        mut roots: Vec<PathBuf>,
+        repository: Option<Repository>,
+    ) -> Result<Self, OpenError> {
+        roots.extend(repository.iter().flat_map(|found| [found.top.clone(), found.common_dir.clone()]));
+        Ok(Self {
+            repository,
+            roots,
+            secrets: globs("secrets", &spec.secrets)?,
+            protected: globs("protected", &spec.protected)?,
+            global_hooks_path: spec.global_hooks_path.clone(),
+            home: spec.home.clone(),
+            commits: Commits::default(),
+        })
+    }
+
+    /// The part of a path whose names count. Those above the root do not: a workspace may well lie in `.claude`.
+    fn relative<'p>(&self, path: &'p Path) -> &'p Path {
+        let from_workspace = path.strip_prefix(&self.roots[0]).ok();
+        let from_outermost = || {
+            self.roots.iter().filter_map(|root| path.strip_prefix(root).ok()).max_by_key(|rest| rest.as_os_str().len())
+        };
+        from_workspace.or_else(from_outermost).unwrap_or("".as_ref())
+    }
+
+    fn matches(&self, globs: &Gitignore, path: &Path, kind: Kind) -> bool {
+        !globs.is_empty() && {
+            let relative = self.relative(path);
+            // A symlink may stand where a pattern expects a directory.
+            let as_dir = matches!(kind, Kind::Dir | Kind::Symlink);
+            !relative.as_os_str().is_empty() && globs.matched_path_or_any_parents(relative, as_dir).is_ignore()
+        }
+    }
+
+    /// Whether the profile's `secrets` name this path, or a directory above it.
+    pub fn is_listed_secret(&self, path: &Path, kind: Kind) -> bool {
+        self.matches(&self.secrets, path, kind)
+    }
+
+    /// A directory named `.env` is a virtualenv, so the built-in names are for files and symlinks only.
+    pub fn has_secret_name(&self, path: &Path, kind: Kind) -> bool {
+        kind != Kind::Dir && names::is_secret(file_name(path)) || self.is_listed_secret(path, kind)
+    }
+
+    /// Whether this path, or a directory above it, has a protected name other than git's.
+    pub fn has_protected_name(&self, path: &Path, kind: Kind) -> bool {
+        self.relative(path).iter().take_while(|name| !names::is_vendored(name)).any(names::is_protected)
+            || self.matches(&self.protected, path, kind)
+    }
+
+    /// Whether this is a `.git`, or lies in one or in the repository's directories elsewhere.
+    pub fn is_in_git(&self, path: &Path) -> bool {
+        self.relative(path).iter().any(names::is_dot_git)
+            || self.repository.as_ref().is_some_and(|found| path.starts_with(&found.common_dir))
+    }
+
+    /// Whether an entry belongs in the [`Sightings`]. It is asked of every entry, so it looks only at the path.
+    pub fn is_notable(&self, path: &Path, kind: Kind) -> bool {
+        let name = file_name(path);
+        name == "HEAD"
+            || names::is_dot_git(name)
+            || self.has_secret_name(path, kind)
+            || (names::is_protected(name) || !self.protected.is_empty()) && self.has_protected_name(path, kind)
+    }
+
+    /// Whether `HEAD` of the nearest repository has these bytes at this path.
+    fn is_committed(&self, path: &Path, content: impl FnOnce() -> Option<Vec<u8>>) -> bool {
+        let mut tops = path.ancestors().skip(1).take_while(|dir| self.roots.iter().any(|root| dir.starts_with(root)));
+        let nearest = tops.find_map(|dir| match &self.repository {
+            Some(own) if own.top == dir => Some(own.clone()),
+            _ => Repository::as_claimed(dir),
+        });
+        nearest.is_some_and(|repository| self.commits.hold(&repository, path, content))
+    }
+}
+
+pub fn file_name(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
+}
+
+/// The entries of a map at or beneath a path. Paths sort by component, so those are neighbours.
+pub fn beneath<'m, T>(map: &'m BTreeMap<PathBuf, T>, top: &'m Path) -> impl Iterator<Item = (&'m PathBuf, &'m T)> {
+    use std::ops::Bound::{Included, Unbounded};
+    map.range::<Path, _>((Included(top), Unbounded)).take_while(move |(path, _)| path.starts_with(top))
+}
+
+/// Takes the entries at or beneath a path out of a map.
+pub fn take_beneath<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) -> Vec<(PathBuf, T)> {
+    let paths: Vec<_> = beneath(map, top).map(|(path, _)| path.clone()).collect();
+    paths.iter().filter_map(|path| map.remove_entry(path)).collect()
+}
+
+fn globs(list: &'static str, lines: &[String]) -> Result<Gitignore, OpenError> {
+    let invalid = |error: ignore::Error| OpenError::Glob { list, reason: error.to_string() };
+    let mut builder = GitignoreBuilder::new(".");
+    builder.case_insensitive(true).map_err(invalid)?.allow_unclosed_class(false);
+    for line in lines {
+        // In a `.gitignore`, `./x` matches nothing. Here that would leave a secret in the open.
+        let line = line.strip_prefix("./").map_or_else(|| line.clone(), |rest| format!("/{rest}"));
+        builder.add_line(None, &line).map_err(invalid)?;
+    }
+    builder.build().map_err(invalid)
+}

@@ -1,0 +1,99 @@
+//! The built-in lists: what a name, or the first bytes of a file, give away. Letter case never matters, since it
+//! does not on every file system.
+
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+use memchr::memmem;
+
+/// What agents, editors, shells and hook managers read, and then run outside the sandbox.
+const PROTECTED: &[&str] = &[
+    ".palier",
+    ".vibe",
+    ".claude",
+    ".claude.json",
+    ".codex",
+    ".cursor",
+    ".gemini",
+    ".continue",
+    ".windsurf",
+    ".kiro",
+    ".roo",
+    ".amazonq",
+    ".opencode",
+    "opencode.json",
+    ".aider.conf.yml",
+    ".mcp.json",
+    ".vscode",
+    ".idea",
+    ".zed",
+    ".devcontainer",
+    ".devcontainer.json",
+    ".envrc",
+    ".direnv",
+    ".gitconfig",
+    ".husky",
+    ".pre-commit-config.yaml",
+    ".lefthook",
+    ".lefthook.yml",
+    "lefthook.yml",
+    "lefthook-local.yml",
+];
+
+/// What decides, in a git directory, which programs git runs.
+pub const GIT_CONTROLS: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
+
+/// Packages often ship their authors' editor settings, which nothing reads from there.
+const VENDORED: &[&str] = &["node_modules", "site-packages"];
+
+const ENV_TEMPLATES: &[&str] = &["example", "examples", "sample", "samples", "template", "tmpl", "tpl", "dist"];
+const KEY_NAMES: &[&str] = &["id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"];
+const KEY_STORES: &[&str] = &["p12", "pfx"];
+/// These are as often certificates, public keys or slides, so the content decides.
+const KEY_LIKE: &[&str] = &["pem", "key", "ppk", "p8", "pk8", "priv", "private", "asc", "crt", "cer", "bak", "old"];
+
+fn listed(name: &[u8], list: &[&str]) -> bool {
+    list.iter().any(|entry| name.eq_ignore_ascii_case(entry.as_bytes()))
+}
+
+fn extension(name: &OsStr) -> Option<&[u8]> {
+    let name = name.as_bytes();
+    memchr::memrchr(b'.', name).filter(|dot| *dot > 0).map(|dot| &name[dot + 1..])
+}
+
+pub fn is_dot_git(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case(".git")
+}
+
+pub fn is_protected(name: &OsStr) -> bool {
+    listed(name.as_bytes(), PROTECTED)
+}
+
+pub fn is_vendored(name: &OsStr) -> bool {
+    VENDORED.iter().any(|vendored| name == *vendored)
+}
+
+/// Whether a file of this name is a secret, whatever it holds.
+pub fn is_secret(name: &OsStr) -> bool {
+    let ends_in = |list| extension(name).is_some_and(|extension| listed(extension, list));
+    let env = name.as_bytes().split_at_checked(4).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(b".env") && rest.first().is_none_or(|next| *next == b'.')
+    });
+    env && !ends_in(ENV_TEMPLATES) || listed(name.as_bytes(), KEY_NAMES) || ends_in(KEY_STORES)
+}
+
+/// Whether a file of this name is worth a look inside.
+pub fn may_hold_key(name: &OsStr) -> bool {
+    extension(name).is_none_or(|extension| listed(extension, KEY_LIKE))
+}
+
+/// Whether this is a private key in PEM, OpenSSH, PGP or PuTTY form. The header must fill a line, as it does not in
+/// a program that merely handles keys.
+pub fn is_private_key(content: &[u8]) -> bool {
+    let content = content.strip_prefix(b"\xef\xbb\xbf").unwrap_or(content);
+    content.starts_with(b"PuTTY-User-Key-File-")
+        || memmem::find(content, b" PRIVATE KEY").is_some()
+            && content.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).any(|line| {
+                line.starts_with(b"-----BEGIN ")
+                    && (line.ends_with(b" PRIVATE KEY-----") || line.ends_with(b" PRIVATE KEY BLOCK-----"))
+            })
+}

@@ -1,0 +1,179 @@
+//! Which files are protected.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
+    path::{Path, PathBuf},
+};
+
+use super::{Guard, Sightings, beneath, file_name, names};
+use crate::{
+    git::{Repository, config, is_git_dir},
+    sys::{self, Inode, Kind},
+};
+
+/// How many entries of one protected directory are searched for links, from the top down.
+const MAX_SEARCHED: usize = 5000;
+/// How many files of one repository's config are read.
+const MAX_CONFIGS: usize = 100;
+
+/// Why a path is protected, from the most direct reason to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    /// It has a protected name.
+    Name,
+    /// It is a `.git` file, or one of the controls of a git directory.
+    Git,
+    /// It is a symlink on the way to a protected file.
+    Link,
+    /// Git's config names it, or a protected symlink leads to it.
+    Target,
+}
+
+/// The protected files as of one call.
+pub struct Protection<'a> {
+    guard: &'a Guard,
+    /// Each covers what lies beneath it. Many do not exist, and must not come to.
+    pub paths: BTreeMap<PathBuf, Reason>,
+    pub git_dirs: BTreeSet<PathBuf>,
+    /// The protected files, by inode, and whether each has other names.
+    pub inodes: BTreeMap<Inode, bool>,
+}
+
+impl<'a> Protection<'a> {
+    pub fn new(guard: &'a Guard, sightings: &Sightings) -> Self {
+        let mut this = Self { guard, paths: BTreeMap::new(), git_dirs: BTreeSet::new(), inodes: BTreeMap::new() };
+        let mut pending = Vec::new();
+        let mut repositories = Vec::from_iter(guard.repository.clone());
+        for (path, &kind) in sightings {
+            let Some(parent) = path.parent() else { continue };
+            if names::is_dot_git(file_name(path)) {
+                repositories.extend(Repository::as_claimed(parent).filter(|found| is_git_dir(&found.git_dir)));
+                if kind == Kind::Dir {
+                    repositories.push(Repository::of_git_dir(parent, path.clone()));
+                } else {
+                    pending.push((path.clone(), Reason::Git));
+                }
+            } else if file_name(path) == "HEAD" && is_git_dir(parent) {
+                // Hooks run in the git directory of a bare repository, and in any during a push.
+                repositories.push(Repository::of_git_dir(parent, parent.to_owned()));
+            }
+            if guard.has_protected_name(path, kind) {
+                pending.push((path.clone(), Reason::Name));
+            }
+        }
+        for repository in &repositories {
+            this.add_repository(repository, &mut pending);
+        }
+        // Sorted, a directory comes before its content, which then needs no search of its own.
+        pending.sort();
+        let mut pending = VecDeque::from(pending);
+        while let Some((path, reason)) = pending.pop_front() {
+            this.add(path, reason, &mut pending);
+        }
+        this
+    }
+
+    fn add_repository(&mut self, repository: &Repository, pending: &mut Vec<(PathBuf, Reason)>) {
+        for dir in [&repository.git_dir, &repository.common_dir] {
+            // A `commondir` may name any directory. One that is no repository is nothing to git.
+            if (names::is_dot_git(file_name(dir)) || is_git_dir(dir)) && self.git_dirs.insert(dir.clone()) {
+                pending.extend(names::GIT_CONTROLS.map(|name| (dir.join(name), Reason::Git)));
+            }
+        }
+        let home = self.guard.home.as_deref();
+        let mut hooks = Vec::from_iter(self.guard.global_hooks_path.clone());
+        let mut files =
+            VecDeque::from([repository.common_dir.join("config"), repository.git_dir.join("config.worktree")]);
+        let mut seen = HashSet::new();
+        while let Some(file) = files.pop_front().filter(|_| seen.len() < MAX_CONFIGS) {
+            // Conditional includes may form a circle that git never walks.
+            if !seen.insert(sys::trace(&file).end) {
+                continue;
+            }
+            for setting in config::read(&file).unwrap_or_default() {
+                if setting.is("core", "hookspath") {
+                    hooks.push(setting.path().to_owned());
+                } else if setting.is_include()
+                    && let Some(included) = file.parent().and_then(|dir| config::locate(setting.path(), dir, home))
+                {
+                    pending.extend(destination(&included));
+                    files.push_back(included);
+                }
+            }
+        }
+        let hooks = hooks.iter().filter_map(|value| config::locate(value, &repository.top, home));
+        pending.extend(hooks.flat_map(|dir| destination(&dir)));
+    }
+
+    /// Protects a path, and finds what it and its content are linked to: `hooks/pre-commit` is often a symlink to
+    /// a script in the checkout.
+    fn add(&mut self, path: PathBuf, reason: Reason, pending: &mut VecDeque<(PathBuf, Reason)>) {
+        let within_reach = self.guard.roots.iter().any(|root| path.starts_with(root));
+        if !within_reach || self.reason(&path).is_some() {
+            return;
+        }
+        self.paths.insert(path.clone(), reason);
+        let mut queue = VecDeque::from([path]);
+        for _ in 0..MAX_SEARCHED {
+            let Some(path) = queue.pop_front() else { break };
+            match sys::stat(&path) {
+                Some(stat) if stat.kind == Kind::File => drop(self.inodes.insert(stat.inode, stat.linked)),
+                // A link on the way leads to a parent of what is protected, and a `.git` to what git must write.
+                Some(stat) if stat.kind == Kind::Symlink && reason != Reason::Link => {
+                    let dot_git = names::is_dot_git(file_name(&path));
+                    let written = |end: &Path| dot_git && sys::kind(end) == Some(Kind::Dir);
+                    pending.extend(destination(&path).filter(|(end, _)| !written(end)));
+                }
+                Some(stat) if stat.kind == Kind::Dir && queue.len() < MAX_SEARCHED => {
+                    let mut entries = sys::entries_of(&path).unwrap_or_default();
+                    entries.sort_by(|a, b| a.0.cmp(&b.0));
+                    queue.extend(entries.into_iter().map(|(name, _)| path.join(name)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn reason(&self, path: &Path) -> Option<Reason> {
+        path.ancestors().find_map(|above| self.paths.get(above).copied())
+    }
+
+    /// Why no file tool may change what is at `path`, or put a `kind` there, as the end of a sentence.
+    pub fn objection(&self, path: &Path, kind: Kind, inode: Option<Inode>) -> Option<&'static str> {
+        if self.guard.is_in_git(path) || path.ancestors().any(|above| self.git_dirs.contains(above)) {
+            Some("it is one of git's own files, which only git may change")
+        } else if self.guard.has_protected_name(path, kind) {
+            Some("it is on the list of files that programs outside the sandbox obey")
+        } else if self.reason(path).is_some() || kind == Kind::Symlink && beneath(&self.paths, path).next().is_some() {
+            Some("git's config or a protected symlink leads to it, so programs outside the sandbox obey it")
+        } else if inode.is_some_and(|inode| self.inodes.contains_key(&inode)) {
+            Some("it is a hard link to a file that programs outside the sandbox obey")
+        } else if kind != Kind::Dir && completes_repository(path) {
+            Some("git would take its directory for a repository, and obey the config there")
+        } else {
+            None
+        }
+    }
+
+    /// The protected files that have other names.
+    pub fn linked(&self) -> HashSet<Inode> {
+        self.inodes.iter().filter(|(_, linked)| **linked).map(|(inode, _)| *inode).collect()
+    }
+}
+
+/// Where a path leads, and the symlinks on the way.
+fn destination(path: &Path) -> impl Iterator<Item = (PathBuf, Reason)> + use<> {
+    let trace = sys::trace(path);
+    trace.links.into_iter().map(|link| (link, Reason::Link)).chain([(trace.end, Reason::Target)])
+}
+
+/// A bare repository needs no `.git`, so it could be built a file at a time. It cannot do without `HEAD`, nor do
+/// harm without one of git's controls beside that.
+fn completes_repository(path: &Path) -> bool {
+    let has = |name: &str| sys::kind(&path.with_file_name(name)).is_some();
+    match file_name(path).to_str() {
+        Some("HEAD") => names::GIT_CONTROLS.into_iter().any(has),
+        Some(name) => names::GIT_CONTROLS.contains(&name) && has("HEAD"),
+        None => false,
+    }
+}

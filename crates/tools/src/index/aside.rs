@@ -1,0 +1,164 @@
+//! Disarming the protected files that a command has made.
+//!
+//! A mount needs something to cover, and placeholders would litter the workspace. So a command can create a
+//! protected file that did not exist, and that file is renamed once the command has ended.
+
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use nix::{errno::Errno, fcntl::AT_FDCWD};
+use serde::{Deserialize, Serialize};
+
+use super::{Index, Masks};
+use crate::{
+    git::{self, config},
+    guard::{Reason, file_name, names},
+    path_bytes,
+    sys::{self, Kind},
+};
+
+const SUFFIX: &str = ".set-aside";
+/// A background job can go on making files. It gets its own turn when it ends.
+const MAX_ROUNDS: usize = 16;
+
+/// A protected path that a command made, and what became of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetAside {
+    #[serde(with = "path_bytes")]
+    pub path: PathBuf,
+    pub fate: Fate,
+}
+
+/// What became of a new protected path.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fate {
+    /// It now has this path.
+    Renamed(#[serde(with = "path_bytes")] PathBuf),
+    /// A git config. It now has this path, and a copy with only its harmless settings stands in its place.
+    Cleaned(#[serde(with = "path_bytes")] PathBuf),
+    /// It is still in place, for this reason, and a person should look at it.
+    Stuck(String),
+}
+
+impl Index {
+    /// Makes inert the protected files that are new since `before`, and reports each. Nothing is discarded.
+    ///
+    /// An empty `before` says that there was no protected file, so pass exactly what the command ran under.
+    pub fn set_aside(&mut self, before: &Masks) -> Vec<SetAside> {
+        let existed = |path: &Path| {
+            let listed =
+                |list: &[PathBuf], path: &Path| list.binary_search_by(|entry| entry.as_path().cmp(path)).is_ok();
+            path.ancestors().any(|above| listed(&before.read_only, above) || listed(&before.hidden, above))
+        };
+        let mut report = Vec::new();
+        let mut seen = BTreeSet::new();
+        for _ in 0..MAX_ROUNDS {
+            self.refresh();
+            let is_new = |path: &&PathBuf| !existed(path) && !seen.contains(*path) && !self.writable.contains(path);
+            let new: Vec<_> = self.findings.protected.iter().filter(|(path, _)| is_new(path)).collect();
+            // The most direct go first. With a new symlink or config out of the way, the user's file that it led
+            // to is no longer protected, and stays where it is.
+            let Some(first) = new.iter().map(|(_, reason)| **reason).min() else { break };
+            for (path, _) in new.into_iter().filter(|(_, reason)| **reason == first) {
+                seen.insert(path.clone());
+                match first {
+                    Reason::Git => report.extend(self.vet_git_file(path)),
+                    _ => report.push(rename(path)),
+                }
+            }
+            // The new name may match one of the profile's patterns as well as the old one did.
+            seen.extend(report.iter().filter_map(|entry| match &entry.fate {
+                Fate::Renamed(to) | Fate::Cleaned(to) => Some(to.clone()),
+                Fate::Stuck(_) => None,
+            }));
+        }
+        let unseen =
+            self.tree.blind.keys().filter(|dir| !existed(dir) && self.writable.iter().any(|top| dir.starts_with(top)));
+        report
+            .extend(unseen.map(|dir| stuck(dir, "it cannot be read or lies too deep, so it may hold protected files")));
+        report
+    }
+
+    /// Leaves alone what plain git commands make, as long as it leads only to directories that are vetted too.
+    fn vet_git_file(&self, path: &Path) -> Vec<SetAside> {
+        let dir = path.parent().unwrap_or(path);
+        let vetted = |target: &Path| self.findings.git_dirs.contains(target) && self.tree.dirs.contains_key(target);
+        let main_dir = dir.parent().filter(|parent| file_name(parent) == "worktrees").and_then(Path::parent);
+        let harmless = match (file_name(path).as_bytes(), sys::kind(path)) {
+            (_, None) => true,
+            (b"hooks", Some(Kind::Dir)) => return vet_hooks(path),
+            (b"config" | b"config.worktree", Some(Kind::File)) => return Vec::from_iter(self.vet_config(path, dir)),
+            (b"commondir", Some(Kind::File)) => {
+                main_dir.is_some_and(|main| vetted(main) && git::pointer(path, "", dir).as_deref() == Some(main))
+            }
+            (b"gitdir", Some(Kind::File)) => main_dir.is_some(),
+            (_, Some(Kind::File)) if names::is_dot_git(file_name(path)) => {
+                git::pointer(path, "gitdir: ", dir).is_some_and(|target| vetted(&target))
+            }
+            // Git can make nothing of a directory where it expects a file.
+            (_, Some(kind)) => kind == Kind::Dir,
+        };
+        if harmless { Vec::new() } else { vec![rename(path)] }
+    }
+
+    fn vet_config(&self, path: &Path, git_dir: &Path) -> Option<SetAside> {
+        let harmless = |setting: &&config::Setting| {
+            // A checkout elsewhere would have the user's next `git checkout` write there.
+            let inside = || self.tree.dirs.contains_key(&sys::trace(&git_dir.join(setting.path())).end);
+            setting.is_harmless() && (!setting.is("core", "worktree") || inside())
+        };
+        let settings = config::read(path);
+        if config::is_plain(path) && settings.as_ref().is_some_and(|all| all.iter().all(|setting| harmless(&setting))) {
+            return None;
+        }
+        let mut outcome = rename(path);
+        let cleaned = config::render(settings.iter().flatten().filter(harmless));
+        if let Fate::Renamed(to) = &outcome.fate
+            && create(git_dir, path, &cleaned).is_ok()
+        {
+            outcome.fate = Fate::Cleaned(to.clone());
+        }
+        Some(outcome)
+    }
+}
+
+fn vet_hooks(dir: &Path) -> Vec<SetAside> {
+    let Ok(mut entries) = sys::entries_of(dir) else { return vec![rename(dir)] };
+    entries.sort_by(|a, b| a.0.cmp(&b.0));
+    // Even an inert symlink would make its target a protected file.
+    if entries.iter().any(|(_, kind)| *kind != Kind::File) {
+        return vec![rename(dir)];
+    }
+    let is_inert = |name: &[u8]| name.ends_with(b".sample") || memchr::memmem::find(name, SUFFIX.as_bytes()).is_some();
+    entries.iter().filter(|(name, _)| !is_inert(name.as_bytes())).map(|(name, _)| rename(&dir.join(name))).collect()
+}
+
+fn create(dir: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
+    sys::create_file(sys::descend(AT_FDCWD, dir)?, file_name(path))?.write_all(content)
+}
+
+fn rename(path: &Path) -> SetAside {
+    let renamed = sys::descend(AT_FDCWD, path.parent().unwrap_or(path)).and_then(|dir| {
+        let mut number = 1_u64;
+        loop {
+            let mut name = file_name(path).to_owned();
+            name.push(if number == 1 { SUFFIX.into() } else { format!("{SUFFIX}-{number}") });
+            match sys::rename_new(&dir, file_name(path), &dir, &name) {
+                Err(Errno::EEXIST) => number += 1,
+                result => return result.map(|()| path.with_file_name(name)),
+            }
+        }
+    });
+    match renamed {
+        Ok(to) => SetAside { path: path.to_owned(), fate: Fate::Renamed(to) },
+        Err(errno) => stuck(path, &format!("it could not be renamed: {}", errno.desc().to_lowercase())),
+    }
+}
+
+fn stuck(path: &Path, reason: &str) -> SetAside {
+    SetAside { path: path.to_owned(), fate: Fate::Stuck(reason.to_owned()) }
+}

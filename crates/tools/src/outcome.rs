@@ -1,0 +1,93 @@
+//! What a call is allowed by, and what comes of it.
+
+use std::{io, path::Path};
+
+use nix::errno::Errno;
+use palier_api::v1::tool_result::Output;
+use serde::{Deserialize, Serialize};
+
+/// A profile's rules for the paths of one tool.
+pub trait PathRules: Sync {
+    /// Rules on an absolute path. `grep` calls this for every file, from several threads.
+    fn judge(&self, path: &Path) -> Ruling;
+}
+
+impl<F: Fn(&Path) -> Ruling + Sync> PathRules for F {
+    fn judge(&self, path: &Path) -> Ruling {
+        self(path)
+    }
+}
+
+/// What the rules say of a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ruling {
+    Allow,
+    /// A person must say yes.
+    Ask,
+    /// Refused, with a message for the model.
+    Deny(String),
+}
+
+/// Who has said yes to a call. No clearance lifts a [`Ruling::Deny`] or reaches a secret or a protected file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Clearance {
+    /// Nobody yet: [`Ruling::Ask`] ends the call with [`Failure::NeedsApproval`].
+    Rule,
+    /// A standing yes.
+    Session,
+    /// A person, who was shown the [`Plan`] with this seal.
+    Approved(Seal),
+}
+
+/// A hash of the state that a [`Plan`] describes: resolved paths, old bytes, the listing of a tree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal(pub [u8; 32]);
+
+/// What a call would do, for a person to approve.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// One line, with the resolved path; for a delete or a move, also the count and size of what it covers.
+    pub summary: String,
+    /// The complete unified diff of a write or an edit, else empty. It holds the agent's text as it came.
+    pub diff: String,
+    /// To be handed back in [`Clearance::Approved`].
+    pub seal: Seal,
+}
+
+/// A call that succeeded.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Done {
+    pub output: Output,
+    /// What the model should know besides, such as how to get the next page. Often empty.
+    pub note: String,
+}
+
+/// A call that did not succeed. The messages are written for a model.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    /// Refused by a rule, the guard or the kernel.
+    #[error("{0}")]
+    Denied(String),
+    /// A rule wants a person's yes. Nothing was changed or revealed.
+    #[error("This call needs a person's approval.")]
+    NeedsApproval,
+    /// Allowed, but not possible.
+    #[error("{0}")]
+    Error(String),
+}
+
+impl Failure {
+    /// Explains a failed system call. `action` completes "Cannot …", such as "read src/main.rs".
+    pub(crate) fn os(action: &str, error: impl Into<io::Error>) -> Self {
+        let error = error.into();
+        match error.raw_os_error().map(Errno::from_raw) {
+            Some(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => Self::Denied(format!(
+                "Cannot {action}: {}. The file's own permissions or the agent's safety level forbid it.",
+                errno.desc().to_lowercase()
+            )),
+            Some(Errno::ENOENT) => Self::Error(format!("Cannot {action}: it does not exist.")),
+            Some(errno) => Self::Error(format!("Cannot {action}: {}.", errno.desc().to_lowercase())),
+            None => Self::Error(format!("Cannot {action}: {error}.")),
+        }
+    }
+}

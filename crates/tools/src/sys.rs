@@ -1,0 +1,229 @@
+//! The few ways in which this crate touches an untrusted tree. No open waits, and none follows a final symlink.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::{self, File},
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::{ffi::OsStrExt, fs::FileExt},
+    },
+    path::{Component, Path, PathBuf},
+};
+
+use nix::{
+    dir::{Dir, Type},
+    errno::Errno,
+    fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat, renameat2},
+    libc,
+    sys::stat::{FileStat, Mode, fstat, fstatat},
+};
+
+/// The most symlinks in one path, as in the kernel.
+pub const MAX_LINKS: usize = 40;
+/// How much of a file is read on opening it. Most files fit, and then one read serves the guard and the tool.
+pub const HEAD_BYTES: usize = 64 << 10;
+
+const WARY: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Dir,
+    Symlink,
+    Socket,
+    /// A pipe or a device.
+    Other,
+}
+
+/// A device and an inode number: what hard links share.
+pub type Inode = (u64, u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub kind: Kind,
+    pub size: u64,
+    pub inode: Inode,
+    /// Whether this is a file with more than one name.
+    pub linked: bool,
+    /// The ctime, in seconds and nanoseconds. Unlike the mtime, it cannot be set back.
+    pub changed: (i64, i64),
+}
+
+impl From<FileStat> for Stat {
+    fn from(raw: FileStat) -> Self {
+        let kind = match raw.st_mode & libc::S_IFMT {
+            libc::S_IFREG => Kind::File,
+            libc::S_IFDIR => Kind::Dir,
+            libc::S_IFLNK => Kind::Symlink,
+            libc::S_IFSOCK => Kind::Socket,
+            _ => Kind::Other,
+        };
+        Self {
+            kind,
+            size: raw.st_size as u64,
+            inode: (raw.st_dev, raw.st_ino),
+            linked: kind == Kind::File && raw.st_nlink > 1,
+            changed: (raw.st_ctime, raw.st_ctime_nsec),
+        }
+    }
+}
+
+pub fn stat_at(dir: impl AsFd, name: impl AsRef<OsStr>) -> nix::Result<Stat> {
+    fstatat(dir, name.as_ref(), AtFlags::AT_SYMLINK_NOFOLLOW).map(Stat::from)
+}
+
+pub fn stat(path: &Path) -> Option<Stat> {
+    stat_at(AT_FDCWD, path).ok()
+}
+
+pub fn kind(path: &Path) -> Option<Kind> {
+    stat(path).map(|stat| stat.kind)
+}
+
+/// A handle on a directory, good only as the base of other calls.
+pub fn open_dir(dir: impl AsFd, name: impl AsRef<OsStr>) -> nix::Result<OwnedFd> {
+    let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    openat(dir, name.as_ref(), flags, Mode::empty())
+}
+
+/// Like [`open_dir`], with no symlink anywhere in `path`.
+pub fn descend(dir: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
+    let mut names = path.iter();
+    let first = open_dir(dir, names.next().unwrap_or(".".as_ref()))?;
+    names.try_fold(first, open_dir)
+}
+
+/// The entries of a directory, in no order. It fails unless the directory can be both listed and searched.
+pub fn entries(dir: impl AsFd) -> nix::Result<Vec<(OsString, Kind)>> {
+    let mut found = Vec::new();
+    for entry in Dir::openat(&dir, ".", OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())? {
+        let entry = entry?;
+        let name = OsStr::from_bytes(entry.file_name().to_bytes());
+        let kind = match entry.file_type() {
+            _ if name == "." || name == ".." => continue,
+            Some(Type::File) => Kind::File,
+            Some(Type::Directory) => Kind::Dir,
+            Some(Type::Symlink) => Kind::Symlink,
+            Some(Type::Socket) => Kind::Socket,
+            Some(_) => Kind::Other,
+            None => match stat_at(&dir, name) {
+                Err(Errno::ENOENT) => continue,
+                stat => stat?.kind,
+            },
+        };
+        found.push((name.to_owned(), kind));
+    }
+    Ok(found)
+}
+
+pub fn entries_of(path: &Path) -> nix::Result<Vec<(OsString, Kind)>> {
+    entries(open_dir(AT_FDCWD, path)?)
+}
+
+pub fn open_file(dir: impl AsFd, name: impl AsRef<OsStr>, access: OFlag) -> nix::Result<File> {
+    openat(dir, name.as_ref(), access | WARY, Mode::from_bits_truncate(0o666)).map(File::from)
+}
+
+pub fn create_file(dir: impl AsFd, name: impl AsRef<OsStr>) -> nix::Result<File> {
+    open_file(dir, name, OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL)
+}
+
+/// Renames without replacing anything.
+pub fn rename_new(from_dir: impl AsFd, from: &OsStr, to_dir: impl AsFd, to: &OsStr) -> nix::Result<()> {
+    match renameat2(&from_dir, from, &to_dir, to, RenameFlags::RENAME_NOREPLACE) {
+        // Network file systems lack the flag. The kernel has looked for the new name before it finds that out.
+        Err(Errno::EINVAL) if stat_at(&to_dir, to) == Err(Errno::ENOENT) => renameat(from_dir, from, to_dir, to),
+        result => result,
+    }
+}
+
+/// An open regular file, with its first bytes.
+pub struct Opened {
+    pub file: File,
+    pub stat: Stat,
+    pub head: Vec<u8>,
+}
+
+impl Opened {
+    pub fn at(dir: impl AsFd, name: impl AsRef<OsStr>) -> io::Result<Self> {
+        Self::new(open_file(dir, name, OFlag::O_RDONLY)?)
+    }
+
+    pub fn new(file: File) -> io::Result<Self> {
+        let stat = Stat::from(fstat(&file)?);
+        if stat.kind != Kind::File {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let head = read_start(&file, stat.size.min(HEAD_BYTES as u64) as usize)?;
+        Ok(Self { file, stat, head })
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.head.len() as u64 == self.stat.size
+    }
+
+    /// All the bytes, unless there are more than `most`.
+    pub fn bytes(&self, most: usize) -> io::Result<Vec<u8>> {
+        match self.stat.size {
+            size if size > most as u64 => Err(io::Error::other(format!("it is larger than {most} bytes"))),
+            _ if self.is_whole() => Ok(self.head.clone()),
+            size => read_start(&self.file, size as usize),
+        }
+    }
+}
+
+fn read_start(file: &File, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    let mut filled = 0;
+    while filled < length {
+        match file.read_at(&mut bytes[filled..], filled as u64)? {
+            0 => break,
+            count => filled += count,
+        }
+    }
+    bytes.truncate(filled);
+    Ok(bytes)
+}
+
+/// The bytes of a regular file of at most `most` bytes.
+pub fn read_small(path: &Path, most: usize) -> Option<Vec<u8>> {
+    // Looking first spares a device the side effects of being opened.
+    (kind(path)? == Kind::File).then(|| Opened::at(AT_FDCWD, path).ok()?.bytes(most).ok())?
+}
+
+/// Where a path leads, whether or not anything is there.
+pub struct Trace {
+    /// The symlinks on the way. Replacing any of them would change where it leads.
+    pub links: Vec<PathBuf>,
+    pub end: PathBuf,
+}
+
+/// Follows an absolute path as a program outside the sandbox would. It only serves to classify: nothing that an
+/// agent names is opened this way.
+pub fn trace(path: &Path) -> Trace {
+    let mut trace = Trace { links: Vec::new(), end: PathBuf::new() };
+    trace.follow(path);
+    trace
+}
+
+impl Trace {
+    fn follow(&mut self, path: &Path) {
+        for component in path.components() {
+            match component {
+                Component::CurDir => {}
+                Component::ParentDir => drop(self.end.pop()),
+                _ => {
+                    self.end.push(component);
+                    if self.links.len() < MAX_LINKS
+                        && let Ok(target) = fs::read_link(&self.end)
+                    {
+                        self.links.push(self.end.clone());
+                        self.end.pop();
+                        self.follow(&target);
+                    }
+                }
+            }
+        }
+    }
+}

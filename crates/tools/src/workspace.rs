@@ -1,0 +1,147 @@
+//! The directories that a session's file tools may use.
+
+use std::{
+    fs, io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
+use nix::fcntl::AT_FDCWD;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    files::IGNORE_FILES,
+    git::Repository,
+    guard::{Guard, Survey},
+    name, path_bytes,
+    sys::{self, Kind},
+};
+
+/// What the daemon tells a worker about a session's files. Paths are absolute unless a field says otherwise.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkspaceSpec {
+    /// The workspace, with no symlink in its path.
+    #[serde(with = "path_bytes")]
+    pub path: PathBuf,
+    /// The workspace as the client spelled it, which is how the model will spell absolute paths.
+    #[serde(with = "path_bytes")]
+    pub spelling: PathBuf,
+    /// Whether the workspace may be changed.
+    pub writable: bool,
+    /// More files and directories that may be read. Those that do not exist are left out.
+    #[serde(with = "path_bytes::list")]
+    pub read: Vec<PathBuf>,
+    /// More files and directories that may be read and changed. Those that do not exist are left out.
+    #[serde(with = "path_bytes::list")]
+    pub write: Vec<PathBuf>,
+    /// More secrets, as lines of a `.gitignore`.
+    pub secrets: Vec<String>,
+    /// More protected files, as lines of a `.gitignore`.
+    pub protected: Vec<String>,
+    /// `core.hooksPath` of the user's global git config, as written there: it may be relative, or start with `~/`.
+    #[serde(with = "path_bytes::option")]
+    pub global_hooks_path: Option<PathBuf>,
+    /// What `~` means in git's config. It is never opened.
+    #[serde(with = "path_bytes::option")]
+    pub home: Option<PathBuf>,
+    /// The home and Palier's own directories. A repository outside the workspace that holds one is ignored.
+    #[serde(with = "path_bytes::list")]
+    pub never_expose: Vec<PathBuf>,
+}
+
+/// Why a workspace could not be opened.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot open {}: {source}", path.display())]
+    Root { path: PathBuf, source: io::Error },
+    #[error("a pattern in `{list}` is not valid: {reason}")]
+    Glob { list: &'static str, reason: String },
+}
+
+/// The workspace or a grant.
+pub(crate) struct Root {
+    pub path: PathBuf,
+    pub spelling: PathBuf,
+    pub writable: bool,
+    /// A grant of a single file has no handle, since one on its directory would reach beyond the grant.
+    pub handle: Option<OwnedFd>,
+}
+
+impl Root {
+    fn open(path: &Path, spelling: &Path, writable: bool) -> io::Result<Self> {
+        let path = fs::canonicalize(path)?;
+        let handle = (sys::kind(&path) == Some(Kind::Dir)).then(|| sys::open_dir(AT_FDCWD, &path)).transpose()?;
+        let spelling = if spelling.is_absolute() { spelling.to_owned() } else { path.clone() };
+        Ok(Self { path, spelling, writable, handle })
+    }
+}
+
+/// An open workspace. Its only descriptors are `O_PATH` handles on its roots.
+pub struct Workspace {
+    /// The workspace itself comes first.
+    pub(crate) roots: Vec<Root>,
+    pub(crate) guard: Arc<Guard>,
+    pub(crate) survey: Mutex<Survey>,
+}
+
+impl Workspace {
+    /// Opens the roots and finds the repository. Call it before confinement; it starts no thread and walks no tree.
+    pub fn open(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
+        let failed = |path: &Path, source| OpenError::Root { path: path.to_owned(), source };
+        let own = Root::open(&spec.path, &spec.spelling, spec.writable).map_err(|error| failed(&spec.path, error))?;
+        if own.handle.is_none() {
+            return Err(failed(&spec.path, io::ErrorKind::NotADirectory.into()));
+        }
+        let mut roots = vec![own];
+        for (grants, writable) in [(&spec.read, false), (&spec.write, true)] {
+            for grant in grants {
+                match Root::open(grant, grant, writable) {
+                    Ok(root) => roots.push(root),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) => return Err(failed(grant, error)),
+                }
+            }
+        }
+        let repository = Repository::discover(&roots[0].path, &spec.never_expose);
+        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository)?;
+        Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default() })
+    }
+
+    /// The workspace's canonical path.
+    pub fn path(&self) -> &Path {
+        &self.roots[0].path
+    }
+
+    /// The repository that the workspace is, or is a part of.
+    pub fn repository(&self) -> Option<&Repository> {
+        self.guard.repository.as_ref()
+    }
+
+    /// What the file tools must be able to read besides the roots: git's directories, to tell what is committed,
+    /// and the ignore files above the workspace. Each exists and is no symlink. No tool can name them.
+    pub fn outside_reads(&self) -> Vec<PathBuf> {
+        let Some(repository) = self.repository() else { return Vec::new() };
+        let above = self.path().ancestors().skip(1).take_while(|dir| dir.starts_with(&repository.top));
+        let ignore_files = above.flat_map(|dir| IGNORE_FILES.map(|name| dir.join(name)));
+        let git_dir = Some(repository.common_dir.clone()).filter(|dir| !dir.starts_with(self.path()));
+        ignore_files.filter(|file| sys::kind(file) == Some(Kind::File)).chain(git_dir).collect()
+    }
+
+    /// The trees that an [`Index`](crate::Index) covers, and must be able to read: the whole checkout, and git's
+    /// directories where they lie outside it.
+    pub fn index_roots(&self) -> Vec<PathBuf> {
+        let Some(Repository { top, common_dir, .. }) = self.repository() else { return vec![self.path().to_owned()] };
+        let git_dir = Some(common_dir).filter(|dir| !dir.starts_with(top));
+        [top].into_iter().chain(git_dir).cloned().collect()
+    }
+
+    /// A resolved path as the tools take it: relative where it lies in the workspace.
+    pub(crate) fn show(&self, path: &Path) -> String {
+        match path.strip_prefix(self.path()) {
+            Ok(relative) if relative.as_os_str().is_empty() => ".".into(),
+            Ok(relative) => name::escape(relative),
+            Err(_) => name::escape(path),
+        }
+    }
+}

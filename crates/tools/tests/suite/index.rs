@@ -1,0 +1,103 @@
+//! The index and its masks.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::{fs::PermissionsExt, net::UnixListener},
+};
+
+use palier_tools::Index;
+
+use crate::fixture::*;
+
+fn hidden(f: &Fixture, index: &mut Index) -> Vec<String> {
+    f.relative(&index.refresh().1.hidden)
+}
+
+#[test]
+fn masks_are_topmost_sorted_and_pinned() {
+    let mut f = Fixture::repository();
+    f.reopen(|spec| spec.secrets = vec!["/conf/vault/".into()]);
+    for path in ["a/.env", "conf/vault/x", "b/c/.claude/.mcp.json", "node_modules/x/.vscode/y", "shared/rc"] {
+        f.put(path, "x");
+    }
+    f.link(".envrc", "shared/rc");
+    let _socket = UnixListener::bind(f.at("a/socket")).unwrap();
+    let masks = Index::new(&f.workspace).refresh().1.clone();
+    assert_eq!(f.relative(&masks.hidden), ["a/.env", "a/socket", "conf/vault"]);
+    assert_eq!(f.relative(&masks.read_only), [".envrc", ".git/config", ".git/hooks", "b/c/.claude", "shared/rc"]);
+    assert_eq!(f.relative(&masks.pinned), [".git", "b", "b/c", "conf", "shared"]);
+}
+
+#[test]
+fn the_rest_of_the_checkout_and_the_git_directories_are_covered() {
+    let mut f = Fixture::repository();
+    f.commit();
+    f.git("worktree add -q ../linked");
+    ["../linked/sub/a", "../linked/.env", ".env"].iter().for_each(|path| f.put(path, "x"));
+    f.move_into("../linked/sub");
+    let masks = Index::new(&f.workspace).refresh().1.clone();
+    assert_eq!(f.relative(&masks.hidden), ["^/linked/.env"]);
+    let controls = ["config", "hooks", "worktrees/linked/commondir", "worktrees/linked/gitdir"];
+    assert_eq!(f.relative(&masks.read_only), controls.map(|name| format!("^/ws/.git/{name}")));
+    assert_eq!(f.relative(&masks.pinned), ["^/ws/.git/worktrees", "^/ws/.git/worktrees/linked"]);
+}
+
+#[test]
+fn the_generation_moves_with_the_masks_and_only_then() {
+    for budget in [usize::MAX, 2] {
+        let f = Fixture::repository();
+        f.put(".env", "one");
+        let mut index = Index::with_watch_budget(&f.workspace, budget);
+        let first = index.refresh().0;
+        assert_eq!(index.is_watching(), budget > 2);
+        f.put("src/main.rs", "x");
+        f.git("add src");
+        assert_eq!(index.refresh().0, first);
+
+        f.put("saved", "two");
+        fs::rename(f.at("saved"), f.at(".env")).unwrap();
+        assert!(index.refresh().0 > first);
+        f.commit();
+        assert!(hidden(&f, &mut index).is_empty());
+        f.put(".env", "three");
+        f.put("src/deploy", KEY);
+        assert_eq!(hidden(&f, &mut index), [".env", "src/deploy"]);
+    }
+}
+
+#[test]
+fn a_secret_made_while_events_overflowed_is_found() {
+    let f = Fixture::new();
+    let mut index = Index::new(&f.workspace);
+    index.refresh();
+    let queue: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let files = ["a", "b"].map(|name| fs::File::create(f.at(name)).unwrap());
+    files.iter().cycle().take(queue + 10).for_each(|file| file.set_len(1).unwrap());
+    f.put(".env", "x");
+    assert_eq!(hidden(&f, &mut index), [".env"]);
+    assert!(index.is_watching());
+}
+
+#[test]
+fn what_cannot_be_read_is_hidden() {
+    if !is_unprivileged() {
+        return;
+    }
+    let f = Fixture::new();
+    f.put("d/.env", "x");
+    let mut index = Index::new(&f.workspace);
+    for (mode, mask) in [(0o700, "d/.env"), (0o000, "d"), (0o100, "d"), (0o400, "d"), (0o700, "d/.env")] {
+        fs::set_permissions(f.at("d"), Permissions::from_mode(mode)).unwrap();
+        assert_eq!(hidden(&f, &mut index), [mask], "{mode:o}");
+        assert_eq!(hidden(&f, &mut Index::new(&f.workspace)), [mask], "{mode:o}");
+    }
+}
+
+#[test]
+fn what_lies_too_deep_is_hidden() {
+    let f = Fixture::new();
+    let deep = "d/".repeat(400) + ".env";
+    f.put(&deep, "x");
+    let masks = hidden(&f, &mut Index::new(&f.workspace));
+    assert!(masks.len() == 1 && deep.starts_with(&masks[0]), "{masks:?}");
+}

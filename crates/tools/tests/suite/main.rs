@@ -1,0 +1,14 @@
+//! The file tools and the index, against real directories and real git.
+
+mod approval;
+mod editing;
+mod fixture;
+mod index;
+mod paths;
+mod properties;
+mod protected;
+mod reading;
+mod repositories;
+mod searching;
+mod secrets;
+mod set_aside;

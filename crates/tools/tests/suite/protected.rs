@@ -1,0 +1,121 @@
+//! Protected files, as the file tools and the index see them.
+
+use palier_tools::Index;
+
+use crate::fixture::*;
+
+#[track_caller]
+fn assert_protected(f: &Fixture, path: &str) {
+    let before = f.content(path);
+    for call in [write(path, "x"), edit(path, "old", "x"), delete(path), rename(path, "moved")] {
+        assert_denied(f.run(call), "is protected");
+    }
+    assert_eq!(f.text(path), before);
+    let masks = Index::new(&f.workspace).refresh().1.clone();
+    assert!(masks.read_only.iter().any(|mask| f.at(path).starts_with(mask)), "{path}: {masks:?}");
+}
+
+#[test]
+fn listed_names_are_protected_at_any_depth_and_in_any_case() {
+    let mut f = Fixture::repository();
+    f.reopen(|spec| spec.protected = vec!["/ci/*.yml".into()]);
+    for path in
+        [".mcp.json", "a/.envrc", ".vibe/agents/x.toml", "b/.VSCode/tasks.json", ".git/hooks/pre-commit", "ci/a.yml"]
+    {
+        assert_denied(f.run(write(path, "x")), "is protected");
+        assert!(!f.has(path));
+        f.put(path, "old");
+        assert_protected(&f, path);
+    }
+    assert_protected(&f, ".git/config");
+    for path in [".git/HEAD", ".git/commondir", ".GIT/x", "sub/.git", "node_modules/x/.git/config"] {
+        assert_denied(f.run(write(path, "x")), "git's own");
+    }
+    for path in [".gitignore", "hooks/config", "ci/a.sh", "node_modules/x/.vscode/settings.json"] {
+        f.run(write(path, "x")).unwrap();
+    }
+    f.run(delete("node_modules")).unwrap();
+}
+
+#[test]
+fn a_workspace_beneath_a_protected_name_is_not_protected() {
+    let mut f = Fixture::repository();
+    f.put(".claude/worktrees/w/a", "old");
+    f.move_into(".claude/worktrees/w");
+    f.run(write("a", "new")).unwrap();
+    assert!(!Index::new(&f.workspace).refresh().1.read_only.iter().any(|mask| f.at("a").starts_with(mask)));
+}
+
+#[test]
+fn what_git_s_config_names_is_protected() {
+    let mut f = Fixture::repository();
+    let home = f.spec.path.clone();
+    f.reopen(|spec| (spec.global_hooks_path, spec.home) = (Some("~/global".into()), Some(home)));
+    f.run(write("tools/hooks/pre-push", "old")).unwrap();
+    f.git("config core.hooksPath tools/hooks");
+    f.git("config includeIf.onbranch:other.path ../conf/first");
+    f.put("conf/first", "[include]\n path = second\n path = first\n");
+    f.put("conf/second", "[CORE]\n HooksPath = \"later/hooks\"\n");
+    f.put("global/pre-commit", "old");
+    f.git("init -q nested");
+    f.git("-C nested config core.hooksPath scripts");
+    f.put("nested/scripts/post-merge", "old");
+    for path in ["tools/hooks/pre-push", "conf/first", "conf/second", "global/pre-commit", "nested/scripts/post-merge"]
+    {
+        assert_protected(&f, path);
+    }
+    f.put("mine/hooks/pre-commit", "x");
+    f.link("link", "mine");
+    for call in
+        [write("later/hooks/pre-commit", "x"), rename("mine", "later"), rename("link", "later"), rename("tools", "x")]
+    {
+        assert_denied(f.run(call), "is protected");
+    }
+    f.run(write("later/other", "x")).unwrap();
+}
+
+#[test]
+fn links_carry_protection() {
+    let f = Fixture::repository();
+    ["scripts/check", "editor/real/tasks.json", ".envrc"].iter().for_each(|path| f.put(path, "old"));
+    f.link(".git/hooks/pre-commit", "../../scripts/check");
+    f.link("hop", "editor");
+    f.link(".vscode", "hop/real");
+    f.link(".mcp.json", "not-yet.json");
+    f.hard_link("x/twin", ".envrc");
+    f.hard_link("x/config-twin", ".git/config");
+    ["scripts/check", "editor/real/tasks.json", "x/twin", "x/config-twin"]
+        .iter()
+        .for_each(|path| assert_protected(&f, path));
+    for call in [write("not-yet.json", "x"), write(".vscode/new", "x"), delete("hop"), delete(".vscode")] {
+        assert_denied(f.run(call), "is protected");
+    }
+    f.run(write("hop/other", "x")).unwrap();
+}
+
+#[test]
+fn no_move_takes_protection_away_or_gives_it() {
+    let f = Fixture::new();
+    ["d/e/.envrc", "plain/settings.json", "node_modules/x/.mcp.json"].iter().for_each(|path| f.put(path, "old"));
+    for call in [
+        rename("d", "x"),
+        delete("d"),
+        rename("plain", ".claude"),
+        rename("plain", "y/.git"),
+        rename("node_modules/x", "x"),
+    ] {
+        assert_denied(f.run(call), "is protected");
+    }
+    assert!(f.has("d/e/.envrc") && !f.has("x") && !f.has("y"));
+}
+
+#[test]
+fn a_bare_repository_can_be_neither_changed_nor_built() {
+    let f = Fixture::new();
+    f.git("init -q --bare remote");
+    assert_protected(&f, "remote/config");
+    for (first, second) in [("a/config", "a/HEAD"), ("b/HEAD", "b/config")] {
+        f.run(write(first, "x")).unwrap();
+        assert_denied(f.run(write(second, "x")), "for a repository");
+    }
+}

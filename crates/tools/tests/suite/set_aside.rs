@@ -1,0 +1,130 @@
+//! Protected files that a command makes.
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
+
+use palier_tools::{Fate, Index, SetAside};
+
+use crate::fixture::*;
+
+/// Runs `command` as the shell would, and gives the new name of all that was set aside.
+fn after(f: &Fixture, command: impl FnOnce()) -> Vec<String> {
+    let mut index = Index::new(&f.workspace);
+    let before = index.refresh().1.clone();
+    command();
+    let outcome = |SetAside { path, fate }| match fate {
+        Fate::Renamed(to) | Fate::Cleaned(to) => f.relative(&[to]).remove(0),
+        Fate::Stuck(_) => format!("stuck {}", f.relative(&[path])[0]),
+    };
+    let mut report: Vec<_> = index.set_aside(&before).into_iter().map(outcome).collect();
+    report.sort();
+    report
+}
+
+#[test]
+fn new_protected_files_are_renamed_and_old_ones_stay() {
+    let f = Fixture::repository();
+    [".envrc", ".mcp.json.set-aside"].iter().for_each(|path| f.put(path, "the user's"));
+    f.git("config core.hooksPath tools/hooks");
+    let made = [".mcp.json", "a/.claude/settings.json", ".git/commondir", "tools/hooks/pre-commit", "b/.git", ".env"];
+    assert_eq!(
+        after(&f, || made.iter().for_each(|path| f.put(path, "../elsewhere"))),
+        [
+            ".git/commondir.set-aside",
+            ".mcp.json.set-aside-2",
+            "a/.claude.set-aside",
+            "b/.git.set-aside",
+            "tools/hooks.set-aside"
+        ]
+    );
+    assert_eq!(
+        [".envrc", ".mcp.json.set-aside", ".mcp.json.set-aside-2"].map(|path| f.text(path)),
+        ["the user's", "the user's", "../elsewhere"]
+    );
+}
+
+#[test]
+fn plain_git_commands_are_left_alone() {
+    let f = Fixture::repository();
+    f.commit();
+    f.git("clone -q . ../library");
+    let report = after(&f, || {
+        for command in
+            ["init -q fresh", "clone -q ../library clone", "clone -q --bare . bare.git", "worktree add -q linked"]
+        {
+            f.git(command);
+        }
+        f.git("-C clone submodule -q add ../library deps/sub");
+        f.git("-C fresh config user.name Someone");
+    });
+    assert_eq!(report, [""; 0]);
+    for dir in ["fresh", "clone", "linked", "clone/deps/sub"] {
+        assert_eq!(f.git(&format!("-C {dir} rev-parse --show-toplevel")).trim(), f.at(dir).to_str().unwrap());
+    }
+}
+
+#[test]
+fn a_new_repository_loses_its_hooks_and_harmful_settings_and_still_works() {
+    let f = Fixture::new();
+    f.put("src/main.rs", "the user's");
+    let report = after(&f, || {
+        f.git("init -q");
+        for setting in [
+            "core.fsmonitor x",
+            "core.hooksPath src",
+            "remote.a.url ext::x",
+            "remote.b.url ../b",
+            "core.worktree ../..",
+        ] {
+            f.git(&format!("config {setting}"));
+        }
+        f.put(".git/hooks/pre-commit", "x");
+    });
+    assert_eq!(report, [".git/config.set-aside", ".git/hooks/pre-commit.set-aside"]);
+    assert!(f.text(".git/config.set-aside").contains("fsmonitor"));
+    assert_eq!(f.git("config --local --get-regexp fsmonitor|hookspath|url|worktree"), "remote.b.url ../b\n");
+    assert_eq!(f.git("status --short"), "?? src/\n");
+}
+
+#[test]
+fn a_new_link_is_set_aside_and_not_the_file_it_leads_to() {
+    let f = Fixture::repository();
+    f.put("src/hooks/a.js", "the user's");
+    f.git("config core.hooksPath tools/hooks");
+    let report = after(&f, || {
+        f.link(".vscode", "src");
+        f.link("tools", "src");
+    });
+    assert_eq!(report, [".vscode.set-aside", "tools.set-aside"]);
+    assert!(f.has("src/hooks/a.js"));
+}
+
+#[test]
+fn a_git_directory_under_another_name_is_vetted() {
+    let f = Fixture::new();
+    let report = after(&f, || {
+        f.git("init -q --separate-git-dir=store sub");
+        f.git("-C sub config core.pager x");
+        f.git("init -q --bare ../outside");
+        f.put("other/.git", "gitdir: ../../outside\n");
+    });
+    assert_eq!(report, ["other/.git.set-aside", "store/config.set-aside"]);
+}
+
+#[test]
+fn what_cannot_be_renamed_or_seen_is_reported() {
+    if !is_unprivileged() {
+        return;
+    }
+    let f = Fixture::new();
+    let chmod = |dir, mode| fs::set_permissions(f.at(dir), Permissions::from_mode(mode)).unwrap();
+    let report = after(&f, || {
+        ["a/.envrc", "b/.envrc"].iter().for_each(|path| f.put(path, "x"));
+        chmod("a", 0o500);
+        chmod("b", 0o100);
+    });
+    ["a", "b"].into_iter().for_each(|dir| chmod(dir, 0o700));
+    assert_eq!(report, ["stuck a/.envrc", "stuck b"]);
+}
