@@ -1,0 +1,76 @@
+//! The other ways in which models write a call, most of them learnt from Vibe's tools.
+
+use prost_reflect::{FieldDescriptor, MessageDescriptor};
+use serde_json::{Map, Value};
+
+use super::arguments::{boolean, unquoted};
+
+/// Other names for an argument. One counts only for a tool that has the argument, and none of that name.
+const ALIASES: &[(&str, &str)] = &[
+    ("file_path", "path"),
+    ("timeout", "timeout_seconds"),
+    ("old_str", "old_string"),
+    ("new_str", "new_string"),
+    ("source", "from"),
+    ("destination", "to"),
+    ("run_in_background", "background"),
+];
+
+/// The field that `key` names, in snake_case or camelCase.
+pub(super) fn field(shape: &MessageDescriptor, key: &str) -> Option<FieldDescriptor> {
+    let same = |name: &str| name.replace('_', "").eq_ignore_ascii_case(&key.replace('_', ""));
+    shape.fields().find(|field| same(field.name())).or_else(|| {
+        let (_, name) = ALIASES.iter().find(|(alias, _)| same(alias))?;
+        shape.get_field_by_name(name)
+    })
+}
+
+/// The object that `value` stands for. A plain string is an option's label, or the text of a question.
+pub(super) fn object(shape: &MessageDescriptor, value: Value) -> Option<Map<String, Value>> {
+    match (shape.name(), value) {
+        ("QuestionOption", label @ Value::String(_)) => Some(Map::from_iter([("label".to_owned(), label)])),
+        ("Question", text @ Value::String(_)) => Some(Map::from_iter([("question".to_owned(), text)])),
+        (_, value) => match unquoted(value) {
+            Value::Object(object) => Some(object),
+            _ => None,
+        },
+    }
+}
+
+/// Rewrites the arguments that have another shape, not just another name.
+pub(super) fn translate(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), String> {
+    arguments.retain(|_, value| !value.is_null());
+    match tool {
+        "bash" => refuse_preview(arguments),
+        "ask_user_question" => {
+            gather_questions(arguments);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A model that asks for a preview expects no effect, so its command must not simply run.
+fn refuse_preview(arguments: &mut Map<String, Value>) -> Result<(), String> {
+    match arguments.shift_remove("preview") {
+        Some(preview) if boolean(&preview) != Some(false) => {
+            Err("this version has no previews, so nothing was run. Without `preview` the command runs for real".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn gather_questions(arguments: &mut Map<String, Value>) {
+    // Vibe shows these beside its dialog. Here they join the first question, so that the person still reads them.
+    let keys = ["content_preview", "contentPreview", "footer_note", "footerNote"];
+    let notes: Vec<_> = keys.into_iter().filter_map(|key| arguments.shift_remove(key)).collect();
+    if arguments.contains_key("question") && !arguments.contains_key("questions") {
+        let only = Value::Object(std::mem::take(arguments));
+        arguments.insert("questions".to_owned(), Value::Array(vec![only]));
+    }
+    if let Some(Value::String(text)) = arguments.get_mut("questions").and_then(|all| all.pointer_mut("/0/question")) {
+        text.extend(
+            notes.iter().filter_map(Value::as_str).filter(|note| !note.is_empty()).flat_map(|note| ["\n\n", note]),
+        );
+    }
+}

@@ -1,0 +1,64 @@
+//! Writes messages as JSON, with every field present so that a reader needs no defaults.
+
+use prost::Message;
+use prost_reflect::{DynamicMessage, Kind, ReflectMessage, Value as Field};
+use serde_json::Value;
+
+use super::short_name;
+use crate::v1;
+use crate::v1::tool_result::Output;
+
+/// A tool's output as a JSON object.
+pub fn output(output: &Output) -> String {
+    if let Output::Json(json) = output {
+        return json.clone();
+    }
+    // A oneof's encoding is that of a message with only that field set.
+    let mut bytes = Vec::with_capacity(output.encoded_len());
+    output.encode(&mut bytes);
+    let result = reflect("palier.v1.ToolResult", &bytes);
+    let (field, value) = result.fields().next().expect("the output is the one field that is set");
+    write(&field.kind(), value).to_string()
+}
+
+/// A session's description, in the same style.
+pub fn session(session: &v1::Session) -> Value {
+    object(&reflect("palier.v1.Session", &session.encode_to_vec()))
+}
+
+/// What subagents reported, in the same style. Each `question` can be passed to `ask_user_question` as it is.
+pub fn reports(reports: &v1::Reports) -> Value {
+    object(&reflect("palier.v1.Reports", &reports.encode_to_vec()))
+}
+
+fn reflect(name: &str, bytes: &[u8]) -> DynamicMessage {
+    DynamicMessage::decode(super::message(name), bytes).expect("the code and the descriptors come from one source")
+}
+
+fn object(message: &DynamicMessage) -> Value {
+    let shape = message.descriptor();
+    let members = shape.fields().map(|field| {
+        let absent = field.supports_presence() && !message.has_field(&field);
+        let value = if absent { Value::Null } else { write(&field.kind(), &message.get_field(&field)) };
+        (field.name().to_owned(), value)
+    });
+    members.collect()
+}
+
+fn write(kind: &Kind, value: &Field) -> Value {
+    match value {
+        Field::Bool(flag) => (*flag).into(),
+        Field::I32(number) => (*number).into(),
+        Field::I64(number) => (*number).into(),
+        Field::U32(number) => (*number).into(),
+        Field::U64(number) => (*number).into(),
+        Field::F32(number) => (*number).into(),
+        Field::F64(number) => (*number).into(),
+        Field::String(text) => text.as_str().into(),
+        Field::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
+        Field::EnumNumber(number) => kind.as_enum().and_then(|all| short_name(&all.get_value(*number)?)).into(),
+        Field::Message(message) => object(message),
+        Field::List(items) => items.iter().map(|item| write(kind, item)).collect(),
+        Field::Map(_) => unreachable!("no output has a map"),
+    }
+}
