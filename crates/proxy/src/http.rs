@@ -1,0 +1,178 @@
+//! Speaks HTTP to a command: `CONNECT` for tunnels, and absolute URIs for plain requests.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http_body_util::{Either, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::service::service_fn;
+use hyper::{Method, Request, StatusCode, Uri, Version};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::sync::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::relay::splice;
+use crate::route::{Purpose, Route, Router};
+use crate::{Connection, Reason};
+
+const MAX_HEAD: usize = 64 * 1024;
+/// How long a client may take over a request's head, or idle between requests.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a plain request may take, up to the head of its response.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// Headers that describe one connection. The credentials among them must not travel on.
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+
+/// Serves one connection of a command. Each request on it is judged on its own.
+pub(crate) async fn serve(router: Arc<Router>, stream: TcpStream) {
+    let client = Client { router, tunnel: Mutex::default(), origin: Mutex::default() };
+    let service = service_fn(|request| async { Ok::<_, Infallible>(client.answer(request).await) });
+    let served = hyper::server::conn::http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD)
+        .preserve_header_case(true)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades()
+        .await;
+    if let (Ok(()), Some((request, route))) = (served, client.tunnel.into_inner())
+        && let Ok(upgraded) = hyper::upgrade::on(request).await
+    {
+        route.term.limit(splice(TokioIo::new(upgraded), route.stream)).await;
+    }
+}
+
+/// Owns whatever one connection's requests start, so that all of it ends with the connection.
+struct Client {
+    router: Arc<Router>,
+    /// An accepted `CONNECT`, which begins once hyper lets go of the connection.
+    tunnel: Mutex<Option<(Request<Incoming>, Route)>>,
+    /// The task that drives the latest plain request's connection to its server.
+    origin: Mutex<JoinSet<()>>,
+}
+
+impl Client {
+    async fn answer(&self, request: Request<Incoming>) -> Response {
+        let Some((host, port, purpose)) = target(&request) else {
+            return text(
+                StatusCode::BAD_REQUEST,
+                "this proxy takes CONNECT host:port, or a request for an http:// URL",
+            );
+        };
+        let route = match self.router.open(&host, port, purpose, password(request.headers()).as_deref()).await {
+            Ok(route) => route,
+            Err(connection) => return refusal(&connection),
+        };
+        if purpose == Purpose::Tunnel {
+            *self.tunnel.lock().await = Some((request, route));
+            return Response::new(Either::Right(Full::default()));
+        }
+        match timeout(RESPONSE_TIMEOUT, self.pass_on(request, &host, route)).await {
+            Ok(Ok(response)) => response,
+            Ok(Err(error)) => text(StatusCode::BAD_GATEWAY, &format!("{host}:{port}: {error}")),
+            Err(_) => text(StatusCode::GATEWAY_TIMEOUT, &format!("{host}:{port} did not answer in time")),
+        }
+    }
+
+    async fn pass_on(
+        &self,
+        mut request: Request<Incoming>,
+        host: &str,
+        Route { stream, hop, term }: Route,
+    ) -> Result<Response, Box<dyn Error + Send + Sync>> {
+        // Both the URI and `Host` are rebuilt from what was judged, so that neither can name another site.
+        let authority = request.uri().port_u16().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
+        let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
+        let origin = if hop.is_some() { format!("http://{authority}") } else { String::new() };
+        *request.uri_mut() = Uri::try_from(format!("{origin}{}{query}", request.uri().path()))?;
+        *request.version_mut() = Version::HTTP_11;
+        let headers = request.headers_mut();
+        strip_hop_by_hop(headers);
+        headers.insert(header::HOST, authority.try_into()?);
+        if let Some(credentials) = hop.and_then(|hop| hop.credentials) {
+            headers.insert(header::PROXY_AUTHORIZATION, credentials);
+        }
+
+        let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
+            .preserve_header_case(true)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        let mut task = JoinSet::new();
+        task.spawn(term.limit(connection));
+        *self.origin.lock().await = task;
+
+        let mut response = sender.send_request(request).await?;
+        strip_hop_by_hop(response.headers_mut());
+        *response.version_mut() = Version::HTTP_11;
+        Ok(response.map(Either::Left))
+    }
+}
+
+fn target<B>(request: &Request<B>) -> Option<(String, u16, Purpose)> {
+    let uri = request.uri();
+    let (port, purpose) = match (request.method(), uri.scheme_str()) {
+        (&Method::CONNECT, None) => (uri.port_u16()?, Purpose::Tunnel),
+        (&Method::CONNECT, Some(_)) => return None,
+        (_, Some("http")) => (uri.port_u16().unwrap_or(80), Purpose::Request),
+        _ => return None,
+    };
+    Some((uri.host()?.to_owned(), port, purpose))
+}
+
+/// The password of basic `Proxy-Authorization`.
+fn password(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
+}
+
+fn strip_hop_by_hop(headers: &mut HeaderMap) {
+    let listed = Vec::from_iter(headers.get_all(header::CONNECTION).iter().cloned());
+    let listed = listed.iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
+    // A message with both was read by its chunks, so its stated length may be a lie.
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    for name in listed.map(str::trim).chain(HOP_BY_HOP) {
+        headers.remove(name);
+    }
+}
+
+fn refusal(connection: &Connection) -> Response {
+    let status = match connection.reason {
+        Reason::Unreachable(_) => StatusCode::BAD_GATEWAY,
+        Reason::TokenNeeded => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
+        _ => StatusCode::FORBIDDEN,
+    };
+    let mut response = text(status, &connection.to_string());
+    if connection.reason == Reason::TokenNeeded {
+        response.headers_mut().insert(header::PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"palier\""));
+    }
+    response
+}
+
+fn text(status: StatusCode, message: &str) -> Response {
+    let mut response = Response::new(Either::Right(Full::from(format!("palier: {message}\n"))));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}

@@ -1,0 +1,180 @@
+//! The commands' environment: an allow-list of the client's variables, and then Palier's own.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::Path;
+
+use crate::settings::without_credentials;
+use crate::survey::Survey;
+use crate::{Env, Network, Plan};
+
+/// Variables that say how to behave, and hold no secret. The locale's pass too.
+const PLAIN: &str = "LANG LANGUAGE TZ TERM COLORTERM NO_COLOR USER LOGNAME CI SOURCE_DATE_EPOCH \
+    EMAIL GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL \
+    AR CC CXX CFLAGS CPPFLAGS CXXFLAGS LDFLAGS NIX_CFLAGS_COMPILE NIX_LDFLAGS \
+    RUSTFLAGS RUSTDOCFLAGS RUSTUP_TOOLCHAIN RUST_BACKTRACE CARGO_BUILD_JOBS CARGO_INCREMENTAL \
+    PYENV_VERSION RBENV_VERSION NODENV_VERSION CONDA_DEFAULT_ENV NODE_ENV \
+    PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED PYTHONUTF8 PIP_DEFAULT_TIMEOUT PIP_TRUSTED_HOST \
+    CGO_ENABLED GOFLAGS GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOTOOLCHAIN";
+
+/// Search paths, which pass as they are. What they name is readable only if something else makes it so.
+const SEARCH_PATHS: &str = "CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH PYTHONPATH NODE_PATH";
+
+/// Where packages come from. These pass without the credentials in their URLs.
+const REGISTRIES: &str = "PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_FIND_LINKS UV_INDEX_URL UV_DEFAULT_INDEX \
+    npm_config_registry NPM_CONFIG_REGISTRY COREPACK_NPM_REGISTRY GOPROXY";
+
+/// Variables that name public data, such as certificates to trust. What they name is made readable.
+const PUBLIC_FILES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
+    NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO CARGO_HTTP_CAINFO AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH \
+    LOCALE_ARCHIVE TERMINFO TZDIR";
+
+const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+
+/// Where each tool keeps what it would put in the home, relative to the private directory.
+const REDIRECTS: &[(&str, &str)] = &[
+    ("XDG_BIN_HOME", "bin"),
+    ("XDG_CACHE_HOME", "cache"),
+    ("XDG_CONFIG_HOME", "config"),
+    ("XDG_DATA_HOME", "share"),
+    ("XDG_STATE_HOME", "state"),
+    ("CARGO_HOME", "cargo"),
+    ("CARGO_INSTALL_ROOT", ""),
+    ("npm_config_cache", "cache/npm"),
+    ("npm_config_prefix", ""),
+    ("npm_config_devdir", "cache/node-gyp"),
+    ("BUN_INSTALL", ""),
+    ("DENO_INSTALL_ROOT", ""),
+    ("PNPM_HOME", "bin"),
+    ("YARN_GLOBAL_FOLDER", "share/yarn"),
+    ("PIP_CACHE_DIR", "cache/pip"),
+    ("PIPX_BIN_DIR", "bin"),
+    ("PIPX_HOME", "share/pipx"),
+    ("PYTHONUSERBASE", ""),
+    ("PYTHON_HISTORY", "state/python_history"),
+    ("IPYTHONDIR", "share/ipython"),
+    ("CONDA_ENVS_PATH", "share/conda/envs"),
+    ("CONDA_PKGS_DIRS", "cache/conda"),
+    ("GOBIN", "bin"),
+    ("GOPATH", "go"),
+    ("GRADLE_USER_HOME", "share/gradle"),
+    ("MAVEN_USER_HOME", "share/maven"),
+    ("GEM_HOME", ""),
+    ("GEM_SPEC_CACHE", "cache/gem"),
+    ("BUNDLE_USER_HOME", "share/bundle"),
+    ("DOTNET_CLI_HOME", "share/dotnet"),
+    ("NUGET_PACKAGES", "cache/nuget"),
+    ("CCACHE_DIR", "cache/ccache"),
+    ("CHROME_CONFIG_HOME", "config"),
+    ("PSQL_HISTORY", "state/psql_history"),
+];
+
+/// Nobody is there to type, so an editor must fail at once, and say how to do without it.
+const EDITORS: [&str; 3] = ["EDITOR", "VISUAL", "GIT_EDITOR"];
+
+const FIXED: &[(&str, &str)] = &[
+    ("SHELL", "/bin/bash"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("MANPAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_MERGE_AUTOEDIT", "no"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("PIP_NO_INPUT", "1"),
+    ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+    ("npm_config_update_notifier", "false"),
+    ("COREPACK_ENABLE_DOWNLOAD_PROMPT", "0"),
+    // The toolchains are read-only, so trying could only end in a stranger error.
+    ("RUSTUP_AUTO_INSTALL", "0"),
+];
+
+/// A variable, its value without a network, and its value with one.
+const OFFLINE: [(&str, &str, &str); 4] = [
+    ("CARGO_NET_OFFLINE", "true", "false"),
+    ("npm_config_offline", "true", "false"),
+    ("UV_OFFLINE", "1", "0"),
+    ("PIP_RETRIES", "0", "5"),
+];
+
+/// Takes from the client what is on the allow-list.
+pub(crate) fn inherit(survey: &mut Survey<'_>) {
+    let input = survey.input;
+    for (name, value) in input.env {
+        let is_in = |list: &str| list.split(' ').any(|listed| listed == name);
+        let is_proxy = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"].contains(&&*name.to_ascii_lowercase());
+        if is_in(PUBLIC_FILES) {
+            value.split(':').for_each(|path| drop(survey.expose(Path::new(path))));
+        }
+        if is_in(PLAIN) || is_in(SEARCH_PATHS) || is_in(PUBLIC_FILES) || is_locale(name) || (input.extra_env)(name) {
+            survey.set(name, value);
+        } else if is_in(REGISTRIES) {
+            survey.set(name, without_credentials(value));
+        } else if is_proxy && input.network == Network::Open {
+            // A proxy can be written without its scheme.
+            let scheme = if value.contains('@') && !value.contains("://") { "http://" } else { "" };
+            survey.set(name, without_credentials(&format!("{scheme}{value}")));
+        }
+    }
+}
+
+/// Goes by the categories, since ssh passes on anything that starts with `LC_` and people put tokens there.
+fn is_locale(name: &str) -> bool {
+    let categories = "ALL ADDRESS COLLATE CTYPE IDENTIFICATION MEASUREMENT MESSAGES MONETARY NAME NUMERIC PAPER \
+        TELEPHONE TIME";
+    name.strip_prefix("LC_").is_some_and(|category| categories.split(' ').any(|known| known == category))
+}
+
+/// Sets Palier's own variables. They come last, since the client's values name places that commands cannot use.
+pub(crate) fn redirect(survey: &mut Survey<'_>) {
+    let input = survey.input;
+    let mut path = input.support.join("bin").into_os_string();
+    for entry in survey.path().chain([input.private.join("bin").as_path()]) {
+        path.push(":");
+        path.push(entry);
+    }
+    survey.set("PATH", path);
+    survey.set("HOME", survey.home.clone());
+    for name in ["TMPDIR", "XDG_RUNTIME_DIR"] {
+        survey.set(name, input.tmp);
+    }
+    for (name, place) in REDIRECTS {
+        survey.set(name, if place.is_empty() { input.private.to_owned() } else { input.private.join(place) });
+    }
+    for name in EDITORS {
+        survey.set(name, "palier-no-editor");
+    }
+    for (name, value) in FIXED {
+        survey.set(name, value);
+    }
+    match input.ssh_agent {
+        Some(socket) => survey.set("SSH_AUTH_SOCK", socket),
+        None => drop(survey.plan.env.remove("SSH_AUTH_SOCK")),
+    }
+    if input.network == Network::Off {
+        OFFLINE.into_iter().for_each(|(name, offline, _)| survey.set(name, offline));
+    }
+
+    // Java reads neither TMPDIR nor the proxy variables.
+    let mut java = format!("-Djava.io.tmpdir={}", input.tmp.display());
+    if let Some(proxy) = input.proxy {
+        PROXIES.into_iter().for_each(|name| survey.set(name, format!("http://{proxy}")));
+        // The sandbox's own loopback is where its test servers and the forwarded ports are.
+        for name in ["no_proxy", "NO_PROXY"] {
+            survey.set(name, "localhost,127.0.0.1,::1");
+        }
+        survey.set("NODE_USE_ENV_PROXY", "1");
+        for scheme in ["http", "https"] {
+            java += &format!(" -D{scheme}.proxyHost={} -D{scheme}.proxyPort={}", proxy.ip(), proxy.port());
+        }
+    }
+    survey.set("GRADLE_OPTS", &java);
+    survey.set("MAVEN_OPTS", format!("{java} -Dmaven.repo.local={}/share/maven/repository", input.private.display()));
+}
+
+/// What to lay over [`Plan::env`] for a command that has been lent hosts, by the `proxy` that knows `token`.
+pub fn lease_env(plan: &Plan, proxy: SocketAddr, token: &str) -> Env {
+    let proxies = PROXIES.map(|name| (name, OsString::from(format!("http://palier:{token}@{proxy}"))));
+    let offline = OFFLINE.into_iter().filter(|(name, ..)| plan.env.contains_key(*name));
+    let online = offline.map(|(name, _, online)| (name, online.into()));
+    proxies.into_iter().chain(online).map(|(name, value)| (name.to_owned(), value)).collect()
+}

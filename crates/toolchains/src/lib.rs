@@ -1,0 +1,124 @@
+//! What a confined command needs of its user's toolchains, caches and settings, without their credentials.
+//!
+//! `$HOME` keeps its real path, but commands can neither read nor write it. A [`Plan`] makes up for that in four ways:
+//! it names the parts that hold toolchains, redirects tools to a private directory that lasts with the workspace, copies
+//! settings with the credentials left out, and shares the user's package caches without letting them be changed.
+//!
+//! [`plan`] runs unconfined, so it opens nothing that an agent can write. [`prepare`] works in the private directory,
+//! which an agent can, so it runs confined like a command.
+
+mod caches;
+mod dotenv;
+mod environment;
+mod git_masks;
+mod installs;
+mod prepare;
+mod settings;
+mod shims;
+mod survey;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+pub use caches::Cache;
+pub use dotenv::dotenv;
+pub use environment::lease_env;
+pub use git_masks::{MASK, git_masks};
+pub use prepare::prepare;
+
+/// Variables, by name.
+pub type Env = BTreeMap<String, OsString>;
+
+/// A session, as far as its tools are concerned. Every path is absolute and canonical.
+#[derive(Clone, Copy)]
+pub struct Input<'a> {
+    /// The client's whole environment.
+    pub env: &'a BTreeMap<String, String>,
+    /// Whether the profile adds a variable of this name to the allow-list.
+    pub extra_env: &'a dyn Fn(&str) -> bool,
+    /// The homes, which are never exposed whole. The first stands in if the client has no `HOME`.
+    pub homes: &'a [PathBuf],
+    /// Palier's own directories, which are never exposed at all.
+    pub never_expose: &'a [PathBuf],
+    /// The workspace.
+    pub workspace: &'a Path,
+    /// Whatever else commands can write: git's directories and the profile's grants. No link in them is followed.
+    pub writable: &'a [PathBuf],
+    /// The workspace's lasting directory, which commands can write.
+    pub private: &'a Path,
+    /// The commands' temporary directory.
+    pub tmp: &'a Path,
+    /// Where [`Plan::files`] go. Commands can read it and run what is in it, but not write it.
+    pub support: &'a Path,
+    /// What commands can reach.
+    pub network: Network,
+    /// Where commands find the session's proxy, if it has one.
+    pub proxy: Option<SocketAddr>,
+    /// ssh-agent's socket, if it is granted.
+    pub ssh_agent: Option<&'a Path>,
+}
+
+/// How much of the network a session has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Network {
+    /// No host is granted. Package managers are told so, and use their caches instead of retrying.
+    Off,
+    /// Some hosts are granted.
+    Hosts,
+    /// Commands share the host's network.
+    Open,
+}
+
+/// How to set up a session's commands.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Their whole environment.
+    pub env: Env,
+    /// What they may read and run, beyond `/usr`. Each path exists, and may lead through links.
+    pub read: Vec<PathBuf>,
+    /// What belongs in the support directory.
+    pub files: Vec<File>,
+    /// The user's caches, which are also in `read`.
+    pub caches: Vec<Cache>,
+    /// What had to be left out, and what the user can do about it.
+    pub warnings: Vec<String>,
+
+    workspace: PathBuf,
+    private: PathBuf,
+    support: PathBuf,
+    /// Files for the private directory, where a tool cannot be told to look elsewhere.
+    seeds: Vec<File>,
+    /// The client's `git`.
+    git: Option<PathBuf>,
+}
+
+/// A file to write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    /// Its relative path, whose parent directories may need making.
+    pub name: PathBuf,
+    /// Its contents.
+    pub bytes: Vec<u8>,
+    /// Whether it is a program.
+    pub executable: bool,
+}
+
+impl File {
+    fn data(name: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self { name: name.into(), bytes: bytes.into(), executable: false }
+    }
+}
+
+/// Works out what a session's commands get. It changes nothing, and runs only `git config`, to read the user's.
+pub fn plan(input: &Input<'_>) -> Plan {
+    let mut survey = survey::Survey::new(input);
+    environment::inherit(&mut survey);
+    installs::expose(&mut survey);
+    caches::share(&mut survey);
+    settings::copy(&mut survey);
+    shims::add(&mut survey);
+    environment::redirect(&mut survey);
+    survey.finish()
+}

@@ -1,0 +1,108 @@
+//! Lays out the private directory, and mirrors the caches that have no overlay.
+//!
+//! An agent may have left anything here. A link that it planted can send these writes only where it could write itself,
+//! because the caller is confined. And nothing here is ever opened, only made or replaced, so a FIFO cannot block.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use tempfile::NamedTempFile;
+
+use crate::Plan;
+use crate::caches::Mirror;
+
+/// How long mirroring may hold up a session. The next one carries on from there.
+const BUDGET: Duration = Duration::from_secs(3);
+/// The most entries looked at in one directory of the workspace.
+const MAX_ENTRIES: usize = 256;
+
+const LAYOUT: [&str; 6] = ["bin", "cache", "config", "lib", "share", "state"];
+
+/// A file of such a name never changes, even in a part of a cache that is otherwise copied.
+const IMMUTABLE: [&str; 4] = ["idx", "jar", "pack", "rev"];
+/// A file of such a name belongs to whoever made it.
+const TRANSIENT: [&str; 3] = ["lock", "partial", "tmp"];
+
+/// Makes the private directory ready. `overlaid` says, for each of the plan's caches, whether it has an overlay.
+///
+/// Call it only in a process that is confined like a command. It does all that it can before it reports an error, and
+/// commands can still run after one.
+pub fn prepare(plan: &Plan, overlaid: &[bool]) -> io::Result<()> {
+    let dirs = LAYOUT.iter().map(|dir| fs::create_dir_all(plan.private.join(dir)));
+    let seeds =
+        plan.seeds.iter().map(|seed| replace(&plan.private.join(&seed.name), |file| file.write_all(&seed.bytes)));
+    let mut outcomes = Vec::from_iter(dirs.chain(seeds));
+
+    let bare = plan.caches.iter().enumerate().filter(|(index, _)| overlaid.get(*index) != Some(&true));
+    let mut names = None;
+    let deadline = Instant::now() + BUDGET;
+    for (_, cache) in bare {
+        let names = names.get_or_insert_with(|| names_near_top(&plan.workspace));
+        if cache.kind.manifests.iter().any(|manifest| names.contains(&OsString::from(manifest))) {
+            for (part, how) in cache.kind.parts {
+                outcomes.push(mirror(&cache.user.join(part), &cache.private.join(part), *how, deadline));
+            }
+        }
+    }
+    outcomes.into_iter().collect()
+}
+
+/// The names in the workspace and in its directories, where a project's manifests are.
+fn names_near_top(workspace: &Path) -> BTreeSet<OsString> {
+    let list = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten().take(MAX_ENTRIES);
+    let mut names = BTreeSet::new();
+    for entry in list(workspace) {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            names.extend(list(&entry.path()).map(|below| below.file_name()));
+        }
+        names.insert(entry.file_name());
+    }
+    names
+}
+
+/// Adds to `to` what it lacks of `from`. What commands put there stays, unless the user has a newer copy.
+fn mirror(from: &Path, to: &Path, how: Mirror, deadline: Instant) -> io::Result<()> {
+    let Ok(entries) = fs::read_dir(from) else { return Ok(()) };
+    fs::create_dir_all(to)?;
+    for entry in entries.flatten().take_while(|_| Instant::now() < deadline) {
+        let (source, target, kind) = (entry.path(), to.join(entry.file_name()), entry.file_type()?);
+        let ends_in = |list: &[&str]| source.extension().is_some_and(|end| list.iter().any(|listed| end == *listed));
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        let outcome = match how {
+            _ if ends_in(&TRANSIENT) => Ok(()),
+            Mirror::LinkEntries if is_hidden || !kind.is_dir() => Ok(()),
+            Mirror::LinkEntries => symlink(&source, &target),
+            _ if kind.is_dir() => mirror(&source, &target, how, deadline),
+            _ if !kind.is_file() => Ok(()),
+            Mirror::Copy if !ends_in(&IMMUTABLE) => copy_if_newer(&source, &target),
+            Mirror::Copy | Mirror::Link => symlink(&source, &target),
+        };
+        // The user's own tools may be at work in the cache.
+        match outcome {
+            Err(error) if matches!(error.kind(), io::ErrorKind::AlreadyExists | io::ErrorKind::NotFound) => {}
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+fn copy_if_newer(source: &Path, target: &Path) -> io::Result<()> {
+    let changed = fs::metadata(source)?.modified()?;
+    if fs::symlink_metadata(target).and_then(|found| found.modified()).is_ok_and(|copied| copied > changed) {
+        return Ok(());
+    }
+    replace(target, |file| io::copy(&mut fs::File::open(source)?, file).map(drop))
+}
+
+/// Another session's commands may be reading `path`, so they get the old file or the new one.
+fn replace(path: &Path, fill: impl FnOnce(&mut fs::File) -> io::Result<()>) -> io::Result<()> {
+    let dir = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut file = NamedTempFile::new_in(dir).or_else(|_| fs::create_dir_all(dir).and(NamedTempFile::new_in(dir)))?;
+    fill(file.as_file_mut())?;
+    file.persist(path).map(drop).map_err(|failed| failed.error)
+}

@@ -1,0 +1,142 @@
+//! Git's global configuration.
+//!
+//! Git itself parses each file, so there is no second opinion on its syntax. Each included file gets a copy of its own
+//! under the same condition, which git then judges in whichever repository a command is in.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use super::{is_listed, without_credentials};
+use crate::File;
+use crate::survey::Survey;
+
+/// The copy of the user's global ignore file, in the support directory.
+pub(crate) const IGNORE: &str = "git/ignore";
+/// The copy of the user's global attributes file.
+pub(crate) const ATTRIBUTES: &str = "git/attributes";
+
+/// The most files that are copied, which also ends a loop of includes.
+const MAX_FILES: usize = 16;
+
+/// Sections that hold only preferences.
+const SECTIONS: &str = "advice apply author blame branch checkout color column committer fetch grep index init log \
+    pretty pull push rebase rerere safe status";
+
+/// Single keys. Signing is not among them: it needs a key that commands cannot have.
+const KEYS: &str = "user.name user.email user.useconfigonly commit.cleanup commit.verbose tag.sort \
+    core.abbrev core.autocrlf core.commentchar core.eol core.quotepath core.safecrlf core.whitespace \
+    diff.algorithm diff.colormoved diff.mnemonicprefix diff.noprefix diff.renames diff.submodule \
+    merge.conflictstyle merge.ff submodule.recurse http.sslcainfo protocol.version \
+    filter.lfs.clean filter.lfs.smudge filter.lfs.process filter.lfs.required";
+
+/// A process that detached would be killed, half way through, when its command ends.
+const OVERRIDES: &str = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
+
+pub(super) fn copy(survey: &mut Survey<'_>) {
+    survey.plan.git = survey.which("git");
+    let sources = match survey.path_var("GIT_CONFIG_GLOBAL") {
+        Some(only) => vec![only],
+        None => vec![survey.locate("", "$CONFIG/git/config"), survey.home.join(".gitconfig")],
+    };
+    let mut copier = Copier {
+        ignore: survey.locate("", "$CONFIG/git/ignore"),
+        attributes: survey.locate("", "$CONFIG/git/attributes"),
+        files: 0,
+        survey,
+    };
+    let mut config: String = sources.iter().map(|source| copier.filter(source)).collect();
+
+    let Copier { ignore, attributes, .. } = copier;
+    for (key, name, source) in [("core.excludesFile", IGNORE, ignore), ("core.attributesFile", ATTRIBUTES, attributes)]
+    {
+        config += &setting(key, Some(&survey.input.support.join(name).to_string_lossy()));
+        survey.plan.files.push(File::data(name, survey.contents(&source).unwrap_or_default()));
+    }
+    super::publish(survey, "GIT_CONFIG_GLOBAL", "git/config", config + OVERRIDES);
+}
+
+struct Copier<'s, 'a> {
+    survey: &'s mut Survey<'a>,
+    ignore: PathBuf,
+    attributes: PathBuf,
+    files: usize,
+}
+
+impl Copier<'_, '_> {
+    /// The text of the copy of `source`.
+    fn filter(&mut self, source: &Path) -> String {
+        let dir = source.parent().unwrap_or(source);
+        let mut copy = String::new();
+        for entry in self.list(source).unwrap_or_default().split_terminator('\0') {
+            let (key, value) = entry.split_once('\n').map_or((entry, None), |(key, value)| (key, Some(value)));
+            if without_credentials(entry) != entry {
+                continue;
+            }
+            let section = key.split('.').next().unwrap_or_default();
+            let path = self.path(dir, value.unwrap_or_default());
+            match key {
+                "core.excludesfile" => self.ignore = path,
+                "core.attributesfile" => self.attributes = path,
+                _ if matches!(section, "include" | "includeif") && key.ends_with(".path") => {
+                    // In a condition, `./` means the directory of the file that holds it.
+                    let key = key.replacen(":./", &format!(":{}/", dir.display()), 1);
+                    copy.extend(self.include(&path).map(|included| setting(&key, Some(&included))));
+                }
+                _ if is_kept(section, key, value) => {
+                    if key == "http.sslcainfo" {
+                        self.survey.expose(&path);
+                    }
+                    copy += &setting(key, value);
+                }
+                _ => {}
+            }
+        }
+        copy
+    }
+
+    /// Copies an included file, and gives the copy's path.
+    fn include(&mut self, source: &Path) -> Option<String> {
+        self.files += 1;
+        let name = (self.files < MAX_FILES).then(|| format!("git/include-{}", self.files))?;
+        let text = self.filter(source);
+        self.survey.plan.files.push(File::data(&name, text));
+        Some(self.survey.input.support.join(name).to_string_lossy().into_owned())
+    }
+
+    fn path(&self, dir: &Path, value: &str) -> PathBuf {
+        value.strip_prefix("~/").map_or_else(|| dir.join(value), |rest| self.survey.home.join(rest))
+    }
+
+    /// The entries of one file. Git runs outside any repository and reads no other file.
+    fn list(&self, source: &Path) -> Option<String> {
+        let file = self.survey.resolve(source).filter(|real| real.is_file())?;
+        let output = Command::new(self.survey.plan.git.as_ref()?)
+            .args(["config", "--no-includes", "--null", "--list", "--file"])
+            .arg(file)
+            .env_clear()
+            .envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_DIR", "/nonexistent")])
+            .current_dir("/")
+            .stdin(Stdio::null())
+            .output()
+            .ok()?;
+        Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+fn is_kept(section: &str, key: &str, value: Option<&str>) -> bool {
+    match section {
+        // A shell alias can hold anything, and so can one that sets configuration.
+        "alias" => value.is_some_and(|value| !value.starts_with(['!', '-'])),
+        "url" => key.ends_with("insteadof"),
+        _ => is_listed(SECTIONS, section) || is_listed(KEYS, key),
+    }
+}
+
+/// One entry in git's syntax, under a header of its own.
+fn setting(key: &str, value: Option<&str>) -> String {
+    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+    let (header, name) = key.rsplit_once('.').unwrap_or_default();
+    let header = header.split_once('.').map_or(header.to_owned(), |(section, sub)| format!("{section} {}", quote(sub)));
+    let value = value.map(|value| format!(" = {}", quote(value))).unwrap_or_default();
+    format!("[{header}]\n\t{name}{value}\n")
+}

@@ -1,0 +1,207 @@
+//! A plan in the making, and the one gate through which a path gets into it.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+
+use nix::fcntl::OFlag;
+
+use crate::{Input, Plan};
+
+const MAX_LINKS: u32 = 40;
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// What every command can read anyway.
+const SYSTEM: [&str; 6] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
+/// The kernel's files and the host's sockets: nothing in them is a toolchain.
+const NO_TOOLS: [&str; 4] = ["/proc", "/sys", "/dev", "/run/user"];
+/// Directories that hold much else. A part of one may be exposed, but never the whole.
+const SHARED: [&str; 8] = ["/etc", "/home", "/root", "/run", "/tmp", "/var/lib", "/var/tmp", "/mnt"];
+const SHARED_IN_HOME: [&str; 9] =
+    [".cache", ".cargo", ".config", ".gem", ".gradle", ".local/share", ".local/state", ".m2", ".npm"];
+/// Where credentials are known to live. The allow-list already leaves them out; this stops a stray link or variable.
+const CREDENTIALS: [&str; 20] = [
+    ".aws",
+    ".azure",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/git/credentials",
+    ".docker/config.json",
+    ".gem/credentials",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".m2/settings.xml",
+    ".netrc",
+    ".npmrc",
+    ".password-store",
+    ".pgpass",
+    ".pypirc",
+    ".ssh",
+];
+
+pub(crate) struct Survey<'a> {
+    pub input: &'a Input<'a>,
+    pub home: PathBuf,
+    pub plan: Plan,
+    /// What commands can write.
+    hostile: Vec<PathBuf>,
+    /// Neither these nor anything that holds them may be exposed.
+    not_whole: Vec<PathBuf>,
+    /// Nor anything in these.
+    not_at_all: Vec<PathBuf>,
+    read: BTreeSet<PathBuf>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        let client_home = input.env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+        let home = client_home.or_else(|| input.homes.first().cloned()).unwrap_or_else(|| "/nonexistent".into());
+        let own = [input.workspace, input.private, input.tmp].map(PathBuf::from);
+        let mut survey = Self {
+            input,
+            plan: Plan {
+                workspace: input.workspace.into(),
+                private: input.private.into(),
+                support: input.support.into(),
+                ..Plan::default()
+            },
+            // With namespaces, the commands' /tmp is not the one that is seen from here.
+            hostile: own.iter().filter(|dir| *dir != Path::new("/tmp")).chain(input.writable).cloned().collect(),
+            not_whole: SHARED.iter().map(PathBuf::from).chain(own).collect(),
+            not_at_all: NO_TOOLS.iter().map(PathBuf::from).chain(input.never_expose.iter().cloned()).collect(),
+            read: BTreeSet::new(),
+            home,
+        };
+        let homes = input.homes.iter().chain([&survey.home]).map(|home| real(home.clone()));
+        for home in BTreeSet::from_iter(homes) {
+            survey.not_whole.extend(SHARED_IN_HOME.map(|name| real(home.join(name))));
+            survey.not_at_all.extend(CREDENTIALS.map(|name| real(home.join(name))));
+            survey.not_whole.push(home);
+        }
+        for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CARGO_HOME"] {
+            survey.not_whole.extend(survey.path_var(name).map(real));
+        }
+        survey
+    }
+
+    pub fn finish(mut self) -> Plan {
+        self.plan.read = self.read.into_iter().collect();
+        self.plan
+    }
+
+    /// One of the client's variables, unless it is empty.
+    pub fn var(&self, name: &str) -> Option<&'a str> {
+        self.input.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn path_var(&self, name: &str) -> Option<PathBuf> {
+        self.var(name).map(PathBuf::from).filter(|path| path.is_absolute())
+    }
+
+    /// The path in the client's variable `name`, or else `default`, which is relative to the home. There, `$CACHE`,
+    /// `$CONFIG` and `$DATA` stand for the XDG directories.
+    pub fn locate(&self, name: &str, default: &str) -> PathBuf {
+        self.path_var(name).unwrap_or_else(|| match default.split_once('/') {
+            Some(("$CACHE", rest)) => self.locate("XDG_CACHE_HOME", ".cache").join(rest),
+            Some(("$CONFIG", rest)) => self.locate("XDG_CONFIG_HOME", ".config").join(rest),
+            Some(("$DATA", rest)) => self.locate("XDG_DATA_HOME", ".local/share").join(rest),
+            _ => self.home.join(default),
+        })
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<OsString>) {
+        self.plan.env.insert(name.to_owned(), value.into());
+    }
+
+    /// The entries of the client's `PATH`.
+    pub fn path(&self) -> impl Iterator<Item = &'a Path> + use<'a> {
+        self.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin").split(':').map(Path::new)
+    }
+
+    /// The first program of this name on the client's `PATH` that no agent could have put there.
+    pub fn which(&self, name: &str) -> Option<PathBuf> {
+        let mut candidates = self.path().map(|dir| dir.join(name));
+        candidates.find(|path| self.resolve(path).is_some_and(|real| is_program(&real) && self.may_expose(&real)))
+    }
+
+    /// Where `path` leads, if it exists and no step on the way is under an agent's control.
+    pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
+        let mut links_left = MAX_LINKS;
+        path.is_absolute().then(|| self.walk(PathBuf::new(), path, &mut links_left))?
+    }
+
+    fn walk(&self, mut at: PathBuf, path: &Path, links_left: &mut u32) -> Option<PathBuf> {
+        for component in path.components() {
+            match component {
+                Component::RootDir | Component::Prefix(_) => at = PathBuf::from("/"),
+                Component::CurDir => {}
+                Component::ParentDir => drop(at.pop()),
+                Component::Normal(name) => {
+                    let next = at.join(name);
+                    if self.hostile.iter().any(|dir| next.starts_with(dir)) {
+                        return None;
+                    }
+                    at = if fs::symlink_metadata(&next).ok()?.is_symlink() {
+                        *links_left = links_left.checked_sub(1)?;
+                        self.walk(at, &fs::read_link(&next).ok()?, links_left)?
+                    } else {
+                        next
+                    };
+                }
+            }
+        }
+        Some(at)
+    }
+
+    pub fn may_expose(&self, real: &Path) -> bool {
+        !self.not_whole.iter().chain(&self.not_at_all).any(|kept| kept.starts_with(real))
+            && !self.not_at_all.iter().any(|kept| real.starts_with(kept))
+    }
+
+    /// Lets commands read `path` if that is safe, and then gives where it leads.
+    pub fn expose(&mut self, path: &Path) -> Option<PathBuf> {
+        let real = self.resolve(path).filter(|real| self.may_expose(real) && (real.is_dir() || real.is_file()))?;
+        if !(self.is_covered(path) && self.is_covered(&real)) {
+            self.read.insert(path.to_owned());
+        }
+        Some(real)
+    }
+
+    fn is_covered(&self, path: &Path) -> bool {
+        is_system(path) || path.ancestors().any(|dir| self.read.contains(dir))
+    }
+
+    /// The contents of one of the user's files, for a filter to copy from.
+    pub fn contents(&self, path: &Path) -> Option<Vec<u8>> {
+        let real = self.resolve(path)?;
+        let file = fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(real).ok()?;
+        file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+        let mut bytes = Vec::new();
+        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+        Some(bytes)
+    }
+
+    pub fn text(&self, path: &Path) -> Option<String> {
+        self.contents(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+    }
+}
+
+pub(crate) fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|dir| path.starts_with(dir))
+}
+
+pub(crate) fn is_program(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
+/// A directory that is kept back is kept back wherever it really is, as in a checkout of dotfiles.
+fn real(path: PathBuf) -> PathBuf {
+    fs::canonicalize(&path).unwrap_or(path)
+}
