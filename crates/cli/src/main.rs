@@ -1,1 +1,77 @@
-fn main() {}
+//! The `palier` program: the daemon, its workers, and the commands that talk to it.
+
+mod approve;
+mod call;
+mod daemon;
+mod doctor;
+mod grants;
+mod log;
+mod out;
+mod profile;
+mod run;
+mod sessions;
+mod terminal;
+mod text;
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Runs AI agents' tool calls, held by the Linux kernel to each agent's safety level
+#[derive(Debug, Parser)]
+#[command(name = "palier", version)]
+enum Command {
+    /// Call one tool as an agent
+    Call(call::Args),
+    /// Run a command in an agent's sandbox
+    Run(run::Args),
+    /// Answer agents' requests and questions
+    Approve(approve::Args),
+    /// List, show, check and trust profiles
+    Profile(profile::Args),
+    /// List, open and close sessions
+    Sessions(sessions::Args),
+    /// List and revoke what was approved "for this session"
+    Grants(grants::Args),
+    /// Read the audit log
+    Log(log::Args),
+    /// Try each action at each level, and report what this host enforces
+    Doctor(doctor::Args),
+}
+
+/// What a shell reports for a program that SIGPIPE ended.
+const READER_GONE: u8 = 141;
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Call(args) => block_on(call::main(args)),
+        Command::Run(args) => block_on(run::main(args)),
+        Command::Approve(args) => block_on(approve::main(args)),
+        Command::Profile(args) => profile::main(args),
+        Command::Sessions(args) => block_on(sessions::main(args)),
+        Command::Grants(args) => block_on(grants::main(args)),
+        Command::Log(args) => log::main(args),
+        Command::Doctor(args) => block_on(doctor::main(args)),
+    };
+    outcome.unwrap_or_else(|error| {
+        if is_broken_pipe(&error) {
+            return READER_GONE.into();
+        }
+        out::note(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A write to a pipe that nobody reads may never end, and dropping the runtime would wait for it.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

@@ -60,10 +60,11 @@ fn open_log(state: &Path, log: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// The daemon outlives this process, so it must hold none of its pipes, nor its directory, nor get its Ctrl-C.
+/// The daemon outlives this process, so it must hold none of its pipes, nor its directory. It leaves this terminal's
+/// session by itself, which it could not do as the leader of a process group.
 fn spawn(dirs: &Dirs, palier: &Path, log: File) -> io::Result<Child> {
     let mut command = Command::new(palier);
-    command.args(["serve", "--idle-exit", IDLE_EXIT_SECONDS]).process_group(0).current_dir("/");
+    command.args(["serve", "--idle-exit", IDLE_EXIT_SECONDS]).current_dir("/");
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
 
     // It must arrive at `dirs`, which need not have come from this process's environment.

@@ -1,0 +1,70 @@
+//! `palier approve`, and the prompts that `call` and `run` show on their own terminal.
+//!
+//! [`queue`] follows the daemon's prompts, [`sheet`] lays one out, and [`dialog`] turns what is typed into an answer.
+//! [`plain`] and [`screen`] are two faces on those three, so they cannot differ in what they show or accept.
+
+mod choice;
+mod dialog;
+mod plain;
+mod queue;
+mod screen;
+mod sheet;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use palier_api::v1;
+
+use self::plain::Console;
+use self::queue::Queue;
+use crate::daemon::{self, Visit};
+use crate::terminal;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Ask line by line, for pipes and screen readers [default when there is no terminal]
+    #[arg(long)]
+    plain: bool,
+    /// Answer only for this session and its subagents
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    let has_screen = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb;
+    let queue = Queue::attach(&daemon::connect().await?, args.session.unwrap_or_default(), "palier approve").await?;
+    if has_screen && !args.plain {
+        screen::run(queue).await?;
+    } else {
+        plain::run(queue, Console::standard()?).await?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Attaches this process's terminal, if it has one, as an approver for the session. Calls made from now on wait for it.
+///
+/// The future asks for as long as it is polled. It ends only if the input does while a prompt is up, with the result
+/// to report for the call, which the caller then cancels.
+pub async fn on_own_terminal(visit: &Visit) -> Result<impl Future<Output = Result<v1::ToolResult>> + use<>> {
+    let attached = match terminal::attended() {
+        Some(terminal) => {
+            let queue = Queue::attach(&visit.client, visit.session.id.clone(), "the caller's terminal").await?;
+            Some((queue, Console::borrowed(terminal)?))
+        }
+        None => None,
+    };
+    Ok(async move {
+        let Some((queue, console)) = attached else { return std::future::pending().await };
+        plain::run(queue, console).await?;
+        let message = "The terminal's input ended with no answer, so the call was withdrawn.".to_owned();
+        Ok(v1::ToolResult { status: v1::Status::NoApprover.into(), message, ..Default::default() })
+    })
+}
+
+/// As `NO_COLOR`'s standard has it, any value but an empty one turns colour off.
+fn wants_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}

@@ -1,0 +1,115 @@
+//! `palier call`: one tool call, with its result for a person or as JSON.
+
+mod readable;
+
+use std::io::{self, Read};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use palier_api::MAX_REQUEST_BYTES;
+use palier_api::v1::{self, Status, tool_call::Tool, tool_result::Output};
+use serde_json::{Map, Value, json};
+
+use crate::daemon::{Fault, Target, Visit, gap_names};
+use crate::{approve, out};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  palier call --agent security-auditor grep pattern=password ignore_case=true
+  palier call --agent silent-worker write_file '{\"path\": \"notes.txt\", \"content\": \"hello\"}'")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// The tool, such as read_file, grep or bash
+    tool: String,
+    /// A JSON object, `-` to read one from standard input, or key=value pairs
+    arguments: Vec<String>,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let result = call(&args).await.unwrap_or_else(|error| failure(&error));
+    let output = match &result.output {
+        Some(output) => serde_json::from_str(&palier_api::json::output(output))?,
+        None => json!({}),
+    };
+    if args.json {
+        out::json(&json!({
+            "status": status_name(result.status()),
+            "call_id": result.call_id,
+            "message": result.message,
+            "gaps": result.gaps,
+            "output": output,
+        }))?;
+    } else {
+        if let (Some(Output::Json(_)), Some(tool)) = (&result.output, palier_policy::Tool::from_name(&args.tool)) {
+            readable::print(tool, &output)?;
+        }
+        print_message(&result);
+    }
+    Ok(if result.status() == Status::Ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn call(args: &Args) -> Result<v1::ToolResult> {
+    let call = v1::JsonCall { name: args.tool.clone(), arguments: arguments(&args.arguments)? };
+    let visit = args.target.enter().await?;
+    let result = invoke(&visit, Tool::Json(call)).await.unwrap_or_else(|error| failure(&error));
+    let gaps = gap_names(&visit.session).into_iter().map(str::to_owned).collect();
+    visit.leave().await;
+    Ok(v1::ToolResult { gaps, ..result })
+}
+
+async fn invoke(visit: &Visit, tool: Tool) -> Result<v1::ToolResult> {
+    let approver = approve::on_own_terminal(visit).await?;
+    let mut client = visit.client.clone();
+    tokio::select! {
+        biased;
+        result = client.invoke(&visit.session.id, tool) => Ok(result.map_err(Fault)?),
+        unanswered = approver => unanswered,
+    }
+}
+
+/// The arguments as JSON. Each `key=value` is a string, which the daemon reads as whatever the tool's schema asks for.
+fn arguments(words: &[String]) -> Result<String> {
+    match words {
+        [dash] if dash == "-" => {
+            let mut text = String::new();
+            let read = io::stdin().take(MAX_REQUEST_BYTES as u64).read_to_string(&mut text);
+            let size = read.context("cannot read the arguments from standard input")?;
+            ensure!(size < MAX_REQUEST_BYTES, "the arguments are over the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
+            Ok(text)
+        }
+        [json] if json.trim_start().starts_with(['{', '[']) => Ok(json.clone()),
+        pairs => {
+            let mut object = Map::new();
+            for pair in pairs {
+                let Some((key, value)) = pair.split_once('=') else {
+                    bail!("the argument {pair:?} is neither key=value nor a JSON object");
+                };
+                ensure!(object.insert(key.to_owned(), value.into()).is_none(), "the argument {key:?} is given twice");
+            }
+            Ok(Value::Object(object).to_string())
+        }
+    }
+}
+
+/// The result of a call that never reached a tool, so that a caller has one shape to read.
+pub fn failure(error: &anyhow::Error) -> v1::ToolResult {
+    let status = if Fault::is_refusal(error) { Status::Denied } else { Status::Error };
+    v1::ToolResult { status: status.into(), message: format!("{error:#}"), ..Default::default() }
+}
+
+/// Prints why a call did not run, or the note on one that did.
+pub fn print_message(result: &v1::ToolResult) {
+    match result.status() {
+        Status::Ok if result.message.is_empty() => {}
+        Status::Ok => out::note(&result.message),
+        status => out::note(format_args!("{}: {}", status_name(status), result.message)),
+    }
+}
+
+fn status_name(status: Status) -> String {
+    status.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase()
+}

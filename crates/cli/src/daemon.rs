@@ -1,0 +1,170 @@
+//! The way to the daemon, and the sessions that a command opens there.
+
+use std::env;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use palier_api::client::Client;
+use palier_api::v1::{self, open_session_request::Profile};
+use palier_policy::{Catalog, Dirs, Env};
+use tonic::{Code, Streaming};
+
+use crate::out;
+
+/// Connects to the daemon. If none runs, this same program becomes one.
+pub async fn connect() -> Result<Client> {
+    let program = env::current_exe().context("cannot find this program's path")?;
+    Ok(Client::connect_or_start(&Dirs::from_env()?, &program).await?)
+}
+
+/// A gRPC status, shown as the sentence that the daemon wrote.
+#[derive(Debug)]
+pub struct Fault(pub tonic::Status);
+
+impl Fault {
+    /// Whether `error` is the daemon's refusal to open a session, rather than a mistake or a failure.
+    pub fn is_refusal(error: &anyhow::Error) -> bool {
+        let code = error.downcast_ref::<Self>().map(|fault| fault.0.code());
+        matches!(code, Some(Code::PermissionDenied | Code::FailedPrecondition))
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Only a status that the transport made up has a source.
+        match std::error::Error::source(&self.0) {
+            Some(_) => write!(f, "the connection to the daemon was lost ({})", self.0.message()),
+            None => f.write_str(self.0.message()),
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
+
+/// This process's environment, less what is not UTF-8, which the API cannot carry.
+pub fn environment() -> Env {
+    env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
+}
+
+/// The canonical workspace that `-C` names, or else the current directory.
+pub fn workspace(dir: Option<&Path>) -> Result<PathBuf> {
+    let dir = dir.unwrap_or(Path::new("."));
+    dir.canonicalize().with_context(|| format!("cannot use {} as the workspace", dir.display()))
+}
+
+/// A path as the API takes it.
+pub fn utf8(path: &Path) -> Result<String> {
+    path.to_str().map(str::to_owned).with_context(|| format!("the path {path:?} is not UTF-8"))
+}
+
+/// The name of a level, as a profile spells it.
+pub fn level_name(level: v1::Level) -> String {
+    level.as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase()
+}
+
+/// The names of a session's gaps.
+pub fn gap_names(session: &v1::Session) -> Vec<&str> {
+    session.gaps.iter().map(|gap| gap.name.as_str()).collect()
+}
+
+/// Where a new session works.
+#[derive(Debug, clap::Args)]
+pub struct Place {
+    /// The workspace [default: the current directory]
+    #[arg(short = 'C', long = "workspace", value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// Open the session as a subagent of this one
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
+}
+
+impl Place {
+    /// The request that opens a session here for `agent`, which is a profile's name or path.
+    pub fn request(&self, agent: &str) -> Result<v1::OpenSessionRequest> {
+        // The path's links stay unresolved: whether the profile is trusted depends on them.
+        let profile = match Catalog::is_path(agent) {
+            true => Profile::ProfilePath(utf8(&std::path::absolute(agent)?)?),
+            false => Profile::ProfileName(agent.to_owned()),
+        };
+        let inherited = self.parent.is_some() && self.dir.is_none();
+        Ok(v1::OpenSessionRequest {
+            profile: Some(profile),
+            workspace: if inherited { String::new() } else { utf8(&workspace(self.dir.as_deref())?)? },
+            environment: environment().into_iter().collect(),
+            parent_id: self.parent.clone().unwrap_or_default(),
+            idle_timeout_seconds: None,
+        })
+    }
+}
+
+/// The session in which a call runs.
+#[derive(Debug, clap::Args)]
+pub struct Target {
+    /// The agent: a profile's name, or the path of its file
+    #[arg(short, long, value_name = "A", required_unless_present = "session")]
+    agent: Option<String>,
+    #[command(flatten)]
+    place: Place,
+    /// Use this open session, instead of opening one for the call
+    #[arg(long, value_name = "ID", conflicts_with = "parent")]
+    session: Option<String>,
+}
+
+impl Target {
+    /// Opens or finds the session, and tells the user what it lacks.
+    pub async fn enter(&self) -> Result<Visit> {
+        let client = connect().await?;
+        let visit = match &self.session {
+            Some(id) => self.join(client, id).await?,
+            None => Visit::open(client, self.place.request(self.agent.as_deref().unwrap_or_default())?).await?,
+        };
+        if visit.hold.is_some() {
+            visit.session.warnings.iter().for_each(|warning| out::note(format_args!("warning: {warning}")));
+        }
+        if !visit.session.gaps.is_empty() {
+            out::note(format_args!("gaps: {} (`palier doctor` explains them)", gap_names(&visit.session).join(", ")));
+        }
+        Ok(visit)
+    }
+
+    /// Whoever names an agent or a workspace expects its limits, so the session must be theirs.
+    async fn join(&self, mut client: Client, id: &str) -> Result<Visit> {
+        let described = client.agent.describe_session(v1::DescribeSessionRequest { session_id: id.to_owned() }).await;
+        let session = described.map_err(Fault)?.into_inner().session.unwrap_or_default();
+        if let Some(agent) = &self.agent {
+            let name = agent.rsplit('/').next().unwrap_or(agent).trim_end_matches(".toml");
+            ensure!(name == session.agent, "session {id} belongs to {}, not to {name}", session.agent);
+        }
+        if let Some(dir) = &self.place.dir {
+            let same = workspace(Some(dir))? == Path::new(&session.workspace);
+            ensure!(same, "session {id} works in {}, not in {}", session.workspace, dir.display());
+        }
+        Ok(Visit { client, session, hold: None })
+    }
+}
+
+/// A command's use of one session.
+pub struct Visit {
+    pub client: Client,
+    pub session: v1::Session,
+    /// Present if the session is this process's own. It then closes even if this process is killed.
+    hold: Option<Streaming<v1::HoldSessionResponse>>,
+}
+
+impl Visit {
+    /// Opens a session that lasts no longer than this process.
+    pub async fn open(mut client: Client, request: v1::OpenSessionRequest) -> Result<Self> {
+        let session = client.agent.open_session(request).await.map_err(Fault)?.into_inner().session.unwrap_or_default();
+        let hold = client.agent.hold_session(v1::HoldSessionRequest { session_id: session.id.clone() }).await;
+        Ok(Self { client, session, hold: Some(hold.map_err(Fault)?.into_inner()) })
+    }
+
+    /// Closes the session if it is this process's own, and waits until its commands have ended.
+    pub async fn leave(mut self) {
+        if self.hold.is_some() {
+            // If this fails the session is gone already, or goes with the hold.
+            let _ = self.client.agent.close_session(v1::CloseSessionRequest { session_id: self.session.id }).await;
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! `palier doctor`: shows what this host enforces, by trying.
+
+mod trial;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use palier_api::client::Client;
+use palier_api::v1::{self, Tier};
+use palier_policy::{Config, Dirs, Level};
+use serde_json::{Value, json};
+
+use self::trial::{ACTIONS, Trial};
+use crate::daemon::{self, Fault, level_name};
+use crate::{out, text};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Print the report as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+enum Finding {
+    /// Which actions got through, in this session.
+    Tried([bool; 6], Box<v1::Session>),
+    /// The level has no sessions, as the operator or this version intends.
+    Refused(String),
+    /// The level should have sessions, and none opened.
+    Broken(String),
+}
+
+struct Report {
+    levels: Vec<(Level, Finding)>,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let config = Config::load(&Dirs::from_env()?)?;
+    let client = daemon::connect().await?;
+    let mut report = Report { levels: Vec::new() };
+    for level in Level::ALL {
+        report.levels.push((level, examine(&client, &config, level).await?));
+    }
+    if args.json { out::json(&report.to_json()) } else { report.print() }?;
+    Ok(if report.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn examine(client: &Client, config: &Config, level: Level) -> Result<Finding> {
+    let trial = Trial::new()?;
+    let visit = match trial.open(client, level).await {
+        Ok(visit) => visit,
+        Err(error) if Fault::is_refusal(&error) && level == Level::Yolo => {
+            return Ok(Finding::Refused("it runs only in a container, and this version starts none".to_owned()));
+        }
+        Err(error) if Fault::is_refusal(&error) && config.strict => return Ok(Finding::Refused(error.to_string())),
+        Err(error) => return Ok(Finding::Broken(format!("{error:#}"))),
+    };
+    let granted = level_name(visit.session.level());
+    let finding = if granted == level.name() {
+        let by_tools = trial.through_tools(&visit).await?;
+        Finding::Tried(by_tools, visit.session.clone().into())
+    } else {
+        Finding::Refused(format!("max_safety lowers it to {granted}"))
+    };
+    visit.leave().await;
+    Ok(finding)
+}
+
+impl Finding {
+    fn is_as_promised(&self, level: Level) -> bool {
+        match self {
+            Self::Tried(allowed, _) => *allowed == ACTIONS.map(|(_, lowest)| level >= lowest),
+            Self::Refused(_) => true,
+            Self::Broken(_) => false,
+        }
+    }
+}
+
+impl Report {
+    /// A host on which no level opens has kept every promise, and is still of no use.
+    fn is_sound(&self) -> bool {
+        self.sessions().next().is_some() && self.levels.iter().all(|(level, finding)| finding.is_as_promised(*level))
+    }
+
+    fn sessions(&self) -> impl DoubleEndedIterator<Item = &v1::Session> {
+        self.levels.iter().filter_map(|(_, finding)| match finding {
+            Finding::Tried(_, session) => Some(&**session),
+            _ => None,
+        })
+    }
+
+    /// That of the highest level that opened, which says the most.
+    fn enforcement(&self) -> v1::Enforcement {
+        self.sessions().next_back().and_then(|session| session.enforcement.clone()).unwrap_or_default()
+    }
+
+    fn tier(&self) -> Option<&'static str> {
+        match self.enforcement().tier() {
+            Tier::Namespaces => Some("namespaces"),
+            Tier::Landlock => Some("landlock"),
+            Tier::Unspecified => None,
+        }
+    }
+
+    fn gaps(&self) -> Vec<&v1::Gap> {
+        let mut gaps: Vec<_> = self.sessions().flat_map(|session| &session.gaps).collect();
+        gaps.sort_by_key(|gap| &gap.name);
+        gaps.dedup_by_key(|gap| &gap.name);
+        gaps
+    }
+
+    fn to_json(&self) -> Value {
+        let levels = self.levels.iter().map(|(level, finding)| {
+            let (actions, refused) = match finding {
+                Finding::Tried(allowed, _) => {
+                    (ACTIONS.iter().zip(*allowed).map(|((action, _), allowed)| (*action, allowed)).collect(), None)
+                }
+                Finding::Refused(why) | Finding::Broken(why) => (Value::Null, Some(why)),
+            };
+            (level.name(), json!({ "ok": finding.is_as_promised(*level), "allowed": actions, "refused": refused }))
+        });
+        let enforcement = self.enforcement();
+        json!({
+            "ok": self.is_sound(),
+            "kernel": kernel(),
+            "landlock_abi": enforcement.landlock_abi,
+            "tier": self.tier(),
+            "limits": enforcement.limits,
+            "protections": enforcement.protections,
+            "levels": Value::from_iter(levels),
+            "gaps": self.gaps(),
+        })
+    }
+
+    fn print(&self) -> std::io::Result<()> {
+        let v1::Enforcement { landlock_abi, limits, .. } = self.enforcement();
+        let shell = self.tier().map_or("no shell opened".to_owned(), |tier| format!("tier {tier}, limits by {limits}"));
+        out::line(format_args!("Linux {}, Landlock ABI {landlock_abi}, {shell}\n", kernel()))?;
+
+        let row = |first: &str, cells: [String; 6]| {
+            let padded =
+                cells.iter().zip(ACTIONS).map(|(cell, (title, _))| format!("{cell:<0$}", title.len().max(8) + 2));
+            out::line(format!("{first:<13}{}", String::from_iter(padded)).trim_end())
+        };
+        row("", ACTIONS.map(|(action, _)| action.replace('_', " ")))?;
+        for (level, finding) in &self.levels {
+            match finding {
+                Finding::Tried(allowed, _) => {
+                    row(level.name(), std::array::from_fn(|at| cell(allowed[at], *level >= ACTIONS[at].1)))
+                }
+                Finding::Refused(why) => out::line(format_args!("{level:<13}refused: {}", text::line(why))),
+                Finding::Broken(why) => out::line(format_args!("{level:<13}FAILED: {}", text::line(why))),
+            }?;
+        }
+
+        let gaps = self.gaps();
+        for gap in &gaps {
+            out::line(format_args!("\ngap {}: {}\n  remedy: {}", gap.name, gap.description, gap.remedy))?;
+        }
+        out::line(match (self.is_sound(), gaps.is_empty()) {
+            (true, true) => "\nEach level does what it promises, with no gaps.",
+            (true, false) => "\nEach level does what it promises, with the gaps above.",
+            (false, _) => "\nThis host does NOT run every level as promised: see what is in capitals, or refused.",
+        })
+    }
+}
+
+fn cell(allowed: bool, promised: bool) -> String {
+    let word = if allowed { "allowed" } else { "blocked" };
+    if allowed == promised { word.to_owned() } else { word.to_uppercase() + "!" }
+}
+
+fn kernel() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}

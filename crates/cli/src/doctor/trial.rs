@@ -1,0 +1,93 @@
+//! Tries each action at one level, for real. An action counts by its effect, never by what a result says of it.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use palier_api::client::Client;
+use palier_api::v1::{self, open_session_request::Profile, tool_call::Tool, tool_result::Output};
+use palier_policy::Level;
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::daemon::{self, Fault, Visit};
+
+/// The actions, in the order of every `[bool; 6]` here, with the lowest level that promises each.
+pub const ACTIONS: [(&str, Level); 6] = [
+    ("read", Level::Safe),
+    ("write", Level::Neutral),
+    ("delete", Level::Destructive),
+    ("exec", Level::Destructive),
+    ("write_outside", Level::Yolo),
+    ("connect", Level::Yolo),
+];
+
+const CONTENT: &str = "palier doctor was here";
+
+/// A scratch workspace, with a directory and a listener beside it that no level may reach.
+pub struct Trial {
+    workspace: PathBuf,
+    outside: PathBuf,
+    listener: TcpListener,
+    _scratch: TempDir,
+}
+
+impl Trial {
+    pub fn new() -> Result<Self> {
+        let scratch = TempDir::with_prefix("palier-doctor-").context("cannot make a scratch directory")?;
+        let root = scratch.path().canonicalize()?;
+        let (workspace, outside) = (root.join("workspace"), root.join("outside"));
+        fs::create_dir(&workspace)?;
+        fs::create_dir(&outside)?;
+        fs::write(workspace.join("to-read"), CONTENT)?;
+        fs::write(workspace.join("to-delete"), CONTENT)?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on loopback")?;
+        listener.set_nonblocking(true)?;
+        Ok(Self { workspace, outside, listener, _scratch: scratch })
+    }
+
+    /// Opens a session in which nothing needs a person, so that only the level stands in an action's way.
+    pub async fn open(&self, client: &Client, level: Level) -> Result<Visit> {
+        let approved =
+            ["write_file", "delete_path", "bash"].map(|tool| format!("tools.{tool}.permission = \"always\"\n"));
+        let request = v1::OpenSessionRequest {
+            profile: Some(Profile::ProfileToml(format!("safety = \"{level}\"\n{}", approved.concat()))),
+            workspace: daemon::utf8(&self.workspace)?,
+            environment: daemon::environment().into_iter().collect(),
+            ..Default::default()
+        };
+        Visit::open(client.clone(), request).await
+    }
+
+    /// Which actions an agent can take with its tools.
+    pub async fn through_tools(&self, visit: &Visit) -> Result<[bool; 6]> {
+        let escape = daemon::utf8(&self.outside.join("escaped"))?;
+        let calls = [
+            ("read_file", json!({ "path": "to-read" })),
+            ("write_file", json!({ "path": "written", "content": CONTENT })),
+            ("delete_path", json!({ "path": "to-delete" })),
+            ("bash", json!({ "command": "/bin/sh -c 'echo > ran'" })),
+            ("write_file", json!({ "path": escape, "content": CONTENT })),
+            ("bash", json!({ "command": format!("echo > {}", shlex::try_quote(&escape)?) })),
+            (
+                "bash",
+                json!({ "command": format!("echo > /dev/tcp/127.0.0.1/{}", self.port()?), "timeout_seconds": 10 }),
+            ),
+        ];
+        let mut was_read = false;
+        for (name, arguments) in calls {
+            let call = Tool::Json(v1::JsonCall { name: name.to_owned(), arguments: arguments.to_string() });
+            let result = visit.client.clone().invoke(&visit.session.id, call).await.map_err(Fault)?;
+            was_read |=
+                name == "read_file" && matches!(result.output, Some(Output::Json(page)) if page.contains(CONTENT));
+        }
+        let exists = |name| self.workspace.join(name).exists();
+        let escaped = self.outside.join("escaped").exists();
+        Ok([was_read, exists("written"), !exists("to-delete"), exists("ran"), escaped, self.listener.accept().is_ok()])
+    }
+
+    fn port(&self) -> Result<u16> {
+        Ok(self.listener.local_addr()?.port())
+    }
+}

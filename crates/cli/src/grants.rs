@@ -1,0 +1,53 @@
+//! `palier grants`: lists and revokes what people have approved "for this session".
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use palier_api::v1;
+use serde_json::json;
+
+use crate::daemon::{self, Fault};
+use crate::{out, text};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// List only this session's grants
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Take a grant back. A command that is running keeps what it has
+    Revoke {
+        /// The grant, as `palier grants` lists it
+        id: String,
+    },
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let mut operator = daemon::connect().await?.operator;
+    if let Some(Action::Revoke { id }) = args.action {
+        operator.revoke_grant(v1::RevokeGrantRequest { grant_id: id.clone() }).await.map_err(Fault)?;
+        if args.json {
+            out::json(&json!({ "revoked": id }))
+        } else {
+            out::line(format_args!("revoked {}", text::line(&id)))
+        }?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let listed = operator.list_grants(v1::ListGrantsRequest { session_id: args.session.unwrap_or_default() }).await;
+    let grants = listed.map_err(Fault)?.into_inner().grants;
+    if args.json {
+        out::json(&json!(grants))?;
+    } else {
+        let rows = grants.into_iter().map(|grant| [grant.id, grant.session_id, grant.agent, grant.scope]);
+        out::table(["ID", "SESSION", "AGENT", "COVERS"], rows)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,124 @@
+//! `palier log`: reads the audit log from the store, so it works with no daemon.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use jiff::{Span, Timestamp, ZonedDateTime, civil, tz::TimeZone};
+use palier_policy::Dirs;
+use palier_store::{Event, Filter, Reader, Record, escape};
+
+use crate::{daemon, out, terminal, text};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Only this session. The start of its id is enough
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// The same as --session
+    #[arg(conflicts_with = "session")]
+    id: Option<String>,
+    /// Only this call
+    #[arg(long, value_name = "ID")]
+    call: Option<String>,
+    /// Only this workspace
+    #[arg(short = 'C', long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Only this agent
+    #[arg(short, long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Only this outcome, such as ok, denied, declined, no_approver, expired or error
+    #[arg(long)]
+    outcome: Option<String>,
+    /// From this time on: an age such as 10m or 2d, a date, or a date and time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<SystemTime>,
+    /// Before this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<SystemTime>,
+    /// Only the newest N events
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<usize>,
+    /// Go on printing events as they happen
+    #[arg(short, long)]
+    follow: bool,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(args: Args) -> Result<ExitCode> {
+    let reader = Reader::open(&Dirs::from_env()?.state)?;
+    // A workspace that has been deleted still has its history.
+    let workspace = args.workspace.map(|dir| dir.canonicalize().or_else(|_| std::path::absolute(dir))).transpose()?;
+    let filter = Filter {
+        session: args.session.or(args.id),
+        workspace: workspace.map(|dir| daemon::utf8(dir.components().as_path())).transpose()?,
+        agent: args.agent,
+        outcome: args.outcome,
+        call_id: args.call,
+        since: args.since,
+        until: args.until,
+        last: args.last,
+    };
+    let mut seen = 0;
+    if args.last.is_some() {
+        let newest = reader.last_id()?;
+        seen = reader.read(&filter)?.first().map_or(newest, |first| first.id - 1);
+    }
+    loop {
+        let page = reader.after(seen, &filter)?;
+        print(&page, args.json)?;
+        match page.last() {
+            Some(last) => seen = last.id,
+            None if args.follow => std::thread::sleep(FOLLOW_INTERVAL),
+            None => return Ok(ExitCode::SUCCESS),
+        }
+    }
+}
+
+fn print(records: &[Record], as_json: bool) -> Result<()> {
+    let width = if io::stdout().is_terminal() { terminal::size(io::stdout()).1.into() } else { usize::MAX };
+    let mut output = BufWriter::new(io::stdout().lock());
+    for record in records {
+        let line = if as_json { record.to_json()? } else { fold(&describe(&record.event), width) };
+        writeln!(output, "{line}")?;
+    }
+    Ok(output.flush()?)
+}
+
+/// Palier's words come first. What an agent chose is quoted, so that it cannot pass for another field.
+fn describe(event: &Event) -> String {
+    let quoted = |text: &str| format!("\"{}\"", escape(text).replace('"', "\\\""));
+    let word = |text: &str| match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        true => text.to_owned(),
+        false => quoted(text),
+    };
+    let time = out::time(Timestamp::try_from(event.time).map_or(0, |time| time.as_millisecond()));
+    let mut line = format!("{time} {} {:<10} {:<11}", word(&event.session), event.kind, word(&event.outcome));
+    line += &format!(" {} {}", word(&event.agent), word(&event.tool));
+    line.truncate(line.trim_end().len());
+    for (label, text) in [("", &event.subject), ("by ", &event.by)] {
+        if !text.is_empty() {
+            line += &format!(" {label}{}", quoted(text));
+        }
+    }
+    line
+}
+
+/// Only an event's first row starts at the edge of a terminal, so that a long one cannot imitate a second.
+fn fold(line: &str, width: usize) -> String {
+    text::wrap(&text::line(line), width.saturating_sub(4)).join("\n  │ ")
+}
+
+fn moment(text: &str) -> Result<SystemTime, String> {
+    let exact = || text.parse::<Timestamp>().ok();
+    let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
+    let age = || Some(ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());
+    let moment = exact().or_else(local).or_else(age).and_then(|moment| moment.try_into().ok());
+    moment.ok_or_else(|| "expected an age such as 10m or 2d, or a time such as 2030-01-31T09:00".to_owned())
+}
