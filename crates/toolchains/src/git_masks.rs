@@ -12,7 +12,7 @@ use crate::shims::{quote, script};
 use crate::{Env, File, Plan};
 
 /// What a hidden file reads as. It is a comment to whatever loads a `.env`. The filter knows a mask by these bytes.
-pub const MASK: &str = "# This file is a secret, and Palier hides it from this agent. See env_from in [palier].\n";
+pub const MASK: &str = "# Palier hides this file from commands, since it may hold secrets.\n";
 
 /// The files to add to the support directory, and the variables to lay over [`Plan::env`], while `secrets` are masked.
 ///

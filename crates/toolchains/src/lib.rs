@@ -27,6 +27,7 @@ pub use dotenv::dotenv;
 pub use environment::lease_env;
 pub use git_masks::{MASK, git_masks};
 pub use prepare::prepare;
+pub use settings::global_hooks_path;
 
 /// Variables, by name.
 pub type Env = BTreeMap<String, OsString>;

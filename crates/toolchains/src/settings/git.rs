@@ -3,6 +3,9 @@
 //! Git itself parses each file, so there is no second opinion on its syntax. Each included file gets a copy of its own
 //! under the same condition, which git then judges in whichever repository a command is in.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -31,6 +34,25 @@ const KEYS: &str = "user.name user.email user.useconfigonly commit.cleanup commi
 
 /// A process that detached would be killed, half way through, when its command ends.
 const OVERRIDES: &str = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
+
+/// The `core.hooksPath` of the user's and the system's configuration, with `~` expanded. A relative one names a
+/// directory in every repository, whose hooks will run outside the sandbox.
+///
+/// This runs the system's git, outside any repository: the client's `PATH` may lead into a workspace.
+pub fn global_hooks_path(env: &BTreeMap<String, String>) -> Option<PathBuf> {
+    let locating = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
+    let output = Command::new("git")
+        .args(["config", "--includes", "--null", "--type=path", "--get", "core.hooksPath"])
+        .env_clear()
+        .envs(env.iter().filter(|(name, _)| locating.contains(&name.as_str())))
+        .envs([("PATH", "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"), ("GIT_DIR", "/nonexistent")])
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    let value = output.stdout.strip_suffix(b"\0").filter(|value| !value.is_empty())?;
+    Some(OsStr::from_bytes(value).into())
+}
 
 pub(super) fn copy(survey: &mut Survey<'_>) {
     survey.plan.git = survey.which("git");
