@@ -1,0 +1,89 @@
+//! The confined side of Palier: the processes that touch a workspace.
+//!
+//! A worker is the `palier` binary executed again, with an empty environment and a socket to the daemon as its
+//! standard input. Its first frame, an [`Assignment`], says what it is. It is synchronous, and it ends when the socket
+//! closes. Whatever it sends back is untrusted.
+
+pub mod channel;
+pub mod files;
+pub mod index;
+pub mod probe;
+pub mod shell;
+pub mod trace;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use palier_sandbox::{Step, process};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::Channel;
+
+/// The argument that makes the binary a worker.
+pub const ARGUMENT: &str = "__worker";
+
+/// What a new worker is to be. It answers with a `Result<_, String>`, once it is confined and ready.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Assignment {
+    /// Runs the file tools of one session.
+    Files(files::Spec),
+    /// Keeps the index of one workspace.
+    Index(index::Spec),
+    /// Starts the commands of one session.
+    Shell(Box<shell::Spec>),
+    /// Tries forbidden system calls, for `palier doctor`.
+    Probe(probe::Spec),
+}
+
+/// Why a worker stops.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Sandbox(#[from] palier_sandbox::Error),
+    #[error(transparent)]
+    Workspace(#[from] palier_tools::OpenError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// The whole life of a worker process.
+pub fn main() -> ExitCode {
+    match work() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("palier worker: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn work() -> Result<()> {
+    process::close_inherited()?;
+    let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?).step("replace standard input")?;
+    // It would otherwise show as `exe`, after the link through which it was executed.
+    nix::sys::prctl::set_name(c"palier-worker").step("name the process")?;
+    // Out of the daemon's session, a worker has no terminal, and outlives a signal to the daemon's process group for
+    // long enough to clean up.
+    rustix::process::setsid().step("start a session")?;
+
+    match channel.receive()? {
+        Some(Assignment::Files(spec)) => files::serve(&channel, &spec),
+        Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
+        Some(Assignment::Shell(spec)) => shell::serve(channel, *spec),
+        Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
+        None => Ok(()),
+    }
+}
+
+/// Tells the daemon whether setting up worked, and goes on only if it did.
+fn report_ready<T>(channel: &Channel, setup: Result<T>) -> Result<T> {
+    channel.send(&setup.as_ref().map(drop).map_err(Error::to_string))?;
+    setup
+}

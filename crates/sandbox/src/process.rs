@@ -1,0 +1,112 @@
+//! Forking and executing, for single-threaded supervisors.
+
+use std::convert::Infallible;
+use std::ffi::{CStr, CString};
+
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::unistd::{ForkResult, Pid};
+
+use crate::{Error, Result, Step};
+
+/// Which side of a fork this is.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fork {
+    /// The original process, with the id of the new one.
+    Parent(Pid),
+    /// The new process. It should end with [`exit`] or [`exec`].
+    Child,
+}
+
+/// Proof that the process has one thread. A child may then do anything, since no lock can be held in it.
+#[derive(Debug)]
+pub struct SingleThreaded(());
+
+impl SingleThreaded {
+    /// Checks with the kernel. Whoever holds the proof must start no thread.
+    pub fn check() -> Result<Self> {
+        match std::fs::read_dir("/proc/self/task").step("count threads")?.count() {
+            1 => Ok(Self(())),
+            threads => Err(Error::other("fork safely", format!("the process has {threads} threads"))),
+        }
+    }
+
+    /// Forks.
+    pub fn fork(&self) -> Result<Fork> {
+        // SAFETY: with one thread, no lock is held and no structure is half-updated in the child.
+        match unsafe { nix::unistd::fork() }.step("fork")? {
+            ForkResult::Parent { child } => Ok(Fork::Parent(child)),
+            ForkResult::Child => Ok(Fork::Child),
+        }
+    }
+
+    /// Forks a child that is process 1 of a new pid namespace: when it ends, so does all that it started.
+    pub fn fork_init(&self) -> Result<Fork> {
+        // SAFETY: with no stack and no sharing flags, clone is fork, which is sound with one thread. It bypasses the C
+        // library, whose cached thread id goes stale. Only threads use that, and the holder of `self` starts none.
+        let pid = unsafe {
+            libc::syscall(libc::SYS_clone, libc::CLONE_NEWPID | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize)
+        };
+        match nix::errno::Errno::result(pid).step("make a pid namespace")? {
+            0 => Ok(Fork::Child),
+            pid => Ok(Fork::Parent(Pid::from_raw(pid as i32))),
+        }
+    }
+}
+
+/// Who collects a process's children when they end.
+#[derive(Clone, Copy, Debug)]
+pub enum Reaping {
+    /// The kernel, at once.
+    Automatic,
+    /// The process, by waiting for them.
+    ByWaiting,
+}
+
+/// Chooses how this process's children are collected.
+pub fn set_reaping(reaping: Reaping) -> Result<()> {
+    let handler = match reaping {
+        Reaping::Automatic => SigHandler::SigIgn,
+        Reaping::ByWaiting => SigHandler::SigDfl,
+    };
+    // SAFETY: neither disposition runs any code of ours in a signal handler.
+    unsafe { signal(Signal::SIGCHLD, handler) }.map(drop).step("set how children are reaped")
+}
+
+/// Has every descriptor above standard error closed. It must be the first thing that a new worker does.
+pub fn close_inherited() -> Result<()> {
+    // SAFETY: nothing in a process that has just been executed owns a descriptor above 2.
+    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+    nix::errno::Errno::result(result).map(drop).step("close inherited descriptors")
+}
+
+/// Lets the next program that is executed find `file` as descriptor `number`, which must be free.
+pub fn bequeath(file: impl std::os::fd::AsFd, number: i32) -> Result<()> {
+    use std::os::fd::{AsRawFd, IntoRawFd};
+    let copy = rustix::io::fcntl_dupfd_cloexec(file, number).step("pass on a descriptor")?;
+    if copy.as_raw_fd() != number {
+        return Err(Error::other("pass on a descriptor", format!("number {number} is taken")));
+    }
+    rustix::io::fcntl_setfd(&copy, rustix::io::FdFlags::empty()).step("pass on a descriptor")?;
+    let _ = copy.into_raw_fd();
+    Ok(())
+}
+
+/// Unblocks every signal and restores its default. Both would be inherited, and Rust ignores SIGPIPE.
+pub fn reset_signals() -> Result<()> {
+    for each in Signal::iterator().filter(|each| !matches!(each, Signal::SIGKILL | Signal::SIGSTOP)) {
+        // SAFETY: the default disposition runs no code of ours in a signal handler.
+        unsafe { signal(each, SigHandler::SigDfl) }.step("reset a signal")?;
+    }
+    SigSet::empty().thread_set_mask().step("unblock signals")
+}
+
+/// Becomes `program`.
+pub fn exec(program: &CStr, arguments: &[CString], environment: &[CString]) -> Result<Infallible> {
+    nix::unistd::execve(program, arguments, environment).step(&format!("execute {program:?}"))
+}
+
+/// Ends a forked child at once, without the clean-up that belongs to its parent.
+pub fn exit(code: i32) -> ! {
+    // SAFETY: `_exit` touches no memory of the process.
+    unsafe { libc::_exit(code) }
+}

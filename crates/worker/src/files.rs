@@ -1,0 +1,91 @@
+//! The file worker: runs one session's file tools, one call at a time.
+
+use std::path::Path;
+
+use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
+use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
+use palier_tools::{Clearance, FileCall, Ruling, Workspace, WorkspaceSpec};
+use serde::{Deserialize, Serialize};
+
+use crate::channel::Channel;
+use crate::{Error, Result, report_ready};
+
+/// What a file worker is for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// The Landlock ABI to use.
+    pub abi: Abi,
+    /// The directories, whose paths are canonical.
+    pub workspace: WorkspaceSpec,
+    /// The session's tools, from which the kernel's rules follow.
+    pub tools: ToolSet,
+    /// The profile's rules on paths.
+    pub rules: FileRules,
+}
+
+/// Everything that the daemon can ask of a file worker.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<Call = FileCall> {
+    /// Say what a call would do. The answer is a `Result<Plan, Failure>`.
+    Plan(Call),
+    /// Do it. The answer is a `Result<Done, Failure>`.
+    Run(Call, Clearance),
+}
+
+/// The tool that a call is for.
+pub fn tool_of(call: &FileCall) -> Tool {
+    match call {
+        FileCall::ReadFile(_) => Tool::ReadFile,
+        FileCall::Grep(_) => Tool::Grep,
+        FileCall::ListDir(_) => Tool::ListDir,
+        FileCall::WriteFile(_) => Tool::WriteFile,
+        FileCall::EditFile(_) => Tool::EditFile,
+        FileCall::DeletePath(_) => Tool::DeletePath,
+        FileCall::MovePath(_) => Tool::MovePath,
+    }
+}
+
+pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
+    let (workspace, judge) = report_ready(channel, enter(spec))?;
+    while let Some(request) = channel.receive::<Request>()? {
+        let (Request::Plan(call) | Request::Run(call, _)) = &request;
+        // The daemon has judged the path as it was spelled. This judges what it turns out to name.
+        let rules = |path: &Path| ruling(&judge, tool_of(call), path);
+        match request {
+            Request::Plan(_) => channel.send(&palier_tools::plan(&workspace, call, &rules))?,
+            Request::Run(_, clearance) => channel.send(&palier_tools::run(&workspace, call, &rules, clearance))?,
+        }
+    }
+    Ok(())
+}
+
+/// Opens the workspace, then confines the process to it.
+pub(crate) fn enter(spec: &Spec) -> Result<(Workspace, FileJudge)> {
+    let workspace = Workspace::open(&spec.workspace)?;
+    let judge = spec.rules.compile().map_err(|error| Error::Other(error.to_string()))?;
+
+    let has = |class| Tool::all().any(|tool| tool.class() == class && spec.tools.contains(tool));
+    let (role, changes) = match (has(Class::Remove), has(Class::Write)) {
+        (true, _) => (Role::Manager, Access::Manage),
+        (false, true) => (Role::Editor, Access::Edit),
+        (false, false) => (Role::Reader, Access::Read),
+    };
+    let mut rules = Rules::default();
+    rules.allow(&spec.workspace.path, if spec.workspace.writable { changes } else { Access::Read })?;
+    for path in spec.workspace.read.iter().chain(&workspace.outside_reads()) {
+        rules.allow(path, Access::Read)?;
+    }
+    for path in &spec.workspace.write {
+        rules.allow(path, changes)?;
+    }
+    confine(&rules, &Filter::new(spec.abi, role)?)?;
+    Ok((workspace, judge))
+}
+
+fn ruling(judge: &FileJudge, tool: Tool, path: &Path) -> Ruling {
+    match judge.decide(tool, path, &[]) {
+        Decision::Allow { .. } => Ruling::Allow,
+        Decision::Ask => Ruling::Ask,
+        Decision::Deny { message } => Ruling::Deny(message),
+    }
+}

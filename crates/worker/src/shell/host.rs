@@ -1,0 +1,128 @@
+//! The shell host: forks a keeper whenever the daemon asks for one.
+
+use std::ffi::{CString, OsString};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use palier_sandbox::process::{self, Fork, Reaping, SingleThreaded};
+use palier_sandbox::{Filter, Isolation, Rules};
+use palier_toolchains::{Env, Plan};
+
+use super::root::Root;
+use super::{Preparation, Ready, Report, Request, Spec, Unready, command, keeper, setup};
+use crate::channel::Channel;
+use crate::{Error, Result};
+
+/// What every keeper inherits.
+pub struct Host {
+    pub spec: Spec,
+    pub single_threaded: SingleThreaded,
+    pub rules: Rules,
+    pub filter: Filter,
+    /// Present on the namespaces tier.
+    pub root: Option<Root>,
+    pub bash: CString,
+    pub toolchains: Plan,
+    pub proxy_address: Option<SocketAddr>,
+    /// The user's threads that count against a command's `RLIMIT_NPROC` without being its own.
+    pub other_threads: u64,
+    /// The variables from `env_from`.
+    pub secrets: Vec<(String, String)>,
+    /// The top of the checkout, or else the workspace.
+    pub checkout: PathBuf,
+    /// The hidden files that git was last told of, and the variables that tell it.
+    pub git_masks: (Vec<PathBuf>, Env),
+    /// How many keepers have been forked.
+    pub commands: u64,
+}
+
+pub(crate) fn serve(channel: Channel, spec: Spec) -> Result<()> {
+    let single_threaded = SingleThreaded::check()?;
+    if spec.isolation == Isolation::Namespaces
+        && let Err(error) = setup::enter_namespaces(&spec, &single_threaded)
+    {
+        return Ok(channel.send(&Err::<Ready, _>(Unready::NoNamespaces(error.to_string())))?);
+    }
+    let served = match setup::set_up(spec.clone(), single_threaded) {
+        Ok((host, ready, proxy)) => {
+            let sent = channel.send_with(&Ok::<_, Unready>(ready), &Vec::from_iter(proxy.as_ref().map(AsFd::as_fd)));
+            drop(proxy);
+            sent.map_err(Error::from).and_then(|()| host.serve(channel))
+        }
+        Err(error) => channel.send(&Err::<Ready, _>(Unready::Failed(error.to_string()))).map_err(Error::from),
+    };
+    // The daemon has closed the session or has died. Either way each keeper has lost its socket, and is ending.
+    while nix::sys::wait::wait() != Err(nix::errno::Errno::ECHILD) {}
+    setup::remove_places(&spec);
+    served
+}
+
+impl Host {
+    fn serve(mut self, channel: Channel) -> Result<()> {
+        process::set_reaping(Reaping::Automatic)?;
+        while let Some((request, mut files)) = channel.receive_with()? {
+            match request {
+                Request::Listen(port) => listen(&channel, port)?,
+                Request::Prepare(preparation) => {
+                    let control =
+                        Channel::from(files.pop().ok_or_else(|| Error::Other("a keeper needs a socket".to_owned()))?);
+                    match self.fork_keeper(&preparation) {
+                        Ok(Fork::Parent(_)) => {}
+                        Ok(Fork::Child) => {
+                            // Nothing nearer to a command than the host may speak as the host.
+                            drop(channel);
+                            keeper::run(self, &preparation, &control)
+                        }
+                        Err(error) => drop(control.send(&Report::Failed(error.to_string()))),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn fork_keeper(&mut self, preparation: &Preparation) -> Result<Fork> {
+        self.commands += 1;
+        if self.root.is_none() {
+            return Ok(self.single_threaded.fork()?);
+        }
+        let hidden = &preparation.masks.hidden;
+        if self.git_masks.0 != *hidden {
+            let (files, env) = palier_toolchains::git_masks(&self.toolchains, hidden, &self.checkout);
+            setup::write_files(&self.spec.places.support(), &files)?;
+            self.git_masks = (hidden.clone(), env);
+        }
+        Ok(self.single_threaded.fork_init()?)
+    }
+
+    /// A name for the current command that no other session's has.
+    pub fn command_name(&self) -> String {
+        format!("{}-{}", self.spec.places.session.file_name().unwrap_or_default().display(), self.commands)
+    }
+
+    /// One command's whole environment.
+    pub fn environment(&self, preparation: &Preparation) -> Result<Vec<CString>> {
+        let mut env = self.toolchains.env.clone();
+        env.extend(self.secrets.iter().map(|(name, value)| (name.clone(), OsString::from(value))));
+        env.extend(self.git_masks.1.clone());
+        if let (Some(address), Some(token)) = (self.proxy_address, &preparation.proxy_token) {
+            env.extend(palier_toolchains::lease_env(&self.toolchains, address, token));
+        }
+        env.insert("BASH_ENV".to_owned(), self.spec.places.support().join(command::PRELUDE).into());
+        let entry = |(name, value): (&String, &OsString)| {
+            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+                .map_err(|_| Error::Other(format!("the variable {name} holds a NUL character")))
+        };
+        env.iter().map(entry).collect()
+    }
+}
+
+/// Clients differ in what they take `localhost` to mean, so both addresses are served where IPv6 exists.
+fn listen(channel: &Channel, port: u16) -> Result<()> {
+    let [v4, v6] =
+        [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].map(|ip| TcpListener::bind((ip, port)));
+    let sockets: Vec<_> = v4.iter().chain(&v6).map(AsFd::as_fd).collect();
+    Ok(channel.send_with(&v4.as_ref().map(drop).map_err(ToString::to_string), &sockets)?)
+}

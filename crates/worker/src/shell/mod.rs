@@ -1,0 +1,200 @@
+//! The shell host and its commands.
+//!
+//! ```text
+//! daemon ── host ── keeper ── bash
+//! ```
+//!
+//! A process under Landlock can never mount, so the **host** stays unconfined. It holds the session's namespaces and
+//! its prepared root, reads nothing that a command wrote, and forks a **keeper** for each command. The keeper mounts
+//! the masks, forks the process that confines itself and becomes `bash`, and later ends whatever is left.
+//!
+//! All of that happens before the command is known: the daemon keeps one keeper waiting, so a call costs an `exec`.
+
+mod cgroup;
+mod command;
+mod host;
+mod keeper;
+mod masks;
+mod root;
+mod setup;
+mod view;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub(crate) use host::serve;
+use palier_sandbox::{Abi, Isolation, Network};
+use palier_tools::{Masks, Repository, path_bytes};
+use serde::{Deserialize, Serialize};
+pub use view::{Exposure, Reach, View};
+
+/// What a shell host is for. It answers with a `Result<Ready, Unready>`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// The Landlock ABI to use.
+    pub abi: Abi,
+    /// The tier.
+    pub isolation: Isolation,
+    /// Whether commands share the host's network.
+    pub network: Network,
+    /// The workspace.
+    pub workspace: Exposure,
+    /// The workspace as the client spelled it.
+    pub spelling: PathBuf,
+    /// The profile's grants.
+    pub grants: Vec<Exposure>,
+    /// The grants as the profile spelled them, so that the links on the way are there too.
+    pub grant_spellings: Vec<PathBuf>,
+    /// The client's whole environment.
+    pub client_env: BTreeMap<String, String>,
+    /// The names in it that the profile adds to the allow-list.
+    pub granted_env: Vec<String>,
+    /// Whether the profile grants any host.
+    pub has_hosts: bool,
+    /// Files, and the variables to take from each.
+    pub env_from: Vec<(PathBuf, Vec<String>)>,
+    /// The homes, which are never exposed whole.
+    pub homes: Vec<PathBuf>,
+    /// Palier's own directories, which are never exposed at all.
+    pub own_dirs: Vec<PathBuf>,
+    /// Where the host keeps things.
+    pub places: Places,
+    /// The limits on each command.
+    pub limits: Limits,
+    /// A cgroup under which each command gets one of its own.
+    pub cgroup: Option<PathBuf>,
+}
+
+/// The directories that Palier provides. Their paths are canonical.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Places {
+    /// The workspace's own, which lasts between sessions. Commands see `private` in it.
+    pub lasting: PathBuf,
+    /// The session's own, which the host makes and removes. Commands see `support` in it, read-only.
+    pub session: PathBuf,
+    /// The commands' temporary directory. Without namespaces, the host makes and removes it.
+    pub tmp: PathBuf,
+}
+
+impl Places {
+    /// Where commands keep caches and user-level packages.
+    pub fn private(&self) -> PathBuf {
+        self.lasting.join("private")
+    }
+
+    /// Shims, masks and credential-free copies of the user's configuration.
+    pub fn support(&self) -> PathBuf {
+        self.session.join("support")
+    }
+}
+
+/// What one command may use.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    /// Bytes of memory.
+    pub memory: u64,
+    /// Whether the profile chose `memory`. Only then is it also an rlimit, which breaks sanitizers at any value.
+    pub memory_chosen: bool,
+    /// Processes and threads.
+    pub processes: u64,
+    /// Seconds of processor time.
+    pub cpu_seconds: Option<u64>,
+    /// Bytes of temporary files, for the whole session.
+    pub tmp: u64,
+}
+
+/// A limit that a command went over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Breach {
+    Memory,
+    Processes,
+    Cpu,
+    Tmp,
+}
+
+/// A shell host that is ready. The proxy's listening socket comes with it, if commands have a private network.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready {
+    /// The workspace's repository, as it was before any command ran.
+    pub repository: Option<Repository>,
+    /// What commands can reach.
+    pub exposed: Vec<Exposure>,
+    /// The variables taken from hidden files, to be redacted.
+    pub secrets: Vec<(String, String)>,
+    /// What could not be provided.
+    pub warnings: Vec<String>,
+}
+
+/// A shell host that is not.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Unready {
+    /// This machine does not give namespaces, for this reason. The other tier may work.
+    NoNamespaces(String),
+    /// Anything else.
+    Failed(String),
+}
+
+/// Everything that the daemon can ask of a shell host.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Fork a keeper, which takes the socket that comes with this. There is no answer.
+    Prepare(Preparation),
+    /// Listen on a port of the private loopback. The answer is a `Result<(), String>` and the sockets.
+    Listen(u16),
+}
+
+/// What sets one command apart from the session's others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preparation {
+    /// What to hide and protect.
+    pub masks: Masks,
+    /// What a person has granted.
+    pub extra: Vec<Exposure>,
+    /// The password with which the proxy gives this command more hosts.
+    pub proxy_token: Option<String>,
+    /// Whether it gets a terminal.
+    pub terminal: bool,
+}
+
+/// What the daemon tells a keeper. Closing the socket kills the command.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// First and once. Standard output, error and, if there is any, input come with it, unless there is a terminal.
+    Start {
+        /// The command line.
+        command: String,
+        /// The working directory.
+        #[serde(with = "path_bytes")]
+        cwd: PathBuf,
+    },
+    /// Signal the command's process group.
+    Signal(i32),
+    /// End the command and all that it started: politely, and soon after by force.
+    Stop,
+}
+
+/// What a keeper tells the daemon.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The master side of the command's terminal comes with this.
+    Terminal,
+    /// The command could not be confined, so it did not run.
+    Failed(String),
+    /// The command and all that it started have ended.
+    Ended(Ending),
+}
+
+/// How a command ended.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ending {
+    /// The exit code, or 128 plus the number of a signal.
+    pub code: i32,
+    /// The names of the processes that it left behind, which were killed.
+    pub leftovers: Vec<String>,
+    /// The directory in which the shell ended, by its own account.
+    #[serde(with = "path_bytes::option")]
+    pub cwd: Option<PathBuf>,
+    /// The limit that it went over.
+    pub breach: Option<Breach>,
+}

@@ -1,0 +1,183 @@
+//! The root file system of the namespaces tier. It holds what a [`View`] exposes, and nothing else exists.
+
+use std::collections::BTreeSet;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+
+use palier_sandbox::mount::{self, Mount, Writes};
+use palier_sandbox::namespace::MountNamespace;
+use palier_sandbox::{Access, Rules, open_exact};
+
+use super::view::{DEVICES, Exposure, Reach, View};
+use crate::Result;
+
+/// Room for the empty directories and the links that mounts hang on.
+const SCAFFOLD_BYTES: u64 = 1 << 20;
+
+const LINKS: [(&str, &str); 6] = [
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+    ("/var/tmp", "/tmp"),
+];
+
+/// A user's cache, with the session's changes laid over it.
+pub struct Overlay {
+    /// The user's cache.
+    pub lower: PathBuf,
+    /// Where the changes last.
+    pub upper: PathBuf,
+    /// The file system's scratch directory.
+    pub work: PathBuf,
+    /// Where commands find it.
+    pub at: PathBuf,
+}
+
+/// A prepared root, in a mount namespace of its own.
+pub struct Root {
+    namespace: MountNamespace,
+    /// The file systems that hold nothing but mount points. They are sealed for each command, once it has its own.
+    scaffolds: Vec<PathBuf>,
+    mounts: Vec<Exposure>,
+}
+
+impl Root {
+    /// Builds the root, adds rules for the file systems that it makes, and says which `overlays` could be mounted.
+    ///
+    /// The caller stays in its own namespace, from which keepers take the directories that a person grants later.
+    pub fn build(view: &View, overlays: &[Overlay], tmp_bytes: u64, rules: &mut Rules) -> Result<(Self, Vec<bool>)> {
+        let outer = MountNamespace::current()?;
+        MountNamespace::branch()?;
+        let top = Mount::tmpfs(SCAFFOLD_BYTES)?;
+        let mounts = view.mounts();
+        let binds = mounts.iter().map(bind).collect::<Result<Vec<_>>>()?;
+        // Paths still resolve in the old root after this, since a process's root does not follow mounts on top of it.
+        top.cover(open_exact(Path::new("/"))?.as_fd())?;
+        let root = top.as_fd();
+        // The root holds only what is exposed, so there is nothing to hide in its listings.
+        rules.allow_open(top.handle()?, Access::List)?;
+
+        for (path, fresh, access) in [
+            ("/tmp", Mount::tmpfs(tmp_bytes)?, Access::Full),
+            ("/dev/shm", Mount::tmpfs(tmp_bytes)?, Access::Full),
+            ("/dev/pts", Mount::devpts()?, Access::Device),
+        ] {
+            fresh.place(root, Path::new(path))?;
+            rules.allow_open(fresh.handle()?, access)?;
+            rules.allow_open(fresh.handle()?, Access::Connect)?;
+        }
+        for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
+            Mount::bind(device, Writes::Refused)?.place(root, device)?;
+        }
+        // The kernel lets a keeper mount a /proc of its own only where one is in view. That one covers this one.
+        Mount::bind(Path::new("/proc"), Writes::Allowed)?.place(root, Path::new("/proc"))?;
+
+        let mut scaffolds = scaffolds_in_tmp(view, &mounts);
+        for scaffold in &scaffolds {
+            Mount::tmpfs(SCAFFOLD_BYTES)?.place(root, scaffold)?;
+        }
+        scaffolds.push(PathBuf::from("/"));
+        // A declared workspace may hold Palier's own directories. They are blanked, but for the parts made for commands.
+        let (provided, users): (Vec<_>, Vec<_>) =
+            mounts.iter().zip(binds).partition(|(mount, _)| view.is_palier(&mount.path));
+        for (exposure, bound) in users {
+            bound.place(root, &exposure.path)?;
+        }
+        for dir in view.blanks() {
+            Mount::tmpfs(SCAFFOLD_BYTES)?.place(root, dir)?;
+            scaffolds.push(dir.clone());
+        }
+        for (exposure, bound) in provided {
+            bound.place(root, &exposure.path)?;
+        }
+        furnish(root, view)?;
+        let overlaid = overlays.iter().map(|overlay| lay_over(root, overlay).is_ok()).collect();
+
+        top.become_root()?;
+        let namespace = MountNamespace::current()?;
+        outer.enter()?;
+        Ok((Self { namespace, scaffolds, mounts }, overlaid))
+    }
+
+    /// Moves this process into the root as it was built, with no masks and with the host's `/proc`.
+    pub fn visit(&self) -> Result<()> {
+        Ok(self.namespace.enter()?)
+    }
+
+    /// Moves a keeper into a copy of the root, with `extra` added, and with a `/proc` for its pid namespace.
+    pub fn enter(&self, extra: &[Exposure], rules: &mut Rules) -> Result<()> {
+        let mut extra: Vec<_> =
+            extra.iter().filter(|wanted| !self.mounts.iter().any(|had| had.shows(wanted))).collect();
+        extra.sort();
+        let binds = extra.iter().copied().map(bind).collect::<Result<Vec<_>>>()?;
+        self.namespace.enter()?;
+        MountNamespace::branch()?;
+
+        let root = open_exact(Path::new("/"))?;
+        let scaffolds =
+            self.scaffolds.iter().map(|path| open_exact(path)).collect::<palier_sandbox::Result<Vec<_>>>()?;
+        for (added, bound) in extra.iter().zip(binds) {
+            // A directory that is granted for reading may hold one that could be written, such as the workspace.
+            let covered = self.mounts.iter().chain(extra.iter().copied().take_while(|earlier| earlier != added));
+            let covered = covered.filter(|had| had.path.starts_with(&added.path) && !added.shows(had));
+            let kept = covered.map(|had| Ok((had, bind(had)?))).collect::<Result<Vec<_>>>()?;
+            bound.place(root.as_fd(), &added.path)?;
+            for (had, bound) in kept {
+                bound.place(root.as_fd(), &had.path)?;
+            }
+        }
+        for scaffold in scaffolds {
+            mount::seal(scaffold.as_fd())?;
+        }
+
+        let proc = Mount::proc()?;
+        proc.cover(open_exact(Path::new("/proc"))?.as_fd())?;
+        // A browser writes its id maps here. But root owns /proc/sys, and needs no capability to write much of it.
+        if rustix::process::geteuid().is_root() {
+            proc.seal()?;
+        }
+        Ok(rules.allow_open(proc.handle()?, Access::Edit)?)
+    }
+
+    /// The mounts that can be written.
+    pub fn writable(&self) -> impl Iterator<Item = &Path> {
+        self.mounts.iter().filter(|mount| mount.reach == Reach::Write).map(|mount| mount.path.as_path())
+    }
+}
+
+fn bind(exposure: &Exposure) -> Result<Mount> {
+    let writes = if exposure.reach == Reach::Write { Writes::Allowed } else { Writes::Refused };
+    Ok(Mount::bind_open(open_exact(&exposure.path)?.as_fd(), writes)?)
+}
+
+/// Where the workspace or the home lies under `/tmp`, the directories on the way get a file system of their own.
+/// Otherwise a write beside the workspace would seem to work, and land in the private `/tmp`.
+fn scaffolds_in_tmp(view: &View, mounts: &[Exposure]) -> Vec<PathBuf> {
+    let paths = mounts.iter().map(|mount| &mount.path).chain(&view.homes);
+    let tops = paths.filter_map(|path| Some(Path::new("/tmp").join(path.strip_prefix("/tmp").ok()?.iter().next()?)));
+    let tops: BTreeSet<_> = tops.filter(|top| !mounts.iter().any(|mount| top.starts_with(&mount.path))).collect();
+    tops.into_iter().collect()
+}
+
+/// Makes the links and the empty homes, except in a mounted directory, which has its own.
+fn furnish(root: BorrowedFd<'_>, view: &View) -> Result<()> {
+    let is_ours = |path: &Path| !view.exposures.iter().any(|exposure| path.starts_with(&exposure.path));
+    for home in view.homes.iter().filter(|home| is_ours(home) && home.parent().is_some()) {
+        mount::make_dir(root, home)?;
+    }
+    let links = view.links.iter().map(|(link, target)| (link.as_path(), target.as_path()));
+    for (link, target) in links.chain(LINKS.map(|(link, target)| (Path::new(link), Path::new(target)))) {
+        if is_ours(link) {
+            mount::make_link(root, link, target)?;
+        }
+    }
+    Ok(())
+}
+
+fn lay_over(root: BorrowedFd<'_>, overlay: &Overlay) -> Result<()> {
+    std::fs::create_dir_all(&overlay.upper)?;
+    std::fs::create_dir_all(&overlay.work)?;
+    Ok(Mount::overlay(&overlay.lower, &overlay.upper, &overlay.work)?.place(root, &overlay.at)?)
+}

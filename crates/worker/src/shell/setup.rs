@@ -1,0 +1,206 @@
+//! Setting up a shell host, step by step.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::sys::wait::{WaitStatus, waitpid};
+use palier_sandbox::mount::Mount;
+use palier_sandbox::namespace::{self, MountNamespace};
+use palier_sandbox::process::{self, Fork, SingleThreaded};
+use palier_sandbox::{Filter, Isolation, Role, Step, confine};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+use super::host::Host;
+use super::root::{Overlay, Root};
+use super::{Ready, Spec, View, command, masks, watch};
+use crate::{Error, Result};
+
+/// Enters the namespaces, and tries what a keeper will need: AppArmor and container runtimes each allow only a part.
+pub fn enter_namespaces(spec: &Spec, single_threaded: &SingleThreaded) -> Result<()> {
+    namespace::enter(spec.network)?;
+    let mount_proc = || Ok(MountNamespace::branch().and_then(|()| Mount::proc()).map(drop)?);
+    match succeeds(single_threaded.fork_init()?, mount_proc)? {
+        true => Ok(()),
+        false => Err(Error::Other("cannot mount /proc in a pid namespace".to_owned())),
+    }
+}
+
+/// Everything else, in order. Returns the host, its report, and the proxy's socket.
+pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Ready, Option<TcpListener>)> {
+    let role = Role::Command(spec.isolation, spec.network);
+    // Bound in here and served by the daemon, it is the one way out of the private network.
+    let proxy = role.has_private_network().then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
+    let proxy_address = proxy.as_ref().map(TcpListener::local_addr).transpose()?;
+
+    make_places(&spec)?;
+    let view = View::of(&spec, proxy_address);
+    let support = spec.places.support();
+    write_files(&support, &view.toolchains.files)?;
+    fs::write(support.join(command::PRELUDE), command::PRELUDE_TEXT)?;
+    fs::write(support.join(masks::FILE_COVER), palier_toolchains::MASK)?;
+    fs::create_dir(support.join(masks::DIR_COVER))?;
+
+    let mut warnings = view.toolchains.warnings.clone();
+    let secrets = take_variables(&spec.env_from, &mut warnings);
+    let mut rules = view.rules(&spec)?;
+    let (root, overlaid, other_threads) = match spec.isolation {
+        Isolation::Namespaces => {
+            let (root, overlaid) = Root::build(&view, &overlays(&spec, &view), spec.limits.tmp, &mut rules)?;
+            (Some(root), overlaid, 0)
+        }
+        Isolation::LandlockOnly => (None, vec![false; view.toolchains.caches.len()], watch::threads_of_user()),
+    };
+
+    let filter = Filter::new(spec.abi, role)?;
+    let bash = find_bash(&view)?;
+    let View { exposures, repository, toolchains, .. } = view;
+    let mut host = Host {
+        single_threaded,
+        rules,
+        filter,
+        root,
+        bash,
+        toolchains,
+        proxy_address,
+        other_threads,
+        secrets: secrets.clone(),
+        checkout: repository.as_ref().map_or(&spec.workspace.path, |repository| &repository.top).clone(),
+        git_masks: Default::default(),
+        commands: 0,
+        spec,
+    };
+    if !succeeds(host.single_threaded.fork()?, || prepare_private_dir(&mut host, &overlaid))? {
+        warnings.push("the workspace's private caches could not all be prepared, so builds may fetch again".to_owned());
+    }
+    Ok((host, Ready { repository, exposed: exposures, secrets, warnings }, proxy))
+}
+
+/// Earlier commands may have left links in the private directory, so whatever works there is confined as they were.
+fn prepare_private_dir(host: &mut Host, overlaid: &[bool]) -> Result<()> {
+    if let Some(root) = &host.root {
+        root.visit()?;
+    }
+    confine(&host.rules, &host.filter)?;
+    Ok(palier_toolchains::prepare(&host.toolchains, overlaid)?)
+}
+
+/// Runs `work` on the child's side of a fork, and tells the parent whether it worked.
+fn succeeds(fork: Fork, work: impl FnOnce() -> Result<()>) -> Result<bool> {
+    match fork {
+        Fork::Child => process::exit(work().is_err().into()),
+        Fork::Parent(child) => Ok(matches!(waitpid(child, None).step("wait for a child")?, WaitStatus::Exited(_, 0))),
+    }
+}
+
+fn make_places(spec: &Spec) -> Result<()> {
+    let private = |recursive| {
+        let mut builder = DirBuilder::new();
+        builder.mode(0o700).recursive(recursive);
+        builder
+    };
+    for dir in [spec.places.private(), spec.places.support()] {
+        private(true).create(&dir).step_on("make", &dir)?;
+    }
+    if spec.isolation == Isolation::LandlockOnly {
+        // It lies in a directory that all users share, so it must be new.
+        private(false).create(&spec.places.tmp).step_on("make", &spec.places.tmp)?;
+    }
+    Ok(())
+}
+
+/// Removes what [`make_places`] made for the session alone.
+pub fn remove_places(spec: &Spec) {
+    remove_tree(&spec.places.session);
+    if spec.isolation == Isolation::LandlockOnly {
+        remove_tree(&spec.places.tmp);
+    }
+}
+
+/// Go's module cache, for one, has directories that even their owner cannot write. No command is running by now.
+fn remove_tree(top: &Path) {
+    if fs::remove_dir_all(top).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+        let mut pending = vec![top.to_owned()];
+        while let Some(dir) = pending.pop() {
+            let _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));
+            let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
+            pending.extend(
+                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+            );
+        }
+        let _ = fs::remove_dir_all(top);
+    }
+}
+
+/// Writes files into the support directory. Each appears whole, since a running command may be reading it.
+pub fn write_files(support: &Path, files: &[palier_toolchains::File]) -> Result<()> {
+    let draft = support.with_file_name("draft");
+    for file in files {
+        let path = support.join(&file.name);
+        fs::create_dir_all(path.parent().unwrap_or(support))?;
+        fs::write(&draft, &file.bytes)?;
+        fs::set_permissions(&draft, Permissions::from_mode(if file.executable { 0o700 } else { 0o600 }))?;
+        fs::rename(&draft, &path).step_on("write", &path)?;
+    }
+    Ok(())
+}
+
+fn overlays(spec: &Spec, view: &View) -> Vec<Overlay> {
+    let overlay = |cache: &palier_toolchains::Cache| {
+        let name = cache.private.strip_prefix(spec.places.private()).unwrap_or(Path::new("other"));
+        Overlay {
+            lower: cache.user.clone(),
+            upper: spec.places.lasting.join("layers").join(name),
+            work: spec.places.session.join("work").join(name),
+            at: cache.private.clone(),
+        }
+    };
+    view.toolchains.caches.iter().map(overlay).collect()
+}
+
+/// The system's bash. The client's `PATH` comes last, and only where commands cannot write.
+fn find_bash(view: &View) -> Result<std::ffi::CString> {
+    let path = view.toolchains.env.get("PATH").cloned().unwrap_or_default();
+    let dirs = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter().chain(std::env::split_paths(&path));
+    let is_readable_only = |bash: &PathBuf| {
+        let mut holders = view.exposures.iter().filter(|exposure| bash.starts_with(&exposure.path)).peekable();
+        holders.peek().is_some() && holders.all(|exposure| exposure.reach == super::Reach::Read)
+    };
+    let bash = dirs.filter_map(|dir| dir.join("bash").canonicalize().ok()).find(is_readable_only);
+    let bash = bash.ok_or_else(|| Error::Other("cannot find bash: install it".to_owned()))?;
+    Ok(std::ffi::CString::new(bash.as_os_str().as_bytes()).map_err(io::Error::from)?)
+}
+
+/// The variables that `env_from` names.
+fn take_variables(sources: &[(PathBuf, Vec<String>)], warnings: &mut Vec<String>) -> Vec<(String, String)> {
+    let mut variables = Vec::new();
+    for (file, names) in sources {
+        match read_small(file) {
+            Ok(bytes) => {
+                let found = palier_toolchains::dotenv(&bytes, names);
+                let missing = names.iter().filter(|name| found.iter().all(|(found, _)| found != *name));
+                warnings.extend(missing.map(|name| format!("env_from: {file:?} does not set {name}")));
+                variables.extend(found);
+            }
+            Err(error) => warnings.push(format!("env_from: cannot read {file:?}: {error}")),
+        }
+    }
+    variables
+}
+
+/// Reads a file that may lie in the workspace: through no link, and never waiting on a pipe.
+fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?);
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() > MAX_BYTES {
+        return Err(io::Error::other("it is not a regular file of at most 1 MiB"));
+    }
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,287 @@
+//! What a session's commands can reach: the one allow-list from which both mounts and Landlock rules are made.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use palier_sandbox::{Access, Isolation, Network, Rules};
+use palier_toolchains::{Input, Plan};
+use palier_tools::{Repository, path_bytes};
+use serde::{Deserialize, Serialize};
+
+use super::Spec;
+use crate::Result;
+use crate::trace::Trace;
+
+/// The parts of the system that commands can read and run, where they exist.
+const SYSTEM: [&str; 20] = [
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/opt",
+    "/nix/store",
+    "/gnu/store",
+    "/run/current-system",
+    ETC,
+    // These two are often links into /run or /var.
+    "/etc/resolv.conf",
+    "/etc/ssl/certs",
+    "/var/cache/fontconfig",
+    "/var/lib/ca-certificates",
+    "/var/lib/dpkg/status",
+    // Runtimes size their thread pools and heaps by these.
+    "/sys/devices/system/cpu",
+    "/sys/devices/system/node",
+    "/sys/kernel/mm",
+];
+
+/// Of this directory, commands can read only what every user may.
+const ETC: &str = "/etc";
+
+/// The devices that commands can use. `/dev/tty` is only ever a terminal of the command's own.
+pub(super) const DEVICES: [&str; 6] =
+    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+/// How far commands can go with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reach {
+    /// Read and execute.
+    Read,
+    /// Also create, change, rename and delete.
+    Write,
+    /// Connect to the socket.
+    Socket,
+}
+
+/// A file, or a directory with all that is beneath it, that commands can reach.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Exposure {
+    /// Its canonical path.
+    #[serde(with = "path_bytes")]
+    pub path: PathBuf,
+    /// How far.
+    pub reach: Reach,
+}
+
+impl Exposure {
+    /// Whether a mount of this makes one of `other` needless.
+    pub(super) fn shows(&self, other: &Self) -> bool {
+        other.path.starts_with(&self.path) && (self.reach == Reach::Write || other.reach != Reach::Write)
+    }
+
+    /// Adds the Landlock rule for it.
+    pub(super) fn allow(&self, rules: &mut Rules) -> Result<()> {
+        let access = match self.reach {
+            Reach::Read if self.path == Path::new(ETC) => return allow_public(&self.path, rules),
+            Reach::Read => Access::Run,
+            Reach::Write => Access::Full,
+            Reach::Socket => Access::Connect,
+        };
+        Ok(rules.allow(&self.path, access)?)
+    }
+}
+
+/// Everything that commands can reach.
+pub struct View {
+    /// Sorted, so that a directory comes before what is in it.
+    pub exposures: Vec<Exposure>,
+    /// The workspace's repository.
+    pub repository: Option<Repository>,
+    /// The commands' environment, and what the user's toolchains need.
+    pub toolchains: Plan,
+    /// The links on the way to the exposures, each with its text.
+    pub(super) links: BTreeMap<PathBuf, PathBuf>,
+    pub(super) homes: Vec<PathBuf>,
+    own_dirs: Vec<PathBuf>,
+}
+
+impl View {
+    /// Works out the view. It changes nothing.
+    pub fn of(spec: &Spec, proxy: Option<SocketAddr>) -> Self {
+        let repository = Repository::discover(&spec.workspace.path, &[&spec.homes[..], &spec.own_dirs].concat());
+        let mut exposures = [std::slice::from_ref(&spec.workspace), &spec.grants].concat();
+        if let Some(Repository { top, common_dir, .. }) = &repository {
+            // Git compares the whole checkout with its index, and writes beside its objects.
+            exposures.push(Exposure { path: top.clone(), reach: Reach::Read });
+            exposures.extend(
+                (!common_dir.starts_with(&spec.workspace.path))
+                    .then(|| Exposure { path: common_dir.clone(), reach: spec.workspace.reach }),
+            );
+        }
+        let toolchains = plan_toolchains(spec, &exposures, proxy);
+        exposures.push(Exposure { path: spec.places.private(), reach: Reach::Write });
+        exposures.push(Exposure { path: spec.places.support(), reach: Reach::Read });
+
+        let read: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(toolchains.read.iter().cloned()).collect();
+        let (homes, own_dirs) = (spec.homes.clone(), spec.own_dirs.clone());
+        let mut view = Self { exposures, repository, toolchains, links: BTreeMap::new(), homes, own_dirs };
+        for path in &read {
+            view.expose(path);
+        }
+        let home = spec.client_env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
+        for spelling in spec.grant_spellings.iter().chain([&spec.spelling]).chain(&home) {
+            view.links.extend(Trace::of(spelling).into_iter().flat_map(|trace| trace.links));
+        }
+        view.exposures.sort();
+        view.exposures.dedup();
+        view
+    }
+
+    /// Exposes `path` for reading, if it exists. Where it holds a home or Palier's own files, all but those.
+    fn expose(&mut self, path: &Path) {
+        let Ok(trace) = Trace::of(path) else { return };
+        let writable = self.exposures.iter().filter(|had| had.reach == Reach::Write);
+        let planted = trace.planted_link(&writable.map(|had| had.path.clone()).collect::<Vec<_>>()).is_some();
+        if planted || self.is_palier(&trace.canonical) || self.homes.contains(&trace.canonical) {
+            return;
+        }
+        self.links.extend(trace.links);
+        let path = trace.canonical;
+        if self.homes.iter().chain(&self.own_dirs).any(|private| private.starts_with(&path)) {
+            let children = fs::read_dir(&path).into_iter().flatten().flatten();
+            for child in children.filter(|child| child.file_type().is_ok_and(|kind| !kind.is_symlink())) {
+                self.expose(&child.path());
+            }
+        } else if !self.exposures.iter().any(|had| path.starts_with(&had.path)) {
+            self.exposures.push(Exposure { path, reach: Reach::Read });
+        }
+    }
+
+    /// Whether `path` lies in one of Palier's own directories.
+    pub(super) fn is_palier(&self, path: &Path) -> bool {
+        self.own_dirs.iter().any(|dir| path.starts_with(dir))
+    }
+
+    /// The topmost of Palier's own directories that lie in an exposed one.
+    pub(super) fn blanks(&self) -> impl Iterator<Item = &PathBuf> {
+        let exposed = |dir: &Path| self.exposures.iter().any(|exposure| dir.starts_with(&exposure.path));
+        self.own_dirs
+            .iter()
+            .filter(move |dir| exposed(dir) && !dir.parent().is_some_and(|parent| self.is_palier(parent)))
+    }
+
+    /// The exposures that need a mount of their own.
+    pub(super) fn mounts(&self) -> Vec<Exposure> {
+        let mut mounts: Vec<Exposure> = Vec::new();
+        for exposure in &self.exposures {
+            if self.is_palier(&exposure.path) || !mounts.iter().any(|mount| mount.shows(exposure)) {
+                mounts.push(exposure.clone());
+            }
+        }
+        mounts
+    }
+
+    /// The Landlock rules. With namespaces, the root adds those for the file systems that it makes.
+    pub(super) fn rules(&self, spec: &Spec) -> Result<Rules> {
+        let mut rules = Rules::default();
+        for exposure in &self.exposures {
+            exposure.allow(&mut rules)?;
+        }
+        for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
+            rules.allow(device, Access::Device)?;
+        }
+        if spec.isolation == Isolation::LandlockOnly {
+            // A rule on /proc/self would cover one process. Landlock still keeps a command from the memory, the
+            // environment and the descriptors of any process outside.
+            rules.allow(Path::new("/proc"), Access::Read)?;
+            rules.allow(&spec.places.tmp, Access::Full)?;
+            rules.allow(&spec.places.tmp, Access::Connect)?;
+        }
+        Ok(rules)
+    }
+}
+
+fn plan_toolchains(spec: &Spec, exposures: &[Exposure], proxy: Option<SocketAddr>) -> Plan {
+    let writable: Vec<_> =
+        exposures.iter().filter(|had| had.reach == Reach::Write).map(|had| had.path.clone()).collect();
+    let ssh_agent = spec.client_env.get("SSH_AUTH_SOCK").and_then(|socket| fs::canonicalize(socket).ok());
+    let is_granted =
+        |socket: &&Path| spec.grants.iter().any(|grant| grant.reach == Reach::Socket && grant.path == *socket);
+    palier_toolchains::plan(&Input {
+        env: &spec.client_env,
+        extra_env: &|name| spec.granted_env.iter().any(|granted| granted == name),
+        homes: &spec.homes,
+        never_expose: &spec.own_dirs,
+        workspace: &spec.workspace.path,
+        writable: &writable,
+        private: &spec.places.private(),
+        tmp: &spec.places.tmp,
+        support: &spec.places.support(),
+        network: match spec.network {
+            Network::Open => palier_toolchains::Network::Open,
+            Network::Closed if spec.has_hosts && proxy.is_some() => palier_toolchains::Network::Hosts,
+            Network::Closed => palier_toolchains::Network::Off,
+        },
+        proxy,
+        ssh_agent: ssh_agent.as_deref().filter(is_granted),
+    })
+}
+
+/// Allows what every user may read beneath `dir`. File permissions alone would give root, or a member of a group such
+/// as `shadow`, much more.
+fn allow_public(dir: &Path, rules: &mut Rules) -> Result<()> {
+    let mut public = Vec::new();
+    if find_public(dir, &mut public) {
+        public = vec![dir.to_owned()];
+    }
+    rules.allow(dir, Access::List)?;
+    for path in public {
+        // One that has gone since it was listed simply gets no rule.
+        let _ = rules.allow(&path, Access::Run);
+    }
+    Ok(())
+}
+
+/// Says whether all of `dir` is public. If it is not, adds its largest public parts to `found`.
+fn find_public(dir: &Path, found: &mut Vec<PathBuf>) -> bool {
+    let Ok(entries) = fs::read_dir(dir) else { return false };
+    let (mut parts, mut whole) = (Vec::new(), true);
+    for entry in entries.flatten().filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())) {
+        let is_public = entry.metadata().is_ok_and(|metadata| match metadata.is_dir() {
+            true => metadata.mode() & 0o005 == 0o005 && find_public(&entry.path(), found),
+            false => metadata.mode() & 0o004 != 0,
+        });
+        parts.extend(is_public.then(|| entry.path()));
+        whole &= is_public;
+    }
+    if !whole {
+        found.append(&mut parts);
+    }
+    whole
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn only_the_parts_that_all_may_read_are_public() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path();
+        let modes = [
+            ("open/", 0o755),
+            ("open/a", 0o644),
+            ("mixed/", 0o755),
+            ("mixed/b", 0o644),
+            ("mixed/key", 0o640),
+            ("shut/", 0o750),
+            ("shut/c", 0o644),
+        ];
+        for (name, mode) in modes {
+            if name.ends_with('/') { fs::create_dir(top.join(name)) } else { fs::write(top.join(name), "") }.unwrap();
+            fs::set_permissions(top.join(name), fs::Permissions::from_mode(mode)).unwrap();
+        }
+        let mut found = Vec::new();
+        assert!(!find_public(top, &mut found));
+        found.sort();
+        assert_eq!(found, [top.join("mixed/b"), top.join("open")]);
+    }
+}
