@@ -1,0 +1,138 @@
+//! Asking a person. Silence is never a yes.
+
+use std::time::SystemTime;
+
+use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, call_event, prompt};
+use palier_policy::{Decision, Scope};
+
+use super::{Call, Outcome, Stopped, name_of};
+use crate::id;
+
+/// How a prompt ended.
+pub(super) enum Reply {
+    /// A person said yes, or answered the questions.
+    Yes(AnswerPromptRequest),
+    /// A person said no.
+    No(AnswerPromptRequest),
+    /// Nobody is attached.
+    Nobody,
+    /// Nobody answered in time.
+    Expired,
+}
+
+/// Who gave an answer, for the audit log.
+pub(super) fn person(answer: &AnswerPromptRequest) -> String {
+    if answer.approver.is_empty() { "a person".to_owned() } else { format!("a person ({})", answer.approver) }
+}
+
+impl Call {
+    /// Shows a prompt and waits. Dropping the future withdraws it.
+    pub(super) async fn prompt(&self, kind: prompt::Kind) -> Outcome<Reply> {
+        let timeout = self.session.approval_timeout;
+        let prompt_id = id::new('p');
+        let prompt = v1::Prompt {
+            id: prompt_id.clone(),
+            call_id: self.id.clone(),
+            session: Some(v1::Session { system_prompt: String::new(), ..self.session.description.clone() }),
+            expires_at_ms: SystemTime::now().checked_add(timeout).map_or(i64::MAX, id::epoch_ms),
+            kind: Some(kind),
+        };
+        let Some(mut posted) = self.daemon.prompts.post(prompt) else { return Ok(Reply::Nobody) };
+        self.announce(call_event::Kind::Waiting(v1::CallWaiting { prompt_id })).await;
+        Ok(match self.unless_cancelled(tokio::time::timeout(timeout, &mut posted.answer)).await? {
+            Ok(Ok(answer)) if matches!(answer.verdict(), Verdict::Once | Verdict::Session) => Reply::Yes(answer),
+            Ok(Ok(answer)) => Reply::No(answer),
+            Ok(Err(_)) | Err(_) => {
+                posted.settlement = Settlement::Expired;
+                Reply::Expired
+            }
+        })
+    }
+
+    /// Gets a yes for the call, and says whose it is. `scopes` is what "for this session" would add.
+    ///
+    /// `decide` is the call's decision under a set of grants: one given for another call may come to cover this one.
+    pub(super) async fn approve<Decided: Future<Output = Decision>>(
+        &self,
+        mut approval: v1::Approval,
+        scopes: Vec<Scope>,
+        decide: impl Fn(Vec<Scope>) -> Decided,
+    ) -> Outcome<String> {
+        if self.session.rights.subagent {
+            return Err(self.refer_to_parent());
+        }
+        approval.tool.clone_from(&self.tool);
+        approval.session_scopes = scopes.iter().map(Scope::to_string).collect();
+        let mut grants = self.session.watch_grants();
+        let covered = async {
+            while grants.changed().await.is_ok() {
+                if let Decision::Allow { rule } = decide(self.session.scopes()).await {
+                    return rule;
+                }
+            }
+            std::future::pending().await
+        };
+        let reply = tokio::select! {
+            biased;
+            reply = self.prompt(prompt::Kind::Approval(approval)) => reply?,
+            rule = covered => return Ok(rule),
+        };
+        let tool = &self.tool;
+        Err(match reply {
+            Reply::Yes(answer) => {
+                for scope in scopes.into_iter().filter(|_| answer.verdict() == Verdict::Session) {
+                    self.session.grant(scope, &person(&answer));
+                }
+                return Ok(person(&answer));
+            }
+            Reply::No(answer) => {
+                self.refuse(Status::Declined, &person(&answer), declined(&answer, "Nothing was done."))
+            }
+            Reply::Nobody => self.refuse(
+                Status::NoApprover,
+                "no approver",
+                format!(
+                    "{tool} needs a person's approval, and nobody is there to give it, so nothing was done. Start \
+                     `palier approve` in a terminal, then try again."
+                ),
+            ),
+            Reply::Expired => self.refuse(
+                Status::Expired,
+                "the approval timeout",
+                format!("Nobody answered within {} s, so nothing was done.", self.session.approval_timeout.as_secs()),
+            ),
+        })
+    }
+
+    /// A subagent never interrupts a person. Its parent is told what it wanted.
+    fn refer_to_parent(&self) -> Stopped {
+        let unapproved = v1::UnapprovedCall {
+            session_id: self.session.id().to_owned(),
+            agent: self.session.rights.name.clone(),
+            call_id: self.id.clone(),
+            tool: self.tool.clone(),
+            subject: self.subject.clone(),
+        };
+        self.session.report(&v1::Reports { unapproved: vec![unapproved], ..v1::Reports::default() });
+        let message = format!(
+            "{} needs a person's approval, and a subagent never asks for one, so nothing was done. The agent that \
+             started you is told, and can make the call or have it approved for the session.",
+            self.tool
+        );
+        self.refuse(Status::NoApprover, "a subagent never prompts", message)
+    }
+
+    /// Records that the call was not approved.
+    pub(super) fn refuse(&self, status: Status, by: &str, message: String) -> Stopped {
+        self.record(self.decision(&name_of(status), by));
+        Stopped { status, message }
+    }
+}
+
+/// What a model is told of a no.
+pub(super) fn declined(answer: &AnswerPromptRequest, consequence: &str) -> String {
+    match answer.reason.trim() {
+        "" => format!("The user declined. {consequence}"),
+        reason => format!("The user declined. {consequence} Their reason: {reason}"),
+    }
+}

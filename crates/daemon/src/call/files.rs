@@ -1,0 +1,136 @@
+//! A call of a file tool.
+
+use std::path::PathBuf;
+
+use palier_api::v1;
+use palier_api::v1::tool_result::Output;
+use palier_policy::{Decision, Scope, Tool};
+use palier_store::digest;
+use palier_tools::{Clearance, Failure, FileCall, Plan, name};
+use palier_worker::files::Request;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Call, Done, Outcome, Stopped};
+use crate::limits;
+
+impl Call {
+    pub(super) async fn run_file_tool(&self, tool: Tool, call: FileCall) -> Outcome {
+        call.validate().map_err(|invalid| Stopped::error(invalid.to_string()))?;
+        let scopes = self.session.scopes();
+        if let Some(rule) = self.check(self.decide_on_paths(tool, &call, &scopes))? {
+            // The rule went by the path's spelling. The worker holds it to what the path really names.
+            let standing = self.session.rights.remember && scopes.contains(&Scope::Tool(tool));
+            let clearance = if standing { Clearance::Session } else { Clearance::Rule };
+            match self.carry_out(tool, &call, clearance, &rule).await? {
+                Err(Failure::NeedsApproval) => {}
+                done => return self.finish(done),
+            }
+        }
+
+        // The seal ties the yes to what was shown: if the file changes meanwhile, nothing is written.
+        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&Request::Plan(&call))).await??;
+        let Plan { summary, diff, seal } = plan.map_err(stopped)?;
+        let granted = |scopes: Vec<Scope>| {
+            let standing = scopes.contains(&Scope::Tool(tool));
+            std::future::ready(if standing { self.decide_on_paths(tool, &call, &scopes) } else { Decision::Ask })
+        };
+        let by = self.approve(approval(summary, diff), self.session.rights.propose_tool(tool), granted).await?;
+        self.finish(self.carry_out(tool, &call, Clearance::Approved(seal), &by).await?)
+    }
+
+    fn decide_on_paths(&self, tool: Tool, call: &FileCall, scopes: &[Scope]) -> Decision {
+        let decode = |path: &str| -> PathBuf { name::unescape(path) };
+        match call {
+            FileCall::MovePath(v1::MovePathArgs { from, to }) => {
+                self.session.rights.decide_move(&decode(from), &decode(to), scopes)
+            }
+            _ => self.session.rights.decide_file(tool, &decode(path_of(call)), scopes),
+        }
+    }
+
+    async fn carry_out(
+        &self,
+        tool: Tool,
+        call: &FileCall,
+        clearance: Clearance,
+        by: &str,
+    ) -> Outcome<Result<palier_tools::Done, Failure>> {
+        let request = Request::Run(call, clearance);
+        if tool.changes_files() {
+            self.commit(by)?;
+            // Not cancellable: killing the worker now could leave half a file.
+            self.ask_worker(&request).await
+        } else {
+            self.record(self.decision("allowed", by));
+            self.unless_cancelled(self.ask_worker(&request)).await?
+        }
+    }
+
+    async fn ask_worker<T: DeserializeOwned>(&self, request: &Request<&FileCall>) -> Outcome<Result<T, Failure>> {
+        self.session.files.ask(request).await.map_err(|error| {
+            tracing::warn!(%error, "a file worker failed");
+            Stopped::error(format!("The file worker failed: {error}. The next call gets a new one."))
+        })
+    }
+
+    /// A command may have written a value from `env_from` to a file.
+    fn finish(&self, done: Result<palier_tools::Done, Failure>) -> Outcome {
+        let palier_tools::Done { mut output, note } = done.map_err(stopped)?;
+        let redact = |text: &mut String| self.session.redactor.text(text);
+        match &mut output {
+            Output::ReadFile(read) => redact(&mut read.content),
+            Output::EditFile(edit) => redact(&mut edit.diff),
+            Output::Grep(grep) => {
+                for found in &mut grep.matches {
+                    found.before.iter_mut().chain([&mut found.text]).chain(&mut found.after).for_each(redact);
+                }
+            }
+            _ => {}
+        }
+        Ok(Done { output, note })
+    }
+}
+
+fn stopped(failure: Failure) -> Stopped {
+    match failure {
+        Failure::Denied(_) | Failure::NeedsApproval => Stopped::denied(failure.to_string()),
+        Failure::Error(message) => Stopped::error(message),
+    }
+}
+
+fn approval(summary: String, mut diff: String) -> v1::Approval {
+    let shown = diff.floor_char_boundary(limits::PROMPT_DIFF_BYTES);
+    let hidden = diff.len() - shown;
+    diff.truncate(shown);
+    let warning =
+        (hidden > 0).then(|| format!("The diff is too long to show: a yes also covers {hidden} more bytes of it."));
+    v1::Approval { summary, diff, warnings: Vec::from_iter(warning), ..v1::Approval::default() }
+}
+
+fn path_of(call: &FileCall) -> &str {
+    match call {
+        FileCall::ReadFile(v1::ReadFileArgs { path, .. })
+        | FileCall::WriteFile(v1::WriteFileArgs { path, .. })
+        | FileCall::EditFile(v1::EditFileArgs { path, .. })
+        | FileCall::DeletePath(v1::DeletePathArgs { path, .. })
+        | FileCall::MovePath(v1::MovePathArgs { from: path, .. }) => path,
+        FileCall::Grep(v1::GrepArgs { path, .. }) | FileCall::ListDir(v1::ListDirArgs { path, .. }) => {
+            path.as_deref().unwrap_or(".")
+        }
+    }
+}
+
+pub(super) fn describe(call: &FileCall) -> (String, Value) {
+    let detail = match call {
+        FileCall::ReadFile(_) | FileCall::ListDir(_) => Value::Null,
+        FileCall::Grep(grep) => json!({ "pattern": digest(&grep.pattern) }),
+        FileCall::WriteFile(write) => json!({ "content": digest(&write.content) }),
+        FileCall::EditFile(edit) => {
+            json!({ "old_string": digest(&edit.old_string), "new_string": digest(&edit.new_string) })
+        }
+        FileCall::DeletePath(delete) => json!({ "recursive": delete.recursive() }),
+        FileCall::MovePath(moved) => json!({ "to": moved.to }),
+    };
+    (path_of(call).to_owned(), detail)
+}

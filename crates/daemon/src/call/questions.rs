@@ -1,0 +1,184 @@
+//! `ask_user_question`, and `report_ambiguity`, which a subagent has in its place.
+
+use palier_api::v1::tool_result::Output;
+use palier_api::v1::{self, Choice, Question, QuestionOption, Risk, Status, prompt};
+use palier_store::{Event, Kind};
+use serde_json::json;
+
+use super::approval::{Reply, declined, person};
+use super::{Call, Done, Outcome, Stopped};
+use crate::{limits, lock};
+
+impl Call {
+    pub(super) async fn ask_questions(&self, arguments: v1::AskUserQuestionArgs) -> Outcome {
+        let mut questions = arguments.questions;
+        if !(1..=limits::QUESTIONS).contains(&questions.len()) {
+            return Err(Stopped::error(format!("`questions` must hold from 1 to {} questions.", limits::QUESTIONS)));
+        }
+        for question in &mut questions {
+            arrange(question, self.session.rights.max_options).map_err(Stopped::error)?;
+        }
+        self.count_questions(questions.len())?;
+        for question in &questions {
+            let labels: Vec<_> = question.options.iter().map(|option| self.loggable(option.label.clone())).collect();
+            let subject = self.loggable(question.question.clone());
+            self.record(Event { subject, detail: json!({ "options": labels }), ..self.event(Kind::Question) });
+        }
+
+        let shown = v1::AskUserQuestionArgs { questions: questions.clone() };
+        let advice = format!("This is not an answer. {}", defaults(&questions));
+        let answer = match self.prompt(prompt::Kind::Questions(shown)).await? {
+            Reply::Yes(answer) => answer,
+            Reply::No(answer) => {
+                return Err(self.refuse(Status::Declined, &person(&answer), declined(&answer, "Nothing was chosen.")));
+            }
+            Reply::Nobody => {
+                // Nobody was interrupted, so these do not count against the cap.
+                *lock(&self.session.questions_asked) -= questions.len();
+                let message = format!("Nobody is there to ask: `palier approve` is not running. {advice}");
+                return Err(self.refuse(Status::NoApprover, "no approver", message));
+            }
+            Reply::Expired => {
+                return Err(self.refuse(
+                    Status::Expired,
+                    "the approval timeout",
+                    format!("Nobody answered in time. {advice}"),
+                ));
+            }
+        };
+        let answers: Vec<_> =
+            questions.iter().zip(&answer.choices).map(|(question, choice)| answer_to(question, choice)).collect();
+        for given in &answers {
+            let (subject, detail) =
+                (self.loggable(given.question.clone()), json!({ "answer": self.loggable(given.answer.clone()) }));
+            self.record(Event {
+                subject,
+                detail,
+                outcome: "ok".into(),
+                by: person(&answer),
+                ..self.event(Kind::Answer)
+            });
+        }
+        Ok(Done { output: Output::AskUserQuestion(v1::AskUserQuestionOutput { answers }), note: String::new() })
+    }
+
+    fn count_questions(&self, count: usize) -> Outcome<()> {
+        let mut asked = lock(&self.session.questions_asked);
+        if let Some(cap) = self.session.rights.max_questions.filter(|cap| *asked + count > *cap as usize) {
+            let left = (cap as usize).saturating_sub(*asked);
+            let first = if left > 0 {
+                format!("Ask only the {left} that matter most. For the rest, take")
+            } else {
+                "Take".to_owned()
+            };
+            return Err(Stopped::error(format!(
+                "Nobody was asked: this session may ask {cap} questions, and has asked {asked}. {first} the most \
+                 cautious option, and record that choice."
+            )));
+        }
+        *asked += count;
+        Ok(())
+    }
+
+    pub(super) fn report_ambiguity(&self, arguments: v1::ReportAmbiguityArgs) -> Outcome {
+        let v1::ReportAmbiguityArgs { question, options, default_taken, reason } = arguments;
+        let mut question = Question { question, options, ..Question::default() };
+        // Held to the caps of the agent that may come to ask it.
+        let asker = self.session.lineage().last().unwrap_or(&self.session);
+        arrange(&mut question, asker.rights.max_options).map_err(Stopped::error)?;
+        require_text("default_taken", &default_taken).and(require_text("reason", &reason)).map_err(Stopped::error)?;
+
+        let labels: Vec<_> = question.options.iter().map(|option| self.loggable(option.label.clone())).collect();
+        let detail = json!({ "options": labels, "default_taken": self.loggable(default_taken.clone()), "reason": self.loggable(reason.clone()) });
+        self.record(Event { detail, ..self.event(Kind::Report) });
+        let (session_id, agent) = (self.session.id().to_owned(), self.session.rights.name.clone());
+        let ambiguity = v1::Ambiguity { session_id, agent, question: Some(question), default_taken, reason };
+        let kept = self.session.report(&v1::Reports { ambiguities: vec![ambiguity], ..v1::Reports::default() });
+        let reader =
+            if kept && self.session.parent.is_some() { "for the agent that started you" } else { "in the log" };
+        Ok(Done {
+            output: Output::ReportAmbiguity(v1::ReportAmbiguityOutput {}),
+            note: format!("Recorded {reader}. Go on with your choice."),
+        })
+    }
+}
+
+/// Checks a question, and puts its safest option first.
+fn arrange(question: &mut Question, max_options: u32) -> Result<(), String> {
+    require_text("question", &question.question)?;
+    check_length("header", question.header())?;
+    let count = question.options.len();
+    if count > max_options as usize {
+        return Err(format!(
+            "`options` has {count} entries, and a question can have {max_options}. Keep the likeliest, or split the \
+             question; the user can always answer \"Other\"."
+        ));
+    }
+    for (position, option) in question.options.iter().enumerate() {
+        require_text("label", &option.label)?;
+        check_length("description", option.description())?;
+        let same = |earlier: &QuestionOption| earlier.label.trim().to_lowercase() == option.label.trim().to_lowercase();
+        if question.options[..position].iter().any(same) {
+            return Err(format!("Two options have the `label` {:?}. Give each its own.", option.label));
+        }
+    }
+    // An option whose risk is not stated must not become the default ahead of one that is known to be mild.
+    question.options.sort_by_key(|option| match option.risk() {
+        Risk::Safe => 0,
+        Risk::Low => 1,
+        Risk::Unspecified => 2,
+        Risk::High => 3,
+    });
+    Ok(())
+}
+
+fn require_text(name: &str, text: &str) -> Result<(), String> {
+    if text.trim().is_empty() { Err(format!("`{name}` must not be empty.")) } else { check_length(name, text) }
+}
+
+fn check_length(name: &str, text: &str) -> Result<(), String> {
+    match text.len() {
+        length if length > limits::TEXT_BYTES => {
+            Err(format!("`{name}` has {length} bytes, and the limit is {}.", limits::TEXT_BYTES))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn defaults(questions: &[Question]) -> String {
+    let sentence = |question: &Question| match question.options.first() {
+        Some(first) => format!("The default for {:?} is {:?}. ", question.question, first.label),
+        None => format!("{:?} has no default. ", question.question),
+    };
+    questions.iter().map(sentence).collect::<String>()
+        + "If you go on, take the most cautious option and record that choice."
+}
+
+/// Checks that an approver's choices answer the questions as they were asked.
+pub fn check_choices(questions: &[Question], choices: &[Choice]) -> Result<(), String> {
+    if questions.len() != choices.len() {
+        return Err(format!("`choices` must hold one choice for each of the {} questions", questions.len()));
+    }
+    for (question, choice) in questions.iter().zip(choices) {
+        choice.other.as_deref().map_or(Ok(()), |other| require_text("other", other))?;
+        let chosen = choice.options.len() + usize::from(choice.other.is_some());
+        let problem = if choice.options.iter().any(|&option| option as usize >= question.options.len()) {
+            "names an option that does not exist"
+        } else if choice.other.is_some() && question.hide_other() && !question.options.is_empty() {
+            "has free text, which its question does not take"
+        } else if chosen == 0 || (chosen > 1 && !question.multi_select()) {
+            "must hold one answer, or several where the question has `multi_select`"
+        } else {
+            continue;
+        };
+        return Err(format!("a choice {problem}"));
+    }
+    Ok(())
+}
+
+fn answer_to(question: &Question, choice: &Choice) -> v1::Answer {
+    let chosen = (0..).zip(&question.options).filter(|(position, _)| choice.options.contains(position));
+    let labels: Vec<_> = chosen.map(|(_, option)| option.label.clone()).collect();
+    let answer = labels.iter().chain(&choice.other).map(String::as_str).collect::<Vec<_>>().join(", ");
+    v1::Answer { question: question.question.clone(), answer, is_other: choice.other.is_some(), labels }
+}

@@ -1,0 +1,51 @@
+//! The daemon's limits. `docs/limits.md` states them.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Open sessions.
+pub const SESSIONS: usize = 512;
+/// Subagents of subagents.
+pub const SUBAGENT_DEPTH: usize = 16;
+/// Calls in flight in one session.
+pub const CALLS: usize = 256;
+/// File workers of one session. More calls than that take turns.
+pub const FILE_WORKERS: usize = 4;
+/// Jobs that one session keeps. Ended ones make room for new ones.
+pub const JOBS: usize = 32;
+/// Bytes in a client's environment.
+pub const ENVIRONMENT_BYTES: usize = 1 << 20;
+/// Bytes in a command.
+pub const COMMAND_BYTES: usize = 1 << 20;
+/// Bytes in a command's `stdin`. A prompt shows it whole, and stock gRPC clients take messages of 4 MiB.
+pub const STDIN_BYTES: usize = 2 << 20;
+/// Bytes of a diff that a prompt shows.
+pub const PROMPT_DIFF_BYTES: usize = 3 << 20;
+/// Seconds for a command, unless it says otherwise.
+pub const DEFAULT_TIMEOUT_SECONDS: u32 = 120;
+/// Seconds that a command or a wait can ask for.
+pub const TIMEOUT_SECONDS: u32 = 7 * 24 * 3600;
+/// Bytes that a result keeps of each end of each output stream.
+pub const OUTPUT_END_BYTES: usize = 64 << 10;
+/// Questions in one call.
+pub const QUESTIONS: usize = 16;
+/// Bytes in a question, an option, an answer or a reason.
+pub const TEXT_BYTES: usize = 16 << 10;
+/// Bytes of reports that one session keeps.
+pub const REPORT_BYTES: usize = 2 << 20;
+/// Processes and threads of a command, unless its profile says otherwise.
+pub const DEFAULT_PROCESSES: u64 = 4096;
+
+/// The machine's memory, of which the defaults for a command's memory and temporary space are shares.
+pub fn machine_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram * u64::from(info.mem_unit)
+}
+
+/// A session with a shell takes about eight descriptors, so the usual 1024 would not reach [`SESSIONS`].
+pub fn raise_open_files() {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(65_536, |maximum| maximum.min(65_536));
+    if current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+    }
+}

@@ -1,0 +1,127 @@
+//! The prompts that wait for a person, and the approvers that watch them.
+
+use std::sync::Mutex;
+
+use palier_api::v1::watch_prompts_response::Kind as Change;
+use palier_api::v1::{self, AnswerPromptRequest, Prompt, Settlement, Verdict, prompt};
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+use crate::call::questions;
+use crate::{limits, lock};
+
+/// Every session's pending prompts.
+#[derive(Default)]
+pub struct Prompts(Mutex<Board>);
+
+#[derive(Default)]
+struct Board {
+    /// Oldest first.
+    pending: Vec<(Prompt, oneshot::Sender<AnswerPromptRequest>)>,
+    watchers: Vec<Watcher>,
+}
+
+struct Watcher {
+    /// Empty for all sessions. A session's children never prompt, so its own id covers them.
+    session_id: String,
+    changes: mpsc::Sender<Change>,
+}
+
+impl Watcher {
+    fn sees(&self, prompt: &Prompt) -> bool {
+        self.session_id.is_empty() || prompt.session.as_ref().is_some_and(|session| session.id == self.session_id)
+    }
+}
+
+impl Board {
+    /// An approver that has gone, or has stopped reading, is detached.
+    fn announce(&mut self, prompt: &Prompt, change: &Change) {
+        self.watchers.retain(|watcher| !watcher.sees(prompt) || watcher.changes.try_send(change.clone()).is_ok());
+    }
+
+    fn settle(&mut self, id: &str, settlement: Settlement) -> Option<oneshot::Sender<AnswerPromptRequest>> {
+        let (prompt, reply) = self.pending.remove(self.pending.iter().position(|(prompt, _)| prompt.id == id)?);
+        self.announce(
+            &prompt,
+            &Change::Settled(v1::Settled { prompt_id: id.to_owned(), settlement: settlement.into() }),
+        );
+        Some(reply)
+    }
+}
+
+impl Prompts {
+    /// Attaches an approver, for as long as it keeps the receiver.
+    pub fn watch(&self, session_id: String) -> mpsc::Receiver<Change> {
+        const BACKLOG: usize = 1024;
+        let mut board = lock(&self.0);
+        let (changes, receiver) = mpsc::channel(board.pending.len() + BACKLOG);
+        let watcher = Watcher { session_id, changes };
+        let pending = board.pending.iter().map(|(prompt, _)| prompt).filter(|prompt| watcher.sees(prompt));
+        for change in pending.cloned().map(Change::Prompt).chain([Change::Attached(v1::Attached {})]) {
+            let _ = watcher.changes.try_send(change);
+        }
+        board.watchers.push(watcher);
+        receiver
+    }
+
+    /// Whether any approver is attached.
+    pub fn has_watchers(&self) -> bool {
+        let mut board = lock(&self.0);
+        board.watchers.retain(|watcher| !watcher.changes.is_closed());
+        !board.watchers.is_empty()
+    }
+
+    /// Shows `prompt` to the approvers, or gives `None` if none would see it.
+    pub fn post(&self, prompt: Prompt) -> Option<Posted<'_>> {
+        let mut board = lock(&self.0);
+        board.announce(&prompt, &Change::Prompt(prompt.clone()));
+        if !board.watchers.iter().any(|watcher| watcher.sees(&prompt)) {
+            return None;
+        }
+        let (reply, answer) = oneshot::channel();
+        let id = prompt.id.clone();
+        board.pending.push((prompt, reply));
+        Some(Posted { prompts: self, id, answer, settlement: Settlement::Withdrawn })
+    }
+
+    /// Hands an answer to the call that waits for it. One that does not fit leaves the prompt pending.
+    pub fn answer(&self, answer: AnswerPromptRequest) -> Result<(), Status> {
+        let mut board = lock(&self.0);
+        let gone = || Status::not_found("that prompt has been answered, has been withdrawn or has expired");
+        let (prompt, _) = board.pending.iter().find(|(prompt, _)| prompt.id == answer.prompt_id).ok_or_else(gone)?;
+        check(prompt, &answer).map_err(Status::invalid_argument)?;
+        let reply = board.settle(&answer.prompt_id, Settlement::Answered).ok_or_else(gone)?;
+        reply.send(answer).map_err(|_| gone())
+    }
+}
+
+fn check(prompt: &Prompt, answer: &AnswerPromptRequest) -> Result<(), String> {
+    if answer.reason.len().max(answer.approver.len()) > limits::TEXT_BYTES {
+        return Err(format!("`reason` and `approver` can each have {} bytes", limits::TEXT_BYTES));
+    }
+    match (answer.verdict(), &prompt.kind) {
+        (Verdict::Unspecified, _) => Err("`verdict` is required".to_owned()),
+        (Verdict::Decline, _) | (Verdict::Once, Some(prompt::Kind::Approval(_))) => Ok(()),
+        (Verdict::Once, Some(prompt::Kind::Questions(asked))) => {
+            questions::check_choices(&asked.questions, &answer.choices)
+        }
+        (Verdict::Session, Some(prompt::Kind::Approval(approval))) if !approval.session_scopes.is_empty() => Ok(()),
+        _ => Err("this prompt does not offer \"for this session\"".to_owned()),
+    }
+}
+
+/// A prompt that is being shown. Dropping it takes it down.
+pub struct Posted<'a> {
+    prompts: &'a Prompts,
+    id: String,
+    /// Where the answer arrives.
+    pub answer: oneshot::Receiver<AnswerPromptRequest>,
+    /// What approvers are told if it is taken down unanswered.
+    pub settlement: Settlement,
+}
+
+impl Drop for Posted<'_> {
+    fn drop(&mut self) {
+        lock(&self.prompts.0).settle(&self.id, self.settlement);
+    }
+}

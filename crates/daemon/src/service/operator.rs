@@ -1,0 +1,56 @@
+//! The service for the person in charge.
+
+use std::sync::Arc;
+
+use palier_api::v1;
+use palier_api::v1::operator_service_server::OperatorService;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::{Replies, Reply};
+use crate::Daemon;
+
+pub struct Service(pub Arc<Daemon>);
+
+#[tonic::async_trait]
+impl OperatorService for Service {
+    type WatchPromptsStream = Replies<v1::WatchPromptsResponse>;
+
+    async fn watch_prompts(&self, request: Request<v1::WatchPromptsRequest>) -> Reply<Self::WatchPromptsStream> {
+        let session_id = request.into_inner().session_id;
+        if !session_id.is_empty() {
+            self.0.sessions.get(&session_id)?;
+        }
+        let changes = ReceiverStream::new(self.0.prompts.watch(session_id));
+        Ok(Response::new(Box::pin(changes.map(|kind| Ok(v1::WatchPromptsResponse { kind: Some(kind) })))))
+    }
+
+    async fn answer_prompt(&self, request: Request<v1::AnswerPromptRequest>) -> Reply<v1::AnswerPromptResponse> {
+        self.0.prompts.answer(request.into_inner())?;
+        Ok(Response::new(v1::AnswerPromptResponse {}))
+    }
+
+    async fn list_sessions(&self, _: Request<v1::ListSessionsRequest>) -> Reply<v1::ListSessionsResponse> {
+        let sessions = self.0.sessions.all().iter().map(|session| session.description.clone()).collect();
+        Ok(Response::new(v1::ListSessionsResponse { sessions }))
+    }
+
+    async fn list_grants(&self, request: Request<v1::ListGrantsRequest>) -> Reply<v1::ListGrantsResponse> {
+        let sessions = match request.get_ref().session_id.as_str() {
+            "" => self.0.sessions.all(),
+            id => vec![self.0.sessions.get(id)?],
+        };
+        Ok(Response::new(v1::ListGrantsResponse {
+            grants: sessions.iter().flat_map(|session| session.grants()).collect(),
+        }))
+    }
+
+    async fn revoke_grant(&self, request: Request<v1::RevokeGrantRequest>) -> Reply<v1::RevokeGrantResponse> {
+        let id = &request.get_ref().grant_id;
+        if !self.0.sessions.all().iter().any(|session| session.revoke(id)) {
+            return Err(Status::not_found("no grant has that id: `palier grants` lists them"));
+        }
+        Ok(Response::new(v1::RevokeGrantResponse {}))
+    }
+}

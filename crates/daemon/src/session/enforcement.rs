@@ -1,0 +1,139 @@
+//! What the kernel enforces for a session, and what it cannot: the one list of gaps.
+
+use palier_api::v1::{Enforcement, Gap, Tier};
+use palier_policy::{Class, Tool};
+use palier_sandbox::{Abi, Isolation, Role};
+use palier_worker::shell::Reach;
+
+use super::Terms;
+use crate::shell::Shell;
+
+/// The ABI to use. `PALIER_LANDLOCK_ABI` can lower it, to show how an older kernel is treated, gaps included.
+pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
+    let cap = std::env::var("PALIER_LANDLOCK_ABI").ok().and_then(|cap| cap.parse().ok());
+    Ok(Abi::detect()?.capped(cap.unwrap_or(u32::MAX)))
+}
+
+/// The protections and abilities that this host cannot give. The file tools lack none on any kernel that Palier runs on.
+pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
+    let Some(shell) = shell else { return Vec::new() };
+    let (isolation, network) = (shell.spec().isolation, shell.spec().network);
+    let bare = isolation == Isolation::LandlockOnly;
+    let hosts = &terms.rights.grants.hosts;
+    let namespaces = match shell.why_no_namespaces() {
+        None => "Remove tier = \"landlock\" from config.toml.".to_owned(),
+        Some(why) => format!("Allow user namespaces, as docs/shell.md shows. Here Palier {why}."),
+    };
+    let or_kernel = |abi: u32| format!("{namespaces} Or use a kernel with Landlock ABI {abi}.");
+    let table = [
+        ("secrets", bare, "Commands can read and change the secrets in the workspace.", namespaces.clone()),
+        (
+            "protected-files",
+            bare && terms.is_writable(),
+            "Commands can change existing git hooks, git config and agent config, which later run outside the sandbox.",
+            namespaces.clone(),
+        ),
+        (
+            "metadata",
+            bare,
+            "Commands can see that a file outside exists, and change the mode, times and attributes of the user's own.",
+            namespaces.clone(),
+        ),
+        (
+            "processes",
+            bare,
+            "Commands can see other processes' command lines, and lower their priority.",
+            namespaces.clone(),
+        ),
+        (
+            "signals",
+            bare && !abi.has_scopes(),
+            "Commands can signal the user's other processes, and so can outlive their call.",
+            or_kernel(6),
+        ),
+        (
+            "loopback",
+            bare && !hosts.is_open(),
+            "Commands have no network of their own, so they cannot run or reach a server, even on localhost.",
+            format!("{namespaces} Or open the whole network with hosts = [\"*\"]."),
+        ),
+        (
+            "hosts",
+            bare && !hosts.is_open() && !hosts.is_empty(),
+            "The profile's hosts cannot be told from others, so none is reachable.",
+            format!("{namespaces} Or open the whole network with hosts = [\"*\"]."),
+        ),
+        (
+            "unix-sockets",
+            !Role::Command(isolation, network).has_unix_sockets(abi),
+            "Commands cannot make Unix sockets, so granted sockets and Python's forkserver do not work.",
+            if bare {
+                or_kernel(9)
+            } else {
+                "Name hosts in place of \"*\", or use a kernel with Landlock ABI 6.".to_owned()
+            },
+        ),
+        (
+            "shared-scratch",
+            bare,
+            "Commands have $TMPDIR, but no /tmp, /dev/shm or new terminals, so process pools and browsers fail.",
+            namespaces.clone(),
+        ),
+    ];
+    let gap = |(name, _, description, remedy): (&str, bool, &str, String)| Gap {
+        name: name.into(),
+        description: description.into(),
+        remedy,
+    };
+    table.into_iter().filter(|(_, applies, ..)| *applies).map(gap).collect()
+}
+
+/// What is in force.
+pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
+    let has = |class| terms.rights.tools.iter().any(|tool: Tool| tool.class() == class);
+    let may = match (has(Class::Remove), has(Class::Write)) {
+        (true, _) => "read, write, rename and delete",
+        (false, true) => "read, create and modify, but not delete, rename, link or chmod,",
+        (false, false) => "only read,",
+    };
+    let mut protections = vec![
+        format!(
+            "Landlock and seccomp: the file tools can {may} in the workspace and the granted paths, and nowhere else."
+        ),
+        "Seccomp: the file tools cannot execute programs or make sockets.".to_owned(),
+    ];
+    let Some(shell) = shell else {
+        return Enforcement { landlock_abi: abi.number(), protections, ..Enforcement::default() };
+    };
+
+    let spec = shell.spec();
+    let paths = |reach| {
+        let exposed = shell.exposed().iter().filter(|exposure| exposure.reach == reach);
+        exposed.map(|exposure| exposure.path.display().to_string()).collect::<Vec<_>>().join(", ")
+    };
+    protections.push(format!(
+        "Landlock: commands can write only in their temporary directory and in {}.",
+        paths(Reach::Write)
+    ));
+    protections
+        .push(format!("Landlock: besides, they can read only what all may read of /etc, and {}.", paths(Reach::Read)));
+    let hosts = &terms.rights.grants.hosts;
+    protections.extend(match spec.isolation {
+        _ if hosts.is_open() => None,
+        Isolation::LandlockOnly => Some("Seccomp: commands cannot make network sockets.".to_owned()),
+        Isolation::Namespaces if hosts.is_empty() => {
+            Some("Namespaces: commands have a private loopback and no other network.".to_owned())
+        }
+        Isolation::Namespaces => Some(format!("Namespaces: commands have a private loopback, and reach only {hosts}.")),
+    });
+    let tier = match spec.isolation {
+        Isolation::LandlockOnly => Tier::Landlock,
+        Isolation::Namespaces => {
+            protections.push("Mounts: secrets are hidden from commands, and protected files are read-only.".to_owned());
+            protections.push("Namespaces: commands see no process but their own.".to_owned());
+            Tier::Namespaces
+        }
+    };
+    let limits = if spec.cgroup.is_some() { "cgroup" } else { "rlimit" }.to_owned();
+    Enforcement { landlock_abi: abi.number(), tier: tier.into(), protections, limits }
+}

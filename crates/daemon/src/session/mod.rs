@@ -1,0 +1,199 @@
+//! Sessions: an agent's rights, its workers, and what people have granted it.
+
+mod enforcement;
+mod file_workers;
+mod open;
+mod registry;
+mod terms;
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use enforcement::landlock_abi;
+pub use open::open;
+use palier_api::v1;
+use palier_policy::{Access, Rights, Scope};
+use palier_store::{Audit, Event, Kind};
+use prost::Message;
+pub use registry::Sessions;
+pub use terms::{Terms, check_grant, real};
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::file_workers::FileWorkers;
+use crate::redact::Redactor;
+use crate::shell::Shell;
+use crate::{id, limits, lock};
+
+/// An open session.
+pub struct Session {
+    /// What clients are told of it.
+    pub description: v1::Session,
+    pub rights: Rights,
+    pub parent: Option<Arc<Session>>,
+    pub approval_timeout: Duration,
+    pub files: FileWorkers,
+    /// Present exactly when the session has `bash`.
+    pub shell: Option<Shell>,
+    pub redactor: Arc<Redactor>,
+    /// Cancelled when the session starts to close. Each call's and each child's token descends from it.
+    pub closing: CancellationToken,
+    /// Its calls and jobs, which closing waits for.
+    pub tasks: TaskTracker,
+    pub call_slots: Arc<Semaphore>,
+    pub questions_asked: Mutex<usize>,
+    /// What people have approved "for this session", each with its id.
+    granted: watch::Sender<Vec<(String, Scope)>>,
+    /// The profile's grants, with canonical paths: the most that a subagent can have.
+    accesses: Vec<Access>,
+    reports: Mutex<v1::Reports>,
+    usage: Mutex<Usage>,
+    journal: Journal,
+}
+
+struct Usage {
+    users: usize,
+    last: Instant,
+}
+
+/// Keeps a session from expiring.
+pub struct InUse(Arc<Session>);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        lock(&self.0.usage).users -= 1;
+        self.0.touch();
+    }
+}
+
+/// The audit log, as one session writes to it.
+#[derive(Clone)]
+pub struct Journal {
+    pub audit: Audit,
+    session: String,
+    agent: String,
+    workspace: String,
+}
+
+impl Journal {
+    /// An event that names the session.
+    pub fn event(&self, kind: Kind) -> Event {
+        Event {
+            session: self.session.clone(),
+            agent: self.agent.clone(),
+            workspace: self.workspace.clone(),
+            ..Event::new(kind)
+        }
+    }
+}
+
+impl Session {
+    pub fn id(&self) -> &str {
+        &self.description.id
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// This session, then its parent, and so on.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |session| session.parent.as_deref())
+    }
+
+    pub fn begin_use(self: &Arc<Self>) -> InUse {
+        lock(&self.usage).users += 1;
+        InUse(Arc::clone(self))
+    }
+
+    /// Puts off expiry, for the ancestors too, since a subagent ends with them.
+    fn touch(&self) {
+        for session in self.lineage() {
+            lock(&session.usage).last = Instant::now();
+        }
+    }
+
+    /// The standing approvals that a decision counts: a subagent has its ancestors'.
+    pub fn scopes(&self) -> Vec<Scope> {
+        self.lineage().flat_map(Self::own_scopes).collect()
+    }
+
+    /// The standing approvals that people gave to this very session.
+    pub fn own_scopes(&self) -> Vec<Scope> {
+        self.granted.borrow().iter().map(|(_, scope)| scope.clone()).collect()
+    }
+
+    /// Wakes whenever the standing approvals change.
+    pub fn watch_grants(&self) -> watch::Receiver<Vec<(String, Scope)>> {
+        self.granted.subscribe()
+    }
+
+    pub fn grant(&self, scope: Scope, by: &str) {
+        if !self.own_scopes().contains(&scope) {
+            self.record_grant(&scope, "granted", by);
+            self.granted.send_modify(|granted| granted.push((id::new('g'), scope)));
+        }
+    }
+
+    /// Says whether the session had that grant.
+    pub fn revoke(&self, grant_id: &str) -> bool {
+        self.granted.send_if_modified(|granted| {
+            let Some(position) = granted.iter().position(|(id, _)| id == grant_id) else { return false };
+            self.record_grant(&granted.remove(position).1, "revoked", "the operator");
+            true
+        })
+    }
+
+    fn record_grant(&self, scope: &Scope, outcome: &str, by: &str) {
+        let mut subject = scope.to_string();
+        self.redactor.text(&mut subject);
+        self.journal.audit.record(Event {
+            subject,
+            outcome: outcome.into(),
+            by: by.into(),
+            ..self.journal.event(Kind::Grant)
+        });
+    }
+
+    pub fn grants(&self) -> Vec<v1::Grant> {
+        let describe = |(id, scope): &(String, Scope)| v1::Grant {
+            id: id.clone(),
+            session_id: self.id().to_owned(),
+            agent: self.rights.name.clone(),
+            scope: scope.to_string(),
+        };
+        self.granted.borrow().iter().map(describe).collect()
+    }
+
+    /// What this session and its descendants have reported.
+    pub fn reports(&self) -> v1::Reports {
+        lock(&self.reports).clone()
+    }
+
+    /// Adds a report here and in each ancestor, and says whether all had room. The audit log has it either way.
+    pub fn report(&self, report: &v1::Reports) -> bool {
+        let mut kept = true;
+        for session in self.lineage() {
+            let mut reports = lock(&session.reports);
+            if reports.encoded_len() + report.encoded_len() > limits::REPORT_BYTES {
+                kept = false;
+                continue;
+            }
+            reports.ambiguities.extend_from_slice(&report.ambiguities);
+            reports.unapproved.extend_from_slice(&report.unapproved);
+        }
+        kept
+    }
+
+    /// Cancels the calls and jobs, lets writes finish, and ends the workers.
+    async fn shut_down(&self) {
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.files.clear();
+        if let Some(shell) = &self.shell {
+            shell.shut_down().await;
+        }
+    }
+}

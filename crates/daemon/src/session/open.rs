@@ -1,0 +1,173 @@
+//! Opening a session. Any step that fails refuses it.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Instant, SystemTime};
+
+use palier_api::v1;
+use palier_policy::{Env, Level, Tool};
+use palier_store::{Event, Kind};
+use palier_worker::files;
+use serde_json::json;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::Status;
+
+use super::file_workers::FileWorkers;
+use super::{Journal, Session, Terms, Usage, enforcement};
+use crate::shell::Shell;
+use crate::{Daemon, id, limits};
+
+/// Opens the session that `request` describes, and records that, or the refusal.
+pub async fn open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
+    let workspace = request.workspace.clone();
+    let opened = try_open(daemon, request).await;
+    daemon.audit.record(match &opened {
+        Ok(session) => {
+            let v1::Session { tools, gaps, parent_id, .. } = &session.description;
+            let gaps: Vec<_> = gaps.iter().map(|gap| &gap.name).collect();
+            let detail = json!({ "safety": session.rights.level, "tools": tools, "gaps": gaps, "parent": parent_id });
+            Event { outcome: "opened".into(), detail, ..session.journal.event(Kind::Session) }
+        }
+        Err(refusal) => {
+            Event { workspace, outcome: "denied".into(), by: refusal.message().into(), ..Event::new(Kind::Session) }
+        }
+    });
+    opened
+}
+
+async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
+    let slot = daemon.sessions.reserve()?;
+    let parent = Some(&request.parent_id).filter(|id| !id.is_empty()).map(|id| daemon.sessions.get(id)).transpose()?;
+    if parent.as_ref().is_some_and(|parent| parent.lineage().count() > limits::SUBAGENT_DEPTH) {
+        return Err(Status::resource_exhausted(format!("subagents nest at most {} deep", limits::SUBAGENT_DEPTH)));
+    }
+    let idle_timeout = request.idle_timeout_seconds;
+    if idle_timeout == Some(0) {
+        return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
+    }
+    let terms = settle(daemon, request, parent.clone()).await?;
+    let abi = enforcement::landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
+
+    let journal = Journal {
+        audit: daemon.audit.clone(),
+        session: id::new('s'),
+        agent: terms.rights.name.clone(),
+        workspace: terms.rights.workspace.display().to_string(),
+    };
+    let workspace = terms.workspace_spec();
+    let spec = files::Spec {
+        abi,
+        workspace: workspace.clone(),
+        tools: terms.rights.tools,
+        rules: terms.rights.file_rules().clone(),
+    };
+    let shell = async {
+        match terms.rights.tools.contains(Tool::Bash) {
+            true => Shell::start(daemon, &terms, abi, workspace, &journal).await.map(Some),
+            false => Ok(None),
+        }
+    };
+    let (files, shell) = tokio::try_join!(FileWorkers::start(spec), shell)
+        .map_err(|error| Status::failed_precondition(format!("the session cannot be confined: {error}")))?;
+
+    let gaps = enforcement::gaps(&terms, abi, shell.as_ref());
+    if terms.config.strict && !gaps.is_empty() {
+        let names: Vec<_> = gaps.iter().map(|gap| gap.name.as_str()).collect();
+        let (names, remedy) = (names.join(", "), &gaps[0].remedy);
+        return Err(Status::failed_precondition(format!(
+            "strict = true, and the session would have gaps: {names}. {remedy}"
+        )));
+    }
+
+    let rights = &terms.rights;
+    let default_idle_timeout = u32::try_from(terms.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
+    let description = v1::Session {
+        id: journal.session.clone(),
+        agent: rights.name.clone(),
+        display_name: rights.display_name.clone(),
+        level: level(rights.level).into(),
+        workspace: journal.workspace.clone(),
+        tools: rights.tools.iter().map(|tool| tool.name().to_owned()).collect(),
+        system_prompt: rights.system_prompt.clone(),
+        enforcement: Some(enforcement::describe(&terms, abi, shell.as_ref())),
+        gaps,
+        warnings: rights.warnings.iter().chain(shell.iter().flat_map(Shell::warnings)).cloned().collect(),
+        parent_id: parent.as_ref().map(|parent| parent.id().to_owned()).unwrap_or_default(),
+        opened_at_ms: id::epoch_ms(SystemTime::now()),
+        idle_timeout_seconds: idle_timeout.unwrap_or(default_idle_timeout),
+    };
+    let session = Arc::new(Session {
+        description,
+        rights: terms.rights,
+        closing: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.closing.child_token()),
+        parent,
+        approval_timeout: terms.config.approval_timeout,
+        files,
+        redactor: shell.as_ref().map(Shell::redactor).unwrap_or_default(),
+        shell,
+        tasks: TaskTracker::new(),
+        call_slots: Arc::new(Semaphore::new(limits::CALLS)),
+        questions_asked: Mutex::new(0),
+        granted: watch::Sender::default(),
+        accesses: terms.accesses,
+        reports: Mutex::default(),
+        usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
+        journal,
+    });
+    daemon.sessions.insert(Arc::clone(&session), slot)?;
+    Ok(session)
+}
+
+/// Reading profiles can wait on a slow disk, so it happens off the daemon's one thread.
+async fn settle(
+    daemon: &Daemon,
+    request: v1::OpenSessionRequest,
+    parent: Option<Arc<Session>>,
+) -> Result<Terms, Status> {
+    let source =
+        request.profile.ok_or_else(|| Status::invalid_argument("a profile's name, path or text is required"))?;
+    let env = client_env(request.environment.into_iter().collect())?;
+    let spelling = match &parent {
+        Some(parent) if request.workspace.is_empty() => parent.rights.workspace.clone(),
+        _ => PathBuf::from(request.workspace),
+    };
+    let dirs = daemon.dirs.clone();
+    let settle = move || {
+        let parent = parent.as_ref().map(|parent| (&parent.rights, parent.accesses.as_slice()));
+        Terms::settle(&dirs, &source, spelling, env, parent)
+    };
+    tokio::task::spawn_blocking(settle).await.map_err(|error| Status::internal(error.to_string()))?
+}
+
+/// The environment that a client sent, or this process's own if it sent none.
+pub fn client_env(mut env: Env) -> Result<Env, Status> {
+    if env.is_empty() {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        env.extend(std::env::vars_os().filter_map(text));
+    }
+    if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > limits::ENVIRONMENT_BYTES {
+        return Err(Status::invalid_argument(format!(
+            "`environment` is over the limit of {} bytes",
+            limits::ENVIRONMENT_BYTES
+        )));
+    }
+    match env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+        Some((name, _)) => {
+            Err(Status::invalid_argument(format!("`environment` has a variable that no process could: {name:.80?}")))
+        }
+        None => Ok(env),
+    }
+}
+
+fn level(level: Level) -> v1::Level {
+    match level {
+        Level::Safe => v1::Level::Safe,
+        Level::Neutral => v1::Level::Neutral,
+        Level::Destructive => v1::Level::Destructive,
+        Level::Yolo => v1::Level::Yolo,
+    }
+}

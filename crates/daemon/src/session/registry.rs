@@ -1,0 +1,125 @@
+//! The open sessions, and how they end.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use palier_store::{Event, Kind};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::TaskTracker;
+use tonic::Status;
+
+use super::Session;
+use crate::{limits, lock};
+
+/// Every open session.
+pub struct Sessions {
+    open: Mutex<HashMap<String, (Arc<Session>, OwnedSemaphorePermit)>>,
+    slots: Arc<Semaphore>,
+    last_change: Mutex<Instant>,
+    /// Sessions that have left `open`, and whose workers are still ending.
+    closing: TaskTracker,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self {
+            open: Mutex::default(),
+            slots: Arc::new(Semaphore::new(limits::SESSIONS)),
+            last_change: Mutex::new(Instant::now()),
+            closing: TaskTracker::new(),
+        }
+    }
+}
+
+impl Sessions {
+    /// Takes a place for a session that is about to open.
+    pub(super) fn reserve(&self) -> Result<OwnedSemaphorePermit, Status> {
+        Arc::clone(&self.slots).try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted(format!(
+                "{} sessions are open, which is the limit: close some with `palier sessions close`",
+                limits::SESSIONS
+            ))
+        })
+    }
+
+    pub(super) fn insert(&self, session: Arc<Session>, slot: OwnedSemaphorePermit) -> Result<(), Status> {
+        if self.slots.is_closed() {
+            return Err(Status::unavailable("the daemon is stopping"));
+        }
+        if session.closing.is_cancelled() {
+            return Err(Status::not_found("the parent session has closed"));
+        }
+        lock(&self.open).insert(session.id().to_owned(), (session, slot));
+        Ok(())
+    }
+
+    /// The session with this id. Asking for it counts as using it.
+    pub fn get(&self, id: &str) -> Result<Arc<Session>, Status> {
+        let session = lock(&self.open).get(id).map(|(session, _)| Arc::clone(session)).ok_or_else(|| {
+            Status::not_found("no such session: it was closed, it expired, or the daemon restarted. Open a new one")
+        })?;
+        session.touch();
+        Ok(session)
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<Session>> {
+        let mut sessions: Vec<_> = lock(&self.open).values().map(|(session, _)| Arc::clone(session)).collect();
+        sessions.sort_by_key(|session| (session.description.opened_at_ms, session.lineage().count()));
+        sessions
+    }
+
+    /// Closes a session and its descendants, and waits until all their processes have ended.
+    pub async fn close(&self, session: &Session, why: &'static str) {
+        for ending in self.begin_closing(session, why) {
+            let _ = ending.await;
+        }
+    }
+
+    /// The work is spawned, so that it is finished even if the client that asked goes away.
+    fn begin_closing(&self, root: &Session, why: &'static str) -> Vec<tokio::task::JoinHandle<()>> {
+        *lock(&self.last_change) = Instant::now();
+        root.closing.cancel();
+        let mut open = lock(&self.open);
+        let family = open.extract_if(|_, (session, _)| session.lineage().any(|ancestor| ancestor.id() == root.id()));
+        let end = |(id, (session, _slot)): (String, (Arc<Session>, _))| {
+            let by = if id == root.id() { why } else { "its parent closed" };
+            self.closing.spawn(async move {
+                session.shut_down().await;
+                let journal = session.journal();
+                journal.audit.record(Event { outcome: "closed".into(), by: by.into(), ..journal.event(Kind::Session) });
+            })
+        };
+        family.map(end).collect()
+    }
+
+    /// Closes the sessions that have gone unused for too long.
+    pub fn expire(&self) {
+        let sessions = self.all();
+        for session in sessions.iter().filter(|session| lock(&session.usage).users > 0) {
+            session.touch();
+        }
+        for session in sessions {
+            let allowed = Duration::from_secs(session.description.idle_timeout_seconds.into());
+            if lock(&session.usage).last.elapsed() >= allowed {
+                self.begin_closing(&session, "it expired");
+            }
+        }
+    }
+
+    /// Whether no session has been open, or opening, for `duration`.
+    pub fn empty_for(&self, duration: Duration) -> bool {
+        self.slots.available_permits() == limits::SESSIONS && lock(&self.last_change).elapsed() >= duration
+    }
+
+    /// Closes every session, and lets no other open.
+    pub async fn close_all(&self) {
+        self.slots.close();
+        for session in self.all() {
+            self.begin_closing(&session, "the daemon stopped");
+        }
+        self.closing.close();
+        self.closing.wait().await;
+    }
+}

@@ -1,0 +1,196 @@
+//! Working out a session's terms: its rights, and the real paths that they name. Nothing is started here.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use palier_api::v1::open_session_request::Profile as Source;
+use palier_policy::{Access, Catalog, CatalogError, Config, Context, Dirs, Env, Profile, Rights, WorkspaceMode};
+use palier_tools::WorkspaceSpec;
+use palier_worker::trace::Trace;
+use tonic::Status;
+
+/// What a session is to be.
+pub struct Terms {
+    pub config: Config,
+    pub profile: Profile,
+    pub rights: Rights,
+    /// The client's environment.
+    pub env: Env,
+    /// The workspace as the client spelled it.
+    pub spelling: PathBuf,
+    /// The profile's grants of paths and sockets, made canonical.
+    pub accesses: Vec<Access>,
+    /// The same grants as the profile spells them.
+    pub spellings: Vec<PathBuf>,
+    /// The canonical homes of the daemon and the client.
+    pub homes: Vec<PathBuf>,
+    /// Palier's canonical directories.
+    pub own_dirs: Vec<PathBuf>,
+}
+
+impl Terms {
+    /// `parent` is a parent session's rights and canonical grants.
+    pub fn settle(
+        dirs: &Dirs,
+        source: &Source,
+        spelling: PathBuf,
+        env: Env,
+        parent: Option<(&Rights, &[Access])>,
+    ) -> Result<Self, Status> {
+        // Read afresh, so that a change applies to the next session, and a broken file refuses it.
+        let config = Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?;
+        let workspace = canonical_workspace(&spelling)?;
+        dirs.check_workspace(&config, &workspace).map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
+
+        let profile = load(&Catalog::new(dirs, Some(&workspace)), source)?;
+        let context =
+            Context { config: &config, workspace: &workspace, env: &env, parent: parent.map(|(rights, _)| rights) };
+        let rights =
+            Rights::resolve(&profile, context).map_err(|error| Status::failed_precondition(error.to_string()))?;
+
+        let homes = [Some(dirs.home.clone()), env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute())];
+        let mut homes: Vec<_> = homes.iter().flatten().map(|home| real(home)).collect();
+        homes.dedup();
+        let own_dirs = [&dirs.config, &dirs.state, &dirs.runtime].map(|dir| real(dir)).to_vec();
+        let (accesses, spellings) = Default::default();
+        let mut terms = Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs };
+        terms.resolve_grants(dirs, parent.map(|(_, accesses)| accesses))?;
+        Ok(terms)
+    }
+
+    fn resolve_grants(&mut self, dirs: &Dirs, parents: Option<&[Access]>) -> Result<(), Status> {
+        let grants = self.rights.grants.clone();
+        let mut writable = vec![self.rights.workspace.clone()];
+        writable.extend(grants.write.iter().map(|grant| real(&grant.value)));
+        type Kind = fn(PathBuf) -> Access;
+        for (list, kind) in
+            [(&grants.read, Access::Read as Kind), (&grants.write, Access::Write), (&grants.sockets, Access::Socket)]
+        {
+            for grant in list {
+                let canonical = self.follow(&grant.value, &writable);
+                let Some(access) = canonical.map(kind) else { continue };
+                let at = format!("{}:{}", self.profile.file, grant.line);
+                check_grant(dirs, &access).map_err(|why| Status::permission_denied(format!("{at}: {why}")))?;
+                if parents.is_some_and(|parents| !parents.iter().any(|parent| parent.covers(&access))) {
+                    self.rights.warnings.push(format!("{at}: {access} is not granted, since the parent lacks it"));
+                    continue;
+                }
+                self.accesses.push(access);
+                self.spellings.push(grant.value.clone());
+            }
+        }
+        let env_from = grants.env_from.into_iter().filter_map(|mut from| {
+            from.file = self.follow(&from.file, &writable)?;
+            Some(from)
+        });
+        self.rights.grants.env_from = env_from.collect();
+        Ok(())
+    }
+
+    /// Resolves a path that the profile names, unless it is missing or an agent may have redirected it.
+    fn follow(&mut self, path: &Path, writable: &[PathBuf]) -> Option<PathBuf> {
+        let why = match Trace::of(path) {
+            Ok(trace) => match trace.planted_link(writable) {
+                None => return Some(trace.canonical),
+                Some(link) => {
+                    format!("it leads through {link:?}, a link that an agent could have made. Name its target")
+                }
+            },
+            Err(error) if error.kind() == io::ErrorKind::NotFound => "it does not exist".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        self.rights.warnings.push(format!("{}: {path:?} is not granted: {why}", self.profile.file));
+        None
+    }
+
+    /// Whether the workspace may be changed.
+    pub fn is_writable(&self) -> bool {
+        self.rights.workspace_mode != WorkspaceMode::ReadOnly
+    }
+
+    /// Whether the operator has declared a workspace that holds one of Palier's directories.
+    pub fn holds_palier(&self) -> bool {
+        self.own_dirs.iter().any(|dir| dir.starts_with(&self.rights.workspace))
+    }
+
+    /// The session's files, as its file workers and its index are told of them.
+    pub fn workspace_spec(&self) -> WorkspaceSpec {
+        let workspace = &self.rights.workspace;
+        let paths =
+            |wanted: fn(&Access) -> Option<&PathBuf>| self.accesses.iter().filter_map(wanted).cloned().collect();
+        // Files that feed `env_from` are secrets whatever their names, and so is Palier's own state.
+        let hidden = self.rights.grants.env_from.iter().map(|from| &from.file).chain(&self.own_dirs);
+        let hidden = hidden.filter_map(|path| path.strip_prefix(workspace).ok()).map(literal_pattern);
+        // Asking git costs more than the rest of opening a session, and a reader has no use for the answer.
+        let can_change = self.rights.tools.iter().any(|tool| !tool.is_read_only());
+        WorkspaceSpec {
+            path: workspace.clone(),
+            spelling: self.spelling.clone(),
+            writable: self.is_writable(),
+            read: paths(|access| if let Access::Read(path) = access { Some(path) } else { None }),
+            write: paths(|access| if let Access::Write(path) = access { Some(path) } else { None }),
+            secrets: self.rights.secrets.iter().cloned().chain(hidden).collect(),
+            protected: self.rights.protected.clone(),
+            global_hooks_path: can_change.then(|| palier_toolchains::global_hooks_path(&self.env)).flatten(),
+            home: self.homes.last().cloned(),
+            never_expose: [&self.homes[..], &self.own_dirs].concat(),
+        }
+    }
+}
+
+/// Refuses a canonical access that no profile and no person can grant.
+pub fn check_grant(dirs: &Dirs, access: &Access) -> Result<(), String> {
+    dirs.check_grant(access).map_err(|refusal| refusal.to_string())?;
+    match access {
+        // These lead to other processes and to the user's terminals, on one of which a prompt may be waiting.
+        Access::Read(path) | Access::Write(path) | Access::Socket(path)
+            if path.starts_with("/proc") || path.starts_with("/dev/pts") || path == Path::new("/dev") =>
+        {
+            Err(format!("access to {path:?} cannot be granted: it leads to processes outside the sandbox"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn canonical_workspace(spelling: &Path) -> Result<PathBuf, Status> {
+    if !spelling.is_absolute() {
+        return Err(Status::invalid_argument("`workspace` must be an absolute path"));
+    }
+    let unusable = |why: &dyn std::fmt::Display| {
+        Status::invalid_argument(format!("cannot use {spelling:?} as a workspace: {why}"))
+    };
+    let workspace = spelling.canonicalize().map_err(|error| unusable(&error))?;
+    match (workspace.is_dir(), workspace.to_str()) {
+        (false, _) => Err(unusable(&"it is not a directory")),
+        (_, None) => Err(unusable(&"its real path is not UTF-8")),
+        _ => Ok(workspace),
+    }
+}
+
+fn load(catalog: &Catalog, source: &Source) -> Result<Profile, Status> {
+    let found = match source {
+        Source::ProfileName(name) => catalog.by_name(name),
+        Source::ProfilePath(path) if Path::new(path).is_absolute() => catalog.by_path(Path::new(path)),
+        Source::ProfilePath(_) => return Err(Status::invalid_argument("`profile_path` must be an absolute path")),
+        Source::ProfileToml(toml) => Catalog::inline(toml),
+    };
+    found.map_err(|error| match error {
+        CatalogError::NotFound { .. } => Status::not_found(error.to_string()),
+        _ => Status::invalid_argument(error.to_string()),
+    })
+}
+
+/// `path` with its links resolved, as far as it exists.
+pub fn real(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(real), ..) => real,
+        (_, Some(parent), Some(name)) => real(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
+
+/// The line of a `.gitignore` that names just this relative path.
+fn literal_pattern(relative: &Path) -> String {
+    let escape = |c: char| ("\\*?[]{} ".contains(c).then_some('\\')).into_iter().chain([c]);
+    format!("/{}", relative.to_string_lossy().chars().flat_map(escape).collect::<String>())
+}

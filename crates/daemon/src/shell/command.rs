@@ -1,0 +1,257 @@
+//! A running command: its streams, its timeout, and its end.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use palier_api::v1::call_event::Kind as Event;
+use palier_api::v1::interact_request::Kind as Action;
+use palier_api::v1::{InteractRequest, TerminalSize};
+use palier_tools::SetAside;
+use palier_worker::index::Snapshot;
+use palier_worker::shell::{Ending, Order, Report};
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::Shell;
+use super::network::Loan;
+use super::output::Capture;
+use crate::worker::Link;
+use crate::{lock, redact};
+
+/// Appends what is in `stream`, without waiting. Gives 0 at the end.
+fn read_now(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    buffer.reserve(64 << 10);
+    Ok(rustix::io::read(stream, rustix::buffer::spare_capacity(buffer))?)
+}
+
+async fn read(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
+    loop {
+        stream.readable().await?;
+        match stream.try_io(|| read_now(stream, buffer)) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            read => return read,
+        }
+    }
+}
+
+pub(super) fn resize(terminal: BorrowedFd<'_>, TerminalSize { rows, columns }: TerminalSize) {
+    let size = rustix::termios::Winsize { ws_row: rows as u16, ws_col: columns as u16, ws_xpixel: 0, ws_ypixel: 0 };
+    let _ = rustix::termios::tcsetwinsize(terminal, size);
+}
+
+/// A command that has just been started.
+pub struct Process {
+    pub(super) control: Link,
+    pub(super) stdout: Option<Receiver>,
+    pub(super) stderr: Option<Receiver>,
+    pub(super) stdin: Option<Sender>,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) loan: Option<Loan>,
+    pub(super) started: Instant,
+}
+
+/// What a command is fed.
+#[derive(Default)]
+pub struct Input {
+    /// All of its input, or what comes before a person's.
+    pub text: String,
+    /// A person's keys and signals.
+    pub live: Option<tonic::Streaming<InteractRequest>>,
+}
+
+/// Why Palier ended a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It ran for this long.
+    Timeout(Duration),
+    /// Its call was cancelled, its job was stopped, or its session closed.
+    Asked,
+}
+
+/// How a command ended.
+pub struct Finish {
+    /// What its keeper reported, or why there is no report.
+    pub ending: Result<Ending, String>,
+    pub stop: Option<Stop>,
+    /// The protected files that it made, or why they could not be looked for.
+    pub set_aside: Result<Vec<SetAside>, String>,
+    /// The hosts that the proxy refused while it ran.
+    pub missing_hosts: Vec<String>,
+    /// The masks that it ran under.
+    pub snapshot: Arc<Snapshot>,
+}
+
+/// What calls can see of a command, while it runs and after.
+pub struct Command {
+    pub stdout: Mutex<Capture>,
+    pub stderr: Mutex<Capture>,
+    /// Cancel this to end it.
+    pub stop: CancellationToken,
+    /// Cancelled once `finish` is set.
+    pub done: CancellationToken,
+    pub finish: OnceLock<Finish>,
+}
+
+impl Command {
+    pub fn new(stop: CancellationToken) -> Self {
+        Self {
+            stdout: Mutex::default(),
+            stderr: Mutex::default(),
+            stop,
+            done: CancellationToken::new(),
+            finish: OnceLock::new(),
+        }
+    }
+
+    /// Sees `process` through to its end. It must not be dropped midway; cancel `stop` instead.
+    pub async fn run(
+        &self,
+        shell: &Shell,
+        process: Process,
+        input: Input,
+        timeout: Option<Duration>,
+        events: Option<&mpsc::Sender<Event>>,
+    ) {
+        let Process { mut control, stdout, stderr, stdin, snapshot, loan, started } = process;
+        let ended = CancellationToken::new();
+        let (signals, mut signalled) = mpsc::channel(4);
+        // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
+        let supervise = async {
+            let supervised = tokio::select! {
+                supervised = self.supervise(&mut control, timeout, &mut signalled) => supervised,
+                never = feed(stdin, input, signals) => match never {},
+            };
+            ended.cancel();
+            drop(loan);
+            (supervised, shell.index.set_aside(&snapshot.masks).await)
+        };
+        let drain =
+            |stream, capture, event| self.drain(shell, stream, capture, &ended, events.map(|events| (events, event)));
+        let (((ending, stop), set_aside), (), ()) = tokio::join!(
+            supervise,
+            drain(stdout, &self.stdout, Event::Stdout),
+            drain(stderr, &self.stderr, Event::Stderr)
+        );
+
+        let (set_aside, missing_hosts) =
+            (set_aside.map_err(|error| error.to_string()), shell.gateway.missing_grants(started));
+        let _ = self.finish.set(Finish { ending, stop, set_aside, missing_hosts, snapshot });
+        self.done.cancel();
+    }
+
+    async fn supervise(
+        &self,
+        control: &mut Link,
+        timeout: Option<Duration>,
+        signals: &mut mpsc::Receiver<i32>,
+    ) -> (Result<Ending, String>, Option<Stop>) {
+        /// A keeper needs six seconds at worst. On an old kernel with no namespaces, a command can freeze it.
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let mut stop = None;
+        let mut deadline = std::pin::pin!(tokio::time::sleep(timeout.unwrap_or(Duration::MAX)));
+        loop {
+            let order = tokio::select! {
+                biased;
+                report = control.receive() => return match report {
+                    Ok(Report::Ended(ending)) => (Ok(ending), stop),
+                    Ok(Report::Failed(why)) => (Err(format!("The command did not run: {why}.")), stop),
+                    Ok(Report::Terminal) | Err(_) => (Err("The command's keeper died, so how it ended is unknown.".to_owned()), stop),
+                },
+                () = &mut deadline => match stop {
+                    Some(_) => return (Err("The command could not be ended, and may still be running.".to_owned()), stop),
+                    None => {
+                        stop = timeout.map(Stop::Timeout);
+                        Order::Stop
+                    }
+                },
+                () = self.stop.cancelled(), if stop.is_none() => {
+                    stop = Some(Stop::Asked);
+                    Order::Stop
+                }
+                Some(signal) = signals.recv() => Order::Signal(signal),
+            };
+            if matches!(order, Order::Stop) {
+                deadline.as_mut().reset(tokio::time::Instant::now() + PATIENCE);
+            }
+            // If the keeper has just gone, its report is waiting.
+            let _ = control.send(&order, &[]).await;
+        }
+    }
+
+    async fn drain(
+        &self,
+        shell: &Shell,
+        stream: Option<Receiver>,
+        capture: &Mutex<Capture>,
+        ended: &CancellationToken,
+        events: Option<(&mpsc::Sender<Event>, fn(Vec<u8>) -> Event)>,
+    ) {
+        /// More than a pipe can hold. A command can hand its pipe to a job, which must not keep this call alive.
+        const AFTER_THE_END: usize = 2 << 20;
+        let Some(stream) = stream else { return };
+        let (mut pending, mut late) = (Vec::new(), 0);
+        loop {
+            let read = match ended.is_cancelled() {
+                true => read_now(&stream, &mut pending).inspect(|read| late += read),
+                false => match ended.run_until_cancelled(read(&stream, &mut pending)).await {
+                    Some(read) => read,
+                    None => continue,
+                },
+            };
+            // A terminal ends with EIO, and after the end an empty pipe gives EAGAIN.
+            let state = if matches!(read, Ok(1..)) && late < AFTER_THE_END {
+                redact::Stream::Open
+            } else {
+                redact::Stream::Ended
+            };
+            let clean = shell.redactor.drain(&mut pending, state);
+            lock(capture).push(&clean);
+            if let Some((events, event)) = events.filter(|_| !clean.is_empty()) {
+                self.stop.run_until_cancelled(events.send(event(clean))).await;
+            }
+            if state == redact::Stream::Ended {
+                return;
+            }
+            // A flood of output must leave room for other sessions.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// Writes a command's input, and passes on a person's signals, for as long as it is polled.
+async fn feed(
+    mut stdin: Option<Sender>,
+    Input { text, live }: Input,
+    signals: mpsc::Sender<i32>,
+) -> std::convert::Infallible {
+    const END_OF_FILE: &[u8] = b"\x04";
+    // A command need not read its input, so a write that fails is no error.
+    if let Some(stdin) = &mut stdin {
+        let _ = stdin.write_all(text.as_bytes()).await;
+    }
+    if let Some(mut live) = live {
+        while let Ok(Some(InteractRequest { kind })) = live.message().await {
+            match (kind, &mut stdin) {
+                (Some(Action::Stdin(bytes)), Some(stdin)) => drop(stdin.write_all(&bytes).await),
+                (Some(Action::Resize(size)), Some(stdin)) => resize(stdin.as_fd(), size),
+                (Some(Action::CloseStdin(_)), Some(terminal)) if rustix::termios::isatty(&*terminal) => {
+                    drop(terminal.write_all(END_OF_FILE).await)
+                }
+                (Some(Action::CloseStdin(_)), _) => stdin = None,
+                (Some(Action::Signal(number)), _)
+                    if [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::as_raw).contains(&number) =>
+                {
+                    let _ = signals.send(number).await;
+                }
+                _ => {}
+            }
+        }
+    }
+    drop(stdin);
+    std::future::pending().await
+}

@@ -1,0 +1,117 @@
+//! The index workers: one for each workspace, shared by its sessions.
+
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use palier_tools::{Masks, SetAside};
+use palier_worker::Assignment;
+use palier_worker::index::{Request, Snapshot, Spec};
+use serde::de::DeserializeOwned;
+
+use crate::lock;
+use crate::worker::Worker;
+
+/// How long an index outlives its last session, so that `palier run` in a large workspace need not scan it each time.
+const LINGER: Duration = Duration::from_secs(120);
+/// How many may linger. Each holds an inotify instance, of which a user often has only 128.
+const MAX_LINGERING: usize = 4;
+
+/// Every index.
+#[derive(Default)]
+pub struct Indexes(Mutex<Vec<(Arc<Index>, Instant)>>);
+
+impl Indexes {
+    /// The index for `spec`. Its worker starts when it is first used.
+    pub fn get(&self, spec: Spec) -> io::Result<Arc<Index>> {
+        let metadata = spec.workspace.path.metadata()?;
+        let identity = (metadata.dev(), metadata.ino());
+        let mut indexes = lock(&self.0);
+        if let Some((index, _)) = indexes.iter().find(|(index, _)| index.spec == spec && index.identity == identity) {
+            return Ok(Arc::clone(index));
+        }
+        let index = Arc::new(Index { spec, identity, live: tokio::sync::Mutex::default() });
+        indexes.push((Arc::clone(&index), Instant::now()));
+        Ok(index)
+    }
+
+    /// Ends the indexes that no session has used for a while.
+    pub fn expire(&self) {
+        let mut indexes = lock(&self.0);
+        indexes.sort_by_key(|(_, last_used)| std::cmp::Reverse(*last_used));
+        let mut lingering = 0;
+        indexes.retain_mut(|(index, last_used)| {
+            if Arc::strong_count(index) > 1 {
+                *last_used = Instant::now();
+                return true;
+            }
+            lingering += 1;
+            lingering <= MAX_LINGERING && last_used.elapsed() < LINGER
+        });
+    }
+}
+
+/// One workspace's index.
+pub struct Index {
+    spec: Spec,
+    /// A directory made anew at the same path is another workspace.
+    identity: (u64, u64),
+    live: tokio::sync::Mutex<Option<Live>>,
+}
+
+struct Live {
+    worker: Worker,
+    last: Option<Arc<Snapshot>>,
+}
+
+impl Index {
+    /// Starts the worker if none runs. It then scans by itself.
+    pub async fn warm_up(&self) -> io::Result<()> {
+        // If the lock is taken, someone is using the worker.
+        if let Ok(mut slot) = self.live.try_lock()
+            && slot.is_none()
+        {
+            *slot = Some(self.start().await?);
+        }
+        Ok(())
+    }
+
+    /// The masks as they are now. It is the same `Arc` for as long as nothing that they cover has changed.
+    pub async fn masks(&self) -> io::Result<Arc<Snapshot>> {
+        let mut slot = self.live.lock().await;
+        let refresh = |live: &Live| Request::Refresh { known: live.last.as_ref().map(|last| last.generation) };
+        let (live, fresh) = self.ask::<Option<Snapshot>>(&mut slot, refresh).await?;
+        live.last = fresh.map(Arc::new).or(live.last.take());
+        live.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))
+    }
+
+    /// Makes inert the protected files that are new since `before`.
+    pub async fn set_aside(&self, before: &Masks) -> io::Result<Vec<SetAside>> {
+        let mut slot = self.live.lock().await;
+        Ok(self.ask(&mut slot, |_| Request::SetAside(before.clone())).await?.1)
+    }
+
+    /// Both requests are safe to repeat, so a worker that has died is replaced and asked again. The worker is out of
+    /// its slot during an exchange, so that a cancelled one kills it rather than leave half a frame.
+    async fn ask<'a, T: DeserializeOwned>(
+        &self,
+        slot: &'a mut Option<Live>,
+        request: impl Fn(&Live) -> Request,
+    ) -> io::Result<(&'a mut Live, T)> {
+        if let Some(mut live) = slot.take() {
+            let request = request(&live);
+            if let Ok(answer) = live.worker.link.ask(&request).await {
+                return Ok((slot.insert(live), answer));
+            }
+        }
+        let mut live = self.start().await?;
+        let request = request(&live);
+        let answer = live.worker.link.ask(&request).await?;
+        Ok((slot.insert(live), answer))
+    }
+
+    async fn start(&self) -> io::Result<Live> {
+        Ok(Live { worker: Worker::start(&Assignment::Index(self.spec.clone())).await?, last: None })
+    }
+}

@@ -1,0 +1,142 @@
+//! A session's shell, as the daemon drives it.
+
+mod cgroup;
+mod command;
+pub mod hints;
+mod indexes;
+mod launch;
+mod network;
+mod output;
+mod spec;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+pub use cgroup::delegated_cgroup;
+pub use command::{Command, Finish, Input, Process, Stop};
+pub use indexes::Indexes;
+use palier_policy::TierChoice;
+use palier_sandbox::{Abi, Isolation};
+use palier_tools::WorkspaceSpec;
+use palier_worker::shell::{Exposure, Ready, Spec, Unready};
+use palier_worker::{Assignment, index};
+pub use spec::spec_of;
+
+use self::indexes::Index;
+use self::launch::Keeper;
+pub use self::launch::Launch;
+use self::network::Gateway;
+use crate::redact::Redactor;
+use crate::session::{Journal, Terms};
+use crate::worker::Worker;
+use crate::{Daemon, lock};
+
+/// A shell host, and the state that carries over from one command to the next.
+pub struct Shell {
+    spec: Spec,
+    ready: Ready,
+    why_no_namespaces: Option<String>,
+    redactor: Arc<Redactor>,
+    index: Arc<Index>,
+    gateway: Gateway,
+    /// `None` after the host has died, until the next command starts another.
+    host: tokio::sync::Mutex<Option<Worker>>,
+    /// A keeper that is confined and waiting, so that a command has only to be executed.
+    spare: Mutex<Option<Keeper>>,
+    /// The host's sockets that lay in exposed directories when the session opened.
+    host_sockets: Vec<PathBuf>,
+    /// Where the next command starts.
+    pub cwd: Mutex<PathBuf>,
+    /// Background jobs, oldest first.
+    pub jobs: Mutex<Vec<(String, Arc<Command>)>>,
+}
+
+impl Shell {
+    /// Starts a shell host on the best tier that works here.
+    pub async fn start(
+        daemon: &Daemon,
+        terms: &Terms,
+        abi: Abi,
+        workspace: WorkspaceSpec,
+        journal: &Journal,
+    ) -> io::Result<Self> {
+        let gateway = Gateway::new(terms, journal.clone());
+        let first =
+            if terms.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
+        let mut spec = spec_of(&daemon.dirs, terms, abi, first, daemon.cgroup.clone())?;
+        let mut why_no_namespaces = None;
+        let (host, ready) = loop {
+            let may_fall_back =
+                terms.config.tier == TierChoice::Auto && !daemon.namespaces_worked.load(Ordering::Relaxed);
+            match start_host(&spec, &gateway).await? {
+                Ok(started) => break started,
+                Err(Unready::NoNamespaces(why)) if may_fall_back => {
+                    why_no_namespaces = Some(why);
+                    spec = spec_of(&daemon.dirs, terms, abi, Isolation::LandlockOnly, daemon.cgroup.clone())?;
+                }
+                Err(Unready::NoNamespaces(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
+            }
+        };
+        daemon.namespaces_worked.fetch_or(spec.isolation == Isolation::Namespaces, Ordering::Relaxed);
+
+        let index = daemon.indexes.get(index::Spec { abi, workspace, repository: ready.repository.clone() })?;
+        index.warm_up().await?;
+        let redactor = Arc::new(Redactor::new(&ready.secrets));
+        Ok(Self {
+            cwd: Mutex::new(spec.workspace.path.clone()),
+            host_sockets: network::host_sockets(&spec, &ready.exposed),
+            host: Some(host).into(),
+            spare: Mutex::default(),
+            jobs: Mutex::default(),
+            spec,
+            ready,
+            why_no_namespaces,
+            redactor,
+            index,
+            gateway,
+        })
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// What commands can reach.
+    pub fn exposed(&self) -> &[Exposure] {
+        &self.ready.exposed
+    }
+
+    pub fn warnings(&self) -> &[String] {
+        &self.ready.warnings
+    }
+
+    /// Why the namespaces tier was tried and failed, as in "cannot make a user namespace".
+    pub fn why_no_namespaces(&self) -> Option<&str> {
+        self.why_no_namespaces.as_deref()
+    }
+
+    pub fn redactor(&self) -> Arc<Redactor> {
+        Arc::clone(&self.redactor)
+    }
+
+    /// Ends the host, and waits until it has removed the session's directories. Every command must have ended.
+    pub async fn shut_down(&self) {
+        lock(&self.spare).take();
+        self.gateway.close();
+        if let Some(host) = self.host.lock().await.take() {
+            host.finish().await;
+        }
+    }
+}
+
+/// Starts a host, and serves the sockets that it binds in its private network.
+async fn start_host(spec: &Spec, gateway: &Gateway) -> io::Result<Result<(Worker, Ready), Unready>> {
+    let mut host = Worker::spawn(&Assignment::Shell(Box::new(spec.clone()))).await?;
+    let (ready, mut sockets) = host.link.receive_with::<Result<Ready, Unready>>().await?;
+    if let (Ok(_), Some(proxy)) = (&ready, sockets.pop()) {
+        gateway.open(proxy, &mut host).await?;
+    }
+    Ok(ready.map(|ready| (host, ready)))
+}

@@ -1,0 +1,146 @@
+//! The ways out of a session's private network: the proxy, and forwarded ports.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Instant;
+
+use palier_policy::Hosts;
+use palier_proxy::{Connection, Lease, Proxy, Reason, Upstream};
+use palier_sandbox::Isolation;
+use palier_store::{Event, Kind};
+use palier_worker::shell::{Exposure, Reach, Request, Spec};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::lock;
+use crate::session::{Journal, Terms};
+use crate::worker::Worker;
+
+/// How many refused connections are remembered for hints.
+const REFUSALS_KEPT: usize = 16;
+
+/// One session's proxy, and the tasks that serve it.
+pub struct Gateway {
+    proxy: Proxy,
+    /// The ports that the profile forwards.
+    ports: Vec<u16>,
+    serving: Mutex<JoinSet<()>>,
+    /// Ports that are forwarded for as long as a command that was granted them runs.
+    lent_ports: Mutex<BTreeMap<u16, Weak<JoinSet<()>>>>,
+    refusals: Arc<Mutex<VecDeque<(Instant, Connection)>>>,
+}
+
+/// Hosts that one command has beyond its profile's. Dropping it takes them back.
+pub struct Loan {
+    pub lease: Lease,
+    _ports: Vec<Arc<JoinSet<()>>>,
+}
+
+impl Gateway {
+    pub fn new(terms: &Terms, journal: Journal) -> Self {
+        let refusals = Arc::<Mutex<VecDeque<_>>>::default();
+        let seen = Arc::clone(&refusals);
+        let observe = move |connection: Connection| {
+            let subject = format!("{}:{}", connection.host, connection.port);
+            let outcome = if connection.allowed { "allowed" } else { "denied" }.to_owned();
+            journal.audit.record(Event {
+                subject,
+                outcome,
+                by: connection.reason.to_string(),
+                ..journal.event(Kind::Connection)
+            });
+            if !connection.allowed && connection.reason != Reason::TokenNeeded {
+                let mut seen = lock(&seen);
+                seen.push_front((Instant::now(), connection));
+                seen.truncate(REFUSALS_KEPT);
+            }
+        };
+        let hosts = &terms.rights.grants.hosts;
+        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&terms.env), Arc::new(observe));
+        Self { proxy, ports: hosts.forwards(), serving: Mutex::default(), lent_ports: Mutex::default(), refusals }
+    }
+
+    /// Serves a new host's network, in place of any earlier one's.
+    pub async fn open(&self, socket: OwnedFd, host: &mut Worker) -> io::Result<()> {
+        let mut serving = JoinSet::new();
+        let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
+        serving.spawn(async move { proxy.serve(listener).await });
+        for &port in &self.ports {
+            self.forward(port, host, &mut serving).await?;
+        }
+        *lock(&self.serving) = serving;
+        Ok(())
+    }
+
+    pub fn close(&self) {
+        *lock(&self.serving) = JoinSet::new();
+    }
+
+    /// Lends `hosts` to one command.
+    pub async fn lend(&self, hosts: Hosts, host: &mut Worker) -> io::Result<Loan> {
+        let mut ports = Vec::new();
+        for port in hosts.forwards().into_iter().filter(|port| !self.ports.contains(port)) {
+            let shared = lock(&self.lent_ports).get(&port).and_then(Weak::upgrade);
+            let serving = match shared {
+                Some(serving) => serving,
+                None => {
+                    let mut serving = JoinSet::new();
+                    self.forward(port, host, &mut serving).await?;
+                    Arc::new(serving)
+                }
+            };
+            lock(&self.lent_ports).insert(port, Arc::downgrade(&serving));
+            ports.push(serving);
+        }
+        Ok(Loan { lease: self.proxy.lend(hosts)?, _ports: ports })
+    }
+
+    async fn forward(&self, port: u16, host: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
+        host.link.send(&Request::Listen(port), &[]).await?;
+        let (bound, sockets) = host.link.receive_with::<Result<(), String>>().await?;
+        bound.map_err(|why| io::Error::other(format!("cannot forward localhost:{port}: {why}")))?;
+        for socket in sockets {
+            let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
+            serving.spawn(async move { proxy.forward(listener, port).await });
+        }
+        Ok(())
+    }
+
+    /// The grants whose lack has made the proxy refuse a connection since `start`.
+    pub fn missing_grants(&self, start: Instant) -> Vec<String> {
+        let refusals = lock(&self.refusals);
+        let recent = refusals.iter().take_while(|(when, _)| *when >= start);
+        let mut grants: Vec<_> = recent.filter_map(|(_, connection)| connection.missing_grant()).collect();
+        grants.sort();
+        grants.dedup();
+        grants
+    }
+}
+
+fn listener(socket: OwnedFd) -> io::Result<TcpListener> {
+    let listener = std::net::TcpListener::from(socket);
+    listener.set_nonblocking(true)?;
+    TcpListener::from_std(listener)
+}
+
+/// The sockets of the host's processes that lie in exposed directories and are not granted.
+///
+/// Before ABI 9 Landlock does not stop `connect`, and a read-only mount never does, so these are masked. The other
+/// tier has no Unix sockets on such a kernel.
+pub fn host_sockets(spec: &Spec, exposed: &[Exposure]) -> Vec<PathBuf> {
+    if spec.abi.guards_socket_paths() || spec.isolation == Isolation::LandlockOnly {
+        return Vec::new();
+    }
+    let table = std::fs::read("/proc/self/net/unix").unwrap_or_default();
+    let paths =
+        table.split(|byte| *byte == b'\n').filter_map(|line| Some(&line[memchr::memmem::find(line, b" /")? + 1..]));
+    let paths: std::collections::BTreeSet<_> = paths.map(|path| Path::new(std::ffi::OsStr::from_bytes(path))).collect();
+    let in_view = |path: &PathBuf| exposed.iter().any(|had| had.reach != Reach::Socket && path.starts_with(&had.path));
+    let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
+    paths.into_iter().filter_map(|path| path.canonicalize().ok()).filter(in_view).filter(is_socket).collect()
+}

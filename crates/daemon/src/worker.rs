@@ -1,0 +1,98 @@
+//! The daemon's end of a worker.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+
+use palier_worker::Assignment;
+use palier_worker::channel::{Incoming, Outgoing};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::Interest;
+use tokio::process::{Child, Command};
+
+/// A socket that carries frames.
+pub struct Link {
+    socket: tokio::net::UnixStream,
+    incoming: Incoming,
+}
+
+impl Link {
+    /// A link, and the socket for its other end.
+    pub fn pair() -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        Ok((Self { socket: tokio::net::UnixStream::from_std(ours)?, incoming: Incoming::default() }, theirs.into()))
+    }
+
+    /// Sends a frame. Cancelling this leaves the link unusable.
+    pub async fn send(&mut self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut frame = Outgoing::new(message, files)?;
+        // Nearly always there is room, and asking the runtime first would cost a new socket a turn of its loop.
+        match frame.send(self.socket.as_fd()) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.socket.async_io(Interest::WRITABLE, || frame.send(self.socket.as_fd())).await
+            }
+            sent => sent,
+        }
+    }
+
+    /// Receives a frame and its descriptors. Cancelling this loses nothing.
+    pub async fn receive_with<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let frame = self.socket.async_io(Interest::READABLE, || self.incoming.receive(self.socket.as_fd())).await?;
+        frame.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the worker died"))
+    }
+
+    /// Receives a frame.
+    pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        Ok(self.receive_with().await?.0)
+    }
+
+    /// Sends a request and receives its answer.
+    pub async fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<T> {
+        self.send(request, &[]).await?;
+        self.receive().await
+    }
+}
+
+/// A worker process.
+pub struct Worker {
+    pub link: Link,
+    process: Child,
+}
+
+impl Worker {
+    /// Starts a worker and gives it its assignment.
+    pub async fn spawn(assignment: &Assignment) -> io::Result<Self> {
+        let (mut link, theirs) = Link::pair()?;
+        // This names the running binary even after an upgrade has replaced its file, so the frames always agree.
+        let process = Command::new("/proc/self/exe")
+            .arg0("palier")
+            .arg(palier_worker::ARGUMENT)
+            .env_clear()
+            .current_dir("/")
+            .stdin(theirs)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // A shell host has directories to remove, and does so when its link closes.
+            .kill_on_drop(!matches!(assignment, Assignment::Shell(_)))
+            .spawn()?;
+        link.send(assignment, &[]).await?;
+        Ok(Self { link, process })
+    }
+
+    /// Starts a worker and waits until it is confined.
+    pub async fn start(assignment: &Assignment) -> io::Result<Self> {
+        let mut worker = Self::spawn(assignment).await?;
+        worker.link.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
+        Ok(worker)
+    }
+
+    /// Closes the link and waits for the process to end.
+    pub async fn finish(self) {
+        let Self { link, mut process } = self;
+        drop(link);
+        let _ = process.wait().await;
+    }
+}

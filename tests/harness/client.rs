@@ -1,0 +1,146 @@
+//! A blocking gRPC client for tests.
+
+use palier_api::client::Client;
+use palier_api::v1::open_session_request::Profile;
+use palier_api::v1::{self, Status, tool_call, tool_result};
+use serde_json::{Value, json};
+
+use super::World;
+
+impl World {
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
+    pub fn client(&self) -> Client {
+        self.block_on(Client::connect(&self.dirs)).unwrap()
+    }
+
+    /// A request to open `profile`, which is inline TOML if it holds a `=`, and else a name.
+    pub fn request(&self, profile: &str) -> v1::OpenSessionRequest {
+        let source = if profile.contains('=') { Profile::ProfileToml } else { Profile::ProfileName };
+        v1::OpenSessionRequest {
+            profile: Some(source(profile.to_owned())),
+            workspace: self.workspace.display().to_string(),
+            environment: self.env.clone().into_iter().collect(),
+            ..Default::default()
+        }
+    }
+
+    pub fn try_open(&self, request: v1::OpenSessionRequest) -> Result<Session<'_>, tonic::Status> {
+        let mut client = self.client();
+        let info = self.block_on(client.agent.open_session(request))?.into_inner().session.unwrap();
+        Ok(Session { world: self, client, info })
+    }
+
+    #[track_caller]
+    pub fn open(&self, profile: &str) -> Session<'_> {
+        self.try_open(self.request(profile)).unwrap()
+    }
+}
+
+/// An open session.
+pub struct Session<'a> {
+    world: &'a World,
+    pub client: Client,
+    pub info: v1::Session,
+}
+
+impl std::fmt::Debug for Session<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.info.fmt(f)
+    }
+}
+
+impl Session<'_> {
+    /// Calls a tool by name, as a model does.
+    pub fn try_call(&self, tool: &str, arguments: Value) -> Result<Reply, tonic::Status> {
+        let call = tool_call::Tool::Json(v1::JsonCall { name: tool.to_owned(), arguments: arguments.to_string() });
+        let result = self.world.block_on(self.client.clone().invoke(&self.info.id, call))?;
+        let output = match &result.output {
+            Some(tool_result::Output::Json(json)) => serde_json::from_str(json).unwrap(),
+            _ => Value::Null,
+        };
+        Ok(Reply {
+            status: result.status(),
+            call_id: result.call_id,
+            message: result.message,
+            gaps: result.gaps,
+            output,
+        })
+    }
+
+    #[track_caller]
+    pub fn call(&self, tool: &str, arguments: Value) -> Reply {
+        self.try_call(tool, arguments).unwrap()
+    }
+
+    /// Runs a command, which may fail but must run.
+    #[track_caller]
+    pub fn bash(&self, command: &str) -> Reply {
+        self.call("bash", json!({ "command": command })).expect(Status::Ok)
+    }
+
+    /// Runs a command that must succeed, and returns its standard output.
+    #[track_caller]
+    pub fn run(&self, command: &str) -> String {
+        let reply = self.bash(command);
+        assert_eq!(reply.code(), 0, "{command}\n{reply:#?}");
+        reply.stdout().to_owned()
+    }
+
+    /// Runs a command that must fail, and say `error`.
+    #[track_caller]
+    pub fn fails(&self, command: &str, error: &str) -> Reply {
+        let reply = self.bash(command);
+        assert!(reply.code() != 0 && reply.stderr().contains(error), "expected {error:?} from {command}\n{reply:#?}");
+        reply
+    }
+
+    pub fn has_gap(&self, name: &str) -> bool {
+        self.info.gaps.iter().any(|gap| gap.name == name)
+    }
+
+    pub fn close(&self) -> v1::Reports {
+        let request = v1::CloseSessionRequest { session_id: self.info.id.clone() };
+        self.world.block_on(self.client.clone().agent.close_session(request)).unwrap().into_inner().reports.unwrap()
+    }
+}
+
+/// A call's result.
+#[derive(Debug)]
+pub struct Reply {
+    pub status: Status,
+    pub call_id: String,
+    pub message: String,
+    pub gaps: Vec<String>,
+    pub output: Value,
+}
+
+impl Reply {
+    #[track_caller]
+    pub fn expect(self, status: Status) -> Self {
+        assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn text(&self, field: &str) -> &str {
+        self.output[field].as_str().unwrap_or_else(|| panic!("no {field} in {self:#?}"))
+    }
+
+    #[track_caller]
+    pub fn stdout(&self) -> &str {
+        self.text("stdout")
+    }
+
+    #[track_caller]
+    pub fn stderr(&self) -> &str {
+        self.text("stderr")
+    }
+
+    #[track_caller]
+    pub fn code(&self) -> i64 {
+        self.output["exit_code"].as_i64().unwrap_or_else(|| panic!("no exit code in {self:#?}"))
+    }
+}

@@ -1,0 +1,118 @@
+//! A scratch world for each test: a home, a workspace, a daemon, and a client.
+
+mod client;
+mod world;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Reply, Session};
+use rustix::process::{Gid, Uid, geteuid};
+pub use world::World;
+
+/// A profile whose commands run without a prompt. Append more keys of `[palier]` to it.
+pub const SHELL: &str =
+    "safety = \"destructive\"\nauto_approve = true\n[tools.bash]\npermission = \"always\"\n[palier]\n";
+
+/// Who runs a test, and on what kind of host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Setup {
+    pub root: bool,
+    /// If false, the kernel refuses the daemon user namespaces, as a container runtime's seccomp profile does.
+    pub namespaces: bool,
+    /// The newest Landlock ABI that the daemon may use.
+    pub abi: Option<u32>,
+}
+
+pub const USER: Setup = Setup { root: false, namespaces: true, abi: None };
+pub const ROOT: Setup = Setup { root: true, ..USER };
+pub const USER_LANDLOCK: Setup = Setup { namespaces: false, ..USER };
+pub const ROOT_LANDLOCK: Setup = Setup { namespaces: false, ..ROOT };
+/// Debian 12's kernel.
+pub const USER_OLD: Setup = Setup { abi: Some(2), ..USER };
+pub const USER_LANDLOCK_OLD: Setup = Setup { abi: Some(2), ..USER_LANDLOCK };
+
+/// Runs `test` as an ordinary user.
+pub fn as_user(test: impl Fn(&World) + Sync) {
+    on(&[USER], test);
+}
+
+/// Runs `test` as an ordinary user, on each tier.
+pub fn on_both_tiers(test: impl Fn(&World) + Sync) {
+    on(&[USER, USER_LANDLOCK], test);
+}
+
+/// Runs `test` wherever there are namespaces.
+pub fn with_namespaces(test: impl Fn(&World) + Sync) {
+    on(&[USER, ROOT, USER_OLD], test);
+}
+
+/// Runs `test` as an ordinary user and as root, on each tier, and with the oldest ABI.
+pub fn everywhere(test: impl Fn(&World) + Sync) {
+    on(&[USER, ROOT, USER_LANDLOCK, ROOT_LANDLOCK, USER_OLD, USER_LANDLOCK_OLD], test);
+}
+
+/// Runs `test` once for each setup, in a new world.
+///
+/// On Linux each thread has its own ids. So when the suite runs as root, a test's thread becomes an ordinary user, and
+/// so do the files, the threads, the processes and the connections that it makes.
+pub fn on(setups: &[Setup], test: impl Fn(&World) + Sync) {
+    for &setup in setups {
+        if setup.root && !is_root() {
+            continue;
+        }
+        let (scratch, user) = (World::scratch(), (is_root() && !setup.root).then(ordinary_user));
+        let run = || {
+            if let Some((uid, gid)) = user {
+                rustix::fs::chown(scratch.path(), Some(uid), Some(gid)).unwrap();
+                become_user(uid, gid);
+            }
+            test(&World::new(scratch.path(), setup));
+        };
+        let passed = std::thread::scope(|scope| scope.spawn(run).join().is_ok());
+        assert!(passed, "failed with {setup:?}");
+    }
+}
+
+/// Whether the calling thread is root. In CI the suite must be, so that no setup is left out unnoticed.
+pub fn is_root() -> bool {
+    let root = geteuid().is_root();
+    assert!(
+        root || std::env::var_os("CI").is_none(),
+        "in CI, run the tests as root: they cover root and an ordinary user"
+    );
+    root
+}
+
+/// Gives the calling thread a user's ids, for good.
+pub fn become_user(uid: Uid, gid: Gid) {
+    rustix::thread::set_thread_groups(&[]).unwrap();
+    rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
+    rustix::thread::set_thread_res_uid(uid, uid, uid).unwrap();
+}
+
+/// A user with an account, since ssh needs one. `nobody` comes last: in a user namespace, root's files seem to be its.
+pub fn ordinary_user() -> (Uid, Gid) {
+    let accounts = std::fs::read_to_string("/etc/passwd").unwrap();
+    let ids = accounts.lines().filter_map(|line| {
+        let mut ids = line.split(':').skip(2).map(str::parse::<u32>);
+        Some((ids.next()?.ok()?, ids.next()?.ok()?))
+    });
+    let (uid, gid) = ids.filter(|(uid, _)| *uid >= 1000).min().unwrap_or((65534, 65534));
+    (Uid::from_raw(uid), Gid::from_raw(gid))
+}
+
+/// Waits until `condition` holds, and fails the test if it does not within half a minute.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(30), "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Fails the test unless `text` contains `part`.
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}

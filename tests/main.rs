@@ -1,0 +1,8 @@
+//! End-to-end tests of the built binary.
+//!
+//! Each test makes its own home, workspace and daemon in a scratch directory, and aims at nothing else. Tests that
+//! need more than Rust, git and a C compiler are ignored by `make test` and run by `make e2e`.
+
+mod harness;
+
+mod api;
