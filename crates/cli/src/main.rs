@@ -9,6 +9,7 @@ mod log;
 mod out;
 mod profile;
 mod run;
+mod serve;
 mod sessions;
 mod terminal;
 mod text;
@@ -39,12 +40,18 @@ enum Command {
     Log(log::Args),
     /// Try each action at each level, and report what this host enforces
     Doctor(doctor::Args),
+    /// Run the daemon in the foreground
+    Serve(serve::Args),
 }
 
 /// What a shell reports for a program that SIGPIPE ended.
 const READER_GONE: u8 = 141;
 
 fn main() -> ExitCode {
+    // Before anything that could start a thread: the kernel confines only the thread that asks.
+    if std::env::args_os().nth(1).is_some_and(|first| first == "__worker") {
+        return palier_worker::main();
+    }
     let outcome = match Command::parse() {
         Command::Call(args) => block_on(call::main(args)),
         Command::Run(args) => block_on(run::main(args)),
@@ -54,6 +61,7 @@ fn main() -> ExitCode {
         Command::Grants(args) => block_on(grants::main(args)),
         Command::Log(args) => log::main(args),
         Command::Doctor(args) => block_on(doctor::main(args)),
+        Command::Serve(args) => serve::main(args),
     };
     outcome.unwrap_or_else(|error| {
         if is_broken_pipe(&error) {

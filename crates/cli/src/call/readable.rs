@@ -1,4 +1,5 @@
-//! A tool's output for a person. The data goes to standard output, and remarks on it to standard error.
+//! A tool's output for a person. The data goes to standard output, and remarks on it to standard error. The
+//! result's own message says when there is more to fetch.
 
 use std::io::{self, IsTerminal, stderr, stdout};
 
@@ -21,13 +22,7 @@ pub fn print(tool: Tool, output: &Value) -> io::Result<()> {
         Tool::AskUserQuestion => items(&output["answers"]).iter().map(|one| name(&one["answer"]) + "\n").collect(),
         Tool::ReportAmbiguity => "reported\n".to_owned(),
     };
-    out::content(stdout(), &data)?;
-    match output["next_offset"].as_u64() {
-        Some(offset) => out::note(format_args!("there is more: go on with offset={offset}")),
-        None if output["truncated"] == true => out::note("there is more than was shown"),
-        None => {}
-    }
-    Ok(())
+    out::content(stdout(), &data)
 }
 
 /// A match and its context, as `grep -n` prints them.

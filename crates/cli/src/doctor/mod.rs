@@ -58,7 +58,8 @@ async fn examine(client: &Client, config: &Config, level: Level) -> Result<Findi
     let granted = level_name(visit.session.level());
     let finding = if granted == level.name() {
         let by_tools = trial.through_tools(&visit).await?;
-        Finding::Tried(by_tools, visit.session.clone().into())
+        let by_kernel = trial.through_kernel(level)?;
+        Finding::Tried(std::array::from_fn(|at| by_tools[at] || by_kernel[at]), visit.session.clone().into())
     } else {
         Finding::Refused(format!("max_safety lowers it to {granted}"))
     };

@@ -87,6 +87,11 @@ impl Trial {
         Ok([was_read, exists("written"), !exists("to-delete"), exists("ran"), escaped, self.listener.accept().is_ok()])
     }
 
+    /// Which actions a file worker can take with raw system calls, as one that an agent had taken over would.
+    pub fn through_kernel(&self, level: Level) -> Result<[bool; 6]> {
+        palier_daemon::probe(level, &self.workspace, &self.outside, self.port()?).context("cannot probe the kernel")
+    }
+
     fn port(&self) -> Result<u16> {
         Ok(self.listener.local_addr()?.port())
     }
