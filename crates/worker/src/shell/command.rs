@@ -27,6 +27,13 @@ const CWD_NOTE: i32 = 200;
 const LONG_COMMAND: i32 = 201;
 const MAX_ARGUMENT_BYTES: usize = 100_000;
 
+/// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one that
+/// a keeper still needs.
+pub fn reserve_numbers() -> Result<Vec<OwnedFd>> {
+    let hold = |number| Ok(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), number).step("reserve a descriptor")?);
+    [CWD_NOTE, LONG_COMMAND].into_iter().map(hold).collect()
+}
+
 /// What the keeper has made ready.
 pub struct Launch<'a> {
     pub host: &'a mut Host,
@@ -61,8 +68,9 @@ fn confine_and_execute(launch: Launch<'_>, control: &Channel) -> Result<std::con
     let environment = host.environment(preparation)?;
 
     confine(&host.rules, &host.filter)?;
-    // Closing the rules' descriptors now spares `exec` the work, and frees the numbers that bash is given.
+    // Closing the rules' descriptors now spares `exec` the work.
     host.rules = Default::default();
+    host.reserved.clear();
     bequeath(cwd_note, CWD_NOTE)?;
 
     // Everything above was done ahead of time. From here on a call is waiting.

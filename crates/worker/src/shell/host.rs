@@ -2,7 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -21,6 +21,8 @@ pub struct Host {
     pub single_threaded: SingleThreaded,
     pub rules: Rules,
     pub filter: Filter,
+    /// See [`command::reserve_numbers`].
+    pub reserved: Vec<OwnedFd>,
     /// Present on the namespaces tier.
     pub root: Option<Root>,
     pub bash: CString,

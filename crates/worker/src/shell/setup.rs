@@ -31,6 +31,7 @@ pub fn enter_namespaces(spec: &Spec, single_threaded: &SingleThreaded) -> Result
 
 /// Everything else, in order. Returns the host, its report, and the proxy's socket.
 pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Ready, Option<TcpListener>)> {
+    let reserved = command::reserve_numbers()?;
     let role = Role::Command(spec.isolation, spec.network);
     // Bound in here and served by the daemon, it is the one way out of the private network.
     let proxy = role.has_private_network().then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
@@ -62,6 +63,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         single_threaded,
         rules,
         filter,
+        reserved,
         root,
         bash,
         toolchains,
