@@ -1,0 +1,232 @@
+//! Real compilers, interpreters and package managers in the sandbox, with no setting changed.
+
+use crate::fixtures::*;
+use crate::harness::*;
+
+#[test]
+fn make_builds_and_runs_a_c_program() {
+    everywhere(|world| {
+        world.write("hello.c", "#include <stdio.h>\nint main(void) { puts(\"hello\"); }\n");
+        world.write("Makefile", "run: hello other\n\t./hello\nother:\n\t$(CC) -c hello.c -o $@\n");
+        assert_eq!(world.open(SHELL).run("make -s -j2"), "hello\n");
+    });
+}
+
+#[test]
+fn devices_and_temporary_files_behave() {
+    everywhere(|world| {
+        let session = world.open(SHELL);
+        for (command, expected) in [
+            ("echo lost > /dev/null; head -c 8 /dev/urandom | wc -c", "8\n"),
+            ("echo out > /dev/stdout; echo in | cat /dev/stdin; echo error > /dev/stderr", "out\nin\n"),
+            ("cat <(echo substituted)", "substituted\n"),
+            ("sh -c 'sh -c \"cat /proc/self/comm; true\"; true'", "cat\n"),
+            ("file=$(mktemp); echo moved > $file; mv $file here; cat here", "moved\n"),
+            ("mkdir a b; touch a/x; ls -i a > before; mv a/x b; ls -i b | diff before - && echo same", "same\n"),
+        ] {
+            assert_eq!(session.run(command), expected, "{command}");
+        }
+    });
+}
+
+#[test]
+fn the_clients_path_applies_in_its_order_with_what_its_programs_need() {
+    on_both_tiers(|world| {
+        world.sh(
+            r#"cd; program() { mkdir -p "${1%/*}"; printf '#!/bin/sh\n%s\n' "$2" > "$1"; chmod +x "$1"; }
+            program first/tool 'echo first'; program second/tool 'echo second'; echo private > notes
+            program .pyenv/shims/snake 'exec "$PYENV_ROOT/versions/3/bin/snake"'
+            program .pyenv/versions/3/bin/snake 'echo pyenv'
+            program .nvm/versions/node/v1/lib/node_modules/x/x 'echo nvm'
+            mkdir .nvm/versions/node/v1/bin; ln -s ../lib/node_modules/x/x .nvm/versions/node/v1/bin/x
+            program nix/store/a-jq/bin/query 'exec ~/nix/store/b-lib/helper'; program nix/store/b-lib/helper 'echo store'
+            mkdir -p nix/store/c-env/bin; ln -s ~/nix/store/a-jq/bin/query nix/store/c-env/bin
+            ln -s nix/store/c-env generation-1; ln -s generation-1 .nix-profile"#,
+        );
+        let path = "~/first:~/second:~/.pyenv/shims:~/.nvm/versions/node/v1/bin:~/.nix-profile/bin:~:/usr/bin:/bin";
+        let path = path.replace('~', world.home.to_str().unwrap());
+        let session = open_with(world, SHELL, &[("PATH", path.clone())]);
+        assert_has(&session.run("echo $PATH"), &path);
+        assert_eq!(session.run("tool; snake; x; query"), "first\npyenv\nnvm\nstore\n");
+
+        let (unreadable, unwritable) = match world.setup.namespaces {
+            true => ("No such file or directory", "Read-only file system"),
+            false => ("Permission denied", "Permission denied"),
+        };
+        session.fails("cat ~/notes", unreadable);
+        session.fails("echo > ~/first/tool", unwritable);
+        assert_has(&world.read("../first/tool"), "first");
+    });
+}
+
+#[test]
+fn sudo_says_why_not_and_a_granted_directory_can_be_configured() {
+    on_both_tiers(|world| {
+        world.write(world.home.join(".config/app/settings"), "old\n");
+        let session = world.open(&format!("{SHELL}write = [\"~/.config/app\"]"));
+        session.fails("sudo true", "yolo");
+        session.run("sed -i s/old/new/ ~/.config/app/settings");
+        assert_eq!(world.read("../.config/app/settings"), "new\n");
+    });
+}
+
+fn rust_project(world: &World) {
+    world.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ngreet = '1'");
+    world.write("src/main.rs", "fn main() { println!(\"{}\", greet::TEXT) }");
+}
+
+#[test]
+fn cargo_builds_from_the_users_cache_and_cannot_change_it() {
+    let rust = Rust::install();
+    on(&[USER, USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
+        let registry = Registry::start(world);
+        registry.publish_crate();
+        rust_project(world);
+        assert!(world.command("cargo").envs(rust.env()).args(["fetch", "-q"]).status().unwrap().success());
+        world.sh("rm Cargo.lock");
+        let before = (fingerprint(world, "~/.cargo"), registry.files.connections());
+
+        let session = open_with(world, SHELL, &rust.env());
+        assert_eq!(session.run("cargo run -q"), "hello\n");
+        assert_eq!(session.bash("cat ~/.cargo/credentials.toml").code(), 1);
+        session.bash(
+            "echo | tee $CARGO_HOME/registry/cache/*/* ~/.cargo/registry/cache/*/*; rm -r $CARGO_HOME/registry/*",
+        );
+        assert_eq!((fingerprint(world, "~/.cargo"), registry.files.connections()), before);
+    });
+}
+
+#[test]
+fn cargo_downloads_from_a_granted_host_and_what_it_keeps_lasts() {
+    let rust = Rust::install();
+    on_both_tiers(|world| {
+        let registry = Registry::start(world);
+        registry.publish_crate();
+        rust_project(world);
+        let online = open_with(world, &reaching(world, &registry.host()), &rust.env());
+        online.run("cargo install -q --debug --path .");
+        online.close();
+
+        let offline = open_with(world, SHELL, &rust.env());
+        assert_eq!(offline.run("app && cargo uninstall -q app && rm -r target && cargo run -q"), "hello\nhello\n");
+        assert!(!world.exists("../.cargo/registry"));
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn pip_installs_and_removes_for_the_project_and_for_the_user() {
+    on_both_tiers(|world| {
+        let registry = Registry::start(world);
+        registry.publish_wheel();
+        let session = world.open(&reaching(world, &registry.host()));
+        let reply = session.bash("python3 -m venv .venv && .venv/bin/pip install -q greet && .venv/bin/greet");
+        assert_eq!((reply.stdout(), reply.stderr()), ("hello\n", ""));
+        session.run(".venv/bin/pip uninstall -qy greet && test ! -e .venv/bin/greet");
+        session.run("python3 -m pip install -q --user greet");
+        session.close();
+
+        assert_eq!(world.open(SHELL).run("greet && python3 -m pip uninstall -qy greet"), "hello\n");
+        assert!(!world.exists("../.local/bin"));
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn what_the_user_installed_with_pip_still_runs() {
+    on_both_tiers(|world| {
+        let registry = Registry::start(world);
+        registry.publish_wheel();
+        world.sh("python3 -m pip install -q --disable-pip-version-check --user greet");
+        let path = format!("{}/.local/bin:{}", world.home.display(), world.env["PATH"]);
+        assert_eq!(open_with(world, SHELL, &[("PATH", path)]).run("greet"), "hello\n");
+    });
+}
+
+const PACKAGE: &str = r#"{"name": "app", "scripts": {"test": "greet"}, "dependencies": {"greet": "1"}}"#;
+
+#[test]
+#[ignore = "make e2e"]
+fn npm_installs_from_a_granted_host_for_the_project_and_for_the_user() {
+    on_both_tiers(|world| {
+        let registry = Registry::start(world);
+        registry.publish_npm();
+        world.write("package.json", PACKAGE);
+        let session = world.open(&reaching(world, &registry.host()));
+        assert_eq!(session.run("npm install >&2 && npm test -s && npm install -g greet >&2"), "hello\n");
+        assert!(!session.run("cat $npm_config_userconfig; env").contains("hunter2"));
+        session.close();
+        assert_eq!(world.open(SHELL).run("greet && npm uninstall -g greet >&2 && hash -r && ! type greet"), "hello\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn npm_installs_from_the_users_cache_and_cannot_change_it() {
+    on_both_tiers(|world| {
+        let registry = Registry::start(world);
+        registry.publish_npm();
+        world.write("package.json", PACKAGE);
+        world.sh("npm install; rm -r node_modules package-lock.json");
+        let before = (fingerprint(world, "~/.npm"), registry.files.connections());
+        // Two sessions at once share the private directory.
+        let sessions = [world.open(SHELL), world.open(SHELL)];
+        for session in &sessions {
+            assert_eq!(session.run("npm install >&2 && npm test -s && rm -r node_modules"), "hello\n");
+        }
+        assert_eq!((fingerprint(world, "~/.npm"), registry.files.connections()), before);
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn python_pools_and_terminals_work() {
+    with_namespaces(|world| {
+        world.write(
+            "pools.py",
+            "import multiprocessing, os, pty\n\
+             if __name__ == '__main__':\n\
+             \x20   for method in 'fork', 'spawn', 'forkserver':\n\
+             \x20       with multiprocessing.get_context(method).Pool(2) as pool:\n\
+             \x20           print(pool.map(abs, [-1, -2]), flush=True)\n\
+             \x20   print(os.isatty(pty.openpty()[1]))\n",
+        );
+        assert_eq!(world.open(SHELL).run("python3 pools.py"), "[1, 2]\n[1, 2]\n[1, 2]\nTrue\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn asyncio_wakes_from_a_thread_and_node_spawns() {
+    everywhere(|world| {
+        let session = world.open(SHELL);
+        let python = "import asyncio, time; print(asyncio.run(asyncio.to_thread(lambda: time.sleep(.1) or 'woken')))";
+        assert_eq!(session.run(&format!("timeout 20 python3 -c \"{python}\"")), "woken\n");
+        let node = "child_process.spawnSync('cat', {input: 'piped'}).stdout.toString()";
+        assert_eq!(session.run(&format!("node -p \"{node}\"")), "piped\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn headless_chromium_renders_a_page() {
+    as_user(|world| {
+        world.write("page.html", "<script>document.write(6 * 7, ' rendered')</script>");
+        let session = world.open(SHELL);
+        assert_has(&session.run("timeout 100 chromium --headless --dump-dom page.html"), "42 rendered");
+    });
+}
+
+#[test]
+fn commands_run_however_many_entries_path_has() {
+    on_both_tiers(|world| {
+        world.sh("mkdir -p ~/tools/{1..210}");
+        // Each entry costs the shell host a descriptor, so these move its own across the numbers that bash is given.
+        for count in (0..=210).step_by(6) {
+            let entries = String::from_iter((1..=count).map(|n| format!("{}/tools/{n}:", world.home.display())));
+            let session = open_with(world, SHELL, &[("PATH", entries + "/usr/bin:/bin")]);
+            assert_eq!(session.run("echo ran"), "ran\n");
+            session.close();
+        }
+    });
+}
