@@ -70,8 +70,8 @@ struct Daemon {
 /// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`.
 pub fn serve(dirs: Dirs, idle_exit: Option<Duration>) -> Result<(), Error> {
     if idle_exit.is_some() {
-        // Started on demand, the daemon must outlive its starter's terminal. This fails for a process group leader,
-        // which the terminal's signals do not reach anyway.
+        // Started on demand, the daemon must outlive its starter's terminal. This fails only for a process group
+        // leader, such as a job that a person started from their shell.
         let _ = rustix::process::setsid();
     }
     limits::raise_open_files();

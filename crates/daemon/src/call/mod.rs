@@ -277,7 +277,12 @@ impl Call {
     /// An agent's text, redacted and of a size that can be repeated in each of a call's events.
     fn loggable(&self, mut text: String) -> String {
         self.session.redactor.text(&mut text);
-        text.truncate(text.floor_char_boundary(limits::TEXT_BYTES));
+        if text.len() > limits::TEXT_BYTES {
+            // The middle goes, or padding could push the end of a command out of the log.
+            let end = limits::TEXT_BYTES / 8;
+            let cut = text.floor_char_boundary(end)..text.ceil_char_boundary(text.len() - end);
+            text.replace_range(cut.clone(), &format!("[{} bytes left out]", cut.len()));
+        }
         text
     }
 
