@@ -56,18 +56,7 @@ impl Session<'_> {
     /// Calls a tool by name, as a model does.
     pub fn try_call(&self, tool: &str, arguments: Value) -> Result<Reply, tonic::Status> {
         let call = tool_call::Tool::Json(v1::JsonCall { name: tool.to_owned(), arguments: arguments.to_string() });
-        let result = self.world.block_on(self.client.clone().invoke(&self.info.id, call))?;
-        let output = match &result.output {
-            Some(tool_result::Output::Json(json)) => serde_json::from_str(json).unwrap(),
-            _ => Value::Null,
-        };
-        Ok(Reply {
-            status: result.status(),
-            call_id: result.call_id,
-            message: result.message,
-            gaps: result.gaps,
-            output,
-        })
+        self.world.block_on(self.client.clone().invoke(&self.info.id, call)).map(Reply::from)
     }
 
     #[track_caller]
@@ -115,6 +104,16 @@ pub struct Reply {
     pub message: String,
     pub gaps: Vec<String>,
     pub output: Value,
+}
+
+impl From<v1::ToolResult> for Reply {
+    fn from(result: v1::ToolResult) -> Self {
+        let output = match &result.output {
+            Some(tool_result::Output::Json(json)) => serde_json::from_str(json).unwrap(),
+            _ => Value::Null,
+        };
+        Self { status: result.status(), call_id: result.call_id, message: result.message, gaps: result.gaps, output }
+    }
 }
 
 impl Reply {
