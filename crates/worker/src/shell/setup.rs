@@ -19,6 +19,9 @@ use super::root::{Overlay, Root};
 use super::{Ready, Spec, View, command, masks, watch};
 use crate::{Error, Result};
 
+/// Where commands find the proxy. Not `localhost`, where it could take a port that a grant forwards or a test wants.
+const PROXY: (Ipv4Addr, u16) = (Ipv4Addr::new(127, 0, 31, 28), 31280);
+
 /// Enters the namespaces, and tries what a keeper will need: AppArmor and container runtimes each allow only a part.
 pub fn enter_namespaces(spec: &Spec, single_threaded: &SingleThreaded) -> Result<()> {
     namespace::enter(spec.network)?;
@@ -34,7 +37,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let reserved = command::reserve_numbers()?;
     let role = Role::Command(spec.isolation, spec.network);
     // Bound in here and served by the daemon, it is the one way out of the private network.
-    let proxy = role.has_private_network().then(|| TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).transpose()?;
+    let proxy = role.has_private_network().then(|| TcpListener::bind(PROXY)).transpose()?;
     let proxy_address = proxy.as_ref().map(TcpListener::local_addr).transpose()?;
 
     make_places(&spec)?;
