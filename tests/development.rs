@@ -196,6 +196,16 @@ fn python_pools_and_terminals_work() {
 }
 
 #[test]
+fn without_namespaces_what_pools_and_browsers_lack_is_a_named_gap() {
+    on_both_tiers(|world| {
+        let session = world.open(SHELL);
+        let has_shared_memory = session.bash("ls /dev/shm").code() == 0;
+        assert_eq!(has_shared_memory, world.setup.namespaces);
+        assert_eq!(session.has_gap("shared-scratch"), !has_shared_memory);
+    });
+}
+
+#[test]
 #[ignore = "make e2e"]
 fn asyncio_wakes_from_a_thread_and_node_spawns() {
     everywhere(|world| {

@@ -1,8 +1,9 @@
 //! The private loopback, the proxy and forwarded ports, with real clients and servers.
 
 use std::net::TcpStream;
+use std::process::Stdio;
 
-use palier_api::v1::Status;
+use palier_api::v1::{Status, Verdict};
 use serde_json::json;
 
 use crate::fixtures::*;
@@ -11,6 +12,15 @@ use crate::harness::*;
 /// Fetches `/page` with nothing but bash.
 fn fetch(ip: &str, port: u16) -> String {
     format!("exec 3<>/dev/tcp/{ip}/{port} && printf 'GET /page HTTP/1.0\\r\\n\\r\\n' >&3 && tail -n 1 <&3")
+}
+
+/// Runs `command` with `host` lent to it by a person. It must succeed.
+#[track_caller]
+fn run_with_host(world: &World, session: &Session<'_>, host: &str, command: &str) -> String {
+    let arguments = json!({ "command": command, "access": { "host": host, "reason": "a test" } });
+    let (_, reply) = world.approver().decide(session, "bash", arguments, Verdict::Once);
+    assert_eq!((reply.code(), &*reply.message), (0, ""), "{reply:#?}");
+    reply.stdout().to_owned()
 }
 
 fn site(world: &World, ip: &str) -> Files {
@@ -57,13 +67,51 @@ fn git_clones_from_a_granted_host_and_a_refusal_is_explained_and_logged() {
 }
 
 #[test]
+fn a_lent_host_serves_one_command() {
+    as_user(|world| {
+        let (remote, local) = (site(world, Files::REMOTE), site(world, "127.0.0.1"));
+        world.sh("cd ../../outside; git init -q r; cd r; git commit -qm first --allow-empty; git update-server-info");
+        let session = world.open(SHELL);
+        let list = format!("git ls-remote --heads {}/r/.git", remote.url());
+        assert_has(&run_with_host(world, &session, &remote.address.to_string(), &list), "refs/heads/main");
+        session.fails(&list, "403");
+
+        let get = fetch("127.0.0.1", local.address.port());
+        assert_eq!(run_with_host(world, &session, &local.address.to_string(), &get), "served\n");
+        session.fails(&get, "Connection refused");
+        assert_eq!(local.connections(), 1);
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn package_managers_come_online_for_a_lent_host() {
+    let rust = Rust::install();
+    as_user(|world| {
+        let registry = Registry::start(world);
+        registry.publish_crate();
+        registry.publish_npm();
+        registry.publish_wheel();
+        world.write("Cargo.toml", "[package]\nname = 'app'\n[dependencies]\ngreet = '1'");
+        world.write("src/lib.rs", "");
+        let session = open_with(world, SHELL, &rust.env());
+        for command in ["cargo fetch", "npm install greet", "python3 -m pip download greet"] {
+            let (before, reply) = (registry.files.connections(), session.bash(command));
+            assert!(reply.code() != 0 && reply.message.contains("hosts"), "{reply:#?}");
+            assert_eq!(registry.files.connections(), before);
+            run_with_host(world, &session, &registry.host(), command);
+        }
+    });
+}
+
+#[test]
 fn without_namespaces_a_list_of_hosts_opens_nothing() {
     on(&[USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
         let server = site(world, "127.0.0.1");
         let session = world.open(&format!("{SHELL}hosts = [\"localhost:{}\"]", server.address.port()));
         session.fails(&fetch("127.0.0.1", server.address.port()), "socket: ");
         assert_eq!(server.connections(), 0);
-        assert_has(&format!("{:?}", session.info.gaps), "hosts");
+        assert!(session.has_gap("hosts") && session.has_gap("loopback"), "{session:#?}");
     });
 }
 
@@ -97,7 +145,16 @@ fn tls_goes_through_the_proxy_with_the_users_certificates() {
              -addext subjectAltName=IP:{ip}"
         ));
         let mut server = world.command("openssl");
-        server.args(["s_server", "-WWW", "-cert", "ca.pem", "-key", "key", "-accept", &format!("{ip}:{port}")]);
+        server.stderr(Stdio::null()).args([
+            "s_server",
+            "-WWW",
+            "-cert",
+            "ca.pem",
+            "-key",
+            "key",
+            "-accept",
+            &format!("{ip}:{port}"),
+        ]);
         let _server = Process::start(server.current_dir(&world.home), || TcpStream::connect((ip, port)).is_ok());
 
         let env = [("SSL_CERT_FILE", format!("{}/ca.pem", world.home.display()))];
@@ -174,14 +231,17 @@ fn git_pushes_over_ssh_with_the_agent_and_no_key_file() {
         let hosts = format!("hosts = [\"{}:{port}\", \"localhost:{port}\"]\n", Files::REMOTE);
         let agent = "sockets = [\"ssh-agent\"]\n";
 
-        open_with(world, &format!("{SHELL}{agent}"), &env).fails(&push("forge"), "[palier] hosts");
+        let hostless = open_with(world, &format!("{SHELL}{agent}"), &env);
+        hostless.fails(&push("forge"), "[palier] hosts");
         let keyless = open_with(world, &format!("{SHELL}{hosts}"), &env);
         keyless.fails(&format!("SSH_AUTH_SOCK={outside}/agent ssh-add -l"), "No such file");
         assert_eq!(world.sh(&format!("git -C {outside}/r.git branch")), "");
 
         let session = open_with(world, &format!("{SHELL}{hosts}{agent}"), &env);
         session.run(&format!("{} && {}", push("forge"), push("local")));
+        let again = format!("{}-lent", push("forge"));
+        run_with_host(world, &hostless, &format!("{}:{port}", Files::REMOTE), &again);
         session.fails("cat ~/.ssh/id_ed25519", "No such file");
-        assert_eq!(world.sh(&format!("git -C {outside}/r.git branch")), "  forge\n  local\n");
+        assert_eq!(world.sh(&format!("git -C {outside}/r.git branch")), "  forge\n  forge-lent\n  local\n");
     });
 }
