@@ -22,6 +22,9 @@ pub enum Role {
     Editor,
     /// A worker that also deletes and renames them.
     Manager,
+    /// The index worker, which also changes modes, to get at the files that it must set aside. It takes no path from
+    /// an agent. No file worker may have this role: Landlock does not confine `chmod`.
+    Indexer,
     /// A command.
     Command(Isolation, Network),
 }
@@ -57,7 +60,7 @@ impl Role {
             // Abstract sockets belong to the network namespace, which here is the host's.
             Self::Command(Isolation::Namespaces, Network::Open) => abi.has_scopes(),
             Self::Command(Isolation::LandlockOnly, _) => abi.guards_socket_paths(),
-            Self::Reader | Self::Editor | Self::Manager => false,
+            Self::Reader | Self::Editor | Self::Manager | Self::Indexer => false,
         }
     }
 }
@@ -136,7 +139,10 @@ fn worker_allowances(role: Role) -> Table {
     if role != Role::Reader {
         allow.always(&[SYS_pwrite64, SYS_ftruncate, SYS_fallocate, SYS_fsync, SYS_fdatasync, SYS_mkdirat]);
     }
-    if role == Role::Manager {
+    if role == Role::Indexer {
+        allow.when(SYS_fchmodat, &[Arg::Masked(2, S_ISUID as c_int, 0)]);
+    }
+    if matches!(role, Role::Manager | Role::Indexer) {
         allow.always(&[SYS_unlinkat, SYS_renameat2]);
         #[cfg(target_arch = "x86_64")]
         allow.always(&[SYS_renameat]);

@@ -81,6 +81,11 @@ pub fn kind(path: &Path) -> Option<Kind> {
     stat(path).map(|stat| stat.kind)
 }
 
+/// Whether nothing is there for certain. A path that cannot be searched may be reachable again in a moment.
+pub fn is_absent(path: &Path) -> bool {
+    stat_at(AT_FDCWD, path).is_err_and(|errno| errno != Errno::EACCES)
+}
+
 /// A handle on a directory, good only as the base of other calls.
 pub fn open_dir(dir: impl AsFd, name: impl AsRef<OsStr>) -> nix::Result<OwnedFd> {
     let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;

@@ -68,6 +68,6 @@ fn enter(spec: &Spec) -> Result<Index> {
     for root in own.chain(&spec.workspace.write) {
         rules.allow(root, Access::Manage)?;
     }
-    confine(&rules, &Filter::new(spec.abi, Role::Manager)?)?;
+    confine(&rules, &Filter::new(spec.abi, Role::Indexer)?)?;
     Ok(index)
 }

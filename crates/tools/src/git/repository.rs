@@ -2,10 +2,12 @@
 
 use std::{
     ffi::OsStr,
-    os::unix::ffi::OsStrExt,
+    fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
 
+use nix::unistd::geteuid;
 use serde::{Deserialize, Serialize};
 
 use super::config;
@@ -40,7 +42,9 @@ impl Repository {
             dir.parent().is_none() || never_expose.iter().any(|kept| sys::trace(kept).end.starts_with(dir))
         };
         let (top, kind) = workspace.ancestors().find_map(|dir| Some((dir, sys::kind(&dir.join(".git"))?)))?;
-        if top != workspace && exposes(top) {
+        // Anyone can make `/tmp/.git`. Git distrusts another user's too.
+        let is_own = || fs::symlink_metadata(top.join(".git")).is_ok_and(|found| found.uid() == geteuid().as_raw());
+        if top != workspace && (exposes(top) || !is_own()) {
             return None;
         }
         match kind {

@@ -93,6 +93,11 @@ impl Guard {
             || self.matches(&self.protected, path, kind)
     }
 
+    /// Whether this lies among installed packages.
+    pub fn is_vendored(&self, path: &Path) -> bool {
+        self.relative(path).iter().any(names::is_vendored)
+    }
+
     /// Whether this is a `.git`, or lies in one or in the repository's directories elsewhere.
     pub fn is_in_git(&self, path: &Path) -> bool {
         self.relative(path).iter().any(names::is_dot_git)

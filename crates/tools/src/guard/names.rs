@@ -42,6 +42,9 @@ const PROTECTED: &[&str] = &[
 /// What decides, in a git directory, which programs git runs.
 pub const GIT_CONTROLS: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
 
+/// What is added to the name of a protected file that a command made.
+pub const SET_ASIDE: &str = ".set-aside";
+
 /// Packages often ship their authors' editor settings, which nothing reads from there.
 const VENDORED: &[&str] = &["node_modules", "site-packages"];
 
@@ -66,6 +69,15 @@ pub fn is_dot_git(name: &OsStr) -> bool {
 
 pub fn is_protected(name: &OsStr) -> bool {
     listed(name.as_bytes(), PROTECTED)
+}
+
+pub fn is_set_aside(name: &OsStr) -> bool {
+    memmem::find(name.as_bytes(), SET_ASIDE.as_bytes()).is_some()
+}
+
+/// Whether git would never run a hook of this name.
+pub fn is_inert_hook(name: &OsStr) -> bool {
+    name.as_bytes().ends_with(b".sample") || is_set_aside(name)
 }
 
 pub fn is_vendored(name: &OsStr) -> bool {

@@ -23,6 +23,8 @@ pub enum Reason {
     Name,
     /// It is a `.git` file, or one of the controls of a git directory.
     Git,
+    /// It lies in a directory of hooks, which is protected as a whole.
+    Hook,
     /// It is a symlink on the way to a protected file.
     Link,
     /// Git's config names it, or a protected symlink leads to it.
@@ -35,13 +37,16 @@ pub struct Protection<'a> {
     /// Each covers what lies beneath it. Many do not exist, and must not come to.
     pub paths: BTreeMap<PathBuf, Reason>,
     pub git_dirs: BTreeSet<PathBuf>,
+    /// Where git looks for hooks, with symlinks followed.
+    pub hook_dirs: BTreeSet<PathBuf>,
     /// The protected files, by inode, and whether each has other names.
     pub inodes: BTreeMap<Inode, bool>,
 }
 
 impl<'a> Protection<'a> {
     pub fn new(guard: &'a Guard, sightings: &Sightings) -> Self {
-        let mut this = Self { guard, paths: BTreeMap::new(), git_dirs: BTreeSet::new(), inodes: BTreeMap::new() };
+        let (paths, git_dirs, hook_dirs, inodes) = Default::default();
+        let mut this = Self { guard, paths, git_dirs, hook_dirs, inodes };
         let mut pending = Vec::new();
         let mut repositories = Vec::from_iter(guard.repository.clone());
         for (path, &kind) in sightings {
@@ -78,6 +83,7 @@ impl<'a> Protection<'a> {
             // A `commondir` may name any directory. One that is no repository is nothing to git.
             if (names::is_dot_git(file_name(dir)) || is_git_dir(dir)) && self.git_dirs.insert(dir.clone()) {
                 pending.extend(names::GIT_CONTROLS.map(|name| (dir.join(name), Reason::Git)));
+                self.hook_dirs.insert(sys::trace(&dir.join("hooks")).end);
             }
         }
         let home = self.guard.home.as_deref();
@@ -101,8 +107,10 @@ impl<'a> Protection<'a> {
                 }
             }
         }
-        let hooks = hooks.iter().filter_map(|value| config::locate(value, &repository.top, home));
-        pending.extend(hooks.flat_map(|dir| destination(&dir)));
+        for dir in hooks.iter().filter_map(|value| config::locate(value, &repository.top, home)) {
+            pending.extend(destination(&dir));
+            self.hook_dirs.insert(sys::trace(&dir).end);
+        }
     }
 
     /// Protects a path, and finds what it and its content are linked to: `hooks/pre-commit` is often a symlink to
@@ -126,6 +134,8 @@ impl<'a> Protection<'a> {
                 }
                 Some(stat) if stat.kind == Kind::Dir && queue.len() < MAX_SEARCHED => {
                     let mut entries = sys::entries_of(&path).unwrap_or_default();
+                    // Nothing follows a link that was set aside, so it must not make a protected file of its target.
+                    entries.retain(|(name, kind)| *kind != Kind::Symlink || !names::is_set_aside(name));
                     entries.sort_by(|a, b| a.0.cmp(&b.0));
                     queue.extend(entries.into_iter().map(|(name, _)| path.join(name)));
                 }

@@ -58,7 +58,7 @@ impl<'a> Secrets<'a> {
     }
 
     pub fn include_path(&self, path: &Path) -> bool {
-        sys::stat(path).is_some_and(|stat| self.include_at(AT_FDCWD, path, path, &stat))
+        sys::stat(path).map_or_else(|| !sys::is_absent(path), |stat| self.include_at(AT_FDCWD, path, path, &stat))
     }
 
     /// The symlinks without which a secret would no longer be known as one.

@@ -5,6 +5,7 @@
 
 use std::{
     collections::BTreeSet,
+    ffi::OsString,
     io::{self, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -13,17 +14,18 @@ use std::{
 use nix::{errno::Errno, fcntl::AT_FDCWD};
 use serde::{Deserialize, Serialize};
 
-use super::{Index, Masks};
+use super::{Index, Masks, modes::Modes};
 use crate::{
     git::{self, config},
-    guard::{Reason, file_name, names},
+    guard::{Reason, beneath, file_name, names},
+    limits::MAX_TREE_DEPTH,
     path_bytes,
     sys::{self, Kind},
 };
 
-const SUFFIX: &str = ".set-aside";
-/// A background job can go on making files. It gets its own turn when it ends.
-const MAX_ROUNDS: usize = 16;
+/// Each level of a tree can take a round to open up, and another to rename. Only a background job that goes on making
+/// files needs more, and it gets its own turn when it ends.
+const MAX_ROUNDS: usize = 2 * MAX_TREE_DEPTH + 16;
 
 /// A protected path that a command made, and what became of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,25 +51,25 @@ impl Index {
     ///
     /// An empty `before` says that there was no protected file, so pass exactly what the command ran under.
     pub fn set_aside(&mut self, before: &Masks) -> Vec<SetAside> {
-        let existed = |path: &Path| {
-            let listed =
-                |list: &[PathBuf], path: &Path| list.binary_search_by(|entry| entry.as_path().cmp(path)).is_ok();
-            path.ancestors().any(|above| listed(&before.read_only, above) || listed(&before.hidden, above))
-        };
-        let mut report = Vec::new();
-        let mut seen = BTreeSet::new();
+        let (mut report, mut seen, mut modes) = (Vec::new(), BTreeSet::new(), Modes::default());
+        self.refresh();
         for _ in 0..MAX_ROUNDS {
-            self.refresh();
-            let is_new = |path: &&PathBuf| !existed(path) && !seen.contains(*path) && !self.writable.contains(path);
-            let new: Vec<_> = self.findings.protected.iter().filter(|(path, _)| is_new(path)).collect();
+            if self.newly_blind(before).filter(|dir| modes.open_up(dir)).count() > 0 {
+                self.refresh();
+                continue;
+            }
+            let new: Vec<_> = self.newly_protected(before).filter(|(path, _)| !seen.contains(*path)).collect();
             // The most direct go first. With a new symlink or config out of the way, the user's file that it led
             // to is no longer protected, and stays where it is.
-            let Some(first) = new.iter().map(|(_, reason)| **reason).min() else { break };
-            for (path, _) in new.into_iter().filter(|(_, reason)| **reason == first) {
+            let Some(first) = new.iter().map(|(_, reason)| *reason).min() else { break };
+            for (path, _) in new.into_iter().filter(|(_, reason)| *reason == first) {
                 seen.insert(path.clone());
-                match first {
-                    Reason::Git => report.extend(self.vet_git_file(path)),
-                    _ => report.push(rename(path)),
+                modes.open_up(path.parent().unwrap_or(path));
+                if first == Reason::Git {
+                    modes.open_up(path);
+                    report.extend(self.vet_git_file(path));
+                } else {
+                    report.push(rename(path));
                 }
             }
             // The new name may match one of the profile's patterns as well as the old one did.
@@ -75,12 +77,35 @@ impl Index {
                 Fate::Renamed(to) | Fate::Cleaned(to) => Some(to.clone()),
                 Fate::Stuck(_) => None,
             }));
+            self.refresh();
         }
-        let unseen =
-            self.tree.blind.keys().filter(|dir| !existed(dir) && self.writable.iter().any(|top| dir.starts_with(top)));
+        let left = self.newly_protected(before).filter(|(path, _)| !seen.contains(*path));
+        report.extend(left.map(|(path, _)| stuck(path, "protected files kept appearing")));
+        let unseen = self.newly_blind(before);
         report
             .extend(unseen.map(|dir| stuck(dir, "it cannot be read or lies too deep, so it may hold protected files")));
         report
+    }
+
+    /// The protected paths that were not so before. Having had a mask is not enough: a command can get its own file
+    /// hidden, and have the next one make a git config of it.
+    fn newly_protected(&self, before: &Masks) -> impl Iterator<Item = (&PathBuf, Reason)> {
+        let was_protected = |path: &Path| path.ancestors().any(|above| is_listed(&before.protected, above));
+        self.findings.protected.iter().map(|(path, reason)| (path, *reason)).filter(move |(path, reason)| {
+            let dir = path.parent().unwrap_or(path);
+            let is_new = match reason {
+                // A new directory of hooks is dealt with as a whole.
+                Reason::Hook => was_protected(dir) && !is_listed(&before.protected, path),
+                _ => !was_protected(path),
+            };
+            is_new && !was_hidden(before, dir) && !self.writable.contains(path)
+        })
+    }
+
+    /// The directories that a command may have filled, and that cannot be looked into.
+    fn newly_blind(&self, before: &Masks) -> impl Iterator<Item = &PathBuf> {
+        let can_write = |dir: &Path| self.writable.iter().any(|top| dir.starts_with(top));
+        self.tree.blind.keys().filter(move |dir| can_write(dir) && !was_hidden(before, dir))
     }
 
     /// Leaves alone what plain git commands make, as long as it leads only to directories that are vetted too.
@@ -99,8 +124,9 @@ impl Index {
             (_, Some(Kind::File)) if names::is_dot_git(file_name(path)) => {
                 git::pointer(path, "gitdir: ", dir).is_some_and(|target| vetted(&target))
             }
-            // Git can make nothing of a directory where it expects a file.
-            (_, Some(kind)) => kind == Kind::Dir,
+            // Git can make nothing of a directory where it expects a file. But what lies beneath a protected path
+            // is not vetted, and could be a whole repository.
+            (_, Some(kind)) => kind == Kind::Dir && beneath(&self.tree.sightings, path).next().is_none(),
         };
         if harmless { Vec::new() } else { vec![rename(path)] }
     }
@@ -126,6 +152,14 @@ impl Index {
     }
 }
 
+fn is_listed(list: &[PathBuf], path: &Path) -> bool {
+    list.binary_search_by(|entry| entry.as_path().cmp(path)).is_ok()
+}
+
+fn was_hidden(before: &Masks, dir: &Path) -> bool {
+    dir.ancestors().any(|above| is_listed(&before.hidden, above))
+}
+
 fn vet_hooks(dir: &Path) -> Vec<SetAside> {
     let Ok(mut entries) = sys::entries_of(dir) else { return vec![rename(dir)] };
     entries.sort_by(|a, b| a.0.cmp(&b.0));
@@ -133,8 +167,7 @@ fn vet_hooks(dir: &Path) -> Vec<SetAside> {
     if entries.iter().any(|(_, kind)| *kind != Kind::File) {
         return vec![rename(dir)];
     }
-    let is_inert = |name: &[u8]| name.ends_with(b".sample") || memchr::memmem::find(name, SUFFIX.as_bytes()).is_some();
-    entries.iter().filter(|(name, _)| !is_inert(name.as_bytes())).map(|(name, _)| rename(&dir.join(name))).collect()
+    entries.iter().filter(|(name, _)| !names::is_inert_hook(name)).map(|(name, _)| rename(&dir.join(name))).collect()
 }
 
 fn create(dir: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
@@ -146,7 +179,8 @@ fn rename(path: &Path) -> SetAside {
         let mut number = 1_u64;
         loop {
             let mut name = file_name(path).to_owned();
-            name.push(if number == 1 { SUFFIX.into() } else { format!("{SUFFIX}-{number}") });
+            name.push(names::SET_ASIDE);
+            name.extend((number > 1).then(|| OsString::from(format!("-{number}"))));
             match sys::rename_new(&dir, file_name(path), &dir, &name) {
                 Err(Errno::EEXIST) => number += 1,
                 result => return result.map(|()| path.with_file_name(name)),

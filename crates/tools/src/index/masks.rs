@@ -12,13 +12,13 @@ use serde::{Deserialize, Serialize};
 
 use super::tree::{Change, Tree};
 use crate::{
-    guard::{Guard, Protection, Reason, Secrets, beneath, file_name},
+    guard::{Guard, Protection, Reason, Secrets, beneath, file_name, names},
     path_bytes,
     sys::{self, Inode, Kind},
 };
 
 /// What a command must not see or change. Paths are absolute and sorted, exist, and have no symlink above their
-/// last name. None lies beneath a hidden one, and no path is in two lists. Mount `pinned`, `read_only`, then `hidden`.
+/// last name. None lies beneath a hidden one, and no path gets two mounts. Mount `pinned`, `read_only`, then `hidden`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Masks {
     /// Secrets and their hard links, Unix sockets, and directories that are secret or could not be read.
@@ -31,6 +31,9 @@ pub struct Masks {
     /// Directories that must not be renamed, since that would take a mask's path away from under it.
     #[serde(with = "path_bytes::list")]
     pub pinned: Vec<PathBuf>,
+    /// Not for mounting: the protected paths and the hooks that exist, by which new ones are told afterwards.
+    #[serde(with = "path_bytes::list")]
+    pub protected: Vec<PathBuf>,
 }
 
 impl Masks {
@@ -73,7 +76,11 @@ impl Findings {
         let mut open = BTreeMap::new();
         let (suspects, mut secret_dirs) = suspects(guard, tree, &secrets);
         for path in suspects.into_iter().filter(|path| covered(path)) {
-            let Some(stat) = sys::stat(&path) else { continue };
+            let Some(stat) = sys::stat(&path) else {
+                // A running job can shut a directory just while it is looked into.
+                hidden.extend((!sys::is_absent(&path)).then_some(path));
+                continue;
+            };
             inodes.insert(stat.inode);
             if stat.kind == Kind::Socket || secrets.include_path(&path) {
                 linked_secrets.extend(stat.linked.then_some(stat.inode));
@@ -87,8 +94,14 @@ impl Findings {
         hidden.extend(secret_dirs);
 
         let mut protected = protection.paths.clone();
-        protected.retain(|path, _| can_write(path) && covered(path) && sys::stat(path).is_some());
+        protected.retain(|path, _| can_write(path) && covered(path) && !sys::is_absent(path));
         let mut read_only: BTreeSet<_> = protected.keys().chain(secrets.links()).cloned().collect();
+        for dir in protection.hook_dirs.iter().filter(|dir| can_write(dir) && covered(dir)) {
+            let hooks = sys::entries_of(dir).unwrap_or_default().into_iter();
+            for (name, _) in hooks.filter(|(name, _)| !names::is_inert_hook(name)) {
+                protected.entry(dir.join(name)).or_insert(Reason::Hook);
+            }
+        }
         let linked_protected = protection.linked();
         if !linked_secrets.is_empty() || !linked_protected.is_empty() {
             for (path, inode) in linked_files(tree) {
@@ -105,16 +118,24 @@ impl Findings {
             set.iter().filter(|path| path.parent().is_none_or(|dir| !under(set, dir))).cloned().collect()
         };
         read_only.retain(|path| can_write(path) && covered(path));
-        // These are secret for where they are. The rest are for their name or content, which move with them.
+        // A secret that could move could go where no index looks, or dodge the next command's mask. Package managers
+        // rename what they installed, though, and the keys in there are the public ones of test suites.
         let placed = hidden.iter().filter(|path| {
-            guard.is_listed_secret(path, Kind::Dir) || secrets.traces.iter().any(|trace| path.starts_with(&trace.end))
+            !guard.is_vendored(path)
+                || guard.is_listed_secret(path, Kind::Dir)
+                || secrets.traces.iter().any(|trace| path.starts_with(&trace.end))
         });
         let mut pinned: BTreeSet<_> =
             read_only.iter().chain(placed).flat_map(|path| path.ancestors().skip(1)).collect();
         pinned.retain(|dir| dir.parent().is_some_and(can_write) && !under(&hidden, dir) && !under(&read_only, dir));
         let pinned = pinned.into_iter().map(Path::to_owned).collect();
         read_only.retain(|path| !under(&hidden, path));
-        let masks = Masks { hidden: topmost(&hidden), read_only: topmost(&read_only), pinned };
+        let masks = Masks {
+            hidden: topmost(&hidden),
+            read_only: topmost(&read_only),
+            pinned,
+            protected: protected.keys().cloned().collect(),
+        };
 
         let identify = |path| fs::symlink_metadata(path).ok().map(|found| (found.ino(), found.created().ok()));
         let traced = secrets.traces.iter().flat_map(|trace| trace.links.iter().chain([&trace.end]));

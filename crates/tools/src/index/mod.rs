@@ -2,6 +2,7 @@
 
 mod aside;
 mod masks;
+mod modes;
 mod tree;
 
 use std::{path::PathBuf, sync::Arc};

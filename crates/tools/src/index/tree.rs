@@ -82,10 +82,7 @@ impl Tree {
         // under its old name after taking it up under the new one.
         let mut changes = Vec::new();
         for (path, replaced) in touched {
-            let was_read = self.dirs.contains_key(&path);
-            if was_read && !replaced && is_readable(&path) {
-                continue;
-            }
+            // That goes for a directory whose mode has changed too: what was read while it was shut may be incomplete.
             let notable = self.forget(&path);
             changes.push(Change { path, replaced, notable });
         }
@@ -214,6 +211,6 @@ fn is_readable(dir: &Path) -> bool {
 
 /// A file that cannot be read counts, since its owner's command could make it readable.
 fn may_be_key(path: &Path) -> bool {
-    sys::stat(path).is_some_and(|stat| (1..=HEAD_BYTES as u64).contains(&stat.size))
+    sys::stat(path).map_or_else(|| !sys::is_absent(path), |stat| (1..=HEAD_BYTES as u64).contains(&stat.size))
         && Opened::at(AT_FDCWD, path).map_or(true, |opened| names::is_private_key(&opened.head))
 }

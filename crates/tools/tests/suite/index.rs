@@ -25,7 +25,38 @@ fn masks_are_topmost_sorted_and_pinned() {
     let masks = Index::new(&f.workspace).refresh().1.clone();
     assert_eq!(f.relative(&masks.hidden), ["a/.env", "a/socket", "conf/vault"]);
     assert_eq!(f.relative(&masks.read_only), [".envrc", ".git/config", ".git/hooks", "b/c/.claude", "shared/rc"]);
-    assert_eq!(f.relative(&masks.pinned), [".git", "b", "b/c", "conf", "shared"]);
+    assert_eq!(f.relative(&masks.pinned), [".git", "a", "b", "b/c", "conf", "shared"]);
+}
+
+#[test]
+fn a_secret_cannot_be_moved_with_its_directory_unless_a_package_ships_it() {
+    let f = Fixture::new();
+    ["deploy/tls/server.key", "node_modules/x/test/key.pem"].iter().for_each(|path| f.put(path, KEY));
+    let masks = Index::new(&f.workspace).refresh().1.clone();
+    assert_eq!(f.relative(&masks.hidden), ["deploy/tls/server.key", "node_modules/x/test/key.pem"]);
+    assert_eq!(f.relative(&masks.pinned), ["deploy", "deploy/tls"]);
+}
+
+#[test]
+fn a_secret_stays_hidden_while_its_directory_is_shut_and_opened() {
+    if !is_unprivileged() {
+        return;
+    }
+    let f = Fixture::new();
+    f.put("d/.env", "x");
+    f.put("d/server.key", KEY);
+    let (dir, mut index) = (f.at("d"), Index::new(&f.workspace));
+    let chmod = |mode| fs::set_permissions(&dir, Permissions::from_mode(mode)).unwrap();
+    std::thread::scope(|scope| {
+        let job = scope.spawn(|| [0o000, 0o700].into_iter().cycle().take(40_000).for_each(chmod));
+        loop {
+            let masks = hidden(&f, &mut index);
+            assert!(masks == ["d"] || masks == ["d/.env", "d/server.key"], "{masks:?}");
+            if job.is_finished() {
+                break;
+            }
+        }
+    });
 }
 
 #[test]

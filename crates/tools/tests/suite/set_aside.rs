@@ -114,17 +114,90 @@ fn a_git_directory_under_another_name_is_vetted() {
 }
 
 #[test]
-fn what_cannot_be_renamed_or_seen_is_reported() {
+fn no_mode_of_a_directory_keeps_a_new_file_in_place() {
+    if !is_unprivileged() {
+        return;
+    }
+    for mode in [0o555, 0o111, 0o444, 0o000] {
+        let f = Fixture::repository();
+        let dirs = ["a/b", "a", "new/.git/hooks", "new/.git", ".git", ""];
+        let chmod = |dir, mode| fs::set_permissions(f.at(dir), Permissions::from_mode(mode)).unwrap();
+        let report = after(&f, || {
+            f.git("init -q new");
+            f.git("-C new config core.pager x");
+            [".git/commondir", "a/b/.envrc", ".envrc", "new/.git/hooks/pre-push"].iter().for_each(|at| f.put(at, "x"));
+            dirs.into_iter().for_each(|dir| chmod(dir, mode));
+        });
+        for dir in dirs.into_iter().rev() {
+            assert_eq!(f.at(dir).metadata().unwrap().permissions().mode() & 0o777, mode, "{dir}");
+            chmod(dir, 0o700);
+        }
+        let expected = [".envrc", ".git/commondir", "a/b/.envrc", "new/.git/config", "new/.git/hooks/pre-push"];
+        assert_eq!(report, expected.map(|path| format!("{path}.set-aside")), "{mode:o}");
+    }
+}
+
+#[test]
+fn a_directory_that_was_shut_before_is_left_alone() {
     if !is_unprivileged() {
         return;
     }
     let f = Fixture::new();
-    let chmod = |dir, mode| fs::set_permissions(f.at(dir), Permissions::from_mode(mode)).unwrap();
+    f.put("shut/.envrc", "the user's");
+    let chmod = |mode| fs::set_permissions(f.at("shut"), Permissions::from_mode(mode)).unwrap();
+    chmod(0o000);
+    let report = after(&f, || f.put(".envrc", "x"));
+    chmod(0o700);
+    assert_eq!(report, [".envrc.set-aside"]);
+    assert!(f.has("shut/.envrc"));
+}
+
+#[test]
+fn what_lies_too_deep_to_be_seen_is_reported() {
+    let f = Fixture::new();
+    let report = after(&f, || f.put("d/".repeat(400) + ".envrc", "x"));
+    assert!(report.len() == 1 && report[0].starts_with("stuck d/d/"), "{report:?}");
+}
+
+#[test]
+fn a_new_hook_among_old_ones_is_renamed() {
+    let f = Fixture::repository();
+    f.git("config core.hooksPath tools/hooks");
+    [".git/hooks/pre-push", "tools/hooks/pre-push", "src/run"].iter().for_each(|path| f.put(path, "the user's"));
     let report = after(&f, || {
-        ["a/.envrc", "b/.envrc"].iter().for_each(|path| f.put(path, "x"));
-        chmod("a", 0o500);
-        chmod("b", 0o100);
+        [".git/hooks/pre-commit", "tools/hooks/pre-commit"].iter().for_each(|path| f.put(path, "x"));
+        f.link(".git/hooks/post-merge", "../../src/run");
     });
-    ["a", "b"].into_iter().for_each(|dir| chmod(dir, 0o700));
-    assert_eq!(report, ["stuck a/.envrc", "stuck b"]);
+    let expected = [".git/hooks/post-merge", ".git/hooks/pre-commit", "tools/hooks/pre-commit"];
+    assert_eq!(report, expected.map(|path| format!("{path}.set-aside")));
+    assert!([".git/hooks/pre-push", "tools/hooks/pre-push", "src/run"].iter().all(|path| f.has(path)));
+}
+
+#[test]
+fn nested_protected_names_do_not_use_up_the_rounds() {
+    let f = Fixture::repository();
+    let report = after(&f, || {
+        f.put(".zed/".repeat(40) + "x", "x");
+        f.put(".git/commondir", "../elsewhere");
+    });
+    assert_eq!((report.len(), report[0].as_str()), (41, ".git/commondir.set-aside"));
+}
+
+#[test]
+fn a_file_that_had_a_mask_is_vetted_when_it_becomes_a_config() {
+    let f = Fixture::new();
+    f.put("store/config", "[core]\n\tpager = x\n");
+    f.link(".env", "store/config");
+    let report = after(&f, || ["HEAD", "objects/x", "refs/x"].iter().for_each(|at| f.put(format!("store/{at}"), "x")));
+    assert_eq!(report, ["store/config.set-aside"]);
+}
+
+#[test]
+fn a_repository_cannot_shelter_in_a_directory_named_like_a_control() {
+    let f = Fixture::repository();
+    let report = after(&f, || {
+        f.git("init -q --separate-git-dir=.git/gitdir sub");
+        f.git("-C sub config core.pager x");
+    });
+    assert_eq!(report, [".git/gitdir.set-aside", ".git/gitdir.set-aside/config.set-aside"]);
 }
