@@ -1,17 +1,24 @@
 //! A scratch world for each test: a home, a workspace, a daemon, and a client.
 
+mod approver;
 mod client;
+mod processes;
+mod terminal;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Reply, Session};
-use rustix::process::{Gid, Uid, geteuid};
+use rustix::process::{Gid, Pid, Uid, geteuid};
+pub use terminal::Terminal;
 pub use world::World;
 
 /// A profile whose commands run without a prompt. Append more keys of `[palier]` to it.
 pub const SHELL: &str =
     "safety = \"destructive\"\nauto_approve = true\n[tools.bash]\npermission = \"always\"\n[palier]\n";
+
+/// Two `sleep` processes that ignore SIGTERM, of which one has double-forked and left its session.
+pub const STUBBORN: &str = "trap '' TERM; (setsid sleep 600 &); sleep 600";
 
 /// Who runs a test, and on what kind of host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,4 +122,9 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+/// Whether a process exists and has not ended.
+pub fn is_running(pid: Pid) -> bool {
+    processes::read(pid).is_some()
 }

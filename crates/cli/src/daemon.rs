@@ -80,6 +80,11 @@ pub struct Place {
 }
 
 impl Place {
+    /// A workspace, for a session with no parent.
+    pub fn at(dir: Option<PathBuf>) -> Self {
+        Self { dir, parent: None }
+    }
+
     /// The request that opens a session here for `agent`, which is a profile's name or path.
     pub fn request(&self, agent: &str) -> Result<v1::OpenSessionRequest> {
         // The path's links stay unresolved: whether the profile is trusted depends on them.

@@ -13,6 +13,7 @@ mod serve;
 mod sessions;
 mod terminal;
 mod text;
+mod why;
 
 use std::io::{self, ErrorKind};
 use std::process::ExitCode;
@@ -38,6 +39,8 @@ enum Command {
     Grants(grants::Args),
     /// Read the audit log
     Log(log::Args),
+    /// Say whether an agent may do something, by which rule, and what would change that
+    Why(why::Args),
     /// Try each action at each level, and report what this host enforces
     Doctor(doctor::Args),
     /// Run the daemon in the foreground
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
         Command::Sessions(args) => block_on(sessions::main(args)),
         Command::Grants(args) => block_on(grants::main(args)),
         Command::Log(args) => log::main(args),
+        Command::Why(args) => block_on(why::main(args)),
         Command::Doctor(args) => block_on(doctor::main(args)),
         Command::Serve(args) => serve::main(args),
     };

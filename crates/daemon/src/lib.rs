@@ -13,6 +13,7 @@ mod redact;
 mod service;
 mod session;
 mod shell;
+mod why;
 mod worker;
 
 use std::path::PathBuf;
@@ -29,6 +30,7 @@ pub use crate::probe::probe;
 use crate::prompts::Prompts;
 use crate::session::Sessions;
 use crate::shell::Indexes;
+pub use crate::why::{Action, Explanation, explain};
 
 /// Why the daemon could not start, or had to stop.
 #[derive(Debug, thiserror::Error)]

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use enforcement::landlock_abi;
-pub use open::open;
+pub use open::{client_env, open};
 use palier_api::v1;
 use palier_policy::{Access, Rights, Scope};
 use palier_store::{Audit, Event, Kind};

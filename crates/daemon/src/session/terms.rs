@@ -119,8 +119,9 @@ impl Terms {
         let paths =
             |wanted: fn(&Access) -> Option<&PathBuf>| self.accesses.iter().filter_map(wanted).cloned().collect();
         // Files that feed `env_from` are secrets whatever their names, and so is Palier's own state.
-        let hidden = self.rights.grants.env_from.iter().map(|from| &from.file).chain(&self.own_dirs);
-        let hidden = hidden.filter_map(|path| path.strip_prefix(workspace).ok()).map(literal_pattern);
+        let pattern = |path: &PathBuf| path.strip_prefix(workspace).ok().map(literal_pattern);
+        let hidden =
+            self.rights.grants.env_from.iter().map(|from| &from.file).chain(&self.own_dirs).filter_map(pattern);
         // Asking git costs more than the rest of opening a session, and a reader has no use for the answer.
         let can_change = self.rights.tools.iter().any(|tool| !tool.is_read_only());
         WorkspaceSpec {
@@ -130,7 +131,8 @@ impl Terms {
             read: paths(|access| if let Access::Read(path) = access { Some(path) } else { None }),
             write: paths(|access| if let Access::Write(path) = access { Some(path) } else { None }),
             secrets: self.rights.secrets.iter().cloned().chain(hidden).collect(),
-            protected: self.rights.protected.clone(),
+            // A secret can be created, so hiding alone would let an agent add a profile.
+            protected: self.rights.protected.iter().cloned().chain(self.own_dirs.iter().filter_map(pattern)).collect(),
             global_hooks_path: can_change.then(|| palier_toolchains::global_hooks_path(&self.env)).flatten(),
             home: self.homes.last().cloned(),
             never_expose: [&self.homes[..], &self.own_dirs].concat(),

@@ -184,7 +184,7 @@ impl Context<'_> {
             if masked(&self.masks.hidden) {
                 Some(format!("{path:?} is hidden from agents as a secret, which likely blocked this. [palier] env_from can pass single values."))
             } else if masked(&self.masks.read_only) || (unwritable && self.masks.pinned.contains(&path)) {
-                Some(format!("{path:?} is or holds a protected file, which likely blocked this. No grant lifts that: ask the user to change it."))
+                Some(format!("{path:?} is protected, or holds a protected file or a secret, which likely blocked this. No grant lifts that: ask the user to change it."))
             } else if reach(Reach::Write) || (is_tmp && !unwritable) || path.starts_with("/proc") || !(word.contains('/') || word.contains('.')) {
                 None
             } else if path.starts_with(&spec.workspace.path) {

@@ -83,7 +83,9 @@ impl Shell {
             self.spec.grants.iter().chain(&extra).any(|had| had.reach == Reach::Socket && had.path == *path)
         };
         // The root has already blanked Palier's own directories, and has put the commands' own inside them.
-        masks.hidden.retain(|path| !is_granted(path) && !self.spec.own_dirs.iter().any(|dir| path.starts_with(dir)));
+        let is_palier = |path: &PathBuf| self.spec.own_dirs.iter().any(|dir| path.starts_with(dir));
+        masks.hidden.retain(|path| !is_granted(path) && !is_palier(path));
+        masks.read_only.retain(|path| !is_palier(path));
         let proxy_token = loan.map(|loan| loan.lease.token().to_owned());
         Preparation { masks, extra, proxy_token, terminal: launch.terminal.is_some() }
     }

@@ -130,17 +130,20 @@ fn listener(socket: OwnedFd) -> io::Result<TcpListener> {
 
 /// The sockets of the host's processes that lie in exposed directories and are not granted.
 ///
-/// Before ABI 9 Landlock does not stop `connect`, and a read-only mount never does, so these are masked. The other
-/// tier has no Unix sockets on such a kernel.
+/// A read-only mount does not stop `connect`. Landlock does from ABI 9, except beneath the commands' own `/tmp` and
+/// `/dev/shm`. Wherever it does not, these are masked. The other tier has no Unix sockets before ABI 9.
 pub fn host_sockets(spec: &Spec, exposed: &[Exposure]) -> Vec<PathBuf> {
-    if spec.abi.guards_socket_paths() || spec.isolation == Isolation::LandlockOnly {
+    let is_unguarded =
+        |path: &Path| !spec.abi.guards_socket_paths() || path.starts_with("/tmp") || path.starts_with("/dev/shm");
+    let exposed: Vec<_> = exposed.iter().filter(|had| had.reach != Reach::Socket && is_unguarded(&had.path)).collect();
+    if exposed.is_empty() || spec.isolation == Isolation::LandlockOnly {
         return Vec::new();
     }
     let table = std::fs::read("/proc/self/net/unix").unwrap_or_default();
     let paths =
         table.split(|byte| *byte == b'\n').filter_map(|line| Some(&line[memchr::memmem::find(line, b" /")? + 1..]));
     let paths: std::collections::BTreeSet<_> = paths.map(|path| Path::new(std::ffi::OsStr::from_bytes(path))).collect();
-    let in_view = |path: &PathBuf| exposed.iter().any(|had| had.reach != Reach::Socket && path.starts_with(&had.path));
+    let in_view = |path: &PathBuf| exposed.iter().any(|had| path.starts_with(&had.path));
     let is_socket = |path: &PathBuf| path.metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
     paths.into_iter().filter_map(|path| path.canonicalize().ok()).filter(in_view).filter(is_socket).collect()
 }

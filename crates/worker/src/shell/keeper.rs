@@ -144,7 +144,7 @@ impl Running<'_> {
             if ordered {
                 match control.receive()? {
                     Some(Order::Signal(number)) => {
-                        drop(Signal::try_from(number).and_then(|signal| killpg(self.child, signal)))
+                        let _ = Signal::try_from(number).and_then(|signal| killpg(self.child, signal));
                     }
                     Some(Order::Stop) => {
                         self.signal_all(Signal::SIGTERM);

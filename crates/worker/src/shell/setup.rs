@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -46,7 +46,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     write_files(&support, &view.toolchains.files)?;
     fs::write(support.join(command::PRELUDE), command::PRELUDE_TEXT)?;
     fs::write(support.join(masks::FILE_COVER), palier_toolchains::MASK)?;
-    fs::create_dir(support.join(masks::DIR_COVER))?;
+    fs::create_dir_all(support.join(masks::DIR_COVER))?;
 
     let mut warnings = view.toolchains.warnings.clone();
     let secrets = take_variables(&spec.env_from, &mut warnings);
@@ -111,8 +111,12 @@ fn make_places(spec: &Spec) -> Result<()> {
         private(true).create(&dir).step_on("make", &dir)?;
     }
     if spec.isolation == Isolation::LandlockOnly {
-        // It lies in a directory that all users share, so it must be new.
-        private(false).create(&spec.places.tmp).step_on("make", &spec.places.tmp)?;
+        // It lies in a directory that all users share, so it must be new, or left by a host of this session that died.
+        let tmp = &spec.places.tmp;
+        let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
+        if !tmp.symlink_metadata().is_ok_and(is_ours) {
+            private(false).create(tmp).step_on("make", tmp)?;
+        }
     }
     Ok(())
 }

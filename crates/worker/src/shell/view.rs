@@ -153,6 +153,35 @@ impl View {
         }
     }
 
+    /// What gives commands `wanted` on the canonical `path`, masks aside.
+    pub fn rule_for(&self, spec: &Spec, path: &Path, wanted: Reach) -> Option<&'static str> {
+        let is_public = |part: &Path| part.metadata().map_or(true, |metadata| metadata.mode() & 0o004 != 0);
+        let gives = |had: &&Exposure| {
+            path.starts_with(&had.path)
+                && (had.reach == wanted || had.reach == Reach::Write)
+                && (had.path != Path::new(ETC) || path.ancestors().all(is_public))
+        };
+        let Some(exposure) = self.exposures.iter().find(gives) else {
+            // With namespaces, the host's /tmp is not the commands', so a file that exists there is not theirs.
+            let is_tmp = path.parent() == Some(&spec.places.tmp) && !path.exists();
+            let is_device = DEVICES.iter().any(|device| path == Path::new(device));
+            return is_tmp
+                .then_some("it is in the session's private temporary directory")
+                .or(is_device.then_some("it is a harmless device"));
+        };
+        let in_repository =
+            |repository: &Repository| exposure.path == repository.top || exposure.path == repository.common_dir;
+        Some(if self.repository.as_ref().is_some_and(in_repository) {
+            "it belongs to the workspace's git repository"
+        } else if self.is_palier(&exposure.path) {
+            "it is in the workspace's private directory"
+        } else if SYSTEM.iter().any(|system| exposure.path.starts_with(system)) {
+            "it is part of the system"
+        } else {
+            "it is on the client's PATH, or belongs to a toolchain or a package cache"
+        })
+    }
+
     /// Whether `path` lies in one of Palier's own directories.
     pub(super) fn is_palier(&self, path: &Path) -> bool {
         self.own_dirs.iter().any(|dir| path.starts_with(dir))

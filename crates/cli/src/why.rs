@@ -1,0 +1,67 @@
+//! `palier why`: whether an access is allowed, by which rule, and what would change that.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use palier_policy::Dirs;
+use serde_json::json;
+
+use crate::daemon::{self, Fault, Place, Visit};
+use crate::{out, text};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The agent: a profile's name, or the path of its file
+    #[arg(short, long, value_name = "A")]
+    agent: String,
+    /// The workspace [default: the current directory]
+    #[arg(short = 'C', long = "workspace", value_name = "DIR")]
+    dir: Option<std::path::PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// What the agent would do
+    action: Action,
+    /// A path, a command line, or a host or socket
+    target: String,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Action {
+    Read,
+    Write,
+    Exec,
+    Connect,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    // Only a real session can tell which tier the daemon gets.
+    let request = Place::at(args.dir).request(&args.agent)?;
+    let visit = Visit::open(daemon::connect().await?, request.clone()).await?;
+    let tier = visit.session.enforcement.clone().unwrap_or_default().tier();
+    visit.session.warnings.iter().for_each(|warning| out::note(format_args!("warning: {warning}")));
+    visit.leave().await;
+
+    let action = match args.action {
+        Action::Read => palier_daemon::Action::Read,
+        Action::Write => palier_daemon::Action::Write,
+        Action::Exec => palier_daemon::Action::Exec,
+        Action::Connect => palier_daemon::Action::Connect,
+    };
+    let mut answers = palier_daemon::explain(&Dirs::from_env()?, request, tier, action, &args.target).map_err(Fault)?;
+    let allowed = answers.iter().any(|answer| answer.verdict != "denied");
+    if args.json {
+        out::json(&json!({ "allowed": allowed, "tools": answers }))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    // That an agent has no shell is beside the point when its file tool can do the job.
+    answers.retain(|answer| !allowed || answer.has_tool);
+    for answer in answers {
+        out::line(format_args!("{}: {}", answer.tool, answer.verdict))?;
+        out::line(format_args!("  rule: {}", text::line(&answer.rule)))?;
+        if let Some(change) = answer.change {
+            out::line(format_args!("  to change it: {}", text::line(&change)))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,289 @@
+//! `palier why`: whether an access is allowed, by which rule, and what would change that.
+//!
+//! It asks the code that a session runs, so the answers cannot drift from it. It runs in the operator's own process,
+//! and changes nothing.
+
+use std::path::{Path, PathBuf};
+
+use palier_api::v1;
+use palier_policy::{Access, BashCall, Decision, Dirs, Hosts, Tool};
+use palier_sandbox::{Isolation, Role};
+use palier_tools::{Failure, FileCall, Index, Ruling, Workspace, name};
+use palier_worker::shell::{Reach, Spec, View};
+use serde::Serialize;
+use tonic::Status;
+
+use crate::session::{Terms, check_grant, client_env, landlock_abi, real};
+use crate::shell::spec_of;
+
+/// What to explain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Reading a path.
+    Read,
+    /// Writing a path.
+    Write,
+    /// Running a command line.
+    Exec,
+    /// Connecting to a host or a Unix socket.
+    Connect,
+}
+
+/// The answer for one tool.
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    /// The tool's name.
+    pub tool: &'static str,
+    /// Whether the agent has it.
+    pub has_tool: bool,
+    /// `allowed`, `asks` (allowed after a person's yes) or `denied`.
+    pub verdict: &'static str,
+    /// The rule that settles it.
+    pub rule: String,
+    /// What would change the verdict, where the rule does not say.
+    pub change: Option<String>,
+}
+
+/// Explains `action` on `target` for the session that `request` opens, whose commands are on `tier`.
+pub fn explain(
+    dirs: &Dirs,
+    request: v1::OpenSessionRequest,
+    tier: v1::Tier,
+    action: Action,
+    target: &str,
+) -> Result<Vec<Explanation>, Status> {
+    let source = request.profile.ok_or_else(|| Status::invalid_argument("a profile is required"))?;
+    let terms = Terms::settle(
+        dirs,
+        &source,
+        request.workspace.into(),
+        client_env(request.environment.into_iter().collect())?,
+        None,
+    )?;
+    let isolation = if tier == v1::Tier::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
+    let abi = landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
+    let spec = spec_of(dirs, &terms, abi, isolation, None)?;
+    let workspace =
+        Workspace::open(&terms.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let case = Case { dirs, terms, spec, workspace };
+
+    let path = case.locate(target);
+    Ok(match action {
+        Action::Read => {
+            vec![case.file_tool(Tool::ReadFile, &path), case.in_shell(|| case.shell_path(&path, Reach::Read))]
+        }
+        Action::Write => {
+            vec![case.file_tool(Tool::WriteFile, &path), case.in_shell(|| case.shell_path(&path, Reach::Write))]
+        }
+        Action::Exec => vec![case.in_shell(|| case.command(target))],
+        Action::Connect if target.starts_with(['/', '~', '.']) => vec![case.in_shell(|| case.socket(&path))],
+        Action::Connect => {
+            let hosts =
+                Hosts::parse([authority(target)]).map_err(|error| Status::invalid_argument(error.to_string()))?;
+            vec![case.in_shell(|| case.host(&hosts))]
+        }
+    })
+}
+
+/// The host and port of a URL, or the text itself.
+fn authority(target: &str) -> &str {
+    target.split_once("://").map_or(target, |(_, rest)| rest.split('/').next().unwrap_or(rest))
+}
+
+struct Case<'a> {
+    dirs: &'a Dirs,
+    terms: Terms,
+    spec: Spec,
+    workspace: Workspace,
+}
+
+fn says(tool: Tool, verdict: &'static str, rule: impl Into<String>, change: Option<String>) -> Explanation {
+    Explanation { tool: tool.name(), has_tool: true, verdict, rule: rule.into(), change }
+}
+
+impl Case<'_> {
+    fn locate(&self, target: &str) -> PathBuf {
+        let in_home = target.strip_prefix("~/").map(|rest| self.dirs.home.join(rest));
+        real(&in_home.unwrap_or_else(|| self.workspace.path().join(target)))
+    }
+
+    fn lacking(&self, tool: Tool) -> Option<Explanation> {
+        let Decision::Deny { message } = self.terms.rights.decide_tool(tool) else { return None };
+        let profile = &self.terms.profile;
+        let change = match tool.level() > self.terms.rights.level {
+            true => format!("set safety = \"{}\" at {}", tool.level(), profile.cite("safety")),
+            false if profile.line("enabled_tools").is_some() => {
+                format!("add \"{tool}\" to enabled_tools at {}", profile.cite("enabled_tools"))
+            }
+            false => format!("edit {}", profile.cite("disabled_tools")),
+        };
+        Some(Explanation {
+            has_tool: false,
+            ..says(tool, "denied", message.replace(": nothing was done", ""), Some(change))
+        })
+    }
+
+    fn file_tool(&self, tool: Tool, path: &Path) -> Explanation {
+        if let Some(lacking) = self.lacking(tool) {
+            return lacking;
+        }
+        let access = if tool == Tool::ReadFile { Access::Read(path.into()) } else { Access::Write(path.into()) };
+        let Some(place) = self.place(&access) else {
+            return says(tool, "denied", "it is outside the workspace and the profile's grants", self.grant(&access));
+        };
+        let call = match tool {
+            Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
+            _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
+        };
+        if let Err(Failure::Denied(rule)) = palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow) {
+            return says(tool, "denied", rule, None);
+        }
+        match self.terms.rights.decide_file(tool, path, &[]) {
+            Decision::Allow { rule } => says(tool, "allowed", format!("{place}; {rule}"), None),
+            Decision::Ask => says(
+                tool,
+                "asks",
+                place,
+                Some(format!("auto_approve = true at {}", self.terms.profile.cite("auto_approve"))),
+            ),
+            Decision::Deny { message } => says(tool, "denied", message, None),
+        }
+    }
+
+    /// Why a path is the agent's to use, if it is.
+    fn place(&self, access: &Access) -> Option<String> {
+        let mut grants = self.terms.accesses.iter().zip(&self.terms.spellings);
+        if let Some((granted, spelling)) = grants.find(|(granted, _)| granted.covers(access)) {
+            let line = self.terms.rights.grants.line(&Access::Read(spelling.clone()));
+            let line = line.or_else(|| self.terms.profile.line("palier.sockets")).unwrap_or_default();
+            return Some(format!("{}:{line} grants {granted}", self.terms.profile.file));
+        }
+        let inside =
+            matches!(access, Access::Read(path) | Access::Write(path) if path.starts_with(self.workspace.path()));
+        inside.then(|| "it is in the workspace".to_owned())
+    }
+
+    /// The line that would grant `access`, or why none can.
+    fn grant(&self, access: &Access) -> Option<String> {
+        let (key, value) = match access {
+            Access::Read(path) => ("read", path.display().to_string()),
+            // A file is usually replaced by a rename, which takes its directory.
+            Access::Write(path) if !path.is_dir() => return self.grant(&Access::Write(path.parent()?.into())),
+            Access::Write(path) => ("write", path.display().to_string()),
+            Access::Socket(path) => ("sockets", path.display().to_string()),
+            Access::Host(hosts) => ("hosts", hosts.to_string()),
+        };
+        if let Err(why) = check_grant(self.dirs, access) {
+            return Some(why);
+        }
+        let profile = &self.terms.profile;
+        let at = profile.cite(&format!("palier.{key}"));
+        let then = match &profile.path {
+            None => format!(" (first copy the profile to {})", self.dirs.profile_dirs()[0].display()),
+            Some(_) if !profile.origin.is_operators() => ", then run `palier profile trust`".to_owned(),
+            Some(_) => String::new(),
+        };
+        Some(format!("add {key} = [{value:?}] under [palier] at {at}{then}"))
+    }
+
+    fn in_shell(&self, explain: impl FnOnce() -> Explanation) -> Explanation {
+        self.lacking(Tool::Bash).unwrap_or_else(explain)
+    }
+
+    fn shell_path(&self, path: &Path, wanted: Reach) -> Explanation {
+        let access = if wanted == Reach::Read { Access::Read(path.into()) } else { Access::Write(path.into()) };
+        let Some(rule) = View::of(&self.spec, None).rule_for(&self.spec, path, wanted) else {
+            return match path.starts_with(self.workspace.path()) {
+                true => says(
+                    Tool::Bash,
+                    "denied",
+                    "the workspace is read-only",
+                    Some(format!("edit {}", self.terms.profile.cite("palier.workspace"))),
+                ),
+                false => says(
+                    Tool::Bash,
+                    "denied",
+                    "it is not among the places that commands are given",
+                    self.grant(&access),
+                ),
+            };
+        };
+        let mut index = Index::new(&self.workspace);
+        let masks = index.refresh().1;
+        let among = |masks: &[PathBuf]| masks.iter().any(|mask| path.starts_with(mask));
+        let guarded = if among(&masks.hidden) {
+            Some(("a secret", "secrets"))
+        } else {
+            (wanted == Reach::Write && among(&masks.read_only)).then_some(("a protected file", "protected-files"))
+        };
+        match (guarded, self.spec.isolation) {
+            (Some((what, _)), Isolation::Namespaces) => {
+                says(Tool::Bash, "denied", format!("it is {what}, which no grant lifts"), None)
+            }
+            (Some((what, gap)), _) => {
+                says(Tool::Bash, "allowed", format!("it is {what}, but this host has the gap `{gap}`"), None)
+            }
+            (None, _) => says(Tool::Bash, "allowed", self.place(&access).unwrap_or_else(|| rule.to_owned()), None),
+        }
+    }
+
+    fn command(&self, command: &str) -> Explanation {
+        let program = command.split_whitespace().next().unwrap_or_default();
+        let on_path = || {
+            std::env::split_paths(self.terms.env.get("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
+        };
+        let program =
+            if program.contains('/') { Some(self.locate(program)) } else { on_path().map(|path| real(&path)) };
+        if let Some(unreadable) =
+            program.map(|path| self.shell_path(&path, Reach::Read)).filter(|read| read.verdict == "denied")
+        {
+            return unreadable;
+        }
+        let allowlist = format!("add it to allowlist under [tools.bash] at {}", self.terms.profile.cite("tools.bash"));
+        match self.terms.rights.decide_bash(BashCall::new(command), &[]) {
+            Decision::Allow { rule } => says(Tool::Bash, "allowed", rule, None),
+            Decision::Ask => says(Tool::Bash, "asks", "no rule approves it ahead of time", Some(allowlist)),
+            Decision::Deny { message } => says(Tool::Bash, "denied", message, None),
+        }
+    }
+
+    fn socket(&self, path: &Path) -> Explanation {
+        let access = Access::Socket(path.into());
+        match self.place(&access) {
+            None => says(
+                Tool::Bash,
+                "denied",
+                "commands reach no socket of the host unless it is granted",
+                self.grant(&access),
+            ),
+            Some(rule) if self.role().has_unix_sockets(self.spec.abi) => says(Tool::Bash, "allowed", rule, None),
+            Some(rule) => says(Tool::Bash, "denied", format!("{rule}, but this host has the gap `unix-sockets`"), None),
+        }
+    }
+
+    fn host(&self, wanted: &Hosts) -> Explanation {
+        let granted = &self.terms.rights.grants.hosts;
+        let rule = format!("hosts at {} covers it", self.terms.profile.cite("palier.hosts"));
+        if !granted.covers(wanted) {
+            says(
+                Tool::Bash,
+                "denied",
+                "commands reach no host unless it is granted",
+                self.grant(&Access::Host(wanted.clone())),
+            )
+        } else if granted.is_open() || self.role().has_private_network() {
+            says(Tool::Bash, "allowed", rule, None)
+        } else {
+            says(
+                Tool::Bash,
+                "denied",
+                format!("{rule}, but this host has the gap `hosts`"),
+                Some("hosts = [\"*\"], or allow user namespaces".to_owned()),
+            )
+        }
+    }
+
+    fn role(&self) -> Role {
+        Role::Command(self.spec.isolation, self.spec.network)
+    }
+}

@@ -1,0 +1,39 @@
+//! The processes that a world's daemon has started.
+
+use std::fs;
+
+use rustix::process::Pid;
+
+use super::World;
+
+/// The parent and the name of a process that has not ended.
+pub(super) fn read(pid: Pid) -> Option<(Pid, String)> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    let (name, rest) = stat.split_once(" (")?.1.rsplit_once(") ")?;
+    let mut fields = rest.split(' ');
+    fields.next().filter(|state| *state != "Z")?;
+    Some((Pid::from_raw(fields.next()?.parse().ok()?)?, name.to_owned()))
+}
+
+fn all() -> impl Iterator<Item = Pid> {
+    fs::read_dir("/proc").unwrap().filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
+}
+
+impl World {
+    /// The daemon's descendants, each with its name.
+    pub fn processes(&self) -> Vec<(Pid, String)> {
+        let daemon = self.daemon_pid();
+        let descends = |pid: &Pid| {
+            std::iter::successors(Some(*pid), |pid| Some(read(*pid)?.0)).skip(1).any(|parent| parent == daemon)
+        };
+        all().filter(descends).filter_map(|pid| Some((pid, read(pid)?.1))).collect()
+    }
+
+    /// How many processes of this name work in the workspace. One that had escaped the daemon would still count.
+    pub fn count(&self, name: &str) -> usize {
+        let is_here = |pid: &Pid| {
+            fs::read_link(format!("/proc/{}/cwd", pid.as_raw_nonzero())).is_ok_and(|cwd| cwd == self.workspace)
+        };
+        all().filter(|pid| read(*pid).is_some_and(|(_, found)| found == name)).filter(is_here).count()
+    }
+}

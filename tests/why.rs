@@ -1,0 +1,63 @@
+//! `palier why`, checked against what a session really does.
+
+use serde_json::Value;
+
+use crate::harness::*;
+
+fn why(world: &World, agent: &str, action: &str, target: &str) -> Value {
+    let output = world.palier(&["why", "--agent", agent, "--json", action, target]);
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"))
+}
+
+#[test]
+fn its_verdict_on_a_path_is_what_the_kernel_does() {
+    on_both_tiers(|world| {
+        world.sh("git init -q; echo KEY=hunter2 > .env; mkdir ~/docs ~/out; echo text | tee a.txt ~/docs/a ~/out/a ~/private ../../outside/a");
+        world.profile("dev", &format!("{SHELL}read = [\"~/docs\"]\nwrite = [\"~/out\"]"));
+        let session = world.open("dev");
+        for target in [
+            "a.txt",
+            ".env",
+            ".git/config",
+            "~/docs/a",
+            "~/out/a",
+            "~/private",
+            "../../outside/a",
+            "/etc/passwd",
+            "/etc/shadow",
+            "/dev/null",
+        ] {
+            let read = session.bash(&format!("cat {target}"));
+            let can_read = read.code() == 0 && !read.stdout().contains("Palier hides");
+            // Opening to append changes nothing, even where it is allowed.
+            let can_write = session.bash(&format!(": >> {target}")).code() == 0;
+            let said =
+                ["read", "write"].map(|action| why(world, "dev", action, target)["tools"][1]["verdict"] == "allowed");
+            assert_eq!(said, [can_read, can_write], "{target}");
+        }
+    });
+}
+
+#[test]
+fn it_cites_the_rule_and_the_line_to_change() {
+    as_user(|world| {
+        world.profile("dev", "safety = \"destructive\"\n[tools.bash]\nallowlist = [\"git status\"]\ndenylist = [\"rm\"]\n[palier]\nhosts = [\"pypi\"]");
+        let shell = |action, target| why(world, "dev", action, target)["tools"][0].to_string();
+        for (action, target, verdict, cited) in [
+            ("connect", "https://pypi.org/simple", "allowed", "dev.toml:6"),
+            ("connect", "example.com:443", "denied", "dev.toml:6"),
+            ("connect", "/run/some.sock", "denied", "sockets = "),
+            ("exec", "git status", "allowed", "dev.toml:3"),
+            ("exec", "git status; id", "asks", "dev.toml:2"),
+            ("exec", "rm a", "denied", "dev.toml:4"),
+            ("write", "a.txt", "asks", "auto_approve"),
+            ("write", ".mcp.json", "denied", "protected"),
+        ] {
+            let answer = shell(action, target);
+            assert_has(&answer, &format!("\"verdict\":\"{verdict}\""));
+            assert_has(&answer, cited);
+        }
+        let plain = world.palier(&["why", "--agent", "security-auditor", "write", "a.txt"]).stdout;
+        assert_has(&String::from_utf8_lossy(&plain), "to change it: set safety = \"neutral\"");
+    });
+}
