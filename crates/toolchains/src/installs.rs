@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::survey::{Survey, is_program, is_system};
+use crate::survey::{Survey, is_binary_or_script, is_system};
 
 /// The most entries looked at in one directory of `PATH`.
 const MAX_ENTRIES: usize = 4096;
@@ -76,7 +76,8 @@ const VERSION_FILES: [&str; 7] = [
 pub(crate) fn expose(survey: &mut Survey<'_>) {
     for (variable, default, parts) in MANAGERS {
         let root = survey.locate(variable, default);
-        if expose_parts(survey, &root, parts) {
+        // People move these parts to other disks, and leave links.
+        if parts.iter().filter_map(|part| survey.expose(&root.join(part))).count() > 0 {
             survey.set(variable, root);
         }
     }
@@ -98,14 +99,19 @@ pub(crate) fn expose(survey: &mut Survey<'_>) {
         // Another workspace may lie above this one, and a link that its agent made could lead anywhere.
         let is_plain = |file: &PathBuf| fs::symlink_metadata(file).is_ok_and(|found| found.is_file());
         for file in VERSION_FILES.iter().map(|name| dir.join(name)).filter(is_plain) {
-            survey.expose(&file);
+            survey.expose_alone(&file);
         }
     }
 }
 
-/// Whether any of `parts` could be exposed.
-fn expose_parts(survey: &mut Survey<'_>, root: &Path, parts: &[&str]) -> bool {
-    survey.resolve(root).is_some() && parts.iter().filter_map(|part| survey.expose(&root.join(part))).count() > 0
+/// Exposes those of `parts` that stay inside `prefix`. Whoever made the prefix could have made a link to anywhere.
+fn expose_parts(survey: &mut Survey<'_>, prefix: &Path, parts: &[&str]) {
+    let Some(top) = survey.resolve(prefix) else { return };
+    for part in parts.iter().map(|part| prefix.join(part)) {
+        if survey.resolve(&part).is_some_and(|real| real.starts_with(&top) && real != top) {
+            survey.expose(&part);
+        }
+    }
 }
 
 struct Search<'s, 'a> {
@@ -116,8 +122,8 @@ struct Search<'s, 'a> {
 
 impl Search<'_, '_> {
     fn path_entry(&mut self, entry: &Path) {
-        let Some(real) = self.survey.expose(entry) else {
-            if self.survey.resolve(entry).is_some() {
+        let Some(real) = self.survey.expose_alone(entry) else {
+            if self.survey.resolve_alone(entry).is_some() {
                 self.survey.plan.warnings.push(format!(
                     "{} is on PATH, but holds too much else to be readable: move its programs to a directory of their own",
                     entry.display()
@@ -125,6 +131,9 @@ impl Search<'_, '_> {
             }
             return;
         };
+        if self.survey.resolve(entry).is_none() {
+            return self.survey.warn_if_distrusted(entry, "what its programs need is not made readable");
+        }
         // The distribution's links stay in the distribution's directories, and there are thousands.
         if is_system(&real) && !real.starts_with("/usr/local") {
             return;
@@ -138,7 +147,7 @@ impl Search<'_, '_> {
 
     /// Exposes what a link leads to, but only if that is a program.
     fn program(&mut self, link: &Path) {
-        if let Some(real) = self.survey.resolve(link).filter(|real| is_program(real))
+        if let Some(real) = self.survey.resolve(link).filter(|real| is_binary_or_script(real))
             && self.survey.may_expose(&real)
             && let Some(dir) = real.parent()
         {

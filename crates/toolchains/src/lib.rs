@@ -4,18 +4,20 @@
 //! it names the parts that hold toolchains, redirects tools to a private directory that lasts with the workspace, copies
 //! settings with the credentials left out, and shares the user's package caches without letting them be changed.
 //!
-//! [`plan`] runs unconfined, so it opens nothing that an agent can write. [`prepare`] works in the private directory,
-//! which an agent can, so it runs confined like a command.
+//! [`plan`] runs unconfined, so nothing that an agent can write, or once could, decides what it runs or exposes.
+//! [`prepare`] works in the private directory, which an agent can write, so it runs confined like a command.
 
 mod caches;
 mod dotenv;
 mod environment;
 mod git_masks;
 mod installs;
+mod lasting;
 mod prepare;
 mod settings;
 mod shims;
 mod survey;
+mod unconfined;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -26,8 +28,8 @@ pub use caches::Cache;
 pub use dotenv::dotenv;
 pub use environment::lease_env;
 pub use git_masks::{MASK, git_masks};
+pub use lasting::lasting_dir;
 pub use prepare::prepare;
-pub use settings::global_hooks_path;
 
 /// Variables, by name.
 pub type Env = BTreeMap<String, OsString>;
@@ -45,6 +47,10 @@ pub struct Input<'a> {
     pub never_expose: &'a [PathBuf],
     /// The workspace.
     pub workspace: &'a Path,
+    /// The top of the checkout that holds the workspace. Other sessions' agents may have written anywhere in it.
+    pub checkout: Option<&'a Path>,
+    /// Palier's store, where [`lasting_dir`] tells which directories have been writable workspaces.
+    pub state: &'a Path,
     /// Whatever else commands can write: git's directories and the profile's grants. No link in them is followed.
     pub writable: &'a [PathBuf],
     /// The workspace's lasting directory, which commands can write.
@@ -79,6 +85,8 @@ pub struct Plan {
     pub env: Env,
     /// What they may read and run, beyond `/usr`. Each path exists, and may lead through links.
     pub read: Vec<PathBuf>,
+    /// Where other sessions' agents can write. No path in `read` had a link there, so one that has now is planted.
+    pub distrusted: Vec<PathBuf>,
     /// What belongs in the support directory.
     pub files: Vec<File>,
     /// The user's caches, which are also in `read`.
@@ -91,7 +99,7 @@ pub struct Plan {
     support: PathBuf,
     /// Files for the private directory, where a tool cannot be told to look elsewhere.
     seeds: Vec<File>,
-    /// The client's `git`.
+    /// The client's `git`, which only commands may run.
     git: Option<PathBuf>,
 }
 
@@ -112,7 +120,7 @@ impl File {
     }
 }
 
-/// Works out what a session's commands get. It changes nothing, and runs only `git config`, to read the user's.
+/// Works out what a session's commands get. It changes nothing, and runs only the system's `git config`.
 pub fn plan(input: &Input<'_>) -> Plan {
     let mut survey = survey::Survey::new(input);
     environment::inherit(&mut survey);

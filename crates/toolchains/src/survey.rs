@@ -1,6 +1,7 @@
 //! A plan in the making, and the one gate through which a path gets into it.
 
-use std::collections::BTreeSet;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
 use std::io::Read;
@@ -9,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
-use crate::{Input, Plan};
+use crate::{Input, Plan, lasting_dir};
 
 const MAX_LINKS: u32 = 40;
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -46,12 +47,21 @@ const CREDENTIALS: [&str; 20] = [
     ".ssh",
 ];
 
+/// What a walk does in a directory that other sessions' agents can write, or once could.
+#[derive(Clone, Copy, PartialEq)]
+enum Distrusted {
+    Stop,
+    FollowNoLink,
+}
+
 pub(crate) struct Survey<'a> {
     pub input: &'a Input<'a>,
     pub home: PathBuf,
     pub plan: Plan,
     /// What commands can write.
     hostile: Vec<PathBuf>,
+    /// For each directory met so far, whether it is the checkout or has been a writable workspace.
+    distrusted: RefCell<BTreeMap<PathBuf, bool>>,
     /// Neither these nor anything that holds them may be exposed.
     not_whole: Vec<PathBuf>,
     /// Nor anything in these.
@@ -74,6 +84,7 @@ impl<'a> Survey<'a> {
             },
             // With namespaces, the commands' /tmp is not the one that is seen from here.
             hostile: own.iter().filter(|dir| *dir != Path::new("/tmp")).chain(input.writable).cloned().collect(),
+            distrusted: RefCell::new(input.checkout.map(|top| (top.to_owned(), true)).into_iter().collect()),
             not_whole: SHARED.iter().map(PathBuf::from).chain(own).collect(),
             not_at_all: NO_TOOLS.iter().map(PathBuf::from).chain(input.never_expose.iter().cloned()).collect(),
             read: BTreeSet::new(),
@@ -93,6 +104,7 @@ impl<'a> Survey<'a> {
 
     pub fn finish(mut self) -> Plan {
         self.plan.read = self.read.into_iter().collect();
+        self.plan.distrusted = self.distrusted.take().into_iter().filter_map(|(dir, is)| is.then_some(dir)).collect();
         self.plan
     }
 
@@ -125,19 +137,29 @@ impl<'a> Survey<'a> {
         self.var("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin").split(':').map(Path::new)
     }
 
-    /// The first program of this name on the client's `PATH` that no agent could have put there.
+    /// The first program of this name on the client's `PATH` that no agent is known to have had a hand in. It is for
+    /// commands to run, and must never be run from here.
     pub fn which(&self, name: &str) -> Option<PathBuf> {
         let mut candidates = self.path().map(|dir| dir.join(name));
         candidates.find(|path| self.resolve(path).is_some_and(|real| is_program(&real) && self.may_expose(&real)))
     }
 
-    /// Where `path` leads, if it exists and no step on the way is under an agent's control.
+    /// Where `path` leads, if it exists and no step on the way is or was under an agent's control.
     pub fn resolve(&self, path: &Path) -> Option<PathBuf> {
-        let mut links_left = MAX_LINKS;
-        path.is_absolute().then(|| self.walk(PathBuf::new(), path, &mut links_left))?
+        self.follow(path, Distrusted::Stop)
     }
 
-    fn walk(&self, mut at: PathBuf, path: &Path, links_left: &mut u32) -> Option<PathBuf> {
+    /// Where `path` leads, for [`Self::expose_alone`].
+    pub fn resolve_alone(&self, path: &Path) -> Option<PathBuf> {
+        self.follow(path, Distrusted::FollowNoLink)
+    }
+
+    fn follow(&self, path: &Path, rule: Distrusted) -> Option<PathBuf> {
+        let mut links_left = MAX_LINKS;
+        path.is_absolute().then(|| self.walk(PathBuf::new(), path, rule, &mut links_left))?
+    }
+
+    fn walk(&self, mut at: PathBuf, path: &Path, rule: Distrusted, links_left: &mut u32) -> Option<PathBuf> {
         for component in path.components() {
             match component {
                 Component::RootDir | Component::Prefix(_) => at = PathBuf::from("/"),
@@ -148,9 +170,15 @@ impl<'a> Survey<'a> {
                     if self.hostile.iter().any(|dir| next.starts_with(dir)) {
                         return None;
                     }
-                    at = if fs::symlink_metadata(&next).ok()?.is_symlink() {
+                    let found = fs::symlink_metadata(&next).ok()?;
+                    if (rule == Distrusted::Stop || found.is_symlink())
+                        && self.distrusted_top(if found.is_dir() { &next } else { &at }).is_some()
+                    {
+                        return None;
+                    }
+                    at = if found.is_symlink() {
                         *links_left = links_left.checked_sub(1)?;
-                        self.walk(at, &fs::read_link(&next).ok()?, links_left)?
+                        self.walk(at, &fs::read_link(&next).ok()?, rule, links_left)?
                     } else {
                         next
                     };
@@ -160,6 +188,32 @@ impl<'a> Survey<'a> {
         Some(at)
     }
 
+    /// The checkout or the earlier workspace that the canonical `path` lies in.
+    fn distrusted_top<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        let mut known = self.distrusted.borrow_mut();
+        path.ancestors().filter(|dir| dir.parent().is_some()).find(|dir| {
+            known.get(*dir).copied().unwrap_or_else(|| {
+                let was_workspace = lasting_dir(self.input.state, dir).exists();
+                known.insert(dir.into(), was_workspace);
+                was_workspace
+            })
+        })
+    }
+
+    /// If `path` was passed over for lying in an earlier workspace, tells the user so, and with what `effect`.
+    pub fn warn_if_distrusted(&mut self, path: &Path, effect: &str) {
+        let Some(real) = self.resolve_alone(path) else { return };
+        let Some(top) = self.distrusted_top(&real) else { return };
+        // All of the checkout is readable anyway.
+        if self.input.checkout.is_none_or(|checkout| !top.starts_with(checkout)) {
+            self.plan.warnings.push(format!(
+                "{path:?} lies in {top:?}, which an agent could write, so {effect}: grant what is missing in [palier] \
+                 read, or check that directory and remove {:?}",
+                lasting_dir(self.input.state, top)
+            ));
+        }
+    }
+
     pub fn may_expose(&self, real: &Path) -> bool {
         !self.not_whole.iter().chain(&self.not_at_all).any(|kept| kept.starts_with(real))
             && !self.not_at_all.iter().any(|kept| real.starts_with(kept))
@@ -167,7 +221,19 @@ impl<'a> Survey<'a> {
 
     /// Lets commands read `path` if that is safe, and then gives where it leads.
     pub fn expose(&mut self, path: &Path) -> Option<PathBuf> {
-        let real = self.resolve(path).filter(|real| self.may_expose(real) && (real.is_dir() || real.is_file()))?;
+        self.admit(path, self.resolve(path)?)
+    }
+
+    /// Like [`Self::expose`], but also where other sessions' agents can write, if no link there is on the way. What is
+    /// found at such a path must not lead to anything else being exposed.
+    pub fn expose_alone(&mut self, path: &Path) -> Option<PathBuf> {
+        self.admit(path, self.resolve_alone(path)?)
+    }
+
+    fn admit(&mut self, path: &Path, real: PathBuf) -> Option<PathBuf> {
+        if !self.may_expose(&real) || !(real.is_dir() || real.is_file()) {
+            return None;
+        }
         if !(self.is_covered(path) && self.is_covered(&real)) {
             self.read.insert(path.to_owned());
         }
@@ -180,17 +246,33 @@ impl<'a> Survey<'a> {
 
     /// The contents of one of the user's files, for a filter to copy from.
     pub fn contents(&self, path: &Path) -> Option<Vec<u8>> {
-        let real = self.resolve(path)?;
-        let file = fs::File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(real).ok()?;
-        file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
-        let mut bytes = Vec::new();
-        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-        Some(bytes)
+        read_regular(&self.resolve(path)?)
     }
 
     pub fn text(&self, path: &Path) -> Option<String> {
         self.contents(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     }
+}
+
+fn open_regular(real: &Path) -> Option<fs::File> {
+    let flags = OFlag::O_NONBLOCK | OFlag::O_NOFOLLOW;
+    let file = fs::File::options().read(true).custom_flags(flags.bits()).open(real).ok()?;
+    file.metadata().ok()?.is_file().then_some(file)
+}
+
+/// The contents of a small regular file, at a path that has been resolved.
+pub(crate) fn read_regular(real: &Path) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    open_regular(real)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).ok()?;
+    (bytes.len() as u64 <= MAX_FILE_BYTES).then_some(bytes)
+}
+
+/// Whether the kernel could run this. The mode alone does not tell: every document from a FAT drive is executable.
+pub(crate) fn is_binary_or_script(real: &Path) -> bool {
+    let mut head = [0; 4];
+    is_program(real)
+        && open_regular(real).is_some_and(|mut file| file.read_exact(&mut head).is_ok())
+        && (head == *b"\x7fELF" || head.starts_with(b"#!"))
 }
 
 pub(crate) fn is_system(path: &Path) -> bool {

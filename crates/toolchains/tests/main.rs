@@ -13,7 +13,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use palier_toolchains::{Env, File, Input, Network, Plan, plan};
+use palier_toolchains::{Env, File, Input, Network, Plan, lasting_dir, plan};
 use tempfile::TempDir;
 
 /// A user with a home, in which the workspace is `code/app`. Paths are given relative to that home.
@@ -23,9 +23,11 @@ struct User {
     env: BTreeMap<String, String>,
     network: Network,
     agent: Option<PathBuf>,
+    checkout: Option<PathBuf>,
 }
 
 impl User {
+    const STATE: &str = ".local/state/palier";
     const PRIVATE: &str = ".local/state/palier/private";
     const SUPPORT: &str = ".local/state/palier/it's support";
 
@@ -35,7 +37,8 @@ impl User {
         for dir in ["code/app", Self::PRIVATE, Self::SUPPORT, "../tmp"] {
             fs::create_dir_all(home.join(dir)).unwrap();
         }
-        let mut user = Self { _root: root, home, env: BTreeMap::new(), network: Network::Hosts, agent: None };
+        let mut user =
+            Self { _root: root, home, env: BTreeMap::new(), network: Network::Hosts, agent: None, checkout: None };
         user.set("HOME", "~");
         user.set("PATH", "/usr/bin:/bin");
         user
@@ -63,13 +66,19 @@ impl User {
         symlink(self.at(target), self.at(path)).unwrap();
     }
 
+    fn was_workspace(&self, path: &str) {
+        fs::create_dir_all(lasting_dir(&self.at(Self::STATE), &self.at(path))).unwrap();
+    }
+
     fn plan(&self) -> Plan {
         plan(&Input {
             env: &self.env,
             extra_env: &|name| name.starts_with("GRANTED_"),
             homes: std::slice::from_ref(&self.home),
-            never_expose: &[self.at(".local/state/palier")],
+            never_expose: &[self.at(Self::STATE)],
             workspace: &self.at("code/app"),
+            checkout: self.checkout.as_deref(),
+            state: &self.at(Self::STATE),
             writable: &[self.at("granted")],
             private: &self.at(Self::PRIVATE),
             tmp: &self.home.with_file_name("tmp"),

@@ -89,3 +89,36 @@ fn version_managers_show_their_toolchains_and_nothing_else() {
     assert_eq!(user.readable(&[needed, others].concat()), needed);
     assert_eq!(user.plan().env["RUSTUP_HOME"], user.at(".rustup"));
 }
+
+#[test]
+fn a_prefix_shows_nothing_outside_itself_and_a_link_no_document() {
+    let mut user = User::new();
+    let files = ["venv/lib/module.py", "venv/pyvenv.cfg", "venv/notes", "Documents/letter", "tax.pdf"];
+    files.iter().for_each(|file| crate::put(&user.at(file), b"%PDF-1.7", 0o755));
+    user.link("venv/include", "Documents");
+    user.link("venv/libexec", "venv");
+    user.link("venv/bin/x", "tax.pdf");
+    user.set("PATH", "~/venv/bin");
+    user.set("VIRTUAL_ENV", "~/venv");
+    assert_eq!(user.readable(&files), files[..2]);
+}
+
+#[test]
+fn in_the_checkout_or_an_earlier_workspace_a_path_entry_shows_only_itself() {
+    let distrusts: [fn(&mut User); 2] =
+        [|user| user.was_workspace("code"), |user| user.checkout = Some(user.at("code"))];
+    for distrust in distrusts {
+        let mut user = User::new();
+        let files = ["code/venv/bin/tool", "code/.nvmrc", "code/venv/pyvenv.cfg", "scripts/deploy", "diary/page"];
+        files.iter().for_each(|file| user.program(file));
+        user.link("code/venv/bin/x", "scripts/deploy");
+        user.link("code/bin", "diary");
+        user.set("PATH", "~/code/venv/bin:~/code/bin");
+        user.set("VIRTUAL_ENV", "~/code/venv");
+        assert_eq!(user.readable(&files), files);
+        distrust(&mut user);
+        assert_eq!(user.readable(&files), files[..2]);
+        assert_eq!(user.plan().distrusted, [user.at("code")]);
+        assert_eq!(user.plan().warnings.len(), usize::from(user.checkout.is_none()));
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use palier_toolchains::{global_hooks_path, prepare};
+use palier_toolchains::prepare;
 
 use crate::{User, support_text};
 
@@ -50,11 +50,28 @@ fn a_loop_of_includes_ends() {
 }
 
 #[test]
-fn the_global_hooks_path_is_found() {
+fn the_git_on_the_clients_path_is_never_run() {
+    let mut user = User::new();
+    user.write(".gitconfig", "[user]\nname = Zoe");
+    crate::put(&user.at("bin/git"), format!("#!/bin/sh\n: > {:?}\n", user.at("ran")).as_bytes(), 0o755);
+    user.set("PATH", "~/bin:/usr/bin:/bin");
+    assert!(support_text(&user.plan()).contains("Zoe"));
+    assert!(!user.at("ran").exists());
+    user.run(&user.plan().env, "git");
+    assert!(user.at("ran").exists());
+}
+
+#[test]
+fn settings_in_an_earlier_workspace_expose_nothing() {
     let user = User::new();
-    assert_eq!(global_hooks_path(&user.env), None);
-    user.write(".gitconfig", "[core]\nhooksPath = ~/hooks");
-    assert_eq!(global_hooks_path(&user.env), Some(user.at("hooks")));
+    user.write("diary", "hunter2");
+    user.write("dotfiles/git", "[http]\nsslCAInfo = ~/diary\n[core]\nexcludesFile = ~/diary");
+    user.link(".gitconfig", "dotfiles/git");
+    assert_eq!(user.readable(&["diary"]), ["diary"]);
+    user.was_workspace("dotfiles");
+    assert_eq!(user.readable(&["diary"]), [""; 0]);
+    assert!(!support_text(&user.plan()).contains("hunter2"));
+    assert!(user.plan().warnings[0].contains("not copied"));
 }
 
 #[test]

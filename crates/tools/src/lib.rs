@@ -22,7 +22,7 @@ mod workspace;
 
 pub use call::{FileCall, InvalidArgument};
 pub use files::{plan, run};
-pub use git::Repository;
+pub use git::{GlobalGit, Repository};
 pub use index::{Fate, Index, Masks, SetAside};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
 pub use workspace::{OpenError, Workspace, WorkspaceSpec};

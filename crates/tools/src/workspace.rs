@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     files::IGNORE_FILES,
-    git::Repository,
-    guard::{Guard, Survey},
+    git::{GlobalGit, Repository},
+    guard::{Guard, NamedFiles, Survey},
     name, path_bytes,
     sys::{self, Kind},
 };
@@ -35,13 +35,15 @@ pub struct WorkspaceSpec {
     /// More files and directories that may be read and changed. Those that do not exist are left out.
     #[serde(with = "path_bytes::list")]
     pub write: Vec<PathBuf>,
+    /// The sockets that commands are granted, with no symlink in their paths. No file tool can use them.
+    #[serde(with = "path_bytes::list")]
+    pub sockets: Vec<PathBuf>,
     /// More secrets, as lines of a `.gitignore`.
     pub secrets: Vec<String>,
     /// More protected files, as lines of a `.gitignore`.
     pub protected: Vec<String>,
-    /// `core.hooksPath` of the user's global git config, as written there: it may be relative, or start with `~/`.
-    #[serde(with = "path_bytes::option")]
-    pub global_hooks_path: Option<PathBuf>,
+    /// What the user's global git config names, all of which is protected.
+    pub global_git: GlobalGit,
     /// What `~` means in git's config. It is never opened.
     #[serde(with = "path_bytes::option")]
     pub home: Option<PathBuf>,
@@ -104,7 +106,8 @@ impl Workspace {
             }
         }
         let repository = Repository::discover(&roots[0].path, &spec.never_expose);
-        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository)?;
+        let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
+        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named)?;
         Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default() })
     }
 
@@ -128,12 +131,16 @@ impl Workspace {
         ignore_files.filter(|file| sys::kind(file) == Some(Kind::File)).chain(git_dir).collect()
     }
 
-    /// The trees that an [`Index`](crate::Index) covers, and must be able to read: the whole checkout, and git's
-    /// directories where they lie outside it.
+    /// The trees that an [`Index`](crate::Index) covers, and must be able to read: the whole checkout, git's
+    /// directories, and the granted directories. None lies in another.
     pub fn index_roots(&self) -> Vec<PathBuf> {
-        let Some(Repository { top, common_dir, .. }) = self.repository() else { return vec![self.path().to_owned()] };
-        let git_dir = Some(common_dir).filter(|dir| !dir.starts_with(top));
-        [top].into_iter().chain(git_dir).cloned().collect()
+        // Sysfs holds neither keys nor sockets, and looking into its files can set hardware to work.
+        let granted = self.roots.iter().filter(|root| root.handle.is_some() && !root.path.starts_with("/sys"));
+        let mut trees = checkout(self.path(), self.repository());
+        trees.extend(granted.map(|root| root.path.clone()));
+        trees.sort();
+        trees.dedup_by(|later, kept| later.starts_with(kept));
+        trees
     }
 
     /// A resolved path as the tools take it: relative where it lies in the workspace.
@@ -143,5 +150,20 @@ impl Workspace {
             Ok(relative) => name::escape(relative),
             Err(_) => name::escape(path),
         }
+    }
+}
+
+/// The checkout and git's directories, or the workspace alone if it is in no repository.
+fn checkout(workspace: &Path, repository: Option<&Repository>) -> Vec<PathBuf> {
+    repository.map_or_else(|| vec![workspace.to_owned()], |found| vec![found.top.clone(), found.common_dir.clone()])
+}
+
+/// In the `checkout`, no grant lifts a mask.
+fn named_files(roots: &[Root], sockets: &[PathBuf], checkout: &[PathBuf]) -> NamedFiles {
+    let is_outside = |path: &&PathBuf| !checkout.iter().any(|top| path.starts_with(top));
+    let files = || roots.iter().filter(|root| root.handle.is_none());
+    NamedFiles {
+        shown: files().map(|root| &root.path).chain(sockets).filter(is_outside).cloned().collect(),
+        write: files().filter(|root| root.writable).map(|root| &root.path).filter(is_outside).cloned().collect(),
     }
 }

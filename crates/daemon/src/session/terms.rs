@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use palier_api::v1::open_session_request::Profile as Source;
 use palier_policy::{Access, Catalog, CatalogError, Config, Context, Dirs, Env, Profile, Rights, WorkspaceMode};
-use palier_tools::WorkspaceSpec;
+use palier_tools::{GlobalGit, WorkspaceSpec};
 use palier_worker::trace::Trace;
 use tonic::Status;
 
@@ -122,19 +122,19 @@ impl Terms {
         let pattern = |path: &PathBuf| path.strip_prefix(workspace).ok().map(literal_pattern);
         let hidden =
             self.rights.grants.env_from.iter().map(|from| &from.file).chain(&self.own_dirs).filter_map(pattern);
-        // Asking git costs more than the rest of opening a session, and a reader has no use for the answer.
-        let can_change = self.rights.tools.iter().any(|tool| !tool.is_read_only());
+        let home = self.homes.last().cloned();
         WorkspaceSpec {
             path: workspace.clone(),
             spelling: self.spelling.clone(),
             writable: self.is_writable(),
             read: paths(|access| if let Access::Read(path) = access { Some(path) } else { None }),
             write: paths(|access| if let Access::Write(path) = access { Some(path) } else { None }),
+            sockets: paths(|access| if let Access::Socket(path) = access { Some(path) } else { None }),
             secrets: self.rights.secrets.iter().cloned().chain(hidden).collect(),
             // A secret can be created, so hiding alone would let an agent add a profile.
             protected: self.rights.protected.iter().cloned().chain(self.own_dirs.iter().filter_map(pattern)).collect(),
-            global_hooks_path: can_change.then(|| palier_toolchains::global_hooks_path(&self.env)).flatten(),
-            home: self.homes.last().cloned(),
+            global_git: GlobalGit::read(&self.env, home.as_deref()),
+            home,
             never_expose: [&self.homes[..], &self.own_dirs].concat(),
         }
     }

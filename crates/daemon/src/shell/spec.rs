@@ -1,7 +1,6 @@
 //! Turning a session's terms into what its shell host is told.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use palier_policy::{Access, Dirs};
@@ -62,10 +61,7 @@ fn places(dirs: &Dirs, terms: &Terms, isolation: Isolation) -> io::Result<Places
     let name = id::new('h');
     let session = state.join("sessions").join(&name);
     let lasting = match terms.is_writable() {
-        true => {
-            let hash = blake3::hash(terms.rights.workspace.as_os_str().as_bytes());
-            state.join("workspaces").join(&hash.to_hex()[..24])
-        }
+        true => palier_toolchains::lasting_dir(&state, &terms.rights.workspace),
         // A read-only shell runs unasked, so it must not be able to plant a program for another session to find.
         false => session.clone(),
     };
@@ -74,7 +70,7 @@ fn places(dirs: &Dirs, terms: &Terms, isolation: Isolation) -> io::Result<Places
         // A short path, since programs make sockets there, and a socket's address holds 107 bytes.
         Isolation::LandlockOnly => Path::new("/tmp").canonicalize()?.join(format!("palier-{name}")),
     };
-    Ok(Places { lasting, session, tmp })
+    Ok(Places { state, lasting, session, tmp })
 }
 
 fn limits_of(terms: &Terms) -> Limits {

@@ -11,7 +11,7 @@ use toml::{Table, Value};
 
 use super::{is_listed, without_credentials};
 use crate::File;
-use crate::survey::Survey;
+use crate::survey::{Survey, read_regular};
 
 const TABLES: &str = "alias build cargo-new doc future-incompat-report http net profile registries registry resolver \
     source target term unstable";
@@ -22,11 +22,14 @@ const UNUSABLE: &str = "build-dir credential-provider global-credential-provider
 pub(super) fn copy(survey: &mut Survey<'_>) {
     let mut above = Vec::new();
     for file in survey.input.workspace.ancestors().skip(1).filter_map(|dir| config_in(&dir.join(".cargo"))) {
-        let Some(config) = parse(survey, &file) else { continue };
+        // An agent may have written it, so nothing that it names is exposed.
+        let Some(bytes) = survey.resolve_alone(&file).and_then(|real| read_regular(&real)) else { continue };
+        let text = String::from_utf8_lossy(&bytes);
+        let Ok(config) = text.parse::<Table>() else { continue };
         // It parses, but a link that another workspace's agent made could lead to any TOML file.
         let is_cargos = config.keys().all(|key| is_listed(TABLES, key) || is_listed("env install patch paths", key));
-        if is_cargos && !holds_credential(&config) && !text_holds_credential(survey, &file) {
-            above.extend(survey.expose(&file));
+        if is_cargos && !holds_credential(&config) && !text_holds_credential(&text) {
+            above.extend(survey.expose_alone(&file));
         } else {
             survey.plan.warnings.push(format!(
                 "{} may hold a credential, so commands cannot read it, and without user namespaces cargo will stop \
@@ -64,11 +67,11 @@ fn holds_credential(table: &Table) -> bool {
 }
 
 /// The whole file would be readable, with its comments and the passwords in its URLs.
-fn text_holds_credential(survey: &Survey<'_>, file: &Path) -> bool {
+fn text_holds_credential(text: &str) -> bool {
     let is_suspect = |line: &str| {
         without_credentials(line) != line || line.split_once('=').is_some_and(|(key, _)| sounds_secret(key))
     };
-    survey.text(file).is_none_or(|text| text.lines().any(is_suspect))
+    text.lines().any(is_suspect)
 }
 
 fn clean(value: &mut Value) {

@@ -3,15 +3,12 @@
 //! Git itself parses each file, so there is no second opinion on its syntax. Each included file gets a copy of its own
 //! under the same condition, which git then judges in whichever repository a command is in.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use super::{is_listed, without_credentials};
 use crate::File;
 use crate::survey::Survey;
+use crate::unconfined::SystemProgram;
 
 /// The copy of the user's global ignore file, in the support directory.
 pub(crate) const IGNORE: &str = "git/ignore";
@@ -35,25 +32,6 @@ const KEYS: &str = "user.name user.email user.useconfigonly commit.cleanup commi
 /// A process that detached would be killed, half way through, when its command ends.
 const OVERRIDES: &str = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
 
-/// The `core.hooksPath` of the user's and the system's configuration, with `~` expanded. A relative one names a
-/// directory in every repository, whose hooks will run outside the sandbox.
-///
-/// This runs the system's git, outside any repository: the client's `PATH` may lead into a workspace.
-pub fn global_hooks_path(env: &BTreeMap<String, String>) -> Option<PathBuf> {
-    let locating = ["HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"];
-    let output = Command::new("git")
-        .args(["config", "--includes", "--null", "--type=path", "--get", "core.hooksPath"])
-        .env_clear()
-        .envs(env.iter().filter(|(name, _)| locating.contains(&name.as_str())))
-        .envs([("PATH", "/usr/local/bin:/usr/bin:/bin:/run/current-system/sw/bin"), ("GIT_DIR", "/nonexistent")])
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .output()
-        .ok()?;
-    let value = output.stdout.strip_suffix(b"\0").filter(|value| !value.is_empty())?;
-    Some(OsStr::from_bytes(value).into())
-}
-
 pub(super) fn copy(survey: &mut Survey<'_>) {
     survey.plan.git = survey.which("git");
     let sources = match survey.path_var("GIT_CONFIG_GLOBAL") {
@@ -63,6 +41,7 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     let mut copier = Copier {
         ignore: survey.locate("", "$CONFIG/git/ignore"),
         attributes: survey.locate("", "$CONFIG/git/attributes"),
+        git: SystemProgram::find(survey, "git"),
         files: 0,
         survey,
     };
@@ -81,6 +60,7 @@ struct Copier<'s, 'a> {
     survey: &'s mut Survey<'a>,
     ignore: PathBuf,
     attributes: PathBuf,
+    git: Option<SystemProgram>,
     files: usize,
 }
 
@@ -130,18 +110,21 @@ impl Copier<'_, '_> {
     }
 
     /// The entries of one file. Git runs outside any repository and reads no other file.
-    fn list(&self, source: &Path) -> Option<String> {
+    fn list(&mut self, source: &Path) -> Option<String> {
+        self.survey.warn_if_distrusted(source, "its settings are not copied");
         let file = self.survey.resolve(source).filter(|real| real.is_file())?;
-        let output = Command::new(self.survey.plan.git.as_ref()?)
-            .args(["config", "--no-includes", "--null", "--list", "--file"])
-            .arg(file)
-            .env_clear()
-            .envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_DIR", "/nonexistent")])
-            .current_dir("/")
-            .stdin(Stdio::null())
-            .output()
-            .ok()?;
-        Some(String::from_utf8_lossy(&output.stdout).into_owned())
+        let listing = self.git.as_ref().and_then(|git| {
+            git.output(|git| {
+                git.args(["config", "--no-includes", "--null", "--list", "--file"]).arg(file);
+                git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_DIR", "/nonexistent")])
+            })
+        });
+        if listing.is_none() && self.survey.plan.git.is_some() {
+            self.survey.plan.warnings.push(format!(
+                "the settings in {source:?} are not copied: that needs a git in /usr/bin or /usr/local/bin to read them"
+            ));
+        }
+        Some(String::from_utf8_lossy(&listing?).into_owned())
     }
 }
 

@@ -7,7 +7,6 @@ mod ssh;
 use std::fmt::Write;
 use std::path::Path;
 
-pub use git::global_hooks_path;
 pub(crate) use git::{ATTRIBUTES, IGNORE};
 
 use crate::File;

@@ -1,6 +1,7 @@
 //! Git's config files: what they name, and which of their settings are harmless.
 
 use std::{
+    collections::{HashSet, VecDeque},
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -11,6 +12,8 @@ use gix_config::file::Metadata;
 use crate::sys;
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
+/// How many files of one config are read.
+const MAX_CONFIGS: usize = 100;
 
 /// The keys that `git init`, `clone`, `worktree` and `submodule` write, and a few that people add at once. None
 /// names a program, or a file of more settings.
@@ -68,6 +71,39 @@ impl Setting {
 /// The settings of one file, without those of its includes.
 pub fn read(file: &Path) -> Option<Vec<Setting>> {
     parse(&sys::read_small(&sys::trace(file).end, MAX_CONFIG_BYTES)?)
+}
+
+/// What a config names that git would obey.
+#[derive(Default)]
+pub struct Named {
+    /// The files that it includes, at any depth.
+    pub includes: Vec<PathBuf>,
+    /// Every `core.hooksPath`, as written.
+    pub hooks: Vec<PathBuf>,
+}
+
+/// Reads `files` and their includes. `place` gives the file that an include's value names, from a directory.
+pub fn follow(files: Vec<PathBuf>, place: impl Fn(&Path, &Path) -> Option<PathBuf>) -> Named {
+    let (mut files, mut seen, mut named) = (VecDeque::from(files), HashSet::new(), Named::default());
+    while let Some(file) = files.pop_front().filter(|_| seen.len() < MAX_CONFIGS) {
+        let Some(dir) = file.parent() else { continue };
+        // Conditional includes may form a circle that git never walks. A file that is reached through a link
+        // includes from the link's directory, so that is part of what has been seen.
+        if !seen.insert((sys::trace(dir).end, sys::trace(&file).end)) {
+            continue;
+        }
+        for setting in read(&file).unwrap_or_default() {
+            if setting.is("core", "hookspath") {
+                named.hooks.push(setting.path().to_owned());
+            } else if setting.is_include()
+                && let Some(included) = place(setting.path(), dir)
+            {
+                named.includes.push(included.clone());
+                files.push_back(included);
+            }
+        }
+    }
+    named
 }
 
 /// Whether a file is so plainly written that git's parser cannot see other settings in it than ours does.

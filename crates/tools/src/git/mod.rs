@@ -2,7 +2,9 @@
 
 mod commits;
 pub mod config;
+mod global;
 mod repository;
 
 pub use commits::Commits;
+pub use global::GlobalGit;
 pub use repository::{Repository, is_git_dir, pointer};

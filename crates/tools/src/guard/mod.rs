@@ -23,20 +23,31 @@ pub use survey::Survey;
 
 use crate::{
     OpenError, WorkspaceSpec,
-    git::{Commits, Repository},
+    git::{Commits, GlobalGit, Repository},
     sys::Kind,
 };
 
 /// The entries for which [`Guard::is_notable`] holds, by absolute path.
 pub type Sightings = BTreeMap<PathBuf, Kind>;
 
+/// The files and sockets outside the checkout that a grant names exactly. That is the operator's explicit choice, so a
+/// granted directory around one does not take it back.
+#[derive(Default)]
+pub struct NamedFiles {
+    /// These get no mask that hides them.
+    pub shown: Vec<PathBuf>,
+    /// Nor do these get one that makes them read-only.
+    pub write: Vec<PathBuf>,
+}
+
 pub struct Guard {
+    pub named: NamedFiles,
     pub repository: Option<Repository>,
     /// The workspace, then the grants, then what the repository adds.
     roots: Vec<PathBuf>,
     secrets: Gitignore,
     protected: Gitignore,
-    global_hooks_path: Option<PathBuf>,
+    global_git: GlobalGit,
     home: Option<PathBuf>,
     commits: Commits,
 }
@@ -46,14 +57,16 @@ impl Guard {
         spec: &WorkspaceSpec,
         mut roots: Vec<PathBuf>,
         repository: Option<Repository>,
+        named: NamedFiles,
     ) -> Result<Self, OpenError> {
         roots.extend(repository.iter().flat_map(|found| [found.top.clone(), found.common_dir.clone()]));
         Ok(Self {
+            named,
             repository,
             roots,
             secrets: globs("secrets", &spec.secrets)?,
             protected: globs("protected", &spec.protected)?,
-            global_hooks_path: spec.global_hooks_path.clone(),
+            global_git: spec.global_git.clone(),
             home: spec.home.clone(),
             commits: Commits::default(),
         })

@@ -13,8 +13,6 @@ use crate::{
 
 /// How many entries of one protected directory are searched for links, from the top down.
 const MAX_SEARCHED: usize = 5000;
-/// How many files of one repository's config are read.
-const MAX_CONFIGS: usize = 100;
 
 /// Why a path is protected, from the most direct reason to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +64,7 @@ impl<'a> Protection<'a> {
                 pending.push((path.clone(), Reason::Name));
             }
         }
+        this.add_global_config(&mut pending);
         for repository in &repositories {
             this.add_repository(repository, &mut pending);
         }
@@ -78,6 +77,21 @@ impl<'a> Protection<'a> {
         this
     }
 
+    /// This counts where there is no repository too: git obeys it in the user's others.
+    fn add_global_config(&mut self, pending: &mut Vec<(PathBuf, Reason)>) {
+        let guard = self.guard;
+        let files = guard.global_git.files.iter().flat_map(|file| destination(file));
+        pending.extend(files.filter(|(path, _)| !guard.named.write.contains(path)));
+        for dir in guard.global_git.hooks.iter().filter(|dir| dir.is_absolute()) {
+            self.add_hooks(dir, pending);
+        }
+    }
+
+    fn add_hooks(&mut self, dir: &Path, pending: &mut Vec<(PathBuf, Reason)>) {
+        pending.extend(destination(dir));
+        self.hook_dirs.insert(sys::trace(dir).end);
+    }
+
     fn add_repository(&mut self, repository: &Repository, pending: &mut Vec<(PathBuf, Reason)>) {
         for dir in [&repository.git_dir, &repository.common_dir] {
             // A `commondir` may name any directory. One that is no repository is nothing to git.
@@ -86,30 +100,14 @@ impl<'a> Protection<'a> {
                 self.hook_dirs.insert(sys::trace(&dir.join("hooks")).end);
             }
         }
-        let home = self.guard.home.as_deref();
-        let mut hooks = Vec::from_iter(self.guard.global_hooks_path.clone());
-        let mut files =
-            VecDeque::from([repository.common_dir.join("config"), repository.git_dir.join("config.worktree")]);
-        let mut seen = HashSet::new();
-        while let Some(file) = files.pop_front().filter(|_| seen.len() < MAX_CONFIGS) {
-            // Conditional includes may form a circle that git never walks.
-            if !seen.insert(sys::trace(&file).end) {
-                continue;
-            }
-            for setting in config::read(&file).unwrap_or_default() {
-                if setting.is("core", "hookspath") {
-                    hooks.push(setting.path().to_owned());
-                } else if setting.is_include()
-                    && let Some(included) = file.parent().and_then(|dir| config::locate(setting.path(), dir, home))
-                {
-                    pending.extend(destination(&included));
-                    files.push_back(included);
-                }
-            }
-        }
-        for dir in hooks.iter().filter_map(|value| config::locate(value, &repository.top, home)) {
-            pending.extend(destination(&dir));
-            self.hook_dirs.insert(sys::trace(&dir).end);
+        let guard = self.guard;
+        let home = guard.home.as_deref();
+        let files = vec![repository.common_dir.join("config"), repository.git_dir.join("config.worktree")];
+        let named = config::follow(files, |value, dir| config::locate(value, dir, home));
+        pending.extend(named.includes.iter().flat_map(|file| destination(file)));
+        let hooks = named.hooks.iter().chain(guard.global_git.hooks.iter().filter(|dir| dir.is_relative()));
+        for dir in hooks.filter_map(|value| config::locate(value, &repository.top, home)) {
+            self.add_hooks(&dir, pending);
         }
     }
 

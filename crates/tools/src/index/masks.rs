@@ -82,7 +82,9 @@ impl Findings {
                 continue;
             };
             inodes.insert(stat.inode);
-            if stat.kind == Kind::Socket || secrets.include_path(&path) {
+            if guard.named.shown.contains(&path) {
+                open.insert(path, ());
+            } else if stat.kind == Kind::Socket || secrets.include_path(&path) {
                 linked_secrets.extend(stat.linked.then_some(stat.inode));
                 hidden.insert(path);
             } else if stat.kind == Kind::File {
@@ -95,6 +97,7 @@ impl Findings {
 
         let mut protected = protection.paths.clone();
         protected.retain(|path, _| can_write(path) && covered(path) && !sys::is_absent(path));
+        protected.retain(|path, _| !guard.named.write.contains(path));
         let mut read_only: BTreeSet<_> = protected.keys().chain(secrets.links()).cloned().collect();
         for dir in protection.hook_dirs.iter().filter(|dir| can_write(dir) && covered(dir)) {
             let hooks = sys::entries_of(dir).unwrap_or_default().into_iter();
@@ -105,7 +108,7 @@ impl Findings {
         let linked_protected = protection.linked();
         if !linked_secrets.is_empty() || !linked_protected.is_empty() {
             for (path, inode) in linked_files(tree) {
-                if linked_secrets.contains(&inode) {
+                if linked_secrets.contains(&inode) && !guard.named.shown.contains(&path) {
                     hidden.insert(path);
                 } else if linked_protected.contains(&inode) {
                     read_only.insert(path);

@@ -132,3 +132,24 @@ fn what_lies_too_deep_is_hidden() {
     let masks = hidden(&f, &mut Index::new(&f.workspace));
     assert!(masks.len() == 1 && deep.starts_with(&masks[0]), "{masks:?}");
 }
+
+#[test]
+fn granted_directories_are_covered_but_for_the_files_that_a_grant_names() {
+    let mut f = Fixture::new();
+    for path in [".env", "../r/.env", "../r/.envrc", "../r/named/.env", "../w/a/.env", "../w/.envrc", "../w/.mcp.json"]
+    {
+        f.put(path, "x");
+    }
+    let base = f.base.clone();
+    let at = |paths: &[&str]| Vec::from_iter(paths.iter().map(|path| base.join(path)));
+    let _sockets = ["r/socket", "r/granted"].map(|path| UnixListener::bind(base.join(path)).unwrap());
+    f.reopen(|spec| {
+        spec.read = at(&["r", "r/named", "r/named/.env", "w/.envrc", "ws/.env"]);
+        spec.write = at(&["w", "w/.mcp.json"]);
+        spec.sockets = at(&["r/granted"]);
+    });
+    assert_eq!(f.workspace.index_roots(), at(&["r", "w", "ws"]));
+    let masks = Index::new(&f.workspace).refresh().1.clone();
+    assert_eq!(masks.hidden, at(&["r/.env", "r/socket", "w/a/.env", "ws/.env"]));
+    assert_eq!((masks.read_only, masks.pinned), (at(&["w/.envrc"]), at(&["w/a"])));
+}

@@ -50,7 +50,7 @@ fn a_workspace_beneath_a_protected_name_is_not_protected() {
 fn what_git_s_config_names_is_protected() {
     let mut f = Fixture::repository();
     let home = f.spec.path.clone();
-    f.reopen(|spec| (spec.global_hooks_path, spec.home) = (Some("~/global".into()), Some(home)));
+    f.reopen(|spec| (spec.global_git.hooks, spec.home) = (vec!["~/global".into()], Some(home)));
     f.run(write("tools/hooks/pre-push", "old")).unwrap();
     f.git("config core.hooksPath tools/hooks");
     f.git("config includeIf.onbranch:other.path ../conf/first");
@@ -118,4 +118,30 @@ fn a_bare_repository_can_be_neither_changed_nor_built() {
         f.run(write(first, "x")).unwrap();
         assert_denied(f.run(write(second, "x")), "for a repository");
     }
+}
+
+#[test]
+fn what_the_global_config_names_is_protected_whatever_the_condition() {
+    let mut f = Fixture::new();
+    f.link("../.gitconfig", "ws/dotfiles/main");
+    f.put(
+        "dotfiles/main",
+        "[includeIf \"gitdir:/elsewhere/\"]\npath = ~/ws/work\n[include]\npath = fifo\npath = ws/new",
+    );
+    f.put("work", "[core]\nhooksPath = ~/ws/all-hooks\nhooksPath = own-hooks\n[include]\npath = work");
+    f.fifo("../fifo");
+    f.git("init -q nested");
+    let existing = ["dotfiles/main", "work", "all-hooks/pre-commit", "nested/own-hooks/pre-push"];
+    existing[2..].iter().for_each(|path| _ = f.run(write(path, "old")).unwrap());
+
+    let global = palier_tools::GlobalGit::read(&Default::default(), Some(&f.base));
+    f.reopen(|spec| spec.global_git = global);
+    let masks = Index::new(&f.workspace).refresh().1.clone();
+    for path in existing {
+        assert!(masks.read_only.iter().any(|mask| f.at(path).starts_with(mask)), "{path}");
+    }
+    for path in existing.into_iter().chain(["new"]) {
+        assert!(matches!(f.run(write(path, "planted")), Err(palier_tools::Failure::Denied(_))), "{path}");
+    }
+    f.run(write("dotfiles/other", "new")).unwrap();
 }

@@ -69,6 +69,8 @@ pub struct Spec {
 /// The directories that Palier provides. Their paths are canonical.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Places {
+    /// Palier's store, which holds `lasting` and `session`.
+    pub state: PathBuf,
     /// The workspace's own, which lasts between sessions. Commands see `private` in it.
     pub lasting: PathBuf,
     /// The session's own, which the host makes and removes. Commands see `support` in it, read-only.

@@ -114,7 +114,7 @@ impl View {
                     .then(|| Exposure { path: common_dir.clone(), reach: spec.workspace.reach }),
             );
         }
-        let toolchains = plan_toolchains(spec, &exposures, proxy);
+        let toolchains = plan_toolchains(spec, repository.as_ref(), &exposures, proxy);
         exposures.push(Exposure { path: spec.places.private(), reach: Reach::Write });
         exposures.push(Exposure { path: spec.places.support(), reach: Reach::Read });
 
@@ -137,7 +137,8 @@ impl View {
     fn expose(&mut self, path: &Path) {
         let Ok(trace) = Trace::of(path) else { return };
         let writable = self.exposures.iter().filter(|had| had.reach == Reach::Write);
-        let planted = trace.planted_link(&writable.map(|had| had.path.clone()).collect::<Vec<_>>()).is_some();
+        let writable = writable.map(|had| &had.path).chain(&self.toolchains.distrusted);
+        let planted = trace.planted_link(&writable.cloned().collect::<Vec<_>>()).is_some();
         if planted || self.is_palier(&trace.canonical) || self.homes.contains(&trace.canonical) {
             return;
         }
@@ -226,7 +227,12 @@ impl View {
     }
 }
 
-fn plan_toolchains(spec: &Spec, exposures: &[Exposure], proxy: Option<SocketAddr>) -> Plan {
+fn plan_toolchains(
+    spec: &Spec,
+    repository: Option<&Repository>,
+    exposures: &[Exposure],
+    proxy: Option<SocketAddr>,
+) -> Plan {
     let writable: Vec<_> =
         exposures.iter().filter(|had| had.reach == Reach::Write).map(|had| had.path.clone()).collect();
     let ssh_agent = spec.client_env.get("SSH_AUTH_SOCK").and_then(|socket| fs::canonicalize(socket).ok());
@@ -238,6 +244,8 @@ fn plan_toolchains(spec: &Spec, exposures: &[Exposure], proxy: Option<SocketAddr
         homes: &spec.homes,
         never_expose: &spec.own_dirs,
         workspace: &spec.workspace.path,
+        checkout: repository.map(|repository| repository.top.as_path()),
+        state: &spec.places.state,
         writable: &writable,
         private: &spec.places.private(),
         tmp: &spec.places.tmp,
