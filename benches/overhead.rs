@@ -16,7 +16,7 @@ use palier_policy::Dirs;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const PROFILE: &str = "safety = \"destructive\"\n[tools.bash]\npermission = \"always\"";
-const ROUNDS: usize = 1000;
+const ROUNDS: usize = 500;
 /// With `.git/config` and `.git/hooks`, these make 20 masks.
 const SECRETS: usize = 18;
 

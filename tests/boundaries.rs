@@ -177,6 +177,40 @@ fn a_new_protected_file_is_set_aside_before_the_call_returns() {
 }
 
 #[test]
+fn a_planted_file_is_set_aside_while_its_job_runs_and_when_the_daemon_is_killed() {
+    on_both_tiers(|world| {
+        world.sh("git init -q");
+        let session = world.open(SHELL);
+        let job = session.call("bash", json!({"command": "echo {} > .mcp.json; sleep 600", "background": true}));
+        eventually("the job's file is set aside", || world.exists(".mcp.json.set-aside"));
+        assert_has(&session.call("job_stop", json!({"job_id": job.text("job_id")})).message, "set aside");
+
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                session.try_call("bash", json!({"command": "echo .. > .git/commondir; sleep 600"})).unwrap_err()
+            });
+            eventually("the file is planted", || world.exists(".git/commondir"));
+            world.stop_daemon(rustix::process::Signal::KILL);
+        });
+        eventually("the orphaned index sets it aside", || !world.exists(".git/commondir"));
+    });
+}
+
+#[test]
+fn a_link_left_in_the_private_directory_leads_no_later_session_to_write() {
+    on_both_tiers(|world| {
+        world.sh("git init -q; touch Cargo.toml");
+        let before = world.read(".git/config");
+        let first = world.open(SHELL);
+        first.run("mkdir -p $CARGO_HOME/git real && ln -s $PWD/real $CARGO_HOME/git/db && ln -s $PWD/.git real/dep");
+        first.close();
+        world.write(world.home.join(".cargo/git/db/dep/config"), "[core]\nbare = true\n");
+        world.open(SHELL).run("true");
+        assert_eq!(world.read(".git/config"), before);
+    });
+}
+
+#[test]
 fn no_socket_outside_can_be_reached() {
     everywhere(|world| {
         build_dial(world);
@@ -322,12 +356,14 @@ fn a_read_only_shell_runs_unasked_and_changes_nothing() {
         world.sh("git init -q; echo kept > a.txt; git add .; git commit -qm first");
         let session = world.open("safety = \"destructive\"\n[palier]\nworkspace = \"read-only\"");
         assert_has(&session.run("git log --oneline && git status --short"), "first");
-        for command in ["echo x > a.txt", "rm a.txt", "git branch new", "touch new"] {
+        for command in
+            ["echo x > a.txt", "chmod +x a.txt", "touch -d @1 a.txt", "rm a.txt", "git branch new", "touch new"]
+        {
             assert_ne!(session.bash(command).code(), 0, "{command}");
         }
         assert_eq!(world.sh("git status --short; git branch --list new; cat a.txt"), "kept\n");
         // Not even the lasting prefix, which other sessions have on their PATH.
-        session.run("mkdir -p $CARGO_INSTALL_ROOT && touch $CARGO_INSTALL_ROOT/planted");
+        session.run("mkdir -p $CARGO_INSTALL_ROOT && echo > $CARGO_INSTALL_ROOT/planted");
         world.open(SHELL).run("! test -e $CARGO_INSTALL_ROOT/planted");
     });
 }

@@ -152,7 +152,10 @@ fn a_command_over_its_limit_dies_alone_and_says_so() {
                 "for n in 1 2 3 4; do (head -c 60M /dev/zero; sleep 20) | tail -c 60M > /dev/null & done; wait",
                 "max_memory",
             ),
-            ("for n in $(seq 40); do sleep 20 & done; wait", "max_processes"),
+            (
+                "[ $PPID = 1 ] && prlimit --pid 1 --nofile=3:3; for n in $(seq 40); do sleep 20 & done; wait",
+                "max_processes",
+            ),
             ("while :; do :; done", "max_cpu_seconds"),
             ("set -e; for n in $(seq 100); do head -c 1M /dev/zero > $TMPDIR/$n; sleep 0.05; done", "max_tmp"),
         ] {

@@ -1,3 +1,11 @@
+//! End-to-end tests of the built binary.
+//!
+//! Each test makes its own home, workspace and daemon in a scratch directory, and aims at nothing else. Tests that
+//! need more than Rust, git and a C compiler are ignored by `make test` and run by `make e2e`.
+
+mod fixtures;
+mod harness;
+
 mod api;
 mod approvals;
 mod boundaries;
@@ -8,7 +16,9 @@ mod development;
 mod files;
 mod git;
 mod network;
+mod planted;
 mod prompts;
 mod questions;
 mod subagents;
+mod vm;
 mod why;

@@ -70,11 +70,15 @@ struct Daemon {
 }
 
 /// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`.
+///
+/// It takes over the process: call it before opening any file.
 pub fn serve(dirs: Dirs, idle_exit: Option<Duration>) -> Result<(), Error> {
     if idle_exit.is_some() {
         // Started on demand, the daemon must outlive its starter's terminal. This fails only for a process group
         // leader, such as a job that a person started from their shell.
         let _ = rustix::process::setsid();
+        // Nor may it hold its starter's pipes open, which would keep their readers waiting.
+        palier_sandbox::process::close_inherited().map_err(std::io::Error::other)?;
     }
     limits::raise_open_files();
     // One thread: calls are short waits on workers, and waking a second thread would cost more than most of them.

@@ -12,7 +12,7 @@ mod syscalls;
 
 pub use error::{Error, Result, Step};
 pub use files::{Abi, Access, Rules, open_exact};
-pub use syscalls::{Filter, Isolation, Network, Role};
+pub use syscalls::{Filter, Isolation, Metadata, Network, Role};
 
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 

@@ -72,7 +72,7 @@ pub fn set_reaping(reaping: Reaping) -> Result<()> {
     unsafe { signal(Signal::SIGCHLD, handler) }.map(drop).step("set how children are reaped")
 }
 
-/// Has every descriptor above standard error closed. It must be the first thing that a new worker does.
+/// Has every descriptor above standard error closed. It must be the first thing that the process does.
 pub fn close_inherited() -> Result<()> {
     // SAFETY: nothing in a process that has just been executed owns a descriptor above 2.
     let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };

@@ -47,6 +47,15 @@ pub enum Network {
     Open,
 }
 
+/// Whether a command can change the mode, owner, times and attributes of files. Landlock sees none of those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metadata {
+    /// Wherever mounts and file permissions let it.
+    Changeable,
+    /// Nowhere.
+    Frozen,
+}
+
 impl Role {
     /// Whether the process has a network namespace with nothing in it but a loopback.
     pub fn has_private_network(self) -> bool {
@@ -76,10 +85,15 @@ pub struct Filter {
 impl Filter {
     /// The filter for `role`. It refuses more on an older `abi`, where Landlock refuses less.
     pub fn new(abi: Abi, role: Role) -> Result<Self> {
+        Self::with_metadata(abi, role, Metadata::Changeable)
+    }
+
+    /// The same, with a say in whether a command can change metadata. A worker's allow-list settles that by itself.
+    pub fn with_metadata(abi: Abi, role: Role, metadata: Metadata) -> Result<Self> {
         let refuse = SeccompAction::Errno(EPERM as u32);
         let (table, listed, unlisted) = match role {
             Role::Command(isolation, network) => {
-                (command_denials(abi, isolation, network), refuse, SeccompAction::Allow)
+                (command_denials(abi, isolation, network, metadata), refuse, SeccompAction::Allow)
             }
             _ => (worker_allowances(role), SeccompAction::Allow, refuse),
         };
@@ -150,7 +164,7 @@ fn worker_allowances(role: Role) -> Table {
     allow
 }
 
-fn command_denials(abi: Abi, isolation: Isolation, network: Network) -> Table {
+fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadata: Metadata) -> Table {
     /// `open_tree_attr`, which has this number on every architecture.
     const OPEN_TREE_ATTR: c_long = 467;
     let role = Role::Command(isolation, network);
@@ -198,6 +212,20 @@ fn command_denials(abi: Abi, isolation: Isolation, network: Network) -> Table {
             deny.when(SYS_open, &[Arg::Masked(1, O_TRUNC | O_ACCMODE, O_TRUNC | mode)]);
         }
     }
+    if metadata == Metadata::Frozen {
+        /// `setxattrat`, `removexattrat` and `file_setattr`, which have these numbers on every architecture.
+        const RECENT: [c_long; 3] = [463, 466, 469];
+        const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
+        deny.always(&[SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat, SYS_utimensat]);
+        deny.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr]);
+        deny.always(&RECENT);
+        #[cfg(target_arch = "x86_64")]
+        deny.always(&[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat]);
+        deny.when(SYS_ioctl, &[Arg::Is(1, FS_IOC_SETFLAGS as c_int)]);
+        deny.when(SYS_ioctl, &[Arg::Is(1, FS_IOC_FSSETXATTR)]);
+    }
+    // Process 1 is the keeper. With no descriptors to spare, it could not watch the command's limits.
+    deny.when(SYS_prlimit64, &[Arg::Is(0, 1)]);
     if isolation == Isolation::LandlockOnly {
         // With no namespaces these reach the user's other processes: a limit can kill one.
         deny.when(SYS_prlimit64, &[Arg::IsNot(0, 0)]);

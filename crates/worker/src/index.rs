@@ -1,5 +1,7 @@
 //! The index worker: knows which files of one workspace a command must not see or change.
 
+use std::time::Duration;
+
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
 use palier_tools::{Index, Masks, Repository, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
@@ -21,10 +23,12 @@ pub struct Spec {
 /// Everything that the daemon can ask of an index worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Look again. The answer is an `Option<Snapshot>`, which is `None` if the generation is still `known`.
-    Refresh { known: Option<u64> },
-    /// Make inert the protected files that are new since these masks. The answer is a `Vec<SetAside>`.
-    SetAside(Masks),
+    /// A command is about to start. The answer is an `Option<Snapshot>`: `None` if the generation is still `known`.
+    Begin { known: Option<u64> },
+    /// Make inert the protected files that are new since a running command's masks. The answer is a `Vec<SetAside>`.
+    Sweep(Masks),
+    /// The same, for a command that has ended.
+    End(Masks),
 }
 
 /// The masks at one moment.
@@ -40,13 +44,35 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
     let mut index = crate::report_ready(channel, enter(spec))?;
     // The first scan overlaps with the rest of the session's start.
     index.refresh();
+    let mut running = Vec::new();
+    let served = answer(channel, &mut index, &mut running);
+    // The daemon died in mid-command. Keepers kill their commands at once, and what those planted must not be left for
+    // the next session to take as the user's. The later sweeps catch a command that was slow to die.
+    for pause in [50, 250, 1000].into_iter().filter(|_| !running.is_empty()) {
+        std::thread::sleep(Duration::from_millis(pause));
+        for before in &running {
+            index.set_aside(before);
+        }
+    }
+    served
+}
+
+/// `running` holds the masks of each command that has begun and not ended.
+fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Masks>) -> Result<()> {
     while let Some(request) = channel.receive()? {
         match request {
-            Request::Refresh { known } => {
+            Request::Begin { known } => {
                 let (generation, masks) = index.refresh();
                 channel.send(&(known != Some(generation)).then(|| Snapshot { generation, masks: masks.clone() }))?;
+                running.push(masks.clone());
             }
-            Request::SetAside(before) => channel.send(&index.set_aside(&before))?,
+            Request::Sweep(before) => channel.send(&index.set_aside(&before))?,
+            Request::End(before) => {
+                channel.send(&index.set_aside(&before))?;
+                if let Some(position) = running.iter().position(|masks| *masks == before) {
+                    running.swap_remove(position);
+                }
+            }
         }
     }
     Ok(())

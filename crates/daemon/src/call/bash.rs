@@ -8,7 +8,7 @@ use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
 use palier_policy::{Access, BashCall, Decision, Hosts, Scope};
 use palier_store::{Event, Kind, digest};
-use palier_tools::{Fate, name};
+use palier_tools::{Fate, SetAside, name};
 use serde_json::{Value, json};
 
 use super::{Call, Console, Done, Outcome, Stopped};
@@ -145,7 +145,7 @@ impl Call {
 
     /// Lets a command run on after its call has returned, until it ends, is stopped, or its session closes.
     fn start_job(&self, shell: &Shell, process: Process, input: Input, timeout: Option<Duration>) -> Done {
-        let (job_id, command) = (id::new('j'), Arc::new(Command::new(self.session.closing.child_token())));
+        let (job_id, command) = (id::new('j'), Arc::new(Command::job(self.session.closing.child_token())));
         lock(&shell.jobs).push((job_id.clone(), Arc::clone(&command)));
         let (session, event) = (Arc::clone(&self.session), self.event(Kind::Result));
         self.session.tasks.spawn(async move {
@@ -285,10 +285,19 @@ fn report(shell: &Shell, command: &Command, cwd: &Path, job_id: Option<String>) 
 
 /// The model is told what was set aside, but the operator must not depend on the model to hear of it.
 fn record_set_aside(session: &Session, command: &Command, call: &Event) {
-    for set_aside in command.finish.get().iter().flat_map(|finish| finish.set_aside.iter().flatten()) {
-        let outcome = if matches!(set_aside.fate, Fate::Stuck(_)) { "error" } else { "set_aside" }.to_owned();
-        let (subject, by) = (name::escape(&set_aside.path), "it is a new protected file".to_owned());
-        session.journal().audit.record(Event { kind: Kind::Report, subject, outcome, by, ..call.clone() });
+    let record = |subject: String, outcome: &str, by: &str| {
+        let event = Event { kind: Kind::Report, subject, outcome: outcome.into(), by: by.into(), ..call.clone() };
+        session.journal().audit.record(event);
+    };
+    match command.finish.get().map(|finish| &finish.set_aside) {
+        Some(Ok(set_aside)) => {
+            for SetAside { path, fate } in set_aside {
+                let outcome = if matches!(fate, Fate::Stuck(_)) { "error" } else { "set_aside" };
+                record(name::escape(path), outcome, "it is a new protected file");
+            }
+        }
+        Some(Err(why)) => record("new protected files could not be looked for".to_owned(), "error", why),
+        None => {}
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 use palier_api::v1;
 use palier_policy::{Env, Level, Tool};
 use palier_store::{Event, Kind};
+use palier_tools::WorkspaceSpec;
 use palier_worker::files;
 use serde_json::json;
 use tokio::sync::{Semaphore, watch};
@@ -47,7 +48,7 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
-    let terms = settle(daemon, request, parent.clone()).await?;
+    let (terms, workspace) = settle(daemon, request, parent.clone()).await?;
     let abi = enforcement::landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
 
     let journal = Journal {
@@ -56,7 +57,6 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         agent: terms.rights.name.clone(),
         workspace: terms.rights.workspace.display().to_string(),
     };
-    let workspace = terms.workspace_spec();
     let spec = files::Spec {
         abi,
         workspace: workspace.clone(),
@@ -120,12 +120,12 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     Ok(session)
 }
 
-/// Reading profiles can wait on a slow disk, so it happens off the daemon's one thread.
+/// Reading profiles and settings can wait on a slow disk, so it happens off the daemon's one thread.
 async fn settle(
     daemon: &Daemon,
     request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
-) -> Result<Terms, Status> {
+) -> Result<(Terms, WorkspaceSpec), Status> {
     let source =
         request.profile.ok_or_else(|| Status::invalid_argument("a profile's name, path or text is required"))?;
     let env = client_env(request.environment.into_iter().collect())?;
@@ -136,7 +136,9 @@ async fn settle(
     let dirs = daemon.dirs.clone();
     let settle = move || {
         let parent = parent.as_ref().map(|parent| (&parent.rights, parent.accesses.as_slice()));
-        Terms::settle(&dirs, &source, spelling, env, parent)
+        let terms = Terms::settle(&dirs, &source, spelling, env, parent)?;
+        let workspace = terms.workspace_spec();
+        Ok((terms, workspace))
     };
     tokio::task::spawn_blocking(settle).await.map_err(|error| Status::internal(error.to_string()))?
 }

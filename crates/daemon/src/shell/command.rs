@@ -18,10 +18,19 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::Shell;
+use super::indexes::Index;
 use super::network::Loan;
 use super::output::Capture;
 use crate::worker::Link;
 use crate::{lock, redact};
+
+/// How often new protected files are looked for while a job runs, which may be for hours.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// How many of those a job remembers for its result.
+const MAX_SET_ASIDE: usize = 1000;
+
+/// Where a stream's bytes go as they come, and the event that carries them.
+type Relay<'a> = (&'a mpsc::Sender<Event>, fn(Vec<u8>) -> Event);
 
 /// Appends what is in `stream`, without waiting. Gives 0 at the end.
 fn read_now(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
@@ -50,6 +59,7 @@ pub struct Process {
     pub(super) stdout: Option<Receiver>,
     pub(super) stderr: Option<Receiver>,
     pub(super) stdin: Option<Sender>,
+    pub(super) index: Arc<Index>,
     pub(super) snapshot: Arc<Snapshot>,
     pub(super) loan: Option<Loan>,
     pub(super) started: Instant,
@@ -95,6 +105,7 @@ pub struct Command {
     /// Cancelled once `finish` is set.
     pub done: CancellationToken,
     pub finish: OnceLock<Finish>,
+    is_job: bool,
 }
 
 impl Command {
@@ -105,7 +116,13 @@ impl Command {
             stop,
             done: CancellationToken::new(),
             finish: OnceLock::new(),
+            is_job: false,
         }
+    }
+
+    /// A command that runs on after its call has returned.
+    pub fn job(stop: CancellationToken) -> Self {
+        Self { is_job: true, ..Self::new(stop) }
     }
 
     /// Sees `process` through to its end. It must not be dropped midway; cancel `stop` instead.
@@ -117,7 +134,7 @@ impl Command {
         timeout: Option<Duration>,
         events: Option<&mpsc::Sender<Event>>,
     ) {
-        let Process { mut control, stdout, stderr, stdin, snapshot, loan, started } = process;
+        let Process { mut control, stdout, stderr, stdin, index, snapshot, loan, started } = process;
         let ended = CancellationToken::new();
         let (signals, mut signalled) = mpsc::channel(4);
         // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
@@ -128,12 +145,29 @@ impl Command {
             };
             ended.cancel();
             drop(loan);
-            (supervised, shell.index.set_aside(&snapshot.masks).await)
+            supervised
+        };
+        let guard = async {
+            let mut set_aside = Vec::new();
+            while self.is_job && tokio::time::timeout(SWEEP_INTERVAL, ended.cancelled()).await.is_err() {
+                // If this fails, so will the last one, which is reported.
+                set_aside.extend(
+                    index
+                        .sweep(&snapshot.masks)
+                        .await
+                        .into_iter()
+                        .flatten()
+                        .take(MAX_SET_ASIDE.saturating_sub(set_aside.len())),
+                );
+            }
+            ended.cancelled().await;
+            index.end(&snapshot.masks).await.map(|last| [set_aside, last].concat())
         };
         let drain =
             |stream, capture, event| self.drain(shell, stream, capture, &ended, events.map(|events| (events, event)));
-        let (((ending, stop), set_aside), (), ()) = tokio::join!(
+        let ((ending, stop), set_aside, (), ()) = tokio::join!(
             supervise,
+            guard,
             drain(stdout, &self.stdout, Event::Stdout),
             drain(stderr, &self.stderr, Event::Stderr)
         );
@@ -189,7 +223,7 @@ impl Command {
         stream: Option<Receiver>,
         capture: &Mutex<Capture>,
         ended: &CancellationToken,
-        events: Option<(&mpsc::Sender<Event>, fn(Vec<u8>) -> Event)>,
+        events: Option<Relay<'_>>,
     ) {
         /// More than a pipe can hold. A command can hand its pipe to a job, which must not keep this call alive.
         const AFTER_THE_END: usize = 2 << 20;

@@ -31,7 +31,14 @@ pub fn facts(shell: &Shell, finish: &Finish) -> Vec<String> {
         }
     }
     match &finish.set_aside {
-        Ok(set_aside) => notes.extend(set_aside.iter().take(20).map(describe_set_aside)),
+        Ok(set_aside) => {
+            const SHOWN: usize = 20;
+            // What is still in place comes first, so that decoys cannot push it out of sight.
+            let (stuck, inert): (Vec<_>, Vec<_>) =
+                set_aside.iter().partition(|each| matches!(each.fate, Fate::Stuck(_)));
+            notes.extend(stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside));
+            notes.extend((set_aside.len() > SHOWN).then(|| format!("The log lists {} more.", set_aside.len() - SHOWN)));
+        }
         Err(why) => notes.push(format!("Warning: the workspace could not be checked for new protected files: {why}.")),
     }
     notes.extend(finish.missing_hosts.iter().map(|host| {

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use palier_policy::Access;
 use palier_tools::{Masks, SetAside};
 use palier_worker::Assignment;
 use palier_worker::index::{Request, Snapshot, Spec};
@@ -19,8 +20,11 @@ const LINGER: Duration = Duration::from_secs(120);
 const MAX_LINGERING: usize = 4;
 
 /// Every index.
-#[derive(Default)]
-pub struct Indexes(Mutex<Vec<(Arc<Index>, Instant)>>);
+#[derive(Clone, Default)]
+pub struct Indexes(Arc<Mutex<Vec<Entry>>>);
+
+/// An index, and when it was last in use.
+type Entry = (Arc<Index>, Instant);
 
 impl Indexes {
     /// The index for `spec`. Its worker starts when it is first used.
@@ -34,6 +38,23 @@ impl Indexes {
         let index = Arc::new(Index { spec, identity, live: tokio::sync::Mutex::default() });
         indexes.push((Arc::clone(&index), Instant::now()));
         Ok(index)
+    }
+
+    /// The index that covers what `index` does, and the directories in `extra` too.
+    pub fn widen(&self, index: &Arc<Index>, extra: &[Access]) -> io::Result<Arc<Index>> {
+        if extra.iter().all(|access| matches!(access, Access::Host(_))) {
+            return Ok(Arc::clone(index));
+        }
+        let mut spec = index.spec.clone();
+        for access in extra {
+            match access {
+                Access::Read(path) => spec.workspace.read.push(path.clone()),
+                Access::Write(path) => spec.workspace.write.push(path.clone()),
+                Access::Socket(path) => spec.workspace.sockets.push(path.clone()),
+                Access::Host(_) => {}
+            }
+        }
+        self.get(spec)
     }
 
     /// Ends the indexes that no session has used for a while.
@@ -77,22 +98,27 @@ impl Index {
         Ok(())
     }
 
-    /// The masks as they are now. It is the same `Arc` for as long as nothing that they cover has changed.
-    pub async fn masks(&self) -> io::Result<Arc<Snapshot>> {
+    /// The masks for a command that is about to start, and must later be given to [`Self::end`]. They are the same
+    /// `Arc` for as long as nothing that they cover has changed.
+    pub async fn begin(&self) -> io::Result<Arc<Snapshot>> {
         let mut slot = self.live.lock().await;
-        let refresh = |live: &Live| Request::Refresh { known: live.last.as_ref().map(|last| last.generation) };
+        let refresh = |live: &Live| Request::Begin { known: live.last.as_ref().map(|last| last.generation) };
         let (live, fresh) = self.ask::<Option<Snapshot>>(&mut slot, refresh).await?;
         live.last = fresh.map(Arc::new).or(live.last.take());
         live.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))
     }
 
-    /// Makes inert the protected files that are new since `before`.
-    pub async fn set_aside(&self, before: &Masks) -> io::Result<Vec<SetAside>> {
-        let mut slot = self.live.lock().await;
-        Ok(self.ask(&mut slot, |_| Request::SetAside(before.clone())).await?.1)
+    /// Makes inert the protected files that are new since `before`, while a command runs.
+    pub async fn sweep(&self, before: &Masks) -> io::Result<Vec<SetAside>> {
+        Ok(self.ask(&mut *self.live.lock().await, |_| Request::Sweep(before.clone())).await?.1)
     }
 
-    /// Both requests are safe to repeat, so a worker that has died is replaced and asked again. The worker is out of
+    /// The same, once it has ended.
+    pub async fn end(&self, before: &Masks) -> io::Result<Vec<SetAside>> {
+        Ok(self.ask(&mut *self.live.lock().await, |_| Request::End(before.clone())).await?.1)
+    }
+
+    /// Every request is safe to repeat, so a worker that has died is replaced and asked again. The worker is out of
     /// its slot during an exchange, so that a cancelled one kills it rather than leave half a frame.
     async fn ask<'a, T: DeserializeOwned>(
         &self,

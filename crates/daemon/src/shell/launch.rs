@@ -14,7 +14,7 @@ use palier_worker::shell::{Order, Preparation, Reach, Report, Request, Unready};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::command::{Process, resize};
-use super::network::{Loan, host_sockets};
+use super::network::Loan;
 use super::spec::exposure_of;
 use super::{Shell, start_host};
 use crate::lock;
@@ -42,20 +42,34 @@ pub(super) struct Keeper {
 impl Shell {
     /// Starts a command, with masks drawn just now.
     pub async fn launch(&self, launch: Launch) -> io::Result<Process> {
-        let snapshot = self.index.masks().await?;
+        let index = self.indexes.widen(&self.index, &launch.extra)?;
         let loan = self.lend_hosts(&launch.extra).await?;
-        let preparation = self.preparation(&snapshot, &launch, loan.as_ref());
+        let snapshot = index.begin().await?;
+        match self.start_under(&snapshot, &launch, loan.as_ref()).await {
+            Ok((control, (stdout, stderr, stdin))) => {
+                Ok(Process { control, stdout, stderr, stdin, index, snapshot, loan, started: Instant::now() })
+            }
+            Err(error) => index.end(&snapshot.masks).await.and(Err(error)),
+        }
+    }
 
+    async fn start_under(
+        &self,
+        snapshot: &Arc<Snapshot>,
+        launch: &Launch,
+        loan: Option<&Loan>,
+    ) -> io::Result<(Link, Streams)> {
+        let preparation = self.preparation(snapshot, launch, loan);
         let spare = lock(&self.spare)
-            .take_if(|spare| spare.preparation == preparation && Arc::ptr_eq(&spare.snapshot, &snapshot));
+            .take_if(|spare| spare.preparation == preparation && Arc::ptr_eq(&spare.snapshot, snapshot));
         // A spare that cannot take the order has died unused, so a new keeper can safely be tried.
         let from_spare = match spare {
-            Some(spare) => start(spare.control, &launch).await.ok(),
+            Some(spare) => start(spare.control, launch).await.ok(),
             None => None,
         };
         let started = match from_spare {
             Some(started) => started,
-            None => start(self.prepare(&preparation).await?, &launch).await?,
+            None => start(self.prepare(&preparation).await?, launch).await?,
         };
 
         // The next keeper gets ready while this command runs. A loan or a terminal is for one command only.
@@ -63,22 +77,15 @@ impl Shell {
             && !preparation.terminal
             && let Ok(control) = self.prepare(&preparation).await
         {
-            *lock(&self.spare) = Some(Keeper { control, preparation, snapshot: Arc::clone(&snapshot) });
+            *lock(&self.spare) = Some(Keeper { control, preparation, snapshot: Arc::clone(snapshot) });
         }
-        let (control, (stdout, stderr, stdin)) = started;
-        Ok(Process { control, stdout, stderr, stdin, snapshot, loan, started: Instant::now() })
+        Ok(started)
     }
 
     fn preparation(&self, snapshot: &Snapshot, launch: &Launch, loan: Option<&Loan>) -> Preparation {
         let extra: Vec<_> = launch.extra.iter().filter_map(exposure_of).collect();
         let mut masks = snapshot.masks.clone();
-        // Reading the host's table of sockets takes as long as a short command. Servers come and go in the directories
-        // that people grant, and hardly ever in the system's, so only grants make it worth reading each time.
-        if self.spec.grants.is_empty() && extra.is_empty() {
-            masks.hidden.extend_from_slice(&self.host_sockets);
-        } else {
-            masks.hidden.extend(host_sockets(&self.spec, &[self.exposed(), &extra].concat()));
-        }
+        masks.hidden.extend_from_slice(&self.host_sockets);
         let is_granted = |path: &PathBuf| {
             self.spec.grants.iter().chain(&extra).any(|had| had.reach == Reach::Socket && had.path == *path)
         };
@@ -91,11 +98,8 @@ impl Shell {
     }
 
     async fn lend_hosts(&self, extra: &[Access]) -> io::Result<Option<Loan>> {
-        let hosts =
-            extra.iter().fold(
-                Hosts::default(),
-                |all, access| if let Access::Host(hosts) = access { all.union(hosts) } else { all },
-            );
+        let hosts = extra.iter().filter_map(|access| if let Access::Host(hosts) = access { Some(hosts) } else { None });
+        let hosts = hosts.fold(Hosts::default(), |all, more| all.union(more));
         if hosts.is_empty() || !self.has_private_network() {
             return Ok(None);
         }

@@ -40,12 +40,14 @@ pub struct Shell {
     why_no_namespaces: Option<String>,
     redactor: Arc<Redactor>,
     index: Arc<Index>,
+    indexes: Indexes,
     gateway: Gateway,
     /// `None` after the host has died, until the next command starts another.
     host: tokio::sync::Mutex<Option<Worker>>,
     /// A keeper that is confined and waiting, so that a command has only to be executed.
     spare: Mutex<Option<Keeper>>,
-    /// The host's sockets that lay in exposed directories when the session opened.
+    /// The host's sockets that lay in exposed directories when the session opened. The index covers only the
+    /// workspace and the grants, where sockets come and go; these are the system's and the toolchains'.
     host_sockets: Vec<PathBuf>,
     /// Where the next command starts.
     pub cwd: Mutex<PathBuf>,
@@ -95,6 +97,7 @@ impl Shell {
             why_no_namespaces,
             redactor,
             index,
+            indexes: daemon.indexes.clone(),
             gateway,
         })
     }

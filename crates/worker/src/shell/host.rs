@@ -18,6 +18,8 @@ use crate::{Error, Result};
 /// What every keeper inherits.
 pub struct Host {
     pub spec: Spec,
+    /// A lock on the session's directory, which tells other hosts that it is in use.
+    pub _claim: std::fs::File,
     pub single_threaded: SingleThreaded,
     pub rules: Rules,
     pub filter: Filter,

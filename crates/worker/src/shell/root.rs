@@ -101,11 +101,6 @@ impl Root {
         Ok((Self { namespace, scaffolds, mounts }, overlaid))
     }
 
-    /// Moves this process into the root as it was built, with no masks and with the host's `/proc`.
-    pub fn visit(&self) -> Result<()> {
-        Ok(self.namespace.enter()?)
-    }
-
     /// Moves a keeper into a copy of the root, with `extra` added, and with a `/proc` for its pid namespace.
     pub fn enter(&self, extra: &[Exposure], rules: &mut Rules) -> Result<()> {
         let mut extra: Vec<_> =

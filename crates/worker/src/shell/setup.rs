@@ -6,17 +6,18 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::sys::wait::{WaitStatus, waitpid};
 use palier_sandbox::mount::Mount;
 use palier_sandbox::namespace::{self, MountNamespace};
 use palier_sandbox::process::{self, Fork, SingleThreaded};
-use palier_sandbox::{Filter, Isolation, Role, Step, confine};
+use palier_sandbox::{Access, Filter, Isolation, Metadata, Role, Rules, Step, confine};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::host::Host;
 use super::root::{Overlay, Root};
-use super::{Ready, Spec, View, command, masks, watch};
+use super::{Reach, Ready, Spec, View, command, masks, watch};
 use crate::{Error, Result};
 
 /// Where commands find the proxy. Not `localhost`, where it could take a port that a grant forwards or a test wants.
@@ -41,6 +42,9 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let proxy_address = proxy.as_ref().map(TcpListener::local_addr).transpose()?;
 
     make_places(&spec)?;
+    let claim = File::open(&spec.places.session)?;
+    claim.lock_shared()?;
+    remove_abandoned(&spec);
     let view = View::of(&spec, proxy_address);
     let support = spec.places.support();
     write_files(&support, &view.toolchains.files)?;
@@ -59,10 +63,14 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         Isolation::LandlockOnly => (None, vec![false; view.toolchains.caches.len()], watch::threads_of_user()),
     };
 
-    let filter = Filter::new(spec.abi, role)?;
+    // Only a read-only mount stops `chmod`. With none, a shell that is to change nothing does without the call.
+    let changes_nothing = spec.grants.iter().chain([&spec.workspace]).all(|had| had.reach != Reach::Write);
+    let metadata = if changes_nothing && root.is_none() { Metadata::Frozen } else { Metadata::Changeable };
+    let filter = Filter::with_metadata(spec.abi, role, metadata)?;
     let bash = find_bash(&view)?;
     let View { exposures, repository, toolchains, .. } = view;
-    let mut host = Host {
+    let host = Host {
+        _claim: claim,
         single_threaded,
         rules,
         filter,
@@ -78,18 +86,22 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         commands: 0,
         spec,
     };
-    if !succeeds(host.single_threaded.fork()?, || prepare_private_dir(&mut host, &overlaid))? {
+    if !succeeds(host.single_threaded.fork()?, || prepare_private_dir(&host, &overlaid))? {
         warnings.push("the workspace's private caches could not all be prepared, so builds may fetch again".to_owned());
     }
     Ok((host, Ready { repository, exposed: exposures, secrets, warnings }, proxy))
 }
 
-/// Earlier commands may have left links in the private directory, so whatever works there is confined as they were.
-fn prepare_private_dir(host: &mut Host, overlaid: &[bool]) -> Result<()> {
-    if let Some(root) = &host.root {
-        root.visit()?;
+/// Earlier commands may have left links in the private directory. So whatever works there can write nowhere else, not
+/// even in the workspace, which has no masks here.
+fn prepare_private_dir(host: &Host, overlaid: &[bool]) -> Result<()> {
+    let mut rules = Rules::default();
+    rules.allow(&host.spec.places.private(), Access::Manage)?;
+    rules.allow(&host.spec.workspace.path, Access::List)?;
+    for cache in &host.toolchains.caches {
+        rules.allow(&cache.user, Access::Read)?;
     }
-    confine(&host.rules, &host.filter)?;
+    confine(&rules, &host.filter)?;
     Ok(palier_toolchains::prepare(&host.toolchains, overlaid)?)
 }
 
@@ -126,6 +138,21 @@ pub fn remove_places(spec: &Spec) {
     remove_tree(&spec.places.session);
     if spec.isolation == Isolation::LandlockOnly {
         remove_tree(&spec.places.tmp);
+    }
+}
+
+/// Removes the directories of other sessions whose hosts were killed outright, or lost to a power cut.
+fn remove_abandoned(spec: &Spec) {
+    /// A host takes a moment to lock the directory that it has just made.
+    const NEW: Duration = Duration::from_secs(60);
+    let sessions = spec.places.session.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let is_old = |dir: &fs::DirEntry| {
+        dir.metadata().and_then(|dir| dir.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > NEW))
+    };
+    for dir in sessions.filter(is_old).map(|dir| dir.path()) {
+        if File::open(&dir).is_ok_and(|claim| claim.try_lock().is_ok()) {
+            remove_tree(&dir);
+        }
     }
 }
 
@@ -176,7 +203,7 @@ fn find_bash(view: &View) -> Result<std::ffi::CString> {
     let dirs = ["/bin", "/usr/bin"].map(PathBuf::from).into_iter().chain(std::env::split_paths(&path));
     let is_readable_only = |bash: &PathBuf| {
         let mut holders = view.exposures.iter().filter(|exposure| bash.starts_with(&exposure.path)).peekable();
-        holders.peek().is_some() && holders.all(|exposure| exposure.reach == super::Reach::Read)
+        holders.peek().is_some() && holders.all(|exposure| exposure.reach == Reach::Read)
     };
     let bash = dirs.filter_map(|dir| dir.join("bash").canonicalize().ok()).find(is_readable_only);
     let bash = bash.ok_or_else(|| Error::Other("cannot find bash: install it".to_owned()))?;
