@@ -33,7 +33,13 @@ impl Drop for Daemon {
 async fn main() -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().canonicalize()?;
-    let env = [("HOME", root.join("home")), ("XDG_RUNTIME_DIR", root.join("run")), ("PATH", "/usr/bin:/bin".into())];
+    let env = [
+        ("HOME", root.join("home")),
+        ("XDG_RUNTIME_DIR", root.join("run")),
+        ("PATH", "/usr/bin:/bin".into()),
+        ("SHELL", "/bin/bash".into()),
+        ("LANG", "C.UTF-8".into()),
+    ];
     let env: HashMap<_, _> = env.iter().map(|(name, path)| (name.to_string(), path.display().to_string())).collect();
     let dirs = Dirs::from_vars(|name| env.get(name).map(Into::into))?;
     fs::create_dir_all(&dirs.config)?;

@@ -77,6 +77,33 @@ fn the_working_directory_carries_over_and_variables_do_not() {
 }
 
 #[test]
+fn a_command_behaves_as_under_bash_c() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        for command in [
+            "echo $0 $# $LINENO $SECONDS $? [$REPLY] [$OLDPWD]\necho $LINENO; missing-program",
+            "  printf '%q ' 'a\\b' \"é\u{1}\u{7f}\" ' \t' $'\\n'  \n\n",
+            "set -e; false; echo unreached",
+            "shopt -s extglob\necho @(a|b)",
+            "trap 'echo bye' EXIT; kill $$",
+            "yes | head -1; echo ${PIPESTATUS[0]}; [ -c /dev/stdin ]",
+            "echo first\nif then",
+        ] {
+            let plain = world.command("bash").args(["-c", command]).output().unwrap();
+            let reply = session.bash(command);
+            let code = plain.status.code().unwrap_or(128 + 15);
+            assert_eq!(
+                (reply.stdout(), reply.code()),
+                (&*String::from_utf8_lossy(&plain.stdout), code.into()),
+                "{command}"
+            );
+        }
+        // Three streams, the note of the working directory, and the listing's own descriptor.
+        assert_eq!(session.run("echo $(ls /proc/self/fd)"), "0 1 2 200 3\n");
+    });
+}
+
+#[test]
 fn a_command_longer_than_an_argument_runs() {
     on_both_tiers(|world| {
         let command = format!("wc -c <<'END'\n{}\nEND", "$x".repeat(250_000));

@@ -21,7 +21,10 @@ fn everyday_commands_work_quietly_under_the_users_name() {
              git branch -qd topic 2>/dev/null; git log --oneline | wc -l",
         );
         assert_eq!((reply.code(), reply.stdout(), reply.stderr()), (0, "3\n", ""), "{reply:#?}");
-        assert_eq!(world.sh("git fsck --no-dangling; git status -s; git log -1 --format='%an %ae'"), "Test User test@example.com\n");
+        assert_eq!(
+            world.sh("git fsck --no-dangling; git status -s; git log -1 --format='%an %ae'"),
+            "Test User test@example.com\n"
+        );
     });
 }
 

@@ -48,12 +48,6 @@ impl Link {
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(self.receive_with().await?.0)
     }
-
-    /// Sends a request and receives its answer.
-    pub async fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> io::Result<T> {
-        self.send(request, &[]).await?;
-        self.receive().await
-    }
 }
 
 /// A worker process.

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
@@ -139,18 +139,15 @@ impl Rules {
         Ok(())
     }
 
-    pub(crate) fn enforce(&self, abi: Abi, role: Role) -> Result<()> {
-        match self.restrict(abi, role) {
-            Ok(RulesetStatus::FullyEnforced) => Ok(()),
-            Ok(status) => Err(Error::other("apply Landlock", format!("the ruleset is {status:?}"))),
-            Err(cause) => Err(Error::other("apply Landlock", cause)),
-        }
+    pub(crate) fn compile(&self, abi: Abi, role: Role) -> Result<Ruleset> {
+        self.create(abi, role).map(Ruleset).map_err(|cause| Error::other("make the Landlock ruleset", cause))
     }
 
-    fn restrict(&self, abi: Abi, role: Role) -> std::result::Result<RulesetStatus, RulesetError> {
+    fn create(&self, abi: Abi, role: Role) -> std::result::Result<RulesetCreated, RulesetError> {
         let handled = AccessFs::from_all(abi.known());
         // The crate's default would silently drop whatever the kernel lacks.
-        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled)?;
+        let mut ruleset =
+            landlock::Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled)?;
         if abi.has_scopes() {
             ruleset = ruleset.scope(Scope::Signal)?;
             // In a network namespace of the session's own, one command may use the abstract socket of another.
@@ -166,7 +163,21 @@ impl Rules {
                 ruleset = ruleset.add_rule(PathBeneath::new(&rule.file, rights))?;
             }
         }
-        Ok(ruleset.restrict_self()?.ruleset)
+        Ok(ruleset)
+    }
+}
+
+/// Rules that the kernel has accepted.
+#[derive(Debug)]
+pub(crate) struct Ruleset(RulesetCreated);
+
+impl Ruleset {
+    pub(crate) fn enforce(&self) -> Result<()> {
+        match self.0.try_clone().step("copy the Landlock ruleset")?.restrict_self().map(|status| status.ruleset) {
+            Ok(RulesetStatus::FullyEnforced) => Ok(()),
+            Ok(status) => Err(Error::other("apply Landlock", format!("the ruleset is {status:?}"))),
+            Err(cause) => Err(Error::other("apply Landlock", cause)),
+        }
     }
 }
 

@@ -14,22 +14,42 @@ pub use error::{Error, Result, Step};
 pub use files::{Abi, Access, Rules, open_exact};
 pub use syscalls::{Filter, Isolation, Metadata, Network, Role};
 
+use files::Ruleset;
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 
 /// Holds the calling process, and all that it starts, to `rules` and `filter` for good.
 ///
 /// Call it before starting any thread: Landlock binds only the calling one.
 pub fn confine(rules: &Rules, filter: &Filter) -> Result<()> {
-    // First, since Landlock and seccomp both require it. It also stops exec from giving root its capabilities back.
-    set_no_new_privs(true).step("forbid new privileges")?;
-
-    // Root, and the owner of a user namespace, could otherwise override file permissions and undo mounts.
-    let none = CapabilitySet::empty();
-    set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-        .step("drop capabilities")?;
-
-    rules.enforce(filter.abi(), filter.role())?;
-
-    // Last, since a worker's allow-list has none of the calls above.
+    Confinement::prepare(rules, filter)?.restrict_files()?;
+    // Last, since a worker's allow-list has none of the calls that the steps before it make.
     filter.enforce()
+}
+
+/// Confinement in two halves, for a supervisor that starts many commands and does the costly half once.
+#[derive(Debug)]
+pub struct Confinement(Ruleset);
+
+impl Confinement {
+    /// Puts the supervisor itself under `filter`, which its children inherit, and compiles `rules` for them.
+    pub fn for_children(rules: &Rules, filter: &Filter) -> Result<Self> {
+        let confinement = Self::prepare(rules, filter)?;
+        filter.enforce()?;
+        Ok(confinement)
+    }
+
+    fn prepare(rules: &Rules, filter: &Filter) -> Result<Self> {
+        // First, since Landlock and seccomp both require it. It also stops exec from giving root its capabilities back.
+        set_no_new_privs(true).step("forbid new privileges")?;
+        rules.compile(filter.abi(), filter.role()).map(Self)
+    }
+
+    /// The other half, for each child. It gets a Landlock domain of its own, which the supervisor is outside.
+    pub fn restrict_files(&self) -> Result<()> {
+        // Root, and the owner of a user namespace, could otherwise override file permissions and undo mounts.
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .step("drop capabilities")?;
+        self.0.enforce()
+    }
 }

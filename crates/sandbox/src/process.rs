@@ -101,7 +101,7 @@ pub fn reset_signals() -> Result<()> {
 }
 
 /// Becomes `program`.
-pub fn exec(program: &CStr, arguments: &[CString], environment: &[CString]) -> Result<Infallible> {
+pub fn exec(program: &CStr, arguments: &[&CStr], environment: &[CString]) -> Result<Infallible> {
     nix::unistd::execve(program, arguments, environment).step(&format!("execute {program:?}"))
 }
 

@@ -1,9 +1,10 @@
 //! The index worker: knows which files of one workspace a command must not see or change.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{Index, Masks, Repository, Workspace, WorkspaceSpec};
+use palier_tools::{Index, Masks, Repository, SetAside, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -23,12 +24,26 @@ pub struct Spec {
 /// Everything that the daemon can ask of an index worker.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// A command is about to start. The answer is an `Option<Snapshot>`: `None` if the generation is still `known`.
-    Begin { known: Option<u64> },
-    /// Make inert the protected files that are new since a running command's masks. The answer is a `Vec<SetAside>`.
-    Sweep(Masks),
-    /// The same, for a command that has ended.
-    End(Masks),
+    /// Look again. The answer is a [`Look`], with the queue of inotify events if that tells of every change.
+    Look {
+        /// The generation that the daemon has.
+        known: Option<u64>,
+        /// First make inert the protected files that are new since these masks.
+        set_aside_since: Option<Masks>,
+    },
+    /// A command starts under the masks of the last look. There is no answer.
+    Began,
+    /// A command that began in this generation has ended, and what it planted is set aside. There is no answer.
+    Ended(u64),
+}
+
+/// What an index has found.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Look {
+    /// The masks, unless the daemon has them.
+    pub snapshot: Option<Snapshot>,
+    /// What was made inert.
+    pub set_aside: Vec<SetAside>,
 }
 
 /// The masks at one moment.
@@ -51,25 +66,29 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
     for pause in [50, 250, 1000].into_iter().filter(|_| !running.is_empty()) {
         std::thread::sleep(Duration::from_millis(pause));
         for before in &running {
-            index.set_aside(before);
+            index.set_aside(&before.masks);
         }
     }
     served
 }
 
 /// `running` holds the masks of each command that has begun and not ended.
-fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Masks>) -> Result<()> {
+///
+/// Only a look reads the events. So while their queue is empty, the daemon knows that its last look still holds.
+fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Rc<Snapshot>>) -> Result<()> {
+    let mut last = None;
     while let Some(request) = channel.receive()? {
         match request {
-            Request::Begin { known } => {
+            Request::Look { known, set_aside_since } => {
+                let set_aside = set_aside_since.map(|before| index.set_aside(&before)).unwrap_or_default();
                 let (generation, masks) = index.refresh();
-                channel.send(&(known != Some(generation)).then(|| Snapshot { generation, masks: masks.clone() }))?;
-                running.push(masks.clone());
+                let snapshot = (known != Some(generation)).then(|| Snapshot { generation, masks: masks.clone() });
+                last = snapshot.clone().map(Rc::new).or(last);
+                channel.send_with(&Look { snapshot, set_aside }, index.events().as_slice())?;
             }
-            Request::Sweep(before) => channel.send(&index.set_aside(&before))?,
-            Request::End(before) => {
-                channel.send(&index.set_aside(&before))?;
-                if let Some(position) = running.iter().position(|masks| *masks == before) {
+            Request::Began => running.extend(last.clone()),
+            Request::Ended(generation) => {
+                if let Some(position) = running.iter().position(|snapshot| snapshot.generation == generation) {
                     running.swap_remove(position);
                 }
             }

@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Shell;
 use super::indexes::Index;
+use super::launch::Keeper;
 use super::network::Loan;
 use super::output::Capture;
 use crate::worker::Link;
@@ -55,12 +56,11 @@ pub(super) fn resize(terminal: BorrowedFd<'_>, TerminalSize { rows, columns }: T
 
 /// A command that has just been started.
 pub struct Process {
-    pub(super) control: Link,
+    pub(super) keeper: Keeper,
     pub(super) stdout: Option<Receiver>,
     pub(super) stderr: Option<Receiver>,
     pub(super) stdin: Option<Sender>,
     pub(super) index: Arc<Index>,
-    pub(super) snapshot: Arc<Snapshot>,
     pub(super) loan: Option<Loan>,
     pub(super) started: Instant,
 }
@@ -134,17 +134,23 @@ impl Command {
         timeout: Option<Duration>,
         events: Option<&mpsc::Sender<Event>>,
     ) {
-        let Process { mut control, stdout, stderr, stdin, index, snapshot, loan, started } = process;
+        let Process { mut keeper, stdout, stderr, stdin, index, loan, started } = process;
+        let snapshot = Arc::clone(&keeper.snapshot);
         let ended = CancellationToken::new();
         let (signals, mut signalled) = mpsc::channel(4);
         // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
         let supervise = async {
             let supervised = tokio::select! {
-                supervised = self.supervise(&mut control, timeout, &mut signalled) => supervised,
+                supervised = self.supervise(&mut keeper.control, timeout, &mut signalled) => supervised,
                 never = feed(stdin, input, signals) => match never {},
             };
             ended.cancel();
             drop(loan);
+            // Otherwise it is dropped here, which has it kill whatever is left.
+            match supervised.0 {
+                Ok(Ending { is_clean: true, .. }) => shell.retain(keeper),
+                _ => drop(keeper),
+            }
             supervised
         };
         let guard = async {
@@ -153,7 +159,7 @@ impl Command {
                 // If this fails, so will the last one, which is reported.
                 set_aside.extend(
                     index
-                        .sweep(&snapshot.masks)
+                        .sweep(&snapshot)
                         .await
                         .into_iter()
                         .flatten()
@@ -161,7 +167,7 @@ impl Command {
                 );
             }
             ended.cancelled().await;
-            index.end(&snapshot.masks).await.map(|last| [set_aside, last].concat())
+            index.end(&snapshot).await.map(|last| [set_aside, last].concat())
         };
         let drain =
             |stream, capture, event| self.drain(shell, stream, capture, &ended, events.map(|events| (events, event)));
@@ -194,7 +200,7 @@ impl Command {
                 report = control.receive() => return match report {
                     Ok(Report::Ended(ending)) => (Ok(ending), stop),
                     Ok(Report::Failed(why)) => (Err(format!("The command did not run: {why}.")), stop),
-                    Ok(Report::Terminal) | Err(_) => (Err("The command's keeper died, so how it ended is unknown.".to_owned()), stop),
+                    Ok(Report::Waiting) | Err(_) => (Err("The command's keeper died, so how it ended is unknown.".to_owned()), stop),
                 },
                 () = &mut deadline => match stop {
                     Some(_) => return (Err("The command could not be ended, and may still be running.".to_owned()), stop),

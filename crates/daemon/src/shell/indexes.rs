@@ -1,15 +1,15 @@
 //! The index workers: one for each workspace, shared by its sessions.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use palier_policy::Access;
-use palier_tools::{Masks, SetAside};
+use palier_tools::SetAside;
 use palier_worker::Assignment;
-use palier_worker::index::{Request, Snapshot, Spec};
-use serde::de::DeserializeOwned;
+use palier_worker::index::{Look, Request, Snapshot, Spec};
 
 use crate::lock;
 use crate::worker::Worker;
@@ -84,6 +84,44 @@ pub struct Index {
 struct Live {
     worker: Worker,
     last: Option<Arc<Snapshot>>,
+    /// The worker's queue of inotify events, if it tells of every change.
+    events: Option<OwnedFd>,
+}
+
+impl Live {
+    /// The last masks, if nothing at all has happened since. Asking the queue costs far less than asking the worker.
+    fn unchanged(&self) -> Option<&Arc<Snapshot>> {
+        self.last
+            .as_ref()
+            .filter(|_| self.events.as_ref().is_some_and(|events| rustix::io::ioctl_fionread(events) == Ok(0)))
+    }
+
+    async fn look(&mut self, before: Option<&Snapshot>) -> io::Result<Vec<SetAside>> {
+        if self.unchanged().is_some_and(|last| before.is_none_or(|before| std::ptr::eq(before, &**last))) {
+            return Ok(Vec::new());
+        }
+        let known = self.last.as_ref().map(|last| last.generation);
+        self.worker
+            .link
+            .send(&Request::Look { known, set_aside_since: before.map(|before| before.masks.clone()) }, &[])
+            .await?;
+        let (Look { snapshot, set_aside }, mut files) = self.worker.link.receive_with().await?;
+        self.last = snapshot.map(Arc::new).or(self.last.take());
+        self.events = files.pop();
+        Ok(set_aside)
+    }
+
+    async fn step(
+        &mut self,
+        before: Option<&Snapshot>,
+        notice: Option<&Request>,
+    ) -> io::Result<(Arc<Snapshot>, Vec<SetAside>)> {
+        let set_aside = self.look(before).await?;
+        if let Some(notice) = notice {
+            self.worker.link.send(notice, &[]).await?;
+        }
+        Ok((self.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))?, set_aside))
+    }
 }
 
 impl Index {
@@ -101,43 +139,40 @@ impl Index {
     /// The masks for a command that is about to start, and must later be given to [`Self::end`]. They are the same
     /// `Arc` for as long as nothing that they cover has changed.
     pub async fn begin(&self) -> io::Result<Arc<Snapshot>> {
-        let mut slot = self.live.lock().await;
-        let refresh = |live: &Live| Request::Begin { known: live.last.as_ref().map(|last| last.generation) };
-        let (live, fresh) = self.ask::<Option<Snapshot>>(&mut slot, refresh).await?;
-        live.last = fresh.map(Arc::new).or(live.last.take());
-        live.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))
+        Ok(self.step(None, Some(&Request::Began)).await?.0)
     }
 
     /// Makes inert the protected files that are new since `before`, while a command runs.
-    pub async fn sweep(&self, before: &Masks) -> io::Result<Vec<SetAside>> {
-        Ok(self.ask(&mut *self.live.lock().await, |_| Request::Sweep(before.clone())).await?.1)
+    pub async fn sweep(&self, before: &Snapshot) -> io::Result<Vec<SetAside>> {
+        Ok(self.step(Some(before), None).await?.1)
     }
 
     /// The same, once it has ended.
-    pub async fn end(&self, before: &Masks) -> io::Result<Vec<SetAside>> {
-        Ok(self.ask(&mut *self.live.lock().await, |_| Request::End(before.clone())).await?.1)
+    pub async fn end(&self, before: &Snapshot) -> io::Result<Vec<SetAside>> {
+        Ok(self.step(Some(before), Some(&Request::Ended(before.generation))).await?.1)
     }
 
-    /// Every request is safe to repeat, so a worker that has died is replaced and asked again. The worker is out of
-    /// its slot during an exchange, so that a cancelled one kills it rather than leave half a frame.
-    async fn ask<'a, T: DeserializeOwned>(
+    /// A step is safe to repeat, so a worker that has died is replaced and asked again. The worker is out of its slot
+    /// meanwhile, so that a cancelled step kills it rather than leave half a frame.
+    async fn step(
         &self,
-        slot: &'a mut Option<Live>,
-        request: impl Fn(&Live) -> Request,
-    ) -> io::Result<(&'a mut Live, T)> {
-        if let Some(mut live) = slot.take() {
-            let request = request(&live);
-            if let Ok(answer) = live.worker.link.ask(&request).await {
-                return Ok((slot.insert(live), answer));
-            }
+        before: Option<&Snapshot>,
+        notice: Option<&Request>,
+    ) -> io::Result<(Arc<Snapshot>, Vec<SetAside>)> {
+        let mut slot = self.live.lock().await;
+        if let Some(mut live) = slot.take()
+            && let Ok(found) = live.step(before, notice).await
+        {
+            *slot = Some(live);
+            return Ok(found);
         }
         let mut live = self.start().await?;
-        let request = request(&live);
-        let answer = live.worker.link.ask(&request).await?;
-        Ok((slot.insert(live), answer))
+        let found = live.step(before, notice).await?;
+        *slot = Some(live);
+        Ok(found)
     }
 
     async fn start(&self) -> io::Result<Live> {
-        Ok(Live { worker: Worker::start(&Assignment::Index(self.spec.clone())).await?, last: None })
+        Ok(Live { worker: Worker::start(&Assignment::Index(self.spec.clone())).await?, last: None, events: None })
     }
 }

@@ -1,7 +1,7 @@
 //! Getting a keeper whose masks are fresh, and starting a command in it.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -31,25 +31,28 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
 }
 
-/// A keeper that has not been given a command.
+/// How many keepers wait. With two, one gets its next process ready while the other runs a command.
+const IDLE_KEEPERS: usize = 2;
+
+/// The daemon's end of a keeper.
 pub(super) struct Keeper {
-    control: Link,
+    pub control: Link,
     preparation: Preparation,
     /// Equal masks are not enough: a mask is lost when its file is replaced, and then the snapshot is a new one.
-    snapshot: Arc<Snapshot>,
+    pub snapshot: Arc<Snapshot>,
 }
 
 impl Shell {
-    /// Starts a command, with masks drawn just now.
+    /// Starts a command, under masks that are current.
     pub async fn launch(&self, launch: Launch) -> io::Result<Process> {
         let index = self.indexes.widen(&self.index, &launch.extra)?;
         let loan = self.lend_hosts(&launch.extra).await?;
         let snapshot = index.begin().await?;
         match self.start_under(&snapshot, &launch, loan.as_ref()).await {
-            Ok((control, (stdout, stderr, stdin))) => {
-                Ok(Process { control, stdout, stderr, stdin, index, snapshot, loan, started: Instant::now() })
+            Ok((keeper, (stdout, stderr, stdin))) => {
+                Ok(Process { keeper, stdout, stderr, stdin, index, loan, started: Instant::now() })
             }
-            Err(error) => index.end(&snapshot.masks).await.and(Err(error)),
+            Err(error) => index.end(&snapshot).await.and(Err(error)),
         }
     }
 
@@ -58,28 +61,36 @@ impl Shell {
         snapshot: &Arc<Snapshot>,
         launch: &Launch,
         loan: Option<&Loan>,
-    ) -> io::Result<(Link, Streams)> {
+    ) -> io::Result<(Keeper, Streams)> {
         let preparation = self.preparation(snapshot, launch, loan);
-        let spare = lock(&self.spare)
-            .take_if(|spare| spare.preparation == preparation && Arc::ptr_eq(&spare.snapshot, snapshot));
-        // A spare that cannot take the order has died unused, so a new keeper can safely be tried.
-        let from_spare = match spare {
-            Some(spare) => start(spare.control, launch).await.ok(),
-            None => None,
+        let idle = {
+            let mut idle = lock(&self.idle);
+            idle.retain(|keeper| keeper.preparation == preparation && Arc::ptr_eq(&keeper.snapshot, snapshot));
+            idle.pop_front()
         };
-        let started = match from_spare {
-            Some(started) => started,
-            None => start(self.prepare(&preparation).await?, launch).await?,
-        };
-
-        // The next keeper gets ready while this command runs. A loan or a terminal is for one command only.
-        if loan.is_none()
-            && !preparation.terminal
-            && let Ok(control) = self.prepare(&preparation).await
+        // One that cannot take the order has died unused, so a new one can safely be tried.
+        if let Some(mut keeper) = idle
+            && let Ok(streams) = start(&mut keeper.control, launch).await
         {
-            *lock(&self.spare) = Some(Keeper { control, preparation, snapshot: Arc::clone(snapshot) });
+            // A session that has run two commands under the same masks will probably run more.
+            if lock(&self.idle).is_empty()
+                && let Ok(second) = self.prepare(preparation, snapshot).await
+            {
+                self.retain(second);
+            }
+            return Ok((keeper, streams));
         }
-        Ok(started)
+        let mut keeper = self.prepare(preparation, snapshot).await?;
+        let streams = start(&mut keeper.control, launch).await?;
+        Ok((keeper, streams))
+    }
+
+    /// Keeps a keeper that runs nothing for a later command. A loan or a terminal is for one command only.
+    pub(super) fn retain(&self, keeper: Keeper) {
+        let mut idle = lock(&self.idle);
+        if idle.len() < IDLE_KEEPERS && keeper.preparation.proxy_token.is_none() && !keeper.preparation.terminal {
+            idle.push_back(keeper);
+        }
     }
 
     fn preparation(&self, snapshot: &Snapshot, launch: &Launch, loan: Option<&Loan>) -> Preparation {
@@ -113,7 +124,7 @@ impl Shell {
     }
 
     /// Has the host fork a keeper. It gets ready by itself, and reads its first order when it is.
-    async fn prepare(&self, preparation: &Preparation) -> io::Result<Link> {
+    async fn prepare(&self, preparation: Preparation, snapshot: &Arc<Snapshot>) -> io::Result<Keeper> {
         let (control, theirs) = Link::pair()?;
         let request = Request::Prepare(preparation.clone());
         let mut host = self.host.lock().await;
@@ -122,7 +133,7 @@ impl Shell {
             *host = None;
             self.revive(&mut host).await?.link.send(&request, &[theirs.as_fd()]).await?;
         }
-        Ok(control)
+        Ok(Keeper { control, preparation, snapshot: Arc::clone(snapshot) })
     }
 
     /// The host, or a new one on the same tier if it has died.
@@ -151,37 +162,21 @@ impl Shell {
 type Streams = (Option<Receiver>, Option<Receiver>, Option<Sender>);
 
 /// Gives a keeper its command.
-async fn start(mut control: Link, launch: &Launch) -> io::Result<(Link, Streams)> {
-    let (ours, theirs): ([Option<OwnedFd>; 3], Vec<OwnedFd>) = match launch.terminal {
-        Some(size) => match control.receive_with().await? {
-            (Report::Terminal, mut files) if files.len() == 1 => {
-                let master = files.remove(0);
-                resize(master.as_fd(), size);
-                ([Some(master.try_clone()?), None, Some(master)], Vec::new())
-            }
-            (Report::Failed(why), _) => return Err(io::Error::other(why)),
-            _ => return Err(io::Error::other("the keeper sent no terminal")),
-        },
-        None => {
-            let ((stdout, stdout_writer), (stderr, stderr_writer)) = (io::pipe()?, io::pipe()?);
-            let (stdin_reader, stdin) = launch.has_input.then(io::pipe).transpose()?.unzip();
-            let theirs =
-                [stdout_writer.into(), stderr_writer.into()].into_iter().chain(stdin_reader.map(OwnedFd::from));
-            ([Some(stdout.into()), Some(stderr.into()), stdin.map(OwnedFd::from)], theirs.collect())
-        }
+async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
+    let mut files = match control.receive_with().await? {
+        (Report::Waiting, files) => files.into_iter(),
+        (Report::Failed(why), _) => return Err(io::Error::other(why)),
+        (Report::Ended(_), _) => return Err(io::Error::other("the keeper has no shell waiting")),
     };
-    let order = Order::Start { command: launch.command.clone(), cwd: launch.cwd.clone() };
-    if let Err(error) = control.send(&order, &theirs.iter().map(AsFd::as_fd).collect::<Vec<_>>()).await {
-        // A keeper that could not confine itself has said why, and gone.
-        return Err(match control.receive().await {
-            Ok(Report::Failed(why)) => io::Error::other(why),
-            _ => error,
-        });
+    let (stdout, stderr, mut stdin) = (files.next(), files.next(), files.next().filter(|_| launch.has_input));
+    if let (Some(size), Some(master)) = (launch.terminal, &stdout) {
+        resize(master.as_fd(), size);
+        stdin = Some(master.try_clone()?);
     }
-    for end in ours.iter().flatten() {
-        rustix::io::ioctl_fionbio(end, true)?;
-    }
-    let [stdout, stderr, stdin] = ours;
+    // Whatever can fail comes before the order, so that an error always means that the command did not run.
     let [stdout, stderr] = [stdout, stderr].map(|end| end.map(Receiver::from_owned_fd_unchecked).transpose());
-    Ok((control, (stdout?, stderr?, stdin.map(Sender::from_owned_fd_unchecked).transpose()?)))
+    let streams = (stdout?, stderr?, stdin.map(Sender::from_owned_fd_unchecked).transpose()?);
+    let has_input = launch.has_input && launch.terminal.is_none();
+    control.send(&Order::Start { command: launch.command.clone(), cwd: launch.cwd.clone(), has_input }, &[]).await?;
+    Ok(streams)
 }

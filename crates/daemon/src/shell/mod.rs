@@ -9,6 +9,7 @@ mod network;
 mod output;
 mod spec;
 
+use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
@@ -44,8 +45,8 @@ pub struct Shell {
     gateway: Gateway,
     /// `None` after the host has died, until the next command starts another.
     host: tokio::sync::Mutex<Option<Worker>>,
-    /// A keeper that is confined and waiting, so that a command has only to be executed.
-    spare: Mutex<Option<Keeper>>,
+    /// Keepers whose next shell is confined and waiting for its command.
+    idle: Mutex<VecDeque<Keeper>>,
     /// The host's sockets that lay in exposed directories when the session opened. The index covers only the
     /// workspace and the grants, where sockets come and go; these are the system's and the toolchains'.
     host_sockets: Vec<PathBuf>,
@@ -90,7 +91,7 @@ impl Shell {
             cwd: Mutex::new(spec.workspace.path.clone()),
             host_sockets: network::host_sockets(&spec, &ready.exposed),
             host: Some(host).into(),
-            spare: Mutex::default(),
+            idle: Mutex::default(),
             jobs: Mutex::default(),
             spec,
             ready,
@@ -126,7 +127,7 @@ impl Shell {
 
     /// Ends the host, and waits until it has removed the session's directories. Every command must have ended.
     pub async fn shut_down(&self) {
-        lock(&self.spare).take();
+        lock(&self.idle).clear();
         self.gateway.close();
         if let Some(host) = self.host.lock().await.take() {
             host.finish().await;

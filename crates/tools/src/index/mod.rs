@@ -68,6 +68,11 @@ impl Index {
         (self.generation, &self.findings.masks)
     }
 
+    /// The queue of events, if every directory is watched. While it is empty, a refresh would find nothing new.
+    pub fn events(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
+        self.tree.events()
+    }
+
     /// Whether the last refresh left every directory watched. If not, the next one reads the whole tree.
     pub fn is_watching(&self) -> bool {
         self.tree.is_watching()

@@ -69,6 +69,10 @@ impl Tree {
         Self { guard, roots, budget, inotify: None, watches, dirs, sightings, blind }
     }
 
+    pub fn events(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
+        self.inotify.as_ref().map(std::os::fd::AsFd::as_fd)
+    }
+
     pub fn is_watching(&self) -> bool {
         self.inotify.is_some()
     }

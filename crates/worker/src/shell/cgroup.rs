@@ -3,9 +3,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
-use palier_sandbox::{Step, open_exact};
+use palier_sandbox::Step;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
 
 use super::{Breach, Limits};
@@ -19,8 +18,7 @@ pub struct Cgroup {
 
 impl Cgroup {
     /// Makes the cgroup `name` under `parent`.
-    pub fn create(parent: &Path, name: String, limits: &Limits) -> Result<Self> {
-        let parent = open_exact(parent)?;
+    pub fn create(parent: OwnedFd, name: String, limits: &Limits) -> Result<Self> {
         mkdirat(&parent, &name, Mode::from(0o755)).step("make a cgroup")?;
         let cgroup = Self { parent, name };
         cgroup.write("memory.max", limits.memory).step("limit memory")?;

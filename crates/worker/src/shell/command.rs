@@ -1,110 +1,129 @@
-//! The process that confines itself and becomes `bash`.
+//! A `bash` that is confined and started ahead of time, and waits for its command.
 
-use std::ffi::CString;
+use std::convert::Infallible;
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::{PipeWriter, Write};
-use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use palier_sandbox::process::{self, bequeath};
-use palier_sandbox::{Step, confine};
+use nix::unistd::Pid;
+use palier_sandbox::Step;
+use palier_sandbox::process::{self, Fork, bequeath};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::cgroup::Cgroup;
 use super::host::Host;
-use super::{Order, Preparation};
-use crate::channel::Channel;
+use super::keeper::Keeper;
 use crate::{Error, Result};
 
-/// In the support directory: what bash runs before each command.
-pub const PRELUDE: &str = "prelude.bash";
-/// It has the shell note its last directory on [`CWD_NOTE`], and keeps nested shells from doing the same.
-pub const PRELUDE_TEXT: &str = "unset BASH_ENV\ntrap '{ builtin pwd >&200; } 2>/dev/null' EXIT\n";
+/// Where the shell notes its last directory.
 const CWD_NOTE: i32 = 200;
-/// Where bash finds a command that is too long for an argument, of which the kernel takes 128 KiB.
-const LONG_COMMAND: i32 = 201;
-const MAX_ARGUMENT_BYTES: usize = 100_000;
+/// A pipe, on which a line says "go", and whether there is input.
+const GO: i32 = 201;
+/// A file with the directory and the command, each ended by a NUL. So neither is ever quoted, and the command can be
+/// longer than the 128 KiB of an argument.
+const ORDER: i32 = 202;
+/// The input, if there is any.
+const INPUT: i32 = 203;
+
+/// What the shell runs. It is one line, so that the command's own lines count from 1.
+const SCRIPT: &std::ffi::CStr = c"read -r -u 201 || exit; [[ $REPLY != input ]] || exec <&203; \
+    IFS= read -r -d '' -u 202 && IFS= read -r -d '' -u 202 BASH_EXECUTION_STRING && cd -- \"$REPLY\" || exit 126; \
+    exec 201<&- 202<&- 203<&-; unset REPLY OLDPWD; SECONDS=0; trap '{ builtin pwd >&200; } 2>/dev/null' EXIT; \
+    eval -- \"$BASH_EXECUTION_STRING\"";
 
 /// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one that
 /// a keeper still needs.
 pub fn reserve_numbers() -> Result<Vec<OwnedFd>> {
-    let hold = |number| Ok(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), number).step("reserve a descriptor")?);
-    [CWD_NOTE, LONG_COMMAND].into_iter().map(hold).collect()
+    let hold = |number| Ok(rustix::io::fcntl_dupfd_cloexec(io::stdin(), number).step("reserve a descriptor")?);
+    [CWD_NOTE, GO, ORDER, INPUT].into_iter().map(hold).collect()
 }
 
-/// What the keeper has made ready.
-pub struct Launch<'a> {
-    pub host: &'a mut Host,
-    pub preparation: &'a Preparation,
-    pub cgroup: Option<&'a Cgroup>,
-    pub terminal: Option<OwnedFd>,
-    pub cwd_note: &'a File,
+/// The shell's ends of its standard streams.
+pub enum Streams {
+    Terminal(OwnedFd),
+    Pipes { stdout: OwnedFd, stderr: OwnedFd, stdin: OwnedFd },
 }
 
-/// Executes bash, or writes to `failure` why it could not.
-pub fn become_bash(launch: Launch<'_>, control: &Channel, mut failure: PipeWriter) -> ! {
-    let Err(error) = confine_and_execute(launch, control);
-    let _ = failure.write_all(error.to_string().as_bytes());
-    process::exit(126)
+/// A keeper's hold on its shell.
+pub struct Shell {
+    pub pid: Pid,
+    go: PipeWriter,
+    order: File,
+    cwd_note: File,
 }
 
-fn confine_and_execute(launch: Launch<'_>, control: &Channel) -> Result<std::convert::Infallible> {
-    let Launch { host, preparation, cgroup, terminal, cwd_note } = launch;
+impl Shell {
+    /// Forks, confines and executes the shell.
+    pub fn spawn(keeper: &mut Keeper, cgroup: Option<&Cgroup>, streams: Streams) -> Result<Self> {
+        let note = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from).step("make a file in memory");
+        let (order, cwd_note, (go_reader, go)) = (note("order")?, note("cwd")?, io::pipe()?);
+        // The child's end of this pipe closes when it executes, or says why it could not.
+        let (mut failure, mut failure_writer) = io::pipe()?;
+        let Fork::Parent(pid) = keeper.host.single_threaded.fork()? else {
+            let inherited = [(cwd_note.as_fd(), CWD_NOTE), (go_reader.as_fd(), GO), (order.as_fd(), ORDER)];
+            let Err(error) = become_bash(keeper, cgroup, &streams, &inherited);
+            let _ = failure_writer.write_all(error.to_string().as_bytes());
+            process::exit(126)
+        };
+        drop(failure_writer);
+        let mut message = String::new();
+        failure.read_to_string(&mut message)?;
+        if message.is_empty() { Ok(Self { pid, go, order, cwd_note }) } else { Err(Error::Other(message)) }
+    }
+
+    /// Gives the shell its command.
+    pub fn start(&mut self, command: &str, cwd: &Path, has_input: bool) -> Result<()> {
+        self.order.write_all_at(&[cwd.as_os_str().as_bytes(), b"\0", command.as_bytes(), b"\0"].concat(), 0)?;
+        Ok(self.go.write_all(if has_input { b"input\n" } else { b"\n" })?)
+    }
+
+    /// The directory in which the shell ended, by its own account.
+    pub fn last_cwd(&self) -> Option<PathBuf> {
+        let mut bytes = vec![0; 4096];
+        let length = self.cwd_note.read_at(&mut bytes, 0).ok()?;
+        bytes.truncate(length);
+        let complete = bytes.pop() == Some(b'\n') && bytes.starts_with(b"/") && !bytes.contains(&0);
+        complete.then(|| OsString::from_vec(bytes).into())
+    }
+}
+
+fn become_bash(
+    keeper: &mut Keeper,
+    cgroup: Option<&Cgroup>,
+    streams: &Streams,
+    inherited: &[(std::os::fd::BorrowedFd<'_>, i32)],
+) -> Result<Infallible> {
+    let Keeper { host, confinement, environment, .. } = keeper;
     // A session of its own: no terminal to read, and `kill 0` reaches nothing outside.
     rustix::process::setsid().step("start a session")?;
-    match &terminal {
-        Some(terminal) => {
+    host.reserved.clear();
+    for (file, number) in inherited {
+        bequeath(file, *number)?;
+    }
+    match streams {
+        Streams::Terminal(terminal) => {
             rustix::process::ioctl_tiocsctty(terminal).step("take the terminal")?;
             dup2_stdin(terminal).and(dup2_stdout(terminal)).and(dup2_stderr(terminal)).step("attach the terminal")?;
         }
-        // Opened here, where it is a read-only mount. The inherited one would let root change the host's own.
-        None => dup2_stdin(File::open("/dev/null")?).step("empty standard input")?,
+        Streams::Pipes { stdout, stderr, stdin } => {
+            // Opened here, where it is a read-only mount. The inherited one would let root change the host's own.
+            let empty = File::open("/dev/null")?;
+            dup2_stdin(empty).and(dup2_stdout(stdout)).and(dup2_stderr(stderr)).step("attach the pipes")?;
+            bequeath(stdin, INPUT)?;
+        }
     }
     cgroup.map(Cgroup::join).transpose()?;
     set_limits(host, cgroup.is_some())?;
     process::reset_signals()?;
-    let environment = host.environment(preparation)?;
 
-    confine(&host.rules, &host.filter)?;
-    // Closing the rules' descriptors now spares `exec` the work.
-    host.rules = Default::default();
-    host.reserved.clear();
-    bequeath(cwd_note, CWD_NOTE)?;
-
-    // Everything above was done ahead of time. From here on a call is waiting.
-    let Some((Order::Start { command, cwd }, streams)) = control.receive_with()? else {
-        return Err(Error::Other("the command was not started".to_owned()));
-    };
-    if let [stdout, stderr, stdin @ ..] = &streams[..] {
-        dup2_stdout(stdout).and(dup2_stderr(stderr)).step("attach the output")?;
-        stdin.first().map(dup2_stdin).transpose().step("attach the input")?;
-    }
-    enter(&cwd, &host.spec.workspace.path)?;
-    let arguments = [c"bash".into(), c"--norc".into(), c"-c".into(), c"--".into(), argument_for(command)?];
-    Ok(process::exec(&host.bash, &arguments, &environment)?)
-}
-
-/// A command that was approved for one directory must not run in another, so a missing one is an error.
-fn enter(cwd: &Path, workspace: &Path) -> Result<()> {
-    std::env::set_current_dir(cwd).map_err(|error| {
-        Error::Other(format!(
-            "cannot enter the working directory {cwd:?}: {error}. The next command starts in {workspace:?}"
-        ))
-    })
-}
-
-fn argument_for(command: String) -> Result<CString> {
-    let argument = if command.len() <= MAX_ARGUMENT_BYTES {
-        command
-    } else {
-        let script = File::from(memfd_create("command", MemfdFlags::CLOEXEC).step("store a long command")?);
-        std::os::unix::fs::FileExt::write_all_at(&script, command.as_bytes(), 0)?;
-        bequeath(&script, LONG_COMMAND)?;
-        format!("eval \"$(</dev/fd/{LONG_COMMAND})\"")
-    };
-    CString::new(argument).map_err(|_| Error::Other("the command holds a NUL character".to_owned()))
+    confinement.restrict_files()?;
+    Ok(process::exec(&host.bash, &[c"bash", c"--norc", c"-c", SCRIPT], environment)?)
 }
 
 fn set_limits(host: &Host, in_cgroup: bool) -> Result<()> {
@@ -128,7 +147,5 @@ fn set_limits(host: &Host, in_cgroup: bool) -> Result<()> {
             lower(Resource::Data, limits.memory, limits.memory)?;
         }
     }
-    // If the machine runs out of memory, commands go before the daemon and the user's own programs.
-    let _ = std::fs::write("/proc/self/oom_score_adj", "500");
     Ok(())
 }

@@ -11,7 +11,7 @@ use palier_sandbox::{Filter, Isolation, Rules};
 use palier_toolchains::{Env, Plan};
 
 use super::root::Root;
-use super::{Preparation, Ready, Report, Request, Spec, Unready, command, keeper, setup};
+use super::{Preparation, Ready, Report, Request, Spec, Unready, keeper, setup};
 use crate::channel::Channel;
 use crate::{Error, Result};
 
@@ -39,7 +39,7 @@ pub struct Host {
     /// The hidden files that git was last told of, and the variables that tell it.
     pub git_masks: (Vec<PathBuf>, Env),
     /// How many keepers have been forked.
-    pub commands: u64,
+    pub keepers: u64,
 }
 
 pub(crate) fn serve(channel: Channel, spec: Spec) -> Result<()> {
@@ -88,7 +88,7 @@ impl Host {
     }
 
     fn fork_keeper(&mut self, preparation: &Preparation) -> Result<Fork> {
-        self.commands += 1;
+        self.keepers += 1;
         if self.root.is_none() {
             return Ok(self.single_threaded.fork()?);
         }
@@ -101,9 +101,9 @@ impl Host {
         Ok(self.single_threaded.fork_init()?)
     }
 
-    /// A name for the current command that no other session's has.
-    pub fn command_name(&self) -> String {
-        format!("{}-{}", self.spec.places.session.file_name().unwrap_or_default().display(), self.commands)
+    /// A name for the current keeper that no other has.
+    pub fn keeper_name(&self) -> String {
+        format!("{}-{}", self.spec.places.session.file_name().unwrap_or_default().display(), self.keepers)
     }
 
     /// One command's whole environment.
@@ -114,7 +114,6 @@ impl Host {
         if let (Some(address), Some(token)) = (self.proxy_address, &preparation.proxy_token) {
             env.extend(palier_toolchains::lease_env(&self.toolchains, address, token));
         }
-        env.insert("BASH_ENV".to_owned(), self.spec.places.support().join(command::PRELUDE).into());
         let entry = |(name, value): (&String, &OsString)| {
             CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
                 .map_err(|_| Error::Other(format!("the variable {name} holds a NUL character")))

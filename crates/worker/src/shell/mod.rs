@@ -5,10 +5,11 @@
 //! ```
 //!
 //! A process under Landlock can never mount, so the **host** stays unconfined. It holds the session's namespaces and
-//! its prepared root, reads nothing that a command wrote, and forks a **keeper** for each command. The keeper mounts
-//! the masks, forks the process that confines itself and becomes `bash`, and later ends whatever is left.
+//! its prepared root, reads nothing that a command wrote, and forks **keepers**. A keeper mounts a set of masks.
+//! For each command it forks the process that confines itself and becomes `bash`, and later ends whatever is left.
 //!
-//! All of that happens before the command is known: the daemon keeps one keeper waiting, so a call costs an `exec`.
+//! All of that happens before the command is known, and a keeper is used again for as long as its masks are current.
+//! So a call finds `bash` already running.
 
 mod cgroup;
 mod command;
@@ -16,6 +17,7 @@ mod host;
 mod keeper;
 mod masks;
 mod root;
+mod running;
 mod setup;
 mod view;
 mod watch;
@@ -146,7 +148,7 @@ pub enum Request {
     Listen(u16),
 }
 
-/// What sets one command apart from the session's others.
+/// What sets one keeper's commands apart from the session's others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Preparation {
     /// What to hide and protect.
@@ -162,13 +164,15 @@ pub struct Preparation {
 /// What the daemon tells a keeper. Closing the socket kills the command.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// First and once. Standard output, error and, if there is any, input come with it, unless there is a terminal.
+    /// Run a command. It answers [`Report::Waiting`].
     Start {
         /// The command line.
         command: String,
         /// The working directory.
         #[serde(with = "path_bytes")]
         cwd: PathBuf,
+        /// Whether it reads from the input pipe, rather than from `/dev/null`.
+        has_input: bool,
     },
     /// Signal the command's process group.
     Signal(i32),
@@ -179,8 +183,9 @@ pub enum Order {
 /// What a keeper tells the daemon.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// The master side of the command's terminal comes with this.
-    Terminal,
+    /// A shell waits for its command. The pipes of its output, error and input come with this, or else the master
+    /// side of its terminal.
+    Waiting,
     /// The command could not be confined, so it did not run.
     Failed(String),
     /// The command and all that it started have ended.
@@ -190,6 +195,8 @@ pub enum Report {
 /// How a command ended.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ending {
+    /// Whether every process is gone, so that the keeper can take another command.
+    pub is_clean: bool,
     /// The exit code, or 128 plus the number of a signal.
     pub code: i32,
     /// The names of the processes that it left behind, which were killed.

@@ -48,7 +48,6 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let view = View::of(&spec, proxy_address);
     let support = spec.places.support();
     write_files(&support, &view.toolchains.files)?;
-    fs::write(support.join(command::PRELUDE), command::PRELUDE_TEXT)?;
     fs::write(support.join(masks::FILE_COVER), palier_toolchains::MASK)?;
     fs::create_dir_all(support.join(masks::DIR_COVER))?;
 
@@ -83,7 +82,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         secrets: secrets.clone(),
         checkout: repository.as_ref().map_or(&spec.workspace.path, |repository| &repository.top).clone(),
         git_masks: Default::default(),
-        commands: 0,
+        keepers: 0,
         spec,
     };
     if !succeeds(host.single_threaded.fork()?, || prepare_private_dir(&host, &overlaid))? {

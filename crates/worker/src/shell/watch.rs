@@ -42,6 +42,12 @@ impl Process {
         })
     }
 
+    /// Its own, and those of the children that it has waited for.
+    fn bytes_written(&self) -> u64 {
+        let io = fs::read_to_string(format!("/proc/{}/io", self.pid)).unwrap_or_default();
+        io.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
+    }
+
     /// Resident bytes that no file backs.
     fn memory(&self) -> u64 {
         let statm = fs::read_to_string(format!("/proc/{}/statm", self.pid)).unwrap_or_default();
@@ -96,8 +102,26 @@ pub fn breach(limits: &Limits) -> Option<Breach> {
     }
 }
 
+/// Watches a temporary directory that all of a session's commands share.
+#[derive(Default)]
+pub struct TmpWatch {
+    /// At the last look: the bytes in the directory, and the bytes that the caller's descendants had written.
+    last: Option<(u64, u64)>,
+}
+
+impl TmpWatch {
+    /// Whether `dir` is over `limit` and still growing, by about as much as the caller's descendants are writing. So
+    /// a job that merely runs alongside is spared, and so is a command that clears the directory.
+    pub fn is_overfilled_by_us(&mut self, dir: &Path, limit: u64) -> bool {
+        let (used, written) = (disk_usage(dir), descendants().iter().map(Process::bytes_written).sum());
+        self.last.replace((used, written)).is_some_and(|(was_used, was_written)| {
+            used > limit.max(was_used) && written.saturating_sub(was_written) >= (used - was_used) / 4
+        })
+    }
+}
+
 /// The bytes that the files under `dir` take up. It looks at a bounded number of them, so that a keeper stays alert.
-pub fn disk_usage(dir: &Path) -> u64 {
+fn disk_usage(dir: &Path) -> u64 {
     const MAX_ENTRIES: usize = 20_000;
     let (mut pending, mut seen, mut bytes) = (vec![dir.to_owned()], 0, 0);
     while let Some(dir) = pending.pop() {
