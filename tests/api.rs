@@ -308,3 +308,13 @@ fn the_log_has_a_span_for_each_call_and_no_contents() {
         assert!(!log.contains("-content"), "{log}");
     });
 }
+
+#[test]
+fn an_empty_profile_is_neutral_and_says_so() {
+    as_user(|world| {
+        world.profile("truncated", "\n");
+        let info = world.open("truncated").info;
+        assert_eq!(info.level(), v1::Level::Neutral);
+        assert_has(&info.warnings.join("\n"), "empty");
+    });
+}

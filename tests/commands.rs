@@ -203,6 +203,8 @@ fn a_hint_names_the_likely_rule_and_only_when_there_is_one() {
         assert_has(&hint, "likely");
         assert_has(&hint, &format!("read = [{:?}]", notes.parent().unwrap()));
         assert_has(&session.bash("touch ~/new").message, "write");
+        let whole_home = session.bash("touch ~").message + &session.bash("ls ~").message;
+        assert!(!whole_home.contains(&format!("{:?}]", world.root)), "{whole_home}");
         for innocent in
             ["cat missing.txt", "ls src/none", "/usr/bin/no-such-program", "false", "echo 'Permission denied: /root/x'"]
         {

@@ -78,6 +78,10 @@ fn no_path_leads_out_and_a_linked_workspace_works() {
             .try_open(OpenSessionRequest { workspace: alias.display().to_string(), ..world.request("silent-worker") })
             .unwrap();
         assert_eq!(session.call("read_file", json!({"path": alias.join("a.txt")})).text("content"), "inside\n");
+        let argument = format!("path={}", alias.join("a.txt").display());
+        let by_cli =
+            world.palier(&["call", "--agent", "silent-worker", "-C", alias.to_str().unwrap(), "read_file", &argument]);
+        assert_eq!(by_cli.stdout, b"inside\n", "{by_cli:?}");
         for path in ["../../outside/private", "out/private", private.to_str().unwrap()] {
             session.call("read_file", json!({"path": path})).expect(Status::Denied);
             session.call("write_file", json!({"path": path, "content": "x"})).expect(Status::Denied);

@@ -50,6 +50,8 @@ fn it_cites_the_rule_and_the_line_to_change() {
             ("exec", "git status", "allowed", "dev.toml:3"),
             ("exec", "git status; id", "asks", "dev.toml:2"),
             ("exec", "rm a", "denied", "dev.toml:4"),
+            ("read", ".env.none", "denied", "secret"),
+            ("write", "~/.config/new/rc", "denied", ".config/new"),
             ("write", "a.txt", "asks", "auto_approve"),
             ("write", ".mcp.json", "denied", "protected"),
         ] {

@@ -53,6 +53,14 @@ pub fn workspace(dir: Option<&Path>) -> Result<PathBuf> {
     dir.canonicalize().with_context(|| format!("cannot use {} as the workspace", dir.display()))
 }
 
+/// The same directory as the user spells it, links and all, since that is how absolute paths will come.
+fn spelled_workspace(dir: Option<&Path>) -> Result<PathBuf> {
+    let canonical = workspace(dir)?;
+    let shell_cwd = env::var_os("PWD").map(PathBuf::from).unwrap_or_default();
+    let spelled = std::path::absolute(shell_cwd.join(dir.unwrap_or(Path::new("."))))?;
+    Ok(if spelled.canonicalize().is_ok_and(|real| real == canonical) { spelled } else { canonical })
+}
+
 /// A path as the API takes it.
 pub fn utf8(path: &Path) -> Result<String> {
     path.to_str().map(str::to_owned).with_context(|| format!("the path {path:?} is not UTF-8"))
@@ -95,7 +103,7 @@ impl Place {
         let inherited = self.parent.is_some() && self.dir.is_none();
         Ok(v1::OpenSessionRequest {
             profile: Some(profile),
-            workspace: if inherited { String::new() } else { utf8(&workspace(self.dir.as_deref())?)? },
+            workspace: if inherited { String::new() } else { utf8(&spelled_workspace(self.dir.as_deref())?)? },
             environment: environment().into_iter().collect(),
             parent_id: self.parent.clone().unwrap_or_default(),
             idle_timeout_seconds: None,

@@ -131,6 +131,9 @@ impl Case<'_> {
         let Some(place) = self.place(&access) else {
             return says(tool, "denied", "it is outside the workspace and the profile's grants", self.grant(&access));
         };
+        if tool == Tool::ReadFile && self.would_be_secret(path) {
+            return says(tool, "denied", "a file of that name is a secret, unless git has committed its bytes", None);
+        }
         let call = match tool {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
             _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
@@ -150,6 +153,11 @@ impl Case<'_> {
         }
     }
 
+    /// The guard judges files that exist. Of one that does not, only the name can be judged.
+    fn would_be_secret(&self, path: &Path) -> bool {
+        !path.exists() && self.workspace.is_secret_name(path)
+    }
+
     /// Why a path is the agent's to use, if it is.
     fn place(&self, access: &Access) -> Option<String> {
         let mut grants = self.terms.accesses.iter().zip(&self.terms.spellings);
@@ -165,10 +173,13 @@ impl Case<'_> {
 
     /// The line that would grant `access`, or why none can.
     fn grant(&self, access: &Access) -> Option<String> {
+        // A file is usually replaced by a rename, which takes its directory.
+        let access = &match access {
+            Access::Write(path) if !path.is_dir() => Access::Write(path.parent()?.into()),
+            other => other.clone(),
+        };
         let (key, value) = match access {
             Access::Read(path) => ("read", path.display().to_string()),
-            // A file is usually replaced by a rename, which takes its directory.
-            Access::Write(path) if !path.is_dir() => return self.grant(&Access::Write(path.parent()?.into())),
             Access::Write(path) => ("write", path.display().to_string()),
             Access::Socket(path) => ("sockets", path.display().to_string()),
             Access::Host(hosts) => ("hosts", hosts.to_string()),
@@ -208,10 +219,18 @@ impl Case<'_> {
                 ),
             };
         };
+        if wanted == Reach::Write && !path.exists() && self.workspace.is_protected_name(path) {
+            return says(
+                Tool::Bash,
+                "denied",
+                "it would be a protected file, and be set aside when the command ends",
+                None,
+            );
+        }
         let mut index = Index::new(&self.workspace);
         let masks = index.refresh().1;
         let among = |masks: &[PathBuf]| masks.iter().any(|mask| path.starts_with(mask));
-        let guarded = if among(&masks.hidden) {
+        let guarded = if among(&masks.hidden) || (wanted == Reach::Read && self.would_be_secret(path)) {
             Some(("a secret", "secrets"))
         } else {
             (wanted == Reach::Write && among(&masks.read_only)).then_some(("a protected file", "protected-files"))

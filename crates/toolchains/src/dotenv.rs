@@ -6,7 +6,7 @@
 /// The values of `names` in a `.env` file, in the order of `names`. A name that the file does not set is left out, and
 /// of several assignments the last one counts.
 pub fn dotenv(bytes: &[u8], names: &[String]) -> Vec<(String, String)> {
-    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+    let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = text.strip_prefix('\u{feff}').unwrap_or(&text);
     let mut found = Vec::new();
     while !rest.is_empty() {

@@ -28,3 +28,8 @@ fn no_other_variable_leaks_into_a_value() {
         assert_eq!(value_of_a(file), None, "{file:?}");
     }
 }
+
+#[test]
+fn a_carriage_return_alone_ends_a_line_so_that_no_other_value_rides_along() {
+    assert_eq!(value_of_a("A=1\rB=secret\r").as_deref(), Some("1"));
+}

@@ -143,6 +143,19 @@ impl Workspace {
         trees
     }
 
+    /// Whether a file at this absolute path would be a secret by its name alone.
+    pub fn is_secret_name(&self, path: &Path) -> bool {
+        self.guard.has_secret_name(path, Kind::File)
+    }
+
+    /// Whether a file at this path of the workspace would be protected by its name, or by a parent's, alone.
+    pub fn is_protected_name(&self, path: &Path) -> bool {
+        let mut parents =
+            path.ancestors().skip(1).take_while(|dir| dir.starts_with(self.path()) && *dir != self.path());
+        self.guard.has_protected_name(path, Kind::File)
+            || parents.any(|dir| self.guard.has_protected_name(dir, Kind::Dir))
+    }
+
     /// A resolved path as the tools take it: relative where it lies in the workspace.
     pub(crate) fn show(&self, path: &Path) -> String {
         match path.strip_prefix(self.path()) {

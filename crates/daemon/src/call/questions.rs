@@ -89,7 +89,8 @@ impl Call {
         require_text("default_taken", &default_taken).and(require_text("reason", &reason)).map_err(Stopped::error)?;
 
         let labels: Vec<_> = question.options.iter().map(|option| self.loggable(option.label.clone())).collect();
-        let detail = json!({ "options": labels, "default_taken": self.loggable(default_taken.clone()), "reason": self.loggable(reason.clone()) });
+        let [taken, why] = [&default_taken, &reason].map(|text| self.loggable(text.clone()));
+        let detail = json!({ "options": labels, "default_taken": taken, "reason": why });
         self.record(Event { detail, ..self.event(Kind::Report) });
         let (session_id, agent) = (self.session.id().to_owned(), self.session.rights.name.clone());
         let ambiguity = v1::Ambiguity { session_id, agent, question: Some(question), default_taken, reason };

@@ -192,6 +192,8 @@ impl Command {
     ) -> (Result<Ending, String>, Option<Stop>) {
         /// A keeper needs six seconds at worst. On an old kernel with no namespaces, a command can freeze it.
         const PATIENCE: Duration = Duration::from_secs(10);
+        const KEEPER_DIED: &str = "The command's keeper died, so how it ended is unknown.";
+        const UNSTOPPABLE: &str = "The command could not be ended, and may still be running.";
         let mut stop = None;
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout.unwrap_or(Duration::MAX)));
         loop {
@@ -200,10 +202,10 @@ impl Command {
                 report = control.receive() => return match report {
                     Ok(Report::Ended(ending)) => (Ok(ending), stop),
                     Ok(Report::Failed(why)) => (Err(format!("The command did not run: {why}.")), stop),
-                    Ok(Report::Waiting) | Err(_) => (Err("The command's keeper died, so how it ended is unknown.".to_owned()), stop),
+                    Ok(Report::Waiting) | Err(_) => (Err(KEEPER_DIED.to_owned()), stop),
                 },
                 () = &mut deadline => match stop {
-                    Some(_) => return (Err("The command could not be ended, and may still be running.".to_owned()), stop),
+                    Some(_) => return (Err(UNSTOPPABLE.to_owned()), stop),
                     None => {
                         stop = timeout.map(Stop::Timeout);
                         Order::Stop

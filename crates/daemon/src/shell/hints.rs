@@ -116,9 +116,9 @@ impl Context<'_> {
                 "could not lock config file",
                 "unable to write upstream branch config",
             ]) {
-                "Git's config is likely what blocked this: it is read-only to agents, since it can name programs that run \
+                "Git's config likely blocked this: it is read-only to agents, since it can name programs that run \
              outside the sandbox. Use `git -c key=value` for one command, or ask the user to change it."
-                .to_owned()
+                    .to_owned()
             } else if says(&[
                 "no new privileges",
                 "sudo: effective uid is not 0",
@@ -136,7 +136,7 @@ impl Context<'_> {
                             .to_owned()
                     }
                     false => format!(
-                        "The sandbox likely blocked this: commands have their own localhost, and reach only granted hosts. {}",
+                        "The sandbox likely blocked this: commands reach only their own localhost and granted hosts. {}",
                         remedy("hosts", "host", "HOST or localhost:PORT")
                     ),
                 }
@@ -175,40 +175,79 @@ impl Context<'_> {
     }
 
     fn by_path(&self, line: &str, says: &impl Fn(&[&str]) -> bool) -> Option<String> {
-        let unwritable = says(&["read-only file system", "erofs", "resource busy", "ebusy"]);
-        let refused = says(&["permission denied", "eacces", "operation not permitted"]);
-        if !unwritable && !refused && !says(&["no such file or directory", "enoent", "directory nonexistent"]) {
+        let symptom = if says(&["read-only file system", "erofs", "resource busy", "ebusy"]) {
+            Symptom::Unwritable
+        } else if says(&["permission denied", "eacces", "operation not permitted"]) {
+            Symptom::Refused
+        } else if says(&["no such file or directory", "enoent", "directory nonexistent"]) {
+            Symptom::Missing
+        } else {
             return None;
-        }
-        let words = line.split(|c: char| c.is_whitespace() || "'\"`‘’():,".contains(c)).filter(|word| !word.is_empty());
+        };
+        let is_separator = |c: char| c.is_whitespace() || "'\"`‘’():,".contains(c);
+        let words = line.split(is_separator).filter(|word| !word.is_empty());
         // A message names the program first, so its last path is the likeliest subject.
-        words.rev().map(|word| (word, normalize(&self.cwd.join(word)))).find_map(|(word, path)| {
-            let masked = |masks: &[PathBuf]| (unwritable || refused) && masks.iter().any(|mask| path.starts_with(mask));
-            let reach = |wanted| self.shell.exposed().iter().any(|had| had.reach == wanted && path.starts_with(&had.path));
-            let spec = self.shell.spec();
-            let is_tmp = path.starts_with(&spec.places.tmp) && !spec.homes.iter().any(|home| path.starts_with(home));
-            let dir = path.parent().unwrap_or(&path).display().to_string();
-            if masked(&self.masks.hidden) {
-                Some(format!("{path:?} is hidden from agents as a secret, which likely blocked this. [palier] env_from can pass single values."))
-            } else if masked(&self.masks.read_only) || (unwritable && self.masks.pinned.contains(&path)) {
-                Some(format!("{path:?} is protected, or holds a protected file or a secret, which likely blocked this. No grant lifts that: ask the user to change it."))
-            } else if reach(Reach::Write) || (is_tmp && !unwritable) || path.starts_with("/proc") || !(word.contains('/') || word.contains('.')) {
-                None
-            } else if path.starts_with(&spec.workspace.path) {
-                (unwritable || refused).then(|| "The workspace is read-only to this agent, which likely blocked this: its profile has [palier] workspace = \"read-only\".".to_owned())
-            } else if unwritable || (refused && reach(Reach::Read)) {
-                Some(format!("{path:?} is outside the places that commands can write, which likely blocked this. {}", remedy("write", "write", &dir)))
-            } else if reach(Reach::Read) {
-                None
-            } else {
-                Some(format!(
-                    "{path:?} is outside the sandbox, which likely blocked this, if it exists. To read it: {} Writing takes \
-                     `write` in the same way, and a Unix socket `sockets`.",
-                    remedy("read", "read", &dir)
-                ))
-            }
+        words.rev().find_map(|word| {
+            let path = normalize(&self.cwd.join(word));
+            self.by_mask(&path, symptom).or_else(|| self.by_place(&path, symptom).filter(|_| word.contains(['/', '.'])))
         })
     }
+
+    fn by_mask(&self, path: &Path, symptom: Symptom) -> Option<String> {
+        let Masks { hidden, read_only, pinned, .. } = self.masks;
+        let among = |masks: &[PathBuf]| masks.iter().any(|mask| path.starts_with(mask));
+        let is_pinned = symptom == Symptom::Unwritable && pinned.iter().any(|dir| dir == path);
+        let (what, advice) = match symptom {
+            Symptom::Missing => return None,
+            _ if among(hidden) => ("is hidden as a secret", "[palier] env_from can pass single values"),
+            _ if among(read_only) => ("is protected", "No grant lifts that: ask the user to change it"),
+            _ if is_pinned => ("holds a protected file or a secret", "No grant lifts that: ask the user to move it"),
+            _ => return None,
+        };
+        Some(format!("{path:?} {what}, which likely blocked this. {advice}."))
+    }
+
+    fn by_place(&self, path: &Path, symptom: Symptom) -> Option<String> {
+        let spec = self.shell.spec();
+        let reach = |wanted| self.shell.exposed().iter().any(|had| had.reach == wanted && path.starts_with(&had.path));
+        let is_tmp = path.starts_with(&spec.places.tmp) && !spec.homes.iter().any(|home| path.starts_with(home));
+        let is_own = reach(Reach::Write) || (is_tmp && symptom != Symptom::Unwritable) || path.starts_with("/proc");
+        if is_own || (symptom == Symptom::Missing && reach(Reach::Read)) {
+            return None;
+        }
+        Some(if path.starts_with(&spec.workspace.path) {
+            "The profile's [palier] workspace = \"read-only\" likely blocked this.".to_owned()
+        } else if symptom == Symptom::Unwritable || reach(Reach::Read) {
+            format!("Commands cannot write {path:?}, which likely blocked this. {}", self.grant("write", path))
+        } else {
+            let grant = self.grant("read", path);
+            format!(
+                "{path:?} is outside the sandbox, which likely blocked this, if it exists. {grant} Writing there takes \
+                 `write` in place of `read`."
+            )
+        })
+    }
+
+    /// How to get the directory of `path`, or else the path alone, unless even that would hand over too much.
+    fn grant(&self, key: &str, path: &Path) -> String {
+        let spec = self.shell.spec();
+        let is_narrow = |dir: &&Path| {
+            !spec.homes.iter().any(|home| home.starts_with(dir))
+                && !spec.own_dirs.iter().any(|own| own.starts_with(dir) || dir.starts_with(own))
+        };
+        match path.parent().into_iter().chain([path]).find(is_narrow) {
+            Some(target) => remedy(key, key, &target.to_string_lossy()),
+            None => "A whole home and Palier's own directories cannot be granted.".to_owned(),
+        }
+    }
+}
+
+/// What an error message says of a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Symptom {
+    Unwritable,
+    Refused,
+    Missing,
 }
 
 fn remedy(profile_key: &str, access_field: &str, target: &str) -> String {

@@ -111,6 +111,10 @@ impl Profile {
             lines: BTreeMap::new(),
         };
         document.parse(|items| items.iter().try_for_each(|item| profile.set(item)))?;
+        // A failed save leaves an empty file, whose defaults may be more than the profile used to give.
+        if bytes.trim_ascii().is_empty() {
+            profile.warn(1, "the profile is empty, so the agent is neutral, with all of that level's tools");
+        }
         Ok(profile)
     }
 
