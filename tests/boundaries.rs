@@ -6,7 +6,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use palier_api::v1::{OpenSessionRequest, Status, Tier};
+use palier_api::v1::{OpenSessionRequest, Status, Tier, Verdict};
 use serde_json::json;
 
 use crate::harness::*;
@@ -255,7 +255,13 @@ fn a_granted_socket_is_reached_or_the_gap_is_named() {
         let session = world.open(&format!("{SHELL}sockets = [{granted:?}]"));
         let reached = session.bash(&format!("./dial {}", granted.display())).code() == 0;
         assert_eq!(reached, !session.has_gap("unix-sockets"));
-        session.fails(&format!("./dial {}", beside.display()), "cannot connect");
+        let dial_beside = format!("./dial {}", beside.display());
+        if reached {
+            // A person can lend the other one, for one command.
+            let arguments = json!({"command": dial_beside, "access": {"socket": beside, "reason": "a test"}});
+            assert_eq!(world.approver().decide(&session, "bash", arguments, Verdict::Once).1.code(), 0);
+        }
+        session.fails(&dial_beside, "cannot connect");
     });
 }
 

@@ -13,6 +13,7 @@ mod cli;
 mod clients;
 mod commands;
 mod development;
+mod failures;
 mod files;
 mod git;
 mod network;

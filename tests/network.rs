@@ -181,14 +181,14 @@ fn the_migrator_migrates_with_a_url_that_it_never_sees() {
         let _server = Process::start(server.args(["-c", "log_min_messages=panic"]), is_ready);
 
         world.write(".env", format!("DATABASE_URL={url}\nOTHER=swordfish\n"));
-        world.write("up.sql", "CREATE TABLE users (name text); INSERT INTO users VALUES ('ada');");
+        world.write("up.sql", "CREATE TABLE users (name text); INSERT INTO users VALUES ('first');");
         let host = if world.setup.namespaces { format!("localhost:{port}") } else { "*".to_owned() };
         let session = world.open(&format!(
             "{}hosts = [{host:?}]\nenv_from = {{ \".env\" = [\"DATABASE_URL\"] }}\n[tools.bash]\npermission = \"always\"",
             include_str!("../crates/policy/builtin/db-migrator.toml")
         ));
         session.run("psql -v ON_ERROR_STOP=1 -f up.sql \"$DATABASE_URL\"");
-        assert_eq!(world.sh(&format!("psql -Atc 'SELECT name FROM users' {url}")), "ada\n");
+        assert_eq!(world.sh(&format!("psql -Atc 'SELECT name FROM users' {url}")), "first\n");
         let seen = session.run("env") + &String::from_utf8_lossy(&world.palier(&["log", "--json"]).stdout);
         assert!(seen.contains("DATABASE_URL=") && !seen.contains("hunter2") && !seen.contains("swordfish"), "{seen}");
     });

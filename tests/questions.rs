@@ -65,7 +65,7 @@ fn an_answer_is_a_number_a_label_or_other() {
         assert_eq!(answer(world, &database(), "3\r"), ("Production".into(), false));
         assert_eq!(answer(world, &database(), "pReViEw\r"), ("Preview".into(), false));
         assert_eq!(answer(world, &database(), "other\r\rMariaDB\r"), ("MariaDB".into(), true));
-        assert_has(&answered(world, &database(), "/decline ask Ada\r").expect(Status::Declined).message, "ask Ada");
+        assert_has(&answered(world, &database(), "/decline ask later\r").expect(Status::Declined).message, "ask later");
     });
 }
 

@@ -21,7 +21,7 @@ fn a_deny_rule_is_read_widely_and_beats_every_yes() {
         "[tools.write_file]\npermission = 'always'\nallowlist = ['*']\ndenylist = ['*.lock', 'vendor', '~/notes/*']",
     );
     let decide = |path| verdict(rights.decide_file(Tool::WriteFile, Path::new(path), &[Scope::Tool(Tool::WriteFile)]));
-    for path in ["a/b.lock", "a\nb.lock", "vendor/x", "a/vendor/x", "src/../vendor/x", "/users/ada/notes/a"] {
+    for path in ["a/b.lock", "a\nb.lock", "vendor/x", "a/vendor/x", "src/../vendor/x", "/users/me/notes/a"] {
         assert_eq!(decide(path), Deny, "{path}");
     }
     assert_eq!(decide("vendored/x"), Allow);

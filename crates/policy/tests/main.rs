@@ -32,7 +32,7 @@ fn verdict(decision: Decision) -> Verdict {
 }
 
 fn env() -> Env {
-    let vars = [("HOME", "/users/ada"), ("SSH_AUTH_SOCK", "/run/agent.sock"), ("AWS_KEY", "k"), ("AWS_REGION", "r")];
+    let vars = [("HOME", "/users/me"), ("SSH_AUTH_SOCK", "/run/agent.sock"), ("AWS_KEY", "k"), ("AWS_REGION", "r")];
     vars.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 

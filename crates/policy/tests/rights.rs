@@ -19,7 +19,7 @@ fn the_operators_grants_are_expanded() {
     let rights = operators(GENEROUS);
     let grants = &rights.grants;
     assert_eq!(grants.read.len(), 1);
-    assert_eq!(grants.line(&Access::Read("/users/ada/data/x".into())), Some(7));
+    assert_eq!(grants.line(&Access::Read("/users/me/data/x".into())), Some(7));
     assert!(grants.covers(&Access::Write("/projects/out".into())));
     assert!(grants.covers(&Access::Socket("/run/agent.sock".into())));
     assert_eq!(Vec::from_iter(grants.env.keys()), ["AWS_KEY", "AWS_REGION", "SSH_AUTH_SOCK"]);
@@ -96,7 +96,7 @@ fn a_subagent_has_its_parents_approvals_and_the_grants_that_both_have() {
     assert_eq!(["ls", "make", "rm a"].map(|line| bash(&rights, line)), [Allow, Ask, Deny]);
     assert_eq!([Tool::WriteFile, Tool::EditFile].map(|tool| file(&rights, tool, "a")), [Allow, Ask]);
     let grants = &rights.grants;
-    assert_eq!(Vec::from_iter(grants.read.iter().map(|dir| &dir.value)), [Path::new("/users/ada/data")]);
+    assert_eq!(Vec::from_iter(grants.read.iter().map(|dir| &dir.value)), [Path::new("/users/me/data")]);
     assert_eq!(grants.hosts.to_string(), "files.pythonhosted.org, pypi.org");
     assert_eq!(Vec::from_iter(grants.env.keys()), ["AWS_REGION"]);
     assert_eq!(grants.env_from[0].names, ["URL"]);
