@@ -104,6 +104,20 @@ fn a_command_behaves_as_under_bash_c() {
 }
 
 #[test]
+fn a_waiting_shell_runs_nothing_that_an_agent_wrote() {
+    as_user(|world| {
+        let script = world.write("startup.sh", "echo ran >> ${BASH_SOURCE%/*}/trace");
+        let env = [("BASH_ENV", script.display().to_string()), ("LD_LIBRARY_PATH", "/a b:/c".to_owned())];
+        let session = crate::fixtures::open_with(world, &format!("{SHELL}env = [\"BASH_ENV\"]"), &env);
+        assert_eq!(session.run("printenv LD_LIBRARY_PATH; ! env | grep LATE"), "/a b:/c\n");
+        session.run("true");
+        assert!(!world.exists("trace"));
+        session.run("bash -c true");
+        assert_eq!(world.read("trace"), "ran\n");
+    });
+}
+
+#[test]
 fn a_command_longer_than_an_argument_runs() {
     on_both_tiers(|world| {
         let command = format!("wc -c <<'END'\n{}\nEND", "$x".repeat(250_000));

@@ -34,8 +34,18 @@ const INPUT: i32 = 203;
 /// What the shell runs. It is one line, so that the command's own lines count from 1.
 const SCRIPT: &std::ffi::CStr = c"read -r -u 201 || exit; [[ $REPLY != input ]] || exec <&203; \
     IFS= read -r -d '' -u 202 && IFS= read -r -d '' -u 202 BASH_EXECUTION_STRING && cd -- \"$REPLY\" || exit 126; \
+    for REPLY in ${!PALIER_LATE_@}; do export \"${REPLY#PALIER_LATE_}=${!REPLY}\"; unset \"$REPLY\"; done; \
     exec 201<&- 202<&- 203<&-; unset REPLY OLDPWD; SECONDS=0; trap '{ builtin pwd >&200; } 2>/dev/null' EXIT; \
     eval -- \"$BASH_EXECUTION_STRING\"";
+
+/// The name under which the shell is given a variable.
+///
+/// Some variables make a program load code as it starts, and may name places that commands can write. A waiting shell
+/// must run nothing that was not approved, so [`SCRIPT`] gives those their real names only when the command comes.
+pub fn early_name(name: &str) -> String {
+    let loads_code = name.starts_with("LD_") || ["BASH_ENV", "GCONV_PATH", "LOCPATH"].contains(&name);
+    if loads_code { format!("PALIER_LATE_{name}") } else { name.to_owned() }
+}
 
 /// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one that
 /// a keeper still needs.

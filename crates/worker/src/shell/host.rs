@@ -11,7 +11,7 @@ use palier_sandbox::{Filter, Isolation, Rules};
 use palier_toolchains::{Env, Plan};
 
 use super::root::Root;
-use super::{Preparation, Ready, Report, Request, Spec, Unready, keeper, setup};
+use super::{Preparation, Ready, Report, Request, Spec, Unready, command, keeper, setup};
 use crate::channel::Channel;
 use crate::{Error, Result};
 
@@ -115,7 +115,7 @@ impl Host {
             env.extend(palier_toolchains::lease_env(&self.toolchains, address, token));
         }
         let entry = |(name, value): (&String, &OsString)| {
-            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+            CString::new([command::early_name(name).as_bytes(), b"=", value.as_bytes()].concat())
                 .map_err(|_| Error::Other(format!("the variable {name} holds a NUL character")))
         };
         env.iter().map(entry).collect()
