@@ -59,7 +59,8 @@ mod tests {
 
         dial(&long.join("s")).await.unwrap();
         listener.accept().await.unwrap();
-        drop(listener);
+        // Closing is not enough: a process that another test is just starting may hold a copy until it executes.
+        nix::sys::socket::shutdown(listener.as_raw_fd(), nix::sys::socket::Shutdown::Both).unwrap();
         assert!(matches!(channel(long.join("s")).await, Err(Error::NotRunning)));
     }
 }
