@@ -6,11 +6,15 @@ mod daemon;
 mod doctor;
 mod grants;
 mod log;
+mod manual;
+mod mcp;
 mod out;
 mod profile;
 mod run;
 mod serve;
+mod service;
 mod sessions;
+mod setup;
 mod terminal;
 mod text;
 mod why;
@@ -31,6 +35,10 @@ enum Command {
     Run(run::Args),
     /// Answer agents' requests and questions
     Approve(approve::Args),
+    /// Serve an agent's tools to an MCP client, over standard input and output
+    Mcp(mcp::Args),
+    /// Print the configuration that routes an agent's tools through Palier
+    Setup(setup::Args),
     /// List, show, check and trust profiles
     Profile(profile::Args),
     /// List, open and close sessions
@@ -45,6 +53,11 @@ enum Command {
     Doctor(doctor::Args),
     /// Run the daemon in the foreground
     Serve(serve::Args),
+    /// Install and uninstall the daemon as a systemd user service
+    Service(service::Args),
+    /// Write the manual pages and the shell completions
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
 /// What a shell reports for a program that SIGPIPE ended.
@@ -59,6 +72,8 @@ fn main() -> ExitCode {
         Command::Call(args) => block_on(call::main(args)),
         Command::Run(args) => block_on(run::main(args)),
         Command::Approve(args) => block_on(approve::main(args)),
+        Command::Mcp(args) => block_on(mcp::main(args)),
+        Command::Setup(args) => setup::main(args),
         Command::Profile(args) => profile::main(args),
         Command::Sessions(args) => block_on(sessions::main(args)),
         Command::Grants(args) => block_on(grants::main(args)),
@@ -66,6 +81,8 @@ fn main() -> ExitCode {
         Command::Why(args) => block_on(why::main(args)),
         Command::Doctor(args) => block_on(doctor::main(args)),
         Command::Serve(args) => serve::main(args),
+        Command::Service(args) => service::main(args),
+        Command::Manual(args) => manual::main(args),
     };
     outcome.unwrap_or_else(|error| {
         if is_broken_pipe(&error) {

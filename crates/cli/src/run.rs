@@ -132,7 +132,7 @@ async fn relay(events: &mut Streaming<v1::InteractResponse>) -> Result<Option<v1
             Some(Event::Stderr(bytes)) => write(tokio::io::stderr(), &bytes).await?,
             Some(Event::Started(_)) => return Ok(None),
             Some(Event::Result(result)) => return Ok(Some(result)),
-            Some(Event::Waiting(_)) | None => {}
+            Some(Event::Waiting(_) | Event::Progress(_)) | None => {}
         }
     }
     bail!("the daemon sent no result")

@@ -5,6 +5,7 @@
 
 mod call;
 mod id;
+mod lifetime;
 mod limits;
 mod listen;
 mod probe;
@@ -23,9 +24,8 @@ use std::time::Duration;
 
 use palier_policy::{Config, Dirs};
 use palier_store::{Audit, Retention};
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::listen::Listeners;
+pub use crate::lifetime::serve;
 pub use crate::probe::probe;
 use crate::prompts::Prompts;
 use crate::session::Sessions;
@@ -58,6 +58,8 @@ pub enum Error {
 /// What all sessions share.
 struct Daemon {
     dirs: Dirs,
+    /// The last config that could be read.
+    config: Mutex<Config>,
     audit: Audit,
     sessions: Sessions,
     prompts: Prompts,
@@ -69,71 +71,40 @@ struct Daemon {
     namespaces_worked: AtomicBool,
 }
 
-/// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`.
-///
-/// It takes over the process: call it before opening any file.
-pub fn serve(dirs: Dirs, idle_exit: Option<Duration>) -> Result<(), Error> {
-    if idle_exit.is_some() {
-        // Started on demand, the daemon must outlive its starter's terminal. This fails only for a process group
-        // leader, such as a job that a person started from their shell.
-        let _ = rustix::process::setsid();
-        // Nor may it hold its starter's pipes open, which would keep their readers waiting.
-        palier_sandbox::process::close_inherited().map_err(std::io::Error::other)?;
+impl Daemon {
+    /// Reads the config and opens the store. Only the holder of the runtime directory may.
+    fn open(dirs: Dirs) -> Result<Arc<Self>, Error> {
+        let config = Config::load(&dirs)?;
+        let max_age = Duration::from_secs(u64::from(config.audit_retention_days) * 24 * 3600);
+        let audit = Audit::open(&dirs.state, Retention { max_age, max_bytes: config.audit_max_size })?;
+        Ok(Arc::new(Self {
+            cgroup: shell::delegated_cgroup(),
+            config: Mutex::new(config),
+            dirs,
+            audit,
+            sessions: Sessions::default(),
+            prompts: Prompts::default(),
+            indexes: Indexes::default(),
+            namespaces_worked: AtomicBool::new(false),
+        }))
     }
-    limits::raise_open_files();
-    // One thread: calls are short waits on workers, and waking a second thread would cost more than most of them.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(run(dirs, idle_exit));
-    runtime.shutdown_timeout(Duration::from_secs(1));
-    served
-}
 
-async fn run(dirs: Dirs, idle_exit: Option<Duration>) -> Result<(), Error> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let claim = listen::Claim::take(&dirs)?;
-    let config = Config::load(&dirs)?;
-    let max_age = Duration::from_secs(u64::from(config.audit_retention_days) * 24 * 3600);
-    let retention = Retention { max_age, max_bytes: config.audit_max_size };
-    let audit = Audit::open(&dirs.state, retention)?;
-    let Listeners { agent, operator } = claim.listen()?;
-    let daemon = Arc::new(Daemon {
-        cgroup: shell::delegated_cgroup(),
-        dirs,
-        audit,
-        sessions: Sessions::default(),
-        prompts: Prompts::default(),
-        indexes: Indexes::default(),
-        namespaces_worked: AtomicBool::new(false),
-    });
-    tracing::info!(sockets = %daemon.dirs.runtime.display(), version = env!("CARGO_PKG_VERSION"), "serving");
+    /// Reads the config again. If it is bad, the last good one stays.
+    fn reload(&self) -> Result<(), palier_policy::FileError> {
+        *lock(&self.config) = Config::load(&self.dirs)?;
+        Ok(())
+    }
 
-    // The services go on answering while sessions close, so that running calls still get their results out.
-    let mut services = tokio::spawn(service::serve(Arc::clone(&daemon), agent, operator));
-    let reason = tokio::select! {
-        stopped = &mut services => Err(Error::Serve(stopped.unwrap_or_else(Box::from))),
-        _ = terminate.recv() => Ok("SIGTERM"),
-        _ = interrupt.recv() => Ok("SIGINT"),
-        reason = tend(&daemon, &claim, idle_exit) => Ok(reason),
-    };
-    claim.stop_listening();
-    daemon.sessions.close_all().await;
-    daemon.audit.flush()?;
-    tracing::info!(reason = reason?, "stopped");
-    Ok(())
-}
+    /// Lets go of what has gone unused.
+    fn expire(&self) {
+        self.sessions.expire();
+        self.indexes.expire();
+    }
 
-/// Expires what is unused, and returns when the daemon should stop.
-async fn tend(daemon: &Daemon, claim: &listen::Claim, idle_exit: Option<Duration>) -> &'static str {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        daemon.sessions.expire();
-        daemon.indexes.expire();
-        if !claim.is_reachable() {
-            return "its socket was removed";
-        }
-        if idle_exit.is_some_and(|idle| daemon.sessions.empty_for(idle)) && !daemon.prompts.has_watchers() {
-            return "idle";
-        }
+    /// Lets writes finish, ends everything else, and leaves the store whole.
+    async fn shut_down(&self) -> Result<(), Error> {
+        self.sessions.close_all().await;
+        Ok(self.audit.flush()?)
     }
 }
 

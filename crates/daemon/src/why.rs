@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use palier_api::v1;
-use palier_policy::{Access, BashCall, Decision, Dirs, Hosts, Tool};
+use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Tool};
 use palier_sandbox::{Isolation, Role};
 use palier_tools::{Failure, FileCall, Index, Ruling, Workspace, name};
 use palier_worker::shell::{Reach, Spec, View};
@@ -55,6 +55,7 @@ pub fn explain(
     let source = request.profile.ok_or_else(|| Status::invalid_argument("a profile is required"))?;
     let terms = Terms::settle(
         dirs,
+        Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?,
         &source,
         request.workspace.into(),
         client_env(request.environment.into_iter().collect())?,

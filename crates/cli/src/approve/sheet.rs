@@ -204,6 +204,7 @@ mod tests {
             cwd: own() + "/sub",
             warnings: vec![own()],
             session_scopes: vec![own()],
+            effects: None,
         };
         let option = v1::QuestionOption { label: own(), description: Some(own()), risk: Some(Risk::High.into()) };
         let question =

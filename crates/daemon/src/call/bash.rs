@@ -203,6 +203,8 @@ fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<(), String> {
         Err("`command` must not be empty or hold a NUL character.".to_owned())
     } else if arguments.timeout_seconds.is_some_and(|seconds| !(1..=limits::TIMEOUT_SECONDS).contains(&seconds)) {
         Err(format!("`timeout_seconds` must be from 1 to {}.", limits::TIMEOUT_SECONDS))
+    } else if arguments.preview() || arguments.apply.is_some() {
+        Err("This build has no previews.".to_owned())
     } else if interactive && arguments.background() {
         Err("An interactive command cannot set `background`.".to_owned())
     } else {
@@ -279,6 +281,7 @@ fn report(shell: &Shell, command: &Command, cwd: &Path, job_id: Option<String>) 
         job_id,
         running,
         cwd: name::escape(&lock(&shell.cwd)),
+        ..v1::BashOutput::default()
     };
     Ok(Done { output: Output::Bash(output), note })
 }

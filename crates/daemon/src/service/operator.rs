@@ -53,4 +53,24 @@ impl OperatorService for Service {
         }
         Ok(Response::new(v1::RevokeGrantResponse {}))
     }
+
+    async fn list_changes(&self, _: Request<v1::ListChangesRequest>) -> Reply<v1::ListChangesResponse> {
+        Err(Status::unimplemented("this build keeps no changes"))
+    }
+
+    async fn diff_changes(&self, _: Request<v1::DiffChangesRequest>) -> Reply<v1::DiffChangesResponse> {
+        Err(Status::unimplemented("this build keeps no changes"))
+    }
+
+    async fn undo_changes(&self, _: Request<v1::UndoChangesRequest>) -> Reply<v1::UndoChangesResponse> {
+        Err(Status::unimplemented("this build keeps no changes"))
+    }
+
+    async fn apply_changes(&self, _: Request<v1::ApplyChangesRequest>) -> Reply<v1::ApplyChangesResponse> {
+        Err(Status::unimplemented("this build keeps no changes"))
+    }
+
+    async fn drop_changes(&self, _: Request<v1::DropChangesRequest>) -> Reply<v1::DropChangesResponse> {
+        Err(Status::unimplemented("this build keeps no changes"))
+    }
 }

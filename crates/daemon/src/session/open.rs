@@ -18,7 +18,7 @@ use tonic::Status;
 use super::file_workers::FileWorkers;
 use super::{Journal, Session, Terms, Usage, enforcement};
 use crate::shell::Shell;
-use crate::{Daemon, id, limits};
+use crate::{Daemon, id, limits, lock};
 
 /// Opens the session that `request` describes, and records that, or the refusal.
 pub async fn open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
@@ -122,7 +122,7 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
 
 /// Reading profiles and settings can wait on a slow disk, so it happens off the daemon's one thread.
 async fn settle(
-    daemon: &Daemon,
+    daemon: &Arc<Daemon>,
     request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
 ) -> Result<(Terms, WorkspaceSpec), Status> {
@@ -133,10 +133,14 @@ async fn settle(
         Some(parent) if request.workspace.is_empty() => parent.rights.workspace.clone(),
         _ => PathBuf::from(request.workspace),
     };
-    let dirs = daemon.dirs.clone();
+    let daemon = Arc::clone(daemon);
     let settle = move || {
         let parent = parent.as_ref().map(|parent| (&parent.rights, parent.accesses.as_slice()));
-        let terms = Terms::settle(&dirs, &source, spelling, env, parent)?;
+        // Read afresh, so that a change applies to the next session.
+        let stale = daemon.reload().err().map(|error| format!("the last good config is in force: {error}"));
+        let config = lock(&daemon.config).clone();
+        let mut terms = Terms::settle(&daemon.dirs, config, &source, spelling, env, parent)?;
+        terms.rights.warnings.extend(stale);
         let workspace = terms.workspace_spec();
         Ok((terms, workspace))
     };

@@ -32,13 +32,12 @@ impl Terms {
     /// `parent` is a parent session's rights and canonical grants.
     pub fn settle(
         dirs: &Dirs,
+        config: Config,
         source: &Source,
         spelling: PathBuf,
         env: Env,
         parent: Option<(&Rights, &[Access])>,
     ) -> Result<Self, Status> {
-        // Read afresh, so that a change applies to the next session, and a broken file refuses it.
-        let config = Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?;
         let workspace = canonical_workspace(&spelling)?;
         dirs.check_workspace(&config, &workspace).map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
 

@@ -1,0 +1,1 @@
+//! Serves a Palier session to an MCP client.

@@ -1,0 +1,1 @@
+//! The configuration that routes coding agents through Palier.
