@@ -1,0 +1,133 @@
+"""Finds the daemon, and starts one if none runs. The rules are those of the `palier` command."""
+
+import dataclasses
+import os
+import pwd
+import shutil
+import subprocess
+import threading
+import time
+from pathlib import Path
+from typing import Self
+
+from palier._connection import Connection, NotRunning
+from palier._wire import StrPath
+from palier.errors import DaemonError
+
+IDLE_EXIT_SECONDS = 600
+MAX_LOG_BYTES = 4 << 20
+POLL_SECONDS = 0.004
+# How long a daemon that is alive may take to listen.
+PATIENCE_SECONDS = 20
+# How long to go on waiting after each daemon that exits. One may have lost the lock to another that is about to
+# listen, or to one that is about to exit, in which case the next attempt wins.
+GRACE_SECONDS = (0.1, 0.3, 0.6, 1.2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Dirs:
+    """Palier's directories, after the XDG base directory specification."""
+
+    home: Path
+    config: Path
+    state: Path
+    runtime: Path
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        uid = os.geteuid()
+        home = _variable("HOME") or _home_of(uid)
+        config = (_variable("XDG_CONFIG_HOME") or home / ".config") / "palier"
+        state = (_variable("XDG_STATE_HOME") or home / ".local/state") / "palier"
+        base = _variable("XDG_RUNTIME_DIR") or _usual_runtime(uid)
+        return cls(home, config, state, base / "palier" if base else state / "run")
+
+    def environment(self) -> dict[str, str]:
+        """An environment in which the daemon arrives at these directories."""
+        environment = {**os.environ, "HOME": str(self.home)}
+        bases = {"XDG_CONFIG_HOME": self.config, "XDG_STATE_HOME": self.state, "XDG_RUNTIME_DIR": self.runtime}
+        for name, directory in bases.items():
+            environment.pop(name, None)
+            if directory.name == "palier":
+                environment[name] = str(directory.parent)
+        return environment
+
+
+def _variable(name: str) -> Path | None:
+    """As XDG asks, a relative path counts as unset."""
+    path = Path(os.environ.get(name, ""))
+    return path if path.is_absolute() else None
+
+
+def _home_of(uid: int) -> Path:
+    try:
+        return Path(pwd.getpwuid(uid).pw_dir)
+    except KeyError:
+        raise DaemonError("cannot find a home directory: set HOME to an absolute path") from None
+
+
+def _usual_runtime(uid: int) -> Path | None:
+    directory = Path(f"/run/user/{uid}")
+    return directory if os.path.isdir(directory) and directory.stat().st_uid == uid else None
+
+
+def connect_or_start(dirs: Dirs, executable: StrPath) -> Connection:
+    """Connect, after starting a daemon if none runs. That daemon exits when it has been idle a while."""
+    try:
+        return Connection(dirs.runtime)
+    except NotRunning:
+        pass
+    log = dirs.state / "daemon.log"
+    for grace in GRACE_SECONDS:
+        daemon = _spawn(dirs, executable, log)
+        deadline, alive = time.monotonic() + PATIENCE_SECONDS, True
+        while time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            try:
+                return Connection(dirs.runtime)
+            except NotRunning:
+                if alive and daemon.returncode is not None:
+                    deadline, alive = time.monotonic() + grace, False
+        if alive:
+            break
+    lines = log.read_text(errors="replace").strip().splitlines() or ["it said nothing"]
+    raise DaemonError(f"the daemon did not start: {lines[-1]} (from {log})")
+
+
+def _spawn(dirs: Dirs, executable: StrPath, log: Path) -> subprocess.Popen[bytes]:
+    """The daemon outlives this process, so it holds none of its pipes, nor its directory."""
+    program = shutil.which(executable)
+    if program is None:
+        raise DaemonError(
+            f"no daemon is running, and there is no program {os.fspath(executable)!r} to start one: put `palier` on "
+            "PATH, pass its path as `executable`, or run `palier serve`"
+        )
+    output = _open_log(log)
+    try:
+        daemon = subprocess.Popen(
+            [os.path.abspath(program), "serve", "--idle-exit", str(IDLE_EXIT_SECONDS)],
+            cwd="/",
+            env=dirs.environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    except OSError as error:
+        raise DaemonError(f"cannot start {program}: {error.strerror}") from error
+    finally:
+        os.close(output)
+    threading.Thread(target=daemon.wait, name="palier-reaper", daemon=True).start()
+    return daemon
+
+
+def _open_log(log: Path) -> int:
+    try:
+        for directory in reversed(log.parents):
+            if not directory.is_dir():
+                directory.mkdir(mode=0o700, exist_ok=True)
+        output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    except OSError as error:
+        raise DaemonError(f"cannot open {log}: {error.strerror}") from error
+    if os.fstat(output).st_size > MAX_LOG_BYTES:
+        os.ftruncate(output, 0)
+    return output

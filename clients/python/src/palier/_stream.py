@@ -1,0 +1,122 @@
+"""A command's output, as it comes."""
+
+import codecs
+import dataclasses
+from collections.abc import AsyncIterator, Iterator, Mapping
+from typing import Any, Literal, Self
+
+from palier import _wire
+from palier._generated.messages import CLASSES, BashOutput, CallProgress, CallStarted, CallWaiting
+from palier._link import Link
+from palier._operation import in_thread
+from palier.errors import DaemonError, PalierError
+
+
+@dataclasses.dataclass(frozen=True)
+class Chunk:
+    """A piece of a command's output."""
+
+    stream: Literal["stdout", "stderr"]
+    data: bytes
+    """The exact bytes."""
+    text: str
+    """The same as UTF-8. A character that two chunks share comes whole with the second."""
+
+
+Event = Chunk | CallWaiting | CallProgress | CallStarted
+
+
+class Stream:
+    """A running command. Use it with `with` and `for`, or with `async with` and `async for`.
+
+    Iterating gives its chunks, and raises if the call is refused. Leaving the loop or the block early ends the command.
+    """
+
+    def __init__(self, link: Link, arguments: Mapping[str, Any], owner: object) -> None:
+        self._link = link
+        self._owner = owner  # A session that is collected closes.
+        self._replies = link.start("InvokeStream", {"call": {"bash": arguments}})
+        self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
+        self._result: Any = None
+        self._cancelled = False
+
+    @property
+    def result(self) -> BashOutput:
+        """How the command ended. It is there once the output has been read to its end."""
+        if self._result is None:
+            raise PalierError(f"the command {'was cancelled' if self._cancelled else 'has output left to read'}")
+        return _wire.read_output(self._result, BashOutput)
+
+    def cancel(self) -> None:
+        """End the command, or withdraw its prompt. Any thread may call this, and a loop over the stream then ends."""
+        self._cancelled = True
+        self._replies.cancel()
+
+    def events(self) -> Iterator[Event]:
+        """The chunks, and the steps before them: a wait for a person or a checkpoint, and the start."""
+        try:
+            while event := self._next():
+                yield event
+        finally:
+            self.cancel()
+
+    async def events_async(self) -> AsyncIterator[Event]:
+        """The same as `events`, for `async for`."""
+        try:
+            while event := await in_thread(self._next).wait_async():
+                yield event
+        finally:
+            self.cancel()
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return (event for event in self.events() if isinstance(event, Chunk))
+
+    def __aiter__(self) -> AsyncIterator[Chunk]:
+        return (event async for event in self.events_async() if isinstance(event, Chunk))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.cancel()
+
+    def _next(self) -> Event | None:
+        while self._result is None:
+            with self._link.faults():
+                reply = self._receive()
+            if reply is None:
+                return None
+            match kind := reply.event.WhichOneof("kind"):
+                case "stdout" | "stderr":
+                    data = getattr(reply.event, kind)
+                    return Chunk(kind, data, self._decoders[kind].decode(data))
+                case "waiting" | "started" | "progress":
+                    step = getattr(reply.event, kind)
+                    event: Event = _wire.read(step, CLASSES[step.DESCRIPTOR.name])
+                    return event
+                case "result":
+                    self._link.check()
+                    self._result = reply.event.result
+                    _wire.read_outcome(self._result).check()
+        return self._unfinished("stdout") or self._unfinished("stderr")
+
+    def _receive(self) -> Any:
+        try:
+            return next(self._replies)
+        except StopIteration:
+            raise DaemonError("the daemon sent no result") from None
+        except Exception:
+            if self._cancelled:
+                return None
+            raise
+
+    def _unfinished(self, stream: Literal["stdout", "stderr"]) -> Chunk | None:
+        """Stands for a character that the output ended in the middle of."""
+        text = self._decoders[stream].decode(b"", final=True)
+        return Chunk(stream, b"", text) if text else None

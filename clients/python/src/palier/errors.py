@@ -1,0 +1,108 @@
+"""The exceptions. Each message is written for a model as much as for a person."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from palier._generated.messages import Replay
+
+__all__ = [
+    "CallFailed",
+    "DaemonError",
+    "Declined",
+    "Denied",
+    "Expired",
+    "InvalidRequest",
+    "LimitExceeded",
+    "NoApprover",
+    "NotFound",
+    "PalierError",
+    "Refused",
+    "ReplayRefused",
+    "SessionClosed",
+    "SessionLost",
+    "ToolError",
+]
+
+
+class PalierError(Exception):
+    """The base of every exception of this package."""
+
+
+class CallFailed(PalierError):
+    """A tool call did not end as `ok`. A command that ran is `ok`, whatever its exit code."""
+
+    status: ClassVar[str] = "error"
+
+    def __init__(self, message: str, call_id: str = "", gaps: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.call_id = call_id
+        self.gaps = list(gaps)
+
+
+class Denied(CallFailed):
+    """The profile or the kernel refused the call."""
+
+    status = "denied"
+
+
+class Declined(CallFailed):
+    """A person, or a callback, said no."""
+
+    status = "declined"
+
+
+class NoApprover(CallFailed):
+    """The call needs a person, and none is attached."""
+
+    status = "no_approver"
+
+
+class Expired(CallFailed):
+    """Nobody answered in time."""
+
+    status = "expired"
+
+
+class ToolError(CallFailed):
+    """An argument was bad, or the tool failed."""
+
+
+class SessionClosed(PalierError):
+    """This program has not opened the session, or has closed it."""
+
+
+class SessionLost(PalierError):
+    """The daemon stopped or restarted, or someone else closed the session."""
+
+
+class DaemonError(PalierError):
+    """The daemon cannot be reached or started, or it failed."""
+
+
+class Refused(PalierError):
+    """The daemon will not do this: for a session, because of its workspace, its level, or what the host enforces."""
+
+
+class NotFound(PalierError):
+    """There is no such profile, parent session or change set."""
+
+
+class InvalidRequest(PalierError, ValueError):
+    """An argument cannot be sent, or the profile is broken."""
+
+
+class LimitExceeded(PalierError):
+    """The request is too large, or there are too many sessions or calls."""
+
+
+class ReplayRefused(PalierError):
+    """An undo or an apply changed nothing. `replay.conflicts` lists the paths that have changed since."""
+
+    def __init__(self, replay: "Replay") -> None:
+        super().__init__(replay)
+        self.replay = replay
+
+    def __str__(self) -> str:
+        return self.replay.message

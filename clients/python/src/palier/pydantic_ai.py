@@ -1,0 +1,35 @@
+"""A session's tools for Pydantic AI."""
+
+import json
+from typing import Any
+
+from palier import AsyncSession, Session, ToolDefinition
+from palier._extras import extra
+
+with extra("pydantic-ai"):
+    from pydantic_ai import Tool, ToolFailed
+
+__all__ = ["tools"]
+
+
+def tools(session: Session | AsyncSession) -> list[Tool[Any]]:
+    """The tools of an open session, for `Agent(tools=...)`. A refusal goes to the model as a failed call."""
+    return [_tool(session, definition) for definition in session.tools]
+
+
+def _tool(session: Session | AsyncSession, definition: ToolDefinition) -> Tool[Any]:
+    async def invoke(**arguments: Any) -> str:
+        result = await session._call(definition.name, arguments).wait_async()
+        if not result.ok:
+            # Not a ModelRetry: the second of those would end the run.
+            raise ToolFailed(result.text)
+        return result.text
+
+    return Tool.from_schema(
+        invoke,
+        name=definition.name,
+        description=definition.description,
+        json_schema=json.loads(definition.input_schema),
+        # An edit and the command that tests it may come in one reply.
+        sequential=not definition.read_only,
+    )

@@ -1,0 +1,150 @@
+"""Each framework, with its own OpenAI client, against a scripted model."""
+
+import asyncio
+import contextlib
+import json
+import shutil
+import subprocess
+
+import agents
+import pydantic_ai
+import pytest
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+
+import palier.langchain
+import palier.openai_agents
+import palier.pydantic_ai
+from harness import PACKAGE, SHELL, SLEEP, eventually
+from palier import AsyncSession, Decline, Session
+from scripted_model import fix_the_test, serve
+
+TASK = "Fix the failing test."
+
+
+class OpenAIAgents:
+    def __init__(self, session):
+        # The SDK's default client is shared, and would outlive this test's model and event loop.
+        self.config = agents.RunConfig(model_provider=agents.OpenAIProvider(), tracing_disabled=True)
+        self.agent = agents.Agent(name="fixer", model="scripted", tools=palier.openai_agents.tools(session))
+
+    def run(self):
+        return agents.Runner.run_sync(self.agent, TASK, run_config=self.config).final_output
+
+    async def run_async(self):
+        return (await agents.Runner.run(self.agent, TASK, run_config=self.config)).final_output
+
+
+class LangChain:
+    def __init__(self, session):
+        self.agent = create_agent(ChatOpenAI(model="scripted"), palier.langchain.tools(session))
+
+    def run(self):
+        return self.agent.invoke({"messages": [TASK]})["messages"][-1].text
+
+    async def run_async(self):
+        return (await self.agent.ainvoke({"messages": [TASK]}))["messages"][-1].text
+
+
+class PydanticAI:
+    def __init__(self, session):
+        self.agent = pydantic_ai.Agent("openai:scripted", tools=palier.pydantic_ai.tools(session))
+
+    def run(self):
+        return self.agent.run_sync(TASK).output
+
+    async def run_async(self):
+        return (await self.agent.run(TASK)).output
+
+
+pytestmark = pytest.mark.parametrize("framework", [OpenAIAgents, LangChain, PydanticAI])
+
+
+@pytest.fixture
+def model(world, monkeypatch):
+    shutil.copytree(PACKAGE / "tests/sample", world.workspace, dirs_exist_ok=True)
+    with serve(fix_the_test) as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        yield model
+
+
+def the_tests_pass():
+    return subprocess.run(["python3", "-B", "-m", "unittest"], capture_output=True).returncode == 0
+
+
+def test_it_finds_the_failing_test_edits_the_code_and_runs_the_test(model, framework):
+    asked = []
+    assert not the_tests_pass()
+    with Session("deployer", on_approval=lambda request: asked.append(request.tool) or True) as session:
+        assert framework(session).run() == "test_every_price_counts passes now."
+    assert the_tests_pass()
+    assert asked == ["bash", "edit_file", "bash"]
+
+    offered = [tool.get("function", tool) for tool in model.requests[0]["tools"]]
+    assert {tool["name"]: tool["description"] for tool in offered} == {t.name: t.description for t in session.tools}
+    for tool, definition in zip(offered, session.tools, strict=True):
+        schema = json.loads(definition.input_schema)
+        assert tool["parameters"]["properties"].keys() == schema["properties"].keys()
+        assert tool["parameters"].get("required", []) == schema.get("required", [])
+
+
+def test_it_does_the_same_on_an_event_loop(model, framework):
+    async def approve(_):
+        return True
+
+    async def main():
+        async with AsyncSession("deployer", on_approval=approve) as session:
+            return await framework(session).run_async()
+
+    assert asyncio.run(main()) == "test_every_price_counts passes now."
+    assert the_tests_pass()
+
+
+def test_refusals_and_mistakes_reach_the_model_and_the_run_goes_on(world, model, framework):
+    secret = world.write(world.home / "diary.txt", "private")
+
+    def script():
+        told = [(yield "read_file", {"path": str(secret)})]
+        told.append((yield "read_file", {"path": "prices.py", "self": 1, "config": 2, "run_manager": 3}))
+        told.append((yield "read_file", {}))
+        told.append((yield "bash", {"command": "rm prices.py"}))
+        told.append((yield "ask_user_question", {"questions": [{"question": "What now?"}]}))
+        return json.dumps(told)
+
+    model.script = script
+    with Session("deployer", on_approval=lambda _: Decline("keep it"), on_question=lambda _: "stop here") as session:
+        denied, unknown, missing, declined, answered = json.loads(framework(session).run())
+    assert "denied: " in denied and "outside" in denied
+    assert "error: " in unknown and "self" in unknown
+    assert "error: " in missing and "path" in missing
+    assert "declined: " in declined and "keep it" in declined
+    assert "stop here" in answered
+    assert world.exists("prices.py")
+
+
+def test_cancelling_the_run_ends_the_command(world, model, framework):
+    def script():
+        yield "bash", {"command": SLEEP}
+
+    async def main():
+        async with AsyncSession(toml=SHELL) as session:
+            run = asyncio.create_task(framework(session).run_async())
+            await asyncio.to_thread(eventually, world.is_running)
+            run.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await run
+            await asyncio.to_thread(eventually, lambda: not world.is_running())
+
+    model.script = script
+    asyncio.run(main())
+
+
+def test_a_lost_session_stops_the_run_and_its_tools_work_once_it_is_reopened(world, model, shell, framework):
+    agent = framework(shell)
+    world.stop_daemon()
+    with pytest.raises(Exception, match="was lost") as stopped:
+        agent.run()
+    assert palier.SessionLost in (type(stopped.value), type(stopped.value.__cause__))
+    shell.open()
+    assert agent.run() == "test_every_price_counts passes now."
