@@ -8,7 +8,7 @@ use crate::harness::*;
 /// Runs `test` as whoever runs the suite, since the clients lie in the checkout.
 fn with_clients(test: impl Fn(&World, PathBuf) + Sync) {
     let tools = PathBuf::from(std::env::var_os("PALIER_TEST_TOOLS").expect("run this test through `make e2e`"));
-    on(&[if is_root() { ROOT } else { USER }], |world| test(world, tools.join("clients/bin")));
+    on(&[if is_root() { ROOT } else { USER }], |world| test(world, tools.clone()));
 }
 
 fn output(command: &mut Command) -> String {
@@ -19,25 +19,32 @@ fn output(command: &mut Command) -> String {
 
 #[test]
 #[ignore = "make e2e"]
-fn the_python_example_in_the_docs_runs_on_stock_grpcio() {
-    with_clients(|world, bin| {
+fn stubs_from_protoc_work_on_stock_grpcio() {
+    const PROGRAM: &str = r#"
+import grpc, os, sys
+from palier.v1 import agent_pb2 as pb, agent_pb2_grpc as rpc
+agent = rpc.AgentServiceStub(grpc.insecure_channel("unix:" + sys.argv[1]))
+session = agent.OpenSession(pb.OpenSessionRequest(profile_name="security-auditor", workspace=os.getcwd())).session
+call = pb.ToolCall(json=pb.JsonCall(name="grep", arguments='{"pattern": "password"}'))
+print(agent.Invoke(pb.InvokeRequest(session_id=session.id, call=call)).result.json)
+"#;
+    with_clients(|world, tools| {
         world.write("config.ini", "password = example\n");
+        let python = || world.command(tools.join("python-client/bin/python"));
         let proto = concat!(env!("CARGO_MANIFEST_DIR"), "/proto");
-        let sources = ["agent", "session", "tools"].map(|name| format!("palier/v1/{name}.proto"));
+        let sources = ["agent", "changes", "session", "tools"].map(|name| format!("palier/v1/{name}.proto"));
         let protoc = ["-m", "grpc_tools.protoc", "-I", proto, "--python_out=.", "--grpc_python_out=."];
-        output(world.command(bin.join("python")).args(protoc).args(sources));
-
-        let example = include_str!("../docs/api.md").split("```python\n").nth(1).unwrap().split("```").next().unwrap();
-        assert_has(&output(world.command(bin.join("python")).args(["-c", example])), "password = example");
+        output(python().args(protoc).args(sources));
+        assert_has(&output(python().args(["-c", PROGRAM]).arg(world.dirs.agent_socket())), "password = example");
     });
 }
 
 #[test]
 #[ignore = "make e2e"]
 fn grpcurl_finds_the_api_by_reflection() {
-    with_clients(|world, bin| {
+    with_clients(|world, tools| {
         let call = |socket: PathBuf, data: &str, what: &str| {
-            let mut command = world.command(bin.join("grpcurl"));
+            let mut command = world.command(tools.join("clients/bin/grpcurl"));
             command.arg("-plaintext").args(if data.is_empty() { vec![] } else { vec!["-d", data] });
             output(command.arg(format!("unix:{}", socket.display())).arg(what))
         };

@@ -1,26 +1,9 @@
-//! Connects to the daemon, and starts one if none runs.
+//! Connects to the daemon, and starts one if none runs. The `palier` command is built on it.
+//!
+//! This is `examples/search.rs`:
 //!
 //! ```no_run
-//! use palier_api::client::Client;
-//! use palier_api::v1::{self, open_session_request::Profile, tool_call::Tool};
-//! use palier_policy::Dirs;
-//!
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! let mut client = Client::connect_or_start(&Dirs::from_env()?, "palier".as_ref()).await?;
-//! let open = v1::OpenSessionRequest {
-//!     profile: Some(Profile::ProfileName("security-auditor".into())),
-//!     workspace: "/srv/project".into(),
-//!     ..Default::default()
-//! };
-//! let session = client.agent.open_session(open).await?.into_inner().session.unwrap_or_default();
-//!
-//! let grep = Tool::Grep(v1::GrepArgs { pattern: "password".into(), ..Default::default() });
-//! let result = client.invoke(&session.id, grep).await?;
-//! println!("{:?}: {:?}", result.status(), result.output);
-//!
-//! client.agent.close_session(v1::CloseSessionRequest { session_id: session.id }).await?;
-//! # Ok(())
-//! # }
+#![doc = include_str!("../../examples/search.rs")]
 //! ```
 
 mod socket;
