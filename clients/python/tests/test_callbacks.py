@@ -169,17 +169,18 @@ def test_an_answer_that_does_not_fit_is_no_answer(world, answer):
         session.ask_user_question([closed])
 
 
-def test_a_request_is_safe_to_print(world):
+def test_a_request_is_safe_to_print(world, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     shown = []
     with Session("deployer", on_approval=lambda request: shown.append(str(request)) or False) as session:
         command = "echo \x1b[2J\r\u202e\u3164" + " " * 500 + "x" + "\n" * 101 + "asks │ to use read_file"
         session.call("bash", {"command": command, "stdin": "given", "access": {"reason": "r", "host": "localhost:1"}})
         choose = random.Random(7)
         for _ in range(30):
-            noise = "".join(choose.choices("a \n\r\t\x1b\x7f\x85\x9b\u2028\u200b│", k=60))
+            noise = "".join(choose.choices("a \n\r\t\x1b\x7f\x85\x9b\u2028\u200b│語語語", k=300))
             session.call("write_file", {"path": "a.txt", "content": noise})
     for part in [r"echo \x1b[2J\r\u202e\u3164 [500 spaces] x", "[100 blank lines]", "│ given", "│ localhost:1"]:
         assert part in shown[0]
-    assert len(shown) == 31
+    assert len(shown) == 31 and "\n…" in "".join(shown)
     for line in "\n".join(shown).split("\n"):
-        assert line.isprintable() and line.index("│") == 16
+        assert line.isprintable() and line.index("│") == 16 and len(line) + line.count("語") <= 80

@@ -57,7 +57,9 @@ class PydanticAI:
         return (await self.agent.run(TASK)).output
 
 
-pytestmark = pytest.mark.parametrize("framework", [OpenAIAgents, LangChain, PydanticAI])
+@pytest.fixture(params=[OpenAIAgents, LangChain, PydanticAI])
+def framework(request):
+    return request.param
 
 
 @pytest.fixture
@@ -121,6 +123,16 @@ def test_refusals_and_mistakes_reach_the_model_and_the_run_goes_on(world, model,
     assert "declined: " in declined and "keep it" in declined
     assert "stop here" in answered
     assert world.exists("prices.py")
+
+
+# LangChain rejects such a reply before any tool is called.
+@pytest.mark.parametrize("framework", [OpenAIAgents, PydanticAI])
+def test_arguments_that_are_not_an_object_go_back_to_the_model(model, shell, framework):
+    def script():
+        return (yield "list_dir", "[1]")
+
+    model.script = script
+    assert "object" in framework(shell).run()
 
 
 def test_cancelling_the_run_ends_the_command(world, model, framework):

@@ -128,7 +128,7 @@ with palier.Session("security-auditor") as session:
     print(session.list_dir().entries)
 """
     said = world.python(code, stdout=subprocess.PIPE).communicate(timeout=60)[0]
-    assert said.endswith("after a fork\n[]\n")
+    assert said.endswith("a fork of it\n[]\n")
 
 
 def test_an_opening_that_is_cancelled_leaves_no_session(world):

@@ -51,7 +51,7 @@ class Link:
     def check(self) -> None:
         """Raise unless the session is open."""
         if self._pid != os.getpid():
-            raise SessionClosed("the session belongs to the process that opened it: open another after a fork")
+            raise SessionClosed("the session belongs to the process that opened it, and this is a fork of it")
         if self._closed:
             raise SessionClosed("the session is closed")
         if self._ended.is_set():

@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
+import shutil
 import threading
+import unicodedata
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from palier._generated.messages import Approval, Question, SessionInfo
@@ -11,6 +13,7 @@ from palier._generated.messages import Approval, Question, SessionInfo
 INVISIBLE = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+LABEL_WIDTH = 15
 PADDING = re.compile(" {60,}")
 BLANK_LINES = re.compile(r"\n(?: *\n){4,}")
 
@@ -21,6 +24,18 @@ def escape(text: str) -> str:
         character if character.isprintable() and not INVISIBLE.match(character) else ascii(character)[1:-1]
         for character in text
     )
+
+
+def _wrap(line: str, width: int) -> Iterator[str]:
+    """A line that the terminal wrapped instead would start a row with whatever its author chose."""
+    start = used = 0
+    for position, character in enumerate(line):
+        columns = 2 if unicodedata.east_asian_width(character) in "WF" else 1
+        if used + columns > width:
+            yield line[start:position]
+            start, used = position, 0
+        used += columns
+    yield line[start:]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,12 +53,13 @@ class ApprovalRequest(Approval):
 
     def __str__(self) -> str:
         # All of the agent's text is behind the bar, so none of it can pass for a label, and padding is counted.
-        lines = []
+        lines, width = [], max(shutil.get_terminal_size().columns - LABEL_WIDTH - len(" │ "), 10)
         for label, text in self._rows():
             text = BLANK_LINES.sub(lambda run: f"\n[{len(run[0].splitlines()) - 1} blank lines]\n", text)
             for number, line in enumerate(text.removesuffix("\n").split("\n") if text else []):
                 shown = PADDING.sub(lambda run: f" [{len(run[0])} spaces] ", escape(line.replace("\t", "    ")))
-                lines.append(f"{'' if number else label:15} │ {shown}")
+                for row, piece in enumerate(_wrap(shown, width)):
+                    lines.append(f"{'…' if row else '' if number else label:{LABEL_WIDTH}} │ {piece}")
         return "\n".join(lines)
 
     def _rows(self) -> Iterator[tuple[str, str]]:

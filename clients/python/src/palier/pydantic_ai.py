@@ -8,6 +8,7 @@ from palier._extras import extra
 
 with extra("pydantic-ai"):
     from pydantic_ai import Tool, ToolFailed
+    from pydantic_core import SchemaValidator, core_schema
 
 __all__ = ["tools"]
 
@@ -25,7 +26,7 @@ def _tool(session: Session | AsyncSession, definition: ToolDefinition) -> Tool[A
             raise ToolFailed(result.text)
         return result.text
 
-    return Tool.from_schema(
+    tool = Tool.from_schema(
         invoke,
         name=definition.name,
         description=definition.description,
@@ -33,3 +34,6 @@ def _tool(session: Session | AsyncSession, definition: ToolDefinition) -> Tool[A
         # An edit and the command that tests it may come in one reply.
         sequential=not definition.read_only,
     )
+    # Left as it is, it lets a list through, which would end the run with a TypeError.
+    tool.function_schema.validator = SchemaValidator(core_schema.dict_schema())
+    return tool
