@@ -27,6 +27,7 @@ impl Kit {
             (tools.join("python-client"), "venv"),
             (tools.join("clients/node_modules"), "node_modules"),
             (tools.join("clients/bin/grpcurl"), "bin/grpcurl"),
+            (env!("CARGO_BIN_EXE_palier").into(), "bin/palier"),
             (checkout.join("clients/python/src"), "python"),
             (checkout.join("clients/python/tests"), "tests"),
             (checkout.join("proto"), "proto"),
@@ -45,7 +46,7 @@ impl Kit {
 
     fn command(&self, world: &World) -> Command {
         let mut command = world.command("timeout");
-        let path = format!("{}:{}:{}", world.root.display(), self.path("bin").display(), world.env["PATH"]);
+        let path = format!("{}:{}", self.path("bin").display(), world.env["PATH"]);
         command.arg(SECONDS).env("PATH", path).env("PROTO", self.path("proto"));
         command
     }

@@ -160,6 +160,18 @@ def test_a_restart_loses_the_session_and_open_makes_another(world, shell, how, s
     assert world.sessions() == [shell.id] != [first]
 
 
+def test_a_call_that_waits_for_a_person_is_lost_with_its_session(world):
+    asked = threading.Semaphore(0)
+    session = Session("deployer", on_approval=lambda _: asked.release() or palier.Defer())
+    for end in [world.stop_daemon, lambda: world.cli("sessions", "close", session.id)] * 5:
+        with session, ThreadPoolExecutor(1) as pool:
+            waiting = pool.submit(session.bash, "true")
+            assert asked.acquire(timeout=30)
+            end()
+            with pytest.raises(palier.SessionLost):
+                waiting.result()
+
+
 def test_a_session_closed_from_outside_is_lost(world, shell):
     world.cli("sessions", "close", shell.id)
     with pytest.raises(palier.SessionLost):
