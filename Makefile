@@ -1,10 +1,29 @@
 CARGO ?= cargo
 TOOLS := $(abspath target/tools)
+PREFIX ?= /usr/local
+DEB_DIR ?= target/deb
+export PREFIX DESTDIR
+.DEFAULT_GOAL := build
 
-.PHONY: build test e2e lint bench
+# `install` and `deb` build the release binary, unless BINARY names one that is built already.
+ifndef BINARY
+BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
+install deb: build
+endif
+
+.PHONY: build install uninstall deb test e2e lint bench
 
 build:
 	$(CARGO) build --locked --release
+
+install:
+	deploy/files install "$(BINARY)"
+
+uninstall:
+	deploy/files uninstall
+
+deb:
+	deploy/debian/build "$(BINARY)" "$(DEB_DIR)"
 
 # Needs only Rust, git and a C compiler. As root, it covers both root and an ordinary user.
 test:
@@ -14,12 +33,14 @@ test:
 e2e:
 	tests/install-tools e2e $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored
+	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 
 lint:
 	tests/install-tools lint $(TOOLS)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	$(TOOLS)/node_modules/.bin/buf lint
+	$(MAKE) -C clients/python lint TOOLS=$(TOOLS)
 
 bench:
 	$(CARGO) bench --locked --bench overhead

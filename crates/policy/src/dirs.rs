@@ -10,6 +10,8 @@ use crate::config::Config;
 use crate::paths;
 use crate::scope::Access;
 
+const AGENT_SOCKET: &str = "agent@palier.sock";
+
 /// Palier's directories, after the XDG base directory specification. None of them need exist yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dirs {
@@ -19,7 +21,7 @@ pub struct Dirs {
     pub config: PathBuf,
     /// `$XDG_STATE_HOME/palier`, the store.
     pub state: PathBuf,
-    /// `$XDG_RUNTIME_DIR/palier`, which holds the sockets.
+    /// The sockets' directory: `$XDG_RUNTIME_DIR/palier`, or the one that a system service has for this user.
     pub runtime: PathBuf,
 }
 
@@ -55,18 +57,13 @@ impl Dirs {
         let home = var("HOME").or_else(|| Some(User::from_uid(uid).ok()??.dir)).ok_or(NoHome)?;
         let config = var("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("palier");
         let state = var("XDG_STATE_HOME").unwrap_or_else(|| home.join(".local/state")).join("palier");
-        // MCP hosts strip the variable, and their servers must still find the daemon that the user's shell finds.
-        let usual = || {
-            let dir = PathBuf::from(format!("/run/user/{uid}"));
-            dir.metadata().is_ok_and(|meta| meta.is_dir() && meta.uid() == uid.as_raw()).then_some(dir)
-        };
-        let runtime = var("XDG_RUNTIME_DIR").or_else(usual).map_or_else(|| state.join("run"), |dir| dir.join("palier"));
+        let runtime = runtime_dir(var("XDG_RUNTIME_DIR"), Path::new("/run"), uid).unwrap_or_else(|| state.join("run"));
         Ok(Self { home, config, state, runtime })
     }
 
     /// The socket for frameworks. The `@` makes stock gRPC clients send an authority that the server accepts.
     pub fn agent_socket(&self) -> PathBuf {
-        self.runtime.join("agent@palier.sock")
+        self.runtime.join(AGENT_SOCKET)
     }
 
     /// The socket for approvers.
@@ -124,6 +121,20 @@ impl Dirs {
     }
 }
 
+/// Where the sockets are, given `XDG_RUNTIME_DIR` and the system's `/run`.
+fn runtime_dir(named: Option<PathBuf>, run: &Path, uid: Uid) -> Option<PathBuf> {
+    let is_own = |path: &PathBuf| path.metadata().is_ok_and(|meta| meta.uid() == uid.as_raw());
+    // systemd hands the directory over after the socket. Until then it is root's, and root must not take it for its own.
+    let is_served = |dir: &PathBuf| is_own(dir) && is_own(&dir.join(AGENT_SOCKET));
+    let usual = run.join(format!("user/{uid}"));
+    // A login sets the variable to the usual place, and must still find the system service. Any other value is a
+    // choice. The service's directory is named after its instance, which may spell the user in several ways.
+    let system = || run.join("palier").read_dir().ok()?.flatten().map(|entry| entry.path()).find(is_served);
+    let system = named.as_ref().is_none_or(|named| *named == usual).then(system).flatten();
+    // MCP hosts strip the variable, and their servers must still find the daemon that the user's shell finds.
+    system.or_else(|| Some(named.or(Some(usual).filter(is_own))?.join("palier")))
+}
+
 fn is_conventional_home(path: &Path) -> bool {
     path == Path::new("/root") || path == Path::new("/home")
 }
@@ -137,4 +148,27 @@ fn overlap(path: &Path, own: &Path, what: &str) -> Option<String> {
     let real = paths::real(own);
     (holds_a_step || real.starts_with(path) || path.starts_with(&real))
         .then(|| format!("it overlaps {what} ({})", own.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_system_service_is_found_unless_another_directory_was_chosen() {
+        let (run, uid) = (tempfile::tempdir().unwrap(), Uid::effective());
+        let [usual, chosen, system] = [&format!("user/{uid}"), "chosen", "palier/ann"].map(|dir| run.path().join(dir));
+        let found = |named: Option<&PathBuf>| runtime_dir(named.cloned(), run.path(), uid);
+        assert_eq!(found(None), None);
+        fs::create_dir_all(&usual).unwrap();
+        fs::create_dir_all(&system).unwrap();
+        assert_eq!(found(None), Some(usual.join("palier")));
+
+        fs::write(system.join(AGENT_SOCKET), "").unwrap();
+        assert_eq!([found(None), found(Some(&usual))], [Some(system.clone()), Some(system)]);
+        assert_eq!(found(Some(&chosen)), Some(chosen.join("palier")));
+        assert_eq!(runtime_dir(None, run.path(), Uid::from_raw(uid.as_raw() + 1)), None);
+    }
 }

@@ -1,7 +1,8 @@
 //! Forking and executing, for single-threaded supervisors.
 
 use std::convert::Infallible;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsString};
+use std::os::fd::{FromRawFd, OwnedFd};
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{ForkResult, Pid};
@@ -28,6 +29,14 @@ impl SingleThreaded {
             1 => Ok(Self(())),
             threads => Err(Error::other("fork safely", format!("the process has {threads} threads"))),
         }
+    }
+
+    /// Removes a variable from the environment, so that no program started later sees it. Returns its value.
+    pub fn take_variable(&self, name: &str) -> Option<OsString> {
+        let value = std::env::var_os(name)?;
+        // SAFETY: with one thread, nothing reads the environment meanwhile.
+        unsafe { std::env::remove_var(name) };
+        Some(value)
     }
 
     /// Forks.
@@ -79,6 +88,23 @@ pub fn close_inherited() -> Result<()> {
     nix::errno::Errno::result(result).map(drop).step("close inherited descriptors")
 }
 
+/// Takes the `count` descriptors that follow standard error, and closes all later ones. No program that is executed
+/// will inherit them. It stands in for [`close_inherited`], and must come as early.
+pub fn take_inherited(count: u16) -> Result<Vec<OwnedFd>> {
+    let end = 3 + i32::from(count);
+    // SAFETY: nothing in a process that has just been executed owns a descriptor above 2.
+    let result = unsafe { libc::syscall(libc::SYS_close_range, end, u32::MAX, 0) };
+    nix::errno::Errno::result(result).step("close inherited descriptors")?;
+    let take = |number| {
+        // SAFETY: this touches no memory, and fails if the number names nothing.
+        let result = unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) };
+        nix::errno::Errno::result(result).step(&format!("take over descriptor {number}"))?;
+        // SAFETY: it is open, as `fcntl` has shown, and was inherited, so it has no other owner.
+        Ok(unsafe { OwnedFd::from_raw_fd(number) })
+    };
+    (3..end).map(take).collect()
+}
+
 /// Lets the next program that is executed find `file` as descriptor `number`, which must be free.
 pub fn bequeath(file: impl std::os::fd::AsFd, number: i32) -> Result<()> {
     use std::os::fd::{AsRawFd, IntoRawFd};
@@ -98,6 +124,15 @@ pub fn reset_signals() -> Result<()> {
         unsafe { signal(each, SigHandler::SigDfl) }.step("reset a signal")?;
     }
     SigSet::empty().thread_set_mask().step("unblock signals")
+}
+
+/// Has SIGURG, which other programs ignore, end this process at once, however stuck its threads are.
+pub fn exit_on_urgent_signal() -> Result<()> {
+    extern "C" fn end(number: libc::c_int) {
+        exit(128 + number);
+    }
+    // SAFETY: the handler calls only `_exit`, which is async-signal-safe.
+    unsafe { signal(Signal::SIGURG, SigHandler::Handler(end)) }.map(drop).step("handle SIGURG")
 }
 
 /// Becomes `program`.

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use hyper_util::rt::TokioIo;
@@ -37,8 +38,11 @@ async fn dial(socket: &Path) -> io::Result<UnixStream> {
         _ => UnixStream::connect(socket).await?,
     };
     // A client sends its whole environment, so it must know who listens.
+    let own = Uid::effective().as_raw();
     match stream.peer_cred()?.uid() {
-        uid if uid == Uid::effective().as_raw() => Ok(stream),
+        uid if uid == own => Ok(stream),
+        // For a system service systemd listens, as root, and gives the socket's file to the user.
+        0 if socket.metadata()?.uid() == own => Ok(stream),
         uid => Err(io::Error::new(ErrorKind::PermissionDenied, format!("it is served by another user (uid {uid})"))),
     }
 }

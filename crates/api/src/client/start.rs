@@ -66,6 +66,8 @@ fn spawn(dirs: &Dirs, palier: &Path, log: File) -> io::Result<Child> {
     let mut command = Command::new(palier);
     command.args(["serve", "--idle-exit", IDLE_EXIT_SECONDS]).current_dir("/");
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
+    // If this process is a service, its manager must not take the daemon's reports for its own.
+    command.env_remove("NOTIFY_SOCKET").env_remove("WATCHDOG_USEC");
 
     // It must arrive at `dirs`, which need not have come from this process's environment.
     command.env("HOME", &dirs.home);

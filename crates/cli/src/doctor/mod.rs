@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use self::trial::{ACTIONS, Trial};
 use crate::daemon::{self, Fault, level_name};
+use crate::service::apparmor;
 use crate::{out, text};
 
 #[derive(Debug, clap::Args)]
@@ -103,6 +104,11 @@ impl Report {
         }
     }
 
+    /// The command that gets user namespaces from AppArmor, if that is what withholds them.
+    fn apparmor_command(&self) -> Option<String> {
+        apparmor::remedy().filter(|_| self.tier() != Some("namespaces"))
+    }
+
     fn gaps(&self) -> Vec<&v1::Gap> {
         let mut gaps: Vec<_> = self.sessions().flat_map(|session| &session.gaps).collect();
         gaps.sort_by_key(|gap| &gap.name);
@@ -130,6 +136,7 @@ impl Report {
             "protections": enforcement.protections,
             "levels": Value::from_iter(levels),
             "gaps": self.gaps(),
+            "apparmor_command": self.apparmor_command(),
         })
     }
 
@@ -157,6 +164,9 @@ impl Report {
         let gaps = self.gaps();
         for gap in &gaps {
             out::line(format_args!("\ngap {}: {}\n  remedy: {}", gap.name, gap.description, gap.remedy))?;
+        }
+        if let Some(command) = self.apparmor_command() {
+            apparmor::advise(&command)?;
         }
         out::line(match (self.is_sound(), gaps.is_empty()) {
             (true, true) => "\nEach level does what it promises, with no gaps.",

@@ -5,35 +5,93 @@ mod operator;
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use palier_api::v1::agent_service_server::{self, AgentServiceServer};
 use palier_api::v1::operator_service_server::{self, OperatorServiceServer};
 use tokio::net::UnixListener;
+use tokio::task::JoinHandle;
 use tokio_stream::Stream;
-use tonic::service::Routes;
+use tokio_util::sync::CancellationToken;
+use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::{Response, Status};
 
 use crate::Daemon;
-use crate::listen::own_connections;
+use crate::listen::{Listeners, own_connections};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
-/// Serves both sockets, and returns only if that fails.
-pub async fn serve(daemon: Arc<Daemon>, agent: UnixListener, operator: UnixListener) -> Failure {
-    let agents = AgentServiceServer::new(agent::Service(Arc::clone(&daemon)));
-    let agents = Routes::new(agents.max_decoding_message_size(palier_api::MAX_REQUEST_BYTES));
-    let operators = Routes::new(OperatorServiceServer::new(operator::Service(daemon)));
-    let stopped = tokio::select! {
-        stopped = serve_one(agent, agents, agent_service_server::SERVICE_NAME) => stopped,
-        stopped = serve_one(operator, operators, operator_service_server::SERVICE_NAME) => stopped,
-    };
-    stopped.err().unwrap_or_else(|| "a socket closed".into())
+/// The two servers. Dropping this leaves them running.
+pub struct Servers {
+    agent: JoinHandle<Result<(), Failure>>,
+    operator: JoinHandle<Result<(), Failure>>,
+    stopping: CancellationToken,
 }
 
-async fn serve_one(listener: UnixListener, routes: Routes, name: &str) -> Result<(), Failure> {
+impl Servers {
+    /// Serves both sockets.
+    pub fn start(daemon: &Arc<Daemon>, listeners: Listeners) -> Self {
+        let agents = AgentServiceServer::new(agent::Service(Arc::clone(daemon)));
+        let agents = Routes::new(agents.max_decoding_message_size(palier_api::MAX_REQUEST_BYTES));
+        let operators = Routes::new(OperatorServiceServer::new(operator::Service(Arc::clone(daemon))));
+        let stopping = CancellationToken::new();
+        let spawn = |listener, routes, name| tokio::spawn(serve_one(listener, routes, name, stopping.clone()));
+        Self {
+            agent: spawn(listeners.agent, agents, agent_service_server::SERVICE_NAME),
+            operator: spawn(listeners.operator, operators, operator_service_server::SERVICE_NAME),
+            stopping,
+        }
+    }
+
+    /// Answers every request on both sockets with `status`.
+    pub fn refusing(status: Status, listeners: Listeners) -> Self {
+        let stopping = CancellationToken::new();
+        let spawn = |listener| {
+            let status = status.clone();
+            let refuse = InterceptorLayer::new(move |_| Err(status.clone()));
+            let router = Server::builder().layer(refuse).add_routes(Routes::default());
+            let served =
+                router.serve_with_incoming_shutdown(own_connections(listener), stopping.clone().cancelled_owned());
+            tokio::spawn(async { Ok(served.await?) })
+        };
+        Self { agent: spawn(listeners.agent), operator: spawn(listeners.operator), stopping }
+    }
+
+    /// Waits until a server fails.
+    pub async fn failure(&mut self) -> Failure {
+        let stopped = tokio::select! {
+            stopped = &mut self.agent => stopped,
+            stopped = &mut self.operator => stopped,
+        };
+        stopped.map_or_else(Failure::from, |stopped| stopped.err().unwrap_or_else(|| "a socket closed".into()))
+    }
+
+    /// Takes no more connections or requests. Those in flight go on.
+    pub fn stop_accepting(&self) {
+        self.stopping.cancel();
+    }
+
+    /// Waits a little for the last replies to reach their clients.
+    pub async fn drain(self) {
+        self.stop_accepting();
+        // An approver's stream never ends, and the operator's other replies are small. An agent's may be long.
+        for (server, milliseconds) in [(self.operator, 200), (self.agent, 3000)] {
+            if !server.is_finished() {
+                let _ = tokio::time::timeout(Duration::from_millis(milliseconds), server).await;
+            }
+        }
+    }
+}
+
+async fn serve_one(
+    listener: UnixListener,
+    routes: Routes,
+    name: &str,
+    stopping: CancellationToken,
+) -> Result<(), Failure> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status(name, tonic_health::ServingStatus::Serving).await;
     let reflection = || {
@@ -48,5 +106,6 @@ async fn serve_one(listener: UnixListener, routes: Routes, name: &str) -> Result
         routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
     // Each held session is a stream, so one connection needs more than the default of 200.
     let mut server = Server::builder().max_concurrent_streams(4096);
-    Ok(server.add_routes(routes.prepare()).serve_with_incoming(own_connections(listener)).await?)
+    let router = server.add_routes(routes.prepare());
+    Ok(router.serve_with_incoming_shutdown(own_connections(listener), stopping.cancelled_owned()).await?)
 }

@@ -1,8 +1,0 @@
-//! `palier service`.
-
-#[derive(Debug, clap::Args)]
-pub struct Args {}
-
-pub fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this build has no `palier service`")
-}

@@ -1,0 +1,116 @@
+//! The daemon's process, from its start to its stop.
+
+mod manager;
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use palier_policy::Dirs;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use self::manager::Manager;
+use crate::listen::Claim;
+use crate::service::Servers;
+use crate::{Daemon, Error, limits};
+
+/// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`. SIGHUP reloads
+/// the config.
+///
+/// It takes over the process: call it before opening any file or starting any thread.
+pub fn serve(dirs: Dirs, idle_exit: Option<Duration>) -> Result<(), Error> {
+    // This also lets go of a starter's pipes, which would keep their readers waiting.
+    let (manager, sockets) = Manager::take_over().map_err(std::io::Error::other)?;
+    if idle_exit.is_some() && sockets.is_empty() {
+        // Started on demand, the daemon must outlive its starter's terminal. This fails only for a process group
+        // leader, such as a job that a person started from their shell.
+        let _ = rustix::process::setsid();
+    }
+    limits::raise_open_files();
+    // One thread: calls are short waits on workers, and waking a second thread would cost more than most of them.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(async {
+        tokio::select! {
+            served = run(dirs, idle_exit, &manager, sockets) => served,
+            never = manager.feed_watchdog() => match never {},
+        }
+    });
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    served
+}
+
+async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets: Vec<OwnedFd>) -> Result<(), Error> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let hangup = signal(SignalKind::hangup())?;
+    let mut claim = Claim::take(&dirs, sockets).await?;
+    let daemon = match Daemon::open(dirs) {
+        Ok(daemon) => daemon,
+        Err(error) => return give_up(&mut claim, error).await,
+    };
+    let mut servers = Servers::start(&daemon, claim.listen()?);
+    tracing::info!(sockets = %daemon.dirs.runtime.display(), version = env!("CARGO_PKG_VERSION"), "serving");
+    manager.tell(&[NotifyState::Ready, NotifyState::Status("Serving")]);
+
+    let reason = tokio::select! {
+        failure = servers.failure() => Err(Error::Serve(failure)),
+        _ = terminate.recv() => Ok("SIGTERM"),
+        _ = interrupt.recv() => Ok("SIGINT"),
+        reason = tend(&daemon, &claim, idle_exit) => Ok(reason),
+        never = reload_on(hangup, &daemon, manager) => match never {},
+    };
+    manager.tell(&[NotifyState::Stopping, NotifyState::Status("Closing sessions")]);
+    // From here on a client waits for the next daemon, or starts it. Running calls still get their results out.
+    claim.stop_listening();
+    servers.stop_accepting();
+    let shut_down = daemon.shut_down().await;
+    servers.drain().await;
+    shut_down?;
+    tracing::info!(reason = reason?, "stopped");
+    Ok(())
+}
+
+/// Tells the clients that wait on a manager's sockets why there will be no daemon. Left waiting, they would have it
+/// started again and again, until the manager closed the sockets.
+async fn give_up(claim: &mut Claim, error: Error) -> Result<(), Error> {
+    if claim.is_inherited() {
+        let status = tonic::Status::unavailable(format!("the daemon cannot start: {error}"));
+        let servers = Servers::refusing(status, claim.listen()?);
+        // The units' start limit counts on this much time between two attempts.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        servers.drain().await;
+    }
+    Err(error)
+}
+
+async fn reload_on(mut hangup: Signal, daemon: &Daemon, manager: &Manager) -> std::convert::Infallible {
+    while hangup.recv().await.is_some() {
+        let now = NotifyState::monotonic_usec_now();
+        manager.tell(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
+        let status = match daemon.reload() {
+            Ok(()) => {
+                tracing::info!("reloaded the config");
+                "Serving".to_owned()
+            }
+            Err(error) => {
+                tracing::error!("kept the last good config: {error}");
+                format!("Serving with the last good config: {error}")
+            }
+        };
+        manager.tell(&[NotifyState::Ready, NotifyState::Status(&status)]);
+    }
+    std::future::pending().await
+}
+
+/// Expires what is unused, and returns when the daemon should stop.
+async fn tend(daemon: &Daemon, claim: &Claim, idle_exit: Option<Duration>) -> &'static str {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        daemon.expire();
+        if !claim.is_reachable() {
+            return "its socket was removed or replaced";
+        }
+        if idle_exit.is_some_and(|idle| daemon.sessions.empty_for(idle)) && !daemon.prompts.has_watchers() {
+            return "idle";
+        }
+    }
+}
