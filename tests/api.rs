@@ -93,8 +93,12 @@ fn opening_is_refused_with_the_cause() {
             assert_eq!(refusal.code(), code, "{refusal}");
             assert_has(refusal.message(), cause);
         }
+        world.config("max_safety = \"safe\"");
+        assert_eq!(world.open("silent-worker").info.level(), v1::Level::Safe);
         world.config("max_safety = 3");
-        assert_has(world.try_open(world.request("security-auditor")).unwrap_err().message(), "config.toml:1");
+        let session = world.open("silent-worker");
+        assert_eq!(session.info.level(), v1::Level::Safe);
+        assert_has(&session.info.warnings.concat(), "config.toml:1");
     });
 }
 

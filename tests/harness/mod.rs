@@ -1,6 +1,7 @@
 //! A scratch world for each test: a home, a workspace, a daemon, and a client.
 
 mod approver;
+mod changes;
 mod client;
 mod processes;
 mod terminal;
@@ -8,6 +9,7 @@ mod world;
 
 use std::time::{Duration, Instant};
 
+pub use changes::listed;
 pub use client::{Reply, Session};
 use rustix::process::{Gid, Pid, Uid, geteuid};
 pub use terminal::Terminal;

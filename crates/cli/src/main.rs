@@ -2,6 +2,7 @@
 
 mod approve;
 mod call;
+mod changes;
 mod daemon;
 mod doctor;
 mod grants;
@@ -35,6 +36,12 @@ enum Command {
     Run(run::Args),
     /// Answer agents' requests and questions
     Approve(approve::Args),
+    /// Show what a call or a session changed, or what waits to be applied
+    Diff(changes::Diff),
+    /// Take back what a call or a session changed
+    Undo(changes::Undo),
+    /// Bring the changes of a preview or a container into the workspace
+    Apply(changes::Apply),
     /// Serve an agent's tools to an MCP client, over standard input and output
     Mcp(mcp::Args),
     /// Print the configuration that routes an agent's tools through Palier
@@ -72,6 +79,9 @@ fn main() -> ExitCode {
         Command::Call(args) => block_on(call::main(args)),
         Command::Run(args) => block_on(run::main(args)),
         Command::Approve(args) => block_on(approve::main(args)),
+        Command::Diff(args) => block_on(changes::diff(args)),
+        Command::Undo(args) => block_on(changes::undo(args)),
+        Command::Apply(args) => block_on(changes::apply(args)),
         Command::Mcp(args) => block_on(mcp::main(args)),
         Command::Setup(args) => setup::main(args),
         Command::Profile(args) => profile::main(args),

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
+use palier_api::v1::CallProgress;
 use unicode_width::UnicodeWidthStr;
 
 use crate::text;
@@ -32,6 +35,16 @@ pub fn note(message: impl Display) {
     let safe = text::lines(message.to_string().trim_end()).replace('\n', "\n  ");
     // There is nowhere left to report a failure.
     let _ = writeln!(io::stderr(), "palier: {safe}");
+}
+
+/// Says how far a first checkpoint has come, at most once a second.
+pub fn progress(CallProgress { done, total }: CallProgress) {
+    static LAST: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    if last.is_none_or(|last| last.elapsed().as_secs() > 0) {
+        *last = Some(Instant::now());
+        note(format_args!("storing the workspace for undo: {done} of {total} files"));
+    }
 }
 
 /// Prints aligned columns.

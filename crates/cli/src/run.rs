@@ -1,12 +1,15 @@
 //! `palier run`: a person's command in an agent's sandbox, with live input, signals and a terminal.
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, bail};
 use palier_api::v1::call_event::Kind as Event;
 use palier_api::v1::interact_request::Kind as Input;
 use palier_api::v1::{self, Status, tool_result::Output};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -14,8 +17,9 @@ use tokio_stream::wrappers::{ReceiverStream, SignalStream};
 use tokio_stream::{StreamExt, StreamMap};
 use tonic::Streaming;
 
+use crate::changes::print_paths;
 use crate::daemon::{Fault, Target, Visit};
-use crate::{approve, call, terminal};
+use crate::{approve, call, out, terminal};
 
 // These three are the codes of `timeout` and `docker run`.
 const TIMED_OUT: u8 = 124;
@@ -25,6 +29,9 @@ const REFUSED: u8 = 126;
 /// After this many signals that did not end the command, the next one cancels it.
 const FORWARDED_SIGNALS: usize = 2;
 
+/// How often the reader of standard input looks whether it is to pause.
+const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
 #[derive(Debug, clap::Args)]
 #[command(after_help = "The exit code is the command's, 124 on a timeout, 125 if Palier failed, or 126 if refused.")]
 pub struct Args {
@@ -33,6 +40,9 @@ pub struct Args {
     /// End the command after this many seconds
     #[arg(long, value_name = "SECS", value_parser = clap::value_parser!(u32).range(1..))]
     timeout: Option<u32>,
+    /// Run it on a copy of the workspace, with no network, and list what it would change. `palier apply` takes that
+    #[arg(long)]
+    preview: bool,
     /// A line for the shell, or a program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
@@ -51,7 +61,17 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         Err(error) if crate::is_broken_pipe(&error) => return Err(error),
         Err(error) => call::failure(&error),
     };
-    call::print_message(&result);
+    match &result.output {
+        Some(Output::Bash(ran @ v1::BashOutput { preview_id: Some(id), .. })) => {
+            print_paths(&ran.changes, ran.more_changes, |line| writeln!(io::stderr(), "{line}"))?;
+            // Its last line tells a model how to apply them.
+            result.message.lines().rev().skip(1).for_each(out::note);
+            out::note(format_args!(
+                "that ran on a copy. See `palier diff {id}`, then `palier apply {id}`, or add --drop"
+            ));
+        }
+        _ => call::print_message(&result),
+    }
     Ok(ExitCode::from(match (result.status(), result.output) {
         (Status::Ok, Some(Output::Bash(ran))) if ran.timed_out => TIMED_OUT,
         (Status::Ok, Some(Output::Bash(ran))) => ran.exit_code.and_then(|code| code.try_into().ok()).unwrap_or(FAILED),
@@ -61,8 +81,8 @@ pub async fn main(args: Args) -> Result<ExitCode> {
 }
 
 async fn run(args: &Args) -> Result<End> {
-    let bash =
-        v1::BashArgs { command: shell_line(&args.command)?, timeout_seconds: args.timeout, ..Default::default() };
+    let (command, preview) = (shell_line(&args.command)?, args.preview.then_some(true));
+    let bash = v1::BashArgs { command, timeout_seconds: args.timeout, preview, ..Default::default() };
     let visit = args.target.enter().await?;
     let end = interact(&visit, bash).await;
     visit.leave().await;
@@ -84,7 +104,7 @@ async fn interact(visit: &Visit, bash: v1::BashArgs) -> Result<End> {
     }
     let mut resizes = signal(SignalKind::window_change())?;
 
-    let approver = approve::on_own_terminal(visit).await?;
+    let mut approver = std::pin::pin!(approve::on_own_terminal(visit).await?);
     let (input, inputs) = mpsc::channel(4);
     let start =
         v1::InteractStart { session_id: visit.session.id.clone(), bash: Some(bash), terminal: has_terminal.then(size) };
@@ -92,47 +112,67 @@ async fn interact(visit: &Visit, bash: v1::BashArgs) -> Result<End> {
     let requests = ReceiverStream::new(inputs).map(|kind| v1::InteractRequest { kind: Some(kind) });
     let mut events = visit.client.agent.clone().interact(requests).await.map_err(Fault)?.into_inner();
 
-    // Until the command starts, the terminal belongs to the prompt, and a signal has nobody to go to.
-    let not_started = tokio::select! {
-        biased;
-        Some((signal, ())) = signals.next() => return Ok(End::Cancelled(signal)),
-        result = relay(&mut events) => result?,
-        unanswered = approver => Some(unanswered?),
-    };
-    if let Some(result) = not_started {
-        return Ok(End::Result(result.into()));
-    }
-
-    let _raw = has_terminal.then(terminal::Raw::enter).transpose()?;
-    forward_stdin(input.clone());
-    let mut output = std::pin::pin!(relay(&mut events));
-    let mut forwarded = 0;
+    // Where effects are reviewed, a command runs before its prompt, and may run again after it.
+    let mut stdin = None;
     loop {
-        tokio::select! {
-            result = &mut output => return Ok(End::Result(result?.context("the command started twice")?.into())),
-            Some((signal, ())) = signals.next() => {
-                // A signal queues behind input that the command is not reading, so it might never arrive.
-                if forwarded == FORWARDED_SIGNALS || input.try_send(Input::Signal(signal)).is_err() {
-                    return Ok(End::Cancelled(signal));
+        // Until the command starts, the terminal belongs to the prompt, and a signal has nobody to go to.
+        let step = tokio::select! {
+            biased;
+            Some((signal, ())) = signals.next() => return Ok(End::Cancelled(signal)),
+            step = relay(&mut events) => step?,
+            unanswered = &mut approver => Step::Result(unanswered?.into()),
+        };
+        match step {
+            Step::Result(result) => return Ok(End::Result(result)),
+            Step::Waiting => continue,
+            Step::Started => {}
+        }
+
+        let _raw = has_terminal.then(terminal::Raw::enter).transpose()?;
+        let is_paused = stdin.get_or_insert_with(|| forward_stdin(input.clone()));
+        is_paused.store(false, Ordering::SeqCst);
+        let mut output = std::pin::pin!(relay(&mut events));
+        let mut forwarded = 0;
+        let step = loop {
+            tokio::select! {
+                step = &mut output => break step?,
+                Some((signal, ())) = signals.next() => {
+                    // A signal queues behind input that the command is not reading, so it might never arrive.
+                    if forwarded == FORWARDED_SIGNALS || input.try_send(Input::Signal(signal)).is_err() {
+                        return Ok(End::Cancelled(signal));
+                    }
+                    forwarded += 1;
                 }
-                forwarded += 1;
+                _ = resizes.recv(), if has_terminal => {
+                    let _ = input.try_send(Input::Resize(size()));
+                }
             }
-            _ = resizes.recv(), if has_terminal => {
-                let _ = input.try_send(Input::Resize(size()));
-            }
+        };
+        match step {
+            Step::Result(result) => return Ok(End::Result(result)),
+            Step::Waiting => is_paused.store(true, Ordering::SeqCst),
+            Step::Started => bail!("the command started twice"),
         }
     }
 }
 
-/// Copies the command's output until it starts, which gives `None`, or until its result comes.
-async fn relay(events: &mut Streaming<v1::InteractResponse>) -> Result<Option<v1::ToolResult>> {
+enum Step {
+    Waiting,
+    Started,
+    Result(Box<v1::ToolResult>),
+}
+
+/// Copies the command's output until the call takes another step.
+async fn relay(events: &mut Streaming<v1::InteractResponse>) -> Result<Step> {
     while let Some(response) = events.message().await.map_err(Fault)? {
         match response.event.and_then(|event| event.kind) {
             Some(Event::Stdout(bytes)) => write(tokio::io::stdout(), &bytes).await?,
             Some(Event::Stderr(bytes)) => write(tokio::io::stderr(), &bytes).await?,
-            Some(Event::Started(_)) => return Ok(None),
-            Some(Event::Result(result)) => return Ok(Some(result)),
-            Some(Event::Waiting(_) | Event::Progress(_)) | None => {}
+            Some(Event::Progress(progress)) => out::progress(progress),
+            Some(Event::Waiting(_)) => return Ok(Step::Waiting),
+            Some(Event::Started(_)) => return Ok(Step::Started),
+            Some(Event::Result(result)) => return Ok(Step::Result(result.into())),
+            None => {}
         }
     }
     bail!("the daemon sent no result")
@@ -143,17 +183,27 @@ async fn write(mut to: impl AsyncWrite + Unpin, bytes: &[u8]) -> io::Result<()> 
     to.flush().await
 }
 
-/// Standard input may be a file, which cannot be polled, so a thread reads it. The thread ends with the process.
-fn forward_stdin(input: mpsc::Sender<Input>) {
+/// Standard input may be a file, which the runtime cannot wait on, so a thread reads it until the process ends. While
+/// the flag is set it takes nothing, since what is typed then answers a prompt.
+fn forward_stdin(input: mpsc::Sender<Input>) -> Arc<AtomicBool> {
+    let flag = Arc::new(AtomicBool::new(false));
+    let is_paused = Arc::clone(&flag);
     std::thread::spawn(move || {
-        let mut buffer = vec![0; 64 << 10];
-        while let Ok(size @ 1..) = io::stdin().read(&mut buffer) {
-            if input.blocking_send(Input::Stdin(buffer[..size].to_vec())).is_err() {
-                return;
+        let (stdin, mut buffer) = (io::stdin(), vec![0; 64 << 10]);
+        loop {
+            let is_ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&GLANCE)).is_ok_and(|ready| ready > 0);
+            if is_paused.load(Ordering::SeqCst) {
+                let _ = poll(&mut [], Some(&GLANCE));
+            } else if is_ready {
+                let Ok(size @ 1..) = rustix::io::read(&stdin, &mut buffer[..]) else { break };
+                if input.blocking_send(Input::Stdin(buffer[..size].to_vec())).is_err() {
+                    return;
+                }
             }
         }
         let _ = input.blocking_send(Input::CloseStdin(true));
     });
+    flag
 }
 
 fn size() -> v1::TerminalSize {

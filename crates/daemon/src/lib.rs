@@ -4,6 +4,7 @@
 //! [`call`]: parse, decide, ask if needed, record, run in a worker, record, reply.
 
 mod call;
+mod history;
 mod id;
 mod lifetime;
 mod limits;
@@ -17,14 +18,16 @@ mod shell;
 mod why;
 mod worker;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use palier_policy::{Config, Dirs};
+use palier_store::undo::Undo;
 use palier_store::{Audit, Retention};
 
+use crate::history::{Histories, History, Store};
 pub use crate::lifetime::serve;
 pub use crate::probe::probe;
 use crate::prompts::Prompts;
@@ -47,6 +50,9 @@ pub enum Error {
     /// The audit log cannot be opened.
     #[error(transparent)]
     Audit(#[from] palier_store::Error),
+    /// The undo store cannot be opened.
+    #[error(transparent)]
+    Undo(#[from] palier_store::undo::Error),
     /// The server failed.
     #[error("cannot serve: {0}")]
     Serve(Box<dyn std::error::Error + Send + Sync>),
@@ -64,6 +70,7 @@ struct Daemon {
     sessions: Sessions,
     prompts: Prompts,
     indexes: Indexes,
+    histories: Histories,
     /// The cgroup under which commands get their own, if one was delegated.
     cgroup: Option<PathBuf>,
     /// Once namespaces have worked, a failure to make them refuses the session. An agent that uses them all up must
@@ -72,11 +79,14 @@ struct Daemon {
 }
 
 impl Daemon {
-    /// Reads the config and opens the store. Only the holder of the runtime directory may.
-    fn open(dirs: Dirs) -> Result<Arc<Self>, Error> {
+    /// Reads the config, opens the store, and finishes off what a daemon that was killed has left. Only the holder of
+    /// the runtime directory may.
+    async fn open(dirs: Dirs) -> Result<Arc<Self>, Error> {
         let config = Config::load(&dirs)?;
-        let max_age = Duration::from_secs(u64::from(config.audit_retention_days) * 24 * 3600);
-        let audit = Audit::open(&dirs.state, Retention { max_age, max_bytes: config.audit_max_size })?;
+        let audit = Audit::open(&dirs.state, retention(config.audit_retention_days, config.audit_max_size))?;
+        let undo = Undo::open(&dirs.state, retention(config.undo_retention_days, config.undo_max_size))?;
+        let histories = Histories::new(Store::new(undo));
+        histories.recover_at_start(&dirs, &config).await?;
         Ok(Arc::new(Self {
             cgroup: shell::delegated_cgroup(),
             config: Mutex::new(config),
@@ -85,27 +95,43 @@ impl Daemon {
             sessions: Sessions::default(),
             prompts: Prompts::default(),
             indexes: Indexes::default(),
+            histories,
             namespaces_worked: AtomicBool::new(false),
         }))
     }
 
     /// Reads the config again. If it is bad, the last good one stays.
     fn reload(&self) -> Result<(), palier_policy::FileError> {
-        *lock(&self.config) = Config::load(&self.dirs)?;
+        let config = Config::load(&self.dirs)?;
+        self.histories.store.set_retention(retention(config.undo_retention_days, config.undo_max_size));
+        *lock(&self.config) = config;
         Ok(())
+    }
+
+    /// The history of a canonical workspace, for the operator. Another daemon that shares the store may have died.
+    async fn history_of(&self, workspace: &Path) -> std::io::Result<Arc<History>> {
+        let config = lock(&self.config).clone();
+        self.histories.recover(&self.dirs, &config).await?;
+        self.histories.of(&self.dirs, &config, workspace).await
     }
 
     /// Lets go of what has gone unused.
     fn expire(&self) {
         self.sessions.expire();
         self.indexes.expire();
+        self.histories.expire();
     }
 
     /// Lets writes finish, ends everything else, and leaves the store whole.
     async fn shut_down(&self) -> Result<(), Error> {
         self.sessions.close_all().await;
+        self.histories.shut_down().await;
         Ok(self.audit.flush()?)
     }
+}
+
+fn retention(days: u32, max_bytes: u64) -> Retention {
+    Retention { max_age: Duration::from_secs(u64::from(days) * 24 * 3600), max_bytes }
 }
 
 /// Locks a mutex. Every critical section here leaves its data whole, so one call's panic need not stop the others.

@@ -20,6 +20,14 @@ pub const COMMAND_BYTES: usize = 1 << 20;
 pub const STDIN_BYTES: usize = 2 << 20;
 /// Bytes of a diff that a prompt shows.
 pub const PROMPT_DIFF_BYTES: usize = 3 << 20;
+/// Bytes of the diff of a change set. With its paths, it too must fit in a message of 4 MiB.
+pub const DIFF_BYTES: usize = 2 << 20;
+/// Paths that a command's result lists.
+pub const RESULT_CHANGES: usize = 1000;
+/// Paths that a diff, an undo or an apply lists.
+pub const SHOWN_CHANGES: usize = 10_000;
+/// Change sets in one list.
+pub const LISTED_SETS: u32 = 5000;
 /// Seconds for a command, unless it says otherwise.
 pub const DEFAULT_TIMEOUT_SECONDS: u32 = 120;
 /// Seconds that a command or a wait can ask for.

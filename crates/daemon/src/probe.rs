@@ -25,7 +25,7 @@ pub fn probe(level: Level, workspace: &Path, outside: &Path, port: u16) -> io::R
     // On a thread of its own, so that it can be called with or without a runtime.
     let run = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async { Worker::start(&assignment).await?.link.receive().await })
+        runtime.block_on(async { Worker::start(&assignment, &[]).await?.link.receive().await })
     };
     std::thread::spawn(run).join().unwrap_or_else(|_| Err(io::Error::other("the probe panicked")))
 }

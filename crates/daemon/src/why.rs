@@ -6,14 +6,15 @@
 use std::path::{Path, PathBuf};
 
 use palier_api::v1;
-use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Tool};
+use palier_changes::NoVault;
+use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Tool, real};
 use palier_sandbox::{Isolation, Role};
 use palier_tools::{Failure, FileCall, Index, Ruling, Workspace, name};
 use palier_worker::shell::{Reach, Spec, View};
 use serde::Serialize;
 use tonic::Status;
 
-use crate::session::{Terms, check_grant, client_env, landlock_abi, real};
+use crate::session::{Terms, check_grant, client_env, landlock_abi};
 use crate::shell::spec_of;
 
 /// What to explain.
@@ -139,7 +140,9 @@ impl Case<'_> {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
             _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
         };
-        if let Err(Failure::Denied(rule)) = palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow) {
+        if let Err(Failure::Denied(rule)) =
+            palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoVault)
+        {
             return says(tool, "denied", rule, None);
         }
         match self.terms.rights.decide_file(tool, path, &[]) {

@@ -57,8 +57,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Starts a worker and gives it its assignment.
-    pub async fn spawn(assignment: &Assignment) -> io::Result<Self> {
+    /// Starts a worker and gives it its assignment, with descriptors to hold for as long as it lives.
+    pub async fn spawn(assignment: &Assignment, held: &[BorrowedFd<'_>]) -> io::Result<Self> {
         let (mut link, theirs) = Link::pair()?;
         // This names the running binary even after an upgrade has replaced its file, so the frames always agree.
         let process = Command::new("/proc/self/exe")
@@ -72,15 +72,20 @@ impl Worker {
             // A shell host has directories to remove, and does so when its link closes.
             .kill_on_drop(!matches!(assignment, Assignment::Shell(_)))
             .spawn()?;
-        link.send(assignment, &[]).await?;
+        link.send(assignment, held).await?;
         Ok(Self { link, process })
     }
 
     /// Starts a worker and waits until it is confined.
-    pub async fn start(assignment: &Assignment) -> io::Result<Self> {
-        let mut worker = Self::spawn(assignment).await?;
+    pub async fn start(assignment: &Assignment, held: &[BorrowedFd<'_>]) -> io::Result<Self> {
+        let mut worker = Self::spawn(assignment, held).await?;
         worker.link.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
         Ok(worker)
+    }
+
+    /// Whether the process has not ended.
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.process.try_wait(), Ok(None))
     }
 
     /// Closes the link and waits for the process to end.

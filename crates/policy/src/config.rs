@@ -20,6 +20,9 @@ const KEYS: &[&str] = &[
     "allow_workspaces",
     "audit_retention_days",
     "audit_max_size",
+    "undo_retention_days",
+    "undo_max_size",
+    "undo_exclude",
     "containers",
 ];
 
@@ -42,6 +45,12 @@ pub struct Config {
     pub audit_retention_days: u32,
     /// The size, in bytes, past which the oldest audit records go.
     pub audit_max_size: u64,
+    /// For how many days changes can be undone.
+    pub undo_retention_days: u32,
+    /// The most that the undo store may hold, in bytes.
+    pub undo_max_size: u64,
+    /// Files and directories that undo leaves out.
+    pub undo_exclude: Vec<PathBuf>,
     /// The containers declared for `yolo`, by name.
     pub containers: BTreeMap<String, Container>,
 }
@@ -79,6 +88,9 @@ impl Default for Config {
             allow_workspaces: Vec::new(),
             audit_retention_days: 90,
             audit_max_size: 512 << 20,
+            undo_retention_days: 30,
+            undo_max_size: 10 << 30,
+            undo_exclude: Vec::new(),
             containers: BTreeMap::new(),
         }
     }
@@ -112,9 +124,12 @@ impl Config {
             "approval_timeout" => self.approval_timeout = item.duration()?,
             "session_idle_timeout" => self.session_idle_timeout = item.duration()?,
             "tier" => self.tier = item.choice(&[("auto", Auto), ("namespaces", Namespaces), ("landlock", Landlock)])?,
-            "allow_workspaces" => self.allow_workspaces = values(item.list(|text| workspace(dirs, text))?),
+            "allow_workspaces" => self.allow_workspaces = values(item.list(|text| absolute(dirs, text))?),
             "audit_retention_days" => self.audit_retention_days = item.number(1)?,
             "audit_max_size" => self.audit_max_size = item.size()?,
+            "undo_retention_days" => self.undo_retention_days = item.number(1)?,
+            "undo_max_size" => self.undo_max_size = item.size()?,
+            "undo_exclude" => self.undo_exclude = values(item.list(|text| absolute(dirs, text))?),
             "containers" => {
                 for table in item.table()? {
                     self.containers.insert(table.key.to_owned(), container(&table)?);
@@ -126,7 +141,7 @@ impl Config {
     }
 }
 
-fn workspace(dirs: &Dirs, text: &str) -> Result<PathBuf, String> {
+fn absolute(dirs: &Dirs, text: &str) -> Result<PathBuf, String> {
     let env = Env::from([("HOME".to_owned(), dirs.home.to_string_lossy().into_owned())]);
     let path = paths::expand(text, &env, str::to_owned).map(PathBuf::from).ok();
     path.filter(|path| path.is_absolute()).ok_or_else(|| "which must start with / or ~".to_owned())

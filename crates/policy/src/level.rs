@@ -190,6 +190,11 @@ impl ToolSet {
         self.0 & (1 << tool as u16) != 0
     }
 
+    /// Whether the set has a tool of this class.
+    pub fn has(self, class: Class) -> bool {
+        self.iter().any(|tool| tool.class() == class)
+    }
+
     /// Whether the set has no tool.
     pub fn is_empty(self) -> bool {
         self.0 == 0

@@ -31,6 +31,7 @@ pub use document::{FileError, Located, MAX_FILE_BYTES};
 pub use files::{FileJudge, FileRules};
 pub use hosts::{BadHost, Hosts, is_public};
 pub use level::{Class, Level, Tool, ToolSet};
-pub use profile::{Limits, Origin, Profile, WorkspaceMode};
+pub use paths::{normalize, real};
+pub use profile::{Limits, Origin, Profile, Review, WorkspaceMode};
 pub use rights::{BashCall, Context, Env, EnvFrom, Grants, ResolveError, Rights, Summary};
 pub use scope::{Access, Scope};

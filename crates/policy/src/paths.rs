@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::rights::Env;
 
 /// Removes `.` and `..` from an absolute path without looking at the disk.
-pub(crate) fn normalize(path: &Path) -> PathBuf {
+pub fn normalize(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();
     for component in path.components() {
         match component {
@@ -18,7 +18,7 @@ pub(crate) fn normalize(path: &Path) -> PathBuf {
 }
 
 /// Resolves the symbolic links in as much of `path` as exists, so that a directory is known before it is made.
-pub(crate) fn real(path: &Path) -> PathBuf {
+pub fn real(path: &Path) -> PathBuf {
     let resolved = path.ancestors().find_map(|ancestor| {
         let rest = path.strip_prefix(ancestor).ok()?;
         Some(normalize(&ancestor.canonicalize().ok()?.join(rest)))

@@ -130,9 +130,9 @@ fn tool_patterns_are_globs_or_full_matches() {
 
 #[test]
 fn settings_with_no_exact_counterpart_load_with_a_warning() {
-    let rights = operators("safety = 'smart'\nenabled_tools = ['gerp']\n[palier]\nreview = 'effects'");
+    let rights = operators("safety = 'smart'\nenabled_tools = ['gerp']");
     assert_eq!(rights.level, Level::Neutral);
-    assert!(warns(&rights, "smart") && warns(&rights, "Did you mean \"grep\"") && warns(&rights, "effects"));
+    assert!(warns(&rights, "smart") && warns(&rights, "Did you mean \"grep\""));
 }
 
 #[test]

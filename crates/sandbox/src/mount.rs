@@ -4,7 +4,7 @@
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat, openat2, symlinkat};
 use rustix::io::Errno;
@@ -36,11 +36,17 @@ impl Mount {
 
     /// The same, of a file that is already open.
     pub fn bind_open(file: BorrowedFd<'_>, writes: Writes) -> Result<Self> {
-        let flags = OpenTreeFlags::OPEN_TREE_CLONE
-            | OpenTreeFlags::OPEN_TREE_CLOEXEC
-            | OpenTreeFlags::AT_EMPTY_PATH
-            | OpenTreeFlags::AT_RECURSIVE;
-        let mount = Self(open_tree(file, "", flags).step("bind a mount")?);
+        Self::copy(file, OpenTreeFlags::AT_RECURSIVE, writes)
+    }
+
+    /// A read-only view of the directory at the canonical `path`, without the mounts beneath it.
+    pub fn bind_alone(path: &Path) -> Result<Self> {
+        Self::copy(open_exact(path)?.as_fd(), OpenTreeFlags::empty(), Writes::Refused)
+    }
+
+    fn copy(file: BorrowedFd<'_>, depth: OpenTreeFlags, writes: Writes) -> Result<Self> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_EMPTY_PATH;
+        let mount = Self(open_tree(file, "", flags | depth).step("bind a mount")?);
         let read_only = if writes == Writes::Refused { libc::MOUNT_ATTR_RDONLY } else { 0 };
         set_attributes(mount.0.as_fd(), libc::MOUNT_ATTR_NOSUID | read_only, libc::AT_RECURSIVE)?;
         Ok(mount)
@@ -61,12 +67,15 @@ impl Mount {
         Self::fresh("proc", &[])
     }
 
-    /// `lower`, with every change diverted to `upper`. `work` is an empty directory beside `upper`.
-    pub fn overlay(lower: &Path, upper: &Path, work: &Path) -> Result<Self> {
+    /// The `lower` directories, topmost first, with every change diverted to `upper`. `work` is an empty directory on
+    /// the same mount as `upper`.
+    pub fn overlay(lower: &[PathBuf], upper: &Path, work: &Path) -> Result<Self> {
         // By descriptor, since a colon or a comma in a path would be read as a separator.
-        let layers = [open_exact(lower)?, open_exact(upper)?, open_exact(work)?];
-        let [lower, upper, work] = layers.each_ref().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd()));
-        Self::fresh("overlay", &[("userxattr", ""), ("lowerdir", &lower), ("upperdir", &upper), ("workdir", &work)])
+        let paths = [upper, work].into_iter().chain(lower.iter().map(PathBuf::as_path));
+        let layers = paths.map(open_exact).collect::<Result<Vec<_>>>()?;
+        let names: Vec<_> = layers.iter().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd())).collect();
+        let (upper, work, lower) = (&names[0], &names[1], &names[2..].join(":"));
+        Self::fresh("overlay", &[("userxattr", ""), ("lowerdir", lower), ("upperdir", upper), ("workdir", work)])
     }
 
     fn fresh(kind: &str, options: &[(&str, &str)]) -> Result<Self> {

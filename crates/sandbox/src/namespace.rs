@@ -24,11 +24,13 @@ pub fn enter(network: Network) -> Result<()> {
     // Unmounts on the host still arrive, so a session does not keep an unrelated disk busy.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
         .step("detach from the host's mounts")?;
-    if network == Network::Closed {
-        unshare(CloneFlags::CLONE_NEWNET).step("make a network namespace")?;
-        raise_loopback()?;
-    }
-    Ok(())
+    if network == Network::Closed { branch_network() } else { Ok(()) }
+}
+
+/// Moves this process into a network with nothing but a loopback, and away from others' shared memory and queues.
+pub fn branch_network() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWIPC).step("make a network namespace")?;
+    raise_loopback()
 }
 
 fn raise_loopback() -> Result<()> {

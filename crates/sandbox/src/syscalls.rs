@@ -25,6 +25,8 @@ pub enum Role {
     /// The index worker, which also changes modes, to get at the files that it must set aside. It takes no path from
     /// an agent. No file worker may have this role: Landlock does not confine `chmod`.
     Indexer,
+    /// The recorder, which also makes symbolic links, to put them back. It takes no path from an agent either.
+    Recorder,
     /// A command.
     Command(Isolation, Network),
 }
@@ -69,7 +71,7 @@ impl Role {
             // Abstract sockets belong to the network namespace, which here is the host's.
             Self::Command(Isolation::Namespaces, Network::Open) => abi.has_scopes(),
             Self::Command(Isolation::LandlockOnly, _) => abi.guards_socket_paths(),
-            Self::Reader | Self::Editor | Self::Manager | Self::Indexer => false,
+            Self::Reader | Self::Editor | Self::Manager | Self::Indexer | Self::Recorder => false,
         }
     }
 }
@@ -153,10 +155,14 @@ fn worker_allowances(role: Role) -> Table {
     if role != Role::Reader {
         allow.always(&[SYS_pwrite64, SYS_ftruncate, SYS_fallocate, SYS_fsync, SYS_fdatasync, SYS_mkdirat]);
     }
-    if role == Role::Indexer {
+    if role == Role::Recorder {
+        allow.always(&[SYS_symlinkat, SYS_fgetxattr, SYS_syncfs]);
+        allow.when(SYS_fchmod, &[Arg::Masked(1, S_ISUID as c_int, 0)]);
+    }
+    if matches!(role, Role::Indexer | Role::Recorder) {
         allow.when(SYS_fchmodat, &[Arg::Masked(2, S_ISUID as c_int, 0)]);
     }
-    if matches!(role, Role::Manager | Role::Indexer) {
+    if matches!(role, Role::Manager | Role::Indexer | Role::Recorder) {
         allow.always(&[SYS_unlinkat, SYS_renameat2]);
         #[cfg(target_arch = "x86_64")]
         allow.always(&[SYS_renameat]);

@@ -128,7 +128,7 @@ impl Database {
 }
 
 /// SQLite gives its side files the mode of the main one.
-fn create_private(dir: &Path, file: &Path) -> io::Result<()> {
+pub(crate) fn create_private(dir: &Path, file: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     fs::set_permissions(dir, Permissions::from_mode(0o700))?;
     // An existing file is never opened here: closing it would drop every lock that this process holds on it.

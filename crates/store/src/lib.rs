@@ -1,4 +1,4 @@
-//! Palier's audit log: what agents asked for, who decided, and what came of it.
+//! What Palier keeps: the [`undo`] store, and the audit log of what agents asked for, who decided, and what came of it.
 //!
 //! The daemon writes [`Event`]s through an [`Audit`]. `palier log` reads them back through a [`Reader`], which needs no
 //! daemon. Much of an event is an agent's own text, so it is bounded on the way in, and [`escape`] or
@@ -9,6 +9,7 @@ mod database;
 mod event;
 mod reader;
 mod text;
+pub mod undo;
 mod upkeep;
 
 use std::io;

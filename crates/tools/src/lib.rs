@@ -5,6 +5,7 @@
 //!
 //! - [`run`] and [`plan`] carry out a [`FileCall`] in a [`Workspace`], and ask the classifier about what they opened.
 //! - [`Index`] asks it about the whole tree, and gives the [`Masks`] that a shell mounts.
+//! - [`undo`] reads what is no secret into the store, and writes it back.
 
 mod call;
 mod files;
@@ -12,17 +13,20 @@ mod git;
 mod guard;
 mod index;
 pub mod limits;
-pub mod name;
+mod modes;
 mod outcome;
-pub mod path_bytes;
 mod resolve;
 mod sys;
 mod text;
+pub mod undo;
+mod watches;
 mod workspace;
 
 pub use call::{FileCall, InvalidArgument};
 pub use files::{plan, run};
 pub use git::{GlobalGit, Repository};
+pub use guard::names::is_protected as is_protected_name;
 pub use index::{Fate, Index, Masks, SetAside};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
+pub use palier_changes::{name, path_bytes};
 pub use workspace::{OpenError, Workspace, WorkspaceSpec};

@@ -50,6 +50,8 @@ pub struct Plan {
     pub summary: String,
     /// The complete unified diff of a write or an edit, else empty. It holds the agent's text as it came.
     pub diff: String,
+    /// What of it could not be undone, if anything.
+    pub warning: Option<String>,
     /// To be handed back in [`Clearance::Approved`].
     pub seal: Seal,
 }

@@ -63,6 +63,13 @@ pub struct Place<'w> {
 }
 
 impl Place<'_> {
+    /// The directories that are missing, topmost first.
+    pub fn missing_dirs(&self) -> Vec<PathBuf> {
+        let mut dirs: Vec<_> = self.path.ancestors().skip(1).take(self.missing.len()).map(Path::to_owned).collect();
+        dirs.reverse();
+        dirs
+    }
+
     /// Makes the missing directories, so that `dir` is the parent of `name`.
     pub fn make_parents(&mut self) -> nix::Result<()> {
         for name in self.missing.drain(..) {

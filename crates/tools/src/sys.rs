@@ -9,6 +9,7 @@ use std::{
         unix::{ffi::OsStrExt, fs::FileExt},
     },
     path::{Component, Path, PathBuf},
+    time::{Duration, SystemTime},
 };
 
 use nix::{
@@ -23,6 +24,9 @@ use nix::{
 pub const MAX_LINKS: usize = 40;
 /// How much of a file is read on opening it. Most files fit, and then one read serves the guard and the tool.
 pub const HEAD_BYTES: usize = 64 << 10;
+
+/// A directory with a longer path is not entered, so that every mask can still be mounted under a prefix.
+pub const MAX_DIR_PATH_BYTES: usize = 3000;
 
 const WARY: OFlag = OFlag::O_NOFOLLOW.union(OFlag::O_NONBLOCK).union(OFlag::O_NOCTTY).union(OFlag::O_CLOEXEC);
 
@@ -46,8 +50,26 @@ pub struct Stat {
     pub inode: Inode,
     /// Whether this is a file with more than one name.
     pub linked: bool,
-    /// The ctime, in seconds and nanoseconds. Unlike the mtime, it cannot be set back.
-    pub changed: (i64, i64),
+    /// The permissions, less the setuid bit, which no worker can set.
+    pub mode: u32,
+    /// The mtime, in nanoseconds since 1970.
+    pub modified: u64,
+    /// The ctime, likewise. Unlike the mtime, it cannot be set back.
+    pub changed: u64,
+}
+
+impl Stat {
+    /// What a rename keeps, and a write does not. A directory is the same one whatever happens in it.
+    pub fn mark(&self) -> [u64; 3] {
+        if self.kind == Kind::Dir { [self.inode.1, 0, 0] } else { [self.inode.1, self.size, self.modified] }
+    }
+
+    /// Whether any later change will show in the ctime. Within a tick of the file system's clock, it may not.
+    pub fn is_settled(&self) -> bool {
+        let changed = Duration::from_nanos(self.changed);
+        let tick = if changed.subsec_nanos() == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
+        SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.abs_diff(changed) > tick)
+    }
 }
 
 impl From<FileStat> for Stat {
@@ -59,12 +81,15 @@ impl From<FileStat> for Stat {
             libc::S_IFSOCK => Kind::Socket,
             _ => Kind::Other,
         };
+        let nanoseconds = |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest) as u64;
         Self {
             kind,
             size: raw.st_size as u64,
             inode: (raw.st_dev, raw.st_ino),
             linked: kind == Kind::File && raw.st_nlink > 1,
-            changed: (raw.st_ctime, raw.st_ctime_nsec),
+            mode: raw.st_mode & 0o3777,
+            modified: nanoseconds(raw.st_mtime, raw.st_mtime_nsec),
+            changed: nanoseconds(raw.st_ctime, raw.st_ctime_nsec),
         }
     }
 }
@@ -140,6 +165,20 @@ pub fn rename_new(from_dir: impl AsFd, from: &OsStr, to_dir: impl AsFd, to: &OsS
         // Network file systems lack the flag. The kernel has looked for the new name before it finds that out.
         Err(Errno::EINVAL) if stat_at(&to_dir, to) == Err(Errno::ENOENT) => renameat(from_dir, from, to_dir, to),
         result => result,
+    }
+}
+
+/// Renames `name` to a free name that starts with `stem` and says that it was set aside, and gives that name.
+pub fn set_aside(dir: impl AsFd, name: &OsStr, stem: &OsStr) -> nix::Result<OsString> {
+    let mut number = 1_u64;
+    loop {
+        let mut aside = stem.to_owned();
+        aside.push(crate::guard::names::SET_ASIDE);
+        aside.extend((number > 1).then(|| OsString::from(format!("-{number}"))));
+        match rename_new(&dir, name, &dir, &aside) {
+            Err(Errno::EEXIST) => number += 1,
+            result => return result.map(|()| aside),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::{
     fs, io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use nix::fcntl::AT_FDCWD;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     files::IGNORE_FILES,
     git::{GlobalGit, Repository},
-    guard::{Guard, NamedFiles, Survey},
+    guard::{Guard, NamedFiles, Sightings, Survey},
     name, path_bytes,
     sys::{self, Kind},
 };
@@ -42,6 +42,9 @@ pub struct WorkspaceSpec {
     pub secrets: Vec<String>,
     /// More protected files, as lines of a `.gitignore`.
     pub protected: Vec<String>,
+    /// What the operator has excluded from undo.
+    #[serde(with = "path_bytes::list")]
+    pub unrecorded: Vec<PathBuf>,
     /// What the user's global git config names, all of which is protected.
     pub global_git: GlobalGit,
     /// What `~` means in git's config. It is never opened.
@@ -85,6 +88,7 @@ pub struct Workspace {
     pub(crate) roots: Vec<Root>,
     pub(crate) guard: Arc<Guard>,
     pub(crate) survey: Mutex<Survey>,
+    pub(crate) unrecorded: Vec<PathBuf>,
 }
 
 impl Workspace {
@@ -108,7 +112,7 @@ impl Workspace {
         let repository = Repository::discover(&roots[0].path, &spec.never_expose);
         let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
         let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named)?;
-        Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default() })
+        Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default(), unrecorded: spec.unrecorded.clone() })
     }
 
     /// The workspace's canonical path.
@@ -143,6 +147,17 @@ impl Workspace {
         trees
     }
 
+    /// The trees that a [`Checkpoint`](crate::undo::Checkpoint) covers: the workspace, and git's directory elsewhere.
+    pub fn recorded_roots(&self) -> Vec<PathBuf> {
+        let git_dir = self.repository().map(|found| &found.common_dir).filter(|dir| !dir.starts_with(self.path()));
+        [self.path().to_owned()].into_iter().chain(git_dir.cloned()).collect()
+    }
+
+    /// The sightings of the whole workspace, as they are now.
+    pub(crate) fn sightings(&self) -> Arc<Sightings> {
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner).all(&self.guard)
+    }
+
     /// Whether a file at this absolute path would be a secret by its name alone.
     pub fn is_secret_name(&self, path: &Path) -> bool {
         self.guard.has_secret_name(path, Kind::File)
@@ -158,11 +173,7 @@ impl Workspace {
 
     /// A resolved path as the tools take it: relative where it lies in the workspace.
     pub(crate) fn show(&self, path: &Path) -> String {
-        match path.strip_prefix(self.path()) {
-            Ok(relative) if relative.as_os_str().is_empty() => ".".into(),
-            Ok(relative) => name::escape(relative),
-            Err(_) => name::escape(path),
-        }
+        name::relative(self.path(), path)
     }
 }
 

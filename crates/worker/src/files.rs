@@ -8,6 +8,7 @@ use palier_tools::{Clearance, FileCall, Ruling, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
+use crate::vault::Remote;
 use crate::{Error, Result, report_ready};
 
 /// What a file worker is for.
@@ -23,7 +24,7 @@ pub struct Spec {
     pub rules: FileRules,
 }
 
-/// Everything that the daemon can ask of a file worker.
+/// Everything that the daemon can ask of a file worker. Each answer comes in a [`Message`](crate::vault::Message).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<Call = FileCall> {
     /// Say what a call would do. The answer is a `Result<Plan, Failure>`.
@@ -47,13 +48,16 @@ pub fn tool_of(call: &FileCall) -> Tool {
 
 pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
     let (workspace, judge) = report_ready(channel, enter(spec))?;
+    let vault = Remote(channel);
     while let Some(request) = channel.receive::<Request>()? {
         let (Request::Plan(call) | Request::Run(call, _)) = &request;
         // The daemon has judged the path as it was spelled. This judges what it turns out to name.
         let rules = |path: &Path| ruling(&judge, tool_of(call), path);
         match request {
-            Request::Plan(_) => channel.send(&palier_tools::plan(&workspace, call, &rules))?,
-            Request::Run(_, clearance) => channel.send(&palier_tools::run(&workspace, call, &rules, clearance))?,
+            Request::Plan(_) => vault.answer(palier_tools::plan(&workspace, call, &rules, &vault))?,
+            Request::Run(_, clearance) => {
+                vault.answer(palier_tools::run(&workspace, call, &rules, &vault, clearance))?
+            }
         }
     }
     Ok(())
@@ -64,8 +68,7 @@ pub(crate) fn enter(spec: &Spec) -> Result<(Workspace, FileJudge)> {
     let workspace = Workspace::open(&spec.workspace)?;
     let judge = spec.rules.compile().map_err(|error| Error::Other(error.to_string()))?;
 
-    let has = |class| Tool::all().any(|tool| tool.class() == class && spec.tools.contains(tool));
-    let (role, changes) = match (has(Class::Remove), has(Class::Write)) {
+    let (role, changes) = match (spec.tools.has(Class::Remove), spec.tools.has(Class::Write)) {
         (true, _) => (Role::Manager, Access::Manage),
         (false, true) => (Role::Editor, Access::Edit),
         (false, false) => (Role::Reader, Access::Read),

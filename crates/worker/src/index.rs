@@ -1,5 +1,6 @@
 //! The index worker: knows which files of one workspace a command must not see or change.
 
+use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -44,6 +45,8 @@ pub struct Look {
     pub snapshot: Option<Snapshot>,
     /// What was made inert.
     pub set_aside: Vec<SetAside>,
+    /// The directories in which anything has changed since the last look. Nothing, if it may be any.
+    pub stirred: Option<Vec<OsString>>,
 }
 
 /// The masks at one moment.
@@ -84,7 +87,8 @@ fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Rc<Snapshot>>)
                 let (generation, masks) = index.refresh();
                 let snapshot = (known != Some(generation)).then(|| Snapshot { generation, masks: masks.clone() });
                 last = snapshot.clone().map(Rc::new).or(last);
-                channel.send_with(&Look { snapshot, set_aside }, index.events().as_slice())?;
+                let stirred = index.take_stirred().map(|dirs| dirs.into_iter().map(Into::into).collect());
+                channel.send_with(&Look { snapshot, set_aside, stirred }, index.events().as_slice())?;
             }
             Request::Began => running.extend(last.clone()),
             Request::Ended(generation) => {

@@ -8,8 +8,10 @@ pub mod channel;
 pub mod files;
 pub mod index;
 pub mod probe;
+pub mod recorder;
 pub mod shell;
 pub mod trace;
+pub mod vault;
 
 use std::fs::File;
 use std::io;
@@ -31,6 +33,8 @@ pub enum Assignment {
     Files(files::Spec),
     /// Keeps the index of one workspace.
     Index(index::Spec),
+    /// Keeps the checkpoint of one workspace, and carries out its undos and applies.
+    Recorder(recorder::Spec),
     /// Starts the commands of one session.
     Shell(Box<shell::Spec>),
     /// Tries forbidden system calls, for `palier doctor`.
@@ -73,9 +77,12 @@ fn work() -> Result<()> {
     // long enough to clean up.
     rustix::process::setsid().step("start a session")?;
 
-    match channel.receive()? {
+    // What comes with the assignment is a lock, which tells the next daemon that this process may still be writing.
+    let (assignment, _held) = channel.receive_with()?.unzip();
+    match assignment {
         Some(Assignment::Files(spec)) => files::serve(&channel, &spec),
         Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
+        Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
         Some(Assignment::Shell(spec)) => shell::serve(channel, *spec),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),

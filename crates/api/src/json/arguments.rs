@@ -21,9 +21,8 @@ pub fn parse_call(tool_name: &str, arguments: &str) -> Result<v1::tool_call::Too
         Ok(other) => return Err(format!("{tool_name}: the arguments must be a JSON object, not {}", kind_of(&other))),
         Err(error) => return Err(format!("{tool_name}: the arguments are not valid JSON: {error}")),
     };
-    let arguments = dialect::translate(tool_name, &mut object)
-        .and_then(|()| read_message(&message, object, ""))
-        .map_err(|error| format!("{tool_name}: {error}"))?;
+    dialect::translate(tool_name, &mut object);
+    let arguments = read_message(&message, object, "").map_err(|error| format!("{tool_name}: {error}"))?;
 
     let mut call = DynamicMessage::new(slot.parent_message().clone());
     call.set_field(&slot, Field::Message(arguments));
@@ -105,7 +104,7 @@ pub(super) fn unquoted(value: Value) -> Value {
     value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }
 
-pub(super) fn boolean(value: &Value) -> Option<bool> {
+fn boolean(value: &Value) -> Option<bool> {
     value.as_bool().or_else(|| value.as_str()?.trim().to_ascii_lowercase().parse().ok())
 }
 

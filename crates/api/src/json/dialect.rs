@@ -3,7 +3,7 @@
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 use serde_json::{Map, Value};
 
-use super::arguments::{boolean, unquoted};
+use super::arguments::unquoted;
 
 /// Other names for an argument. One counts only for a tool that has the argument, and none of that name.
 const ALIASES: &[(&str, &str)] = &[
@@ -38,25 +38,10 @@ pub(super) fn object(shape: &MessageDescriptor, value: Value) -> Option<Map<Stri
 }
 
 /// Rewrites the arguments that have another shape, not just another name.
-pub(super) fn translate(tool: &str, arguments: &mut Map<String, Value>) -> Result<(), String> {
+pub(super) fn translate(tool: &str, arguments: &mut Map<String, Value>) {
     arguments.retain(|_, value| !value.is_null());
-    match tool {
-        "bash" => refuse_preview(arguments),
-        "ask_user_question" => {
-            gather_questions(arguments);
-            Ok(())
-        }
-        _ => Ok(()),
-    }
-}
-
-/// A model that asks for a preview expects no effect, so its command must not simply run.
-fn refuse_preview(arguments: &mut Map<String, Value>) -> Result<(), String> {
-    match arguments.shift_remove("preview") {
-        Some(preview) if boolean(&preview) != Some(false) => {
-            Err("this version has no previews, so nothing was run. Without `preview` the command runs for real".into())
-        }
-        _ => Ok(()),
+    if tool == "ask_user_question" {
+        gather_questions(arguments);
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use prost_reflect::{DescriptorPool, EnumValueDescriptor, FieldDescriptor, MessageDescriptor};
 
 pub use arguments::parse_call;
-pub use output::{output, reports, session};
+pub use output::{change_set, output, replay, reports, session};
 pub use schema::definition;
 
 static POOL: LazyLock<DescriptorPool> =

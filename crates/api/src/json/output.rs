@@ -31,6 +31,16 @@ pub fn reports(reports: &v1::Reports) -> Value {
     object(&reflect("palier.v1.Reports", &reports.encode_to_vec()))
 }
 
+/// A change set, in the same style.
+pub fn change_set(changes: &v1::ChangeSet) -> Value {
+    object(&reflect("palier.v1.ChangeSet", &changes.encode_to_vec()))
+}
+
+/// How an undo or an apply turned out, in the same style.
+pub fn replay(replay: &v1::Replay) -> Value {
+    object(&reflect("palier.v1.Replay", &replay.encode_to_vec()))
+}
+
 fn reflect(name: &str, bytes: &[u8]) -> DynamicMessage {
     DynamicMessage::decode(super::message(name), bytes).expect("the code and the descriptors come from one source")
 }

@@ -52,8 +52,8 @@ fn other_spellings_mean_the_same() {
         ("read_file", json!({"path": "a", "limit": 3}), json!({"file_path": "a", "limit": "3", "offset": null})),
         (
             "bash",
-            json!({"command": "", "timeout_seconds": 5}),
-            json!({"command": "", "timeout": 5.0, "preview": false}),
+            json!({"command": "", "timeout_seconds": 5, "preview": false}),
+            json!({"command": "", "timeout": 5.0, "preview": "false"}),
         ),
         ("list_dir", json!({}), json!(null)),
         (
@@ -90,7 +90,7 @@ fn an_error_names_the_argument_and_what_was_expected() {
         ("read_file", json!([]), "must be a JSON object, not an array"),
         ("list_dir", json!({"depth": 1u64 << 32}), "`depth` must be a whole number from 0 to 4294967295"),
         ("delete_path", json!({"path": "a", "recursive": "maybe"}), "`recursive` must be true or false"),
-        ("bash", json!({"command": "ls", "preview": true}), "no previews"),
+        ("bash", json!({"command": "ls", "preview": "perhaps"}), "`preview` must be true or false"),
         ("bash", json!({"command": "ls", "access": {"read": "/"}}), "`access.reason` is missing"),
         (
             "ask_user_question",

@@ -6,6 +6,7 @@
 use palier_api::v1::{self, Risk};
 use unicode_width::UnicodeWidthStr;
 
+use crate::changes::kind_name;
 use crate::daemon::{gap_names, level_name};
 use crate::text;
 
@@ -58,6 +59,7 @@ impl Sheet {
 
         let mut body = Rows::new(width);
         body.field("action", &approval.summary, Tone::Strong);
+        approval.effects.iter().for_each(|effects| body.paths(effects));
         if let Some(bash) = &approval.bash {
             body.command(bash, if approval.cwd == session.workspace { "" } else { &approval.cwd });
         }
@@ -67,11 +69,11 @@ impl Sheet {
             body.field("s allows", if is_command { "exactly this command" } else { scope }, Tone::Plain);
         }
         approval.warnings.iter().for_each(|warning| body.field("warning", warning, Tone::Warning));
-        Self {
-            heading: heading(session, &format!("to use {}", approval.tool), width),
-            diff: diff.rows,
-            body: body.rows,
-        }
+        let asks = match approval.effects {
+            Some(_) => "to apply what a command did on a copy".to_owned(),
+            None => format!("to use {}", approval.tool),
+        };
+        Self { heading: heading(session, &asks, width), diff: diff.rows, body: body.rows }
     }
 
     /// `number` is this question's, from 1, and how many there are.
@@ -139,6 +141,21 @@ impl Rows {
         self.width.saturating_sub(self.margin + GUTTER.width())
     }
 
+    /// A long diff can bury a path, so the paths are named as well: losses first, and git's own last.
+    fn paths(&mut self, effects: &v1::ChangeSet) {
+        const SHOWN: usize = 12;
+        let mut changes: Vec<_> =
+            effects.changes.iter().filter(|change| !change.path.starts_with(".git/objects/")).collect();
+        changes.sort_by_key(|change| (change.path.starts_with(".git/"), std::cmp::Reverse(change.kind)));
+        for change in changes.iter().take(SHOWN) {
+            self.line(&kind_name(change.kind()), &text::line(&change.path), Tone::Plain);
+        }
+        let more = effects.changes.len() - changes.len().min(SHOWN) + effects.more_changes as usize;
+        if more > 0 {
+            self.field("and", &format!("{more} more: `palier diff {}` shows all", effects.id), Tone::Plain);
+        }
+    }
+
     fn command(&mut self, bash: &v1::BashArgs, cwd: &str) {
         self.field("directory", cwd, Tone::Plain);
         self.field("command", &bash.command, Tone::Strong);
@@ -204,7 +221,12 @@ mod tests {
             cwd: own() + "/sub",
             warnings: vec![own()],
             session_scopes: vec![own()],
-            effects: None,
+            effects: Some(v1::ChangeSet {
+                id: own(),
+                changes: vec![v1::Change { path: own(), kind: v1::ChangeKind::Deleted.into() }],
+                more_changes: 1,
+                ..Default::default()
+            }),
         };
         let option = v1::QuestionOption { label: own(), description: Some(own()), risk: Some(Risk::High.into()) };
         let question =

@@ -2,12 +2,12 @@
 
 mod readable;
 
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use palier_api::MAX_REQUEST_BYTES;
-use palier_api::v1::{self, Status, tool_call::Tool, tool_result::Output};
+use palier_api::v1::{self, Status, call_event::Kind as Event, tool_call::Tool, tool_result::Output};
 use serde_json::{Map, Value, json};
 
 use crate::daemon::{Fault, Target, Visit, gap_names};
@@ -63,12 +63,29 @@ async fn call(args: &Args) -> Result<v1::ToolResult> {
 
 async fn invoke(visit: &Visit, tool: Tool) -> Result<v1::ToolResult> {
     let approver = approve::on_own_terminal(visit).await?;
-    let mut client = visit.client.clone();
     tokio::select! {
         biased;
-        result = client.invoke(&visit.session.id, tool) => Ok(result.map_err(Fault)?),
+        result = follow(visit, tool) => Ok(result.map_err(Fault)?),
         unanswered = approver => unanswered,
     }
+}
+
+/// Makes the call. A person who waits for it is told why.
+async fn follow(visit: &Visit, tool: Tool) -> Result<v1::ToolResult, tonic::Status> {
+    let (mut client, session_id) = (visit.client.clone(), visit.session.id.clone());
+    if !io::stderr().is_terminal() {
+        return client.invoke(&session_id, tool).await;
+    }
+    let request = v1::InvokeStreamRequest { session_id, call: Some(v1::ToolCall { tool: Some(tool) }) };
+    let mut events = client.agent.invoke_stream(request).await?.into_inner();
+    while let Some(response) = events.message().await? {
+        match response.event.and_then(|event| event.kind) {
+            Some(Event::Progress(progress)) => out::progress(progress),
+            Some(Event::Result(result)) => return Ok(result),
+            _ => {}
+        }
+    }
+    Err(tonic::Status::internal("the daemon sent no result"))
 }
 
 /// The arguments as JSON. Each `key=value` is a string, which the daemon reads as whatever the tool's schema asks for.

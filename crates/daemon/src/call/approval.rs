@@ -6,7 +6,7 @@ use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, cal
 use palier_policy::{Decision, Scope};
 
 use super::{Call, Outcome, Stopped, name_of};
-use crate::id;
+use crate::{id, limits};
 
 /// How a prompt ended.
 pub(super) enum Reply {
@@ -135,4 +135,14 @@ pub(super) fn declined(answer: &AnswerPromptRequest, consequence: &str) -> Strin
         "" => format!("The user declined. {consequence}"),
         reason => format!("The user declined. {consequence} Their reason: {reason}"),
     }
+}
+
+/// A prompt that shows as much of a diff as it can.
+pub(super) fn showing(summary: String, mut diff: String) -> v1::Approval {
+    let shown = diff.floor_char_boundary(limits::PROMPT_DIFF_BYTES);
+    let hidden = diff.len() - shown;
+    diff.truncate(shown);
+    let warning = (hidden > 0)
+        .then(|| format!("The diff is too long to show: a yes also covers at least {hidden} more bytes of it."));
+    v1::Approval { summary, diff, warnings: Vec::from_iter(warning), ..v1::Approval::default() }
 }

@@ -1,189 +1,201 @@
-//! `bash`, and the tools that tend its jobs.
+//! `bash`: from a command to its result.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
-use palier_policy::{Access, BashCall, Decision, Hosts, Scope};
+use palier_policy::{Access, BashCall, Decision, Review, Scope};
+use palier_sandbox::Isolation;
+use palier_store::undo::Phase;
 use palier_store::{Event, Kind, digest};
 use palier_tools::{Fate, SetAside, name};
+use palier_worker::shell::Layers;
 use serde_json::{Value, json};
 
+use super::jobs::make_room_for_job;
 use super::{Call, Console, Done, Outcome, Stopped};
-use crate::session::{Session, check_grant};
+use crate::history::{History, Vigil, changes_of};
+use crate::session::Session;
 use crate::shell::{Command, Input, Launch, Process, Shell, Stop, hints};
-use crate::{id, limits, lock};
+use crate::{limits, lock};
+
+/// A command that is sound, and has yet to be decided on.
+pub(super) struct Request<'a> {
+    pub shell: &'a Shell,
+    pub arguments: v1::BashArgs,
+    /// What it asks for beyond the profile.
+    access: Option<Access>,
+    /// Read once, so that the command runs where its prompt said it would.
+    pub cwd: PathBuf,
+    pub input: Input,
+    terminal: Option<v1::TerminalSize>,
+}
+
+impl Request<'_> {
+    pub fn timeout(&self) -> Option<Duration> {
+        let default =
+            (!self.arguments.background() && !self.input.is_live()).then_some(limits::DEFAULT_TIMEOUT_SECONDS);
+        self.arguments.timeout_seconds.or(default).map(|seconds| Duration::from_secs(seconds.into()))
+    }
+
+    pub fn launch(&self, extra: Vec<Access>, preview: Option<Layers>) -> Launch {
+        let has_input = self.input.is_live() || self.arguments.stdin.is_some();
+        Launch {
+            command: self.arguments.command.clone(),
+            cwd: self.cwd.clone(),
+            extra,
+            has_input,
+            terminal: self.terminal,
+            preview,
+        }
+    }
+}
 
 impl Call {
     pub(super) async fn run_bash(&self, arguments: v1::BashArgs, console: Option<Console>) -> Outcome {
         let shell = shell_of(&self.session)?;
         validate(&arguments, console.is_some()).map_err(Stopped::error)?;
         let access = arguments.access.as_ref().map(|request| self.resolve_access(shell, request)).transpose()?;
-        // Read once, so that the command runs where its prompt said it would.
-        let cwd = lock(&shell.cwd).clone();
         if arguments.background() {
             make_room_for_job(shell)?;
         }
-        let by = self.clear_command(&arguments, access.as_ref(), &cwd).await?;
-        self.commit(&by)?;
-
-        let default_timeout = (!arguments.background() && console.is_none()).then_some(limits::DEFAULT_TIMEOUT_SECONDS);
-        let timeout = arguments.timeout_seconds.or(default_timeout).map(|seconds| Duration::from_secs(seconds.into()));
-        let background = arguments.background();
         let (live, terminal) = console.map_or((None, None), |console| (Some(console.input), console.terminal));
-        let has_input = live.is_some() || arguments.stdin.is_some();
-        let input = Input { text: arguments.stdin.unwrap_or_default(), live };
-        let launch = Launch {
-            command: arguments.command,
-            cwd: cwd.clone(),
-            extra: self.extra_access(access),
-            has_input,
-            terminal,
-        };
-        let process =
-            shell.launch(launch).await.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
-        self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
+        let (cwd, input) = (lock(&shell.cwd).clone(), Input::new(arguments.stdin().to_owned(), live));
+        let mut request = Request { shell, arguments, access, cwd, input, terminal };
 
-        if background {
-            return Ok(self.start_job(shell, process, input, timeout));
+        let rule = self.check(judge(&self.session, &request, self.session.scopes()).await.0)?;
+        if request.arguments.preview() {
+            return self.preview(&mut request).await;
         }
-        let command = Command::new(self.cancelled.clone());
-        command.run(shell, process, input, timeout, self.events.as_ref()).await;
-        record_set_aside(&self.session, &command, &self.event(Kind::Report));
-        match command.finish.get().map(|finish| &finish.ending) {
-            Some(Ok(ending)) => *lock(&shell.cwd) = ending.cwd.clone().unwrap_or_else(|| cwd.clone()),
-            _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
+        if request.arguments.apply.is_some() {
+            return self.apply(&request, rule).await;
         }
-        report(shell, &command, &cwd, None)
+        let by = match rule {
+            Some(rule) => rule,
+            None if self.reviews_effects_of(&request) => match self.review_effects(&mut request).await? {
+                Ok(done) => return Ok(done),
+                Err(doubt) => self.ask_to_run(&request, Some(doubt)).await?,
+            },
+            None => self.ask_to_run(&request, None).await?,
+        };
+        self.commit(&by)?;
+        self.run_for_real(request).await
     }
 
-    /// Gets a rule's or a person's yes, and says whose it is.
-    async fn clear_command(&self, arguments: &v1::BashArgs, access: Option<&Access>, cwd: &Path) -> Outcome<String> {
-        let scopes = self.session.scopes();
-        let judge = |scopes| judge(&self.session, arguments, access, scopes);
-        let (decision, proposed) = judge(scopes).await;
-        if let Some(rule) = self.check(decision)? {
-            return Ok(rule);
+    /// A copy cannot stand in for a job, or for a command that asks for more.
+    fn reviews_effects_of(&self, Request { arguments, access, .. }: &Request) -> bool {
+        self.session.review == Review::Effects
+            && arguments.preview.is_none()
+            && !arguments.background()
+            && access.is_none()
+    }
+
+    /// Asks about the command itself. `doubt` is why its run on a copy was dropped, if it had one.
+    async fn ask_to_run(&self, request: &Request<'_>, doubt: Option<String>) -> Outcome<String> {
+        // The prompt says what undo leaves out, which only a checkpoint shows.
+        if let Some(history) = self.session.history.as_ref().filter(|_| self.daemon.prompts.has_watchers()) {
+            self.await_checkpoint(history).await?;
         }
         // The person sees the access as it was resolved, not as it was spelled.
-        let mut shown = arguments.clone();
-        if let (Some(request), Some(access)) = (&mut shown.access, access) {
+        let mut shown = request.arguments.clone();
+        if let (Some(asked), Some(access)) = (&mut shown.access, &request.access) {
             match access {
-                Access::Read(path) => request.read = Some(name::escape(path)),
-                Access::Write(path) => request.write = Some(name::escape(path)),
-                Access::Socket(path) => request.socket = Some(name::escape(path)),
-                Access::Host(hosts) => request.host = Some(hosts.to_string()),
+                Access::Read(path) => asked.read = Some(name::escape(path)),
+                Access::Write(path) => asked.write = Some(name::escape(path)),
+                Access::Socket(path) => asked.socket = Some(name::escape(path)),
+                Access::Host(hosts) => asked.host = Some(hosts.to_string()),
             }
         }
-        let warnings = self.lasting_effects(access);
-        let approval = v1::Approval { bash: Some(shown), cwd: name::escape(cwd), warnings, ..v1::Approval::default() };
-        self.approve(approval, proposed, |scopes| async move { judge(scopes).await.0 }).await
+        let doubt = doubt.map(|doubt| format!("Its run on a copy was dropped: {doubt}."));
+        let mut warnings = Vec::from_iter(doubt.clone());
+        warnings.extend(self.lasting_effects(request.shell, request.access.as_ref()));
+        let spent = doubt.is_some() && request.input.is_spent();
+        warnings.extend(spent.then(|| "That run has taken the input so far, which this one will not get.".to_owned()));
+        let cwd = name::escape(&request.cwd);
+        let approved =
+            self.ask_about(request, v1::Approval { bash: Some(shown), cwd, warnings, ..Default::default() }).await;
+        approved.map_err(|stopped| Stopped {
+            message: [stopped.message].into_iter().chain(doubt).collect::<Vec<_>>().join(" "),
+            ..stopped
+        })
     }
 
-    /// What a command gets beyond its profile. A parent's grants reach a subagent only when it asks for them.
-    fn extra_access(&self, requested: Option<Access>) -> Vec<Access> {
-        let granted = self
-            .session
-            .own_scopes()
-            .into_iter()
-            .filter_map(|scope| if let Scope::Access(access) = scope { Some(access) } else { None });
-        granted.chain(requested).collect()
+    /// Gets a person's yes for a command, or that of a grant which is given meanwhile, and says whose it is.
+    pub(super) async fn ask_about(&self, request: &Request<'_>, approval: v1::Approval) -> Outcome<String> {
+        let decide = |scopes| async move { judge(&self.session, request, scopes).await.0 };
+        self.approve(approval, self.proposal(request).await, decide).await
     }
 
-    fn lasting_effects(&self, requested: Option<&Access>) -> Vec<String> {
-        let grants = &self.session.rights.grants;
-        let from_profile = (!grants.hosts.is_empty()).then(|| Access::Host(grants.hosts.clone()));
-        let from_profile =
-            from_profile.into_iter().chain(grants.sockets.iter().map(|socket| Access::Socket(socket.value.clone())));
-        let all = from_profile.chain(self.extra_access(requested.cloned()));
-        let outward = all.filter(|access| matches!(access, Access::Host(_) | Access::Socket(_)));
-        outward
-            .map(|access| format!("This command is allowed {access}. What it does there may be irreversible."))
-            .collect()
+    /// What "for this session" would add.
+    pub(super) async fn proposal(&self, request: &Request<'_>) -> Vec<Scope> {
+        judge(&self.session, request, self.session.scopes()).await.1
     }
 
-    fn resolve_access(&self, shell: &Shell, request: &v1::AccessRequest) -> Outcome<Access> {
-        let path = |field: &str, text: &str| {
-            let home = shell.spec().client_env.get("HOME").filter(|_| text == "~" || text.starts_with("~/"));
-            let spelled = name::unescape(&home.map_or_else(|| text.to_owned(), |home| format!("{home}{}", &text[1..])));
-            (self.session.rights.workspace.join(spelled).canonicalize()).map_err(|error| {
-                Stopped::error(format!("`access.{field}` cannot be granted: {error}. Name a path that exists."))
-            })
+    /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come.
+    async fn await_checkpoint(&self, history: &History) -> Outcome<()> {
+        let mut progress = history.watch_progress();
+        let relay = async {
+            while progress.changed().await.is_ok() {
+                let so_far = *progress.borrow_and_update();
+                // A client that does not read must not hold up the checkpoint.
+                self.events.iter().for_each(|events| drop(events.try_send(call_event::Kind::Progress(so_far))));
+            }
+            std::future::pending().await
         };
-        let access = match (&request.read, &request.write, &request.host, &request.socket) {
-            _ if request.reason.trim().is_empty() => {
-                return Err(Stopped::error("`access.reason` must say why the command needs it."));
-            }
-            (Some(read), None, None, None) => Access::Read(path("read", read)?),
-            (None, Some(write), None, None) => Access::Write(path("write", write)?),
-            (None, None, None, Some(socket)) => Access::Socket(path("socket", socket)?),
-            (None, None, Some(host), None) => {
-                Access::Host(Hosts::parse([host]).map_err(|error| Stopped::error(format!("`access.host`: {error}")))?)
-            }
-            _ => return Err(Stopped::error("`access` needs exactly one of `read`, `write`, `host` and `socket`.")),
+        let caught_up = async {
+            tokio::select! { biased; done = history.catch_up() => done, never = relay => never }
         };
-        let refusal = match &access {
-            _ if self.session.rights.grants.covers(&access) => None,
-            Access::Host(hosts) if hosts.is_open() => {
-                Some("only a profile can open the whole network. Name one host".to_owned())
-            }
-            Access::Host(_) if !shell.has_private_network() => {
-                Some("without namespaces, one host cannot be told from another".to_owned())
-            }
-            Access::Socket(_) if self.session.description.gaps.iter().any(|gap| gap.name == "unix-sockets") => {
-                Some("commands cannot use Unix sockets on this host".to_owned())
-            }
-            _ => check_grant(&self.daemon.dirs, &access).err(),
-        };
-        match refusal {
-            Some(why) => Err(self.refuse(v1::Status::Denied, "Palier", format!("Nothing was run: {why}."))),
-            None => Ok(access),
+        self.unless_cancelled(caught_up).await?.map_err(not_undoable)
+    }
+
+    async fn run_for_real(&self, mut request: Request<'_>) -> Outcome {
+        let (shell, timeout) = (request.shell, request.timeout());
+        let (process, vigil) = self.start(&request).await?;
+        self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
+        if request.arguments.background() {
+            return Ok(self.start_job(shell, (process, vigil), request.input, timeout));
         }
-    }
-
-    /// Lets a command run on after its call has returned, until it ends, is stopped, or its session closes.
-    fn start_job(&self, shell: &Shell, process: Process, input: Input, timeout: Option<Duration>) -> Done {
-        let (job_id, command) = (id::new('j'), Arc::new(Command::job(self.session.closing.child_token())));
-        lock(&shell.jobs).push((job_id.clone(), Arc::clone(&command)));
-        let (session, event) = (Arc::clone(&self.session), self.event(Kind::Result));
-        self.session.tasks.spawn(async move {
-            let Some(shell) = &session.shell else { return };
-            command.run(shell, process, input, timeout, None).await;
-            let code = command.finish.get().and_then(|finish| finish.ending.as_ref().ok()).map(|ending| ending.code);
-            let event = Event { time: SystemTime::now(), ..event };
-            record_set_aside(&session, &command, &event);
-            session.journal().audit.record(Event {
-                outcome: "ok".into(),
-                detail: json!({ "job_ended": true, "exit_code": code }),
-                ..event
-            });
-        });
-        let cwd = name::escape(&lock(&shell.cwd));
-        let output = v1::BashOutput { job_id: Some(job_id), running: true, cwd, ..v1::BashOutput::default() };
-        Done {
-            output: Output::Bash(output),
-            note: "The job is running. Read it with job_output, and end it with job_stop.".to_owned(),
+        let command = Command::new(self.cancelled.clone());
+        command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), Some(vigil)).await;
+        record_set_aside(&self.session, &command, &self.event(Kind::Report));
+        match command.finish.get().map(|finish| &finish.ending) {
+            Some(Ok(ending)) => *lock(&shell.cwd) = ending.cwd.clone().unwrap_or_else(|| request.cwd.clone()),
+            _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
         }
+        let (output, notes) = report(shell, &command, &request.cwd)?;
+        Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 
-    pub(super) async fn job_output(&self, arguments: v1::JobOutputArgs) -> Outcome {
-        let (shell, job) = find_job(&self.session, &arguments.job_id)?;
-        let wait = Duration::from_secs(arguments.wait_seconds().min(limits::TIMEOUT_SECONDS).into());
-        let _ = self.unless_cancelled(tokio::time::timeout(wait, job.done.cancelled())).await?;
-        report(shell, &job, &shell.spec().workspace.path, Some(arguments.job_id))
-    }
-
-    pub(super) async fn job_stop(&self, arguments: v1::JobStopArgs) -> Outcome {
-        let (shell, job) = find_job(&self.session, &arguments.job_id)?;
-        job.stop.cancel();
-        self.unless_cancelled(job.done.cancelled()).await?;
-        report(shell, &job, &shell.spec().workspace.path, Some(arguments.job_id))
+    /// Checkpoints the workspace, and starts the command under masks that are current.
+    async fn start(&self, request: &Request<'_>) -> Outcome<(Process, Vigil)> {
+        let (shell, extra) = (request.shell, self.extra_access(request.access.clone()));
+        let history = self.session.history.as_ref().filter(|_| shell.can_change_workspace(&extra));
+        if let Some(history) = history {
+            self.await_checkpoint(history).await?;
+        }
+        let phase = if request.arguments.background() { Phase::Job } else { Phase::Command };
+        let did_not_run = |error| Stopped::error(format!("The command did not run: {error}."));
+        let record = history.map(|history| (history, self.head(), phase));
+        let mut vigil = Vigil::begin(shell.index(&extra)?, record).await.map_err(did_not_run)?;
+        vigil.puts_back = shell.spec().isolation == Isolation::LandlockOnly;
+        vigil.unrecorded = self.unrecorded(shell, &extra);
+        match shell.launch(request.launch(extra, None), &vigil.snapshot).await {
+            Ok(process) => Ok((process, vigil)),
+            Err(error) => {
+                vigil.end().await;
+                Err(did_not_run(error))
+            }
+        }
     }
 }
 
-fn shell_of(session: &Session) -> Outcome<&Shell> {
+fn not_undoable(error: std::io::Error) -> Stopped {
+    Stopped::error(format!("The command did not run, since it could not be undone: {error}."))
+}
+
+pub(super) fn shell_of(session: &Session) -> Outcome<&Shell> {
     session.shell.as_ref().ok_or_else(|| Stopped::denied("This session has no shell."))
 }
 
@@ -203,8 +215,12 @@ fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<(), String> {
         Err("`command` must not be empty or hold a NUL character.".to_owned())
     } else if arguments.timeout_seconds.is_some_and(|seconds| !(1..=limits::TIMEOUT_SECONDS).contains(&seconds)) {
         Err(format!("`timeout_seconds` must be from 1 to {}.", limits::TIMEOUT_SECONDS))
-    } else if arguments.preview() || arguments.apply.is_some() {
-        Err("This build has no previews.".to_owned())
+    } else if arguments.preview() && arguments.apply.is_some() {
+        Err("`preview` and `apply` are two steps: set one or the other.".to_owned())
+    } else if (arguments.preview() || arguments.apply.is_some())
+        && (arguments.background() || arguments.access.is_some())
+    {
+        Err("A preview cannot set `background` or `access`.".to_owned())
     } else if interactive && arguments.background() {
         Err("An interactive command cannot set `background`.".to_owned())
     } else {
@@ -213,15 +229,10 @@ fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<(), String> {
 }
 
 /// The decision on a command, and what "for this session" would add if a person must be asked.
-async fn judge(
-    session: &Arc<Session>,
-    arguments: &v1::BashArgs,
-    access: Option<&Access>,
-    scopes: Vec<Scope>,
-) -> (Decision, Vec<Scope>) {
+async fn judge(session: &Arc<Session>, request: &Request<'_>, scopes: Vec<Scope>) -> (Decision, Vec<Scope>) {
     /// Parsing a line longer than this may take long enough to hold up other sessions.
     const SHORT: usize = 256;
-    let (session, access) = (Arc::clone(session), access.cloned());
+    let (session, arguments, access) = (Arc::clone(session), &request.arguments, request.access.clone());
     let (command, stdin) = (arguments.command.clone(), arguments.stdin().to_owned());
     let judge = move || {
         let call = BashCall { command: &command, stdin: &stdin, access: access.as_ref() };
@@ -236,41 +247,23 @@ async fn judge(
     tokio::task::spawn_blocking(judge).await.unwrap_or_else(failed)
 }
 
-fn make_room_for_job(shell: &Shell) -> Outcome<()> {
-    let mut jobs = lock(&shell.jobs);
-    if jobs.len() >= limits::JOBS {
-        let oldest_ended = jobs.iter().position(|(_, job)| job.done.is_cancelled());
-        let full =
-            || Stopped::error(format!("{} jobs are running, which is the limit. End one with job_stop.", limits::JOBS));
-        jobs.remove(oldest_ended.ok_or_else(full)?);
-    }
-    Ok(())
-}
-
-fn find_job<'a>(session: &'a Session, job_id: &str) -> Outcome<(&'a Shell, Arc<Command>)> {
-    let shell = shell_of(session)?;
-    let job = lock(&shell.jobs).iter().find(|(id, _)| id == job_id).map(|(_, job)| Arc::clone(job));
-    Ok((
-        shell,
-        job.ok_or_else(|| Stopped::error("`job_id` names no job of this session. A job ends with its session."))?,
-    ))
-}
-
 /// Takes a command's new output, and adds how it ended if it has.
-fn report(shell: &Shell, command: &Command, cwd: &Path, job_id: Option<String>) -> Outcome {
+pub(super) fn report(shell: &Shell, command: &Command, cwd: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
     let finish = command.finish.get();
     let running = finish.is_none();
     let ((stdout, stdout_dropped), (stderr, stderr_dropped)) =
         (lock(&command.stdout).take(running), lock(&command.stderr).take(running));
     let notes = finish
         .map(|finish| [hints::facts(shell, finish), hints::guesses(shell, finish, cwd, &stdout, &stderr)].concat());
-    let note = notes.unwrap_or_default().join("\n");
+    let notes = notes.unwrap_or_default();
     let exit_code = match finish.map(|finish| &finish.ending) {
-        Some(Err(why)) => return Err(Stopped::error(format!("{why}\n{note}").trim_end())),
+        Some(Err(why)) => return Err(Stopped::error(format!("{why}\n{}", notes.join("\n")).trim_end())),
         Some(Ok(ending)) => Some(ending.code),
         None => None,
     };
     let dropped_bytes = stdout_dropped + stderr_dropped;
+    let deltas = finish.map(|finish| &finish.aftermath.deltas[..]).unwrap_or_default();
+    let (changes, more_changes) = changes_of(&shell.spec().workspace.path, deltas, limits::RESULT_CHANGES);
     let output = v1::BashOutput {
         stdout,
         stderr,
@@ -278,25 +271,31 @@ fn report(shell: &Shell, command: &Command, cwd: &Path, job_id: Option<String>) 
         timed_out: finish.is_some_and(|finish| matches!(finish.stop, Some(Stop::Timeout(_)))),
         truncated: dropped_bytes > 0,
         dropped_bytes,
-        job_id,
+        changes,
+        more_changes,
         running,
         cwd: name::escape(&lock(&shell.cwd)),
         ..v1::BashOutput::default()
     };
-    Ok(Done { output: Output::Bash(output), note })
+    Ok((output, notes))
 }
 
 /// The model is told what was set aside, but the operator must not depend on the model to hear of it.
-fn record_set_aside(session: &Session, command: &Command, call: &Event) {
+pub(super) fn record_set_aside(session: &Session, command: &Command, call: &Event) {
     let record = |subject: String, outcome: &str, by: &str| {
         let event = Event { kind: Kind::Report, subject, outcome: outcome.into(), by: by.into(), ..call.clone() };
         session.journal().audit.record(event);
     };
-    match command.finish.get().map(|finish| &finish.set_aside) {
+    match command.finish.get().map(|finish| &finish.aftermath.set_aside) {
         Some(Ok(set_aside)) => {
             for SetAside { path, fate } in set_aside {
                 let outcome = if matches!(fate, Fate::Stuck(_)) { "error" } else { "set_aside" };
-                record(name::escape(path), outcome, "it is a new protected file");
+                let why = if matches!(fate, Fate::PutBack(_)) {
+                    "it is a protected file"
+                } else {
+                    "it is a new protected file"
+                };
+                record(name::escape(path), outcome, why);
             }
         }
         Some(Err(why)) => record("new protected files could not be looked for".to_owned(), "error", why),
@@ -313,6 +312,8 @@ pub(super) fn describe(arguments: &v1::BashArgs) -> (String, Value) {
         "stdin": arguments.stdin.as_ref().map(digest),
         "background": arguments.background(),
         "access": access,
+        "preview": arguments.preview,
+        "apply": arguments.apply.as_ref().map(|id| &id[..id.floor_char_boundary(80)]),
     });
     (arguments.command.clone(), detail)
 }
@@ -322,6 +323,7 @@ pub(super) fn summarize(output: &v1::BashOutput) -> Value {
         "exit_code": output.exit_code,
         "timed_out": output.timed_out,
         "job_id": output.job_id,
+        "changes": output.changes.len() as u64 + output.more_changes,
         "stdout": digest(&output.stdout),
         "stderr": digest(&output.stderr),
     })

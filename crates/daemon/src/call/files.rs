@@ -6,13 +6,14 @@ use palier_api::v1;
 use palier_api::v1::tool_result::Output;
 use palier_policy::{Decision, Scope, Tool};
 use palier_store::digest;
+use palier_store::undo::{Phase, Room};
 use palier_tools::{Clearance, Failure, FileCall, Plan, name};
 use palier_worker::files::Request;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Call, Done, Outcome, Stopped};
-use crate::limits;
+use crate::history::Clerk;
 
 impl Call {
     pub(super) async fn run_file_tool(&self, tool: Tool, call: FileCall) -> Outcome {
@@ -29,13 +30,15 @@ impl Call {
         }
 
         // The seal ties the yes to what was shown: if the file changes meanwhile, nothing is written.
-        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&Request::Plan(&call))).await??;
-        let Plan { summary, diff, seal } = plan.map_err(stopped)?;
+        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&Request::Plan(&call), &mut self.clerk())).await??;
+        let Plan { summary, diff, warning, seal } = plan.map_err(stopped)?;
+        let mut approval = super::approval::showing(summary, diff);
+        approval.warnings.extend(warning);
         let granted = |scopes: Vec<Scope>| {
             let standing = scopes.contains(&Scope::Tool(tool));
             std::future::ready(if standing { self.decide_on_paths(tool, &call, &scopes) } else { Decision::Ask })
         };
-        let by = self.approve(approval(summary, diff), self.session.rights.propose_tool(tool), granted).await?;
+        let by = self.approve(approval, self.session.rights.propose_tool(tool), granted).await?;
         self.finish(self.carry_out(tool, &call, Clearance::Approved(seal), &by).await?)
     }
 
@@ -60,15 +63,43 @@ impl Call {
         if tool.changes_files() {
             self.commit(by)?;
             // Not cancellable: killing the worker now could leave half a file.
-            self.ask_worker(&request).await
+            self.change(&request).await
         } else {
             self.record(self.decision("allowed", by));
-            self.unless_cancelled(self.ask_worker(&request)).await?
+            self.unless_cancelled(self.ask_worker(&request, &mut self.clerk())).await?
         }
     }
 
-    async fn ask_worker<T: DeserializeOwned>(&self, request: &Request<&FileCall>) -> Outcome<Result<T, Failure>> {
-        self.session.files.ask(request).await.map_err(|error| {
+    /// The worker stores what it is about to do. Unless it then says that all was done, the files are looked at.
+    async fn change(&self, request: &Request<&FileCall>) -> Outcome<Result<palier_tools::Done, Failure>> {
+        let history = self.history()?;
+        history.note_changes(None).await;
+        let mut clerk = self.clerk().opening(self.head(), Phase::Writing, Room::Required);
+        let done = self.ask_worker::<palier_tools::Done>(request, &mut clerk).await;
+        let Some(set) = clerk.set() else { return done };
+        let closed = match &done {
+            Ok(Ok(_)) => {
+                history.note_changes(Some(set)).await;
+                self.daemon.histories.store.quick(move |undo| undo.finish(set, Phase::Done, &[])).await
+            }
+            _ => history.settle(set, &self.id).await,
+        };
+        if let Err(error) = closed {
+            tracing::warn!(%error, "a change could not be closed, and is left for the next start");
+        }
+        done
+    }
+
+    fn clerk(&self) -> Clerk {
+        Clerk::new(&self.daemon.histories.store, &self.session.rights.workspace).within(self.session.writable_roots())
+    }
+
+    async fn ask_worker<T: DeserializeOwned>(
+        &self,
+        request: &Request<&FileCall>,
+        clerk: &mut Clerk,
+    ) -> Outcome<Result<T, Failure>> {
+        self.session.files.ask(request, clerk).await.map_err(|error| {
             tracing::warn!(%error, "a file worker failed");
             Stopped::error(format!("The file worker failed: {error}. The next call gets a new one."))
         })
@@ -97,15 +128,6 @@ fn stopped(failure: Failure) -> Stopped {
         Failure::Denied(_) | Failure::NeedsApproval => Stopped::denied(failure.to_string()),
         Failure::Error(message) => Stopped::error(message),
     }
-}
-
-fn approval(summary: String, mut diff: String) -> v1::Approval {
-    let shown = diff.floor_char_boundary(limits::PROMPT_DIFF_BYTES);
-    let hidden = diff.len() - shown;
-    diff.truncate(shown);
-    let warning =
-        (hidden > 0).then(|| format!("The diff is too long to show: a yes also covers {hidden} more bytes of it."));
-    v1::Approval { summary, diff, warnings: Vec::from_iter(warning), ..v1::Approval::default() }
 }
 
 fn path_of(call: &FileCall) -> &str {

@@ -1,8 +1,11 @@
 //! One tool call, from its arguments to its result: parse, decide, ask if needed, record, run, record, reply.
 
+mod access;
 mod approval;
 mod bash;
 mod files;
+mod jobs;
+mod preview;
 pub mod questions;
 
 use std::sync::Arc;
@@ -12,6 +15,7 @@ use palier_api::v1::tool_call::Tool as Arguments;
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
 use palier_policy::{Decision, Tool};
+use palier_store::undo::Head;
 use palier_store::{Event, Kind};
 use palier_tools::FileCall;
 use serde_json::{Value, json};
@@ -20,6 +24,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::Instrument;
 
+use crate::history::History;
 use crate::session::Session;
 use crate::{Daemon, id, limits};
 
@@ -109,6 +114,12 @@ impl Stopped {
 
     fn cancelled() -> Self {
         Self::error("The call was cancelled, or its session was closed.")
+    }
+}
+
+impl From<std::io::Error> for Stopped {
+    fn from(error: std::io::Error) -> Self {
+        Self::error(format!("The call failed: {error}."))
     }
 }
 
@@ -260,6 +271,23 @@ impl Call {
         let recorded = self.daemon.audit.record_now(self.decision("allowed", by));
         recorded
             .map_err(|error| Stopped::error(format!("Nothing was done, since the call could not be recorded: {error}")))
+    }
+
+    /// The history of the workspace, which every session has that can change anything.
+    fn history(&self) -> Outcome<&Arc<History>> {
+        self.session.history.as_ref().ok_or_else(|| Stopped::denied("This session cannot change its workspace."))
+    }
+
+    /// What the undo store is told of this call.
+    fn head(&self) -> Head {
+        Head {
+            id: self.id.clone(),
+            workspace: self.session.rights.workspace.clone(),
+            sessions: self.session.lineage().map(|session| session.id().to_owned()).collect(),
+            tool: self.tool.clone(),
+            subject: self.subject.clone(),
+            seal: String::new(),
+        }
     }
 
     /// Runs `work` unless the call is cancelled first.

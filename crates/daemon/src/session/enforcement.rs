@@ -1,7 +1,7 @@
 //! What the kernel enforces for a session, and what it cannot: the one list of gaps.
 
 use palier_api::v1::{Enforcement, Gap, Tier};
-use palier_policy::{Class, Tool};
+use palier_policy::Class;
 use palier_sandbox::{Abi, Isolation, Role};
 use palier_worker::shell::Reach;
 
@@ -30,7 +30,7 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
         (
             "protected-files",
             bare && terms.is_writable(),
-            "Commands can change existing git hooks, git config and agent config, which later run outside the sandbox.",
+            "Commands can change git hooks, git config and agent config, which run outside the sandbox, until they end and the changes are put back.",
             namespaces.clone(),
         ),
         (
@@ -90,8 +90,8 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
 
 /// What is in force.
 pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
-    let has = |class| terms.rights.tools.iter().any(|tool: Tool| tool.class() == class);
-    let may = match (has(Class::Remove), has(Class::Write)) {
+    let tools = terms.rights.tools;
+    let may = match (tools.has(Class::Remove), tools.has(Class::Write)) {
         (true, _) => "read, write, rename and delete",
         (false, true) => "read, create and modify, but not delete, rename, link or chmod,",
         (false, false) => "only read,",

@@ -6,22 +6,24 @@ mod open;
 mod registry;
 mod terms;
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use enforcement::landlock_abi;
 pub use open::{client_env, open};
 use palier_api::v1;
-use palier_policy::{Access, Rights, Scope};
+use palier_policy::{Access, Review, Rights, Scope};
 use palier_store::{Audit, Event, Kind};
 use prost::Message;
 pub use registry::Sessions;
-pub use terms::{Terms, check_grant, real};
+pub use terms::{Terms, check_grant};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::file_workers::FileWorkers;
+use crate::history::History;
 use crate::redact::Redactor;
 use crate::shell::Shell;
 use crate::{id, limits, lock};
@@ -36,6 +38,10 @@ pub struct Session {
     pub files: FileWorkers,
     /// Present exactly when the session has `bash`.
     pub shell: Option<Shell>,
+    /// Present exactly when the session can change files or run commands.
+    pub history: Option<Arc<History>>,
+    /// What people are asked about, as far as this host allows what the profile chose.
+    pub review: Review,
     pub redactor: Arc<Redactor>,
     /// Cancelled when the session starts to close. Each call's and each child's token descends from it.
     pub closing: CancellationToken,
@@ -95,6 +101,13 @@ impl Session {
 
     pub fn journal(&self) -> &Journal {
         &self.journal
+    }
+
+    /// The workspace, and the paths that the profile lets tools write.
+    pub fn writable_roots(&self) -> Vec<PathBuf> {
+        let grants =
+            self.accesses.iter().filter_map(|access| if let Access::Write(path) = access { Some(path) } else { None });
+        grants.chain([&self.rights.workspace]).cloned().collect()
     }
 
     /// This session, then its parent, and so on.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use palier_api::v1;
-use palier_policy::{Env, Level, Tool};
+use palier_policy::{Env, Level, Review, Tool};
 use palier_store::{Event, Kind};
 use palier_tools::WorkspaceSpec;
 use palier_worker::files;
@@ -48,7 +48,7 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
-    let (terms, workspace) = settle(daemon, request, parent.clone()).await?;
+    let (mut terms, workspace) = settle(daemon, request, parent.clone()).await?;
     let abi = enforcement::landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
 
     let journal = Journal {
@@ -63,13 +63,15 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         tools: terms.rights.tools,
         rules: terms.rights.file_rules().clone(),
     };
+    let can_change = terms.rights.tools.iter().any(|tool| tool.changes_files() || tool == Tool::Bash);
+    let history = if can_change { Some(daemon.histories.join(&workspace).await?) } else { None };
     let shell = async {
         match terms.rights.tools.contains(Tool::Bash) {
             true => Shell::start(daemon, &terms, abi, workspace, &journal).await.map(Some),
             false => Ok(None),
         }
     };
-    let (files, shell) = tokio::try_join!(FileWorkers::start(spec), shell)
+    let (files, shell) = tokio::try_join!(FileWorkers::start(spec, daemon.histories.store.owner.clone()), shell)
         .map_err(|error| Status::failed_precondition(format!("the session cannot be confined: {error}")))?;
 
     let gaps = enforcement::gaps(&terms, abi, shell.as_ref());
@@ -79,6 +81,21 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         return Err(Status::failed_precondition(format!(
             "strict = true, and the session would have gaps: {names}. {remedy}"
         )));
+    }
+
+    let mut review = Review::Commands;
+    if let (Some(shell), Some(history)) = (&shell, &history) {
+        if shell.can_change_workspace(&[]) {
+            history.warm_up();
+        }
+        if terms.rights.review == Review::Effects {
+            match shell.why_no_previews(history).await {
+                None => review = Review::Effects,
+                Some(why) => terms.rights.warnings.push(format!(
+                    "effects cannot be reviewed, since {why}: each command is approved before it runs instead"
+                )),
+            }
+        }
     }
 
     let rights = &terms.rights;
@@ -107,6 +124,8 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         files,
         redactor: shell.as_ref().map(Shell::redactor).unwrap_or_default(),
         shell,
+        history,
+        review,
         tasks: TaskTracker::new(),
         call_slots: Arc::new(Semaphore::new(limits::CALLS)),
         questions_asked: Mutex::new(0),

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use palier_api::v1::open_session_request::Profile as Source;
-use palier_policy::{Access, Catalog, CatalogError, Config, Context, Dirs, Env, Profile, Rights, WorkspaceMode};
+use palier_policy::{Access, Catalog, CatalogError, Config, Context, Dirs, Env, Profile, Rights, WorkspaceMode, real};
 use palier_tools::{GlobalGit, WorkspaceSpec};
 use palier_worker::trace::Trace;
 use tonic::Status;
@@ -26,6 +26,7 @@ pub struct Terms {
     pub homes: Vec<PathBuf>,
     /// Palier's canonical directories.
     pub own_dirs: Vec<PathBuf>,
+    unrecorded: Vec<PathBuf>,
 }
 
 impl Terms {
@@ -52,7 +53,9 @@ impl Terms {
         homes.dedup();
         let own_dirs = [&dirs.config, &dirs.state, &dirs.runtime].map(|dir| real(dir)).to_vec();
         let (accesses, spellings) = Default::default();
-        let mut terms = Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs };
+        let unrecorded = crate::history::unrecorded(dirs, &config);
+        let mut terms =
+            Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs, unrecorded };
         terms.resolve_grants(dirs, parent.map(|(_, accesses)| accesses))?;
         Ok(terms)
     }
@@ -132,6 +135,7 @@ impl Terms {
             secrets: self.rights.secrets.iter().cloned().chain(hidden).collect(),
             // A secret can be created, so hiding alone would let an agent add a profile.
             protected: self.rights.protected.iter().cloned().chain(self.own_dirs.iter().filter_map(pattern)).collect(),
+            unrecorded: self.unrecorded.clone(),
             global_git: GlobalGit::read(&self.env, home.as_deref()),
             home,
             never_expose: [&self.homes[..], &self.own_dirs].concat(),
@@ -179,15 +183,6 @@ fn load(catalog: &Catalog, source: &Source) -> Result<Profile, Status> {
         CatalogError::NotFound { .. } => Status::not_found(error.to_string()),
         _ => Status::invalid_argument(error.to_string()),
     })
-}
-
-/// `path` with its links resolved, as far as it exists.
-pub fn real(path: &Path) -> PathBuf {
-    match (path.canonicalize(), path.parent(), path.file_name()) {
-        (Ok(real), ..) => real,
-        (_, Some(parent), Some(name)) => real(parent).join(name),
-        _ => path.to_owned(),
-    }
 }
 
 /// The line of a `.gitignore` that names just this relative path.

@@ -1,34 +1,26 @@
 //! A running command: its streams, its timeout, and its end.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use palier_api::v1::call_event::Kind as Event;
-use palier_api::v1::interact_request::Kind as Action;
-use palier_api::v1::{InteractRequest, TerminalSize};
-use palier_tools::SetAside;
 use palier_worker::index::Snapshot;
 use palier_worker::shell::{Ending, Order, Report};
-use rustix::process::Signal;
-use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Shell;
-use super::indexes::Index;
 use super::launch::Keeper;
 use super::network::Loan;
 use super::output::Capture;
+use super::{Input, Shell};
+use crate::history::{Aftermath, Vigil};
 use crate::worker::Link;
 use crate::{lock, redact};
 
 /// How often new protected files are looked for while a job runs, which may be for hours.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
-/// How many of those a job remembers for its result.
-const MAX_SET_ASIDE: usize = 1000;
 
 /// Where a stream's bytes go as they come, and the event that carries them.
 type Relay<'a> = (&'a mpsc::Sender<Event>, fn(Vec<u8>) -> Event);
@@ -49,29 +41,14 @@ async fn read(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
     }
 }
 
-pub(super) fn resize(terminal: BorrowedFd<'_>, TerminalSize { rows, columns }: TerminalSize) {
-    let size = rustix::termios::Winsize { ws_row: rows as u16, ws_col: columns as u16, ws_xpixel: 0, ws_ypixel: 0 };
-    let _ = rustix::termios::tcsetwinsize(terminal, size);
-}
-
 /// A command that has just been started.
 pub struct Process {
     pub(super) keeper: Keeper,
     pub(super) stdout: Option<Receiver>,
     pub(super) stderr: Option<Receiver>,
     pub(super) stdin: Option<Sender>,
-    pub(super) index: Arc<Index>,
     pub(super) loan: Option<Loan>,
     pub(super) started: Instant,
-}
-
-/// What a command is fed.
-#[derive(Default)]
-pub struct Input {
-    /// All of its input, or what comes before a person's.
-    pub text: String,
-    /// A person's keys and signals.
-    pub live: Option<tonic::Streaming<InteractRequest>>,
 }
 
 /// Why Palier ended a command.
@@ -88,8 +65,8 @@ pub struct Finish {
     /// What its keeper reported, or why there is no report.
     pub ending: Result<Ending, String>,
     pub stop: Option<Stop>,
-    /// The protected files that it made, or why they could not be looked for.
-    pub set_aside: Result<Vec<SetAside>, String>,
+    /// What it changed and planted.
+    pub aftermath: Aftermath,
     /// The hosts that the proxy refused while it ran.
     pub missing_hosts: Vec<String>,
     /// The masks that it ran under.
@@ -130,11 +107,12 @@ impl Command {
         &self,
         shell: &Shell,
         process: Process,
-        input: Input,
+        input: &mut Input,
         timeout: Option<Duration>,
         events: Option<&mpsc::Sender<Event>>,
+        vigil: Option<Vigil>,
     ) {
-        let Process { mut keeper, stdout, stderr, stdin, index, loan, started } = process;
+        let Process { mut keeper, stdout, stderr, stdin, loan, started } = process;
         let snapshot = Arc::clone(&keeper.snapshot);
         let ended = CancellationToken::new();
         let (signals, mut signalled) = mpsc::channel(4);
@@ -142,7 +120,7 @@ impl Command {
         let supervise = async {
             let supervised = tokio::select! {
                 supervised = self.supervise(&mut keeper.control, timeout, &mut signalled) => supervised,
-                never = feed(stdin, input, signals) => match never {},
+                never = input.feed(stdin, signals) => match never {},
             };
             ended.cancel();
             drop(loan);
@@ -154,33 +132,24 @@ impl Command {
             supervised
         };
         let guard = async {
-            let mut set_aside = Vec::new();
+            let Some(mut vigil) = vigil else { return Aftermath::default() };
             while self.is_job && tokio::time::timeout(SWEEP_INTERVAL, ended.cancelled()).await.is_err() {
-                // If this fails, so will the last one, which is reported.
-                set_aside.extend(
-                    index
-                        .sweep(&snapshot)
-                        .await
-                        .into_iter()
-                        .flatten()
-                        .take(MAX_SET_ASIDE.saturating_sub(set_aside.len())),
-                );
+                vigil.sweep().await;
             }
             ended.cancelled().await;
-            index.end(&snapshot).await.map(|last| [set_aside, last].concat())
+            vigil.end().await
         };
         let drain =
             |stream, capture, event| self.drain(shell, stream, capture, &ended, events.map(|events| (events, event)));
-        let ((ending, stop), set_aside, (), ()) = tokio::join!(
+        let ((ending, stop), aftermath, (), ()) = tokio::join!(
             supervise,
             guard,
             drain(stdout, &self.stdout, Event::Stdout),
             drain(stderr, &self.stderr, Event::Stderr)
         );
 
-        let (set_aside, missing_hosts) =
-            (set_aside.map_err(|error| error.to_string()), shell.gateway.missing_grants(started));
-        let _ = self.finish.set(Finish { ending, stop, set_aside, missing_hosts, snapshot });
+        let missing_hosts = shell.gateway.missing_grants(started);
+        let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts, snapshot });
         self.done.cancel();
     }
 
@@ -263,37 +232,4 @@ impl Command {
             tokio::task::yield_now().await;
         }
     }
-}
-
-/// Writes a command's input, and passes on a person's signals, for as long as it is polled.
-async fn feed(
-    mut stdin: Option<Sender>,
-    Input { text, live }: Input,
-    signals: mpsc::Sender<i32>,
-) -> std::convert::Infallible {
-    const END_OF_FILE: &[u8] = b"\x04";
-    // A command need not read its input, so a write that fails is no error.
-    if let Some(stdin) = &mut stdin {
-        let _ = stdin.write_all(text.as_bytes()).await;
-    }
-    if let Some(mut live) = live {
-        while let Ok(Some(InteractRequest { kind })) = live.message().await {
-            match (kind, &mut stdin) {
-                (Some(Action::Stdin(bytes)), Some(stdin)) => drop(stdin.write_all(&bytes).await),
-                (Some(Action::Resize(size)), Some(stdin)) => resize(stdin.as_fd(), size),
-                (Some(Action::CloseStdin(_)), Some(terminal)) if rustix::termios::isatty(&*terminal) => {
-                    drop(terminal.write_all(END_OF_FILE).await)
-                }
-                (Some(Action::CloseStdin(_)), _) => stdin = None,
-                (Some(Action::Signal(number)), _)
-                    if [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::as_raw).contains(&number) =>
-                {
-                    let _ = signals.send(number).await;
-                }
-                _ => {}
-            }
-        }
-    }
-    drop(stdin);
-    std::future::pending().await
 }

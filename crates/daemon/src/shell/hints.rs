@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use palier_policy::normalize;
 use palier_sandbox::{Isolation, Network};
 use palier_tools::{Fate, Masks, SetAside};
 use palier_worker::shell::{Breach, Ending, Reach, Spec};
@@ -19,6 +20,11 @@ pub fn facts(shell: &Shell, finish: &Finish) -> Vec<String> {
             timeout.as_secs()
         ));
     }
+    if finish.stop == Some(Stop::Asked) {
+        notes.push(
+            "The command was ended early: it was stopped, its session closed, or the daemon is stopping.".to_owned(),
+        );
+    }
     if let Ok(ending) = &finish.ending {
         notes.extend(breach(ending, shell.spec()));
         if !ending.leftovers.is_empty() && finish.stop.is_none() {
@@ -30,21 +36,27 @@ pub fn facts(shell: &Shell, finish: &Finish) -> Vec<String> {
             ));
         }
     }
-    match &finish.set_aside {
-        Ok(set_aside) => {
-            const SHOWN: usize = 20;
-            // What is still in place comes first, so that decoys cannot push it out of sight.
-            let (stuck, inert): (Vec<_>, Vec<_>) =
-                set_aside.iter().partition(|each| matches!(each.fate, Fate::Stuck(_)));
-            notes.extend(stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside));
-            notes.extend((set_aside.len() > SHOWN).then(|| format!("The log lists {} more.", set_aside.len() - SHOWN)));
-        }
-        Err(why) => notes.push(format!("Warning: the workspace could not be checked for new protected files: {why}.")),
-    }
+    notes.extend(set_aside(&finish.aftermath.set_aside));
+    notes.extend_from_slice(&finish.aftermath.notes);
     notes.extend(finish.missing_hosts.iter().map(|host| {
         format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
     }));
     notes
+}
+
+/// What was done about the protected files that a command made or changed.
+pub fn set_aside(found: &Result<Vec<SetAside>, String>) -> Vec<String> {
+    const SHOWN: usize = 20;
+    let all = match found {
+        Ok(all) => all,
+        Err(why) => {
+            return vec![format!("Warning: the workspace could not be checked for new protected files: {why}.")];
+        }
+    };
+    // What is still in place comes first, so that decoys cannot push it out of sight.
+    let (stuck, inert): (Vec<_>, Vec<_>) = all.iter().partition(|each| matches!(each.fate, Fate::Stuck(_)));
+    let more = (all.len() > SHOWN).then(|| format!("The log lists {} more.", all.len() - SHOWN));
+    stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside).chain(more).collect()
 }
 
 fn breach(ending: &Ending, spec: &Spec) -> Option<String> {
@@ -63,9 +75,13 @@ fn describe_set_aside(SetAside { path, fate }: &SetAside) -> String {
     let what = match fate {
         Fate::Renamed(to) => format!("it was set aside as {to:?}"),
         Fate::Cleaned(to) => format!("only its harmless settings were kept, and the whole was set aside as {to:?}"),
+        Fate::PutBack(id) => {
+            format!("it was put back, and the change was set aside, where `palier diff {id}` shows it")
+        }
         Fate::Stuck(why) => format!("WARNING: it could not be set aside ({why}). Tell the user to inspect it"),
     };
-    format!("{path:?} is new, and is a protected file, which could run code outside the sandbox: {what}.")
+    let is = if matches!(fate, Fate::PutBack(_)) { "was changed" } else { "is new" };
+    format!("{path:?} {is}, and is a protected file, which could run code outside the sandbox: {what}.")
 }
 
 /// Guesses, from the end of the command's output. At most one of each kind.
@@ -255,16 +271,4 @@ fn remedy(profile_key: &str, access_field: &str, target: &str) -> String {
         "Ask for it with access = {{\"{access_field}\": {target:?}, \"reason\": \"...\"}}, or have the operator add \
          {profile_key} = [{target:?}] under [palier] in the profile."
     )
-}
-
-/// Resolves `.` and `..` by spelling alone.
-fn normalize(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        match part {
-            std::path::Component::ParentDir => _ = normal.pop(),
-            _ => normal.push(part),
-        }
-    }
-    normal
 }

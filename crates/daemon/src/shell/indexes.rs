@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -81,6 +82,14 @@ pub struct Index {
     live: tokio::sync::Mutex<Option<Live>>,
 }
 
+/// What a look has found since the one before.
+pub struct Sweep {
+    /// The protected files that were made inert.
+    pub set_aside: Vec<SetAside>,
+    /// The directories in which anything has changed. Nothing, if it may be any.
+    pub stirred: Option<Vec<PathBuf>>,
+}
+
 struct Live {
     worker: Worker,
     last: Option<Arc<Snapshot>>,
@@ -96,31 +105,31 @@ impl Live {
             .filter(|_| self.events.as_ref().is_some_and(|events| rustix::io::ioctl_fionread(events) == Ok(0)))
     }
 
-    async fn look(&mut self, before: Option<&Snapshot>) -> io::Result<Vec<SetAside>> {
+    async fn look(&mut self, before: Option<&Snapshot>) -> io::Result<Sweep> {
         if self.unchanged().is_some_and(|last| before.is_none_or(|before| std::ptr::eq(before, &**last))) {
-            return Ok(Vec::new());
+            return Ok(Sweep { set_aside: Vec::new(), stirred: Some(Vec::new()) });
         }
         let known = self.last.as_ref().map(|last| last.generation);
         self.worker
             .link
             .send(&Request::Look { known, set_aside_since: before.map(|before| before.masks.clone()) }, &[])
             .await?;
-        let (Look { snapshot, set_aside }, mut files) = self.worker.link.receive_with().await?;
+        let (Look { snapshot, set_aside, stirred }, mut files) = self.worker.link.receive_with().await?;
         self.last = snapshot.map(Arc::new).or(self.last.take());
         self.events = files.pop();
-        Ok(set_aside)
+        Ok(Sweep { set_aside, stirred: stirred.map(|dirs| dirs.into_iter().map(PathBuf::from).collect()) })
     }
 
     async fn step(
         &mut self,
         before: Option<&Snapshot>,
         notice: Option<&Request>,
-    ) -> io::Result<(Arc<Snapshot>, Vec<SetAside>)> {
-        let set_aside = self.look(before).await?;
+    ) -> io::Result<(Arc<Snapshot>, Sweep)> {
+        let sweep = self.look(before).await?;
         if let Some(notice) = notice {
             self.worker.link.send(notice, &[]).await?;
         }
-        Ok((self.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))?, set_aside))
+        Ok((self.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))?, sweep))
     }
 }
 
@@ -136,6 +145,15 @@ impl Index {
         Ok(())
     }
 
+    pub fn workspace(&self) -> &Path {
+        &self.spec.workspace.path
+    }
+
+    /// The masks as they are now, for a command that can plant nothing.
+    pub async fn masks(&self) -> io::Result<Arc<Snapshot>> {
+        Ok(self.step(None, None).await?.0)
+    }
+
     /// The masks for a command that is about to start, and must later be given to [`Self::end`]. They are the same
     /// `Arc` for as long as nothing that they cover has changed.
     pub async fn begin(&self) -> io::Result<Arc<Snapshot>> {
@@ -143,22 +161,18 @@ impl Index {
     }
 
     /// Makes inert the protected files that are new since `before`, while a command runs.
-    pub async fn sweep(&self, before: &Snapshot) -> io::Result<Vec<SetAside>> {
+    pub async fn sweep(&self, before: &Snapshot) -> io::Result<Sweep> {
         Ok(self.step(Some(before), None).await?.1)
     }
 
     /// The same, once it has ended.
-    pub async fn end(&self, before: &Snapshot) -> io::Result<Vec<SetAside>> {
+    pub async fn end(&self, before: &Snapshot) -> io::Result<Sweep> {
         Ok(self.step(Some(before), Some(&Request::Ended(before.generation))).await?.1)
     }
 
     /// A step is safe to repeat, so a worker that has died is replaced and asked again. The worker is out of its slot
     /// meanwhile, so that a cancelled step kills it rather than leave half a frame.
-    async fn step(
-        &self,
-        before: Option<&Snapshot>,
-        notice: Option<&Request>,
-    ) -> io::Result<(Arc<Snapshot>, Vec<SetAside>)> {
+    async fn step(&self, before: Option<&Snapshot>, notice: Option<&Request>) -> io::Result<(Arc<Snapshot>, Sweep)> {
         let mut slot = self.live.lock().await;
         if let Some(mut live) = slot.take()
             && let Ok(found) = live.step(before, notice).await
@@ -173,6 +187,6 @@ impl Index {
     }
 
     async fn start(&self) -> io::Result<Live> {
-        Ok(Live { worker: Worker::start(&Assignment::Index(self.spec.clone())).await?, last: None, events: None })
+        Ok(Live { worker: Worker::start(&Assignment::Index(self.spec.clone()), &[]).await?, last: None, events: None })
     }
 }

@@ -8,17 +8,19 @@ use std::time::Instant;
 
 use palier_api::v1::TerminalSize;
 use palier_policy::{Access, Hosts};
-use palier_sandbox::Role;
+use palier_sandbox::{Isolation, Role};
 use palier_worker::index::Snapshot;
-use palier_worker::shell::{Order, Preparation, Reach, Report, Request, Unready};
+use palier_worker::shell::{Layers, Order, Preparation, Reach, Report, Request, Unready, remove_tree};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::command::{Process, resize};
+use super::command::Process;
+use super::input::resize;
 use super::network::Loan;
 use super::spec::exposure_of;
 use super::{Shell, start_host};
-use crate::lock;
+use crate::history::History;
 use crate::worker::{Link, Worker};
+use crate::{id, lock};
 
 /// A command to start.
 pub struct Launch {
@@ -29,6 +31,8 @@ pub struct Launch {
     /// Whether anything will be written to its standard input.
     pub has_input: bool,
     pub terminal: Option<TerminalSize>,
+    /// Makes it a preview, from which `extra` is withheld like every other grant.
+    pub preview: Option<Layers>,
 }
 
 /// How many keepers wait. With two, one gets its next process ready while the other runs a command.
@@ -43,17 +47,33 @@ pub(super) struct Keeper {
 }
 
 impl Shell {
-    /// Starts a command, under masks that are current.
-    pub async fn launch(&self, launch: Launch) -> io::Result<Process> {
-        let index = self.indexes.widen(&self.index, &launch.extra)?;
-        let loan = self.lend_hosts(&launch.extra).await?;
-        let snapshot = index.begin().await?;
-        match self.start_under(&snapshot, &launch, loan.as_ref()).await {
-            Ok((keeper, (stdout, stderr, stdin))) => {
-                Ok(Process { keeper, stdout, stderr, stdin, index, loan, started: Instant::now() })
+    /// Starts a command, under masks that must be current.
+    pub async fn launch(&self, launch: Launch, snapshot: &Arc<Snapshot>) -> io::Result<Process> {
+        let loan = if launch.preview.is_none() { self.lend_hosts(&launch.extra).await? } else { None };
+        let (keeper, (stdout, stderr, stdin)) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
+        Ok(Process { keeper, stdout, stderr, stdin, loan, started: Instant::now() })
+    }
+
+    /// Why commands cannot be run on a copy here, as the rest of a sentence. It is found out by trying, once.
+    pub async fn why_no_previews(&self, history: &History) -> Option<&str> {
+        let try_one = async || {
+            if self.spec.isolation == Isolation::LandlockOnly {
+                return Some("an overlay needs user namespaces".to_owned());
+            } else if self.spec.workspace.reach != Reach::Write {
+                return Some("the workspace is read-only".to_owned());
             }
-            Err(error) => index.end(&snapshot).await.and(Err(error)),
-        }
+            let dir = history.layers().join(id::new('t'));
+            let preparation =
+                Preparation { preview: Some(Layers { dir: dir.clone(), tmp: None }), ..Default::default() };
+            let no_masks = Arc::new(Snapshot { generation: 0, masks: Default::default() });
+            let report = async { self.prepare(preparation, &no_masks).await?.control.receive().await }.await;
+            tokio::task::spawn_blocking(move || remove_tree(&dir));
+            match report {
+                Ok(Report::Failed(why)) => Some(format!("this host has no overlay for the workspace ({why})")),
+                report => report.err().map(|error| error.to_string()),
+            }
+        };
+        self.why_no_previews.get_or_init(try_one).await.as_deref()
     }
 
     async fn start_under(
@@ -63,13 +83,13 @@ impl Shell {
         loan: Option<&Loan>,
     ) -> io::Result<(Keeper, Streams)> {
         let preparation = self.preparation(snapshot, launch, loan);
-        let idle = {
+        let idle = launch.preview.is_none().then(|| {
             let mut idle = lock(&self.idle);
             idle.retain(|keeper| keeper.preparation == preparation && Arc::ptr_eq(&keeper.snapshot, snapshot));
             idle.pop_front()
-        };
+        });
         // One that cannot take the order has died unused, so a new one can safely be tried.
-        if let Some(mut keeper) = idle
+        if let Some(mut keeper) = idle.flatten()
             && let Ok(streams) = start(&mut keeper.control, launch).await
         {
             // A session that has run two commands under the same masks will probably run more.
@@ -85,10 +105,11 @@ impl Shell {
         Ok((keeper, streams))
     }
 
-    /// Keeps a keeper that runs nothing for a later command. A loan or a terminal is for one command only.
+    /// Keeps a keeper that runs nothing for a later command. A loan, a terminal or a preview is for one command only.
     pub(super) fn retain(&self, keeper: Keeper) {
         let mut idle = lock(&self.idle);
-        if idle.len() < IDLE_KEEPERS && keeper.preparation.proxy_token.is_none() && !keeper.preparation.terminal {
+        let Preparation { proxy_token, terminal, preview, .. } = &keeper.preparation;
+        if idle.len() < IDLE_KEEPERS && proxy_token.is_none() && !terminal && preview.is_none() {
             idle.push_back(keeper);
         }
     }
@@ -105,7 +126,7 @@ impl Shell {
         masks.hidden.retain(|path| !is_granted(path) && !is_palier(path));
         masks.read_only.retain(|path| !is_palier(path));
         let proxy_token = loan.map(|loan| loan.lease.token().to_owned());
-        Preparation { masks, extra, proxy_token, terminal: launch.terminal.is_some() }
+        Preparation { masks, extra, proxy_token, terminal: launch.terminal.is_some(), preview: launch.preview.clone() }
     }
 
     async fn lend_hosts(&self, extra: &[Access]) -> io::Result<Option<Loan>> {

@@ -4,6 +4,7 @@ mod cgroup;
 mod command;
 pub mod hints;
 mod indexes;
+mod input;
 mod launch;
 mod network;
 mod output;
@@ -16,16 +17,16 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 pub use cgroup::delegated_cgroup;
-pub use command::{Command, Finish, Input, Process, Stop};
-pub use indexes::Indexes;
-use palier_policy::TierChoice;
+pub use command::{Command, Finish, Process, Stop};
+pub use indexes::{Index, Indexes, Sweep};
+pub use input::Input;
+use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
 use palier_tools::WorkspaceSpec;
-use palier_worker::shell::{Exposure, Ready, Spec, Unready};
+use palier_worker::shell::{Exposure, Reach, Ready, Spec, Unready};
 use palier_worker::{Assignment, index};
 pub use spec::spec_of;
 
-use self::indexes::Index;
 use self::launch::Keeper;
 pub use self::launch::Launch;
 use self::network::Gateway;
@@ -50,6 +51,8 @@ pub struct Shell {
     /// The host's sockets that lay in exposed directories when the session opened. The index covers only the
     /// workspace and the grants, where sockets come and go; these are the system's and the toolchains'.
     host_sockets: Vec<PathBuf>,
+    /// Why previews cannot be had, once that has been tried.
+    why_no_previews: tokio::sync::OnceCell<Option<String>>,
     /// Where the next command starts.
     pub cwd: Mutex<PathBuf>,
     /// Background jobs, oldest first.
@@ -92,6 +95,7 @@ impl Shell {
             host_sockets: network::host_sockets(&spec, &ready.exposed),
             host: Some(host).into(),
             idle: Mutex::default(),
+            why_no_previews: tokio::sync::OnceCell::new(),
             jobs: Mutex::default(),
             spec,
             ready,
@@ -110,6 +114,20 @@ impl Shell {
     /// What commands can reach.
     pub fn exposed(&self) -> &[Exposure] {
         &self.ready.exposed
+    }
+
+    /// The index for a command that has `extra`.
+    pub fn index(&self, extra: &[Access]) -> io::Result<Arc<Index>> {
+        self.indexes.widen(&self.index, extra)
+    }
+
+    /// Whether a command that has `extra` can change anything in the workspace.
+    pub fn can_change_workspace(&self, extra: &[Access]) -> bool {
+        let workspace = &self.spec.workspace;
+        let extra: Vec<_> = extra.iter().filter_map(spec::exposure_of).collect();
+        let overlaps = |path: &PathBuf| path.starts_with(&workspace.path) || workspace.path.starts_with(path);
+        let mut all = self.spec.grants.iter().chain(&extra).chain([workspace]);
+        all.any(|had| had.reach == Reach::Write && overlaps(&had.path))
     }
 
     pub fn warnings(&self) -> &[String] {
@@ -137,7 +155,7 @@ impl Shell {
 
 /// Starts a host, and serves the sockets that it binds in its private network.
 async fn start_host(spec: &Spec, gateway: &Gateway) -> io::Result<Result<(Worker, Ready), Unready>> {
-    let mut host = Worker::spawn(&Assignment::Shell(Box::new(spec.clone()))).await?;
+    let mut host = Worker::spawn(&Assignment::Shell(Box::new(spec.clone())), &[]).await?;
     let (ready, mut sockets) = host.link.receive_with::<Result<Ready, Unready>>().await?;
     if let (Ok(_), Some(proxy)) = (&ready, sockets.pop()) {
         gateway.open(proxy, &mut host).await?;

@@ -57,7 +57,7 @@ pub fn exposure_of(access: &Access) -> Option<Exposure> {
 }
 
 fn places(dirs: &Dirs, terms: &Terms, isolation: Isolation) -> io::Result<Places> {
-    let state = crate::session::real(&dirs.state);
+    let state = palier_policy::real(&dirs.state);
     let name = id::new('h');
     let session = state.join("sessions").join(&name);
     let lasting = match terms.is_writable() {

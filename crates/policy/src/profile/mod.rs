@@ -9,7 +9,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub(crate) use palier::Palier;
-pub use palier::{Limits, WorkspaceMode};
+pub use palier::{Limits, Review, WorkspaceMode};
 pub(crate) use tools::{Lists, ToolTable};
 
 use crate::document::{Document, FileError, Item, Located};

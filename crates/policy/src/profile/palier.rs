@@ -39,6 +39,16 @@ pub enum WorkspaceMode {
     ReadWrite,
 }
 
+/// What a person is asked about, when a command needs their yes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Review {
+    /// The command, before it runs.
+    #[default]
+    Commands,
+    /// What it changed on a copy of the workspace, if anything.
+    Effects,
+}
+
 /// What a command may use. `None` is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Limits {
@@ -75,6 +85,7 @@ pub(crate) struct Palier {
     pub secrets: Vec<String>,
     pub protected: Vec<String>,
     pub workspace: WorkspaceMode,
+    pub review: Review,
     pub remember: Option<bool>,
     pub container: Option<String>,
     pub limits: Limits,
@@ -111,12 +122,7 @@ impl Profile {
             "max_tmp" => table.limits.max_tmp = Some(item.size()?),
             "max_options" => table.max_options = Some(item.number(1)?),
             "max_questions" => table.max_questions = Some(item.number(0)?),
-            "review" => {
-                if item.choice(&[("commands", false), ("effects", true)])? {
-                    let text = "this version cannot review effects: each command is approved before it runs instead";
-                    self.warn(item.line, text);
-                }
-            }
+            "review" => table.review = item.choice(&[("commands", Review::Commands), ("effects", Review::Effects)])?,
             _ => return mistakes::check_nested(item).and(Err(item.unknown(KEYS))),
         }
         self.lines.insert(item.path.clone(), item.line);

@@ -14,7 +14,7 @@ use crate::decision::Decision;
 use crate::files::{FileJudge, FileRules};
 use crate::level::{Class, Level, Tool, ToolSet};
 use crate::paths;
-use crate::profile::{Limits, WorkspaceMode};
+use crate::profile::{Limits, Review, WorkspaceMode};
 use crate::scope::{Access, Scope};
 
 /// A client's environment.
@@ -66,6 +66,8 @@ pub struct Rights {
     pub secrets: Vec<String>,
     /// More files to keep read-only, as gitignore-like globs.
     pub protected: Vec<String>,
+    /// What a person is asked about.
+    pub review: Review,
     /// Whether a prompt offers "for this session".
     pub remember: bool,
     /// The most options in one question, not counting "Other".

@@ -12,7 +12,7 @@ use crate::decision::{Authority, Permission, Rule};
 use crate::document::{FileError, Located};
 use crate::files::{FileRules, PathPattern};
 use crate::level::{Class, Level, Tool, ToolSet};
-use crate::profile::{Limits, Lists, Profile, ToolTable, WorkspaceMode};
+use crate::profile::{Limits, Lists, Profile, Review, ToolTable, WorkspaceMode};
 
 const DEFAULT_MAX_OPTIONS: u32 = 5;
 
@@ -152,6 +152,7 @@ impl<'a> Resolver<'a> {
             workspace_mode,
             secrets: [parent.map_or(&[][..], |parent| &parent.secrets), &own.secrets].concat(),
             protected: [parent.map_or(&[][..], |parent| &parent.protected), &own.protected].concat(),
+            review: self.review(),
             remember: own.remember != Some(false) && parent.is_none_or(|parent| parent.remember),
             max_options,
             max_questions: lowest(own.max_questions, parent.and_then(|parent| parent.max_questions)),
@@ -258,6 +259,7 @@ impl<'a> Resolver<'a> {
         if profile.palier.workspace == WorkspaceMode::ReadOnly && self.tools(profile.level).contains(Tool::Bash) {
             ignored.push("running read-only commands unasked".to_owned());
         }
+        ignored.extend((profile.palier.review == Review::Effects).then(|| "review = \"effects\"".to_owned()));
         if !ignored.is_empty() {
             let (file, ignored) = (&profile.file, ignored.join(", "));
             self.warnings.push(format!(
@@ -316,6 +318,15 @@ impl<'a> Resolver<'a> {
             rules.0.push(Rule { authority: self.authority, ..rule });
         }
         rules
+    }
+
+    /// Under `effects` a command that changes nothing runs unasked, which is an approval too.
+    fn review(&self) -> Review {
+        match self.context.parent {
+            Some(parent) => parent.review,
+            None if self.authority == Authority::Approves => self.profile.palier.review,
+            None => Review::Commands,
+        }
     }
 
     /// Running unasked is an approval like any other: only the operator gives it, and a subagent only inherits it.

@@ -11,13 +11,14 @@ const CONTEXT: usize = 3;
 const MAX_COMPARED_LINES: usize = 500_000;
 const PATIENCE: Duration = Duration::from_millis(500);
 
-/// The diff from `old`, or from no file, to `new`. It stops growing once it is longer than `most` bytes.
-pub fn unified(path: &str, old: Option<&str>, new: &str, most: usize) -> String {
+/// The diff from `old`, or from no file, to `new`, or to no file. It stops growing once it is longer than `most` bytes.
+pub fn unified(path: &str, old: Option<&str>, new: Option<&str>, most: usize) -> String {
     let path = name::one_line(path.trim_start_matches('/'));
     let from = if old.is_some() { format!("a/{path}") } else { "/dev/null".into() };
-    let mut diff = Diff { text: format!("--- {from}\n+++ b/{path}\n"), most };
+    let to = if new.is_some() { format!("b/{path}") } else { "/dev/null".into() };
+    let mut diff = Diff { text: format!("--- {from}\n+++ {to}\n"), most };
 
-    let (skipped, old, new) = trim(old.unwrap_or_default(), new);
+    let (skipped, old, new) = trim(old.unwrap_or_default(), new.unwrap_or_default());
     let (old_count, new_count) = (lines(old).count(), lines(new).count());
     if old_count + new_count > MAX_COMPARED_LINES {
         diff.header((skipped, old_count), (skipped, new_count));

@@ -4,7 +4,8 @@ use nix::errno::Errno;
 use palier_api::v1::{EditFileArgs, EditFileOutput, tool_result::Output};
 
 use super::{
-    Call, Halt, count, diff, error,
+    Call, Description, Halt, count, diff, error,
+    record::Intent,
     replace::{Miss, replace},
     store,
 };
@@ -26,11 +27,13 @@ pub fn edit_file(call: &Call, args: &EditFileArgs) -> Result<Done, Halt> {
         |sealer| _ = sealer.bytes(&existing.bytes),
         || {
             let (_, edit) = apply(&existing.bytes, args, &shown, usize::MAX)?;
-            Ok((format!("Edit {shown} ({})", count(edit.replacements, "replacement", "replacements")), edit.diff))
+            let summary = format!("Edit {shown} ({})", count(edit.replacements, "replacement", "replacements"));
+            Ok(Description { diff: edit.diff, ..summary.into() })
         },
     )?;
 
     let (bytes, mut output) = apply(&existing.bytes, args, &shown, MAX_DIFF_BYTES)?;
+    call.record(&place, Intent::Write { old: Some(&existing.bytes), new: &bytes })?;
     existing.rewrite(&bytes).map_err(|error| call.failed("edit", &place.path, error))?;
     let mut note = String::new();
     if output.diff.len() > MAX_DIFF_BYTES {
@@ -55,7 +58,7 @@ fn apply(
     };
     let (new, replacements) = replace(&old, args).map_err(|miss| Failure::Error(explain(&miss, shown)))?;
     let bytes = store::encode(encoding, &new, shown)?;
-    Ok((bytes, EditFileOutput { replacements, diff: diff::unified(shown, Some(&old), &new, diff_bytes) }))
+    Ok((bytes, EditFileOutput { replacements, diff: diff::unified(shown, Some(&old), Some(&new), diff_bytes) }))
 }
 
 fn explain(miss: &Miss, shown: &str) -> String {

@@ -3,11 +3,12 @@
 //! Planning and running are the same code. Each tool makes its checks and then passes [`Call::checkpoint`], before
 //! which it changes nothing. A plan stops there, and an approved run compares its seal there.
 
-mod diff;
+pub(crate) mod diff;
 mod edit;
 mod grep;
 mod list;
 mod read;
+mod record;
 mod replace;
 mod store;
 mod tree;
@@ -20,6 +21,8 @@ use std::{
 
 pub(crate) use grep::IGNORE_FILES;
 use nix::{errno::Errno, fcntl::OFlag};
+use palier_changes::{Vault, words::count};
+pub(crate) use store::Existing;
 
 use crate::{
     Clearance, Done, Failure, FileCall, PathRules, Plan, Ruling, Seal, Workspace,
@@ -29,22 +32,23 @@ use crate::{
     sys::{self, Inode, Kind, Opened},
 };
 
-/// Carries out a call.
+/// Carries out a call. What it changes goes to `vault` first.
 pub fn run(
     workspace: &Workspace,
     call: &FileCall,
     rules: &dyn PathRules,
+    vault: &dyn Vault,
     clearance: Clearance,
 ) -> Result<Done, Failure> {
-    Call { workspace, rules, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
+    Call { workspace, rules, vault, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
         Halt::Failed(failure) => failure,
         Halt::Planned(_) => unreachable!("a call with a clearance does not stop at its checkpoint"),
     })
 }
 
 /// Says what a call would do, or why it would fail, and changes nothing.
-pub fn plan(workspace: &Workspace, call: &FileCall, rules: &dyn PathRules) -> Result<Plan, Failure> {
-    match (Call { workspace, rules, clearance: None }).dispatch(call) {
+pub fn plan(workspace: &Workspace, call: &FileCall, rules: &dyn PathRules, vault: &dyn Vault) -> Result<Plan, Failure> {
+    match (Call { workspace, rules, vault, clearance: None }).dispatch(call) {
         Err(Halt::Planned(plan)) => Ok(plan),
         Err(Halt::Failed(failure)) => Err(failure),
         Ok(_) => unreachable!("every tool passes its checkpoint"),
@@ -86,10 +90,25 @@ impl Sealer {
     }
 }
 
+/// What a person is told of a call.
+#[derive(Default)]
+struct Description {
+    summary: String,
+    diff: String,
+    warning: Option<String>,
+}
+
+impl From<String> for Description {
+    fn from(summary: String) -> Self {
+        Self { summary, ..Self::default() }
+    }
+}
+
 /// What every tool works with.
 struct Call<'a> {
     workspace: &'a Workspace,
     rules: &'a dyn PathRules,
+    vault: &'a dyn Vault,
     /// Nothing while planning.
     clearance: Option<Clearance>,
 }
@@ -108,12 +127,12 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// `state` feeds the seal, and `describe` gives the summary and the diff. Neither runs unless it is needed.
+    /// `state` feeds the seal. Neither it nor `describe` runs unless it is needed.
     fn checkpoint(
         &self,
         place: &Place,
         state: impl FnOnce(&mut Sealer),
-        describe: impl FnOnce() -> Result<(String, String), Failure>,
+        describe: impl FnOnce() -> Result<Description, Failure>,
     ) -> Result<(), Halt> {
         let seal = || {
             let mut sealer = Sealer::default();
@@ -122,8 +141,8 @@ impl<'a> Call<'a> {
         };
         match self.clearance {
             None => {
-                let (summary, diff) = describe()?;
-                Err(Halt::Planned(Plan { summary: name::one_line(&summary), diff, seal: seal() }))
+                let Description { summary, diff, warning } = describe()?;
+                Err(Halt::Planned(Plan { summary: name::one_line(&summary), diff, warning, seal: seal() }))
             }
             Some(Clearance::Approved(shown)) if shown != seal() => error(format!(
                 "{} changed while the call awaited approval, so nothing was done. Look at it again, then repeat \
@@ -224,7 +243,7 @@ impl<'a> Call<'a> {
     /// not go.
     fn survey(&self, places: &[&Place]) -> Arc<Sightings> {
         let guard = &self.workspace.guard;
-        let mut sightings = self.workspace.survey.lock().unwrap_or_else(PoisonError::into_inner).all(guard);
+        let mut sightings = self.workspace.sightings();
         for place in places {
             let in_a_root = |dir: &&Path| self.workspace.roots.iter().any(|root| dir.starts_with(&root.path));
             let markers = place
@@ -273,10 +292,4 @@ impl<'a> Call<'a> {
             )))
         })
     }
-}
-
-/// "1 file", "2 files".
-fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
-    let number = number.try_into().unwrap_or(u64::MAX);
-    format!("{number} {}", if number == 1 { one } else { many })
 }

@@ -22,7 +22,7 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
     let failed = |error| call.failed("read", &place.path, error);
     let opened = Opened::new(call.open(&place, "read", OFlag::O_RDONLY)?).map_err(failed)?;
     call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
-    call.checkpoint(&place, |_| {}, || Ok((format!("Read {}", call.show(&place.path)), String::new())))?;
+    call.checkpoint(&place, |_| {}, || Ok(format!("Read {}", call.show(&place.path)).into()))?;
 
     let Some(encoding) = Encoding::of_file(&opened).map_err(failed)? else {
         let size = count(opened.stat.size, "byte", "bytes");

@@ -83,6 +83,13 @@ pub fn encode(encoding: Encoding, text: &str, shown: &str) -> Result<Vec<u8>, Fa
 }
 
 impl Existing {
+    /// Locks a file of at most `most` bytes, and reads it.
+    pub fn lock(file: File, most: usize) -> io::Result<Self> {
+        lock(&file)?;
+        let opened = Opened::new(file)?;
+        Ok(Self { bytes: opened.bytes(most)?, file: opened.file })
+    }
+
     /// Replaces the content, or leaves the old one.
     pub fn rewrite(&self, new: &[u8]) -> io::Result<()> {
         let same = self.bytes.iter().zip(new).take_while(|(old, new)| old == new).count();

@@ -13,13 +13,13 @@ use nix::{
 };
 use palier_api::v1::{DeletePathArgs, DeletePathOutput, MovePathArgs, MovePathOutput, tool_result::Output};
 
-use super::{Call, Halt, Sealer, count, error};
+use super::{Call, Description, Halt, Sealer, count, error, record::Intent};
 use crate::{
     Done, Failure,
     guard::{Protection, Secrets},
     limits::{MAX_TREE_DEPTH, MAX_TREE_ENTRIES},
     resolve::{Last, Place},
-    sys::{self, Inode, Kind},
+    sys::{self, Kind},
 };
 
 pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
@@ -27,8 +27,12 @@ pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
     let shown = call.show(&place.path);
     let reach = if args.recursive() { Reach::Tree } else { Reach::Entry };
     let (node, tally) = inspect(call, "delete", &args.path, &place, reach)?;
-    call.checkpoint(&place, |sealer| tally.seal(sealer), || Ok((format!("Delete {shown} ({tally})"), String::new())))?;
+    let describe = || {
+        Ok(Description { warning: call.foresee(&place, Intent::Delete)?, ..format!("Delete {shown} ({tally})").into() })
+    };
+    call.checkpoint(&place, |sealer| tally.seal(sealer), describe)?;
 
+    let note = call.record(&place, Intent::Delete)?.unwrap_or_default();
     let mut deleted = 0;
     node.remove(place.dir.as_fd(), &mut deleted).map_err(|errno| {
         let action = match deleted {
@@ -37,7 +41,7 @@ pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
         };
         Failure::os(&action, errno)
     })?;
-    Ok(Done { output: Output::DeletePath(DeletePathOutput { deleted }), note: String::new() })
+    Ok(Done { output: Output::DeletePath(DeletePathOutput { deleted }), note })
 }
 
 pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
@@ -56,10 +60,13 @@ pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
     if args.to.ends_with('/') && node.children.is_none() {
         return error(format!("Cannot move {action}: `to` spells a directory. Give the whole new path."));
     }
-    let describe = || Ok((format!("Move {action} ({tally})"), String::new()));
+    let describe = || Ok(format!("Move {action} ({tally})").into());
     call.checkpoint(&from, |sealer| tally.seal(sealer.path(&to.path)), describe)?;
 
+    call.record(&to, Intent::Move(&from))?;
+    let made = to.missing_dirs();
     let moved = to.make_parents().and_then(|()| sys::rename_new(&from.dir, &from.name, &to.dir, &to.name));
+    call.record_modes(&made, &[]);
     match moved {
         Ok(()) => Ok(Done { output: Output::MovePath(MovePathOutput {}), note: String::new() }),
         Err(Errno::EXDEV) => error(format!(
@@ -82,17 +89,18 @@ enum Reach<'a> {
 /// An entry that has passed every check.
 struct Node {
     name: OsString,
-    inode: Inode,
+    /// What tells it from another file, and from itself after a write.
+    mark: [u64; 3],
     /// The entries of a directory.
     children: Option<Vec<Node>>,
 }
 
 impl Node {
-    /// Removes what was checked and no more: a file that has appeared since stays, and keeps its directory.
+    /// Removes what was checked and no more: a file that has appeared or changed since stays, and keeps its directory.
     fn remove(&self, dir: BorrowedFd, deleted: &mut u64) -> nix::Result<()> {
         match sys::stat_at(dir, &self.name) {
             Err(Errno::ENOENT) => return Ok(()),
-            stat if stat?.inode != self.inode => return Err(Errno::ESTALE),
+            stat if stat?.mark() != self.mark => return Err(Errno::ESTALE),
             _ => {}
         }
         let mut how = UnlinkatFlags::NoRemoveDir;
@@ -210,11 +218,11 @@ impl Inspection<'_> {
                 call.show(&self.source.1)
             ));
         }
-        let numbers = [stat.inode.1, stat.size, stat.changed.0 as u64, stat.changed.1 as u64];
+        let numbers = [stat.inode.1, stat.size, stat.changed];
         self.tally.listing.path(relative).bytes(numbers.map(u64::to_le_bytes).as_flattened());
         if stat.kind != Kind::Dir {
             self.tally.bytes = self.tally.bytes.saturating_add(if stat.kind == Kind::File { stat.size } else { 0 });
-            return Ok(Node { name: name.to_owned(), inode: stat.inode, children: None });
+            return Ok(Node { name: name.to_owned(), mark: stat.mark(), children: None });
         }
 
         self.tally.dirs += 1;
@@ -229,6 +237,6 @@ impl Inspection<'_> {
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         let children =
             entries.iter().map(|(name, _)| self.visit(inside.as_fd(), name, &relative.join(name), depth + 1));
-        Ok(Node { name: name.to_owned(), inode: stat.inode, children: Some(children.collect::<Result<_, _>>()?) })
+        Ok(Node { name: name.to_owned(), mark: stat.mark(), children: Some(children.collect::<Result<_, _>>()?) })
     }
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use palier_api::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
 
-use super::{Call, Halt, count, diff, error, store};
+use super::{Call, Description, Halt, count, diff, error, record::Intent, store};
 use crate::{Done, resolve::Last, text::Encoding};
 
 pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
@@ -31,28 +31,32 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
         &place,
         |sealer| old.iter().for_each(|bytes| _ = sealer.bytes(bytes)),
         || {
-            let size = count(store::encode(encoding, text, &shown)?.len(), "byte", "bytes");
+            let new = store::encode(encoding, text, &shown)?;
+            let size = count(new.len(), "byte", "bytes");
             let old_text = old_encoding.zip(old).and_then(|(encoding, bytes)| encoding.decode(bytes));
             let summary = match (old, &old_text) {
                 (None, _) => format!("Create {shown} ({size})"),
                 (Some(old), Some(_)) => format!("Overwrite {shown} ({} to {size})", old.len()),
                 (Some(old), None) => format!("Overwrite the binary file {shown} ({} to {size})", old.len()),
             };
-            Ok((summary, diff::unified(&shown, old_text.as_deref(), text, usize::MAX)))
+            let diff = diff::unified(&shown, old_text.as_deref(), Some(text), usize::MAX);
+            Ok(Description { summary, diff, warning: call.foresee(&place, Intent::Write { old, new: &new })? })
         },
     )?;
 
     let bytes = store::encode(encoding, text, &shown)?;
+    let lasting = call.record(&place, Intent::Write { old, new: &bytes })?;
+    let made = [place.missing_dirs(), vec![place.path.clone()]].concat();
     let written = match &existing {
         Some(existing) => existing.rewrite(&bytes),
-        None => store::create(&mut place, &bytes),
+        None => store::create(&mut place, &bytes).map(|()| call.record_modes(&made, &bytes)),
     };
     match written {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
         written => written.map_err(|error| call.failed("write", &place.path, error))?,
     }
     let note = match encoding {
-        Encoding::Utf8 => String::new(),
+        Encoding::Utf8 => lasting.unwrap_or_default(),
         kept => format!("The file keeps its encoding, {}.", kept.label()),
     };
     let output = WriteFileOutput { bytes_written: bytes.len() as u64, created: existing.is_none() };

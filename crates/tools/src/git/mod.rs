@@ -4,7 +4,9 @@ mod commits;
 pub mod config;
 mod global;
 mod repository;
+mod staged;
 
 pub use commits::Commits;
 pub use global::GlobalGit;
 pub use repository::{Repository, is_git_dir, pointer};
+pub use staged::gist;

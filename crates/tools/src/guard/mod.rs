@@ -24,7 +24,7 @@ pub use survey::Survey;
 use crate::{
     OpenError, WorkspaceSpec,
     git::{Commits, GlobalGit, Repository},
-    sys::Kind,
+    sys::{HEAD_BYTES, Kind},
 };
 
 /// The entries for which [`Guard::is_notable`] holds, by absolute path.
@@ -98,6 +98,13 @@ impl Guard {
     /// A directory named `.env` is a virtualenv, so the built-in names are for files and symlinks only.
     pub fn has_secret_name(&self, path: &Path, kind: Kind) -> bool {
         kind != Kind::Dir && names::is_secret(file_name(path)) || self.is_listed_secret(path, kind)
+    }
+
+    /// Whether a file with these bytes at this path would be a secret by its own name or content.
+    pub fn is_secret_when_written(&self, path: &Path, content: &[u8]) -> bool {
+        let is_key =
+            content.len() <= HEAD_BYTES && names::may_hold_key(file_name(path)) && names::is_private_key(content);
+        is_key || self.has_secret_name(path, Kind::File)
     }
 
     /// Whether this path, or a directory above it, has a protected name other than git's.

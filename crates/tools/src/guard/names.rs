@@ -67,6 +67,7 @@ pub fn is_dot_git(name: &OsStr) -> bool {
     name.eq_ignore_ascii_case(".git")
 }
 
+/// Whether a file or a directory of this name is protected, wherever it is.
 pub fn is_protected(name: &OsStr) -> bool {
     listed(name.as_bytes(), PROTECTED)
 }

@@ -9,7 +9,7 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use super::{Guard, Sightings, names, take_beneath};
@@ -62,7 +62,7 @@ impl Survey {
             let sightings = Arc::make_mut(&mut self.sightings);
             old.notable.iter().for_each(|path| _ = sightings.remove(path));
 
-            let mut new = Listing { stamp: sys::stat(&dir).filter(is_settled), ..Listing::default() };
+            let mut new = Listing { stamp: sys::stat(&dir).filter(Stat::is_settled), ..Listing::default() };
             for (name, kind) in sys::entries_of(&dir).unwrap_or_default() {
                 let path = dir.join(&name);
                 if guard.is_notable(&path, kind) {
@@ -92,11 +92,4 @@ impl Listing {
     fn is_stale(&self, dir: &Path) -> bool {
         self.stamp.is_none() || self.stamp != sys::stat(dir)
     }
-}
-
-fn is_settled(stat: &Stat) -> bool {
-    let (seconds, nanoseconds) = stat.changed;
-    let tick = if nanoseconds == 0 { Duration::from_secs(2) } else { Duration::from_millis(20) };
-    let changed = Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-    SystemTime::UNIX_EPOCH.elapsed().is_ok_and(|now| now.abs_diff(changed) > tick)
 }

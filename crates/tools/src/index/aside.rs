@@ -5,20 +5,20 @@
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
     io::{self, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-use nix::{errno::Errno, fcntl::AT_FDCWD};
+use nix::fcntl::AT_FDCWD;
 use serde::{Deserialize, Serialize};
 
-use super::{Index, Masks, modes::Modes};
+use super::{Index, Masks};
 use crate::{
     git::{self, config},
     guard::{Reason, beneath, file_name, names},
     limits::MAX_TREE_DEPTH,
+    modes::Modes,
     path_bytes,
     sys::{self, Kind},
 };
@@ -42,6 +42,8 @@ pub enum Fate {
     Renamed(#[serde(with = "path_bytes")] PathBuf),
     /// A git config. It now has this path, and a copy with only its harmless settings stands in its place.
     Cleaned(#[serde(with = "path_bytes")] PathBuf),
+    /// It was not new, but changed. It was put back, and the change is kept in the undo store under this id.
+    PutBack(String),
     /// It is still in place, for this reason, and a person should look at it.
     Stuck(String),
 }
@@ -75,7 +77,7 @@ impl Index {
             // The new name may match one of the profile's patterns as well as the old one did.
             seen.extend(report.iter().filter_map(|entry| match &entry.fate {
                 Fate::Renamed(to) | Fate::Cleaned(to) => Some(to.clone()),
-                Fate::Stuck(_) => None,
+                Fate::PutBack(_) | Fate::Stuck(_) => None,
             }));
             self.refresh();
         }
@@ -175,20 +177,10 @@ fn create(dir: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 fn rename(path: &Path) -> SetAside {
-    let renamed = sys::descend(AT_FDCWD, path.parent().unwrap_or(path)).and_then(|dir| {
-        let mut number = 1_u64;
-        loop {
-            let mut name = file_name(path).to_owned();
-            name.push(names::SET_ASIDE);
-            name.extend((number > 1).then(|| OsString::from(format!("-{number}"))));
-            match sys::rename_new(&dir, file_name(path), &dir, &name) {
-                Err(Errno::EEXIST) => number += 1,
-                result => return result.map(|()| path.with_file_name(name)),
-            }
-        }
-    });
+    let dir = sys::descend(AT_FDCWD, path.parent().unwrap_or(path));
+    let renamed = dir.and_then(|dir| sys::set_aside(dir, file_name(path), file_name(path)));
     match renamed {
-        Ok(to) => SetAside { path: path.to_owned(), fate: Fate::Renamed(to) },
+        Ok(to) => SetAside { path: path.to_owned(), fate: Fate::Renamed(path.with_file_name(to)) },
         Err(errno) => stuck(path, &format!("it could not be renamed: {}", errno.desc().to_lowercase())),
     }
 }

@@ -2,10 +2,13 @@
 
 mod aside;
 mod masks;
-mod modes;
 mod tree;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 pub use aside::{Fate, SetAside};
 use masks::Findings;
@@ -13,6 +16,8 @@ pub use masks::Masks;
 use tree::{News, Tree};
 
 use crate::{Workspace, guard::Guard};
+
+const MAX_STIRRED: usize = 10_000;
 
 /// What is secret and what is protected in the trees of [`Workspace::index_roots`].
 pub struct Index {
@@ -22,6 +27,8 @@ pub struct Index {
     tree: Tree,
     findings: Findings,
     generation: u64,
+    /// Where things have happened since that was last asked. Nothing, if it may be anywhere.
+    stirred: Option<BTreeSet<PathBuf>>,
 }
 
 impl Index {
@@ -44,6 +51,7 @@ impl Index {
             guard,
             findings: Findings::default(),
             generation: 0,
+            stirred: None,
         }
     }
 
@@ -52,7 +60,15 @@ impl Index {
     ///
     /// When nothing has happened this is one `read`.
     pub fn refresh(&mut self) -> (u64, &Masks) {
-        let (stale, replaced) = match self.tree.update() {
+        let news = self.tree.update();
+        self.stirred = match (self.stirred.take(), &news) {
+            (Some(mut stirred), News::Changes(changes)) if stirred.len() + changes.len() <= MAX_STIRRED => {
+                stirred.extend(changes.iter().filter_map(|change| change.path.parent()).map(Path::to_owned));
+                Some(stirred)
+            }
+            _ => None,
+        };
+        let (stale, replaced) = match news {
             News::Unknown => (true, false),
             News::Changes(changes) => (
                 changes.iter().any(|change| self.findings.depend_on(change)),
@@ -68,13 +84,18 @@ impl Index {
         (self.generation, &self.findings.masks)
     }
 
+    /// The directories in which refreshes have found changes since this was last asked. Nothing, if it may be any.
+    pub fn take_stirred(&mut self) -> Option<BTreeSet<PathBuf>> {
+        self.stirred.replace(BTreeSet::new())
+    }
+
     /// The queue of events, if every directory is watched. While it is empty, a refresh would find nothing new.
     pub fn events(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
-        self.tree.events()
+        self.tree.watches.events()
     }
 
     /// Whether the last refresh left every directory watched. If not, the next one reads the whole tree.
     pub fn is_watching(&self) -> bool {
-        self.tree.is_watching()
+        self.events().is_some()
     }
 }

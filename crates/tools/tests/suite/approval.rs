@@ -18,7 +18,7 @@ fn a_denied_path_is_denied_by_either_name_and_in_any_tree() {
     f.link("alias", "d/private");
     f.link("e/private", "../public");
     let rules = rule_for("private", Ruling::Deny("by the rule".into()));
-    let go = |call| run(&f.workspace, &call, &rules, Clearance::Session);
+    let go = |call| run(&f.workspace, &call, &rules, &Sink, Clearance::Session);
     for call in [
         read("alias"),
         read("e/private"),
@@ -38,7 +38,7 @@ fn allowed_files_are_found_beneath_denied_directories() {
     let f = Fixture::new();
     ["d/a.md", "d/b.rs", "e/c.rs"].iter().for_each(|path| f.put(path, "text"));
     let only = |path: &Path| if path.ends_with("a.md") { Ruling::Allow } else { Ruling::Deny("only a.md".into()) };
-    let go = |call| run(&f.workspace, &call, &only, Clearance::Rule);
+    let go = |call| run(&f.workspace, &call, &only, &Sink, Clearance::Rule);
     assert_eq!(revealed(go(grep("text", "."))), ["d/a.md"]);
     assert_eq!(revealed(go(list(".", 2))), ["d/a.md"]);
     assert_denied(go(grep("text", "e")), "only a.md");
@@ -60,11 +60,17 @@ fn every_tool_waits_for_a_yes_and_runs_with_one() {
         for standing in [true, false] {
             let f = Fixture::new();
             f.put("d/a", "old");
-            assert_eq!(run(&f.workspace, &call, &rules, Clearance::Rule), Err(Failure::NeedsApproval));
-            let seal = plan(&f.workspace, &call, &rules).unwrap().seal;
+            assert_eq!(run(&f.workspace, &call, &rules, &Sink, Clearance::Rule), Err(Failure::NeedsApproval));
+            let seal = plan(&f.workspace, &call, &rules, &Sink).unwrap().seal;
             assert_eq!(f.text("d/a"), "old");
-            run(&f.workspace, &call, &rules, if standing { Clearance::Session } else { Clearance::Approved(seal) })
-                .unwrap();
+            run(
+                &f.workspace,
+                &call,
+                &rules,
+                &Sink,
+                if standing { Clearance::Session } else { Clearance::Approved(seal) },
+            )
+            .unwrap();
         }
     }
 }
@@ -74,7 +80,7 @@ fn a_plan_shows_the_resolved_path_and_the_whole_change() {
     let f = Fixture::new();
     f.put("d/real", "1\n2\n3\n4\n5\n6");
     f.link("alias", "d/real");
-    let shown = |call| plan(&f.workspace, &call, &allow).unwrap();
+    let shown = |call| plan(&f.workspace, &call, &allow, &Sink).unwrap();
     let edited = shown(edit("alias", "5", "five"));
     assert_eq!(edited.summary, "Edit d/real (1 replacement)");
     assert_eq!(
@@ -99,9 +105,9 @@ fn what_changed_while_a_person_looked_is_left_alone() {
     ] {
         let f = Fixture::new();
         f.put("d/a", "old");
-        let seal = plan(&f.workspace, &call, &allow).unwrap().seal;
+        let seal = plan(&f.workspace, &call, &allow, &Sink).unwrap().seal;
         f.put(changed, "old, and the user's");
-        assert_error(run(&f.workspace, &call, &allow, Clearance::Approved(seal)), "changed while");
+        assert_error(run(&f.workspace, &call, &allow, &Sink, Clearance::Approved(seal)), "changed while");
         assert_eq!(f.text(changed), "old, and the user's");
     }
 }
@@ -111,10 +117,10 @@ fn an_approval_does_not_follow_a_link_that_was_turned() {
     let f = Fixture::new();
     ["a", "b"].iter().for_each(|path| f.put(path, "same"));
     f.link("alias", "a");
-    let seal = plan(&f.workspace, &write("alias", "new"), &allow).unwrap().seal;
+    let seal = plan(&f.workspace, &write("alias", "new"), &allow, &Sink).unwrap().seal;
     f.run(delete("alias")).unwrap();
     f.link("alias", "b");
-    assert_error(run(&f.workspace, &write("alias", "new"), &allow, Clearance::Approved(seal)), "changed while");
+    assert_error(run(&f.workspace, &write("alias", "new"), &allow, &Sink, Clearance::Approved(seal)), "changed while");
     assert_eq!(f.text("b"), "same");
 }
 
@@ -129,7 +135,7 @@ fn what_crosses_to_the_daemon_survives_postcard() {
         list(".", 1),
         f.run(list(".", 1)),
         f.run(read(".env")),
-        plan(&f.workspace, &write("a", "b"), &allow),
+        plan(&f.workspace, &write("a", "b"), &allow, &Sink),
         Index::new(&f.workspace).refresh().1.clone(),
         SetAside { path: odd.clone(), fate: Fate::Cleaned(odd.clone()) },
         Repository { top: odd.clone(), git_dir: odd.clone(), common_dir: odd },

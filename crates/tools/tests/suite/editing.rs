@@ -114,8 +114,8 @@ fn concurrent_edits_from_several_workspaces_all_land() {
         for n in 0..20 {
             let own = Workspace::open(&f.spec).unwrap();
             scope.spawn(move || {
-                run(&own, &edit("a", &format!("<{n}>"), &format!("done {n}")), &allow, Clearance::Rule).unwrap();
-                run(&own, &write("made/by/all", "same"), &allow, Clearance::Rule).unwrap();
+                run(&own, &edit("a", &format!("<{n}>"), &format!("done {n}")), &allow, &Sink, Clearance::Rule).unwrap();
+                run(&own, &write("made/by/all", "same"), &allow, &Sink, Clearance::Rule).unwrap();
             });
         }
     });
@@ -149,7 +149,7 @@ fn a_long_diff_is_cut_in_the_result_and_whole_in_the_plan() {
     let f = Fixture::new();
     f.put("a", "old\n".repeat(30_000));
     let call = edit_all("a", "old", "new");
-    assert_eq!(plan(&f.workspace, &call, &allow).unwrap().diff.matches("+new\n").count(), 30_000);
+    assert_eq!(plan(&f.workspace, &call, &allow, &Sink).unwrap().diff.matches("+new\n").count(), 30_000);
     let Done { output: Output::EditFile(done), note } = f.run(call).unwrap() else { panic!() };
     assert!(done.diff.len() <= MAX_DIFF_BYTES && note.contains("cut short"));
     assert_error(f.run(edit_all("a", "new", &"x".repeat(1 << 20))), "would be larger");

@@ -2,13 +2,14 @@
 
 use std::{
     fmt::Debug,
-    fs,
+    fs, io,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::Command,
 };
 
 use palier_api::v1::{tool_result::Output, *};
+use palier_changes::{Batch, Hash, NoVault, Vault};
 use palier_tools::*;
 use tempfile::TempDir;
 
@@ -107,7 +108,7 @@ impl Fixture {
     }
 
     pub fn run(&self, call: FileCall) -> Result<Done, Failure> {
-        run(&self.workspace, &call, &allow, Clearance::Rule)
+        run(&self.workspace, &call, &allow, &Sink, Clearance::Rule)
     }
 
     pub fn page(&self, path: &str, offset: u64, limit: Option<u64>) -> (ReadFileOutput, String) {
@@ -234,4 +235,25 @@ pub fn is_rerun_under(unshare: &[&str], prepare: &str) -> bool {
 /// Whether file modes bind this process. Root runs the calling test again, without its capabilities.
 pub fn is_unprivileged() -> bool {
     !nix::unistd::geteuid().is_root() || is_rerun_under(&["--map-user=1000", "--map-group=1000"], "true")
+}
+
+/// A store that takes everything, and keeps nothing.
+pub struct Sink;
+
+impl Vault for Sink {
+    fn save(&self, _: Batch) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn load(&self, hash: Hash) -> io::Result<Vec<u8>> {
+        NoVault.load(hash)
+    }
+
+    fn checkpoint(&self, after: &Path) -> io::Result<Vec<palier_changes::Entry>> {
+        NoVault.checkpoint(after)
+    }
+
+    fn is_disguised(&self, dir: &Path) -> io::Result<bool> {
+        NoVault.is_disguised(dir)
+    }
 }

@@ -57,7 +57,7 @@ proptest! {
         let new = format!("{}{new}{}", &old[..at], &old[old.len().min(at + 3)..]);
         prop_assume!(old != new);
         f.put("a", &old);
-        f.put("../change", plan(&f.workspace, &write("a", &new), &allow).unwrap().diff);
+        f.put("../change", plan(&f.workspace, &write("a", &new), &allow, &Sink).unwrap().diff);
         f.git("apply ../change");
         prop_assert_eq!(f.text("a"), new);
     }

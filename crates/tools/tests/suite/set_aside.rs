@@ -15,6 +15,7 @@ fn after(f: &Fixture, command: impl FnOnce()) -> Vec<String> {
     let before = index.refresh().1.clone();
     command();
     let outcome = |SetAside { path, fate }| match fate {
+        Fate::PutBack(_) => unreachable!("an index puts nothing back"),
         Fate::Renamed(to) | Fate::Cleaned(to) => f.relative(&[to]).remove(0),
         Fate::Stuck(_) => format!("stuck {}", f.relative(&[path])[0]),
     };

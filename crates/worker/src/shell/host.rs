@@ -8,10 +8,10 @@ use std::path::PathBuf;
 
 use palier_sandbox::process::{self, Fork, Reaping, SingleThreaded};
 use palier_sandbox::{Filter, Isolation, Rules};
-use palier_toolchains::{Env, Plan};
+use palier_toolchains::Env;
 
 use super::root::Root;
-use super::{Preparation, Ready, Report, Request, Spec, Unready, command, keeper, setup};
+use super::{Preparation, Ready, Report, Request, Spec, Unready, View, command, keeper, setup};
 use crate::channel::Channel;
 use crate::{Error, Result};
 
@@ -28,7 +28,7 @@ pub struct Host {
     /// Present on the namespaces tier.
     pub root: Option<Root>,
     pub bash: CString,
-    pub toolchains: Plan,
+    pub view: View,
     pub proxy_address: Option<SocketAddr>,
     /// The user's threads that count against a command's `RLIMIT_NPROC` without being its own.
     pub other_threads: u64,
@@ -94,7 +94,7 @@ impl Host {
         }
         let hidden = &preparation.masks.hidden;
         if self.git_masks.0 != *hidden {
-            let (files, env) = palier_toolchains::git_masks(&self.toolchains, hidden, &self.checkout);
+            let (files, env) = palier_toolchains::git_masks(&self.view.toolchains, hidden, &self.checkout);
             setup::write_files(&self.spec.places.support(), &files)?;
             self.git_masks = (hidden.clone(), env);
         }
@@ -108,11 +108,11 @@ impl Host {
 
     /// One command's whole environment.
     pub fn environment(&self, preparation: &Preparation) -> Result<Vec<CString>> {
-        let mut env = self.toolchains.env.clone();
+        let mut env = self.view.toolchains.env.clone();
         env.extend(self.secrets.iter().map(|(name, value)| (name.clone(), OsString::from(value))));
         env.extend(self.git_masks.1.clone());
         if let (Some(address), Some(token)) = (self.proxy_address, &preparation.proxy_token) {
-            env.extend(palier_toolchains::lease_env(&self.toolchains, address, token));
+            env.extend(palier_toolchains::lease_env(&self.view.toolchains, address, token));
         }
         let entry = |(name, value): (&String, &OsString)| {
             CString::new([command::early_name(name).as_bytes(), b"=", value.as_bytes()].concat())

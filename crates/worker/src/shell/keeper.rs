@@ -15,6 +15,7 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use super::cgroup::Cgroup;
 use super::command::{Shell, Streams};
 use super::host::Host;
+use super::preview::{self, Decoys};
 use super::running::{Running, wait};
 use super::{Ending, Order, Preparation, Report, masks};
 use crate::channel::Channel;
@@ -36,6 +37,8 @@ pub struct Keeper {
     pub environment: Vec<CString>,
     /// For the first command alone.
     terminal: Option<(OwnedFd, OwnedFd)>,
+    /// Present exactly for a preview.
+    decoys: Option<Decoys>,
     cgroups: Option<OwnedFd>,
     child_ended: SignalFd,
 }
@@ -53,12 +56,16 @@ impl Keeper {
 
         // Before entering the root, which has no way to the cgroups or to what was granted.
         let cgroups = host.spec.cgroup.as_deref().map(open_exact).transpose()?;
-        for extra in &preparation.extra {
+        let (decoys, extra) = match &preparation.preview {
+            Some(layers) => (Some(preview::divert(&mut host, layers, &preparation.extra)?), &[][..]),
+            None => (None, &preparation.extra[..]),
+        };
+        for extra in extra {
             extra.allow(&mut host.rules)?;
         }
         if let Some(root) = &host.root {
-            root.enter(&preparation.extra, &mut host.rules)?;
-            let granted = preparation.extra.iter().filter(|extra| extra.reach == super::Reach::Write);
+            root.enter(extra, &mut host.rules)?;
+            let granted = extra.iter().filter(|extra| extra.reach == super::Reach::Write);
             let writable = root.writable().chain(granted.map(|extra| extra.path.as_path()));
             masks::apply(&preparation.masks, writable, &host.spec.places.support())?;
         }
@@ -67,7 +74,7 @@ impl Keeper {
         // After the mounts, which the filter forbids. The rules' descriptors close here, so no fork has to copy them.
         let confinement = Confinement::for_children(&std::mem::take(&mut host.rules), &host.filter)?;
         let environment = host.environment(preparation)?;
-        Ok(Self { host, confinement, environment, terminal, cgroups, child_ended })
+        Ok(Self { host, confinement, environment, terminal, decoys, cgroups, child_ended })
     }
 
     /// Runs commands until the daemon lets go, or one leaves a process that cannot be killed.
@@ -76,7 +83,7 @@ impl Keeper {
             let ending = self.keep_one(control)?;
             let is_clean = ending.is_clean;
             control.send(&Report::Ended(ending))?;
-            if !is_clean {
+            if !is_clean || self.decoys.is_some() {
                 return Ok(());
             }
         }
@@ -96,7 +103,8 @@ impl Keeper {
         let mut shell = Shell::spawn(self, cgroup.as_ref(), streams)?;
 
         let mut running = Running::new(&self.host, shell.pid);
-        let watched = self.start(&mut shell, theirs, control).and_then(|()| running.watch(control, &self.child_ended));
+        let watched = self.start(&mut shell, theirs, control);
+        let watched = watched.and_then(|()| running.watch(control, &self.child_ended, self.decoys.as_mut()));
         let leftovers = running.end_all();
         watched?;
         Ok(Ending {
@@ -105,6 +113,7 @@ impl Keeper {
             leftovers,
             cwd: shell.last_cwd(),
             breach: cgroup.as_ref().and_then(Cgroup::breach).or(running.breach),
+            reached: self.decoys.as_mut().map(Decoys::reached).unwrap_or_default(),
         })
     }
 

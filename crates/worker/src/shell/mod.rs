@@ -16,6 +16,7 @@ mod command;
 mod host;
 mod keeper;
 mod masks;
+mod preview;
 mod root;
 mod running;
 mod setup;
@@ -28,7 +29,9 @@ use std::path::PathBuf;
 pub(crate) use host::serve;
 use palier_sandbox::{Abi, Isolation, Network};
 use palier_tools::{Masks, Repository, path_bytes};
+pub(crate) use preview::layer_of;
 use serde::{Deserialize, Serialize};
+pub use setup::remove_tree;
 pub use view::{Exposure, Reach, View};
 
 /// What a shell host is for. It answers with a `Result<Ready, Unready>`.
@@ -159,6 +162,29 @@ pub struct Preparation {
     pub proxy_token: Option<String>,
     /// Whether it gets a terminal.
     pub terminal: bool,
+    /// Makes it a preview, which has one command and gets no grant, not even those in `extra`.
+    pub preview: Option<Layers>,
+}
+
+/// Where a preview's writes go. The daemon removes these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layers {
+    /// A directory for this preview alone.
+    pub dir: PathBuf,
+    /// The layer over `/tmp`, if it is shared with other previews.
+    pub tmp: Option<PathBuf>,
+}
+
+/// How far a preview's command tried to go.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reached {
+    /// To nothing but its own servers.
+    #[default]
+    Nothing,
+    /// To a port of the loopback on which nothing of its own listened.
+    Loopback,
+    /// To a host, the proxy or a granted socket.
+    Out,
 }
 
 /// What the daemon tells a keeper. Closing the socket kills the command.
@@ -206,4 +232,6 @@ pub struct Ending {
     pub cwd: Option<PathBuf>,
     /// The limit that it went over.
     pub breach: Option<Breach>,
+    /// For a preview, what it reached for.
+    pub reached: Reached,
 }

@@ -25,8 +25,8 @@ const LINKS: [(&str, &str); 6] = [
 
 /// A user's cache, with the session's changes laid over it.
 pub struct Overlay {
-    /// The user's cache.
-    pub lower: PathBuf,
+    /// What is only read, topmost first.
+    pub lower: Vec<PathBuf>,
     /// Where the changes last.
     pub upper: PathBuf,
     /// The file system's scratch directory.
@@ -45,14 +45,22 @@ pub struct Root {
 
 impl Root {
     /// Builds the root, adds rules for the file systems that it makes, and says which `overlays` could be mounted.
+    /// `mount` gives what is to stand at the path of an exposure.
     ///
     /// The caller stays in its own namespace, from which keepers take the directories that a person grants later.
-    pub fn build(view: &View, overlays: &[Overlay], tmp_bytes: u64, rules: &mut Rules) -> Result<(Self, Vec<bool>)> {
+    pub fn build(
+        view: &View,
+        tmp: Mount,
+        mount: &mut dyn FnMut(&Exposure, &mut Rules) -> Result<Mount>,
+        overlays: &[Overlay],
+        shm_bytes: u64,
+        rules: &mut Rules,
+    ) -> Result<(Self, Vec<bool>)> {
         let outer = MountNamespace::current()?;
         MountNamespace::branch()?;
         let top = Mount::tmpfs(SCAFFOLD_BYTES)?;
         let mounts = view.mounts();
-        let binds = mounts.iter().map(bind).collect::<Result<Vec<_>>>()?;
+        let binds = mounts.iter().map(|exposure| mount(exposure, rules)).collect::<Result<Vec<_>>>()?;
         // Paths still resolve in the old root after this, since a process's root does not follow mounts on top of it.
         top.cover(open_exact(Path::new("/"))?.as_fd())?;
         let root = top.as_fd();
@@ -60,8 +68,8 @@ impl Root {
         rules.allow_open(top.handle()?, Access::List)?;
 
         for (path, fresh, access) in [
-            ("/tmp", Mount::tmpfs(tmp_bytes)?, Access::Full),
-            ("/dev/shm", Mount::tmpfs(tmp_bytes)?, Access::Full),
+            ("/tmp", tmp, Access::Full),
+            ("/dev/shm", Mount::tmpfs(shm_bytes)?, Access::Full),
             ("/dev/pts", Mount::devpts()?, Access::Device),
         ] {
             fresh.place(root, Path::new(path))?;
@@ -136,13 +144,22 @@ impl Root {
         Ok(rules.allow_open(proc.handle()?, Access::Edit)?)
     }
 
+    /// A read-only view of the commands' `/tmp`, without the mounts in it.
+    pub fn tmp(&self) -> Result<Mount> {
+        let outer = MountNamespace::current()?;
+        self.namespace.enter()?;
+        let tmp = Mount::bind_alone(Path::new("/tmp"));
+        outer.enter()?;
+        Ok(tmp?)
+    }
+
     /// The mounts that can be written.
     pub fn writable(&self) -> impl Iterator<Item = &Path> {
         self.mounts.iter().filter(|mount| mount.reach == Reach::Write).map(|mount| mount.path.as_path())
     }
 }
 
-fn bind(exposure: &Exposure) -> Result<Mount> {
+pub fn bind(exposure: &Exposure) -> Result<Mount> {
     let writes = if exposure.reach == Reach::Write { Writes::Allowed } else { Writes::Refused };
     Ok(Mount::bind_open(open_exact(&exposure.path)?.as_fd(), writes)?)
 }
@@ -150,7 +167,7 @@ fn bind(exposure: &Exposure) -> Result<Mount> {
 /// Where the workspace or the home lies under `/tmp`, the directories on the way get a file system of their own.
 /// Otherwise a write beside the workspace would seem to work, and land in the private `/tmp`.
 fn scaffolds_in_tmp(view: &View, mounts: &[Exposure]) -> Vec<PathBuf> {
-    let paths = mounts.iter().map(|mount| &mount.path).chain(&view.homes);
+    let paths = mounts.iter().map(|mount| &mount.path).chain(&view.homes).chain(&view.withheld);
     let tops = paths.filter_map(|path| Some(Path::new("/tmp").join(path.strip_prefix("/tmp").ok()?.iter().next()?)));
     let tops: BTreeSet<_> = tops.filter(|top| !mounts.iter().any(|mount| top.starts_with(&mount.path))).collect();
     tops.into_iter().collect()

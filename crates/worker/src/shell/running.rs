@@ -12,6 +12,7 @@ use nix::unistd::{Pid, getpid};
 use palier_sandbox::Step;
 
 use super::host::Host;
+use super::preview::Decoys;
 use super::{Breach, Order, watch};
 use crate::Result;
 use crate::channel::Channel;
@@ -46,7 +47,7 @@ impl<'a> Running<'a> {
     }
 
     /// Returns when the shell has ended, or must be killed.
-    pub fn watch(&mut self, control: &Channel, child_ended: &SignalFd) -> Result<()> {
+    pub fn watch(&mut self, control: &Channel, child_ended: &SignalFd, mut decoys: Option<&mut Decoys>) -> Result<()> {
         let mut next_look = Instant::now() + WATCH_INTERVAL;
         let mut kill_at = None;
         let mut tmp = watch::TmpWatch::default();
@@ -80,6 +81,7 @@ impl<'a> Running<'a> {
                 if kill_at.is_some() || self.breach.is_some() {
                     return Ok(());
                 }
+                decoys.iter_mut().for_each(|decoys| decoys.turn_away());
                 next_look = Instant::now() + WATCH_INTERVAL;
             }
         }

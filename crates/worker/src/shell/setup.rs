@@ -16,7 +16,7 @@ use palier_sandbox::{Access, Filter, Isolation, Metadata, Role, Rules, Step, con
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::host::Host;
-use super::root::{Overlay, Root};
+use super::root::{self, Overlay, Root};
 use super::{Reach, Ready, Spec, View, command, masks, watch};
 use crate::{Error, Result};
 
@@ -56,7 +56,10 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let mut rules = view.rules(&spec)?;
     let (root, overlaid, other_threads) = match spec.isolation {
         Isolation::Namespaces => {
-            let (root, overlaid) = Root::build(&view, &overlays(&spec, &view), spec.limits.tmp, &mut rules)?;
+            let (bytes, caches) = (spec.limits.tmp, overlays(&spec, &view));
+            let tmp = Mount::tmpfs(bytes)?;
+            let (root, overlaid) =
+                Root::build(&view, tmp, &mut |path, _| root::bind(path), &caches, bytes, &mut rules)?;
             (Some(root), overlaid, 0)
         }
         Isolation::LandlockOnly => (None, vec![false; view.toolchains.caches.len()], watch::threads_of_user()),
@@ -67,7 +70,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let metadata = if changes_nothing && root.is_none() { Metadata::Frozen } else { Metadata::Changeable };
     let filter = Filter::with_metadata(spec.abi, role, metadata)?;
     let bash = find_bash(&view)?;
-    let View { exposures, repository, toolchains, .. } = view;
+    let (exposures, repository) = (view.exposures.clone(), view.repository.clone());
     let host = Host {
         _claim: claim,
         single_threaded,
@@ -76,7 +79,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         reserved,
         root,
         bash,
-        toolchains,
+        view,
         proxy_address,
         other_threads,
         secrets: secrets.clone(),
@@ -97,11 +100,11 @@ fn prepare_private_dir(host: &Host, overlaid: &[bool]) -> Result<()> {
     let mut rules = Rules::default();
     rules.allow(&host.spec.places.private(), Access::Manage)?;
     rules.allow(&host.spec.workspace.path, Access::List)?;
-    for cache in &host.toolchains.caches {
+    for cache in &host.view.toolchains.caches {
         rules.allow(&cache.user, Access::Read)?;
     }
     confine(&rules, &host.filter)?;
-    Ok(palier_toolchains::prepare(&host.toolchains, overlaid)?)
+    Ok(palier_toolchains::prepare(&host.view.toolchains, overlaid)?)
 }
 
 /// Runs `work` on the child's side of a fork, and tells the parent whether it worked.
@@ -155,8 +158,9 @@ fn remove_abandoned(spec: &Spec) {
     }
 }
 
-/// Go's module cache, for one, has directories that even their owner cannot write. No command is running by now.
-fn remove_tree(top: &Path) {
+/// Removes a directory in which no command is running any more. Go's module cache, for one, has directories that even
+/// their owner cannot write.
+pub fn remove_tree(top: &Path) {
     if fs::remove_dir_all(top).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
         let mut pending = vec![top.to_owned()];
         while let Some(dir) = pending.pop() {
@@ -183,11 +187,12 @@ pub fn write_files(support: &Path, files: &[palier_toolchains::File]) -> Result<
     Ok(())
 }
 
-fn overlays(spec: &Spec, view: &View) -> Vec<Overlay> {
+/// The user's caches, each with its lasting layer.
+pub fn overlays(spec: &Spec, view: &View) -> Vec<Overlay> {
     let overlay = |cache: &palier_toolchains::Cache| {
         let name = cache.private.strip_prefix(spec.places.private()).unwrap_or(Path::new("other"));
         Overlay {
-            lower: cache.user.clone(),
+            lower: vec![cache.user.clone()],
             upper: spec.places.lasting.join("layers").join(name),
             work: spec.places.session.join("work").join(name),
             at: cache.private.clone(),

@@ -98,14 +98,18 @@ pub struct View {
     /// The links on the way to the exposures, each with its text.
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
     pub(super) homes: Vec<PathBuf>,
+    /// The granted paths that a preview does without.
+    pub(super) withheld: Vec<PathBuf>,
     own_dirs: Vec<PathBuf>,
+    /// What the exposures would be with no grant.
+    ungranted: Vec<Exposure>,
 }
 
 impl View {
     /// Works out the view. It changes nothing.
     pub fn of(spec: &Spec, proxy: Option<SocketAddr>) -> Self {
         let repository = Repository::discover(&spec.workspace.path, &[&spec.homes[..], &spec.own_dirs].concat());
-        let mut exposures = [std::slice::from_ref(&spec.workspace), &spec.grants].concat();
+        let mut exposures = vec![spec.workspace.clone()];
         if let Some(Repository { top, common_dir, .. }) = &repository {
             // Git compares the whole checkout with its index, and writes beside its objects.
             exposures.push(Exposure { path: top.clone(), reach: Reach::Read });
@@ -114,13 +118,15 @@ impl View {
                     .then(|| Exposure { path: common_dir.clone(), reach: spec.workspace.reach }),
             );
         }
-        let toolchains = plan_toolchains(spec, repository.as_ref(), &exposures, proxy);
+        let toolchains = plan_toolchains(spec, repository.as_ref(), &[&exposures[..], &spec.grants].concat(), proxy);
         exposures.push(Exposure { path: spec.places.private(), reach: Reach::Write });
         exposures.push(Exposure { path: spec.places.support(), reach: Reach::Read });
 
         let read: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(toolchains.read.iter().cloned()).collect();
         let (homes, own_dirs) = (spec.homes.clone(), spec.own_dirs.clone());
-        let mut view = Self { exposures, repository, toolchains, links: BTreeMap::new(), homes, own_dirs };
+        let (links, withheld, ungranted) = (BTreeMap::new(), Vec::new(), exposures.clone());
+        exposures.extend_from_slice(&spec.grants);
+        let mut view = Self { exposures, repository, toolchains, links, homes, withheld, own_dirs, ungranted };
         for path in &read {
             view.expose(path);
         }
@@ -149,9 +155,23 @@ impl View {
             for child in children.filter(|child| child.file_type().is_ok_and(|kind| !kind.is_symlink())) {
                 self.expose(&child.path());
             }
-        } else if !self.exposures.iter().any(|had| path.starts_with(&had.path)) {
-            self.exposures.push(Exposure { path, reach: Reach::Read });
+            return;
         }
+        for list in [&mut self.exposures, &mut self.ungranted] {
+            if !list.iter().any(|had| path.starts_with(&had.path)) {
+                list.push(Exposure { path: path.clone(), reach: Reach::Read });
+            }
+        }
+    }
+
+    /// Takes the grants away. A socket keeps its place, for a decoy to be mounted there.
+    pub(super) fn withhold(&mut self, grants: &[Exposure]) {
+        self.withheld = grants.iter().map(|grant| grant.path.clone()).collect();
+        self.exposures = std::mem::take(&mut self.ungranted);
+        self.exposures.extend(grants.iter().filter(|grant| grant.reach == Reach::Socket).cloned());
+        self.exposures.retain(|exposure| exposure.path.exists());
+        self.exposures.sort();
+        self.exposures.dedup();
     }
 
     /// What gives commands `wanted` on the canonical `path`, masks aside.
@@ -200,7 +220,8 @@ impl View {
     pub(super) fn mounts(&self) -> Vec<Exposure> {
         let mut mounts: Vec<Exposure> = Vec::new();
         for exposure in &self.exposures {
-            if self.is_palier(&exposure.path) || !mounts.iter().any(|mount| mount.shows(exposure)) {
+            let is_decoy = exposure.reach == Reach::Socket && self.withheld.contains(&exposure.path);
+            if is_decoy || self.is_palier(&exposure.path) || !mounts.iter().any(|mount| mount.shows(exposure)) {
                 mounts.push(exposure.clone());
             }
         }
@@ -210,7 +231,7 @@ impl View {
     /// The Landlock rules. With namespaces, the root adds those for the file systems that it makes.
     pub(super) fn rules(&self, spec: &Spec) -> Result<Rules> {
         let mut rules = Rules::default();
-        for exposure in &self.exposures {
+        for exposure in self.exposures.iter().filter(|had| had.reach != Reach::Socket || self.withheld.is_empty()) {
             exposure.allow(&mut rules)?;
         }
         for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {

@@ -294,6 +294,8 @@ class ChangeSet:
     """The changes as a unified diff, cut short if it is very long. Only DiffChanges gives it."""
     notes: list[str] = dataclasses.field(default_factory=list)
     """What was left out, or cannot be taken back, in sentences."""
+    spent: bool
+    """Whether all of them have been undone or, if they were pending, applied."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -332,6 +334,8 @@ class Replay:
     """The paths that have changed since. Unless forced, one is enough to refuse."""
     message: str
     """Why it was refused, or a note on what was done."""
+    incomplete: bool
+    """Whether it was carried out but failed for some paths, which the notes in `changes` name."""
 
 
 @dataclasses.dataclass(frozen=True)

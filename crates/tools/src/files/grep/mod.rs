@@ -44,7 +44,7 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
     let refusal = call.judge_start(typed, &place)?;
     let query = Query::new(args)?;
     let glob = Glob::new(args.glob(), call.workspace.path(), &place.path)?;
-    let describe = || Ok((format!("Search {} for {}", call.show(&place.path), args.pattern), String::new()));
+    let describe = || Ok(format!("Search {} for {}", call.show(&place.path), args.pattern).into());
     let failed = |error| call.failed("search", &place.path, error);
 
     if place.stat.is_none_or(|stat| stat.kind != Kind::Dir) {

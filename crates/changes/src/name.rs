@@ -24,6 +24,15 @@ pub fn escape(path: &Path) -> String {
     text
 }
 
+/// An absolute path as the tools take it: relative where it lies in the workspace.
+pub fn relative(workspace: &Path, path: &Path) -> String {
+    match path.strip_prefix(workspace) {
+        Ok(relative) if relative.as_os_str().is_empty() => ".".into(),
+        Ok(relative) => escape(relative),
+        Err(_) => escape(path),
+    }
+}
+
 /// The path that a tool's argument spells.
 pub fn unescape(text: &str) -> PathBuf {
     let mut bytes = Vec::with_capacity(text.len());
@@ -43,6 +52,6 @@ fn leading_escape(text: &[u8]) -> Option<u8> {
 }
 
 /// Makes control characters visible, so that a name cannot add a line to a summary or to the header of a diff.
-pub(crate) fn one_line(text: &str) -> String {
+pub fn one_line(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

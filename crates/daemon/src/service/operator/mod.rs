@@ -1,5 +1,7 @@
 //! The service for the person in charge.
 
+mod changes;
+
 use std::sync::Arc;
 
 use palier_api::v1;
@@ -10,6 +12,7 @@ use tonic::{Request, Response, Status};
 
 use super::{Replies, Reply};
 use crate::Daemon;
+use crate::history::Wanted;
 
 pub struct Service(pub Arc<Daemon>);
 
@@ -54,23 +57,41 @@ impl OperatorService for Service {
         Ok(Response::new(v1::RevokeGrantResponse {}))
     }
 
-    async fn list_changes(&self, _: Request<v1::ListChangesRequest>) -> Reply<v1::ListChangesResponse> {
-        Err(Status::unimplemented("this build keeps no changes"))
+    async fn list_changes(&self, request: Request<v1::ListChangesRequest>) -> Reply<v1::ListChangesResponse> {
+        let daemon = Arc::clone(&self.0);
+        let change_sets = to_the_end(async move { changes::list(&daemon, request.into_inner()).await }).await?;
+        Ok(Response::new(v1::ListChangesResponse { change_sets }))
     }
 
-    async fn diff_changes(&self, _: Request<v1::DiffChangesRequest>) -> Reply<v1::DiffChangesResponse> {
-        Err(Status::unimplemented("this build keeps no changes"))
+    async fn diff_changes(&self, request: Request<v1::DiffChangesRequest>) -> Reply<v1::DiffChangesResponse> {
+        let (daemon, selection) = (Arc::clone(&self.0), request.into_inner().selection.unwrap_or_default());
+        let changes = to_the_end(async move { changes::diff(&daemon, selection).await }).await?;
+        Ok(Response::new(v1::DiffChangesResponse { changes: Some(changes) }))
     }
 
-    async fn undo_changes(&self, _: Request<v1::UndoChangesRequest>) -> Reply<v1::UndoChangesResponse> {
-        Err(Status::unimplemented("this build keeps no changes"))
+    async fn undo_changes(&self, request: Request<v1::UndoChangesRequest>) -> Reply<v1::UndoChangesResponse> {
+        let v1::UndoChangesRequest { selection, force, dry_run } = request.into_inner();
+        let undo = changes::replay(Arc::clone(&self.0), selection.unwrap_or_default(), Wanted::Made, (force, dry_run));
+        Ok(Response::new(v1::UndoChangesResponse { replay: Some(to_the_end(undo).await?) }))
     }
 
-    async fn apply_changes(&self, _: Request<v1::ApplyChangesRequest>) -> Reply<v1::ApplyChangesResponse> {
-        Err(Status::unimplemented("this build keeps no changes"))
+    async fn apply_changes(&self, request: Request<v1::ApplyChangesRequest>) -> Reply<v1::ApplyChangesResponse> {
+        let v1::ApplyChangesRequest { selection, force, dry_run } = request.into_inner();
+        let apply =
+            changes::replay(Arc::clone(&self.0), selection.unwrap_or_default(), Wanted::Pending, (force, dry_run));
+        Ok(Response::new(v1::ApplyChangesResponse { replay: Some(to_the_end(apply).await?) }))
     }
 
-    async fn drop_changes(&self, _: Request<v1::DropChangesRequest>) -> Reply<v1::DropChangesResponse> {
-        Err(Status::unimplemented("this build keeps no changes"))
+    async fn drop_changes(&self, request: Request<v1::DropChangesRequest>) -> Reply<v1::DropChangesResponse> {
+        let daemon = Arc::clone(&self.0);
+        let id = to_the_end(async move { changes::drop(&daemon, request.into_inner()).await }).await?;
+        Ok(Response::new(v1::DropChangesResponse { id }))
     }
+}
+
+/// Runs `work` as a task of its own, so that it is finished even if its client goes away.
+async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Status>> + Send + 'static,
+) -> Result<T, Status> {
+    tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?
 }

@@ -1,0 +1,106 @@
+//! Changes, as people and models are told of them.
+
+use std::fmt;
+use std::path::Path;
+
+use crate::{Delta, MAX_STORED_BYTES, State, Why, name};
+
+/// How many paths a sentence names.
+const NAMED: usize = 8;
+
+/// "1 file", "2 files".
+pub fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
+/// The first few of `items`, and how many more there are.
+pub fn some_of(items: impl IntoIterator<Item = String>) -> Option<String> {
+    let mut items = items.into_iter();
+    let named: Vec<_> = items.by_ref().take(NAMED).collect();
+    match items.count() {
+        0 => (!named.is_empty()).then(|| named.join(", ")),
+        more => Some(format!("{} and {more} more", named.join(", "))),
+    }
+}
+
+/// A path within a sentence.
+pub fn path(workspace: &Path, path: &Path) -> String {
+    name::one_line(&name::relative(workspace, path))
+}
+
+/// Such as "deletes 14 files, modifies 2". Directories count only where no file changes in that way.
+pub fn summary(deltas: &[Delta]) -> String {
+    type Test = fn(&Delta) -> bool;
+    let kinds: [(&str, Test); 3] = [
+        ("deletes", |delta| delta.new == State::Absent),
+        ("modifies", |delta| delta.old != State::Absent && delta.new != State::Absent),
+        ("creates", |delta| delta.old == State::Absent),
+    ];
+    let (mut parts, mut said_files) = (Vec::new(), false);
+    for (verb, test) in kinds {
+        let (dirs, files): (Vec<_>, Vec<_>) = (deltas.iter().filter(|delta| test(delta) && !delta.is_in_git()))
+            .partition(|delta| [&delta.old, &delta.new].iter().all(|state| state.is_dir() || **state == State::Absent));
+        parts.push(match (files.len(), dirs.len()) {
+            (0, 0) => continue,
+            (0, dirs) => format!("{verb} {}", count(dirs, "directory", "directories")),
+            (files, _) if said_files => format!("{verb} {files}"),
+            (files, _) => format!("{verb} {}", count(files, "file", "files")),
+        });
+        said_files = !files.is_empty();
+    }
+    let in_git = deltas.iter().filter(|delta| delta.is_in_git()).count();
+    parts.extend((in_git > 0).then(|| format!("changes {} in .git", count(in_git, "path", "paths"))));
+    if parts.is_empty() { "changes nothing".to_owned() } else { parts.join(", ") }
+}
+
+/// Names things that are not stored, each with the reason.
+pub fn left_out<'a>(workspace: &Path, things: impl IntoIterator<Item = (&'a Path, Why)>) -> Option<String> {
+    some_of(things.into_iter().map(|(thing, why)| format!("{} ({why})", path(workspace, thing))))
+}
+
+/// Says which of `deltas` cannot be taken back. What has only moved can be moved back.
+pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
+    let arrivals: Vec<_> = deltas.iter().filter(|delta| delta.new.left_out().is_some()).collect();
+    let has_moved = |delta: &Delta| {
+        let is_move = |from: &Delta, to: &Delta| from.new == State::Absent && to.new == from.old;
+        match delta.old {
+            State::Absent => deltas.iter().any(|from| is_move(from, delta)),
+            _ => arrivals.iter().any(|to| is_move(delta, to)),
+        }
+    };
+    let lasting = deltas.iter().filter_map(|delta| {
+        let why = delta.old.left_out().or(delta.new.left_out().filter(|_| delta.old == State::Absent))?;
+        (why != Why::Special && !has_moved(delta)).then_some((&*delta.path, why))
+    });
+    Some(format!("This cannot be undone for {}.", left_out(workspace, lasting)?))
+}
+
+impl fmt::Display for Why {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Secret => out.write_str("a secret"),
+            Self::TooLarge => write!(out, "over {} MiB", MAX_STORED_BYTES >> 20),
+            Self::Rebuildable => out.write_str("can be rebuilt"),
+            Self::Excluded => out.write_str("in undo_exclude"),
+            Self::Unreadable => out.write_str("unreadable"),
+            Self::Special => out.write_str("a pipe, a socket or a device"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_puts_losses_first() {
+        let (file, dir) = (|| State::file(b"", 0o644), || State::Dir { mode: 0o755 });
+        let mut deltas: Vec<_> = (0..14).map(|n| Delta::new(format!("/w/d/{n}"), file(), State::Absent)).collect();
+        deltas.extend(["/w/a", "/w/b"].map(|path| Delta::new(path, file(), State::file(b"x", 0o644))));
+        deltas.push(Delta::new("/w/d", dir(), State::Absent));
+        assert_eq!(summary(&deltas), "deletes 14 files, modifies 2");
+        let others = [Delta::new("/w/e", State::Absent, dir()), Delta::new("/w/.git/HEAD", file(), State::Absent)];
+        assert_eq!(summary(&others), "creates 1 directory, changes 1 path in .git");
+    }
+}

@@ -1,0 +1,319 @@
+//! Running a command on a copy of the workspace, and applying what it changed there.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use palier_api::v1::tool_result::Output;
+use palier_api::v1::{self, Status, call_event};
+use palier_changes::{Delta, State, Why, name, words};
+use palier_policy::{Access, Decision};
+use palier_store::undo::{Head, Phase, Set, SetId, Undo};
+use palier_tools::undo::Harvest;
+use palier_worker::shell::{Layers, Reached, remove_tree};
+use rustix::fs::statvfs;
+
+use super::bash::{Request, report};
+use super::{Call, Done, Outcome, Stopped};
+use crate::history::{History, How, Replay, changes_of, describe};
+use crate::shell::{Command, Shell};
+use crate::{limits, lock};
+
+/// A command that has run on a copy.
+struct Preview {
+    output: v1::BashOutput,
+    notes: Vec<String>,
+    /// What it changed, which is pending in the store.
+    set: Option<Set>,
+    deltas: Vec<Delta>,
+    /// Where it ended.
+    cwd: PathBuf,
+    /// Why the real thing might have gone otherwise, as the rest of a sentence.
+    doubt: Option<String>,
+}
+
+/// Why a command is run on a copy.
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    /// The call asked for it.
+    Asked,
+    /// So that a person can be asked about its effects.
+    Review,
+}
+
+impl Call {
+    /// Serves a call that has `preview`.
+    pub(super) async fn preview(&self, request: &mut Request<'_>) -> Outcome {
+        let Preview { mut output, mut notes, set, deltas, doubt, .. } = self.try_out(request, Occasion::Asked).await?;
+        output.preview_id = set.map(|set| set.head.id);
+        notes.extend(doubt.map(|doubt| format!("It may go otherwise for real: {doubt}.")));
+        notes.push(match &output.preview_id {
+            None => "This ran on a copy, and changed nothing that could be applied.".to_owned(),
+            Some(id) => format!(
+                "This ran on a copy, where it {}. The workspace is untouched. To make those changes, call bash again \
+                 with the same command and apply = \"{id}\".",
+                words::summary(&deltas)
+            ),
+        });
+        Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
+    }
+
+    /// Tries a command, and asks about what it changed. If a copy cannot show that, it gives the reason instead.
+    pub(super) async fn review_effects(&self, request: &mut Request<'_>) -> Outcome<Result<Done, String>> {
+        let Preview { mut output, mut notes, set, deltas, cwd, doubt } =
+            self.try_out(request, Occasion::Review).await?;
+        let history = self.history()?;
+        if let Some(doubt) = doubt {
+            self.discard(set).await?;
+            return Ok(Err(doubt));
+        }
+        if let Some(set) = set {
+            let mut approval = self.effects(history, request, &set, deltas).await?;
+            let failure = output.exit_code.filter(|code| *code != 0);
+            approval.warnings.extend(failure.map(|code| format!("The command failed, with exit code {code}.")));
+            // A grant for another call must not pass this one, which a preview before it may have swayed.
+            let applied = match self.approve(approval, self.proposal(request).await, |_| async { Decision::Ask }).await
+            {
+                Ok(by) => self.apply_set(request.shell, set.number, &by).await,
+                Err(stopped) => Err(stopped),
+            };
+            // Where nobody has said no, the operator can still say yes.
+            let Replay { outcome, notes: more } = match applied {
+                Err(stopped) if stopped.status != Status::Declined && !self.cancelled.is_cancelled() => {
+                    let message = format!(
+                        "{} The user can still have its changes with `palier apply {}`.",
+                        stopped.message, self.id
+                    );
+                    return Err(Stopped { message, ..stopped });
+                }
+                applied => self.discard(Some(set)).await.and(applied)?,
+            };
+            (output.changes, output.more_changes) =
+                changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
+            notes.extend(more);
+        }
+        output.cwd = name::escape(&cwd);
+        *lock(&request.shell.cwd) = cwd;
+        Ok(Ok(Done { output: Output::Bash(output), note: notes.join("\n") }))
+    }
+
+    /// Serves a call that has `apply`. It needs the yes that its command would.
+    pub(super) async fn apply(&self, request: &Request<'_>, decision: Option<String>) -> Outcome {
+        let (history, id) = (self.history()?, request.arguments.apply().to_owned());
+        let find = move |undo: &Undo| {
+            let set = undo.named(&id)?.into_iter().find(|set| set.head.id == id && set.phase == Phase::Pending);
+            set.map(|set| Ok((undo.unspent(&[set.number])?, set))).transpose()
+        };
+        let found = self.daemon.histories.store.run(find).await?;
+        let Some((deltas, set)) =
+            found.filter(|(deltas, set)| !deltas.is_empty() && set.head.workspace == history.workspace())
+        else {
+            return Err(Stopped::error("`apply` names no preview of this workspace that waits to be applied."));
+        };
+        if set.head.seal != seal(&request.arguments) {
+            return Err(Stopped::error("`apply` needs the very `command` and `stdin` that were previewed."));
+        }
+        let by = match decision {
+            Some(rule) => rule,
+            None => self.ask_about(request, self.effects(history, request, &set, deltas).await?).await?,
+        };
+        let Replay { outcome, mut notes } = self.apply_set(request.shell, set.number, &by).await?;
+        notes.insert(0, format!("Applied: it {}. The command did not run again.", words::summary(&outcome.deltas)));
+        let (changes, more_changes) = changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
+        let cwd = name::escape(&request.cwd);
+        let output = v1::BashOutput { exit_code: Some(0), changes, more_changes, cwd, ..v1::BashOutput::default() };
+        Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
+    }
+
+    async fn apply_set(&self, shell: &Shell, set: SetId, by: &str) -> Outcome<Replay> {
+        self.commit(by)?;
+        let history = self.history()?;
+        let replay = history.apply(shell.index(&[])?, self.head(), vec![set], &How::default()).await?;
+        let conflicts = replay.outcome.conflicts.iter().map(|path| words::path(history.workspace(), path));
+        match words::some_of(conflicts) {
+            Some(paths) => Err(Stopped::error(format!(
+                "Nothing was applied, because of changes to {paths} since the command began. Run it again."
+            ))),
+            None if !replay.outcome.failed.is_empty() => {
+                Err(Stopped::error(format!("The changes were applied only in part. {}", replay.notes.join(" "))))
+            }
+            None => Ok(replay),
+        }
+    }
+
+    /// The prompt for a set of changes.
+    async fn effects(
+        &self,
+        history: &History,
+        request: &Request<'_>,
+        set: &Set,
+        deltas: Vec<Delta>,
+    ) -> Outcome<v1::Approval> {
+        let effects = describe(set, &deltas, limits::RESULT_CHANGES);
+        let is_protected = |delta: &&Delta| delta.path.iter().any(palier_tools::is_protected_name);
+        let planted = words::some_of(
+            deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
+        );
+        let mut approval =
+            super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
+        approval.warnings.extend(set.notes.iter().cloned());
+        approval.warnings.extend(planted.map(|paths| format!("New protected files will be set aside: {paths}.")));
+        let bash = Some(v1::BashArgs { apply: None, ..request.arguments.clone() });
+        Ok(v1::Approval { bash, cwd: name::escape(&request.cwd), effects: Some(effects), ..approval })
+    }
+
+    async fn discard(&self, set: Option<Set>) -> Outcome<()> {
+        let store = &self.daemon.histories.store;
+        Ok(store.run(move |undo| set.map_or(Ok(()), |set| undo.discard(set.number))).await?)
+    }
+
+    async fn try_out(&self, request: &mut Request<'_>, occasion: Occasion) -> Outcome<Preview> {
+        let (shell, history) = (request.shell, self.history()?);
+        if let Some(why) = shell.why_no_previews(history).await {
+            return Err(Stopped::error(format!("Nothing was run: there are no previews here, since {why}.")));
+        }
+        self.commit("a preview, which changes nothing")?;
+        // Under review, commands hand each other files in /tmp. One that a rule may yet apply starts afresh.
+        let tmp = (occasion == Occasion::Review).then(|| shell.spec().places.session.join("previews-tmp"));
+        let layers = Layers { dir: history.layers().join(&self.id), tmp };
+        let preview = self.run_on(layers.clone(), request, occasion).await;
+        tokio::task::spawn_blocking(move || remove_tree(&layers.dir));
+        preview
+    }
+
+    async fn run_on(&self, layers: Layers, request: &mut Request<'_>, occasion: Occasion) -> Outcome<Preview> {
+        let (shell, history) = (request.shell, self.history()?);
+        let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let snapshot = shell.index(&[])?.masks().await?;
+        let process = shell.launch(request.launch(self.extra_access(None), Some(layers.clone())), &snapshot).await;
+        let process = process.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
+        self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
+        let (command, timeout) = (Command::new(self.cancelled.child_token()), request.timeout());
+        let filled = {
+            let mut run =
+                std::pin::pin!(command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), None));
+            tokio::select! {
+                () = &mut run => false,
+                () = fills(history.layers(), shell.spec().limits.tmp) => {
+                    command.stop.cancel();
+                    run.await;
+                    true
+                }
+            }
+        };
+        let (mut output, mut notes) = report(shell, &command, &request.cwd)?;
+        if self.cancelled.is_cancelled() {
+            return Err(Stopped::cancelled());
+        }
+        let ending = command.finish.get().and_then(|finish| finish.ending.as_ref().ok());
+        let cwd = ending.and_then(|ending| ending.cwd.clone()).unwrap_or_else(|| request.cwd.clone());
+        if filled {
+            let doubt = Some("it wrote more than a copy has room for, and was ended".to_owned());
+            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), cwd, doubt });
+        }
+
+        let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
+        let head = Head { seal, ..self.head() };
+        let harvested = history.harvest(head.clone(), layers.dir, began).await;
+        let (harvest, number) =
+            harvested.map_err(|error| Stopped::error(format!("Its changes could not be kept: {error}.")))?;
+        let (set, deltas) = self.file_away(history, head, number, &harvest).await?;
+        notes.extend(left_behind(history.workspace(), &harvest));
+        (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
+        let reached = ending.map(|ending| ending.reached).unwrap_or_default();
+        let doubt = self.doubt(request, reached, &output).or_else(|| unappliable(history.workspace(), &deltas));
+        Ok(Preview { output, notes, set, deltas, cwd, doubt })
+    }
+
+    /// Closes a preview's set as pending.
+    async fn file_away(
+        &self,
+        history: &Arc<History>,
+        head: Head,
+        number: Option<SetId>,
+        harvest: &Harvest,
+    ) -> Outcome<(Option<Set>, Vec<Delta>)> {
+        let Some(number) = number else { return Ok((None, Vec::new())) };
+        let (workspace, mut notes) = (history.workspace().to_owned(), left_behind(history.workspace(), harvest));
+        let finish = move |undo: &Undo| {
+            // A pipe or a socket that a test has left is nothing to apply.
+            let is_litter = |delta: &Delta| delta.new.left_out() == Some(Why::Special) && delta.old == State::Absent;
+            let deltas: Vec<_> = undo.deltas(&[number])?.into_iter().filter(|delta| !is_litter(delta)).collect();
+            undo.narrow(number, &deltas)?;
+            notes.extend(words::lasting(&workspace, &deltas));
+            undo.finish(number, Phase::Pending, &notes)?;
+            let set = Set { number, head, time: SystemTime::now(), phase: Phase::Pending, notes, owner: None };
+            Ok(((!deltas.is_empty()).then_some(set), deltas))
+        };
+        Ok(self.daemon.histories.store.run(finish).await?)
+    }
+
+    /// Whether the command wanted something that a preview lacks. Only the network says so for certain.
+    fn doubt(&self, request: &Request<'_>, reached: Reached, output: &v1::BashOutput) -> Option<String> {
+        let (shell, grants) = (request.shell, &self.session.rights.grants);
+        let extra = self.extra_access(None);
+        let has_hosts = !grants.hosts.is_empty() || extra.iter().any(|access| matches!(access, Access::Host(_)));
+        let has_job = lock(&shell.jobs).iter().any(|(_, job)| !job.done.is_cancelled());
+        if reached == Reached::Out || reached == Reached::Loopback && (has_hosts || has_job) {
+            return Some("it reached for a host or a socket".to_owned());
+        }
+        let failure = if output.exit_code == Some(0) { "" } else { &output.stdout };
+        let errors = [&*output.stderr, failure];
+        let mentions =
+            |text: &str| request.arguments.command.contains(text) || errors.iter().any(|said| said.contains(text));
+        let mentions_path = |path: &Path| {
+            let from_home = shell.spec().homes.iter().filter_map(|home| path.strip_prefix(home).ok());
+            mentions(&path.to_string_lossy())
+                || from_home.into_iter().any(|rest| mentions(&format!("/{}", rest.display())))
+        };
+        let extra_paths = extra.iter().filter_map(|access| match access {
+            Access::Read(path) | Access::Write(path) | Access::Socket(path) => Some(path),
+            Access::Host(_) => None,
+        });
+        let paths =
+            shell.spec().grants.iter().map(|grant| &grant.path).chain(&shell.spec().grant_spellings).chain(extra_paths);
+        let mut variables = grants.env_from.iter().flat_map(|from| &from.names);
+        if let Some(path) =
+            paths.filter(|path| !path.starts_with(&shell.spec().workspace.path)).find(|path| mentions_path(path))
+        {
+            Some(format!("it seems to use the granted path {path:?}"))
+        } else if let Some(variable) = variables.find(|variable| mentions(variable)) {
+            Some(format!("it seems to use the secret {variable}"))
+        } else {
+            let symptoms = ["cross-device link", "EXDEV", "Value too large for defined data type"];
+            let is_overlay = errors.iter().any(|said| symptoms.iter().any(|symptom| said.contains(symptom)));
+            is_overlay.then(|| "it did something that a copy cannot, such as renaming a directory".to_owned())
+        }
+    }
+}
+
+/// What ties a preview to the command that made it.
+fn seal(arguments: &v1::BashArgs) -> String {
+    palier_store::digest([arguments.command.as_bytes(), b"\0", arguments.stdin().as_bytes()].concat()).to_string()
+}
+
+fn unappliable(workspace: &Path, deltas: &[Delta]) -> Option<String> {
+    let unstored = deltas.iter().filter_map(|delta| {
+        let lost = delta.old.left_out().filter(|why| !matches!(why, Why::Rebuildable | Why::TooLarge | Why::Special));
+        Some((&*delta.path, delta.new.left_out().or(lost)?))
+    });
+    Some(format!("its changes to {} are not stored, so they cannot be applied", words::left_out(workspace, unstored)?))
+}
+
+fn left_behind(workspace: &Path, harvest: &Harvest) -> Vec<String> {
+    let outputs = words::some_of(harvest.outputs.iter().map(|dir| words::path(workspace, dir)));
+    let outputs = outputs.map(|dirs| {
+        format!("Its build outputs in {dirs} stay out of the workspace. To keep them, run it with preview = false.")
+    });
+    let index = harvest.refreshed_index.then(|| "Its refresh of git's index stays out of the workspace.".to_owned());
+    outputs.into_iter().chain(index).collect()
+}
+
+/// Returns once the disk under `dir` has lost `most` bytes, or half of what it had. Nobody has approved this command.
+async fn fills(dir: PathBuf, most: u64) {
+    let free = || statvfs(&dir).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+    let at_first = free();
+    while at_first.saturating_sub(free()) <= most.min(at_first / 2) {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}

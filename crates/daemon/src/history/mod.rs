@@ -1,0 +1,139 @@
+//! What has changed in each workspace: checkpoints around commands, undo, and changes that wait to be applied.
+//!
+//! The daemon keeps the store and never opens a workspace. A workspace's recorder does, and never opens the store.
+
+mod catalog;
+mod clerk;
+mod recorder;
+mod recovery;
+mod replay;
+mod store;
+mod vigil;
+mod workspace;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+pub use catalog::{Chosen, Wanted, changes_of, describe};
+pub use clerk::Clerk;
+use palier_policy::{Config, Dirs, real};
+use palier_store::undo::Lists;
+use palier_tools::{GlobalGit, WorkspaceSpec};
+use palier_worker::recorder::Spec;
+pub use replay::{How, Replay};
+pub use store::Store;
+pub use vigil::{Aftermath, Vigil};
+pub use workspace::History;
+
+use crate::session::{client_env, landlock_abi};
+use crate::{id, lock};
+
+/// How long a recorder outlives its last use, so that `palier run` in a large workspace need not scan it each time.
+const LINGER: Duration = Duration::from_secs(120);
+/// How many may linger. Each holds an inotify instance.
+const MAX_LINGERING: usize = 4;
+/// How often the store is collected, besides when it is full.
+const COLLECTION: Duration = Duration::from_secs(3600);
+
+/// The history of every workspace.
+pub struct Histories {
+    pub store: Store,
+    /// Each with the time at which it was last in use.
+    all: Mutex<Vec<(Arc<History>, Instant)>>,
+    next_collection: Mutex<Instant>,
+}
+
+impl Histories {
+    pub fn new(store: Store) -> Self {
+        // Not at once: the first call is probably waiting.
+        Self { store, all: Mutex::default(), next_collection: Mutex::new(Instant::now() + Duration::from_secs(20)) }
+    }
+
+    /// The history of a session's workspace, which from now on keeps that session's secrets out of the store too.
+    pub async fn join(&self, session: &WorkspaceSpec) -> io::Result<Arc<History>> {
+        let (secrets, protected) = (session.secrets.clone(), session.protected.clone());
+        let (workspace, lists) = (session.path.clone(), Lists { secrets, protected, grants: session.write.clone() });
+        let Lists { secrets, protected, grants } =
+            self.store.quick(move |undo| undo.remember(&workspace, &lists)).await?;
+        let workspace = WorkspaceSpec {
+            spelling: session.path.clone(),
+            writable: true,
+            read: Vec::new(),
+            write: grants,
+            sockets: Vec::new(),
+            secrets,
+            protected,
+            ..session.clone()
+        };
+        let abi = landlock_abi().map_err(io::Error::other)?;
+        let mut all = lock(&self.all);
+        if let Some((history, _)) = all.iter().find(|(history, _)| history.workspace() == workspace.path) {
+            history.set_terms(workspace);
+            return Ok(Arc::clone(history));
+        }
+        let layers = self.store.owner.dir.join(id::new('w'));
+        let history = Arc::new(History::new(self.store.clone(), Spec { abi, workspace, layers }));
+        all.push((Arc::clone(&history), Instant::now()));
+        Ok(history)
+    }
+
+    /// The history of a canonical workspace, for the operator. No session need be open.
+    pub async fn of(&self, dirs: &Dirs, config: &Config, workspace: &Path) -> io::Result<Arc<History>> {
+        if let Some((history, _)) = lock(&self.all).iter().find(|(history, _)| history.workspace() == workspace) {
+            return Ok(Arc::clone(history));
+        }
+        let home = real(&dirs.home);
+        let spec = WorkspaceSpec {
+            path: workspace.to_owned(),
+            global_git: GlobalGit::read(&client_env(Default::default()).unwrap_or_default(), Some(&home)),
+            never_expose: [&dirs.home, &dirs.config, &dirs.state, &dirs.runtime].map(|dir| real(dir)).to_vec(),
+            unrecorded: unrecorded(dirs, config),
+            home: Some(home),
+            ..WorkspaceSpec::default()
+        };
+        self.join(&spec).await
+    }
+
+    /// Retires the recorders that nobody has used for a while, and collects the store when that is due.
+    pub fn expire(&self) {
+        let mut all = lock(&self.all);
+        all.sort_by_key(|(_, last_used)| std::cmp::Reverse(*last_used));
+        let mut lingering = 0;
+        all.retain_mut(|(history, last_used)| {
+            if Arc::strong_count(history) > 1 {
+                *last_used = Instant::now();
+                return true;
+            }
+            lingering += 1;
+            let stays = lingering <= MAX_LINGERING && last_used.elapsed() < LINGER;
+            // It is looked at again once it has nothing left to do.
+            stays || history.retire()
+        });
+
+        let mut next = lock(&self.next_collection);
+        if Instant::now() >= *next {
+            *next = Instant::now() + COLLECTION;
+            let store = self.store.clone();
+            tokio::spawn(async move {
+                if let Err(error) = store.run(|undo| undo.collect()).await {
+                    tracing::warn!(%error, "the undo store could not be collected");
+                }
+            });
+        }
+    }
+
+    /// Lets undos and applies finish, and records what inotify has missed.
+    pub async fn shut_down(&self) {
+        let all = std::mem::take(&mut *lock(&self.all));
+        for (history, _) in all {
+            history.shut_down().await;
+        }
+    }
+}
+
+/// What undo leaves out by the operator's word, and Palier's own directories, where a workspace holds them.
+pub fn unrecorded(dirs: &Dirs, config: &Config) -> Vec<PathBuf> {
+    config.undo_exclude.iter().chain([&dirs.state, &dirs.runtime]).map(|path| real(path)).collect()
+}

@@ -1,0 +1,82 @@
+//! Closing the sets that a crash has left open.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use palier_changes::Delta;
+use palier_policy::{Config, Dirs};
+use palier_store::undo::{Phase, Set, SetId};
+use palier_worker::recorder::Request;
+use palier_worker::shell::remove_tree;
+
+use super::workspace::Turn;
+use super::{Histories, History};
+
+/// A killed daemon's workers finish the step that they are at, which takes less than this as a rule.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+impl Histories {
+    /// Closes the sets of daemons that have died. When it returns, each of their files is wholly old or wholly new.
+    ///
+    /// It gives `false` if another daemon, or a worker of one, still has a set open.
+    pub async fn recover(&self, dirs: &Dirs, config: &Config) -> io::Result<bool> {
+        let is_alive = |set: &Set| set.owner.as_ref().is_some_and(|name| self.store.owner.is_alive(name));
+        let (living, orphans): (Vec<_>, Vec<_>) =
+            self.store.run(|undo| undo.foreign()).await?.into_iter().partition(is_alive);
+        // Writes come first, so that no checkpoint takes half a file for a command's doing.
+        let (writes, others): (Vec<_>, Vec<_>) = orphans.into_iter().partition(|set| set.phase == Phase::Writing);
+        for Set { number, head, phase, .. } in writes.into_iter().chain(others) {
+            tracing::info!(id = head.id, tool = head.tool, "recovering");
+            self.store.run(move |undo| undo.advance(number, phase)).await?;
+            match (phase, self.of(dirs, config, &head.workspace).await) {
+                (Phase::Drafting, _) => self.store.run(move |undo| undo.discard(number)).await?,
+                (Phase::Writing, Ok(history)) => drop(history.settle(number, &head.id).await?),
+                (_, Ok(history)) if head.workspace.is_dir() => {
+                    history.turn().await.desk.unfinished.push(number);
+                    tokio::spawn(async move { history.rescan().await });
+                }
+                _ => drop(self.store.run(move |undo| undo.finish(number, Phase::Done, &[])).await?),
+            }
+        }
+        let owner = self.store.owner.clone();
+        tokio::task::spawn_blocking(move || owner.abandoned().iter().flatten().for_each(|dir| remove_tree(dir)));
+        Ok(living.is_empty())
+    }
+
+    /// The same at a start, where it is worth waiting a moment for the last daemon's workers.
+    pub async fn recover_at_start(&self, dirs: &Dirs, config: &Config) -> io::Result<()> {
+        let start = Instant::now();
+        while !self.recover(dirs, config).await? && start.elapsed() < PATIENCE {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
+    }
+}
+
+impl History {
+    /// Closes the set of a change that was cut off, and gives what had been done.
+    pub async fn settle(&self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
+        self.turn().await.settle(set, id).await
+    }
+}
+
+impl Turn<'_> {
+    pub async fn settle(&mut self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
+        let store = &self.history.store;
+        let request = Request::Settle(id.to_owned(), store.run(move |undo| undo.deltas(&[set])).await?);
+        let mut settled = self.ask::<Vec<Delta>>(&mut self.history.clerk(), &request).await;
+        if settled.is_err() {
+            settled = self.ask(&mut self.history.clerk(), &request).await;
+        }
+        // Even so the set is closed, with all that it meant to do: the old contents are there for an undo.
+        let note = match &settled {
+            Ok(_) => "It was cut off, and this is the part that was done.".to_owned(),
+            Err(error) => format!("It was cut off, and how far it had come could not be checked: {error}."),
+        };
+        let finish = move |undo: &palier_store::undo::Undo| {
+            settled.iter().try_for_each(|done| undo.narrow(set, done))?;
+            undo.finish(set, Phase::Done, &[note])
+        };
+        store.run(finish).await
+    }
+}

@@ -1,0 +1,289 @@
+//! One workspace's history, and the recorder that serves it, one request at a time.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use palier_api::v1::CallProgress;
+use palier_changes::Delta;
+use palier_store::undo::{Head, Phase, Room, SetId};
+use palier_tools::WorkspaceSpec;
+use palier_tools::undo::{Depth, Harvest};
+use palier_worker::index;
+use palier_worker::recorder::{LeftOut, Request, Spec};
+use serde::de::DeserializeOwned;
+use tokio::sync::{MutexGuard, watch};
+
+use super::recorder::Recorder;
+use super::{Clerk, Store};
+use crate::{id, lock};
+
+/// A session that opens has the workspace read again, unless that was done this recently.
+const FRESH: Duration = Duration::from_secs(30);
+
+const INTERRUPTED: &str =
+    "Its end was not seen, so this also holds what else changed until the workspace was next read.";
+
+pub struct History {
+    pub(super) store: Store,
+    workspace: PathBuf,
+    /// A recorder that was started for another is replaced.
+    spec: Mutex<Spec>,
+    desk: tokio::sync::Mutex<Desk>,
+    /// How many commands are running.
+    pub(super) running: AtomicUsize,
+    progress: watch::Sender<CallProgress>,
+    left_out: Mutex<Arc<[LeftOut]>>,
+}
+
+/// What the holder of a workspace's turn has.
+#[derive(Default)]
+pub(super) struct Desk {
+    /// It is taken out while it works, so a request that fails or is dropped kills it rather than leave half a frame.
+    recorder: Option<Recorder>,
+    /// The sets of commands after which the workspace could not be read. The next look closes them.
+    pub unfinished: Vec<SetId>,
+    /// The sessions of the last command, if one has run since the last rescan.
+    pub unchecked: Option<Vec<String>>,
+}
+
+/// The right to use a workspace's recorder.
+pub(super) struct Turn<'a> {
+    pub history: &'a History,
+    pub desk: MutexGuard<'a, Desk>,
+}
+
+impl History {
+    pub(super) fn new(store: Store, spec: Spec) -> Self {
+        let (desk, running, progress, left_out) = Default::default();
+        Self { store, workspace: spec.workspace.path.clone(), spec: spec.into(), desk, running, progress, left_out }
+    }
+
+    pub fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    pub(super) fn set_terms(&self, workspace: WorkspaceSpec) {
+        lock(&self.spec).workspace = workspace;
+    }
+
+    /// A clerk that stores nothing, until it is told otherwise.
+    pub fn clerk(&self) -> Clerk {
+        Clerk::new(&self.store, &self.workspace)
+    }
+
+    /// Where the layers of previews go.
+    pub fn layers(&self) -> PathBuf {
+        lock(&self.spec).layers.clone()
+    }
+
+    /// What the last look found that is not stored.
+    pub fn left_out(&self) -> Arc<[LeftOut]> {
+        Arc::clone(&lock(&self.left_out))
+    }
+
+    /// Wakes as a long checkpoint goes on.
+    pub fn watch_progress(&self) -> watch::Receiver<CallProgress> {
+        self.progress.subscribe()
+    }
+
+    pub(super) async fn turn(&self) -> Turn<'_> {
+        Turn { history: self, desk: self.desk.lock().await }
+    }
+
+    /// Starts on the checkpoint, for a session with a shell. If that fails, so will its first command, and say why.
+    pub fn warm_up(self: &Arc<Self>) {
+        let history = Arc::clone(self);
+        tokio::spawn(async move {
+            let mut turn = history.turn().await;
+            turn.desk.recorder.take_if(|recorder| !recorder.is_in_place());
+            let rescanned = turn.desk.recorder.as_ref().and_then(|recorder| recorder.rescanned);
+            let _ = match rescanned {
+                Some(when) if when.elapsed() > FRESH => turn.rescan().await,
+                _ => turn.look(Room::Required, None).await.map(drop),
+            };
+        });
+    }
+
+    /// Brings the checkpoint up to date.
+    pub async fn catch_up(&self) -> io::Result<()> {
+        self.turn().await.look(Room::Required, None).await.map(drop)
+    }
+
+    /// Puts what has changed so far down to the commands that are running, if any, except what `explained` has done.
+    /// It comes before and after a file tool's change. If it fails, they are merely put down for that change too.
+    pub async fn note_changes(&self, explained: Option<SetId>) {
+        if self.running.load(Ordering::Relaxed) > 0 {
+            let _ = self.turn().await.look_if_running(explained).await;
+        }
+    }
+
+    /// Records all that has changed, whatever inotify has said, as far as it concerns any call.
+    pub async fn rescan(&self) -> io::Result<()> {
+        let mut turn = self.turn().await;
+        turn.desk.recorder.take_if(|recorder| !recorder.is_in_place());
+        match turn.desk.unchecked.is_some() || !turn.desk.unfinished.is_empty() {
+            true => turn.rescan().await,
+            false => turn.look_if_running(None).await,
+        }
+    }
+
+    /// Stores the changes that a preview left in `layers` as a pending set, and gives them.
+    pub async fn harvest(&self, head: Head, layers: PathBuf, began: u64) -> io::Result<(Harvest, Option<SetId>)> {
+        let mut clerk = self.clerk().opening(head, Phase::Drafting, Room::Required);
+        let harvest = self.turn().await.ask(&mut clerk, &Request::Harvest(layers, began)).await;
+        if let (Err(_), Some(set)) = (&harvest, clerk.set()) {
+            self.store.run(move |undo| undo.discard(set)).await?;
+        }
+        Ok((harvest?, clerk.set()))
+    }
+
+    /// Changes as a unified diff, which may run a little over `most` bytes.
+    pub async fn diff(&self, deltas: Vec<Delta>, most: usize) -> io::Result<String> {
+        self.turn().await.ask(&mut self.clerk(), &Request::Diff(deltas, most)).await
+    }
+
+    /// What an index of the workspace would be started with, where no session has one.
+    pub async fn index_spec(&self) -> io::Result<index::Spec> {
+        let mut turn = self.turn().await;
+        let recorder = turn.take_recorder().await?;
+        let Recorder { spec, repository, .. } = turn.desk.recorder.insert(recorder);
+        let workspace = WorkspaceSpec { write: Vec::new(), ..spec.workspace.clone() };
+        Ok(index::Spec { abi: spec.abi, workspace, repository: repository.clone() })
+    }
+
+    /// Forgets the workspace's changes and its checkpoint.
+    pub async fn forget(&self) -> io::Result<()> {
+        let (mut turn, workspace) = (self.turn().await, self.workspace.clone());
+        (turn.desk.recorder, turn.desk.unchecked) = (None, None);
+        self.store.run(move |undo| undo.forget(&workspace)).await
+    }
+
+    /// Starts on what must be done before the recorder goes, and says whether there was anything.
+    pub(super) fn retire(self: &Arc<Self>) -> bool {
+        let has_work = self.desk.try_lock().is_ok_and(|desk| desk.unchecked.is_some());
+        let history = Arc::clone(self);
+        match has_work {
+            true => drop(tokio::spawn(async move { history.shut_down().await })),
+            false => drop(std::fs::remove_dir(self.layers())),
+        }
+        has_work
+    }
+
+    pub(super) async fn shut_down(&self) {
+        /// A first checkpoint can take minutes, and is taken up again where it was left.
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let last_look = async {
+            let mut turn = self.turn().await;
+            if turn.desk.unchecked.is_some() {
+                let _ = turn.rescan().await;
+            }
+            (turn.desk.recorder, turn.desk.unchecked) = (None, None);
+        };
+        let _ = tokio::time::timeout(PATIENCE, last_look).await;
+    }
+}
+
+impl Turn<'_> {
+    async fn take_recorder(&mut self) -> io::Result<Recorder> {
+        let spec = lock(&self.history.spec).clone();
+        match self.desk.recorder.take().and_then(|mut it| (it.spec == spec && it.is_alive()).then_some(it)) {
+            Some(recorder) => Ok(recorder),
+            None => Recorder::start(&self.history.store, spec).await,
+        }
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&mut self, clerk: &mut Clerk, request: &Request) -> io::Result<T> {
+        let mut recorder = self.take_recorder().await?;
+        let (answer, _) = recorder.ask(clerk, request).await?;
+        self.desk.recorder = Some(recorder);
+        Ok(answer)
+    }
+
+    /// Whether a look would find nothing to do.
+    pub fn is_current(&self) -> bool {
+        let is_current = |recorder: &Recorder| recorder.is_current() && recorder.spec == *lock(&self.history.spec);
+        self.desk.recorder.as_ref().is_some_and(is_current) && self.desk.unfinished.is_empty()
+    }
+
+    /// Brings the checkpoint up to date, and says whether all contents found room. What differs goes to the commands
+    /// that are running, unless the set `explained` has it.
+    pub async fn look(&mut self, room: Room, explained: Option<SetId>) -> io::Result<bool> {
+        if self.is_current() {
+            return Ok(true);
+        }
+        // A look is safe to repeat, so a recorder that has died, or has lost its checkpoint, is replaced.
+        let is_new = self.desk.recorder.is_none();
+        match self.scan(Depth::Events, room, explained).await {
+            Err(_) if !is_new => self.scan(Depth::Events, room, explained).await,
+            looked => looked,
+        }
+    }
+
+    /// The same, if any command is running that changes could be put down to.
+    pub async fn look_if_running(&mut self, explained: Option<SetId>) -> io::Result<()> {
+        match self.history.running.load(Ordering::Relaxed) {
+            0 => Ok(()),
+            _ => self.look(Room::IfAny, explained).await.map(drop),
+        }
+    }
+
+    async fn scan(&mut self, depth: Depth, room: Room, explained: Option<SetId>) -> io::Result<bool> {
+        let History { store, progress, left_out, .. } = self.history;
+        let mut clerk = self.history.clerk();
+        (clerk.to.room, clerk.to.set, clerk.progress) = (room, explained, Some(progress.clone()));
+        let mut recorder = self.take_recorder().await?;
+        let is_first = recorder.checkpoint.is_none();
+        if let Some(found) = recorder.look(store, &mut clerk, depth).await?.or(is_first.then(Vec::new)) {
+            *lock(left_out) = found.into();
+        }
+        // One that believes a content stored that is not must start again from what the store has.
+        self.desk.recorder = Some(recorder).filter(|_| clerk.is_complete);
+        while let Some(set) = self.desk.unfinished.pop() {
+            store.run(move |undo| undo.finish(set, Phase::Done, &[INTERRUPTED.to_owned()])).await?;
+        }
+        Ok(clerk.is_complete)
+    }
+
+    /// Reads the whole workspace. What that finds and inotify did not report may be a command's doing, through a hard
+    /// link elsewhere, so it is kept as a set of its own.
+    async fn rescan(&mut self) -> io::Result<()> {
+        self.look(Room::IfAny, None).await?;
+        let went_by_events = self.desk.recorder.as_ref().is_some_and(|recorder| recorder.rescanned.is_some());
+        let (store, sessions) = (&self.history.store, self.desk.unchecked.take());
+        let Some(sessions) = sessions.filter(|_| went_by_events) else {
+            return self.scan(Depth::Rescan, Room::IfAny, None).await.map(drop);
+        };
+        let head = Head {
+            id: id::new('r'),
+            workspace: self.history.workspace.clone(),
+            sessions,
+            tool: "rescan".to_owned(),
+            subject: "changes that raised no event".to_owned(),
+            ..Head::default()
+        };
+        let set = store.quick(move |undo| undo.begin(&head, Phase::Command)).await?;
+        let scanned = self.scan(Depth::Rescan, Room::IfAny, None).await;
+        store.run(move |undo| undo.finish(set, Phase::Done, &[])).await.and(scanned).map(drop)
+    }
+
+    /// Opens the set of a command that is about to run, once all that it could destroy is stored.
+    pub async fn begin(&mut self, head: Head, phase: Phase) -> io::Result<SetId> {
+        for _ in 0..2 {
+            self.look(Room::Required, None).await?;
+            let (head, checkpoint) =
+                (head.clone(), self.desk.recorder.as_ref().and_then(|recorder| recorder.checkpoint));
+            let begin = move |undo: &palier_store::undo::Undo| match checkpoint {
+                Some(checkpoint) if undo.keeps(checkpoint)? => undo.begin(&head, phase).map(Some),
+                _ => Ok(None),
+            };
+            match self.history.store.quick(begin).await? {
+                Some(set) => return Ok(set),
+                None => self.desk.recorder = None,
+            }
+        }
+        Err(io::Error::other("the checkpoint keeps being collected"))
+    }
+}

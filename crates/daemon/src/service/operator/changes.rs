@@ -1,0 +1,124 @@
+//! The operator's diff, undo and apply.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use palier_api::v1;
+use palier_changes::{name, select, words};
+use palier_store::undo::{Head, Phase, Set};
+use palier_store::{Event, Kind};
+use serde_json::json;
+use tonic::Status;
+
+use crate::history::{Chosen, History, Replay, Wanted, describe};
+use crate::{Daemon, id, limits};
+
+pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Vec<v1::ChangeSet>, Status> {
+    let workspace = daemon.histories.workspace_at(&request.workspace).await?;
+    daemon.history_of(&workspace).await?.rescan().await?;
+    let limit = request.limit.unwrap_or(100).min(limits::LISTED_SETS);
+    let list = move |undo: &palier_store::undo::Undo| {
+        let mut listed = Vec::new();
+        for mut set in undo.history(&workspace, limit)?.into_iter().filter(|set| set.phase != Phase::Drafting) {
+            let deltas = undo.deltas(&[set.number])?;
+            set.head.subject.truncate(set.head.subject.floor_char_boundary(256));
+            let spent = undo.unspent(&[set.number])?.is_empty();
+            set.notes.clear();
+            listed.push(v1::ChangeSet { spent, ..describe(&set, &deltas, 0) });
+        }
+        Ok(listed)
+    };
+    Ok(daemon.histories.store.run(list).await?)
+}
+
+pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::ChangeSet, Status> {
+    let (history, Chosen { set, sets, paths }) = choose(daemon, &selection, Wanted::Any).await?;
+    let read = move |undo: &palier_store::undo::Undo| Ok((undo.deltas(&sets)?, undo.unspent(&sets)?.is_empty()));
+    let (mut deltas, spent) = daemon.histories.store.run(read).await?;
+    if !paths.is_empty() {
+        deltas = select(deltas, &paths);
+    }
+    let mut changes = v1::ChangeSet { spent, ..describe(&set, &deltas, limits::SHOWN_CHANGES) };
+    changes.diff = history.diff(deltas, limits::DIFF_BYTES).await?;
+    if changes.diff.len() > limits::DIFF_BYTES {
+        changes.diff.truncate(changes.diff.floor_char_boundary(limits::DIFF_BYTES));
+        changes.notes.push("The diff is cut short. Name paths to see the rest.".to_owned());
+    }
+    Ok(changes)
+}
+
+/// Undoes changes that were [`Wanted::Made`], or applies those that are [`Wanted::Pending`].
+pub async fn replay(
+    daemon: Arc<Daemon>,
+    selection: v1::Selection,
+    wanted: Wanted,
+    (force, dry_run): (bool, bool),
+) -> Result<v1::Replay, Status> {
+    let (history, chosen) = choose(&daemon, &selection, wanted).await?;
+    let (kind, tool) = if wanted == Wanted::Made { ('u', "undo") } else { ('a', "apply") };
+    let (workspace, subject) = (history.workspace().to_owned(), chosen.set.head.id.clone());
+    let head = Head { id: id::new(kind), workspace, tool: tool.to_owned(), subject, ..Head::default() };
+    let event = |kind, outcome: &str| Event {
+        workspace: head.workspace.display().to_string(),
+        call_id: head.id.clone(),
+        tool: head.tool.clone(),
+        subject: head.subject.clone(),
+        outcome: outcome.to_owned(),
+        by: "the operator".to_owned(),
+        ..Event::new(kind)
+    };
+    if !dry_run {
+        let detail = json!({ "force": force, "paths": selection.paths });
+        let recorded = daemon.audit.record_now(Event { detail, ..event(Kind::Decision, "allowed") });
+        recorded.map_err(|error| Status::unavailable(format!("nothing was done: {error}")))?;
+    }
+
+    let (how, sets) = (chosen.how(force, dry_run), chosen.sets);
+    let replayed = match wanted {
+        Wanted::Made => history.undo(head.clone(), sets, &how).await,
+        _ => history.apply(daemon.indexes.get(history.index_spec().await?)?, head.clone(), sets, &how).await,
+    };
+    let went_well = replayed.as_ref().is_ok_and(|replay| replay.outcome.done && replay.outcome.failed.is_empty());
+    if !dry_run {
+        daemon.audit.record(event(Kind::Result, if went_well { "ok" } else { "error" }));
+    }
+    let Replay { outcome, notes } = replayed?;
+    let conflicts = outcome.conflicts.iter().map(|path| words::path(&head.workspace, path));
+    let message = match (words::some_of(conflicts), outcome.done) {
+        (Some(paths), true) => format!("Later changes were overridden, and undoing this brings them back: {paths}."),
+        (Some(paths), false) => format!(
+            "Nothing was changed, because of later changes to {paths}. Name other paths, or force it: what is there now \
+             is then stored first."
+        ),
+        (None, _) if outcome.deltas.is_empty() => format!("There is nothing to {tool} in {}.", head.subject),
+        (None, _) => String::new(),
+    };
+    let conflicts =
+        outcome.conflicts.iter().take(limits::RESULT_CHANGES).map(|path| name::relative(&head.workspace, path));
+    let (conflicts, failed) = (conflicts.collect(), !outcome.failed.is_empty());
+    let set = Set { head, time: SystemTime::now(), phase: Phase::Done, notes, ..chosen.set };
+    let changes = Some(describe(&set, &outcome.deltas, limits::SHOWN_CHANGES));
+    Ok(v1::Replay { done: outcome.done, changes, conflicts, message, incomplete: failed })
+}
+
+pub async fn drop(daemon: &Daemon, request: v1::DropChangesRequest) -> Result<String, Status> {
+    let selection = request.selection.unwrap_or_default();
+    if !selection.paths.is_empty() || request.everything && !selection.id.is_empty() {
+        return Err(Status::invalid_argument("changes are dropped whole: give no paths, and no id with `everything`"));
+    }
+    if request.everything {
+        let workspace = daemon.histories.workspace_at(&selection.workspace).await?;
+        return Ok(daemon.history_of(&workspace).await?.forget().await.map(|()| String::new())?);
+    }
+    let (_, Chosen { set, sets, .. }) = choose(daemon, &selection, Wanted::Pending).await?;
+    daemon.histories.store.run(move |undo| sets.into_iter().try_for_each(|set| undo.discard(set))).await?;
+    Ok(set.head.id)
+}
+
+/// Brings a workspace's history up to date, then finds what `selection` names in it.
+async fn choose(daemon: &Daemon, selection: &v1::Selection, wanted: Wanted) -> Result<(Arc<History>, Chosen), Status> {
+    let workspace = daemon.histories.workspace_of(selection).await?;
+    let history = daemon.history_of(&workspace).await?;
+    history.rescan().await?;
+    Ok((history, daemon.histories.choose(&workspace, selection, wanted).await?))
+}

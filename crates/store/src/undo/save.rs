@@ -1,0 +1,151 @@
+//! Storing what a worker sends, and reading contents back.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use palier_changes::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
+use rusqlite::{Connection, OptionalExtension, params};
+
+use super::{CheckpointId, Error, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets};
+
+/// zstd's fastest ordinary level. Somebody is waiting.
+const LEVEL: i32 = 1;
+/// About what a row takes.
+const ROW_BYTES: usize = 256;
+
+/// Where a batch goes.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub workspace: PathBuf,
+    /// Takes its entries.
+    pub checkpoint: Option<CheckpointId>,
+    /// Takes its deltas. What this set has done is not put down to a command that is running.
+    pub set: Option<SetId>,
+    pub room: Room,
+}
+
+/// What to do when the store is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// Refuse. The change has not been made yet.
+    Required,
+    /// Store the rows without the contents. The change has been made, and what it replaced is stored already.
+    IfAny,
+    /// Go over the limit, so that an undo is always possible.
+    Overdraft,
+}
+
+impl Undo {
+    /// Stores a batch, and says whether its contents were stored too.
+    pub fn save(&self, to: &Destination, batch: &Batch) -> Result<bool> {
+        let mut fresh = self.compress_new(batch)?;
+        let weight = |fresh: &HashMap<Hash, Vec<u8>>| {
+            (fresh.values().map(Vec::len).sum::<usize>() + (batch.entries.len() + batch.deltas.len()) * ROW_BYTES)
+                as u64
+        };
+        let mut has_room = to.room == Room::Overdraft || self.fits(weight(&fresh))?;
+        if !has_room {
+            self.make_room(weight(&fresh), Some(&to.workspace))?;
+            // That may have taken a content that the batch shares with something old.
+            fresh = self.compress_new(batch)?;
+            has_room = self.fits(weight(&fresh))?;
+        }
+        if !has_room && to.room == Room::Required {
+            return Err(Error::Full(self.retention.max_bytes));
+        }
+        let work = |db: &Connection| {
+            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?;
+            for (hash, data) in fresh.iter().filter(|_| has_room) {
+                insert.execute(params![hash.0, data])?;
+            }
+            update_checkpoint(db, to, &batch.entries, has_room)?;
+            let set = || to.set.ok_or(Error::Damaged);
+            batch.deltas.iter().try_for_each(|delta| add_delta(db, &to.workspace, set()?, delta))
+        };
+        if fresh.is_empty() && batch.deltas.is_empty() { self.write(work) } else { self.write_durably(work) }?;
+        Ok(has_room)
+    }
+
+    fn compress_new(&self, batch: &Batch) -> Result<HashMap<Hash, Vec<u8>>> {
+        let mut known = self.connection.prepare_cached("SELECT 1 FROM blobs WHERE hash = ?")?;
+        let mut compressor = None;
+        let mut fresh = HashMap::new();
+        for content in &batch.blobs {
+            let hash = Hash::of(content);
+            if !fresh.contains_key(&hash) && !known.exists([hash.0])? {
+                let compressor = compressor.get_or_insert_with(|| zstd::bulk::Compressor::new(LEVEL));
+                let data = compressor.as_mut().ok().and_then(|compressor| compressor.compress(content).ok());
+                fresh.insert(hash, data.ok_or(Error::Damaged)?);
+            }
+        }
+        Ok(fresh)
+    }
+
+    /// The content that has this hash.
+    pub fn load(&self, hash: Hash) -> Result<Vec<u8>> {
+        let mut query = self.connection.prepare_cached("SELECT data FROM blobs WHERE hash = ?")?;
+        let data: Vec<u8> = query.query_row([hash.0], |row| row.get(0)).optional()?.ok_or(Error::Missing)?;
+        let size = zstd::zstd_safe::get_frame_content_size(&data).ok().flatten().unwrap_or_default();
+        let content = zstd::bulk::decompress(&data, MAX_STORED_BYTES.min(size as usize)).ok();
+        content.filter(|content| Hash::of(content) == hash).ok_or(Error::Damaged)
+    }
+}
+
+fn update_checkpoint(db: &Connection, to: &Destination, entries: &[Entry], has_contents: bool) -> Result<()> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let checkpoint = to.checkpoint.ok_or(Error::Damaged)?;
+    // A job may run for hours, so it is put down only for what happens while no other command runs.
+    let mut running = sets::open_in(db, &to.workspace, Phase::Command)?;
+    if running.is_empty() {
+        running = sets::open_in(db, &to.workspace, Phase::Job)?;
+    }
+    for entry in entries {
+        // An entry that is not settled is read again.
+        let entry = Entry { is_settled: entry.is_settled && has_contents, ..entry.clone() };
+        let old = checkpoints::exchange(db, checkpoint, &entry)?;
+        if running.is_empty() || old.as_ref().is_some_and(|old| is_only_reclassified(old, &entry)) {
+            continue;
+        }
+        let delta = Delta::new(entry.path, old.map(|old| old.state).unwrap_or_default(), entry.state);
+        let made = to.set.map(|set| sets::delta(db, set, &delta.path)).transpose()?.flatten();
+        let is_explained = made.is_some_and(|made| made.new.is_like(&delta.new));
+        for &set in running.iter().filter(|_| !delta.old.is_like(&delta.new) && !is_explained) {
+            let disputed = sets::delta(db, set, &delta.path)?
+                .is_some_and(|so_far| !so_far.new.is_like(&delta.old) && !so_far.new.is_like(&delta.new));
+            add_delta(db, &to.workspace, set, &Delta { disputed, ..delta.clone() })?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether an untouched file has merely come to count as a secret, or ceased to.
+fn is_only_reclassified(old: &Entry, new: &Entry) -> bool {
+    let is_untouched = old.stamp == new.stamp && old.stamp != Stamp::default() && new.state != State::Absent;
+    is_untouched && old.state.left_out() != new.state.left_out()
+}
+
+/// A second delta for a path carries the first one on.
+fn add_delta(db: &Connection, workspace: &Path, set: SetId, delta: &Delta) -> Result<()> {
+    let ((old, old_blob), (new, new_blob)) = (encoding::columns(&delta.old), encoding::columns(&delta.new));
+    let mut upsert = db.prepare_cached(
+        "INSERT INTO deltas (number, path, old, old_blob, new, new_blob, time, disputed) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+         ON CONFLICT DO UPDATE
+         SET new = excluded.new, new_blob = excluded.new_blob, disputed = disputed OR excluded.disputed, spent = 0",
+    )?;
+    upsert.execute(params![
+        set.0,
+        encoding::bytes(&delta.path),
+        old,
+        old_blob,
+        new,
+        new_blob,
+        now(),
+        delta.disputed
+    ])?;
+    match rebuildable::disguised_by(delta) {
+        Some(dir) => marks::add(db, workspace, marks::DISGUISED, encoding::bytes(dir)),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,271 @@
+//! Change sets: the deltas of one call, one undo or one apply.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use palier_changes::{Delta, compose};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+
+use super::{Error, Result, Undo, encoding, now};
+use crate::database::micros;
+
+/// A set's row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetId(pub(super) i64);
+
+/// What made a set.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    /// The id of the call, the undo or the apply.
+    pub id: String,
+    pub workspace: PathBuf,
+    /// The session, then its ancestors. Empty for the operator.
+    pub sessions: Vec<String>,
+    pub tool: String,
+    pub subject: String,
+    /// For a preview that an agent may apply, a digest of the exact command. Else empty.
+    pub seal: String,
+}
+
+/// How far a set has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Its deltas are being carried out.
+    Writing,
+    /// A command is running, and it takes every change to the checkpoint.
+    Command,
+    /// The same for a background job.
+    Job,
+    /// It is being filled, and will be pending.
+    Drafting,
+    /// It waits to be applied.
+    Pending,
+    /// Its changes were made.
+    Done,
+}
+
+impl Phase {
+    const ALL: [Self; 6] = [Self::Writing, Self::Command, Self::Job, Self::Drafting, Self::Pending, Self::Done];
+
+    fn name(self) -> &'static str {
+        ["writing", "command", "job", "drafting", "pending", "done"][self as usize]
+    }
+}
+
+/// A stored set.
+#[derive(Clone, Debug)]
+pub struct Set {
+    pub number: SetId,
+    pub head: Head,
+    /// When it ended, or began if it has not.
+    pub time: SystemTime,
+    pub phase: Phase,
+    pub notes: Vec<String>,
+    /// The daemon that has it open.
+    pub owner: Option<String>,
+}
+
+const DELTA: &str = "path, old, old_blob, new, new_blob, disputed";
+
+impl Undo {
+    /// Opens a set.
+    pub fn begin(&self, head: &Head, phase: Phase) -> Result<SetId> {
+        let Head { id, workspace, sessions, tool, subject, seal } = head;
+        let (workspace, sessions) = (encoding::bytes(workspace), sessions.join(" "));
+        self.write(|db| {
+            let mut insert = db.prepare_cached("INSERT INTO sets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', ?)")?;
+            let row = params![id, workspace, sessions, tool, subject, seal, now(), phase.name(), self.owner.name()];
+            Ok(SetId(insert.insert(row)?))
+        })
+    }
+
+    /// Moves an open set on to another phase, and makes it this daemon's.
+    pub fn advance(&self, set: SetId, phase: Phase) -> Result<()> {
+        let row = params![phase.name(), self.owner.name(), set.0];
+        self.write(|db| Ok(db.execute("UPDATE sets SET phase = ?, owner = ? WHERE number = ?", row).map(drop)?))
+    }
+
+    /// Closes a set as pending or as done, and gives its deltas. A set that changes nothing is not kept.
+    pub fn finish(&self, set: SetId, phase: Phase, notes: &[String]) -> Result<Vec<Delta>> {
+        self.write(|db| {
+            let (idle, deltas): (Vec<_>, Vec<_>) = deltas_of(db, set, "")?
+                .into_iter()
+                .map(|(_, delta)| delta)
+                .partition(|delta| delta.old.is_like(&delta.new));
+            idle.iter().try_for_each(|delta| remove_delta(db, set, &delta.path))?;
+            match deltas.is_empty() {
+                true => db.prepare_cached("DELETE FROM sets WHERE number = ?")?.execute([set.0])?,
+                false => db
+                    .prepare_cached("UPDATE sets SET phase = ?, notes = ?, time = ?, owner = NULL WHERE number = ?")?
+                    .execute(params![phase.name(), notes.join("\n"), now(), set.0])?,
+            };
+            Ok(compose(deltas))
+        })
+    }
+
+    /// Keeps of a set's deltas only those that were carried out, as they turned out.
+    pub fn narrow(&self, set: SetId, done: &[Delta]) -> Result<()> {
+        let done: HashMap<_, _> = done.iter().map(|delta| (&delta.path, &delta.new)).collect();
+        self.write(|db| {
+            let mut update = db.prepare("UPDATE deltas SET new = ?, new_blob = ? WHERE number = ? AND path = ?")?;
+            for (_, meant) in deltas_of(db, set, "")? {
+                match done.get(&meant.path) {
+                    None => remove_delta(db, set, &meant.path)?,
+                    Some(new) if **new == meant.new => {}
+                    Some(new) => {
+                        let (new, blob) = encoding::columns(new);
+                        update.execute(params![new, blob, set.0, encoding::bytes(&meant.path)])?;
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Forgets a set.
+    pub fn discard(&self, set: SetId) -> Result<()> {
+        self.write(|db| Ok(db.execute("DELETE FROM sets WHERE number = ?", [set.0]).map(drop)?))
+    }
+
+    /// Takes what lies at and beneath `path` out of the workspace's sets, other than `own`, that are open or have ended
+    /// since `since`. They may have seen a planted file, which undoing them would bring back.
+    pub fn expunge(&self, own: SetId, workspace: &Path, since: SystemTime, path: &Path) -> Result<()> {
+        let sql =
+            "DELETE FROM deltas WHERE (path = ?1 OR path > ?2 AND path < ?3) AND number IN (SELECT number FROM sets
+            WHERE workspace = ?4 AND number != ?5 AND phase != 'pending' AND (owner IS NOT NULL OR time >= ?6))";
+        // `0` follows `/`.
+        let [top, first, last] = ["", "/", "0"].map(|end| [encoding::bytes(path), end.as_bytes()].concat());
+        let row = params![top, first, last, encoding::bytes(workspace), own.0, micros(since)];
+        self.write(|db| Ok(db.execute(sql, row).map(drop)?))
+    }
+
+    /// The net changes of some sets, sorted by path.
+    pub fn deltas(&self, sets: &[SetId]) -> Result<Vec<Delta>> {
+        self.composed(sets, "")
+    }
+
+    /// The same, less what has been undone or, if pending, applied.
+    pub fn unspent(&self, sets: &[SetId]) -> Result<Vec<Delta>> {
+        self.composed(sets, "AND NOT spent")
+    }
+
+    fn composed(&self, sets: &[SetId], condition: &str) -> Result<Vec<Delta>> {
+        let mut all = Vec::new();
+        for &set in sets {
+            all.extend(deltas_of(&self.connection, set, condition)?);
+        }
+        all.sort_by_key(|(time, _)| *time);
+        Ok(compose(all.into_iter().map(|(_, delta)| delta)))
+    }
+
+    /// Notes that `by` has undone or applied what `sets` have at the paths that `covers`. Undoing an undo puts what it
+    /// undid in effect again, and undoing an apply puts its changes on offer again.
+    pub fn spend(&self, sets: &[SetId], by: Option<SetId>, covers: impl Fn(&Path) -> bool) -> Result<()> {
+        self.write(|db| {
+            let mut mark = db.prepare("UPDATE deltas SET spent = 1, spent_by = ? WHERE number = ? AND path = ?")?;
+            let mut flip =
+                db.prepare("UPDATE deltas SET spent = ? WHERE spent_by = ? AND path = ? RETURNING number")?;
+            for &set in sets {
+                for (_, delta) in
+                    deltas_of(db, set, "AND NOT spent")?.into_iter().filter(|(_, delta)| covers(&delta.path))
+                {
+                    let path = encoding::bytes(&delta.path);
+                    mark.execute(params![by.map(|by| by.0), set.0, path])?;
+                    let mut pending = vec![(set.0, false)];
+                    while let Some((spender, spent)) = pending.pop() {
+                        for earlier in flip.query_map(params![spent, spender, path], |row| row.get::<_, i64>(0))? {
+                            // A row's number can be used again, but a spender is always the later of the two.
+                            pending.extend(Some((earlier?, !spent)).filter(|(earlier, _)| *earlier < spender));
+                        }
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The sets that have this id, or belong to this session or its subagents, oldest first.
+    pub fn named(&self, id: &str) -> Result<Vec<Set>> {
+        self.sets("id = ?1 OR instr(' ' || sessions || ' ', ' ' || ?1 || ' ') ORDER BY time", [id])
+    }
+
+    /// Whether a workspace has a set or a checkpoint.
+    pub fn knows(&self, workspace: &Path) -> Result<bool> {
+        let sql = "SELECT 1 FROM checkpoints WHERE workspace = ?1 UNION ALL SELECT 1 FROM sets WHERE workspace = ?1";
+        Ok(self.connection.prepare_cached(sql)?.exists([encoding::bytes(workspace)])?)
+    }
+
+    /// A workspace's sets, newest first.
+    pub fn history(&self, workspace: &Path, limit: u32) -> Result<Vec<Set>> {
+        let filter = "workspace = ? AND EXISTS (SELECT 1 FROM deltas WHERE deltas.number = sets.number)";
+        self.sets(&format!("{filter} ORDER BY time DESC LIMIT ?"), params![encoding::bytes(workspace), limit])
+    }
+
+    /// The commands and the jobs that are running in a workspace.
+    pub fn running(&self, workspace: &Path) -> Result<Vec<SetId>> {
+        Ok([open_in(&self.connection, workspace, Phase::Command)?, open_in(&self.connection, workspace, Phase::Job)?]
+            .concat())
+    }
+
+    /// The sets that other daemons have open.
+    pub fn foreign(&self) -> Result<Vec<Set>> {
+        self.sets("owner IS NOT NULL AND owner != ?", [self.owner.name()])
+    }
+
+    fn sets(&self, filter: &str, values: impl Params) -> Result<Vec<Set>> {
+        self.connection
+            .prepare(&format!("SELECT * FROM sets WHERE {filter}"))?
+            .query_and_then(values, read_set)?
+            .collect()
+    }
+}
+
+/// The open sets of a workspace that are in this phase.
+pub(super) fn open_in(db: &Connection, workspace: &Path, phase: Phase) -> Result<Vec<SetId>> {
+    let mut query =
+        db.prepare_cached("SELECT number FROM sets WHERE workspace = ? AND owner IS NOT NULL AND phase = ?")?;
+    query.query_and_then(params![encoding::bytes(workspace), phase.name()], |row| Ok(SetId(row.get(0)?)))?.collect()
+}
+
+/// What a set has for one path.
+pub(super) fn delta(db: &Connection, set: SetId, path: &Path) -> Result<Option<Delta>> {
+    let mut query = db.prepare_cached(&format!("SELECT {DELTA} FROM deltas WHERE number = ? AND path = ?"))?;
+    query.query_row(params![set.0, encoding::bytes(path)], |row| Ok(read_delta(row))).optional()?.transpose()
+}
+
+/// A set's deltas, each with the time at which its path first changed.
+fn deltas_of(db: &Connection, set: SetId, condition: &str) -> Result<Vec<(i64, Delta)>> {
+    let mut query = db.prepare_cached(&format!("SELECT {DELTA}, time FROM deltas WHERE number = ? {condition}"))?;
+    query.query_and_then([set.0], |row| Ok((row.get(6)?, read_delta(row)?)))?.collect()
+}
+
+fn remove_delta(db: &Connection, set: SetId, path: &Path) -> Result<()> {
+    let mut delete = db.prepare_cached("DELETE FROM deltas WHERE number = ? AND path = ?")?;
+    Ok(delete.execute(params![set.0, encoding::bytes(path)]).map(drop)?)
+}
+
+fn read_delta(row: &Row) -> Result<Delta> {
+    let (old, new) = (encoding::state(row, 1)?, encoding::state(row, 3)?);
+    Ok(Delta { path: encoding::path(row, 0)?, old, new, disputed: row.get(5)? })
+}
+
+fn read_set(row: &Row) -> Result<Set> {
+    let text = |column| row.get::<_, String>(column);
+    let phase = text(8)?;
+    Ok(Set {
+        number: SetId(row.get(0)?),
+        head: Head {
+            id: text(1)?,
+            workspace: encoding::path(row, 2)?,
+            sessions: text(3)?.split_whitespace().map(str::to_owned).collect(),
+            tool: text(4)?,
+            subject: text(5)?,
+            seal: text(6)?,
+        },
+        time: SystemTime::UNIX_EPOCH + Duration::from_micros(row.get::<_, i64>(7)?.max(0).cast_unsigned()),
+        phase: Phase::ALL.into_iter().find(|known| known.name() == phase).ok_or(Error::Damaged)?,
+        notes: text(9)?.lines().map(str::to_owned).collect(),
+        owner: row.get(10)?,
+    })
+}

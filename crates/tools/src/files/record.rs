@@ -1,0 +1,111 @@
+//! Telling the store what a tool is about to do. Once that is stored the change can be undone, or finished off after
+//! a crash, so it comes first. If it cannot be stored, nothing is changed.
+
+use std::{
+    io,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
+
+use palier_changes::{Delta, State, words};
+
+use super::Call;
+use crate::{
+    Failure,
+    resolve::Place,
+    sys,
+    undo::{At, Eye, Saver},
+};
+
+/// What a tool is about to put at a place.
+pub enum Intent<'a> {
+    /// These bytes, in place of any old ones.
+    Write { old: Option<&'a [u8]>, new: &'a [u8] },
+    /// Nothing.
+    Delete,
+    /// The tree that is now here.
+    Move(&'a Place<'a>),
+}
+
+impl Call<'_> {
+    /// Stores `intent`, and says what of it could not be taken back.
+    pub(super) fn record(&self, place: &Place, intent: Intent) -> Result<Option<String>, Failure> {
+        let mut saver = Saver::new(self.vault);
+        let mut unstored = Vec::new();
+        let recorded = self.describe(place, intent, &mut |delta, old, new| {
+            if delta.old.left_out().or(delta.new.left_out()).is_some() {
+                unstored.push(delta.clone());
+            }
+            saver.delta(delta, old, new)
+        });
+        recorded.and_then(|()| saver.flush()).map_err(refused)?;
+        Ok(words::lasting(self.workspace.path(), &unstored))
+    }
+
+    /// Says what of `intent` could not be taken back, and stores nothing.
+    pub(super) fn foresee(&self, place: &Place, intent: Intent) -> Result<Option<String>, Failure> {
+        let mut deltas = Vec::new();
+        self.describe(place, intent, &mut |delta, _, _| Ok(deltas.push(delta))).map_err(refused)?;
+        Ok(words::lasting(self.workspace.path(), &deltas))
+    }
+
+    /// The modes of what is new were guessed. Where the umask or an ACL has chosen others, this tells the store.
+    pub(super) fn record_modes(&self, made: &[PathBuf], content: &[u8]) {
+        let mut saver = Saver::new(self.vault);
+        for (path, stat) in made.iter().filter_map(|path| Some((path, sys::stat(path)?))) {
+            let new = match (stat.kind, stat.mode) {
+                (sys::Kind::Dir, mode) if mode != NEW_DIR => State::Dir { mode },
+                (sys::Kind::File, mode) if mode != NEW_FILE && !self.is_unstored(path, content) => {
+                    State::file(content, mode)
+                }
+                _ => continue,
+            };
+            _ = saver.delta(Delta::new(path, State::Absent, new), None, None);
+        }
+        // The change has been made. At worst an undo of it will see a conflict.
+        _ = saver.flush();
+    }
+
+    fn describe(&self, place: &Place, intent: Intent, each: &mut Sink) -> io::Result<()> {
+        for dir in place.missing_dirs() {
+            each(Delta::new(dir, State::Absent, State::Dir { mode: NEW_DIR }), None, None)?;
+        }
+        let (from, to) = match intent {
+            Intent::Write { old, new } => {
+                let mode = place.stat.map_or(NEW_FILE, |stat| stat.mode);
+                let before = old.map_or(State::Absent, |old| State::file(old, mode));
+                let is_unstored = self.is_unstored(&place.path, new);
+                let after = match is_unstored {
+                    true => State::LeftOut { why: palier_changes::Why::Secret, mark: [0; 3] },
+                    false => State::file(new, mode),
+                };
+                let new = (!is_unstored).then(|| new.to_vec());
+                return each(Delta::new(&place.path, before, after), old.map(<[u8]>::to_vec), new);
+            }
+            Intent::Delete => (place, None),
+            Intent::Move(from) => (from, Some(&place.path)),
+        };
+        let sightings = self.survey(&[from]);
+        let top = At { dir: from.dir.as_fd(), name: &from.name, path: &from.path };
+        Eye::new(self.workspace, &sightings, self.vault).walk(top, &mut |path, _, seen| {
+            each(Delta::new(path, seen.state.clone(), State::Absent), seen.content, None)?;
+            let Some(to) = to else { return Ok(()) };
+            let below = path.strip_prefix(&from.path).unwrap_or(path);
+            each(Delta::new(to.iter().chain(below).collect::<PathBuf>(), State::Absent, seen.state), None, None)
+        })
+    }
+
+    /// An agent can write a file that is a secret from then on.
+    fn is_unstored(&self, path: &Path, content: &[u8]) -> bool {
+        self.workspace.guard.is_secret_when_written(path, content)
+    }
+}
+
+type Sink<'a> = dyn FnMut(Delta, Option<Vec<u8>>, Option<Vec<u8>>) -> io::Result<()> + 'a;
+
+const NEW_FILE: u32 = 0o644;
+const NEW_DIR: u32 = 0o755;
+
+fn refused(error: io::Error) -> Failure {
+    Failure::Error(format!("Nothing was changed, since it could not be undone: {error}."))
+}

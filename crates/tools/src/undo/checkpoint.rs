@@ -1,0 +1,300 @@
+//! Keeping the store's copy of a workspace current. inotify says where to look, and stamps say what to read.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    fs, io,
+    os::fd::BorrowedFd,
+    path::{Path, PathBuf},
+    time::UNIX_EPOCH,
+};
+
+use nix::fcntl::AT_FDCWD;
+use palier_changes::{Entry, Stamp, State, Vault, Why, rebuildable};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Eye, Saver,
+    eye::{At, Seen, left_out, list},
+};
+use crate::{
+    Workspace,
+    guard::{beneath, file_name, take_beneath},
+    sys::{self, Kind, Stat},
+    watches::Watches,
+};
+
+/// How hard to look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Depth {
+    /// Where inotify has seen something happen.
+    Events,
+    /// Everywhere.
+    Rescan,
+}
+
+/// What the store has of a workspace.
+pub struct Checkpoint {
+    roots: Vec<PathBuf>,
+    watches: Watches,
+    known: BTreeMap<PathBuf, Known>,
+    /// The files with other names, through which they can change unseen. Git's objects, which never change, are not here.
+    linked: BTreeSet<PathBuf>,
+    left_out: BTreeMap<PathBuf, Why>,
+}
+
+#[derive(PartialEq)]
+struct Known {
+    state: State,
+    stamp: Stamp,
+    is_settled: bool,
+}
+
+impl Checkpoint {
+    /// Takes up what the store has. The first update then reads only what has changed since.
+    pub fn resume(workspace: &Workspace, vault: &dyn Vault) -> io::Result<Self> {
+        let mut known = BTreeMap::new();
+        let mut page = vault.checkpoint("".as_ref())?;
+        while let Some(last) = page.last() {
+            let next = vault.checkpoint(&last.path)?;
+            let split = |Entry { path, state, stamp, is_settled }| (path, Known { state, stamp, is_settled });
+            known.extend(std::mem::replace(&mut page, next).into_iter().map(split));
+        }
+        let (linked, left_out) = Default::default();
+        Ok(Self { roots: workspace.recorded_roots(), watches: Watches::new(usize::MAX), known, linked, left_out })
+    }
+
+    /// The queue of events, if an update would find nothing while it is empty.
+    pub fn events(&self) -> Option<BorrowedFd<'_>> {
+        self.watches.events().filter(|_| self.linked.is_empty())
+    }
+
+    /// Whether an update can go by events. If not, each is a rescan.
+    pub fn is_watching(&self) -> bool {
+        self.watches.events().is_some()
+    }
+
+    /// What is there and is not stored.
+    pub fn left_out(&self) -> &BTreeMap<PathBuf, Why> {
+        &self.left_out
+    }
+
+    /// Stores what has changed. After an error this checkpoint is ahead of the store, and must be resumed anew.
+    pub fn update(&mut self, workspace: &Workspace, vault: &dyn Vault, depth: Depth) -> io::Result<()> {
+        let touched = self.watches.drain(&self.roots).filter(|_| depth == Depth::Events);
+        let tops = match &touched {
+            Some(touched) => self.places_to_look(touched.keys()),
+            None => self.roots.clone(),
+        };
+        if tops.is_empty() {
+            return Ok(());
+        }
+        let before = match touched {
+            Some(_) => tops.iter().flat_map(|top| self.forget(top)).collect(),
+            None => {
+                self.watches.restart();
+                std::mem::take(&mut self.known)
+            }
+        };
+        let sightings = workspace.sightings();
+        let mut scan = Scan {
+            eye: Eye::new(workspace, &sightings, vault),
+            saver: Saver::new(vault),
+            stored_dirs: before.values().filter(|was| is_stored_dir(was)).map(|was| identity(was.stamp)).collect(),
+            before,
+            touched: touched.unwrap_or_default(),
+            unread: Vec::new(),
+            newly_linked: HashSet::new(),
+            checkpoint: self,
+        };
+        scan.run(&tops)
+    }
+
+    /// The topmost paths that may have changed.
+    fn places_to_look<'a>(&self, touched: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+        let is_marker = |path: &Path| rebuildable::is_marker(file_name(path));
+        let mut paths: BTreeSet<_> =
+            touched.map(|path| path.parent().filter(|_| is_marker(path)).unwrap_or(path).to_owned()).collect();
+        let has_changed = |path: &&PathBuf| {
+            let known = self.known.get(*path).filter(|known| known.is_settled);
+            known.is_none_or(|known| sys::stat(path).is_none_or(|stat| stamp_of(&stat) != known.stamp))
+        };
+        paths.extend(self.linked.iter().filter(has_changed).cloned());
+        if !paths.is_empty() {
+            // A commit can make an ordinary file of a secret.
+            paths.extend(self.left_out.iter().filter(|(_, why)| **why == Why::Secret).map(|(path, _)| path.clone()));
+        }
+        let is_reached = |path: &PathBuf| {
+            self.roots.contains(path) || path.parent().and_then(|dir| self.known.get(dir)).is_some_and(is_stored_dir)
+        };
+        let mut tops: Vec<_> = paths.into_iter().filter(is_reached).collect();
+        tops.dedup_by(|later, kept| later.starts_with(kept));
+        tops
+    }
+
+    fn forget(&mut self, top: &Path) -> Vec<(PathBuf, Known)> {
+        self.watches.forget(top);
+        take_beneath(&mut self.known, top)
+    }
+}
+
+/// One update.
+struct Scan<'a> {
+    checkpoint: &'a mut Checkpoint,
+    eye: Eye<'a>,
+    saver: Saver<'a>,
+    /// What was known of the paths that have not been come to yet. What is left at the end is gone.
+    before: BTreeMap<PathBuf, Known>,
+    /// The directories in `before` whose entries are stored. Under any new name, they still are.
+    stored_dirs: HashSet<(u64, u64)>,
+    /// These are read whatever their stamps say.
+    touched: BTreeMap<PathBuf, bool>,
+    /// Reading waits until the walk is over, so that progress can be told.
+    unread: Vec<PathBuf>,
+    newly_linked: HashSet<u64>,
+}
+
+impl Scan<'_> {
+    fn run(&mut self, tops: &[PathBuf]) -> io::Result<()> {
+        for top in tops {
+            if let Ok(dir) = sys::descend(AT_FDCWD, top.parent().unwrap_or(top)) {
+                self.visit(At::new(&dir, top))?;
+            }
+        }
+        // A write through one name raises no event for the others.
+        if !self.newly_linked.is_empty() {
+            let is_twin =
+                |known: &Known| known.state.blob().is_some() && self.newly_linked.contains(&known.stamp.inode);
+            for (path, known) in self.checkpoint.known.extract_if(.., |_, known| is_twin(known)) {
+                self.unread.push(path.clone());
+                self.before.insert(path, known);
+            }
+        }
+        self.read_files()?;
+
+        for path in self.before.keys().cloned().collect::<Vec<_>>() {
+            self.record(&path, Seen::default(), None)?;
+        }
+        let Checkpoint { roots, known, watches, .. } = &mut *self.checkpoint;
+        let is_open = |root: &PathBuf| sys::entries_of(root).is_ok() || self.eye.is_excluded(root);
+        if tops.iter().any(|top| roots.contains(top))
+            && !roots.iter().all(|root| known.contains_key(root) && is_open(root))
+        {
+            watches.give_up();
+        }
+        self.saver.flush()
+    }
+
+    fn visit(&mut self, at: At) -> io::Result<()> {
+        let Some(stat) = at.stat() else { return Ok(()) };
+        if stat.kind == Kind::Dir {
+            return self.visit_dir(at, &stat);
+        }
+        let is_current = |known: &Known| {
+            known.is_settled
+                && known.stamp == stamp_of(&stat)
+                && known.state.left_out().is_none()
+                && !self.touched.contains_key(at.path)
+                && !self.eye.is_named_secret(at.path)
+                && !self.eye.is_excluded(at.path)
+        };
+        if self.before.get(at.path).is_some_and(is_current) {
+            self.note_links(at.path, Some(&stat));
+            self.checkpoint.known.extend(self.before.remove_entry(at.path));
+        } else {
+            self.newly_linked.extend(can_change_unseen(at.path, &stat).then_some(stat.inode.1));
+            self.unread.push(at.path.to_owned());
+        }
+        Ok(())
+    }
+
+    fn visit_dir(&mut self, at: At, stat: &Stat) -> io::Result<()> {
+        // The time of birth tells a new directory from an old one whose inode it was given.
+        let born = fs::symlink_metadata(at.path).and_then(|found| found.created()).ok();
+        let born = born.and_then(|born| born.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
+        let stamp = Stamp { inode: stat.inode.1, size: 0, time: born.as_nanos() as u64 };
+        let was_stored = match self.before.get(at.path).filter(|was| is_stored_dir(was)) {
+            Some(_) => beneath(&self.before, at.path).nth(1).is_some(),
+            None => self.stored_dirs.contains(&identity(stamp)),
+        };
+        let is_looked_into = was_stored && !self.eye.is_excluded(at.path);
+        if let Some(why) = if is_looked_into { None } else { self.eye.shuns(at)? } {
+            return self.keep(at.path, left_out(why, stat).into(), stamp, true);
+        }
+
+        self.checkpoint.watches.add(at.path);
+        self.keep(at.path, self.eye.see(at, stat), stamp, true)?;
+        if let Ok((dir, names)) = list(at) {
+            return names.iter().try_for_each(|name| self.visit(At::new(&dir, &at.path.join(name))));
+        }
+        // What it held may have been changed before it was shut.
+        for path in beneath(&self.before, at.path).map(|(path, _)| path.clone()).collect::<Vec<_>>() {
+            self.keep(&path, State::LeftOut { why: Why::Unreadable, mark: [0; 3] }.into(), Stamp::default(), false)?;
+        }
+        Ok(())
+    }
+
+    fn read_files(&mut self) -> io::Result<()> {
+        let unread = std::mem::take(&mut self.unread);
+        self.saver.progress = (0, unread.len() as u64);
+        for siblings in unread.chunk_by(|a, b| a.parent() == b.parent()) {
+            let Ok(dir) = sys::descend(AT_FDCWD, siblings[0].parent().unwrap_or(&siblings[0])) else { continue };
+            for at in siblings.iter().map(|path| At::new(&dir, path)) {
+                self.saver.progress.0 += 1;
+                // If it has become a directory since the walk, an event says so.
+                if let Some(stat) = at.stat().filter(|stat| stat.kind != Kind::Dir) {
+                    // Asked before the file is read, since it is a write during the read that must show.
+                    let is_settled = stat.is_settled();
+                    self.note_links(at.path, Some(&stat));
+                    self.keep(at.path, self.eye.see(at, &stat), stamp_of(&stat), is_settled)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, path: &Path, seen: Seen, stamp: Stamp, is_settled: bool) -> io::Result<()> {
+        let now = (seen.state != State::Absent).then_some((stamp, is_settled));
+        self.record(path, seen, now)
+    }
+
+    /// Notes what is at a path, and tells the store if that is news.
+    fn record(&mut self, path: &Path, Seen { state, content }: Seen, now: Option<(Stamp, bool)>) -> io::Result<()> {
+        match state.left_out() {
+            Some(why) => drop(self.checkpoint.left_out.insert(path.to_owned(), why)),
+            None => drop(self.checkpoint.left_out.remove(path)),
+        }
+        let (stamp, is_settled) = now.unwrap_or_default();
+        let known = Known { state: state.clone(), stamp, is_settled };
+        if self.before.remove(path).as_ref() != Some(&known) {
+            self.saver.entry(Entry { path: path.to_owned(), state, stamp, is_settled }, content)?;
+        }
+        match now {
+            Some(_) => drop(self.checkpoint.known.insert(path.to_owned(), known)),
+            None => self.note_links(path, None),
+        }
+        Ok(())
+    }
+
+    fn note_links(&mut self, path: &Path, stat: Option<&Stat>) {
+        match stat.is_some_and(|stat| can_change_unseen(path, stat)) {
+            true => self.checkpoint.linked.insert(path.to_owned()),
+            false => self.checkpoint.linked.remove(path),
+        };
+    }
+}
+
+fn is_stored_dir(known: &Known) -> bool {
+    matches!(known.state, State::Dir { .. })
+}
+
+fn identity(stamp: Stamp) -> (u64, u64) {
+    (stamp.inode, stamp.time)
+}
+
+fn stamp_of(stat: &Stat) -> Stamp {
+    Stamp { inode: stat.inode.1, size: stat.size, time: stat.changed }
+}
+
+fn can_change_unseen(path: &Path, stat: &Stat) -> bool {
+    stat.linked && !path.ancestors().any(|dir| dir.ends_with(".git/objects"))
+}

@@ -1,0 +1,49 @@
+//! A list of changes as a unified diff.
+
+use std::{fmt::Write, path::Path};
+
+use palier_changes::{Delta, State, Vault, words};
+
+use crate::{files::diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
+
+/// The diff of `deltas`, with git's own files last. It stops growing once it is longer than `most` bytes.
+pub fn diff(workspace: &Path, vault: &dyn Vault, deltas: &[Delta], most: usize) -> String {
+    let (in_git, others): (Vec<_>, Vec<_>) = deltas.iter().partition(|delta| delta.is_in_git());
+    // What is new or changed comes before what is deleted, of which a name says enough.
+    let (deleted, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|delta| delta.new == State::Absent);
+    let mut text = String::new();
+    for Delta { path, old, new, .. } in others.into_iter().chain(deleted).chain(in_git) {
+        if text.len() > most {
+            break;
+        }
+        let shown = words::path(workspace, path);
+        let read = |state: &State| {
+            let bytes = state.blob().map(|hash| vault.load(hash).ok().filter(|bytes| bytes.len() <= MAX_FILE_BYTES));
+            bytes.map(|bytes| Some(Encoding::of(bytes.as_ref()?)?.decode(bytes.as_ref()?)?.into_owned()))
+        };
+        let (before, after) = if old.blob() == new.blob() { (None, None) } else { (read(old), read(new)) };
+        let is_binary = [&before, &after].contains(&&Some(None));
+        let is_plain = |state: &State| matches!(state, State::Absent | State::File { mode: 0o644 | 0o664, .. });
+        let keeps_mode = matches!((old, new), (State::File { mode: a, .. }, State::File { mode: b, .. }) if a == b);
+        let (before, after) = (before.flatten(), after.flatten());
+        let has_lines = !is_binary && before.as_deref().unwrap_or_default() != after.as_deref().unwrap_or_default();
+        if !(has_lines && (keeps_mode || is_plain(old) && is_plain(new) && (before.is_none() || after.is_none()))) {
+            let content = if is_binary { " (binary content differs)" } else { "" };
+            _ = writeln!(text, "{shown}: {} -> {}{content}", describe(old), describe(new));
+        }
+        if has_lines {
+            text += &unified(&shown, before.as_deref(), after.as_deref(), most.saturating_sub(text.len()));
+        }
+    }
+    text
+}
+
+fn describe(state: &State) -> String {
+    match state {
+        State::Absent => "nothing".to_owned(),
+        State::File { mode, .. } => format!("file {mode:03o}"),
+        State::Dir { mode } => format!("directory {mode:03o}"),
+        State::Link(target) => format!("link to {}", name::one_line(&name::escape(target))),
+        State::LeftOut { why, .. } => format!("not stored ({why})"),
+    }
+}

@@ -1,0 +1,167 @@
+//! Reading the upper layer of an overlay: what a command would have done to the tree beneath.
+
+use std::{
+    io,
+    os::fd::AsFd,
+    path::{Path, PathBuf},
+};
+
+use nix::fcntl::{AT_FDCWD, OFlag};
+use palier_changes::{Delta, State, Vault};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Eye, Saver,
+    eye::{At, Seen, left_out, list},
+};
+use crate::{
+    Workspace,
+    modes::Modes,
+    path_bytes,
+    sys::{self, Kind, Stat},
+};
+
+/// What a layer held besides its changes, which go to the store.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Harvest {
+    /// What the command wrote, but undo leaves out: build outputs, above all.
+    #[serde(with = "path_bytes::list")]
+    pub outputs: Vec<PathBuf>,
+    /// Whether git's index was rewritten with the same entries.
+    pub refreshed_index: bool,
+}
+
+/// Stores the changes in each layer against the root that it lay over. `began` is when the command did, in nanoseconds
+/// since 1970: a file that has changed since then may not be the one that the command saw.
+pub fn harvest(
+    workspace: &Workspace,
+    vault: &dyn Vault,
+    layers: &[(PathBuf, PathBuf)],
+    began: u64,
+) -> io::Result<Harvest> {
+    let sightings = workspace.sightings();
+    let mut reaper = Reaper {
+        real: Eye::new(workspace, &sightings, vault),
+        layer: Eye::new(workspace, &sightings, vault).prying(),
+        saver: Saver::new(vault),
+        modes: Modes::default(),
+        harvest: Harvest::default(),
+        began,
+    };
+    for (layer, root) in layers {
+        reaper.merge(layer, root, Merge::Over)?;
+    }
+    reaper.saver.flush()?;
+    Ok(reaper.harvest)
+}
+
+/// How a directory of the layer stands to the real one.
+#[derive(Clone, Copy, PartialEq)]
+enum Merge {
+    /// What it lacks shows through.
+    Over,
+    /// It was made anew, so what it lacks was deleted.
+    Instead,
+}
+
+struct Reaper<'a> {
+    real: Eye<'a>,
+    layer: Eye<'a>,
+    saver: Saver<'a>,
+    modes: Modes,
+    harvest: Harvest,
+    began: u64,
+}
+
+impl Reaper<'_> {
+    /// Compares the entries of the layer's directory `upper` with those of `path`.
+    fn merge(&mut self, upper: &Path, path: &Path, mut merge: Merge) -> io::Result<()> {
+        self.modes.open_up(upper);
+        let parent = sys::descend(AT_FDCWD, upper.parent().unwrap_or(upper))?;
+        let (dir, names) = list(At::new(&parent, upper))?;
+        if is_opaque(&dir) {
+            merge = Merge::Instead;
+        }
+        let real = sys::descend(AT_FDCWD, path).ok();
+        if let Some(real) = real.as_ref().filter(|_| merge == Merge::Instead) {
+            for (name, _) in sys::entries(real)?.into_iter().filter(|(name, _)| names.binary_search(name).is_err()) {
+                self.delete(At::new(real, &path.join(name)), None)?;
+            }
+        }
+        for name in names {
+            let path = path.join(&name);
+            let real = real.as_ref().map(|real| At::new(real, &path));
+            if self.compare(At::new(&dir, &path), real.and_then(|at| Some((at, at.stat()?))))? {
+                self.merge(&upper.join(name), &path, merge)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Records how an entry of the layer differs from the real one, and says whether to look into it.
+    fn compare(&mut self, at: At, real: Option<(At, Stat)>) -> io::Result<bool> {
+        let Some(stat) = at.stat() else { return Ok(false) };
+        let real_dir = real.filter(|(_, stat)| stat.kind == Kind::Dir).map(|(at, _)| at);
+        let mut new = match stat.kind {
+            Kind::Other if is_whiteout(at) => Seen::default(),
+            _ => self.layer.see(at, &stat),
+        };
+        if stat.kind == Kind::Dir {
+            // Where the real one holds anything, it alone decides, so that a command cannot disguise it.
+            let occupied = real_dir.filter(|real| !list(*real).is_ok_and(|(_, names)| names.is_empty()));
+            match self.real.shuns(occupied.unwrap_or(at))? {
+                Some(palier_changes::Why::Rebuildable) if real.is_none() || real_dir.is_some() => {
+                    self.harvest.outputs.push(at.path.to_owned());
+                    return Ok(false);
+                }
+                // It is marked as changed, and so as something that cannot be applied.
+                Some(why) => new = left_out(why, &stat).into(),
+                None => {}
+            }
+        }
+        let is_entered = matches!(new.state, State::Dir { .. });
+        match (real, real_dir) {
+            (_, Some(real)) if stat.kind != Kind::Dir => self.delete(real, Some(new))?,
+            (Some((real, stat)), _) => self.record(at.path, Some(&stat), self.real.see(real, &stat), new)?,
+            (None, _) => self.record(at.path, None, Seen::default(), new)?,
+        }
+        Ok(is_entered)
+    }
+
+    /// Records that a real tree is deleted, and what takes the place of its top.
+    fn delete(&mut self, top: At, mut instead: Option<Seen>) -> io::Result<()> {
+        let Self { real, saver, began, .. } = self;
+        real.walk(top, &mut |path, stat, old| {
+            save(saver, path, is_disputed(Some(stat), *began), old, instead.take().unwrap_or_default())
+        })
+    }
+
+    fn record(&mut self, path: &Path, stat: Option<&Stat>, old: Seen, new: Seen) -> io::Result<()> {
+        if old.state.is_like(&new.state) {
+            self.harvest.refreshed_index |= old.state != new.state;
+            return Ok(());
+        }
+        save(&mut self.saver, path, is_disputed(stat, self.began), old, new)
+    }
+}
+
+fn save(saver: &mut Saver, path: &Path, disputed: bool, old: Seen, new: Seen) -> io::Result<()> {
+    saver.delta(Delta { path: path.to_owned(), old: old.state, new: new.state, disputed }, old.content, new.content)
+}
+
+/// A directory's time changes with its entries, which answer for themselves.
+fn is_disputed(real: Option<&Stat>, began: u64) -> bool {
+    real.is_some_and(|stat| stat.kind != Kind::Dir && stat.changed >= began)
+}
+
+/// An overlay marks a deletion with a character device of number 0, which no command can make.
+fn is_whiteout(at: At) -> bool {
+    let found = nix::sys::stat::fstatat(at.dir, at.name, nix::fcntl::AtFlags::AT_SYMLINK_NOFOLLOW);
+    found.is_ok_and(|raw| raw.st_mode & nix::libc::S_IFMT == nix::libc::S_IFCHR && raw.st_rdev == 0)
+}
+
+fn is_opaque(dir: impl AsFd) -> bool {
+    let mut value = [0; 1];
+    sys::open_file(dir, ".", OFlag::O_DIRECTORY)
+        .is_ok_and(|dir| rustix::fs::fgetxattr(dir, "user.overlay.opaque", &mut value[..]) == Ok(1) && value == *b"y")
+}

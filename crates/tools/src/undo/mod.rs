@@ -1,0 +1,24 @@
+//! The workspace's side of undo: reading files into the store, and writing them back.
+//!
+//! - A [`Checkpoint`] keeps the store's copy of a workspace current. What differs after a command is what it changed.
+//! - [`harvest`] reads what a preview left in its layer.
+//! - [`replay`] carries out a list of changes, for an undo or an apply. [`settle`] tidies up after one that was cut off.
+//! - [`diff`] shows such a list.
+
+mod checkpoint;
+mod diff;
+mod eye;
+mod layer;
+mod plan;
+mod replay;
+mod saver;
+mod settle;
+
+pub use checkpoint::{Checkpoint, Depth};
+pub use diff::diff;
+pub(crate) use eye::{At, Eye};
+pub use layer::{Harvest, harvest};
+pub use plan::{Order, Purpose};
+pub use replay::{Remark, Replayed, replay};
+pub(crate) use saver::Saver;
+pub use settle::settle;

@@ -1,0 +1,282 @@
+//! Carrying out a list of changes, so that each path is at every moment wholly old or wholly new.
+//!
+//! A new file is written beside its place and then exchanged with the old one. Only then, out of any editor's way, is
+//! the old one compared with what was stored. If someone has just saved it, the two are exchanged back.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs,
+    io::{self, Write},
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+};
+
+use nix::{
+    errno::Errno,
+    fcntl::{OFlag, RenameFlags, renameat, renameat2},
+    sys::stat::{Mode, fchmod, mkdirat},
+    unistd::{UnlinkatFlags, symlinkat, unlinkat},
+};
+use palier_changes::{Delta, Hash, MAX_STORED_BYTES, State, Vault, Why};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Eye, Order, Purpose, Saver,
+    eye::At,
+    plan::{Action, Reach, Step, plan},
+};
+use crate::{
+    Workspace,
+    files::Existing,
+    guard::file_name,
+    modes::{self, Modes},
+    path_bytes,
+    sys::{self, Kind},
+};
+
+/// Up to this many files are synced one by one. For more, syncing the file system once is quicker.
+const SYNCED_SINGLY: usize = 64;
+
+/// How a replay went.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Replayed {
+    /// Whether it was carried out. If not, nothing was changed.
+    pub done: bool,
+    /// What it changed, or would.
+    pub deltas: Vec<Delta>,
+    /// Where something other than expected was found.
+    #[serde(with = "path_bytes::list")]
+    pub conflicts: Vec<PathBuf>,
+    /// What can never be done.
+    pub skipped: Vec<Remark>,
+    /// What went wrong.
+    pub failed: Vec<Remark>,
+    /// What was in the way and could not be stored, under its new name.
+    #[serde(with = "path_bytes::list")]
+    pub moved_aside: Vec<PathBuf>,
+}
+
+/// Why a path was left as it is.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Remark {
+    #[serde(with = "path_bytes")]
+    pub path: PathBuf,
+    pub why: String,
+}
+
+/// Carries out `order`. What it replaces is stored first, and a conflict that is not forced stops it before it starts.
+pub fn replay(workspace: &Workspace, vault: &dyn Vault, order: &Order) -> io::Result<Replayed> {
+    let sightings = workspace.sightings();
+    let mut reach = Reach { eye: Eye::new(workspace, &sightings, vault).prying(), modes: Modes::default() };
+    let mut saver = Saver::new(vault);
+    let plan = plan(&mut reach, order, Some(&mut saver).filter(|_| !order.dry_run))?;
+    let mut outcome = Replayed {
+        done: !order.dry_run && (order.force || plan.conflicts.is_empty()),
+        conflicts: plan.conflicts,
+        skipped: plan.skipped.into_iter().map(|(path, why)| Remark { path, why }).collect(),
+        ..Replayed::default()
+    };
+    if !outcome.done {
+        outcome.deltas = plan.steps.into_values().map(|step| step.delta).collect();
+        return Ok(outcome);
+    }
+    saver.flush()?;
+
+    // A directory is made before what it holds, and removed after.
+    let removes = |step: &&Step| step.delta.new == State::Absent || step.delta.old.is_dir() && !step.delta.new.is_dir();
+    let (removals, others): (Vec<_>, Vec<_>) = plan.steps.values().partition(removes);
+    let mut hands = Hands { reach, order, syncs_each: others.len() <= SYNCED_SINGLY, moved_aside: Vec::new() };
+    for step in others.into_iter().chain(removals.into_iter().rev()) {
+        let remark = |why: String| Remark { path: step.delta.path.clone(), why };
+        match hands.take(step) {
+            Ok(()) => outcome.deltas.push(step.delta.clone()),
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+                outcome.skipped.push(remark("it holds other files, so it stays".to_owned()));
+            }
+            Err(error) => outcome.failed.push(remark(error.to_string())),
+        }
+    }
+    if !hands.syncs_each {
+        nix::unistd::syncfs(sys::open_file(nix::fcntl::AT_FDCWD, workspace.path(), OFlag::O_DIRECTORY)?)?;
+    }
+    outcome.deltas.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(Replayed { moved_aside: hands.moved_aside, ..outcome })
+}
+
+/// The name beside `path` under which the replay `id` prepares it.
+pub(super) fn draft_name(id: &str, path: &Path) -> OsString {
+    let hash = blake3::Hasher::new().update(id.as_bytes()).update(file_name(path).as_bytes()).finalize();
+    format!(".palier-{}.tmp", &hash.to_hex()[..16]).into()
+}
+
+pub(super) struct Hands<'a> {
+    pub reach: Reach<'a>,
+    pub order: &'a Order,
+    pub syncs_each: bool,
+    pub moved_aside: Vec<PathBuf>,
+}
+
+impl Hands<'_> {
+    fn take(&mut self, step: &Step) -> io::Result<()> {
+        let Delta { path, old, new, .. } = &step.delta;
+        let dir = self.reach.parent(path)?;
+        let at = At::new(&dir, path);
+        match (&step.action, old, new) {
+            (Action::Vacate, ..) => at.stat().map_or(Ok(()), |_| Err(io::Error::other("it could not be moved"))),
+            (Action::Fetch(from), ..) => Ok(sys::rename_new(self.reach.parent(from)?, file_name(from), &dir, at.name)?),
+            (Action::Replace, State::Dir { .. }, State::Dir { mode }) => self.reach.modes.set_at_last(path, *mode),
+            (Action::Replace, State::File { hash, .. }, State::File { hash: wanted, mode, .. })
+                if self.keeps_inode(step, hash == wanted) =>
+            {
+                self.rewrite(at, *hash, *wanted, *mode)
+            }
+            (Action::MoveAside, ..) => self.move_aside(at, old).and_then(|()| self.make(at, new)),
+            (Action::Discard, ..) => discard(at).and_then(|()| self.make(at, new)),
+            (Action::Replace, State::Absent, _) => self.make(at, new),
+            (Action::Replace, State::Dir { .. }, _) => match unlinkat(&dir, at.name, UnlinkatFlags::RemoveDir) {
+                Err(Errno::ENOTEMPTY) if *new != State::Absent || self.order.purpose == Purpose::Protect => {
+                    self.move_aside(at, old).and_then(|()| self.make(at, new))
+                }
+                removed => self.make(at, removed.map(|()| new)?),
+            },
+            (Action::Replace, ..) => self.exchange(at, step),
+        }
+    }
+
+    /// An undo writes through hard links, as the call did. So it must for a granted file, whose directory is closed.
+    fn keeps_inode(&self, step: &Step, is_mode_only: bool) -> bool {
+        let is_root = self.reach.eye.workspace.roots.iter().any(|root| root.path == step.delta.path);
+        let is_linked = step.stat.is_some_and(|stat| stat.linked);
+        self.order.purpose == Purpose::Undo && (is_root || is_linked || is_mode_only)
+    }
+
+    pub(super) fn rewrite(&self, at: At, old: Hash, new: Hash, mode: u32) -> io::Result<()> {
+        if old != new {
+            let file = modes::while_open(at.dir, at.name, || Ok(sys::open_file(at.dir, at.name, OFlag::O_RDWR)?))?;
+            let existing = Existing::lock(file, MAX_STORED_BYTES)?;
+            match Hash::of(&existing.bytes) {
+                found if found == old => existing.rewrite(&self.reach.eye.vault.load(new)?)?,
+                // Another of its names has been dealt with.
+                found if found == new => {}
+                _ => return Err(overtaken()),
+            }
+        }
+        modes::set(at.dir, at.name, mode)
+    }
+
+    /// Puts `state` where nothing is.
+    fn make(&mut self, at: At, state: &State) -> io::Result<()> {
+        if *state == State::Absent {
+            return Ok(());
+        }
+        let draft = self.draft(at, state)?;
+        if let Err(errno) = sys::rename_new(at.dir, &draft, at.dir, at.name) {
+            _ = remove(at.dir, &draft);
+            return Err(if errno == Errno::EEXIST { overtaken() } else { errno.into() });
+        }
+        self.finish(at, state)
+    }
+
+    /// Replaces or removes something other than a directory.
+    fn exchange(&mut self, at: At, step: &Step) -> io::Result<()> {
+        if at.stat().map(|stat| stat.mark()) != step.stat.map(|stat| stat.mark()) {
+            return Err(overtaken());
+        }
+        let Delta { old, new, .. } = &step.delta;
+        let draft = self.draft(at, new)?;
+        let is_as_stored = |name| {
+            let at = At { name, ..at };
+            at.stat().is_some_and(|stat| stat.kind != Kind::Dir && self.reach.eye.see(at, &stat).state == *old)
+        };
+        if *new == State::Absent {
+            sys::rename_new(at.dir, at.name, at.dir, &draft)?;
+            if is_as_stored(&draft) {
+                return remove(at.dir, &draft);
+            }
+            if sys::rename_new(at.dir, &draft, at.dir, at.name).is_err() {
+                self.move_aside(At { name: &draft, ..at }, old)?;
+            }
+            return Err(overtaken());
+        }
+        let swap = || renameat2(at.dir, at.name, at.dir, &*draft, RenameFlags::RENAME_EXCHANGE);
+        match swap() {
+            Ok(()) if is_as_stored(&draft) => remove(at.dir, &draft)?,
+            Ok(()) => {
+                swap()?;
+                // It may have been saved once more in that instant.
+                let ours = At { name: &draft, ..at };
+                match ours
+                    .stat()
+                    .is_some_and(|stat| stat.kind == Kind::Dir || self.reach.eye.see(ours, &stat).state == *new)
+                {
+                    true => remove(at.dir, &draft)?,
+                    false => self.move_aside(ours, new)?,
+                }
+                return Err(overtaken());
+            }
+            // Network file systems cannot exchange.
+            Err(Errno::EINVAL) if is_as_stored(at.name) => {
+                new.is_dir().then(|| remove(at.dir, at.name)).transpose()?;
+                renameat(at.dir, &*draft, at.dir, at.name)?;
+            }
+            Err(errno) => return remove(at.dir, &draft).and(Err(errno.into())),
+        }
+        self.finish(at, new)
+    }
+
+    /// Makes `state` beside its place, and gives its name.
+    fn draft(&self, at: At, state: &State) -> io::Result<OsString> {
+        let name = draft_name(&self.order.id, at.path);
+        let made = match state {
+            State::File { hash, mode, .. } => self.reach.eye.vault.load(*hash).and_then(|content| {
+                let mut file = sys::create_file(at.dir, &name)?;
+                fchmod(&file, Mode::from_bits_truncate(*mode) - Mode::S_ISUID)?;
+                file.write_all(&content)?;
+                if self.syncs_each { file.sync_data() } else { Ok(()) }
+            }),
+            State::Dir { mode } => mkdirat(at.dir, &*name, Mode::from_bits_truncate(*mode))
+                .map_err(io::Error::from)
+                .and_then(|()| modes::set(at.dir, &name, *mode)),
+            State::Link(target) => symlinkat(target, at.dir, &*name).map_err(io::Error::from),
+            State::Absent | State::LeftOut { .. } => Ok(()),
+        };
+        made.inspect_err(|_| _ = remove(at.dir, &name)).map(|()| name.clone())
+    }
+
+    fn finish(&mut self, at: At, state: &State) -> io::Result<()> {
+        if let State::Dir { mode } = state { self.reach.modes.set_at_last(at.path, *mode) } else { Ok(()) }
+    }
+
+    pub(super) fn move_aside(&mut self, at: At, state: &State) -> io::Result<()> {
+        // Under this name it is a secret whatever made it one before.
+        let mut name = OsString::from(if state.left_out() == Some(Why::Secret) { ".env." } else { "" });
+        name.push(file_name(at.path));
+        self.moved_aside.push(at.path.with_file_name(sys::set_aside(at.dir, at.name, &name)?));
+        Ok(())
+    }
+}
+
+fn overtaken() -> io::Error {
+    io::Error::other("another program changed it at that very moment, so it was left")
+}
+
+/// Removes a file, a link or an empty directory.
+pub(super) fn remove(dir: impl AsFd, name: &OsStr) -> io::Result<()> {
+    match unlinkat(&dir, name, UnlinkatFlags::NoRemoveDir) {
+        Err(Errno::EISDIR) => Ok(unlinkat(&dir, name, UnlinkatFlags::RemoveDir)?),
+        removed => Ok(removed?),
+    }
+}
+
+fn discard(at: At) -> io::Result<()> {
+    match remove(at.dir, at.name) {
+        // By the directory's handle, so that no link above it is followed. This follows none beneath.
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+            fs::remove_dir_all(Path::new(&format!("/proc/self/fd/{}", at.dir.as_raw_fd())).join(at.name))
+        }
+        removed => removed,
+    }
+}

@@ -1,0 +1,113 @@
+//! Tidying up after a write, an undo or an apply that was cut off.
+
+use std::io;
+
+use palier_changes::{Delta, State, Vault};
+
+use super::{
+    Eye, Order, Purpose,
+    eye::At,
+    plan::Reach,
+    replay::{Hands, draft_name, remove},
+};
+use crate::{Workspace, modes::Modes, sys::Kind};
+
+/// A write is cut off between two pages, and a power cut loses whole sectors.
+const SECTOR: usize = 512;
+
+/// Given what the change `id` meant to do, leaves each path wholly old or wholly new, and says what was done.
+///
+/// A file is written only if it holds nothing but parts of its old and its new content, each in its place. Anything
+/// else is a later edit.
+pub fn settle(workspace: &Workspace, vault: &dyn Vault, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
+    let sightings = workspace.sightings();
+    let reach = Reach { eye: Eye::new(workspace, &sightings, vault).prying(), modes: Modes::default() };
+    let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
+    let mut hands = Hands { reach, order: &order, syncs_each: true, moved_aside: Vec::new() };
+    let mut done = Vec::new();
+    for delta in intended {
+        let Ok(dir) = hands.reach.parent(&delta.path) else {
+            done.extend((delta.old != State::Absent).then_some(delta));
+            continue;
+        };
+        let at = At::new(&dir, &delta.path);
+        clear_draft(&mut hands, at, &delta)?;
+        let (_, seen) = hands.reach.look(&delta.path)?;
+        match (&delta.old, &seen.state, &delta.new) {
+            (old, now, _) if now.is_like(old) => {}
+            // The mode of a new file is only guessed beforehand.
+            (_, now, new) if now.blob() == new.blob() && now.is_dir() == new.is_dir() && now.left_out().is_none() => {
+                done.push(Delta { new: seen.state, ..delta });
+            }
+            (State::Absent, State::File { .. }, State::File { hash, .. })
+                if is_torn(None, &seen.content.clone().unwrap_or_default(), &vault.load(*hash)?) =>
+            {
+                remove(at.dir, at.name)?;
+            }
+            (State::File { hash: old, mode, .. }, State::File { hash: now, .. }, State::File { hash: new, .. })
+                if is_torn(Some(&vault.load(*old)?), &seen.content.unwrap_or_default(), &vault.load(*new)?) =>
+            {
+                hands.rewrite(at, *now, *old, *mode)?;
+            }
+            _ => done.push(delta),
+        }
+    }
+    Ok(done)
+}
+
+/// A draft holds a part of the new content, or the old one, or what an editor had just saved, which is kept.
+fn clear_draft(hands: &mut Hands, at: At, delta: &Delta) -> io::Result<()> {
+    let name = draft_name(&hands.order.id, at.path);
+    let draft = At { name: &name, ..at };
+    let Some(stat) = draft.stat() else { return Ok(()) };
+    let seen = hands.reach.eye.see(draft, &stat);
+    let is_ours = stat.kind != Kind::File
+        || seen.state.blob().is_some() && seen.state.blob() == delta.old.blob()
+        || match (&seen.content, delta.new.blob()) {
+            (Some(content), Some(new)) => hands.reach.eye.vault.load(new)?.starts_with(content),
+            _ => false,
+        };
+    if is_ours && remove(at.dir, &name).is_ok() { Ok(()) } else { hands.move_aside(draft, &seen.state) }
+}
+
+/// Whether `now` is what writing `new` over `old` in place leaves when it is cut off.
+fn is_torn(old: Option<&[u8]>, now: &[u8], new: &[u8]) -> bool {
+    let before = old.unwrap_or_default();
+    let is_cut_short = now.len().is_multiple_of(SECTOR) && (before.len()..new.len()).contains(&now.len());
+    let has_length = now.len() == before.len() || now.len() == new.len() || is_cut_short;
+    has_length
+        && now.chunks(SECTOR).zip((0..).step_by(SECTOR)).all(|(sector, start)| {
+            let bytes = || sector.iter().zip(start..);
+            bytes().all(|(byte, at)| before.get(at) == Some(byte))
+                || bytes().all(|(byte, at)| new.get(at).or(before.get(at)) == Some(byte))
+        })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn a_write_that_is_cut_off_is_told_from_a_later_edit(
+            (old, new) in (0..3000usize, 1..3000usize),
+            sectors in 0..7usize,
+            edited in any::<prop::sample::Index>(),
+        ) {
+            let (old, new) = (vec![b'o'; old], vec![b'n'; new]);
+            let written = new.len().min(sectors * SECTOR);
+            let mut now = [&new[..written], old.get(written..).unwrap_or_default()].concat();
+            prop_assert!(is_torn(Some(&old), &now, &new));
+            prop_assert!(!is_torn(Some(&old), &[&now[..], b"appended"].concat(), &new));
+            if !now.is_empty() {
+                *edited.get_mut(&mut now) = b'e';
+                prop_assert!(!is_torn(Some(&old), &now, &new));
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The store's bounds, and the first checkpoint.
+
+use std::os::unix::fs::MetadataExt;
+
+use palier_api::v1::{self, Status, call_event::Kind};
+use serde_json::json;
+
+use crate::harness::*;
+
+fn size(world: &World) -> u64 {
+    world.dirs.state.join("undo.db").metadata().unwrap().len()
+}
+
+#[test]
+fn a_full_store_refuses_changes_but_not_an_undo() {
+    as_user(|world| {
+        world.config("undo_max_size = \"1MiB\"");
+        world.write("keep", "old\n");
+        let session = world.open(SHELL);
+        let filled = session.bash("rm keep; head -c 2M /dev/urandom > noise");
+        assert_has(&filled.message, "store is now full");
+        let random = world.sh("head -c 2M /dev/urandom | base64");
+        for (tool, arguments) in
+            [("bash", json!({ "command": "touch more" })), ("write_file", json!({ "path": "more", "content": random }))]
+        {
+            assert_has(&session.call(tool, arguments).expect(Status::Error).message, "undo_max_size");
+            assert!(!world.exists("more"));
+        }
+        world.replays("undo");
+        assert_eq!(world.sh("cat *"), "old\n");
+
+        assert_eq!(world.changes("undo --forget")["status"], "ok");
+        assert!(size(world) < 1 << 20);
+        assert_eq!(session.bash("touch more").changes(), ["created more"]);
+    });
+}
+
+#[test]
+fn the_store_is_private_and_keeps_a_content_once_compressed() {
+    as_user(|world| {
+        world.sh("head -c 1M /dev/urandom > 0; for n in 1 2 3 4 5 6 7; do cp 0 $n; done; yes | head -c 20M > text");
+        world.open(SHELL).run("rm *");
+        world.stop_daemon(rustix::process::Signal::TERM);
+        assert!((1 << 20..2 << 20).contains(&size(world)), "{}", size(world));
+        assert_eq!(world.dirs.state.join("undo.db").metadata().unwrap().mode() & 0o777, 0o600);
+        world.start_daemon();
+        world.replays("undo");
+        assert_eq!(world.sh("cmp 0 7; stat -c %s text"), "20971520\n");
+    });
+}
+
+#[test]
+fn whoever_waits_for_the_first_checkpoint_is_told_how_far_it_is() {
+    as_user(|world| {
+        world.sh("seq 40000 | xargs touch");
+        let session = world.open(SHELL);
+        let bash = v1::tool_call::Tool::Bash(v1::BashArgs { command: "rm 7".to_owned(), ..Default::default() });
+        let request = v1::InvokeStreamRequest {
+            session_id: session.info.id.clone(),
+            call: Some(v1::ToolCall { tool: Some(bash) }),
+        };
+        let mut events = world.block_on(session.client.clone().agent.invoke_stream(request)).unwrap().into_inner();
+        let events: Vec<_> = std::iter::from_fn(|| world.block_on(events.message()).unwrap()?.event?.kind).collect();
+        assert!(matches!(events[0], Kind::Progress(v1::CallProgress { done: 1.., total: 40_000 })), "{:?}", events[0]);
+        world.replays("undo");
+        assert!(world.exists("7"));
+    });
+}
