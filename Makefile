@@ -43,4 +43,5 @@ lint:
 	$(MAKE) -C clients/python lint TOOLS=$(TOOLS)
 
 bench:
-	$(CARGO) bench --locked --bench overhead
+	tests/install-tools bench $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) bench --locked --bench peers -- $(PARTS)

@@ -27,6 +27,7 @@ mod python;
 mod questions;
 mod service;
 mod setup;
+mod sitting;
 mod subagents;
 mod undo;
 mod vm;

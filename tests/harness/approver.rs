@@ -72,6 +72,19 @@ impl Approver<'_> {
         }
     }
 
+    /// The next prompt, unless `call` ends first.
+    pub fn prompt_before(&mut self, call: &Pending<'_>) -> Option<v1::Prompt> {
+        while call.is_waiting() {
+            let next = async { tokio::time::timeout(Duration::from_millis(10), self.changes.message()).await };
+            if let Ok(Ok(Some(v1::WatchPromptsResponse { kind: Some(Change::Prompt(prompt)) }))) =
+                self.world.block_on(next)
+            {
+                return Some(prompt);
+            }
+        }
+        None
+    }
+
     /// Waits until `prompt` is taken down, and says why it was.
     #[track_caller]
     pub fn settled(&mut self, prompt: &v1::Prompt) -> Settlement {

@@ -260,7 +260,7 @@ mod tests {
         assert!(sheet.heading.len() <= 6);
         assert_eq!(
             String::from_iter(sheet.body.iter().map(|row| row.text.as_str())).matches("; rm -r tail").count(),
-            8
+            10
         );
     }
 }

@@ -1,0 +1,105 @@
+//! The file tools.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+use std::time::Instant;
+
+use palier_api::v1::tool_result::Output;
+use palier_api::v1::{self, tool_call::Tool};
+use serde_json::{Value, json};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::Result;
+use crate::race::{Dialogue, Runner, program, race, succeed, timed};
+use crate::rig::{NEUTRAL, Rig, SAFE};
+
+fn read_page() -> Tool {
+    Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".to_owned(), ..Default::default() })
+}
+
+pub fn read(rig: &Rig) -> Result {
+    let session = rig.open(SAFE, &rig.workspace(100)?)?;
+    let address = tonic::transport::Endpoint::try_from(format!("unix:{}", rig.dirs.agent_socket().display()))?;
+    let mut health = HealthClient::new(rig.runtime.block_on(address.connect())?);
+    let check = || Ok(rig.runtime.block_on(health.check(HealthCheckRequest::default())).map(drop)?);
+    let runners = vec![timed("Palier", || rig.call(&session, read_page()).map(drop)), timed("its health check", check)];
+    race("`read_file`, 4 KiB", 50, 200, runners)
+}
+
+pub fn read_through_mcp(rig: &Rig) -> Result {
+    let workspace = rig.workspace(100)?;
+    let mut palier = rig.command(&rig.binary, &workspace);
+    palier.args(["mcp", "--agent", "security-auditor"]);
+    let mut peer = Command::new(rig.tools.join("peers/node_modules/.bin/mcp-server-filesystem"));
+    peer.arg(&workspace);
+    let arguments = json!({ "path": workspace.join("page.txt") });
+    let runners = vec![
+        mcp("Palier", &mut palier, json!({ "name": "read_file", "arguments": arguments }))?,
+        mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
+    ];
+    race("the same through MCP", 50, 100, runners)
+}
+
+fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a>> {
+    let mut server = Dialogue::start(server)?;
+    let client = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
+    server.ask(json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": client }))?;
+    server.say(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))?;
+    let (mut id, last_line) = (0, format!("{:063}", 64));
+    Ok(timed(name, move || {
+        id += 1;
+        let answer =
+            server.ask(format_args!(r#"{{"jsonrpc":"2.0","id":{id},"method":"tools/call","params":{call}}}"#))?;
+        if answer.contains(&last_line) { Ok(()) } else { Err(answer.into()) }
+    }))
+}
+
+/// Each edit makes a content that the store has not seen.
+pub fn edit(rig: &Rig) -> Result {
+    let workspace = rig.workspace(100)?;
+    let (session, mut version) = (rig.open(NEUTRAL, &workspace)?, 1_000_000);
+    let page = std::fs::read_to_string(workspace.join("page.txt"))?.replacen("0000000", "v1000000", 1);
+    let plain = workspace.join("plain.txt");
+    [workspace.join("page.txt"), plain.clone()].iter().try_for_each(|file| std::fs::write(file, &page))?;
+    let edit = || {
+        version += 1;
+        let (old_string, new_string) = (format!("v{}", version - 1), format!("v{version}"));
+        let edit = v1::EditFileArgs { path: "page.txt".to_owned(), old_string, new_string, replace_all: None };
+        rig.call(&session, Tool::EditFile(edit)).map(drop)
+    };
+    let write = || {
+        let file = File::options().write(true).open(&plain)?;
+        Ok(file.write_all_at(page.as_bytes(), 0).and_then(|()| file.sync_data())?)
+    };
+    race("`edit_file`, 4 KiB", 20, 50, vec![timed("Palier", edit), timed("a write and `fdatasync`", write)])
+}
+
+pub fn open_and_read(rig: &Rig) -> Result {
+    let workspace = rig.workspace(100)?;
+    let open = || {
+        let start = Instant::now();
+        let session = rig.open(SAFE, &workspace)?;
+        rig.call(&session, read_page())?;
+        let time = start.elapsed();
+        rig.close(session).map(|()| time)
+    };
+    let peer = program("bubblewrap and `cat`", rig.bubblewrap(&workspace, &["cat", "page.txt"]));
+    race("open a safe session and read a file", 20, 20, vec![("Palier", Box::new(open)), peer])
+}
+
+pub fn grep(rig: &Rig) -> Result {
+    const PATTERN: &str = r"\w+_suspend_noirq\(";
+    let workspace = rig.workspace(50_000)?;
+    let session = rig.open(SAFE, &workspace)?;
+    let mut rg = rig.command(rig.tools.join("peers/bin/rg"), &workspace);
+    let matches = succeed(rg.args(["-n", PATTERN, "."]))?.lines().count();
+    let search = || {
+        let grep = v1::GrepArgs { pattern: PATTERN.to_owned(), max_matches: Some(10_000), ..Default::default() };
+        match rig.call(&session, Tool::Grep(grep))? {
+            Output::Grep(found) if found.matches.len() == matches => Ok(()),
+            _ => Err("Palier and rg disagree".into()),
+        }
+    };
+    race("`grep`, 50,000 files", 20, 1, vec![timed("Palier", search), program("`rg`", rg)])
+}

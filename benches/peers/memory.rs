@@ -1,0 +1,51 @@
+//! Memory at rest.
+
+use std::fs;
+use std::time::Duration;
+
+use palier_api::v1::{self, tool_call::Tool};
+
+use crate::Result;
+use crate::rig::{NEUTRAL, Rig, SAFE, SHELL};
+
+const SESSIONS: usize = 20;
+/// Long enough for a session to let go of the shells that wait for its next command.
+const REST: Duration = Duration::from_secs(35);
+
+pub fn measure(rig: &Rig) -> Result {
+    let (daemon, workspace) = (rig.daemon.id().to_string(), rig.workspace(100)?);
+    println!("| memory of an idle daemon, resident | Palier | {:.1} MiB | | |", mebibytes(&daemon, "Rss:"));
+    for (level, profile) in [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)] {
+        let before = proportional(&daemon);
+        for _ in 0..SESSIONS {
+            let session = rig.open(profile, &workspace)?;
+            rig.call(&session, Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".into(), ..Default::default() }))?;
+            (0..3).filter(|_| profile == SHELL).try_for_each(|_| rig.run(&session, "true"))?;
+        }
+        let report = |when: &str| {
+            let each = (proportional(&daemon) - before) / SESSIONS as f64;
+            println!("| each of {SESSIONS} {level} sessions{when}, proportional | Palier | {each:.1} MiB | | |");
+        };
+        std::thread::sleep(Duration::from_secs(1));
+        if profile == SHELL {
+            report(" just after a command");
+            std::thread::sleep(REST);
+        }
+        report(" when idle");
+    }
+    Ok(())
+}
+
+/// Of a process and all its descendants.
+fn proportional(pid: &str) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    mebibytes(pid, "Pss:") + children.split_whitespace().map(proportional).sum::<f64>()
+}
+
+fn mebibytes(pid: &str, field: &str) -> f64 {
+    let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
+    let kibibytes = totals.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse().ok());
+    kibibytes.unwrap_or(0.0) / 1024.0
+}

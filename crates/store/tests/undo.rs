@@ -1,0 +1,111 @@
+//! What the undo store keeps, and for how long.
+
+use std::path::Path;
+use std::time::Duration;
+
+use palier_changes::{Batch, Delta, Entry, Hash, Stamp, State};
+use palier_store::Retention;
+use palier_store::undo::{Destination, Error, Head, Phase, Room, SetId, Undo};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+fn open(dir: &Path, max_bytes: u64) -> Undo {
+    Undo::open(dir, Retention { max_age: 30 * DAY, max_bytes }).unwrap()
+}
+
+/// 300 KiB that do not compress.
+fn noise(seed: &str) -> Vec<u8> {
+    let mut bytes = vec![0; 300 << 10];
+    blake3::Hasher::new().update(seed.as_bytes()).finalize_xof().fill(&mut bytes);
+    bytes
+}
+
+/// Records that the call `id` deleted a file with its own noise in it.
+fn delete(undo: &Undo, id: &str) -> Result<SetId, Error> {
+    let set = undo.begin(&Head { id: id.into(), workspace: "/w".into(), ..Head::default() }, Phase::Writing)?;
+    let deltas = vec![Delta::new("/w/file", State::file(&noise(id), 0o644), State::Absent)];
+    let to = Destination { workspace: "/w".into(), checkpoint: None, set: Some(set), room: Room::Required };
+    let saved = undo.save(&to, &Batch { blobs: vec![noise(id).into()], deltas, ..Batch::default() });
+    undo.finish(set, Phase::Done, &[])?;
+    saved.map(|_| set)
+}
+
+fn age(dir: &Path, id: &str, days: i64) {
+    let sql = "UPDATE sets SET time = time - ? * 86400000000 WHERE id = ?";
+    rusqlite::Connection::open(dir.join("undo.db")).unwrap().execute(sql, (days, id)).unwrap();
+}
+
+fn has(undo: &Undo, id: &str) -> bool {
+    let (has_set, has_content) = (!undo.named(id).unwrap().is_empty(), undo.load(Hash::of(&noise(id))).is_ok());
+    assert_eq!(has_set, has_content, "{id}");
+    has_set
+}
+
+#[test]
+fn what_is_too_old_is_collected_and_its_space_given_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), u64::MAX);
+    for (id, days) in [("old", 31), ("recent", 29)] {
+        delete(&undo, id).unwrap();
+        age(dir.path(), id, days);
+    }
+    undo.collect().unwrap();
+    assert_eq!([has(&undo, "old"), has(&undo, "recent")], [false, true]);
+    assert!(dir.path().join("undo.db").metadata().unwrap().len() < 450 << 10);
+}
+
+#[test]
+fn room_is_made_from_the_oldest_changes_but_not_from_todays() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), 1100 << 10);
+    for (id, days) in [("oldest", 3), ("older", 2), ("today", 0)] {
+        delete(&undo, id).unwrap();
+        age(dir.path(), id, days);
+    }
+    delete(&undo, "fourth").unwrap();
+    assert_eq!(["oldest", "older"].map(|id| has(&undo, id)), [false, true]);
+    delete(&undo, "fifth").unwrap();
+    assert!(matches!(delete(&undo, "sixth"), Err(Error::Full(_))));
+    assert_eq!(["older", "today", "fifth", "sixth"].map(|id| has(&undo, id)), [false, true, true, false]);
+}
+
+#[test]
+fn a_checkpoint_that_was_collected_takes_no_more_entries() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), 500 << 10);
+    let checkpoint = undo.checkpoint("/other".as_ref()).unwrap();
+    let to = Destination { workspace: "/other".into(), checkpoint: Some(checkpoint), set: None, room: Room::Overdraft };
+    let state = State::file(&noise("kept"), 0o644);
+    let entries = vec![Entry { path: "/other/file".into(), state, stamp: Stamp::default(), is_settled: true }];
+    let batch = Batch { blobs: vec![noise("kept").into()], entries, ..Batch::default() };
+    undo.save(&to, &batch).unwrap();
+    undo.collect().unwrap();
+    assert_eq!(undo.entries(checkpoint, "".as_ref()).unwrap(), batch.entries);
+
+    delete(&undo, "needs room").unwrap();
+    assert!(!undo.keeps(checkpoint).unwrap() && undo.save(&to, &batch).is_err());
+}
+
+#[test]
+fn a_daemon_is_alive_while_any_holder_of_its_lock_is() {
+    let dir = tempfile::tempdir().unwrap();
+    let (first, second) = (open(dir.path(), u64::MAX), open(dir.path(), u64::MAX));
+    first.begin(&Head::default(), Phase::Writing).unwrap();
+    let (name, worker) = (first.owner().name().to_owned(), first.owner().lock.try_clone().unwrap());
+    drop(first);
+    assert_eq!(second.foreign().unwrap()[0].owner.as_ref(), Some(&name));
+    assert!(second.owner().is_alive(&name) && second.owner().abandoned().unwrap().is_empty());
+    drop(worker);
+    assert!(!second.owner().is_alive(&name) && second.owner().abandoned().unwrap().len() == 1);
+}
+
+#[test]
+fn a_newer_or_a_foreign_file_is_refused_and_left_as_it_is() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, retention) = (dir.path().join("undo.db"), Retention::default());
+    rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    assert!(matches!(Undo::open(dir.path(), retention), Err(Error::Newer { found: 99, .. })));
+    std::fs::write(&file, noise("not a database")).unwrap();
+    assert!(Undo::open(dir.path(), retention).is_err_and(|error| error.to_string().contains("undo.db")));
+    assert_eq!(std::fs::read(&file).unwrap(), noise("not a database"));
+}
