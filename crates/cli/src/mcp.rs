@@ -1,8 +1,40 @@
 //! `palier mcp`.
 
-#[derive(Debug, clap::Args)]
-pub struct Args {}
+use std::env;
+use std::process::ExitCode;
 
-pub async fn main(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this build has no `palier mcp`")
+use anyhow::{Context, Result};
+use palier_mcp::{Error, Options, Text};
+use palier_policy::Dirs;
+
+use crate::daemon::Place;
+use crate::{out, text};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "An MCP host starts this command. `palier setup` prints the configuration for one.")]
+pub struct Args {
+    /// The agent: a profile's name, or the path of its file
+    #[arg(short, long, value_name = "A")]
+    agent: String,
+    #[command(flatten)]
+    place: Place,
+    /// Leave approvals and questions to `palier approve`, even if the client could show them
+    #[arg(long)]
+    no_elicitation: bool,
+}
+
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let options = Options {
+        dirs: Dirs::from_env()?,
+        program: env::current_exe().context("cannot find this program's path")?,
+        session: args.place.request(&args.agent).map_err(|error| format!("{error:#}")),
+        elicitation: !args.no_elicitation,
+        text: Text { line: text::line, block: text::block, wrap: text::wrap },
+        note: |message| out::note(message),
+    };
+    match palier_mcp::serve(options).await {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(Error::NoSession) => Ok(ExitCode::FAILURE),
+        Err(error) => Err(error.into()),
+    }
 }

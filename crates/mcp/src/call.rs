@@ -1,0 +1,152 @@
+//! One call at the daemon.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use palier_api::v1::{self, call_event::Kind as Event, tool_call::Tool};
+use rmcp::model::CallToolResult;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tonic::{Code, Status, Streaming};
+
+use crate::link::{Link, Links, unless_closed};
+
+const NEW_SESSION: &str = "The earlier session ended, so this is a new one: its background jobs, working directory \
+                           and \"for this session\" approvals are gone.";
+
+/// How far a call has come.
+#[derive(Clone)]
+pub enum Stage {
+    Running,
+    /// It waits for an answer to the prompt with this id.
+    Waiting(String),
+    Storing(v1::CallProgress),
+    Done(Arc<v1::ToolResult>),
+}
+
+/// A call that the daemon has taken. Dropping it withdraws its prompt and ends its command.
+pub struct Call {
+    pub link: Arc<Link>,
+    pub stage: watch::Receiver<Stage>,
+    /// The last of its prompts that the client has dealt with.
+    pub answered: Option<String>,
+    /// Why this server, and no person, declined it.
+    pub unasked: Option<String>,
+}
+
+impl Call {
+    /// Starts a call, in a new session if the old one has gone. It is sent again only if it cannot have begun.
+    pub async fn start(links: &Links, call: v1::JsonCall, elicits: bool) -> Result<Self, String> {
+        let mut may_retry = true;
+        loop {
+            let link = links.current().await?;
+            let attached = if elicits { link.attach().await } else { Ok(()) };
+            let (fault, is_stale) = match attached {
+                Err(fault) => (fault, true),
+                Ok(()) => match send(&link, call.clone()).await {
+                    Ok(events) => return Ok(Self { link, stage: follow(events), answered: None, unasked: None }),
+                    Err(fault) => {
+                        let is_stale = never_arrived(&fault);
+                        (fault, is_stale)
+                    }
+                },
+            };
+            if !is_stale {
+                return Err(explain(&fault));
+            }
+            link.give_up();
+            if !std::mem::take(&mut may_retry) {
+                return Err(format!("The daemon cannot be reached, so nothing was done: {}", fault.message()));
+            }
+        }
+    }
+
+    /// What the client gets for the daemon's `result`.
+    pub fn finish(&self, result: &v1::ToolResult) -> CallToolResult {
+        let (status, mut message) = match (&self.unasked, result.status()) {
+            (Some(cause), v1::Status::Declined) => (v1::Status::NoApprover, unasked(cause)),
+            (_, status) => (status, result.message.clone()),
+        };
+        if self.link.is_news.swap(false, Ordering::Relaxed) {
+            message = format!("{message} {NEW_SESSION}").trim_start().to_owned();
+        }
+        let output = result.output.as_ref().map(palier_api::json::output);
+        match serde_json::from_str(output.as_deref().unwrap_or("{}")) {
+            Ok(output) => reply(status, &result.call_id, &message, &self.link.session.gaps, output),
+            Err(error) => failure(&format!("The call ran, but its output cannot be read: {error}")),
+        }
+    }
+}
+
+async fn send(link: &Link, call: v1::JsonCall) -> Result<Streaming<v1::InvokeStreamResponse>, Status> {
+    let call = Some(v1::ToolCall { tool: Some(Tool::Json(call)) });
+    let request = v1::InvokeStreamRequest { session_id: link.session.id.clone(), call };
+    Ok(link.client.agent.clone().invoke_stream(request).await?.into_inner())
+}
+
+/// Whether the daemon did not know the session, or no connection to it was made.
+fn never_arrived(fault: &Status) -> bool {
+    let mut causes = std::iter::successors(fault.source(), |&cause| cause.source());
+    fault.code() == Code::NotFound || causes.any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+/// Reads the events in a task, so that a command is not held up while no request of the client's attends to it.
+fn follow(mut events: Streaming<v1::InvokeStreamResponse>) -> watch::Receiver<Stage> {
+    let (stage, receiver) = watch::channel(Stage::Running);
+    tokio::spawn(async move {
+        let fault = loop {
+            let event = match unless_closed(&stage, events.message()).await {
+                None => return,
+                Some(Ok(Some(response))) => response.event.and_then(|event| event.kind),
+                Some(Ok(None)) => break Status::internal("The daemon sent no result."),
+                Some(Err(fault)) => break fault,
+            };
+            stage.send_replace(match event {
+                Some(Event::Waiting(waiting)) => Stage::Waiting(waiting.prompt_id),
+                Some(Event::Progress(progress)) => Stage::Storing(progress),
+                Some(Event::Started(_)) => Stage::Running,
+                Some(Event::Result(result)) => return drop(stage.send_replace(Stage::Done(Arc::new(result)))),
+                // The result has the output.
+                Some(Event::Stdout(_) | Event::Stderr(_)) | None => continue,
+            });
+        };
+        let lost = v1::ToolResult { status: v1::Status::Error.into(), message: explain(&fault), ..Default::default() };
+        stage.send_replace(Stage::Done(Arc::new(lost)));
+    });
+    receiver
+}
+
+fn explain(fault: &Status) -> String {
+    // Only a status that the transport made up has a source.
+    match fault.source() {
+        None => fault.message().to_owned(),
+        Some(_) => "The connection to the daemon was lost, so the call may have run in whole, in part or not at all. \
+                    It was not sent again: check what it did before you repeat it."
+            .to_owned(),
+    }
+}
+
+fn unasked(cause: &str) -> String {
+    format!(
+        "The user could not be asked, so nothing was done: {cause}. With `palier mcp --no-elicitation`, requests go \
+         to `palier approve` alone."
+    )
+}
+
+/// The result of a call that never reached a tool.
+pub fn failure(message: &str) -> CallToolResult {
+    reply(v1::Status::Error, "", message, &[], json!({}))
+}
+
+/// Some hosts show a model the text and some the structured content, so each is the whole result.
+fn reply(status: v1::Status, call_id: &str, message: &str, gaps: &[v1::Gap], output: Value) -> CallToolResult {
+    let name = status.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase();
+    let gaps: Vec<_> = gaps.iter().map(|gap| &gap.name).collect();
+    let mut whole = json!({ "status": name, "call_id": call_id, "message": message, "gaps": gaps });
+    whole["output"] = output;
+    match status {
+        v1::Status::Ok => CallToolResult::structured(whole),
+        _ => CallToolResult::structured_error(whole),
+    }
+}

@@ -1,0 +1,147 @@
+//! The fields of an elicitation, and the answer that they amount to.
+//!
+//! Only strings, string enums and booleans are used, which every revision of the protocol has.
+
+use palier_api::v1::{self, Verdict, prompt::Kind};
+use rmcp::model::{ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationSchema};
+use serde_json::{Map, Value, json};
+
+use crate::{Text, message};
+
+const DECISIONS: [(&str, Verdict); 3] =
+    [("no", Verdict::Decline), ("yes", Verdict::Once), ("yes, for this session", Verdict::Session)];
+
+/// The elicitation that asks what `prompt` does.
+pub fn request(prompt: &v1::Prompt, text: Text) -> Result<ElicitRequest, String> {
+    let session = prompt.session.clone().unwrap_or_default();
+    let mut form = Form::default();
+    let message = match prompt.kind.as_ref().ok_or(UNKNOWN)? {
+        Kind::Approval(approval) => {
+            let offered: Vec<_> = decisions(approval).map(|(name, _)| name).collect();
+            // Required, and with no default: a client that accepts a form as it stands has not said yes.
+            form.add("decision".to_owned(), json!({ "type": "string", "title": "Allow?", "enum": offered }));
+            form.required.push("decision".to_owned());
+            form.add("reason".to_owned(), json!({ "type": "string", "title": "If not, why? The agent reads this" }));
+            message::approval(&session, approval, text)
+        }
+        Kind::Questions(asked) => {
+            for (question, number) in asked.questions.iter().zip(1..) {
+                let title = if asked.questions.len() > 1 { format!("Question {number}: ") } else { String::new() };
+                form.add_question(question, number, &title, text);
+            }
+            message::questions(&session, &asked.questions, text)
+        }
+    };
+    let requested_schema = form.into_schema().map_err(|error| format!("its form cannot be made ({error})"))?;
+    Ok(ElicitRequest::new(ElicitRequestParams::FormElicitationParams { meta: None, message, requested_schema }))
+}
+
+const UNKNOWN: &str = "the daemon is newer than this server, and asks something that it does not know";
+
+fn decisions(approval: &v1::Approval) -> impl Iterator<Item = (&'static str, Verdict)> {
+    DECISIONS.into_iter().filter(|(_, verdict)| *verdict != Verdict::Session || !approval.session_scopes.is_empty())
+}
+
+#[derive(Default)]
+struct Form {
+    fields: Map<String, Value>,
+    required: Vec<String>,
+}
+
+impl Form {
+    fn add(&mut self, name: String, field: Value) {
+        self.fields.insert(name, field);
+    }
+
+    fn add_question(&mut self, question: &v1::Question, number: usize, title: &str, text: Text) {
+        let labels = labels(question, text);
+        let name = format!("answer_{number}");
+        if labels.is_empty() {
+            self.add(name.clone(), json!({ "type": "string", "title": format!("{title}Your answer") }));
+            return self.required.push(name);
+        }
+        if question.multi_select() {
+            for (label, position) in labels.iter().zip(1..) {
+                let field = json!({ "type": "boolean", "title": format!("{title}{label}"), "default": false });
+                self.add(format!("{name}_{position}"), field);
+            }
+        } else {
+            let title = format!("{title}Your choice");
+            self.add(name.clone(), json!({ "type": "string", "title": title, "enum": labels, "default": labels[0] }));
+            self.required.extend(question.hide_other().then(|| name.clone()));
+        }
+        if !question.hide_other() {
+            self.add(
+                format!("{name}_other"),
+                json!({ "type": "string", "title": format!("{title}Or your own words") }),
+            );
+        }
+    }
+
+    fn into_schema(self) -> serde_json::Result<ElicitationSchema> {
+        let order = self.fields.keys().cloned().collect();
+        let schema = json!({ "type": "object", "properties": self.fields, "required": self.required });
+        let mut schema: ElicitationSchema = serde_json::from_value(schema)?;
+        schema.property_order = Some(order);
+        Ok(schema)
+    }
+}
+
+/// The numbers match those in the message, and keep apart two labels that are shown alike.
+fn labels(question: &v1::Question, text: Text) -> Vec<String> {
+    question.options.iter().zip(1..).map(|(option, at)| format!("{at}. {}", (text.line)(&option.label))).collect()
+}
+
+/// What the person said, or why the client's reply cannot be taken for that.
+pub fn answer(prompt: &v1::Prompt, result: &ElicitResult, text: Text) -> Result<v1::AnswerPromptRequest, String> {
+    let content = result.content.as_ref().unwrap_or(&Value::Null);
+    let verdict = |verdict: Verdict| v1::AnswerPromptRequest {
+        verdict: verdict.into(),
+        reason: words(&content["reason"]).filter(|_| verdict == Verdict::Decline).unwrap_or_default().to_owned(),
+        ..Default::default()
+    };
+    if result.action != ElicitationAction::Accept {
+        return Ok(verdict(Verdict::Decline));
+    }
+    match prompt.kind.as_ref().ok_or(UNKNOWN)? {
+        Kind::Approval(approval) => {
+            let chosen = decisions(approval).find(|(name, _)| content["decision"] == *name);
+            chosen.map(|(_, chosen)| verdict(chosen)).ok_or_else(|| misfit("`decision` is not one of those offered"))
+        }
+        Kind::Questions(asked) => {
+            let choices = asked.questions.iter().zip(1..).map(|(question, at)| choice(question, at, content, text));
+            Ok(v1::AnswerPromptRequest { choices: choices.collect::<Result<_, _>>()?, ..verdict(Verdict::Once) })
+        }
+    }
+}
+
+fn choice(question: &v1::Question, number: usize, content: &Value, text: Text) -> Result<v1::Choice, String> {
+    let name = format!("answer_{number}");
+    let mut other = words(&content[format!("{name}_other")]).map(str::to_owned);
+    let mut options = Vec::new();
+    if question.options.is_empty() {
+        other = words(&content[&name]).map(str::to_owned);
+    } else if question.multi_select() {
+        options.extend((0..question.options.len()).filter(|at| content[format!("{name}_{}", at + 1)] == true));
+    } else if let Some(chosen) = content[&name].as_str().filter(|chosen| !chosen.is_empty()) {
+        let at = labels(question, text).iter().position(|label| label == chosen);
+        match (at.ok_or_else(|| misfit(&format!("`{name}` is not one of those offered")))?, &mut other) {
+            (at, None) => options.push(at),
+            // The form starts with the first option chosen. Any other is the person's doing, and part of their words.
+            (0, Some(_)) => {}
+            (at, Some(other)) => *other = format!("{}, {other}", question.options[at].label),
+        }
+    }
+    if options.is_empty() && other.is_none() {
+        return Err(misfit(&format!("question {number} has no answer")));
+    }
+    Ok(v1::Choice { options: options.into_iter().map(|at| at as u32).collect(), other })
+}
+
+fn words(field: &Value) -> Option<&str> {
+    field.as_str().map(str::trim).filter(|words| !words.is_empty())
+}
+
+pub fn misfit(how: &str) -> String {
+    format!("the MCP client's answer does not fit the form ({how})")
+}

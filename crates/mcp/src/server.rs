@@ -1,0 +1,191 @@
+//! The requests of an MCP client.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use palier_api::v1;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, DiscoverResult, ElicitRequest, Implementation, InitializeRequestParams,
+    InitializeResult, InputRequest, InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
+    ServerCapabilities, ServerConfig,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use serde_json::Value;
+
+use crate::call::{Call, Stage, failure};
+use crate::link::{Link, Links};
+use crate::{elicit, form, lock, progress};
+
+type Context = RequestContext<RoleServer>;
+
+/// The key of the one input that a result asks for.
+const INPUT: &str = "palier";
+/// How long the result of a parked call is kept for a client that has not come back.
+const KEPT: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub struct Server {
+    links: Arc<Links>,
+    /// By the id of the prompt, which is the state that the client sends back.
+    parked: Mutex<HashMap<String, Parked>>,
+}
+
+/// From revision 2026-07-28 a server sends no requests: its result asks for input, and the client repeats the call
+/// with the answer. Meanwhile the call at the daemon goes on waiting, so that what was shown is what runs, and once.
+struct Parked {
+    call: Call,
+    prompt: Arc<v1::Prompt>,
+    since: Instant,
+}
+
+/// How attending to a call ended.
+enum Turn {
+    Done(Arc<v1::ToolResult>),
+    NeedsInput(Arc<v1::Prompt>, Box<ElicitRequest>),
+}
+
+impl Server {
+    pub fn new(links: Arc<Links>) -> Self {
+        Self { links, parked: Mutex::default() }
+    }
+
+    async fn link(&self) -> Result<Arc<Link>, ErrorData> {
+        self.links.current().await.map_err(|cause| ErrorData::internal_error(cause, None))
+    }
+
+    async fn instructions(&self) -> Result<Option<String>, ErrorData> {
+        Ok(Some(self.link().await?.session.system_prompt.clone()).filter(|prompt| !prompt.is_empty()))
+    }
+
+    fn elicits(&self, context: &Context) -> bool {
+        self.links.options.elicitation && elicit::is_offered(context)
+    }
+
+    async fn run(&self, request: CallToolRequestParams, context: &Context) -> Result<CallToolResponse, String> {
+        let mut call = match &request.request_state {
+            Some(state) => {
+                let reply = request.input_responses.and_then(|mut responses| responses.remove(INPUT));
+                self.resume(state, reply, context).await?
+            }
+            None => {
+                let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
+                let call = v1::JsonCall { name: request.name.into_owned(), arguments };
+                Call::start(&self.links, call, self.elicits(context)).await?
+            }
+        };
+        if !is_stateless(context) && call.link.has_other_tools.swap(false, Ordering::Relaxed) {
+            let _ = context.peer.notify_tool_list_changed().await;
+        }
+        let turn = tokio::select! {
+            biased;
+            never = progress::report(call.stage.clone(), context) => match never {},
+            turn = self.attend(&mut call, context) => turn?,
+        };
+        Ok(match turn {
+            Turn::Done(result) => call.finish(&result).into(),
+            Turn::NeedsInput(prompt, request) => self.park(call, prompt, *request).into(),
+        })
+    }
+
+    /// Follows a call to its result, and has the client answer its prompts on the way.
+    async fn attend(&self, call: &mut Call, context: &Context) -> Result<Turn, String> {
+        let mut stage = call.stage.clone();
+        loop {
+            let now = stage.borrow_and_update().clone();
+            let step = async {
+                match now {
+                    Stage::Done(result) => Some(Turn::Done(result)),
+                    Stage::Waiting(id) if self.elicits(context) && call.answered.as_ref() != Some(&id) => {
+                        self.ask(call, &id, context).await
+                    }
+                    _ => std::future::pending().await,
+                }
+            };
+            // A call that has moved on, since its prompt expired or was answered elsewhere, takes its dialog down.
+            tokio::select! {
+                biased;
+                turn = step => if let Some(turn) = turn { return Ok(turn) },
+                changed = stage.changed() => changed.map_err(|_| "The call was lost.")?,
+            }
+        }
+    }
+
+    async fn ask(&self, call: &mut Call, id: &str, context: &Context) -> Option<Turn> {
+        let prompt = call.link.prompt(id).await;
+        let reply = match form::request(&prompt, self.links.options.text) {
+            Ok(request) if is_stateless(context) => return Some(Turn::NeedsInput(prompt, Box::new(request))),
+            Ok(request) => elicit::ask(&context.peer, request).await,
+            Err(cause) => Err(cause),
+        };
+        self.deliver(call, &prompt, reply, context).await;
+        None
+    }
+
+    async fn deliver(&self, call: &mut Call, prompt: &v1::Prompt, reply: elicit::Reply, context: &Context) {
+        let client = context.client_info().map(|client| client.name).unwrap_or_default();
+        elicit::deliver(call, prompt, reply, &client, self.links.options.text).await;
+    }
+
+    fn park(&self, call: Call, prompt: Arc<v1::Prompt>, request: ElicitRequest) -> InputRequiredResult {
+        let state = prompt.id.clone();
+        let mut parked = lock(&self.parked);
+        parked.retain(|_, old| old.since.elapsed() < KEPT || !matches!(*old.call.stage.borrow(), Stage::Done(_)));
+        parked.insert(state.clone(), Parked { call, prompt, since: Instant::now() });
+        InputRequiredResult::new(Some([(INPUT.to_owned(), InputRequest::Elicitation(request))].into()), Some(state))
+    }
+
+    /// Takes a parked call up again. With no reply, it will ask once more.
+    async fn resume(&self, state: &str, reply: Option<Value>, context: &Context) -> Result<Call, String> {
+        let unknown = "This repeats a call that has had its result, or that another server began, so nothing was done.";
+        let Parked { mut call, prompt, .. } = lock(&self.parked).remove(state).ok_or(unknown)?;
+        if let Some(reply) = reply {
+            let reply = serde_json::from_value(reply).map_err(|_| elicit::NOT_UNDERSTOOD.to_owned());
+            self.deliver(&mut call, &prompt, reply, context).await;
+        }
+        Ok(call)
+    }
+}
+
+fn is_stateless(context: &Context) -> bool {
+    context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28)
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
+        ServerConfig::new(capabilities).with_server_info(Implementation::new("palier", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn initialize(
+        &self,
+        request: InitializeRequestParams,
+        context: Context,
+    ) -> Result<InitializeResult, ErrorData> {
+        let mut result = self.negotiate_initialize(&request)?;
+        context.peer.set_peer_info(request);
+        result.instructions = self.instructions().await?;
+        Ok(result)
+    }
+
+    async fn discover(&self, _: Context) -> Result<DiscoverResult, ErrorData> {
+        let mut info = self.get_info();
+        // Such a client caches no list from here, so it has no change to hear of.
+        info.capabilities = ServerCapabilities::builder().enable_tools().build();
+        info.instructions = self.instructions().await?;
+        Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
+    }
+
+    async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: Context) -> Result<ListToolsResult, ErrorData> {
+        let link = self.link().await?;
+        link.has_other_tools.store(false, Ordering::Relaxed);
+        Ok(ListToolsResult::with_all_items(link.tools.clone()))
+    }
+
+    async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
+        let ran = context.ct.run_until_cancelled(self.run(request, &context)).await;
+        let response = ran.unwrap_or_else(|| Err("The call was cancelled.".to_owned()));
+        Ok(response.unwrap_or_else(|cause| failure(&cause).into()))
+    }
+}
