@@ -95,8 +95,10 @@ fn a_session_that_cannot_open_is_explained_to_the_client_and_the_operator() {
         ];
         for ((agent, dir, cause), version) in cases.into_iter().flat_map(|case| [(case, HANDSHAKE), (case, STATELESS)])
         {
-            let host = Host::start(Host::command(world, agent).args(["-C", dir]), version, json!({}));
-            assert_has(host.greeting["error"]["message"].as_str().unwrap(), cause);
+            let mut host = Host::start(Host::command(world, agent).args(["-C", dir]), version, json!({}));
+            assert_has(host.greeting["result"]["instructions"].as_str().unwrap(), cause);
+            assert_has(host.request("tools/list", json!({}))["error"]["message"].as_str().unwrap(), cause);
+            assert_status(&host.call("list_dir", json!({})), "error", cause);
             let ended = host.leave();
             assert_eq!(ended.status.code(), Some(1));
             assert_eq!(String::from_utf8(ended.stderr).unwrap().matches(cause).count(), 1);
@@ -111,5 +113,19 @@ fn warnings_stay_off_standard_output() {
         let ended = Host::command(world, "clever").output().unwrap();
         assert!(ended.status.success() && ended.stdout.is_empty(), "{ended:?}");
         assert_has(&String::from_utf8(ended.stderr).unwrap(), "counts as \"neutral\"");
+    });
+}
+
+#[test]
+fn the_configuration_in_the_docs_starts_a_server() {
+    as_user(|world| {
+        let block = include_str!("../../docs/mcp.md").split("```json\n").nth(1).unwrap().split("```").next().unwrap();
+        let server = &serde_json::from_str::<Value>(block).unwrap()["mcpServers"]["palier"];
+        let mut command = world.command(world.root.join(server["command"].as_str().unwrap()));
+        let here = |arg: &Value| arg.as_str().unwrap().replace("/home/user/shop", world.workspace.to_str().unwrap());
+        command.args(server["args"].as_array().unwrap().iter().map(here)).current_dir(&world.outside);
+        world.write("notes.txt", "in the shop\n");
+        let read = Host::start(&mut command, HANDSHAKE, json!({})).call("read_file", json!({ "path": "notes.txt" }));
+        assert_eq!(read["output"]["content"], "in the shop\n");
     });
 }

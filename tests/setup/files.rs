@@ -84,6 +84,7 @@ fn the_original_becomes_the_profile_and_vibes_file_keeps_the_rest() {
             "    \"ask_user_question\",\n    \"todo\",\n]",
             "palier_migrator_bash = { permission = \"always\" }",
             "tool_timeout_sec = 4200",
+            "enabled_agents = [\"migrator\"]",
         ];
         kept.iter().for_each(|part| assert_has(&printed, part));
         for gone in ["\"bash\"", "\"read_file\"", "web_fetch", "dropdb", "remember", "migrator_ask_user_question"] {
@@ -154,7 +155,9 @@ fn a_file_as_people_save_it_gives_the_same_result() {
         let [vibe, profile] = places(world);
         let crlf = ORIGINAL.replace('\n', "\r\n");
         let utf16 = format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let forms: [Vec<u8>; 4] = [ORIGINAL.into(), format!("\u{feff}{ORIGINAL}").into(), crlf.into(), utf16];
+        let capital = ORIGINAL.replace("destructive", "Destructive");
+        let forms: [Vec<u8>; 5] =
+            [ORIGINAL.into(), capital.into(), format!("\u{feff}{ORIGINAL}").into(), crlf.into(), utf16];
         let results = forms.map(|bytes| {
             world.write(&vibe, &bytes);
             install(world, "migrator");

@@ -90,7 +90,7 @@ fn a_safe_vibe_agent_reads_and_cannot_write_by_any_route() {
 
 #[test]
 #[ignore = "make e2e"]
-fn a_neutral_vibe_agent_edits_with_no_prompt_of_vibes() {
+fn a_neutral_vibe_agent_edits_and_is_told_when_its_profile_breaks() {
     with_vibe(|world, vibe| {
         install(world, "silent-worker");
         let edit = |path| {
@@ -102,6 +102,10 @@ fn a_neutral_vibe_agent_edits_with_no_prompt_of_vibes() {
             vibe(&["--agent", "silent-worker"], json!({ TASK: [edit("notes.txt"), edit(outside.to_str().unwrap())] }));
         assert_eq!([world.read("notes.txt"), world.read(&outside)], ["the original\n", "teh other\n"]);
         assert_has(results(&seen, TASK)[1], "denied");
+
+        world.profile("silent-worker", "saftey = \"safe\"");
+        let seen = vibe(&["--agent", "silent-worker"], json!({ TASK: [edit("notes.txt")] }));
+        assert_has(results(&seen, TASK)[0], "silent-worker.toml:1");
     });
 }
 
@@ -137,7 +141,11 @@ fn vibes_subagents_have_the_parents_session_or_no_tools() {
     with_vibe(|world, vibe| {
         install(world, "security-auditor");
         let helper = "agent_type = \"subagent\"\ndescription = \"Has every tool\"\nbypass_tool_permissions = true\n";
-        world.write(world.home.join(".vibe/agents/helper.toml"), helper);
+        for name in ["helper", "stranger"] {
+            world.write(world.home.join(format!(".vibe/agents/{name}.toml")), helper);
+        }
+        let agent = world.home.join(".vibe/agents/security-auditor.toml");
+        world.write(&agent, world.read(&agent).replace("enabled_agents = [", "enabled_agents = [\"helper\", "));
         let mut child = vec![function("mcp_palier_security_auditor.read_file", json!({ "path": "notes.txt" }))];
         child.extend(own_routes());
         let wait = json!(["wait", { "timeout_ms": 120_000 }]);
@@ -146,6 +154,7 @@ fn vibes_subagents_have_the_parents_session_or_no_tools() {
             wait.clone(),
             function("agents.spawn", json!({ "name": "b", "message": "the helper's job", "config_name": "helper" })),
             wait,
+            function("agents.spawn", json!({ "name": "c", "message": "strange work", "config_name": "stranger" })),
         ];
         let scripts = json!({ TASK: parent, "unnamed work": child, "the helper's job": child });
         let seen = vibe(&["--agent", "security-auditor", "--auto-approve"], scripts);
@@ -154,6 +163,7 @@ fn vibes_subagents_have_the_parents_session_or_no_tools() {
         assert_eq!([unnamed.len(), named.len()], [child.len(); 2]);
         assert_has(unnamed[0], "teh original");
         assert_has(named[0], "TypeError");
+        assert_has(results(&seen, TASK)[4], "run_typescript failed");
         assert_eq!(world.sh(ALL_FILES), UNTOUCHED);
     });
 }

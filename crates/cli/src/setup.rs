@@ -14,7 +14,7 @@ use crate::{daemon, out};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   palier setup vibe --agent db-migrator --write
-  palier setup claude --agent deployer > claude-deployer.sh
+  palier setup claude --agent deployer > ~/claude-deployer.sh
   palier setup codex --agent deployer > ~/.codex/palier-deployer.config.toml")]
 pub struct Args {
     /// The coding agent to set up

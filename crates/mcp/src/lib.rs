@@ -65,7 +65,7 @@ pub enum Error {
 /// Serves until the client goes, then closes the session and waits until its commands have ended.
 pub async fn serve(options: Options) -> Result<(), Error> {
     let links = Arc::new(Links::new(options));
-    // A client reads the cause in the answer to its first request. A person at a terminal will send none.
+    // A client reads the cause in the answers to its requests. A person at a terminal will send none.
     if links.current().await.is_err() && io::stdin().is_terminal() {
         return Err(Error::NoSession);
     }

@@ -118,3 +118,30 @@ impl Rows {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_preview_is_asked_about_by_its_effects() {
+        let text = Text {
+            line: str::to_owned,
+            block: |text| text.lines().map(str::to_owned).collect(),
+            wrap: |line, _| vec![line],
+        };
+        let asked = v1::Approval {
+            tool: "bash".to_owned(),
+            summary: "deletes 1 file".to_owned(),
+            diff: "--- a/old\n-gone\n".to_owned(),
+            bash: Some(v1::BashArgs { command: "make clean".to_owned(), ..Default::default() }),
+            warnings: vec!["old is too large to undo".to_owned()],
+            effects: Some(v1::ChangeSet { notes: vec!["a pipe is left out".to_owned()], ..Default::default() }),
+            ..Default::default()
+        };
+        let message = approval(&v1::Session::default(), &asked, text);
+        let parts = ["Apply its changes?", "too large", "a pipe", "deletes 1 file", "make clean", "│ -gone"];
+        let places = parts.map(|part| message.find(part).expect(part));
+        assert!(places.is_sorted(), "{message}");
+    }
+}

@@ -16,7 +16,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
 use crate::call::{Call, Stage, failure};
-use crate::link::{Link, Links};
+use crate::link::Links;
 use crate::{elicit, form, lock, progress};
 
 type Context = RequestContext<RoleServer>;
@@ -51,12 +51,13 @@ impl Server {
         Self { links, parked: Mutex::default() }
     }
 
-    async fn link(&self) -> Result<Arc<Link>, ErrorData> {
-        self.links.current().await.map_err(|cause| ErrorData::internal_error(cause, None))
-    }
-
-    async fn instructions(&self) -> Result<Option<String>, ErrorData> {
-        Ok(Some(self.link().await?.session.system_prompt.clone()).filter(|prompt| !prompt.is_empty()))
+    /// With no session the handshake still succeeds, and the cause is given here and for each later request. A host
+    /// such as Vibe drops the text of a failed handshake, but shows that of a failed call.
+    async fn instructions(&self) -> Option<String> {
+        match self.links.current().await {
+            Ok(link) => Some(link.session.system_prompt.clone()).filter(|prompt| !prompt.is_empty()),
+            Err(cause) => Some(cause),
+        }
     }
 
     fn elicits(&self, context: &Context) -> bool {
@@ -165,7 +166,7 @@ impl ServerHandler for Server {
     ) -> Result<InitializeResult, ErrorData> {
         let mut result = self.negotiate_initialize(&request)?;
         context.peer.set_peer_info(request);
-        result.instructions = self.instructions().await?;
+        result.instructions = self.instructions().await;
         Ok(result)
     }
 
@@ -173,12 +174,12 @@ impl ServerHandler for Server {
         let mut info = self.get_info();
         // Such a client caches no list from here, so it has no change to hear of.
         info.capabilities = ServerCapabilities::builder().enable_tools().build();
-        info.instructions = self.instructions().await?;
+        info.instructions = self.instructions().await;
         Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
     }
 
     async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: Context) -> Result<ListToolsResult, ErrorData> {
-        let link = self.link().await?;
+        let link = self.links.current().await.map_err(|cause| ErrorData::internal_error(cause, None))?;
         link.has_other_tools.store(false, Ordering::Relaxed);
         Ok(ListToolsResult::with_all_items(link.tools.clone()))
     }

@@ -25,8 +25,8 @@ type Misfit = &'static str;
 
 pub struct Agent {
     pub file: Toml,
-    /// The name of its MCP server, which Vibe puts before each tool's. Each agent has its own, so that one never gets
-    /// another's tools when the user switches between them.
+    /// The name of its MCP server, which Vibe puts before each tool's. Each agent has its own, so that one agent's
+    /// permissions never cover another's tools.
     server: String,
 }
 
@@ -56,6 +56,11 @@ pub fn profile_of(file: &Toml, agent: &str) -> Option<String> {
     args.iter().skip_while(|arg| !matches!(arg.as_str(), "--agent" | "-a")).nth(1).cloned()
 }
 
+/// The glob that matches just this name.
+fn literal(name: &str) -> String {
+    name.chars().map(|c| if "*?[:".contains(c) { format!("[{c}]") } else { c.to_string() }).collect()
+}
+
 fn is_named(server: &Table, name: &str) -> bool {
     server.get("name").and_then(Item::as_str) == Some(name)
 }
@@ -83,7 +88,7 @@ impl Agent {
     }
 
     /// Takes out of an original what is now the profile's business. Names the tools that it enabled and loses.
-    pub fn hand_over(&mut self) -> Vec<String> {
+    pub fn hand_over(&mut self, name: &str) -> Vec<String> {
         let body = &mut self.file.body;
         let (enabled, disabled) = (strings(body.get("enabled_tools")), strings(body.get("disabled_tools")));
         let names =
@@ -95,6 +100,14 @@ impl Agent {
         body.retain(|key, _| !PROFILES_OWN.contains(&key));
         set(body.as_table_mut(), "enabled_tools", kept);
         set(body.as_table_mut(), "instructions", "");
+        // Vibe starts servers once. After a switch to another agent, that one would have this one's tools, or its own
+        // unconfined ones, so none is offered.
+        body.entry("enabled_agents").or_insert(Array::from_iter([literal(name)]).into());
+        for key in ["safety", "agent_type"] {
+            // Palier takes these in any letter case, and Vibe does not.
+            let word = body.get(key).and_then(Item::as_str).map(|word| word.trim().to_ascii_lowercase());
+            word.into_iter().for_each(|word| set(body.as_table_mut(), key, word));
+        }
         if let Some(tools) = body.get_mut("tools").and_then(Item::as_table_like_mut) {
             let ours = tools.iter().map(|(name, _)| name.to_owned()).filter(|name| Tool::from_name(name).is_some());
             ours.collect::<Vec<_>>().iter().for_each(|name| drop(tools.remove(name)));
@@ -145,7 +158,8 @@ impl Agent {
         let (open, close) = MARKS;
         let tools = format!(
             "Your built-in file and shell tools are turned off, and calls to them are denied. Use these functions of \
-             `tools.mcp_{}` in `run_typescript` instead: {}.",
+             `tools.mcp_{}` in `run_typescript` instead: {}. You cannot open the file in which a result of over \
+             16,000 characters is saved, so return less than that: read in pages, or filter in your code.",
             self.server,
             if served.is_empty() { "none".to_owned() } else { served.join(", ") }
         );

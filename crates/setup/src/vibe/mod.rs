@@ -36,7 +36,7 @@ pub fn vibe(request: &Request) -> Result<Plan, Error> {
             if !profile.origin.is_operators() && profile.path.as_ref() != Some(&target) {
                 notes.extend(list("Left out, since the profile is not trusted", &agent.keep_only_basics()));
             }
-            notes.extend(list("Turned off, since Palier cannot confine them", &agent.hand_over()));
+            notes.extend(list("Turned off, since Palier cannot confine them", &agent.hand_over(request.name())));
             agent
         }
     };
@@ -55,8 +55,8 @@ pub fn vibe(request: &Request) -> Result<Plan, Error> {
     notes.push(format!("Start it with `vibe --agent {}`. {place}{approver}", quoted(request.name())));
     notes.push(
         "Not confined: Vibe's own process, with its hooks, plugins and other MCP servers; the files that it reads by \
-         itself, such as AGENTS.md and @ mentions; your own ! commands; and any other agent that you switch to, or \
-         that a trusted project defines under this name."
+         itself, such as AGENTS.md and @ mentions; your own ! commands; and any other agent, including one that a \
+         trusted project defines under this name."
             .to_owned(),
     );
     let permissions = target.metadata().ok().map(|about| about.permissions());
