@@ -58,7 +58,7 @@ fn nothing_but_a_clear_yes_is_one() {
             let dialog = host.provoke("bash", touch("made"));
             assert_eq!(
                 *dialog.field("decision"),
-                json!({ "type": "string", "title": "Allow?", "enum": ["no", "yes"] })
+                json!({ "type": "string", "title": "Allow bash? (1 row to read)", "enum": ["no", "yes"] })
             );
             assert_status(&host.reply(&dialog, reply), status, part);
             assert!(!world.exists("made"));
@@ -190,7 +190,7 @@ fn an_agents_text_cannot_pass_for_paliers() {
             host.provoke("ask_user_question", json!({ "question": tricks, "header": tricks, "options": [option] })),
         ];
         for dialog in dialogs {
-            let rows = dialog.message().lines().skip(1).filter(|row| !row.is_empty());
+            let rows = dialog.message().lines().rev().skip(1).filter(|row| !row.is_empty());
             let margins: Vec<_> = rows.map(|row| row.split_once(" │ ").expect(row).0).collect();
             assert!(margins.iter().all(|margin| margin.starts_with("    ") && margin.chars().count() == 16));
             assert_eq!(margins.iter().filter(|margin| margin.trim() == "level").count(), 1);
@@ -200,6 +200,17 @@ fn an_agents_text_cannot_pass_for_paliers() {
             let all = dialog.form.to_string();
             assert!(!all.contains('\u{202e}') && !all.contains(r"\u001b"), "{all}");
         }
+    });
+}
+
+#[test]
+fn a_client_that_shows_only_the_first_rows_shows_the_command_or_how_long_it_is() {
+    as_user(|world| {
+        let mut host = Host::asking(world, "deployer", STATELESS);
+        let dialog = host.provoke("bash", json!({ "command": "ls\n\n\nls -l" }));
+        assert!(dialog.message().starts_with("    command      │ ls\n"), "{}", dialog.message());
+        assert_eq!(dialog.field("decision")["title"], "Allow bash? (4 rows to read)");
+        assert_eq!(dialog.field("decision")["description"], "For this session: commands that start with `ls`");
     });
 }
 
@@ -227,17 +238,23 @@ fn questions_of_each_kind_are_one_form() {
         ]});
         let mut ask = |mut content: Value| {
             let dialog = host.provoke("ask_user_question", questions.clone());
-            assert_has(dialog.message(), "2. high risk │ Production");
-            assert_eq!(dialog.field("answer_1")["enum"], json!(["1. SQLite", "2. Production"]));
-            assert!(dialog.field("answer_1")["default"] == "1. SQLite" && dialog.field("answer_2_other").is_null());
+            assert_has(dialog.message(), "2 high risk. │ Production");
+            assert_eq!(dialog.field("answer_1")["enum"], json!(["1 safe. SQLite", "2 high risk. Production"]));
+            assert!(
+                dialog.field("answer_1")["default"] == "1 safe. SQLite" && dialog.field("answer_2_other").is_null()
+            );
             let rest = json!({ "answer_2_1": true, "answer_2_2": false, "answer_2_3": true, "answer_3": "shop" });
             content.as_object_mut().unwrap().extend(rest.as_object().unwrap().clone());
             host.accept(&dialog, content)
         };
         let cases = [
-            (json!({ "answer_1": "2. Production", "answer_1_other": "" }), "Production", false),
-            (json!({ "answer_1": "1. SQLite", "answer_1_other": "DuckDB" }), "DuckDB", true),
-            (json!({ "answer_1": "2. Production", "answer_1_other": "the replica" }), "Production, the replica", true),
+            (json!({ "answer_1": "2 high risk. Production", "answer_1_other": "" }), "Production", false),
+            (json!({ "answer_1": "1 safe. SQLite", "answer_1_other": "DuckDB" }), "DuckDB", true),
+            (
+                json!({ "answer_1": "2 high risk. Production", "answer_1_other": "the replica" }),
+                "Production, the replica",
+                true,
+            ),
         ];
         for (content, answer, is_other) in cases {
             let result = ask(content);

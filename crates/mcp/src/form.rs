@@ -17,12 +17,9 @@ pub fn request(prompt: &v1::Prompt, text: Text) -> Result<ElicitRequest, String>
     let mut form = Form::default();
     let message = match prompt.kind.as_ref().ok_or(UNKNOWN)? {
         Kind::Approval(approval) => {
-            let offered: Vec<_> = decisions(approval).map(|(name, _)| name).collect();
-            // Required, and with no default: a client that accepts a form as it stands has not said yes.
-            form.add("decision".to_owned(), json!({ "type": "string", "title": "Allow?", "enum": offered }));
-            form.required.push("decision".to_owned());
-            form.add("reason".to_owned(), json!({ "type": "string", "title": "If not, why? The agent reads this" }));
-            message::approval(&session, approval, text)
+            let (message, rows) = message::approval(&session, approval, text);
+            form.add_decision(approval, rows, text);
+            message
         }
         Kind::Questions(asked) => {
             for (question, number) in asked.questions.iter().zip(1..) {
@@ -53,21 +50,46 @@ impl Form {
         self.fields.insert(name, field);
     }
 
+    /// A client that cuts the message short still shows a field's title, so that says how much there is to read.
+    fn add_decision(&mut self, approval: &v1::Approval, rows: usize, text: Text) {
+        let what = if approval.effects.is_some() { "the changes" } else { &(text.line)(&approval.tool) };
+        let title = format!("Allow {what}? ({rows} {} to read)", if rows == 1 { "row" } else { "rows" });
+        let offered: Vec<_> = decisions(approval).map(|(name, _)| name).collect();
+        let mut decision = json!({ "type": "string", "title": title, "enum": offered });
+        if !approval.session_scopes.is_empty() {
+            let scopes = Vec::from_iter(message::scopes(approval)).join("; ");
+            decision["description"] = format!("For this session: {}", (text.line)(&scopes)).into();
+        }
+        // Required, and with no default: a client that accepts a form as it stands has not said yes.
+        self.add("decision".to_owned(), decision);
+        self.required.push("decision".to_owned());
+        self.add("reason".to_owned(), json!({ "type": "string", "title": "If not, why?" }));
+    }
+
     fn add_question(&mut self, question: &v1::Question, number: usize, title: &str, text: Text) {
         let labels = labels(question, text);
         let name = format!("answer_{number}");
+        let asked = (text.line)(&question.question);
         if labels.is_empty() {
-            self.add(name.clone(), json!({ "type": "string", "title": format!("{title}Your answer") }));
+            self.add(
+                name.clone(),
+                json!({ "type": "string", "title": format!("{title}Your answer"), "description": asked }),
+            );
             return self.required.push(name);
         }
         if question.multi_select() {
             for (label, position) in labels.iter().zip(1..) {
-                let field = json!({ "type": "boolean", "title": format!("{title}{label}"), "default": false });
+                let mut field = json!({ "type": "boolean", "title": format!("{title}{label}"), "default": false });
+                if position == 1 {
+                    field["description"] = asked.as_str().into();
+                }
                 self.add(format!("{name}_{position}"), field);
             }
         } else {
             let title = format!("{title}Your choice");
-            self.add(name.clone(), json!({ "type": "string", "title": title, "enum": labels, "default": labels[0] }));
+            let field =
+                json!({ "type": "string", "title": title, "description": asked, "enum": labels, "default": labels[0] });
+            self.add(name.clone(), field);
             self.required.extend(question.hide_other().then(|| name.clone()));
         }
         if !question.hide_other() {
@@ -89,7 +111,10 @@ impl Form {
 
 /// The numbers match those in the message, and keep apart two labels that are shown alike.
 fn labels(question: &v1::Question, text: Text) -> Vec<String> {
-    question.options.iter().zip(1..).map(|(option, at)| format!("{at}. {}", (text.line)(&option.label))).collect()
+    let label = |(at, option): (usize, &v1::QuestionOption)| {
+        format!("{} {}", message::marks(at, option), (text.line)(&option.label))
+    };
+    question.options.iter().enumerate().map(label).collect()
 }
 
 /// What the person said, or why the client's reply cannot be taken for that.

@@ -2,7 +2,7 @@
 //!
 //! As on a terminal, Palier's own words stand to the left of a gutter, and anything that an agent could have chosen to
 //! the right of it. The rows are indented, so a client that renders Markdown takes them for code and shows them as
-//! they are.
+//! they are. Some clients show only the first three, so what is asked comes first, and who asks last.
 
 use palier_api::v1::{self, Risk};
 
@@ -12,51 +12,57 @@ use crate::Text;
 const WIDTH: usize = 60;
 const MAX_DIFF_LINES: usize = 400;
 
-pub fn approval(session: &v1::Session, approval: &v1::Approval, text: Text) -> String {
-    let title = match approval.effects {
-        Some(_) => "An agent's command has run on a copy of the workspace. Apply its changes?".to_owned(),
-        None => format!("An agent asks to use {}. Allow it?", (text.line)(&approval.tool)),
-    };
-    let mut rows = Rows::new(title, session, text);
-    // What must be weighed comes before what can be long, since a dialog may show only the start.
+/// The message, and how many of its first rows a person must have seen to know what they allow.
+pub fn approval(session: &v1::Session, approval: &v1::Approval, text: Text) -> (String, usize) {
+    let mut rows = Rows { message: String::new(), text };
     approval.warnings.iter().for_each(|warning| rows.field("warning", warning));
-    approval.effects.iter().flat_map(|effects| &effects.notes).for_each(|note| {
-        rows.field("note", if approval.warnings.contains(note) { "" } else { note });
-    });
+    let notes = approval.effects.iter().flat_map(|effects| &effects.notes);
+    notes.filter(|note| !approval.warnings.contains(note)).for_each(|note| rows.field("note", note));
     rows.field("action", &approval.summary);
     if let Some(bash) = &approval.bash {
         rows.command(bash, if approval.cwd == session.workspace { "" } else { &approval.cwd });
     }
-    for scope in &approval.session_scopes {
-        let is_command = approval.bash.as_ref().is_some_and(|bash| *scope == format!("exactly `{}`", bash.command));
-        rows.field("session", &format!("would allow {}", if is_command { "exactly this command" } else { scope }));
-    }
     rows.diff(&approval.diff);
-    rows.message
+    let essential = rows.message.lines().count();
+
+    scopes(approval).for_each(|scope| rows.field("session", &format!("would allow {scope}")));
+    let closing = match approval.effects {
+        Some(_) => "This agent's command has run on a copy of the workspace. Apply its changes?".to_owned(),
+        None => format!("This agent asks to use {}.", (text.line)(&approval.tool)),
+    };
+    (rows.close(session, &closing), essential)
+}
+
+/// What "for this session" would cover. Quoting the command again would double a long one.
+pub fn scopes(approval: &v1::Approval) -> impl Iterator<Item = &str> {
+    let exact = approval.bash.as_ref().map(|bash| format!("exactly `{}`", bash.command));
+    let scopes = approval.session_scopes.iter();
+    scopes.map(move |scope| if exact.as_ref() == Some(scope) { "exactly this command" } else { scope })
 }
 
 pub fn questions(session: &v1::Session, questions: &[v1::Question], text: Text) -> String {
-    let title = match questions.len() {
-        1 => "An agent has a question.".to_owned(),
-        count => format!("An agent has {count} questions."),
-    };
-    let mut rows = Rows::new(title, session, text);
+    let mut rows = Rows { message: String::new(), text };
     for (question, number) in questions.iter().zip(1..) {
-        rows.message.push('\n');
-        rows.field("topic", question.header());
         rows.field(&format!("question {number}"), &question.question);
-        for (option, position) in question.options.iter().zip(1..) {
-            let risk = match option.risk() {
-                Risk::Unspecified => "",
-                Risk::Safe => " safe",
-                Risk::Low => " low risk",
-                Risk::High => " high risk",
-            };
-            rows.lines(&format!("{position}.{risk}"), &[(text.line)(&option.label)]);
+        rows.field("topic", question.header());
+        for (position, option) in question.options.iter().enumerate() {
+            rows.lines(&marks(position, option), &[(text.line)(&option.label)]);
             rows.field("", option.description());
         }
+        rows.message.push('\n');
     }
-    rows.message
+    rows.close(session, "This agent asks for your answer.")
+}
+
+/// An option's number and risk. They go before its label, which so cannot claim others.
+pub fn marks(position: usize, option: &v1::QuestionOption) -> String {
+    let risk = match option.risk() {
+        Risk::Unspecified => "",
+        Risk::Safe => " safe",
+        Risk::Low => " low risk",
+        Risk::High => " high risk",
+    };
+    format!("{}{risk}.", position + 1)
 }
 
 struct Rows {
@@ -65,13 +71,12 @@ struct Rows {
 }
 
 impl Rows {
-    fn new(title: String, session: &v1::Session, text: Text) -> Self {
-        let mut rows = Self { message: title + "\n", text };
-        rows.lines("agent", &[(text.line)(&session.agent)]);
-        rows.field("level", &session.level().as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase());
-        rows.lines("workspace", &[(text.line)(&session.workspace)]);
-        rows.field("gaps", &Vec::from_iter(session.gaps.iter().map(|gap| gap.name.as_str())).join(", "));
-        rows
+    fn close(mut self, session: &v1::Session, closing: &str) -> String {
+        self.lines("agent", &[(self.text.line)(&session.agent)]);
+        self.field("level", &session.level().as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase());
+        self.lines("workspace", &[(self.text.line)(&session.workspace)]);
+        self.field("gaps", &Vec::from_iter(session.gaps.iter().map(|gap| gap.name.as_str())).join(", "));
+        format!("{}\n{closing}", self.message)
     }
 
     fn command(&mut self, bash: &v1::BashArgs, cwd: &str) {
@@ -113,7 +118,7 @@ impl Rows {
         for line in lines {
             for (index, piece) in (self.text.wrap)(line, WIDTH).into_iter().enumerate() {
                 let margin = if index == 0 { std::mem::take(&mut label) } else { "…" };
-                self.message += &format!("\n    {margin:<12} │ {piece}");
+                self.message += &format!("    {margin:<12} │ {piece}\n");
             }
         }
     }
@@ -139,8 +144,9 @@ mod tests {
             effects: Some(v1::ChangeSet { notes: vec!["a pipe is left out".to_owned()], ..Default::default() }),
             ..Default::default()
         };
-        let message = approval(&v1::Session::default(), &asked, text);
-        let parts = ["Apply its changes?", "too large", "a pipe", "deletes 1 file", "make clean", "│ -gone"];
+        let (message, rows) = approval(&v1::Session::default(), &asked, text);
+        assert_eq!(rows, 6);
+        let parts = ["too large", "a pipe", "deletes 1 file", "make clean", "│ -gone", "Apply its changes?"];
         let places = parts.map(|part| message.find(part).expect(part));
         assert!(places.is_sorted(), "{message}");
     }

@@ -36,7 +36,9 @@ pub fn claude(request: &Request) -> Result<Plan, Error> {
             .to_owned(),
     ]);
     notes.extend(request.elicitation.then(|| {
-        "`claude -p` declines every request. To answer them in `palier approve`, add --no-elicitation here.".to_owned()
+        "Its dialog shows only three rows of a request: read longer ones in `palier approve`. `claude -p` declines \
+         every request, unless you add --no-elicitation here."
+            .to_owned()
     }));
     Ok(Plan { text, files: Vec::new(), notes })
 }
