@@ -228,6 +228,25 @@ fn a_long_diff_shows_its_ends_and_says_what_is_left_out() {
 }
 
 #[test]
+fn a_command_that_ran_on_a_copy_is_asked_about_by_its_effects() {
+    for version in [HANDSHAKE, STATELESS] {
+        as_user(|world| {
+            world.profile("reviewed", "safety = \"destructive\"\n[palier]\nreview = \"effects\"\n");
+            world.write("notes.txt", "old\n");
+            let mut host = Host::asking(world, "reviewed", version);
+            for (decision, status, content) in [("no", "declined", "old\n"), ("yes", "ok", "new\n")] {
+                let dialog = host.provoke("bash", json!({ "command": "echo new > notes.txt" }));
+                for shown in ["│ modifies 1", "│ -old\n", "│ +new\n", "Apply its changes?"] {
+                    assert_has(dialog.message(), shown);
+                }
+                assert_status(&host.accept(&dialog, json!({ "decision": decision })), status, "");
+                assert_eq!(world.read("notes.txt"), content);
+            }
+        });
+    }
+}
+
+#[test]
 fn questions_of_each_kind_are_one_form() {
     with_each_host("deployer", |_, host| {
         let options = json!([{ "label": "Production", "risk": "high" }, { "label": "SQLite", "risk": "safe" }]);
