@@ -47,7 +47,7 @@ pub enum Error {
 pub struct Client {
     /// Sessions and their calls.
     pub agent: AgentServiceClient<Channel>,
-    /// Prompts, grants and the list of sessions. Never let a model drive it.
+    /// Prompts, grants, undo and the list of sessions. Never let a model drive it.
     pub operator: OperatorServiceClient<Channel>,
 }
 
