@@ -74,6 +74,25 @@ def test_a_later_edit_is_not_lost_unless_forced(world, shell):
     assert files(world) == BEFORE
 
 
+def test_an_undo_that_fails_in_part_is_not_taken_for_a_success(world):
+    world.write("big.txt", "x" * (6 << 20))
+    world.sessions()
+    # The next daemon can write no file of that size.
+    limited = world.write(world.root / "limited", '#!/bin/bash\ntrap "" XFSZ; ulimit -f 4096; exec palier "$@"\n')
+    limited.chmod(0o700)
+    with Session(toml=SHELL, executable=limited) as session:
+        session.bash("rm old.txt big.txt")
+    world.stop_daemon()
+    with pytest.raises(palier.ReplayIncomplete, match=r"big\.txt"):
+        session.undo()
+    assert files(world) == BEFORE
+
+
+def test_a_session_that_changed_nothing_has_no_change_set(shell):
+    with pytest.raises(palier.NotFound, match="changed nothing"):
+        shell.diff()
+
+
 def test_an_empty_selection_never_widens(world, shell):
     ran = shell.bash(WRECK)
     for call in [lambda: shell.undo(""), lambda: shell.undo(paths=[]), lambda: shell.apply(ran.preview_id)]:

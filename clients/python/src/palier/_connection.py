@@ -100,13 +100,19 @@ class Connection:
         self._release()
 
 
-def _check_peer(address: str) -> None:
-    """A client sends its whole environment, so it must know who listens."""
+def _listener(address: str) -> int:
+    """The uid of the process that listens on a socket."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.connect(address)
         credentials = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    _, uid, _ = struct.unpack("iII", credentials)
-    if uid != os.geteuid():
+    return int(struct.unpack("iII", credentials)[1])
+
+
+def _check_peer(address: str) -> None:
+    """A client sends its whole environment, so it must know who listens."""
+    uid, own = _listener(address), os.geteuid()
+    # For a system service systemd listens, as root, and gives the socket's file to the user.
+    if uid != own and not (uid == 0 and os.stat(address).st_uid == own):
         raise PermissionError(f"it is served by another user (uid {uid})")
 
 

@@ -1,5 +1,6 @@
 """Finds the daemon, and starts one if none runs. The rules are those of the `palier` command."""
 
+import contextlib
 import dataclasses
 import os
 import pwd
@@ -10,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Self
 
-from palier._connection import Connection, NotRunning
+from palier._connection import SOCKETS, Connection, NotRunning
 from palier._wire import StrPath
 from palier.errors import DaemonError
 
@@ -39,12 +40,15 @@ class Dirs:
         home = _variable("HOME") or _home_of(uid)
         config = (_variable("XDG_CONFIG_HOME") or home / ".config") / "palier"
         state = (_variable("XDG_STATE_HOME") or home / ".local/state") / "palier"
-        base = _variable("XDG_RUNTIME_DIR") or _usual_runtime(uid)
-        return cls(home, config, state, base / "palier" if base else state / "run")
+        runtime = runtime_dir(_variable("XDG_RUNTIME_DIR"), Path("/run"), uid) or state / "run"
+        return cls(home, config, state, runtime)
 
     def environment(self) -> dict[str, str]:
         """An environment in which the daemon arrives at these directories."""
         environment = {**os.environ, "HOME": str(self.home)}
+        # If this process is a service, its manager must not take the daemon's reports for its own.
+        for name in ("NOTIFY_SOCKET", "WATCHDOG_USEC"):
+            environment.pop(name, None)
         bases = {"XDG_CONFIG_HOME": self.config, "XDG_STATE_HOME": self.state, "XDG_RUNTIME_DIR": self.runtime}
         for name, directory in bases.items():
             environment.pop(name, None)
@@ -66,9 +70,22 @@ def _home_of(uid: int) -> Path:
         raise DaemonError("cannot find a home directory: set HOME to an absolute path") from None
 
 
-def _usual_runtime(uid: int) -> Path | None:
-    directory = Path(f"/run/user/{uid}")
-    return directory if os.path.isdir(directory) and directory.stat().st_uid == uid else None
+def runtime_dir(named: Path | None, run: Path, uid: int) -> Path | None:
+    """Where the sockets are, given `XDG_RUNTIME_DIR` and the system's `/run`."""
+
+    def is_own(path: Path) -> bool:
+        return os.path.exists(path) and path.stat().st_uid == uid
+
+    usual = run / f"user/{uid}"
+    # A login sets the variable to the usual place, and must still find a system service. Any other value is a choice.
+    if named in (None, usual):
+        with contextlib.suppress(OSError):
+            for directory in (run / "palier").iterdir():
+                if is_own(directory) and is_own(directory / SOCKETS["AgentService"]):
+                    return directory
+    if named:
+        return named / "palier"
+    return usual / "palier" if is_own(usual) else None
 
 
 def connect_or_start(dirs: Dirs, executable: StrPath) -> Connection:

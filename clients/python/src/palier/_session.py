@@ -13,7 +13,7 @@ from palier._generated.tools import ToolMethods
 from palier._operation import Request, in_thread, operation
 from palier._outcome import CallResult
 from palier._wire import StrPath
-from palier.errors import InvalidRequest, ReplayRefused
+from palier.errors import InvalidRequest, ReplayIncomplete, ReplayRefused
 
 T = TypeVar("T")
 Paths = StrPath | Sequence[StrPath] | None
@@ -87,6 +87,8 @@ class Methods(ToolMethods):
             replay = _wire.read(response.replay, Replay)
             if not replay.done and not dry_run:
                 raise ReplayRefused(replay)
+            if replay.incomplete:
+                raise ReplayIncomplete(replay)
             return replay
 
         return self._operate(method, {**selection, "force": force, "dry_run": dry_run}, read)

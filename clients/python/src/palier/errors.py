@@ -18,6 +18,8 @@ __all__ = [
     "NotFound",
     "PalierError",
     "Refused",
+    "ReplayFailed",
+    "ReplayIncomplete",
     "ReplayRefused",
     "SessionClosed",
     "SessionLost",
@@ -97,12 +99,20 @@ class LimitExceeded(PalierError):
     """The request is too large, or there are too many sessions or calls."""
 
 
-class ReplayRefused(PalierError):
-    """An undo or an apply changed nothing. `replay.conflicts` lists the paths that have changed since."""
+class ReplayFailed(PalierError):
+    """An undo or an apply did not do all that was asked."""
 
     def __init__(self, replay: "Replay") -> None:
         super().__init__(replay)
         self.replay = replay
 
     def __str__(self) -> str:
-        return self.replay.message
+        return " ".join(filter(None, [self.replay.message, *self.replay.changes.notes]))
+
+
+class ReplayRefused(ReplayFailed):
+    """It changed nothing. `replay.conflicts` lists the paths that have changed since."""
+
+
+class ReplayIncomplete(ReplayFailed):
+    """It was carried out, but failed for some paths, which `replay.changes.notes` name."""
