@@ -2,6 +2,8 @@ CARGO ?= cargo
 TOOLS := $(abspath target/tools)
 PREFIX ?= /usr/local
 DEB_DIR ?= target/deb
+BUF := $(TOOLS)/node_modules/.bin/buf
+API_BASELINE := tests/stored/api.binpb
 export PREFIX DESTDIR
 .DEFAULT_GOAL := build
 
@@ -11,7 +13,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint bench
+.PHONY: build install uninstall deb test e2e lint api-baseline bench
 
 build:
 	$(CARGO) build --locked --release
@@ -29,7 +31,7 @@ deb:
 test:
 	$(CARGO) test --locked --workspace
 
-# The tests with real toolchains, servers, clients and a virtual machine. It installs them, on Debian.
+# The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored
@@ -39,8 +41,17 @@ lint:
 	tests/install-tools lint $(TOOLS)
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
-	$(TOOLS)/node_modules/.bin/buf lint
+	$(TOOLS)/deny/bin/cargo-deny --locked --workspace check licenses
+	$(BUF) lint
+	$(BUF) breaking --against $(API_BASELINE)
 	$(MAKE) -C clients/python lint TOOLS=$(TOOLS)
+
+# An addition to the API passes `lint` as it is. Run this and commit the result, so that the addition is held to as
+# well. It refuses a breaking change.
+api-baseline:
+	tests/install-tools lint-buf $(TOOLS)
+	$(BUF) breaking --against $(API_BASELINE)
+	$(BUF) build --exclude-source-info --output $(API_BASELINE)
 
 bench:
 	tests/install-tools bench $(TOOLS)
