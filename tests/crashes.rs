@@ -163,10 +163,13 @@ fn a_command_that_the_daemon_did_not_see_end_can_be_undone() {
         let _call = world.start(&session, "bash", json!({ "command": "rm precious; sleep 600" }));
         eventually("it is deleted", || !world.exists("precious"));
         world.stop_daemon(Signal::KILL);
+        world.sh("sleep 1.6; touch mine");
         world.start_daemon();
-        assert_has(&world.changes("diff")["notes"].to_string(), "Its end was not seen");
-        world.replays("undo");
-        assert_eq!(world.read("precious"), "work\n");
+        let refused = world.changes("undo");
+        assert_has(&refused["changes"]["notes"].to_string(), "Its end was not seen");
+        assert_eq!(refused["conflicts"], json!(["mine"]));
+        world.replays("undo -- precious");
+        assert_eq!(world.sh("ls; cat precious"), "mine\nprecious\nwork\n");
     });
 }
 

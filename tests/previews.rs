@@ -202,6 +202,7 @@ fn under_review_only_a_command_with_effects_is_asked_about() {
 fn under_review_what_a_copy_cannot_show_is_asked_about_as_a_command() {
     as_user(|world| {
         world.sh("git init -q; mkdir dir; touch dir/x; git add .; echo shared > ../../outside/file");
+        world.sh("truncate -s 101M big; mkdir venv; touch venv/pyvenv.cfg");
         let server = TcpListener::bind("127.0.0.1:0").unwrap();
         let (port, outside) = (server.local_addr().unwrap().port(), &world.outside);
         let session = world.open(&format!("{EFFECTS}hosts = [\"localhost:{port}\"]\nread = [{outside:?}]"));
@@ -211,6 +212,8 @@ fn under_review_what_a_copy_cannot_show_is_asked_about_as_a_command() {
             ("proxy=${HTTP_PROXY#*//}; echo > /dev/tcp/${proxy/://}".to_owned(), "reached for a host"),
             (format!("cat {}/file", outside.display()), "granted path"),
             ("git mv dir renamed".to_owned(), "renaming a directory"),
+            ("mv big larger".to_owned(), "larger (over 100 MiB)"),
+            ("mv venv venv.old".to_owned(), "may have moved venv"),
             ("echo A=1 > .env".to_owned(), ".env (a secret)"),
         ];
         for (line, why) in cases {
@@ -261,5 +264,48 @@ fn run_previews_and_asks_about_effects_on_its_own_terminal() {
         assert!(world.exists("old"));
         terminal.types("y\r");
         assert_eq!((terminal.exit_code(), world.read("new")), (Some(0), "text\n".to_owned()));
+    });
+}
+
+#[test]
+fn a_preview_that_cannot_be_applied_whole_is_not_offered() {
+    as_user(|world| {
+        world.sh("truncate -s 101M big");
+        let session = world.open(ASKS);
+        for (line, why) in [("mv big moved", "not stored"), ("truncate -s 99M {1..6}", "too much to keep")] {
+            let reply = preview(&session, line);
+            assert_has(&reply.message, why);
+            assert_eq!(
+                (&reply.output["preview_id"], &world.changes("apply")["status"]),
+                (&Value::Null, &json!("error"))
+            );
+        }
+        assert_eq!(world.sh("ls"), "big\n");
+    });
+}
+
+#[test]
+fn a_yes_applies_what_its_prompt_showed_or_nothing() {
+    as_user(|world| {
+        world.write("precious", "");
+        let (session, mut approver) = (world.open(EFFECTS), world.approver());
+        let call = world.start(&session, "bash", command("touch harmless"));
+        let prompt = approver.prompt();
+        world.changes("apply --drop");
+        preview(&session, "rm precious");
+        approver.answer(&prompt, Verdict::Once).unwrap();
+        assert_has(&call.finish().expect(Status::Error).message, "Nothing was applied");
+        assert_eq!(world.sh("ls"), "precious\n");
+    });
+}
+
+#[test]
+fn under_review_an_allowed_command_finds_what_an_earlier_one_left_in_tmp() {
+    as_user(|world| {
+        let session = world.open(&format!("{EFFECTS}[tools.bash]\nallowlist = [\"cat\"]"));
+        session.run("printf note > /tmp/note");
+        assert_eq!(session.run("cat /tmp/note"), "note");
+        let real = session.call("bash", json!({ "command": "cat /tmp/note", "preview": false }));
+        assert_has(&real.message, "did not see what commands that ran on a copy have left in /tmp");
     });
 }

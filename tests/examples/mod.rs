@@ -70,10 +70,7 @@ fn failures(kit: &Kit, examples: impl IntoIterator<Item = Example>) -> Vec<Strin
 
 #[test]
 fn every_example_is_run_or_says_why_not() {
-    let mut documents = documents();
-    // A document is held to this from its first mark on.
-    documents.retain(|examples| examples.iter().any(|example| example.mark != Mark::None));
-    let unmarked = documents.into_iter().flatten().filter(|example| example.mark == Mark::None);
+    let unmarked = documents().into_iter().flatten().filter(|example| example.mark == Mark::None);
     let places: Vec<_> = unmarked.map(|example| example.place).collect();
     assert!(places.is_empty(), "put `<!-- run -->` or `<!-- not run: REASON -->` before {places:#?}\nSee {}", file!());
 }

@@ -29,6 +29,13 @@ impl World {
         all().filter(descends).filter_map(|pid| Some((pid, read(pid)?.1))).collect()
     }
 
+    /// A line of the daemon's `/proc/PID/status`, such as `VmHWM`, in MiB.
+    pub fn daemon_memory(&self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.daemon_pid().as_raw_nonzero())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     /// How many processes of this name work in the workspace. One that had escaped the daemon would still count.
     pub fn count(&self, name: &str) -> usize {
         let is_here = |pid: &Pid| {

@@ -110,3 +110,41 @@ fn no_save_that_races_with_an_undo_is_lost() {
         assert_eq!(world.sh("ls -A | grep -v set-aside"), "a\n");
     });
 }
+
+#[test]
+fn an_undo_leaves_the_objects_that_a_later_commit_or_branch_needs() {
+    as_user(|world| {
+        world.sh("git init -q; git commit -q --allow-empty -m first");
+        let (before, session) = (world.picture(), world.open(SHELL));
+        for command in ["echo 1 > f; git add f", "git commit -qm second"] {
+            session.run(command);
+        }
+        world.replays("undo");
+        world.replays("undo");
+        world.assert_is(&before);
+
+        for (agent, user) in [
+            ("echo 1 > f; git add f", "git commit -qm mine"),
+            ("echo 2 > g; git add g; git commit -qm g", "git branch keep"),
+        ] {
+            session.run(agent);
+            world.sh(&format!("sleep 0.02; {user}"));
+            assert_has(&world.changes("undo")["changes"]["notes"].to_string(), "git may have come to need");
+            world.sh("git fsck --no-dangling");
+        }
+    });
+}
+
+#[test]
+fn an_undo_that_something_blocks_can_be_tried_again() {
+    as_user(|world| {
+        world.write("d/f", "text\n");
+        world.open(SHELL).run("rm d/f");
+        world.sh("mv d e; ln -s e d");
+        assert_eq!(world.changes("undo")["conflicts"], json!(["d/f"]));
+        assert_eq!(world.changes("undo --force")["incomplete"], true);
+        world.sh("[ ! -e e/f ]; rm d; mv e d");
+        world.replays("undo");
+        assert_eq!(world.read("d/f"), "text\n");
+    });
+}

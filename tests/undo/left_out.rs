@@ -117,3 +117,14 @@ fn the_operator_can_exclude_a_directory() {
         assert!(!is_stored(world, "bulky"));
     });
 }
+
+#[test]
+fn a_secret_that_a_command_renames_is_not_stored_and_is_moved_back() {
+    on(&[USER_LANDLOCK], |world| {
+        world.write(".env", "hunter-1");
+        world.open(SHELL).run("mv .env notes.txt");
+        world.replays("undo");
+        assert_eq!(world.sh("ls -A; cat .env"), ".env\nhunter-1");
+        assert!(!is_stored(world, "hunter-1"));
+    });
+}

@@ -165,8 +165,12 @@ fn writes_that_raise_no_event_are_found() {
         assert_has(&reply.message, "outside are not listed, and cannot be undone");
         // This link is gone before anything looks.
         session.run("ln plain node_modules/t; echo new > node_modules/t; rm node_modules/t");
-        assert_eq!(listed(&world.changes("diff")), ["modified plain"]);
-        world.replays(&format!("undo {}", session.info.id));
+        // Nor can it be told from a write of the user's, so it is pointed out, and undone only by name.
+        let undone = world.changes(&format!("undo {}", session.info.id))["changes"]["notes"].to_string();
+        assert_eq!(world.sh("cat plain linked"), "new\nold\n");
+        let id = undone.split("`palier diff ").nth(1).unwrap().split('`').next().unwrap();
+        assert_eq!(listed(&world.changes(&format!("diff {id}"))), ["modified plain"]);
+        world.replays(&format!("undo {id}"));
         assert_eq!(world.sh("cat plain linked"), "old\nold\n");
     });
 }

@@ -74,3 +74,15 @@ fn a_new_repository_works_and_is_taken_back_whole() {
         assert_eq!(world.sh("ls -A"), "");
     });
 }
+
+#[test]
+fn an_undo_does_not_complete_a_repository_that_an_agent_has_configured() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        session.run("mkdir -p r/objects r/refs r/hooks; echo 'ref: refs/heads/m' > r/HEAD");
+        let beheaded = session.bash("rm r/HEAD");
+        session.run("git config -f r/config core.fsmonitor planted");
+        assert_has(&world.changes(&format!("undo {}", beheaded.call_id))["changes"]["notes"].to_string(), "set aside");
+        assert_eq!(world.sh("cat r/HEAD; git -C r config core.fsmonitor || true"), "ref: refs/heads/m\n");
+    });
+}

@@ -66,3 +66,20 @@ fn whoever_waits_for_the_first_checkpoint_is_told_how_far_it_is() {
         assert!(world.exists("7"));
     });
 }
+
+#[test]
+fn previews_take_no_room_from_anything_else() {
+    as_user(|world| {
+        world.config("undo_max_size = \"1MiB\"");
+        let session = world.open(SHELL);
+        let fill = |size: &str, preview| {
+            session
+                .call("bash", json!({ "command": format!("head -c {size} /dev/urandom > noise"), "preview": preview }))
+        };
+        let kept = fill("700K", true).expect(Status::Ok);
+        assert_eq!(fill("600K", false).message, "");
+        assert_has(&fill("700K", true).expect(Status::Error).message, "store is full");
+        assert_eq!(world.changes(&format!("apply {}", kept.call_id))["status"], "error");
+        world.replays("undo");
+    });
+}

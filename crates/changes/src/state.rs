@@ -79,6 +79,11 @@ impl State {
         if let Self::LeftOut { why, .. } = self { Some(*why) } else { None }
     }
 
+    /// What something that is not stored is known by.
+    pub fn mark(&self) -> Option<[u64; 3]> {
+        if let Self::LeftOut { mark, .. } = self { Some(*mark) } else { None }
+    }
+
     /// Whether it is a directory, stored or not.
     pub fn is_dir(&self) -> bool {
         matches!(self, Self::Dir { .. } | Self::LeftOut { why: Why::Rebuildable, .. })

@@ -1,5 +1,6 @@
 //! Changes, as people and models are told of them.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
@@ -61,19 +62,20 @@ pub fn left_out<'a>(workspace: &Path, things: impl IntoIterator<Item = (&'a Path
 
 /// Says which of `deltas` cannot be taken back. What has only moved can be moved back.
 pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
-    let arrivals: Vec<_> = deltas.iter().filter(|delta| delta.new.left_out().is_some()).collect();
-    let has_moved = |delta: &Delta| {
-        let is_move = |from: &Delta, to: &Delta| from.new == State::Absent && to.new == from.old;
-        match delta.old {
-            State::Absent => deltas.iter().any(|from| is_move(from, delta)),
-            _ => arrivals.iter().any(|to| is_move(delta, to)),
-        }
+    let departures: HashSet<_> =
+        deltas.iter().filter(|it| it.new == State::Absent).filter_map(|it| it.old.mark()).collect();
+    let arrivals: HashSet<_> = deltas.iter().filter_map(|delta| delta.new.mark()).collect();
+    let list = |side: fn(&Delta) -> Option<&State>, moved: &HashSet<_>| {
+        let things = deltas.iter().filter_map(|delta| {
+            let state = side(delta).filter(|state| state.mark().is_some_and(|mark| !moved.contains(&mark)))?;
+            Some((&*delta.path, state.left_out().filter(|why| *why != Why::Special)?))
+        });
+        left_out(workspace, things)
     };
-    let lasting = deltas.iter().filter_map(|delta| {
-        let why = delta.old.left_out().or(delta.new.left_out().filter(|_| delta.old == State::Absent))?;
-        (why != Why::Special && !has_moved(delta)).then_some((&*delta.path, why))
-    });
-    Some(format!("This cannot be undone for {}.", left_out(workspace, lasting)?))
+    let lost = list(|delta| Some(&delta.old), &arrivals).map(|list| format!("This cannot be undone for {list}."));
+    let made = list(|delta| (delta.old == State::Absent).then_some(&delta.new), &departures);
+    let sentences: Vec<_> = lost.into_iter().chain(made.map(|list| format!("An undo would leave {list}."))).collect();
+    (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
 impl fmt::Display for Why {

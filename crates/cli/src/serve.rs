@@ -41,7 +41,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) if logs_to_journal() => {
             Journal.write_all(format!("ERROR {error}").as_bytes())?;
-            let lasting = matches!(error, Error::Config(_) | Error::Audit(_));
+            let lasting = matches!(error, Error::Config(_) | Error::Audit(_) | Error::Undo(_));
             Ok(if lasting { NEEDS_A_PERSON.into() } else { ExitCode::FAILURE })
         }
         Err(error) => Err(error.into()),

@@ -25,7 +25,7 @@ mod workspace;
 pub use call::{FileCall, InvalidArgument};
 pub use files::{plan, run};
 pub use git::{GlobalGit, Repository};
-pub use guard::names::is_protected as is_protected_name;
+pub use guard::names::{GIT_CONTROLS, is_protected as is_protected_name};
 pub use index::{Fate, Index, Masks, SetAside};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
 pub use palier_changes::{name, path_bytes};

@@ -15,6 +15,7 @@ use palier_worker::shell::Layers;
 use serde_json::{Value, json};
 
 use super::jobs::make_room_for_job;
+use super::preview::may_need_shared_tmp;
 use super::{Call, Console, Done, Outcome, Stopped};
 use crate::history::{History, Vigil, changes_of};
 use crate::session::Session;
@@ -73,11 +74,14 @@ impl Call {
             return self.apply(&request, rule).await;
         }
         let by = match rule {
+            _ if self.reviews_effects_of(&request) && (rule.is_none() || may_need_shared_tmp(&request)) => {
+                match (self.review_effects(&mut request).await?, rule) {
+                    (Ok(done), _) => return Ok(done),
+                    (Err(_), Some(rule)) => rule,
+                    (Err(doubt), None) => self.ask_to_run(&request, Some(doubt)).await?,
+                }
+            }
             Some(rule) => rule,
-            None if self.reviews_effects_of(&request) => match self.review_effects(&mut request).await? {
-                Ok(done) => return Ok(done),
-                Err(doubt) => self.ask_to_run(&request, Some(doubt)).await?,
-            },
             None => self.ask_to_run(&request, None).await?,
         };
         self.commit(&by)?;
@@ -164,7 +168,9 @@ impl Call {
             Some(Ok(ending)) => *lock(&shell.cwd) = ending.cwd.clone().unwrap_or_else(|| request.cwd.clone()),
             _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
         }
-        let (output, notes) = report(shell, &command, &request.cwd)?;
+        let (output, mut notes) = report(shell, &command, &request.cwd)?;
+        let unseen = "This ran for real, so it did not see what commands that ran on a copy have left in /tmp.";
+        notes.extend(may_need_shared_tmp(&request).then(|| unseen.to_owned()));
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 

@@ -9,6 +9,7 @@ use palier_store::undo::{self, Head, Phase, Set, SetId, Undo};
 use tonic::Status;
 
 use super::vigil::SET_ASIDE;
+use super::workspace::RESCAN;
 use super::{Histories, How};
 use crate::id;
 
@@ -80,6 +81,14 @@ impl Histories {
         let find = move |undo: &Undo| if id.is_empty() { latest(undo, &at, wanted, &within) } else { undo.named(&id) };
         let mut sets = self.store.run(find).await?;
 
+        let at = workspace.to_owned();
+        let newest = self.store.run(move |undo| undo.history(&at, 1)).await?.pop();
+        let unreported = newest.filter(|set| set.head.tool == RESCAN && set.head.id != selection.id).map(|set| {
+            format!(
+                "Some files have also changed with no event, perhaps by a command: see `palier diff {}`.",
+                set.head.id
+            )
+        });
         let (id, is_known) = (&selection.id, !sets.is_empty());
         sets.retain(|set| wanted.takes(set));
         // A session's id stands for what it has changed. Its previews have ids of their own.
@@ -92,13 +101,16 @@ impl Histories {
             let place = if paths.is_empty() { format!("{workspace:?}") } else { "those paths".to_owned() };
             return Err(match (id.is_empty(), is_known, wanted) {
                 (true, _, Wanted::Pending) => Status::not_found(format!("no changes wait to be applied to {place}")),
-                (true, ..) => Status::not_found(format!("no recorded change is in effect in {place}")),
+                (true, ..) => Status::not_found(
+                    format!("no recorded change is in effect in {place}. {}", unreported.unwrap_or_default())
+                        .trim_end(),
+                ),
                 (_, true, Wanted::Pending) => Status::not_found(format!("{id} has no changes that wait to be applied")),
                 (_, true, _) => Status::not_found(format!("{id} has changed nothing: it was only a preview or a copy")),
                 _ => unknown(id),
             });
         };
-        let set = match id.is_empty() || last.head.id == *id {
+        let mut set = match id.is_empty() || last.head.id == *id {
             true => last,
             false => {
                 let notes: std::collections::BTreeSet<_> = sets.iter().flat_map(|set| set.notes.clone()).collect();
@@ -107,13 +119,14 @@ impl Histories {
                 Set { head, notes: notes.into_iter().collect(), ..last }
             }
         };
+        set.notes.extend(unreported);
         Ok(Chosen { set, sets: sets.iter().map(|set| set.number).collect(), paths })
     }
 }
 
 /// The newest set that still has something to undo or to apply. Undos are passed over, so each goes further back.
 fn latest(undo: &Undo, workspace: &Path, wanted: Wanted, paths: &[PathBuf]) -> undo::Result<Vec<Set>> {
-    let is_candidate = |set: &Set| wanted.takes(set) && !["undo", SET_ASIDE].contains(&set.head.tool.as_str());
+    let is_candidate = |set: &Set| wanted.takes(set) && !["undo", SET_ASIDE, RESCAN].contains(&set.head.tool.as_str());
     let counts = |delta: &Delta| paths.is_empty() || paths.iter().any(|path| delta.path.starts_with(path));
     for set in undo.history(workspace, u32::MAX)?.into_iter().filter(is_candidate) {
         if undo.unspent(&[set.number])?.iter().any(counts) {

@@ -13,6 +13,7 @@ mod workspace;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -99,6 +100,9 @@ impl Histories {
     /// Retires the recorders that nobody has used for a while, and collects the store when that is due.
     pub fn expire(&self) {
         let mut all = lock(&self.all);
+        if all.iter().any(|(history, _)| history.running.load(Ordering::Relaxed) > 0) {
+            self.store.owner.beat();
+        }
         all.sort_by_key(|(_, last_used)| std::cmp::Reverse(*last_used));
         let mut lingering = 0;
         all.retain_mut(|(history, last_used)| {

@@ -15,6 +15,9 @@ use super::{Histories, History};
 /// A killed daemon's workers finish the step that they are at, which takes less than this as a rule.
 const PATIENCE: Duration = Duration::from_secs(3);
 
+/// A daemon says every second that it is alive, and its commands die with it.
+const AFTER_A_BEAT: Duration = Duration::from_millis(1500);
+
 impl Histories {
     /// Closes the sets of daemons that have died. When it returns, each of their files is wholly old or wholly new.
     ///
@@ -25,14 +28,16 @@ impl Histories {
             self.store.run(|undo| undo.foreign()).await?.into_iter().partition(is_alive);
         // Writes come first, so that no checkpoint takes half a file for a command's doing.
         let (writes, others): (Vec<_>, Vec<_>) = orphans.into_iter().partition(|set| set.phase == Phase::Writing);
-        for Set { number, head, phase, .. } in writes.into_iter().chain(others) {
+        for Set { number, head, phase, time, owner, .. } in writes.into_iter().chain(others) {
             tracing::info!(id = head.id, tool = head.tool, "recovering");
             self.store.run(move |undo| undo.advance(number, phase)).await?;
             match (phase, self.of(dirs, config, &head.workspace).await) {
                 (Phase::Drafting, _) => self.store.run(move |undo| undo.discard(number)).await?,
                 (Phase::Writing, Ok(history)) => drop(history.settle(number, &head.id).await?),
                 (_, Ok(history)) if head.workspace.is_dir() => {
-                    history.turn().await.desk.unfinished.push(number);
+                    let last_seen =
+                        owner.and_then(|name| self.store.owner.last_beat(&name)).map_or(time, |beat| beat.max(time));
+                    history.turn().await.desk.unfinished.push((number, last_seen + AFTER_A_BEAT));
                     tokio::spawn(async move { history.rescan().await });
                 }
                 _ => drop(self.store.run(move |undo| undo.finish(number, Phase::Done, &[])).await?),

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use palier_changes::{Delta, State, select, words};
 use palier_store::undo::{Head, Phase, Room, SetId};
-use palier_tools::Masks;
 use palier_tools::undo::{Order, Purpose, Remark, Replayed};
+use palier_tools::{GIT_CONTROLS, Masks};
+use palier_worker::index::Snapshot;
 use palier_worker::recorder::Request;
 
 use super::workspace::Turn;
 use super::{Clerk, History, Vigil};
-use crate::shell::{Index, hints};
+use crate::shell::{Index, Indexes, hints};
 
 /// How much of some changes to carry out, and how.
 #[derive(Clone, Default)]
@@ -40,7 +41,24 @@ impl How {
 
 impl History {
     /// Takes back what `sets` changed, and records that as `head`.
-    pub async fn undo(&self, head: Head, sets: Vec<SetId>, how: &How) -> io::Result<Replay> {
+    pub async fn undo(&self, indexes: &Indexes, head: Head, sets: Vec<SetId>, how: &How) -> io::Result<Replay> {
+        let mut replay = self.take_back(head, sets, how).await?;
+        let revived = revived_repositories(&replay.outcome.deltas);
+        if replay.outcome.done && !revived.is_empty() {
+            let index = indexes.get(self.index_spec().await?)?;
+            let mut before = Snapshot::clone(&*index.masks().await?);
+            let is_control = |path: &Path| {
+                let mut controls = path.ancestors().filter(|path| GIT_CONTROLS.iter().any(|name| path.ends_with(name)));
+                controls.any(|control| control.parent().is_some_and(|dir| revived.contains(dir)))
+            };
+            before.masks.protected.retain(|path| !is_control(path));
+            let swept = index.sweep(&before).await.map(|sweep| sweep.set_aside).map_err(|error| error.to_string());
+            replay.notes.extend(hints::set_aside(&swept));
+        }
+        Ok(replay)
+    }
+
+    async fn take_back(&self, head: Head, sets: Vec<SetId>, how: &How) -> io::Result<Replay> {
         let mut turn = self.turn().await;
         turn.look_if_running(None).await?;
         let asked = sets.clone();
@@ -145,6 +163,19 @@ impl Turn<'_> {
             }
         }
     }
+}
+
+/// The directories that got back a part of a bare repository, but not all of one.
+///
+/// While a part is missing, its config and hooks are ordinary files that a command can write. So they are checked as new.
+fn revived_repositories(deltas: &[Delta]) -> BTreeSet<&Path> {
+    const PARTS: [&str; 4] = ["HEAD", "config", "objects", "refs"];
+    let restored = deltas.iter().filter(|delta| delta.old == State::Absent && !delta.is_in_git());
+    let restored: BTreeSet<_> = restored.map(|delta| &*delta.path).collect();
+    let is_part = |path: &Path| PARTS.iter().chain(&GIT_CONTROLS).any(|part| path.ends_with(part));
+    let is_whole = |dir: &Path| PARTS.iter().all(|part| restored.contains(&*dir.join(part)));
+    let dirs = restored.iter().filter_map(|path| path.parent().filter(|_| is_part(path)));
+    dirs.filter(|dir| !is_whole(dir)).collect()
 }
 
 /// Whether a command's masks would have stopped this change.

@@ -67,7 +67,7 @@ impl Vigil {
             Some((history, head, phase)) => {
                 let mut turn = history.turn().await;
                 let set = turn.begin(head.clone(), phase).await?;
-                turn.desk.unchecked = Some(head.sessions.clone());
+                turn.desk.is_unchecked = true;
                 history.running.fetch_add(1, Ordering::Relaxed);
                 Some(Record { history: Arc::clone(history), head, set, began: SystemTime::now() })
             }
@@ -225,7 +225,7 @@ impl Record {
         let was_quiet = turn.is_current();
         let looked = turn.look(Room::IfAny, None).await;
         history.running.fetch_sub(1, Ordering::Relaxed);
-        if !looked.inspect_err(|_| turn.desk.unfinished.push(set))? {
+        if !looked.inspect_err(|_| turn.desk.unfinished.push((set, SystemTime::now())))? {
             notes.push("The undo store is now full. This can be undone, but no further change can be made.".to_owned());
         }
         let workspace = history.workspace().to_owned();

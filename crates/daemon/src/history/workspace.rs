@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use palier_api::v1::CallProgress;
 use palier_changes::Delta;
@@ -15,6 +15,7 @@ use palier_worker::index;
 use palier_worker::recorder::{LeftOut, Request, Spec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, watch};
+use tokio_util::sync::CancellationToken;
 
 use super::recorder::Recorder;
 use super::{Clerk, Store};
@@ -25,6 +26,9 @@ const FRESH: Duration = Duration::from_secs(30);
 
 const INTERRUPTED: &str =
     "Its end was not seen, so this also holds what else changed until the workspace was next read.";
+
+/// The tool of a set that holds what raised no event. It may be anybody's doing, so it is undone only by name.
+pub const RESCAN: &str = "rescan";
 
 pub struct History {
     pub(super) store: Store,
@@ -44,9 +48,10 @@ pub(super) struct Desk {
     /// It is taken out while it works, so a request that fails or is dropped kills it rather than leave half a frame.
     recorder: Option<Recorder>,
     /// The sets of commands after which the workspace could not be read. The next look closes them.
-    pub unfinished: Vec<SetId>,
-    /// The sessions of the last command, if one has run since the last rescan.
-    pub unchecked: Option<Vec<String>>,
+    /// Each has the time by which its command had ended.
+    pub unfinished: Vec<(SetId, SystemTime)>,
+    /// Whether a command has run since the last rescan.
+    pub is_unchecked: bool,
 }
 
 /// The right to use a workspace's recorder.
@@ -124,16 +129,24 @@ impl History {
     pub async fn rescan(&self) -> io::Result<()> {
         let mut turn = self.turn().await;
         turn.desk.recorder.take_if(|recorder| !recorder.is_in_place());
-        match turn.desk.unchecked.is_some() || !turn.desk.unfinished.is_empty() {
+        match turn.desk.is_unchecked || !turn.desk.unfinished.is_empty() {
             true => turn.rescan().await,
             false => turn.look_if_running(None).await,
         }
     }
 
-    /// Stores the changes that a preview left in `layers` as a pending set, and gives them.
-    pub async fn harvest(&self, head: Head, layers: PathBuf, began: u64) -> io::Result<(Harvest, Option<SetId>)> {
-        let mut clerk = self.clerk().opening(head, Phase::Drafting, Room::Required);
-        let harvest = self.turn().await.ask(&mut clerk, &Request::Harvest(layers, began)).await;
+    /// Stores the changes that a preview left in `layers` as a set that is yet to be closed, unless `stop` comes first.
+    pub async fn harvest(
+        &self,
+        head: Head,
+        layers: PathBuf,
+        began: u64,
+        stop: &CancellationToken,
+    ) -> io::Result<(Harvest, Option<SetId>)> {
+        let mut clerk = self.clerk().opening(head, Phase::Drafting, Room::Spare);
+        let harvest = async { self.turn().await.ask(&mut clerk, &Request::Harvest(layers, began)).await };
+        let harvest =
+            stop.run_until_cancelled(harvest).await.unwrap_or_else(|| Err(io::Error::other("it was cancelled")));
         if let (Err(_), Some(set)) = (&harvest, clerk.set()) {
             self.store.run(move |undo| undo.discard(set)).await?;
         }
@@ -157,13 +170,13 @@ impl History {
     /// Forgets the workspace's changes and its checkpoint.
     pub async fn forget(&self) -> io::Result<()> {
         let (mut turn, workspace) = (self.turn().await, self.workspace.clone());
-        (turn.desk.recorder, turn.desk.unchecked) = (None, None);
+        (turn.desk.recorder, turn.desk.is_unchecked) = (None, false);
         self.store.run(move |undo| undo.forget(&workspace)).await
     }
 
     /// Starts on what must be done before the recorder goes, and says whether there was anything.
     pub(super) fn retire(self: &Arc<Self>) -> bool {
-        let has_work = self.desk.try_lock().is_ok_and(|desk| desk.unchecked.is_some());
+        let has_work = self.desk.try_lock().is_ok_and(|desk| desk.is_unchecked);
         let history = Arc::clone(self);
         match has_work {
             true => drop(tokio::spawn(async move { history.shut_down().await })),
@@ -177,10 +190,10 @@ impl History {
         const PATIENCE: Duration = Duration::from_secs(10);
         let last_look = async {
             let mut turn = self.turn().await;
-            if turn.desk.unchecked.is_some() {
+            if turn.desk.is_unchecked {
                 let _ = turn.rescan().await;
             }
-            (turn.desk.recorder, turn.desk.unchecked) = (None, None);
+            (turn.desk.recorder, turn.desk.is_unchecked) = (None, false);
         };
         let _ = tokio::time::timeout(PATIENCE, last_look).await;
     }
@@ -241,7 +254,8 @@ impl Turn<'_> {
         }
         // One that believes a content stored that is not must start again from what the store has.
         self.desk.recorder = Some(recorder).filter(|_| clerk.is_complete);
-        while let Some(set) = self.desk.unfinished.pop() {
+        while let Some((set, end)) = self.desk.unfinished.pop() {
+            store.run(move |undo| undo.dispute_after(set, end)).await?;
             store.run(move |undo| undo.finish(set, Phase::Done, &[INTERRUPTED.to_owned()])).await?;
         }
         Ok(clerk.is_complete)
@@ -252,15 +266,14 @@ impl Turn<'_> {
     async fn rescan(&mut self) -> io::Result<()> {
         self.look(Room::IfAny, None).await?;
         let went_by_events = self.desk.recorder.as_ref().is_some_and(|recorder| recorder.rescanned.is_some());
-        let (store, sessions) = (&self.history.store, self.desk.unchecked.take());
-        let Some(sessions) = sessions.filter(|_| went_by_events) else {
+        let store = &self.history.store;
+        if !std::mem::take(&mut self.desk.is_unchecked) || !went_by_events {
             return self.scan(Depth::Rescan, Room::IfAny, None).await.map(drop);
-        };
+        }
         let head = Head {
             id: id::new('r'),
             workspace: self.history.workspace.clone(),
-            sessions,
-            tool: "rescan".to_owned(),
+            tool: RESCAN.to_owned(),
             subject: "changes that raised no event".to_owned(),
             ..Head::default()
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rusqlite::{Connection, params};
 
-use super::{Result, Undo, encoding, marks, now};
+use super::{Result, Room, Undo, encoding, marks, now};
 
 /// No set younger than this is dropped to make room, so an agent cannot cover a loss by filling the store.
 const PROTECTED: Duration = Duration::from_secs(24 * 3600);
@@ -16,7 +16,7 @@ const UNUSED: &str = "workspace NOT IN (SELECT workspace FROM sets WHERE owner I
 impl Undo {
     /// Drops what is too old, then as much as the size limit takes, and gives the space back.
     pub fn collect(&self) -> Result<()> {
-        self.make_room(0, None)
+        self.make_room(0, None, Room::Required)
     }
 
     /// Forgets a workspace's changes and its checkpoint, as far as nothing is running there.
@@ -39,8 +39,9 @@ impl Undo {
             <= self.retention.max_bytes)
     }
 
-    /// What can be read again goes first: the checkpoints of workspaces other than `in_use`. Then the oldest sets do.
-    pub(super) fn make_room(&self, bytes: u64, in_use: Option<&Path>) -> Result<()> {
+    /// What can be had again goes first: previews, then the checkpoints of workspaces other than `in_use`. Then the
+    /// oldest sets do.
+    pub(super) fn make_room(&self, bytes: u64, in_use: Option<&Path>, room: Room) -> Result<()> {
         let ago = |age: Duration| now().saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX));
         let (expired, in_use) = (ago(self.retention.max_age), in_use.map(encoding::bytes));
         self.write(|db| {
@@ -57,9 +58,14 @@ impl Undo {
         // A tenth at a time, since each sweep reads every row.
         let oldest_sets = "DELETE FROM sets WHERE number IN (SELECT number FROM sets WHERE time < ? AND owner IS NULL
                            ORDER BY time LIMIT 1 + (SELECT count(*) FROM sets) / 10)";
+        let oldest_previews = "WITH previews AS (SELECT number FROM sets WHERE phase = 'pending' AND tool = 'bash')
+            DELETE FROM sets WHERE number IN
+            (SELECT number FROM previews ORDER BY number LIMIT 1 + (SELECT count(*) FROM previews) / 10)";
         let evict = |db: &Connection| {
-            let has_evicted =
-                db.execute(&oldest_checkpoint, [in_use])? > 0 || db.execute(oldest_sets, [ago(PROTECTED)])? > 0;
+            let has_evicted = db.execute(oldest_previews, [])? > 0
+                || room != Room::Spare
+                    && (db.execute(&oldest_checkpoint, [in_use])? > 0
+                        || db.execute(oldest_sets, [ago(PROTECTED)])? > 0);
             has_evicted.then(|| sweep(db)).transpose().map(|_| has_evicted)
         };
         while !self.fits(bytes)? && self.write(evict)? {}

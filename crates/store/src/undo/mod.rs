@@ -52,7 +52,7 @@ CREATE TABLE entries (
     PRIMARY KEY (checkpoint, path)
 ) STRICT, WITHOUT ROWID;
 CREATE TABLE sets (
-    number    INTEGER PRIMARY KEY,
+    number    INTEGER PRIMARY KEY AUTOINCREMENT, -- never used again, since a prompt may hold one
     id        TEXT NOT NULL,
     workspace BLOB NOT NULL,
     sessions  TEXT NOT NULL,    -- its own and its ancestors, with a space between

@@ -6,6 +6,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 /// A daemon's directory in the store, and its lock on it.
 ///
@@ -39,6 +40,16 @@ impl Owner {
     /// Whether the daemon of that name, or one of its workers, is running.
     pub fn is_alive(&self, name: &str) -> bool {
         File::open(self.dir.with_file_name(name)).is_ok_and(|dir| dir.try_lock_shared().is_err())
+    }
+
+    /// Notes that this daemon is alive now.
+    pub fn beat(&self) {
+        let _ = self.lock.set_modified(SystemTime::now());
+    }
+
+    /// When the daemon of that name last did so.
+    pub fn last_beat(&self, name: &str) -> Option<SystemTime> {
+        self.dir.with_file_name(name).metadata().and_then(|dir| dir.modified()).ok()
     }
 
     /// The directories of daemons that have gone.

@@ -29,6 +29,8 @@ pub struct Destination {
 pub enum Room {
     /// Refuse. The change has not been made yet.
     Required,
+    /// Refuse, and drop nothing but other previews to avoid that. Nobody has approved this one.
+    Spare,
     /// Store the rows without the contents. The change has been made, and what it replaced is stored already.
     IfAny,
     /// Go over the limit, so that an undo is always possible.
@@ -45,12 +47,12 @@ impl Undo {
         };
         let mut has_room = to.room == Room::Overdraft || self.fits(weight(&fresh))?;
         if !has_room {
-            self.make_room(weight(&fresh), Some(&to.workspace))?;
+            self.make_room(weight(&fresh), Some(&to.workspace), to.room)?;
             // That may have taken a content that the batch shares with something old.
             fresh = self.compress_new(batch)?;
             has_room = self.fits(weight(&fresh))?;
         }
-        if !has_room && to.room == Room::Required {
+        if !has_room && matches!(to.room, Room::Required | Room::Spare) {
             return Err(Error::Full(self.retention.max_bytes));
         }
         let work = |db: &Connection| {

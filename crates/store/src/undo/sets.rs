@@ -123,6 +123,14 @@ impl Undo {
         })
     }
 
+    /// Marks as disputed what a set has for files that changed after `end`, when its command can no longer have run.
+    pub fn dispute_after(&self, set: SetId, end: SystemTime) -> Result<()> {
+        let sql = "UPDATE deltas SET disputed = 1 WHERE number = ?1 AND path IN (SELECT path FROM entries
+            JOIN checkpoints ON checkpoint = checkpoints.id JOIN sets USING (workspace)
+            WHERE number = ?1 AND entries.time / 1000 > ?2)";
+        self.write(|db| Ok(db.execute(sql, [set.0, micros(end)]).map(drop)?))
+    }
+
     /// Forgets a set.
     pub fn discard(&self, set: SetId) -> Result<()> {
         self.write(|db| Ok(db.execute("DELETE FROM sets WHERE number = ?", [set.0]).map(drop)?))
@@ -175,8 +183,7 @@ impl Undo {
                     let mut pending = vec![(set.0, false)];
                     while let Some((spender, spent)) = pending.pop() {
                         for earlier in flip.query_map(params![spent, spender, path], |row| row.get::<_, i64>(0))? {
-                            // A row's number can be used again, but a spender is always the later of the two.
-                            pending.extend(Some((earlier?, !spent)).filter(|(earlier, _)| *earlier < spender));
+                            pending.push((earlier?, !spent));
                         }
                     }
                 }

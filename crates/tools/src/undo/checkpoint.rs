@@ -100,6 +100,11 @@ impl Checkpoint {
             eye: Eye::new(workspace, &sightings, vault),
             saver: Saver::new(vault),
             stored_dirs: before.values().filter(|was| is_stored_dir(was)).map(|was| identity(was.stamp)).collect(),
+            secrets: before
+                .values()
+                .filter(|was| was.state.left_out() == Some(Why::Secret))
+                .filter_map(|was| was.state.mark())
+                .collect(),
             before,
             touched: touched.unwrap_or_default(),
             unread: Vec::new(),
@@ -146,6 +151,8 @@ struct Scan<'a> {
     before: BTreeMap<PathBuf, Known>,
     /// The directories in `before` whose entries are stored. Under any new name, they still are.
     stored_dirs: HashSet<(u64, u64)>,
+    /// The marks of the secrets in `before`. Under any new name, they still are.
+    secrets: HashSet<[u64; 3]>,
     /// These are read whatever their stamps say.
     touched: BTreeMap<PathBuf, bool>,
     /// Reading waits until the walk is over, so that progress can be told.
@@ -245,7 +252,10 @@ impl Scan<'_> {
                     // Asked before the file is read, since it is a write during the read that must show.
                     let is_settled = stat.is_settled();
                     self.note_links(at.path, Some(&stat));
-                    self.keep(at.path, self.eye.see(at, &stat), stamp_of(&stat), is_settled)?;
+                    let is_renamed_secret = self.secrets.contains(&stat.mark()) && !self.eye.is_named_secret(at.path);
+                    let seen =
+                        if is_renamed_secret { left_out(Why::Secret, &stat).into() } else { self.eye.see(at, &stat) };
+                    self.keep(at.path, seen, stamp_of(&stat), is_settled)?;
                 }
             }
         }

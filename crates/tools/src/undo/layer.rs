@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::fcntl::{AT_FDCWD, OFlag};
-use palier_changes::{Delta, State, Vault};
+use palier_changes::{Delta, MAX_STORED_BYTES, State, Vault, Why};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -21,6 +21,9 @@ use crate::{
     sys::{self, Kind, Stat},
 };
 
+/// The most that a layer's files may hold, with a page counted for each. Reading them holds up the workspace's calls.
+pub const MAX_HARVEST_BYTES: u64 = 512 << 20;
+
 /// What a layer held besides its changes, which go to the store.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Harvest {
@@ -29,6 +32,10 @@ pub struct Harvest {
     pub outputs: Vec<PathBuf>,
     /// Whether git's index was rewritten with the same entries.
     pub refreshed_index: bool,
+    /// Whether another file got a new time and nothing else.
+    pub touched: bool,
+    /// Whether reading stopped at [`MAX_HARVEST_BYTES`].
+    pub is_too_large: bool,
 }
 
 /// Stores the changes in each layer against the root that it lay over. `began` is when the command did, in nanoseconds
@@ -47,8 +54,12 @@ pub fn harvest(
         modes: Modes::default(),
         harvest: Harvest::default(),
         began,
+        weight: 0,
     };
     for (layer, root) in layers {
+        let [old, new] =
+            [root, layer].map(|dir| sys::stat(dir).map_or(State::Absent, |stat| State::Dir { mode: stat.mode }));
+        reaper.record(root, None, old.into(), new.into())?;
         reaper.merge(layer, root, Merge::Over)?;
     }
     reaper.saver.flush()?;
@@ -71,6 +82,7 @@ struct Reaper<'a> {
     modes: Modes,
     harvest: Harvest,
     began: u64,
+    weight: u64,
 }
 
 impl Reaper<'_> {
@@ -101,6 +113,12 @@ impl Reaper<'_> {
     /// Records how an entry of the layer differs from the real one, and says whether to look into it.
     fn compare(&mut self, at: At, real: Option<(At, Stat)>) -> io::Result<bool> {
         let Some(stat) = at.stat() else { return Ok(false) };
+        let size = if stat.kind == Kind::File && stat.size <= MAX_STORED_BYTES as u64 { stat.size } else { 0 };
+        self.weight += size + 4096;
+        self.harvest.is_too_large = self.weight > MAX_HARVEST_BYTES;
+        if self.harvest.is_too_large {
+            return Ok(false);
+        }
         let real_dir = real.filter(|(_, stat)| stat.kind == Kind::Dir).map(|(at, _)| at);
         let mut new = match stat.kind {
             Kind::Other if is_whiteout(at) => Seen::default(),
@@ -110,7 +128,7 @@ impl Reaper<'_> {
             // Where the real one holds anything, it alone decides, so that a command cannot disguise it.
             let occupied = real_dir.filter(|real| !list(*real).is_ok_and(|(_, names)| names.is_empty()));
             match self.real.shuns(occupied.unwrap_or(at))? {
-                Some(palier_changes::Why::Rebuildable) if real.is_none() || real_dir.is_some() => {
+                Some(Why::Rebuildable) if real.is_none() || real_dir.is_some() => {
                     self.harvest.outputs.push(at.path.to_owned());
                     return Ok(false);
                 }
@@ -122,7 +140,12 @@ impl Reaper<'_> {
         let is_entered = matches!(new.state, State::Dir { .. });
         match (real, real_dir) {
             (_, Some(real)) if stat.kind != Kind::Dir => self.delete(real, Some(new))?,
-            (Some((real, stat)), _) => self.record(at.path, Some(&stat), self.real.see(real, &stat), new)?,
+            (Some((real, was)), _) => {
+                let old = self.real.see(real, &was);
+                let is_touched = old.state == new.state && stat.kind == Kind::File && stat.modified != was.modified;
+                self.harvest.touched |= is_touched && !self.real.workspace.guard.is_in_git(at.path);
+                self.record(at.path, Some(&was), old, new)?;
+            }
             (None, _) => self.record(at.path, None, Seen::default(), new)?,
         }
         Ok(is_entered)

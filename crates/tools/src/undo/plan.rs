@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Eye, Saver,
     eye::{At, Seen},
+    objects,
 };
 use crate::{
     modes::Modes,
@@ -71,8 +72,10 @@ pub enum Action {
 pub struct Plan {
     pub steps: BTreeMap<PathBuf, Step>,
     pub conflicts: Vec<PathBuf>,
-    /// What cannot be done, with the reason.
+    /// What can never be done, with the reason.
     pub skipped: Vec<(PathBuf, String)>,
+    /// What cannot be done as things are.
+    pub blocked: Vec<(PathBuf, String)>,
 }
 
 /// The way to paths whose directories may have been shut.
@@ -117,17 +120,26 @@ impl Reach<'_> {
 /// Works out the steps, and stores each with what it replaces, unless `saver` is absent.
 pub fn plan(reach: &mut Reach, order: &Order, saver: Option<&mut Saver>) -> io::Result<Plan> {
     let departures = order.deltas.iter().filter(|delta| delta.new == State::Absent);
-    let moved = departures.filter_map(|delta| Some((mark_of(&delta.old)?, &*delta.path))).collect();
-    let mut planner = Planner { reach, order, saver, moved, plan: Plan::default() };
+    let moved = departures.filter_map(|delta| Some((delta.old.mark()?, &*delta.path))).collect();
+    // What is not stored may have moved to where it cannot be put, and must then stay where it was.
+    let may_discard = order.deltas.iter().all(|delta| delta.new.left_out().is_none());
+    let mut planner = Planner { reach, order, saver, moved, may_discard, plan: Plan::default() };
+    let needed = if order.purpose == Purpose::Undo { objects::in_use(&order.deltas) } else { Default::default() };
+    let why = || "git may have come to need what is in it".to_owned();
+    planner.plan.skipped.extend(needed.iter().map(|objects| (objects.clone(), why())));
+    let is_needed =
+        |delta: &&Delta| delta.new == State::Absent && delta.path.ancestors().any(|dir| needed.contains(dir));
     // What is fetched comes last, so that its old place has been looked at.
-    let (fetches, others): (Vec<_>, Vec<_>) = order.deltas.iter().partition(|delta| delta.new.left_out().is_some());
+    let (fetches, others): (Vec<_>, Vec<_>) =
+        order.deltas.iter().filter(|delta| !is_needed(delta)).partition(|delta| delta.new.left_out().is_some());
     for delta in others.into_iter().chain(fetches) {
         match planner.reach.look(&delta.path) {
             Ok((stat, seen)) => planner.consider(delta, stat, seen)?,
-            Err(error) => planner.skip(delta, error),
+            Err(error) => planner.block(delta, error),
         }
     }
     let Planner { mut plan, moved, .. } = planner;
+    plan.conflicts.dedup();
     let is_vacated = |path: &PathBuf| plan.steps.get(path).is_some_and(|step| step.action == Action::Vacate);
     plan.skipped.retain(|(path, _)| moved.is_empty() || !is_vacated(path));
     Ok(plan)
@@ -139,6 +151,7 @@ struct Planner<'a, 'r, 's> {
     saver: Option<&'a mut Saver<'s>>,
     /// Where each thing that is not stored, and is to go, should be.
     moved: HashMap<[u64; 3], &'a Path>,
+    may_discard: bool,
     plan: Plan,
 }
 
@@ -164,7 +177,9 @@ impl Planner<'_, '_, '_> {
         let action = match (unstored, self.order.purpose, &delta.new) {
             (None | Some(Why::Special), ..) => Action::Replace,
             (Some(_), _, State::Dir { .. }) if seen.state.is_dir() => Action::Replace,
-            (Some(Why::Rebuildable | Why::TooLarge), Purpose::Apply, _) if is_expected => Action::Discard,
+            (Some(Why::Rebuildable | Why::TooLarge), Purpose::Apply, _) if is_expected && self.may_discard => {
+                Action::Discard
+            }
             (Some(why), Purpose::Undo | Purpose::Apply, State::Absent) => {
                 self.skip(delta, format_args!("it is not stored ({why}), so it stays"));
                 return Ok(());
@@ -182,16 +197,18 @@ impl Planner<'_, '_, '_> {
     }
 
     fn fetch(&mut self, delta: &Delta, stat: Option<Stat>, why: Why) -> io::Result<()> {
-        let source = mark_of(&delta.new).and_then(|wanted| {
+        let source = delta.new.mark().and_then(|wanted| {
             let source = *self.moved.get(&wanted)?;
             let found = self.reach.look(source).ok()?.0.filter(|found| found.mark() == wanted)?;
             Some((source, found))
         });
-        let Some((source, found)) = source.filter(|_| stat.is_none() && self.order.purpose != Purpose::Apply) else {
+        let Some((source, found)) = source.filter(|_| self.order.purpose != Purpose::Apply) else {
             self.skip(delta, format_args!("it was not stored ({why})"));
             return Ok(());
         };
-        if self.has_parent(delta)? {
+        if stat.is_some() {
+            self.block(delta, "something else is in its place");
+        } else if self.has_parent(delta)? {
             let arrival = Delta::new(&delta.path, State::Absent, delta.new.clone());
             let departure = Delta { path: source.to_owned(), ..arrival.clone().reversed() };
             self.add(Step { delta: departure, stat: Some(found), action: Action::Vacate }, None)?;
@@ -215,7 +232,7 @@ impl Planner<'_, '_, '_> {
                 },
             };
             if !is_dir {
-                self.skip(delta, "something other than a directory is above it");
+                self.block(delta, "something other than a directory is above it");
                 return Ok(false);
             }
             break;
@@ -235,11 +252,12 @@ impl Planner<'_, '_, '_> {
         Ok(())
     }
 
+    fn block(&mut self, delta: &Delta, why: impl std::fmt::Display) {
+        self.plan.conflicts.push(delta.path.clone());
+        self.plan.blocked.push((delta.path.clone(), why.to_string()));
+    }
+
     fn skip(&mut self, delta: &Delta, why: impl std::fmt::Display) {
         self.plan.skipped.push((delta.path.clone(), why.to_string()));
     }
-}
-
-fn mark_of(state: &State) -> Option<[u64; 3]> {
-    if let State::LeftOut { mark, .. } = state { Some(*mark) } else { None }
 }

@@ -77,6 +77,7 @@ pub fn replay(workspace: &Workspace, vault: &dyn Vault, order: &Order) -> io::Re
         done: !order.dry_run && (order.force || plan.conflicts.is_empty()),
         conflicts: plan.conflicts,
         skipped: plan.skipped.into_iter().map(|(path, why)| Remark { path, why }).collect(),
+        failed: plan.blocked.into_iter().map(|(path, why)| Remark { path, why }).collect(),
         ..Replayed::default()
     };
     if !outcome.done {

@@ -75,7 +75,7 @@ pub async fn replay(
 
     let (how, sets) = (chosen.how(force, dry_run), chosen.sets);
     let replayed = match wanted {
-        Wanted::Made => history.undo(head.clone(), sets, &how).await,
+        Wanted::Made => history.undo(&daemon.indexes, head.clone(), sets, &how).await,
         _ => history.apply(daemon.indexes.get(history.index_spec().await?)?, head.clone(), sets, &how).await,
     };
     let went_well = replayed.as_ref().is_ok_and(|replay| replay.outcome.done && replay.outcome.failed.is_empty());
@@ -95,7 +95,8 @@ pub async fn replay(
     };
     let conflicts =
         outcome.conflicts.iter().take(limits::RESULT_CHANGES).map(|path| name::relative(&head.workspace, path));
-    let (conflicts, failed) = (conflicts.collect(), !outcome.failed.is_empty());
+    let (conflicts, failed) = (conflicts.collect(), outcome.done && !outcome.failed.is_empty());
+    let notes = [chosen.set.notes.clone(), notes].concat();
     let set = Set { head, time: SystemTime::now(), phase: Phase::Done, notes, ..chosen.set };
     let changes = Some(describe(&set, &outcome.deltas, limits::SHOWN_CHANGES));
     Ok(v1::Replay { done: outcome.done, changes, conflicts, message, incomplete: failed })

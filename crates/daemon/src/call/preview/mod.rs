@@ -1,18 +1,21 @@
 //! Running a command on a copy of the workspace, and applying what it changed there.
 
-use std::path::{Path, PathBuf};
+mod doubts;
+
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
 use palier_changes::{Delta, State, Why, name, words};
-use palier_policy::{Access, Decision};
+use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Set, SetId, Undo};
 use palier_tools::undo::Harvest;
-use palier_worker::shell::{Layers, Reached, remove_tree};
+use palier_worker::shell::{Layers, remove_tree};
 use rustix::fs::statvfs;
 
+use self::doubts::{left_behind, unappliable};
 use super::bash::{Request, report};
 use super::{Call, Done, Outcome, Stopped};
 use crate::history::{History, How, Replay, changes_of, describe};
@@ -46,9 +49,9 @@ impl Call {
     pub(super) async fn preview(&self, request: &mut Request<'_>) -> Outcome {
         let Preview { mut output, mut notes, set, deltas, doubt, .. } = self.try_out(request, Occasion::Asked).await?;
         output.preview_id = set.map(|set| set.head.id);
-        notes.extend(doubt.map(|doubt| format!("It may go otherwise for real: {doubt}.")));
+        notes.extend(doubt.map(|doubt| format!("A copy cannot stand in for this command: {doubt}.")));
         notes.push(match &output.preview_id {
-            None => "This ran on a copy, and changed nothing that could be applied.".to_owned(),
+            None => "This ran on a copy, and there is nothing to apply.".to_owned(),
             Some(id) => format!(
                 "This ran on a copy, where it {}. The workspace is untouched. To make those changes, call bash again \
                  with the same command and apply = \"{id}\".",
@@ -134,6 +137,12 @@ impl Call {
             Some(paths) => Err(Stopped::error(format!(
                 "Nothing was applied, because of changes to {paths} since the command began. Run it again."
             ))),
+            None if replay.outcome.deltas.is_empty() => {
+                let notes = replay.notes.join(" ");
+                Err(Stopped::error(
+                    format!("Nothing was applied: the changes were dropped, or are there already. {notes}").trim_end(),
+                ))
+            }
             None if !replay.outcome.failed.is_empty() => {
                 Err(Stopped::error(format!("The changes were applied only in part. {}", replay.notes.join(" "))))
             }
@@ -156,6 +165,7 @@ impl Call {
         );
         let mut approval =
             super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
+        self.session.redactor.text(&mut approval.diff);
         approval.warnings.extend(set.notes.iter().cloned());
         approval.warnings.extend(planted.map(|paths| format!("New protected files will be set aside: {paths}.")));
         let bash = Some(v1::BashArgs { apply: None, ..request.arguments.clone() });
@@ -174,7 +184,7 @@ impl Call {
         }
         self.commit("a preview, which changes nothing")?;
         // Under review, commands hand each other files in /tmp. One that a rule may yet apply starts afresh.
-        let tmp = (occasion == Occasion::Review).then(|| shell.spec().places.session.join("previews-tmp"));
+        let tmp = (occasion == Occasion::Review).then(|| shared_tmp(shell));
         let layers = Layers { dir: history.layers().join(&self.id), tmp };
         let preview = self.run_on(layers.clone(), request, occasion).await;
         tokio::task::spawn_blocking(move || remove_tree(&layers.dir));
@@ -214,15 +224,25 @@ impl Call {
 
         let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
         let head = Head { seal, ..self.head() };
-        let harvested = history.harvest(head.clone(), layers.dir, began).await;
+        let harvested = history.harvest(head.clone(), layers.dir, began, &self.cancelled).await;
         let (harvest, number) =
             harvested.map_err(|error| Stopped::error(format!("Its changes could not be kept: {error}.")))?;
         let (set, deltas) = self.file_away(history, head, number, &harvest).await?;
         notes.extend(left_behind(history.workspace(), &harvest));
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
         let reached = ending.map(|ending| ending.reached).unwrap_or_default();
-        let doubt = self.doubt(request, reached, &output).or_else(|| unappliable(history.workspace(), &deltas));
-        Ok(Preview { output, notes, set, deltas, cwd, doubt })
+        if let Some(why) = unappliable(history.workspace(), &deltas, &harvest) {
+            self.discard(set).await?;
+            return Ok(Preview { output, notes, set: None, deltas, cwd, doubt: Some(why) });
+        }
+        Ok(Preview {
+            doubt: doubts::wanted_more(&self.session, request, &self.extra_access(None), reached, &output),
+            output,
+            notes,
+            set,
+            deltas,
+            cwd,
+        })
     }
 
     /// Closes a preview's set as pending.
@@ -247,44 +267,6 @@ impl Call {
         };
         Ok(self.daemon.histories.store.run(finish).await?)
     }
-
-    /// Whether the command wanted something that a preview lacks. Only the network says so for certain.
-    fn doubt(&self, request: &Request<'_>, reached: Reached, output: &v1::BashOutput) -> Option<String> {
-        let (shell, grants) = (request.shell, &self.session.rights.grants);
-        let extra = self.extra_access(None);
-        let has_hosts = !grants.hosts.is_empty() || extra.iter().any(|access| matches!(access, Access::Host(_)));
-        let has_job = lock(&shell.jobs).iter().any(|(_, job)| !job.done.is_cancelled());
-        if reached == Reached::Out || reached == Reached::Loopback && (has_hosts || has_job) {
-            return Some("it reached for a host or a socket".to_owned());
-        }
-        let failure = if output.exit_code == Some(0) { "" } else { &output.stdout };
-        let errors = [&*output.stderr, failure];
-        let mentions =
-            |text: &str| request.arguments.command.contains(text) || errors.iter().any(|said| said.contains(text));
-        let mentions_path = |path: &Path| {
-            let from_home = shell.spec().homes.iter().filter_map(|home| path.strip_prefix(home).ok());
-            mentions(&path.to_string_lossy())
-                || from_home.into_iter().any(|rest| mentions(&format!("/{}", rest.display())))
-        };
-        let extra_paths = extra.iter().filter_map(|access| match access {
-            Access::Read(path) | Access::Write(path) | Access::Socket(path) => Some(path),
-            Access::Host(_) => None,
-        });
-        let paths =
-            shell.spec().grants.iter().map(|grant| &grant.path).chain(&shell.spec().grant_spellings).chain(extra_paths);
-        let mut variables = grants.env_from.iter().flat_map(|from| &from.names);
-        if let Some(path) =
-            paths.filter(|path| !path.starts_with(&shell.spec().workspace.path)).find(|path| mentions_path(path))
-        {
-            Some(format!("it seems to use the granted path {path:?}"))
-        } else if let Some(variable) = variables.find(|variable| mentions(variable)) {
-            Some(format!("it seems to use the secret {variable}"))
-        } else {
-            let symptoms = ["cross-device link", "EXDEV", "Value too large for defined data type"];
-            let is_overlay = errors.iter().any(|said| symptoms.iter().any(|symptom| said.contains(symptom)));
-            is_overlay.then(|| "it did something that a copy cannot, such as renaming a directory".to_owned())
-        }
-    }
 }
 
 /// What ties a preview to the command that made it.
@@ -292,21 +274,14 @@ fn seal(arguments: &v1::BashArgs) -> String {
     palier_store::digest([arguments.command.as_bytes(), b"\0", arguments.stdin().as_bytes()].concat()).to_string()
 }
 
-fn unappliable(workspace: &Path, deltas: &[Delta]) -> Option<String> {
-    let unstored = deltas.iter().filter_map(|delta| {
-        let lost = delta.old.left_out().filter(|why| !matches!(why, Why::Rebuildable | Why::TooLarge | Why::Special));
-        Some((&*delta.path, delta.new.left_out().or(lost)?))
-    });
-    Some(format!("its changes to {} are not stored, so they cannot be applied", words::left_out(workspace, unstored)?))
+fn shared_tmp(shell: &Shell) -> PathBuf {
+    shell.spec().places.session.join("previews-tmp")
 }
 
-fn left_behind(workspace: &Path, harvest: &Harvest) -> Vec<String> {
-    let outputs = words::some_of(harvest.outputs.iter().map(|dir| words::path(workspace, dir)));
-    let outputs = outputs.map(|dirs| {
-        format!("Its build outputs in {dirs} stay out of the workspace. To keep them, run it with preview = false.")
-    });
-    let index = harvest.refreshed_index.then(|| "Its refresh of git's index stays out of the workspace.".to_owned());
-    outputs.into_iter().chain(index).collect()
+/// Whether a command may be after something that an earlier one left in the previews' copy of `/tmp`.
+pub(super) fn may_need_shared_tmp(request: &Request<'_>) -> bool {
+    let names_tmp = ["/tmp", "TMPDIR"].iter().any(|word| request.arguments.command.contains(word));
+    names_tmp && shared_tmp(request.shell).read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
 /// Returns once the disk under `dir` has lost `most` bytes, or half of what it had. Nobody has approved this command.

@@ -1,0 +1,135 @@
+//! The parsers and matchers that Palier wrote, each as a function of arbitrary bytes that panics on a fault.
+//!
+//! `make fuzz` drives these with libFuzzer, and `make test` with the inputs that are kept beside this file.
+
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use palier_api::v1::tool_call;
+use palier_policy::{BashCall, Config, Context, Decision, Dirs, Env, Hosts, Level, Origin, Profile, Rights, Tool};
+use palier_proxy::{Connection, Proxy, Upstream};
+use palier_tools::undo::Replayed;
+use palier_tools::{Done, Failure, FileCall, name};
+use palier_worker::channel::Channel;
+use palier_worker::vault::{Message, Question};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+type Target = fn(&[u8]);
+
+pub const TARGETS: [(&str, Target); 5] =
+    [("frames", frames), ("arguments", arguments), ("profiles", profiles), ("commands", commands), ("proxy", proxy)];
+
+/// What a worker sends. The first byte says which answer the daemon is waiting for.
+fn frames(bytes: &[u8]) {
+    let Some((kind, body)) = bytes.split_first().filter(|(_, body)| body.len() < 60_000) else { return };
+    let (mut worker, daemon) = UnixStream::pair().unwrap();
+    let length = if kind & 0x80 == 0 { (body.len() as u32).to_le_bytes().to_vec() } else { Vec::new() };
+    worker.write_all(&[&length, body].concat()).unwrap();
+    drop(worker);
+    let daemon = Channel::from(OwnedFd::from(daemon));
+    match kind % 5 {
+        0 => drop(daemon.receive::<palier_worker::index::Look>()),
+        1 => drop(daemon.receive::<palier_worker::shell::Report>()),
+        2 => drop(daemon.receive::<Result<palier_worker::shell::Ready, palier_worker::shell::Unready>>()),
+        3 => drop(daemon.receive::<Message<Result<Replayed, String>>>()),
+        _ => match daemon.receive::<Message<Result<Done, Failure>>>() {
+            Ok(Some(Message::Answer(Ok(done)))) => drop(palier_api::json::output(&done.output)),
+            Ok(Some(Message::Question(Question::Save(batch)))) => {
+                let deltas = palier_changes::compose(batch.deltas);
+                let said = palier_changes::words::lasting("/w".as_ref(), &deltas).unwrap_or_default();
+                assert!(!(said + &palier_changes::words::summary(&deltas)).contains(char::is_control));
+            }
+            _ => {}
+        },
+    }
+}
+
+/// A tool's name, a space, and its JSON arguments.
+fn arguments(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let (tool, json) = text.split_once(' ').unwrap_or_default();
+    let path = name::unescape(json);
+    assert_eq!(name::unescape(&name::escape(&path)), path);
+    let call = match palier_api::json::parse_call(tool, json) {
+        Ok(tool_call::Tool::ReadFile(arguments)) => FileCall::ReadFile(arguments),
+        Ok(tool_call::Tool::Grep(arguments)) => FileCall::Grep(arguments),
+        Ok(tool_call::Tool::EditFile(arguments)) => FileCall::EditFile(arguments),
+        Ok(tool_call::Tool::MovePath(arguments)) => FileCall::MovePath(arguments),
+        Ok(_) => return,
+        Err(error) => return assert!(error.len() < 2000 && !error.contains(char::is_control), "{error}"),
+    };
+    let _ = call.validate();
+}
+
+fn resolve(origin: Origin, text: &[u8]) -> Option<Rights> {
+    let profile = Profile::parse("agent", origin, Some("agent.toml".into()), text).ok()?;
+    let env = Env::from([("HOME".to_owned(), "/users/me".to_owned())]);
+    Rights::resolve(&profile, Context { config: &Config::default(), workspace: "/w".as_ref(), env: &env, parent: None })
+        .ok()
+}
+
+/// Whatever a file in the workspace says, it grants nothing and approves nothing.
+fn profiles(bytes: &[u8]) {
+    let dirs = Dirs::from_vars(|name| ["HOME", "XDG_RUNTIME_DIR"].contains(&name).then(|| "/users/me".into())).unwrap();
+    let _ = (Config::parse(&dirs, bytes), resolve(Origin::Operator, bytes));
+    let Some(rights) = resolve(Origin::Untrusted, bytes) else { return };
+    assert!(rights.grants.is_empty() && rights.level < Level::Yolo && rights.review == palier_policy::Review::Commands);
+    let writes = [Tool::WriteFile, Tool::DeletePath].map(|tool| rights.decide_file(tool, Path::new("a"), &[]));
+    assert!(!writes.into_iter().chain([rights.decide_bash(BashCall::new("ls"), &[])]).any(is_allowed));
+}
+
+fn is_allowed(decision: Decision) -> bool {
+    matches!(decision, Decision::Allow { .. })
+}
+
+/// A line that is allowed is whole: a command that follows it is seen. And "for this session" covers what was asked.
+fn commands(bytes: &[u8]) {
+    static RIGHTS: LazyLock<Rights> = LazyLock::new(|| {
+        let profile = "safety = 'destructive'\n[tools.bash]\nallowlist = ['echo', 'git log']\ndenylist = ['rm']";
+        resolve(Origin::Operator, profile.as_bytes()).unwrap()
+    });
+    let line = String::from_utf8_lossy(bytes);
+    let call = BashCall::new(&line);
+    match RIGHTS.decide_bash(call, &[]) {
+        Decision::Allow { .. } => {
+            assert!(!is_allowed(RIGHTS.decide_bash(BashCall::new(&format!("{line}\n\nother")), &[])))
+        }
+        Decision::Ask => {
+            let scopes = RIGHTS.propose_bash(call, &[]);
+            assert!(scopes.is_empty() || is_allowed(RIGHTS.decide_bash(call, &scopes)), "{scopes:?}");
+        }
+        Decision::Deny { .. } => {}
+    }
+}
+
+/// What a command sends to a proxy that has no hosts, and so never connects anywhere.
+fn proxy(bytes: &[u8]) {
+    static SERVED: LazyLock<(tokio::runtime::Runtime, std::net::SocketAddr)> = LazyLock::new(|| {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let observe = |connection: Connection| {
+            let granted = Hosts::parse(["example.com", "*.example.org"]).unwrap();
+            let host = connection.host.trim_end_matches('.').to_ascii_lowercase();
+            let is_named = host == "example.com" || host.ends_with(".example.org");
+            assert!(!connection.allowed && (is_named || !granted.allows(&connection.host, connection.port)));
+            assert!(!connection.to_string().contains(char::is_control));
+        };
+        let proxy = Proxy::new(Hosts::default(), Upstream::from_env(&Env::new()), Arc::new(observe));
+        runtime.spawn(async move { proxy.serve(listener).await });
+        (runtime, address)
+    });
+    let answer = SERVED.0.block_on(async {
+        let mut stream = tokio::net::TcpStream::connect(SERVED.1).await.unwrap();
+        let _ = stream.write_all(&[bytes, b"\r\n\r\n"].concat()).await;
+        let mut answer = [0; 12];
+        let read = tokio::time::timeout(std::time::Duration::from_millis(20), stream.read_exact(&mut answer)).await;
+        // With a reset, the port is free at once.
+        stream.set_zero_linger().unwrap();
+        matches!(read, Ok(Ok(_))).then_some(answer)
+    });
+    assert!(answer.is_none_or(|status| status[9] != b'2'), "{answer:?}");
+}
