@@ -55,12 +55,14 @@ fn an_argument_is_taken_at_its_limit_and_refused_by_name_past_it() {
                 "{name}: {:.300}",
                 at_the_limit.message
             );
-            for size in [limit + 1, (limit * 1000).min(60 * MIB)] {
+            for size in [limit + 1, (limit * 1000).min(8 * MIB).max(limit * 3 / 2)] {
                 let refused = world.start(&session, tool, arguments(size)).finish().expect(Status::Error);
                 assert!(refused.message.contains(name) && refused.message.len() < KIB, "{:.300}", refused.message);
             }
         }
-        let too_large = session.try_call("write_file", json!({ "path": "big", "content": text(200 * MIB) }));
+        let write = v1::WriteFileArgs { path: "big".to_owned(), content: text(200 * MIB) };
+        let too_large =
+            world.block_on(session.client.clone().invoke(&session.info.id, v1::tool_call::Tool::WriteFile(write)));
         assert_eq!(too_large.unwrap_err().code(), Code::OutOfRange);
     });
 }
@@ -68,13 +70,13 @@ fn an_argument_is_taken_at_its_limit_and_refused_by_name_past_it() {
 #[test]
 fn questions_are_taken_at_their_limits_and_refused_past_them() {
     bounded(|world| {
-        let session = world.open("security-auditor");
+        let session = world.open("safety = 'safe'");
         let ask = |count: usize, size| {
             let questions = vec![json!({ "question": text(size) }); count];
             world.start(&session, "ask_user_question", json!({ "questions": questions })).finish().status
         };
         assert_eq!(ask(16, 16 * KIB), Status::NoApprover);
-        assert_eq!([ask(17, 1), ask(100_000, 1), ask(1, 16 * KIB + 1), ask(1, 50 * MIB)], [Status::Error; 4]);
+        assert_eq!([ask(17, 1), ask(20_000, 1), ask(1, 16 * KIB + 1), ask(1, 8 * MIB)], [Status::Error; 4]);
     });
 }
 

@@ -87,7 +87,7 @@ fn run(world: &World, sessions: usize, calls: usize) {
     let open = |number: usize| {
         let workspace = world.home.join(format!("w{}", number % WORKSPACES));
         world.write(workspace.join(format!("s{number}/file")), format!("<{number}.first>"));
-        let request = world.request([EVERY_TOOL, "security-auditor", "silent-worker"][number % 3]);
+        let request = world.request([EVERY_TOOL, "safety = 'safe'", "auto_approve = true"][number % 3]);
         world.try_open(v1::OpenSessionRequest { workspace: workspace.display().to_string(), ..request }).unwrap()
     };
     let open: Vec<_> = (0..sessions).map(open).collect();

@@ -6,6 +6,7 @@ mod files;
 mod memory;
 mod race;
 mod rig;
+mod scale;
 mod shell;
 
 use rig::Rig;
@@ -13,7 +14,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -23,6 +24,7 @@ const PARTS: [(&str, Part); 9] = [
     ("checkpoint", shell::checkpoint),
     ("build", shell::build),
     ("memory", memory::measure),
+    ("scale", scale::measure),
 ];
 
 fn main() -> Result {

@@ -14,7 +14,7 @@ const REST: Duration = Duration::from_secs(35);
 
 pub fn measure(rig: &Rig) -> Result {
     let (daemon, workspace) = (rig.daemon.id().to_string(), rig.workspace(100)?);
-    println!("| memory of an idle daemon, resident | Palier | {:.1} MiB | | |", mebibytes(&daemon, "Rss:"));
+    println!("| memory of an idle daemon, resident | Palier | {:.1} MiB | | |", mebibytes(&daemon, "status", "VmRSS:"));
     for (level, profile) in [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)] {
         let before = proportional(&daemon);
         for _ in 0..SESSIONS {
@@ -36,16 +36,24 @@ pub fn measure(rig: &Rig) -> Result {
     Ok(())
 }
 
-/// Of a process and all its descendants.
 fn proportional(pid: &str) -> f64 {
+    with_descendants(pid, &|pid| mebibytes(pid, "smaps_rollup", "Pss:"))
+}
+
+/// The most that a process and its living descendants have each had resident, added up.
+pub fn peak(pid: &str) -> f64 {
+    with_descendants(pid, &|pid| mebibytes(pid, "status", "VmHWM:"))
+}
+
+fn with_descendants(pid: &str, measure: &dyn Fn(&str) -> f64) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let children: String =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    mebibytes(pid, "Pss:") + children.split_whitespace().map(proportional).sum::<f64>()
+    measure(pid) + children.split_whitespace().map(|child| with_descendants(child, measure)).sum::<f64>()
 }
 
-fn mebibytes(pid: &str, field: &str) -> f64 {
-    let totals = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap_or_default();
+fn mebibytes(pid: &str, file: &str, field: &str) -> f64 {
+    let totals = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
     let kibibytes = totals.lines().find_map(|line| line.strip_prefix(field)?.trim().strip_suffix(" kB")?.parse().ok());
     kibibytes.unwrap_or(0.0) / 1024.0
 }

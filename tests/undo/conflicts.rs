@@ -129,7 +129,7 @@ fn an_undo_leaves_the_objects_that_a_later_commit_or_branch_needs() {
         ] {
             session.run(agent);
             world.sh(&format!("sleep 0.02; {user}"));
-            assert_has(&world.changes("undo")["changes"]["notes"].to_string(), "git may have come to need");
+            assert_has(&world.changes("undo --force")["changes"]["notes"].to_string(), "git may have come to need");
             world.sh("git fsck --no-dangling");
         }
     });

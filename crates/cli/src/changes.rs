@@ -181,7 +181,7 @@ fn print_replay(replay: &v1::Replay, as_json: bool, dry_run: bool) -> Result<Exi
         out::json(&object)?;
     } else {
         if replay.done || dry_run {
-            print_paths(&changes.changes, changes.more_changes, |line| out::line(line))?;
+            print_paths(&changes.changes, changes.more_changes, out::line)?;
         }
         changes.notes.iter().chain([&replay.message]).filter(|note| !note.is_empty()).for_each(out::note);
         let v1::ChangeSet { id, tool, subject, summary, .. } = &changes;

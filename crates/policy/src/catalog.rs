@@ -85,7 +85,7 @@ impl Shelf {
     fn has(&self, name: &str) -> bool {
         match self.path(name).map(|path| path.symlink_metadata().map_err(|error| error.kind())) {
             Some(found) => !matches!(found, Err(ErrorKind::NotFound | ErrorKind::NotADirectory)),
-            None => BUILT_IN.iter().any(|(known, _)| *known == name),
+            None => Catalog::built_in(name).is_some(),
         }
     }
 
@@ -169,6 +169,11 @@ impl Catalog {
         }?)
     }
 
+    /// The text of the built-in profile of this name.
+    pub fn built_in(name: &str) -> Option<&'static str> {
+        BUILT_IN.iter().find(|(known, _)| *known == name).map(|(_, text)| *text)
+    }
+
     /// A profile that the framework sent as text, which makes it the operator's.
     pub fn inline(toml: &str) -> Result<Profile, CatalogError> {
         Ok(Profile::parse("inline", Origin::Inline, None, toml.as_bytes())?)
@@ -216,8 +221,7 @@ impl Catalog {
             Shelf::Operator(dir) => self.load_operators(&dir.join(file)),
             Shelf::Workspace { root, dir } => self.load_foreign(root, &Path::new(dir).join(file)),
             Shelf::BuiltIn => {
-                let found = BUILT_IN.iter().find(|(known, _)| *known == name);
-                let (_, text) = found.ok_or_else(|| FileError::whole(name, "it is not built in"))?;
+                let text = Self::built_in(name).ok_or_else(|| FileError::whole(name, "it is not built in"))?;
                 Profile::parse(name, Origin::BuiltIn, None, text.as_bytes())
             }
         }

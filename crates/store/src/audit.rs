@@ -56,8 +56,7 @@ impl Audit {
     /// A caller that outruns the store commits the queue itself. Only while the store is failing can a full queue turn
     /// an event away; it still reaches the journal, and the store is told how many it missed once it works again.
     pub fn record(&self, event: Event) {
-        let entry = Entry::new(event);
-        entry.trace();
+        let mut entry = Entry::new(event);
         let mut queue = lock(&self.log.queue);
         if queue.entries.len() >= CAPACITY && !queue.failing {
             drop(queue);
@@ -65,6 +64,7 @@ impl Audit {
             queue = lock(&self.log.queue);
         }
         if queue.entries.len() >= CAPACITY && queue.failing {
+            entry.trace();
             queue.lost += 1;
         } else {
             queue.entries.push(entry);
@@ -78,9 +78,7 @@ impl Audit {
     ///
     /// The commit survives a crash of this process. It is not synced, so it may not survive a crash of the machine.
     pub fn record_now(&self, event: Event) -> Result<()> {
-        let entry = Entry::new(event);
-        entry.trace();
-        let committed = self.log.commit(Some(&entry));
+        let committed = self.log.commit(Some(Entry::new(event)));
         let _ = self.wake.try_send(());
         committed
     }
@@ -108,7 +106,7 @@ struct Log {
 
 impl Log {
     /// Commits the queue and then `last`. On a failure the queue is kept for another try.
-    fn commit(&self, last: Option<&Entry>) -> Result<()> {
+    fn commit(&self, mut last: Option<Entry>) -> Result<()> {
         let mut database = lock(&self.database);
         let (mut entries, lost) = {
             let mut queue = lock(&self.queue);
@@ -117,8 +115,10 @@ impl Log {
         if entries.is_empty() && lost == 0 && last.is_none() {
             return Ok(());
         }
+        // Here, and not when they were recorded, so that a call which only reads does not wait for the journal.
+        entries.iter_mut().chain(&mut last).for_each(Entry::trace);
         let loss = (lost > 0).then(|| loss_report(lost));
-        let committed = database.insert(entries.iter().chain(&loss).chain(last));
+        let committed = database.insert(entries.iter().chain(&loss).chain(&last));
 
         let mut queue = lock(&self.queue);
         let was_failing = mem::replace(&mut queue.failing, committed.is_err());

@@ -108,7 +108,7 @@ impl Database {
     fn transact<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> rusqlite::Result<()> {
         self.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
         let mut insert = self.connection.prepare_cached(INSERT)?;
-        for Entry { event, detail } in entries {
+        for Entry { event, detail, .. } in entries {
             insert.execute(params![
                 micros(event.time),
                 event.kind.name(),

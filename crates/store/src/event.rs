@@ -139,6 +139,7 @@ pub(crate) struct Entry {
     /// Its `detail` has moved to the field below.
     pub event: Event,
     pub detail: String,
+    is_traced: bool,
 }
 
 impl Entry {
@@ -155,12 +156,15 @@ impl Entry {
             bound(&mut detail, MAX_DETAIL / 2);
             detail = json!({ "truncated": detail }).to_string();
         }
-        Self { event, detail }
+        Self { event, detail, is_traced: false }
     }
 
-    /// Sends the event to the journal. Text is quoted and escaped, so that it cannot pass for another field or line.
-    pub fn trace(&self) {
-        let Self { event, detail } = self;
+    /// Sends the event to the journal, once. Text is quoted and escaped, so that it cannot pass for another field.
+    pub fn trace(&mut self) {
+        let Self { event, detail, is_traced } = self;
+        if std::mem::replace(is_traced, true) {
+            return;
+        }
         tracing::info!(
             target: "palier::audit",
             session = present(&event.session),

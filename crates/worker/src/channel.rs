@@ -4,6 +4,8 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
 use rustix::io::retry_on_intr;
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -127,6 +129,9 @@ impl Channel {
 
     /// The next message and its descriptors.
     pub fn receive_with<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        // A process that waits in `recvmsg` is also woken, for nothing, each time that its peer reads.
+        let mut readable = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        while ppoll(&mut readable, None, None) == Err(Errno::EINTR) {}
         Incoming::default().receive(self.as_fd())
     }
 }

@@ -112,7 +112,7 @@ impl Script {
             || !is_blank(source.get(root.end_byte()..), true);
         let mut cursor = root.walk();
         loop {
-            if self.commands.len() >= MAX_COMMANDS || Instant::now() > deadline {
+            if self.commands.len() > MAX_COMMANDS || Instant::now() > deadline {
                 self.doubtful = true;
                 return;
             }

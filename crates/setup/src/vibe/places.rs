@@ -11,8 +11,6 @@ use crate::files::{self, File, Toml};
 use crate::server::quoted;
 use crate::{Error, Request};
 
-const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
-
 pub struct Places {
     /// The file that Vibe reads.
     pub target: PathBuf,
@@ -52,7 +50,7 @@ impl Places {
         };
         let source = match &profile.path {
             Some(path) => files::read(path)?,
-            None => BUILT_IN.iter().find(|(name, _)| *name == profile.name).map(|(_, text)| text.as_bytes().to_vec()),
+            None => palier_policy::Catalog::built_in(&profile.name).map(|text| text.as_bytes().to_vec()),
         };
         let source = source.ok_or_else(|| Error::Refused(format!("{} has gone", profile.file)))?;
         if profile.path.as_ref().is_some_and(|path| same(path, &pair.vibe)) {

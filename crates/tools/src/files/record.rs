@@ -45,7 +45,11 @@ impl Call<'_> {
     /// Says what of `intent` could not be taken back, and stores nothing.
     pub(super) fn foresee(&self, place: &Place, intent: Intent) -> Result<Option<String>, Failure> {
         let mut deltas = Vec::new();
-        self.describe(place, intent, &mut |delta, _, _| Ok(deltas.push(delta))).map_err(refused)?;
+        let mut note = |delta, _, _| {
+            deltas.push(delta);
+            Ok(())
+        };
+        self.describe(place, intent, &mut note).map_err(refused)?;
         Ok(words::lasting(self.workspace.path(), &deltas))
     }
 

@@ -25,6 +25,12 @@ fn staged(index: &[u8], kind: Kind) -> Option<Hash> {
         hasher.update(entry.path(&state)).update(b"\0").update(entry.id.as_bytes());
         hasher.update(&entry.mode.bits().to_le_bytes()).update(&(entry.flags & meaningful).bits().to_le_bytes());
     }
+    // A commit leaves the ids of its trees here, and the index is broken without those.
+    let mut trees = Vec::from_iter(state.tree());
+    while let Some(tree) = trees.pop() {
+        tree.num_entries.iter().for_each(|_| _ = hasher.update(tree.id.as_bytes()));
+        trees.extend(&tree.children);
+    }
     // A split index has most of its entries in another file.
     state.link().is_none().then(|| Hash(hasher.finalize().into()))
 }

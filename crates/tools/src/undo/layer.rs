@@ -91,6 +91,12 @@ impl Reaper<'_> {
         self.modes.open_up(upper);
         let parent = sys::descend(AT_FDCWD, upper.parent().unwrap_or(upper))?;
         let (dir, names) = list(At::new(&parent, upper))?;
+        let sizes = names.iter().filter_map(|name| sys::stat_at(&dir, name).ok()).map(|stat| stat.size);
+        self.weight += sizes.map(|size| 4096 + if size <= MAX_STORED_BYTES as u64 { size } else { 0 }).sum::<u64>();
+        self.harvest.is_too_large = self.weight > MAX_HARVEST_BYTES;
+        if self.harvest.is_too_large {
+            return Ok(());
+        }
         if is_opaque(&dir) {
             merge = Merge::Instead;
         }
@@ -113,12 +119,6 @@ impl Reaper<'_> {
     /// Records how an entry of the layer differs from the real one, and says whether to look into it.
     fn compare(&mut self, at: At, real: Option<(At, Stat)>) -> io::Result<bool> {
         let Some(stat) = at.stat() else { return Ok(false) };
-        let size = if stat.kind == Kind::File && stat.size <= MAX_STORED_BYTES as u64 { stat.size } else { 0 };
-        self.weight += size + 4096;
-        self.harvest.is_too_large = self.weight > MAX_HARVEST_BYTES;
-        if self.harvest.is_too_large {
-            return Ok(false);
-        }
         let real_dir = real.filter(|(_, stat)| stat.kind == Kind::Dir).map(|(at, _)| at);
         let mut new = match stat.kind {
             Kind::Other if is_whiteout(at) => Seen::default(),
