@@ -166,6 +166,9 @@ fn worker_allowances(role: Role) -> Table {
         allow.always(&[SYS_unlinkat, SYS_renameat2]);
         #[cfg(target_arch = "x86_64")]
         allow.always(&[SYS_renameat]);
+        // The C library calls `renameat` there too, but the libc crate has no name for it.
+        #[cfg(target_arch = "aarch64")]
+        allow.always(&[38]);
     }
     allow
 }

@@ -1,6 +1,6 @@
 //! The kernel holds by itself: raw system calls under each role's rules, with no policy in front of them.
 //!
-//! Each call is made twice in a forked child, first unconfined and then confined, each time on fresh scratch files.
+//! Each call is made in a forked child, first unconfined and then confined, each time on fresh scratch files.
 //! The first must succeed. The second must give the expected errno and, if that is a refusal, change nothing.
 
 use std::ffi::CString;
@@ -12,7 +12,7 @@ use std::path::Path;
 use libc::*;
 use nix::sys::wait::{WaitStatus, waitpid};
 use nix::unistd::{ForkResult, fork};
-use palier_sandbox::{Abi, Access, Filter, Isolation, Network, Role, Rules, confine};
+use palier_sandbox::{Abi, Access, Filter, Isolation, Metadata, Network, Role, Rules, confine};
 
 /// A system call. It runs in the workspace, which has `file`, `dir` and a link to `true`, beside `../outside/file`.
 type Call = fn() -> c_long;
@@ -39,12 +39,19 @@ const UNLINK: Call = call!(SYS_unlinkat, AT_FDCWD, c"file".as_ptr(), 0);
 const UNLINK_OUTSIDE: Call = call!(SYS_unlinkat, AT_FDCWD, c"../outside/file".as_ptr(), 0);
 const RMDIR: Call = call!(SYS_unlinkat, AT_FDCWD, c"dir".as_ptr(), AT_REMOVEDIR);
 const RENAME: Call = call!(SYS_renameat2, AT_FDCWD, c"file".as_ptr(), AT_FDCWD, c"dir/new".as_ptr(), 0);
+/// The C library chooses the call, and not the same one on every architecture.
+// SAFETY: both pointers come from string literals.
+const RENAME_BY_LIBC: Call = || unsafe { renameat(AT_FDCWD, c"file".as_ptr(), AT_FDCWD, c"new".as_ptr()) }.into();
 const RENAME_OUT: Call = call!(SYS_renameat2, AT_FDCWD, c"file".as_ptr(), AT_FDCWD, c"../outside/new".as_ptr(), 0);
 const LINK: Call = call!(SYS_linkat, AT_FDCWD, c"file".as_ptr(), AT_FDCWD, c"new".as_ptr(), 0);
 const LINK_IN: Call = call!(SYS_linkat, AT_FDCWD, c"../outside/file".as_ptr(), AT_FDCWD, c"new".as_ptr(), 0);
 const SYMLINK: Call = call!(SYS_symlinkat, c"file".as_ptr(), AT_FDCWD, c"new".as_ptr());
+const SYMLINK_OUTSIDE: Call = call!(SYS_symlinkat, c"file".as_ptr(), AT_FDCWD, c"../outside/new".as_ptr());
 const CHMOD: Call = call!(SYS_fchmodat, AT_FDCWD, c"file".as_ptr(), 0o700);
 const SETUID: Call = call!(SYS_fchmodat, AT_FDCWD, c"file".as_ptr(), 0o4700);
+const FCHMOD: Call = call!(SYS_fchmod, open(c"file".as_ptr(), O_RDONLY), 0o700);
+const FCHMOD_SETUID: Call = call!(SYS_fchmod, open(c"file".as_ptr(), O_RDONLY), 0o4700);
+const CHOWN: Call = call!(SYS_fchownat, AT_FDCWD, c"file".as_ptr(), -1, -1, 0);
 const UTIMES: Call = call!(SYS_utimensat, AT_FDCWD, c"file".as_ptr(), 0usize, 0);
 const EXEC: Call = call!(SYS_execve, c"./true".as_ptr(), [c"true".as_ptr(), std::ptr::null()].as_ptr(), 0usize);
 const TCP_SOCKET: Call = call!(SYS_socket, AF_INET, SOCK_STREAM, 0);
@@ -93,6 +100,7 @@ fn neutral_writes_but_never_deletes_or_executes() {
             ("unlink", UNLINK, EPERM),
             ("rmdir", RMDIR, EPERM),
             ("rename", RENAME, EPERM),
+            ("rename by the C library", RENAME_BY_LIBC, EPERM),
             ("link", LINK, EPERM),
             ("symlink", SYMLINK, EPERM),
             ("chmod", CHMOD, EPERM),
@@ -117,11 +125,91 @@ fn destructive_file_tools_delete_inside_and_never_execute() {
             ("unlink", UNLINK, OK),
             ("rmdir", RMDIR, OK),
             ("rename", RENAME, OK),
+            ("rename by the C library", RENAME_BY_LIBC, OK),
             ("unlink outside", UNLINK_OUTSIDE, EACCES),
             ("rename out", RENAME_OUT, EACCES),
             ("symlink", SYMLINK, EPERM),
             ("chmod", CHMOD, EPERM),
             ("exec", EXEC, EPERM),
+        ]
+    });
+}
+
+#[test]
+fn the_indexer_also_changes_modes() {
+    check(Role::Indexer, Access::Manage, |_| {
+        vec![
+            ("chmod", CHMOD, OK),
+            ("rename by the C library", RENAME_BY_LIBC, OK),
+            ("setuid bit", SETUID, EPERM),
+            ("rename out", RENAME_OUT, EACCES),
+            ("symlink", SYMLINK, EPERM),
+            ("exec", EXEC, EPERM),
+        ]
+    });
+}
+
+#[test]
+fn the_recorder_puts_back_links_and_modes_and_never_executes() {
+    check(Role::Recorder, Access::Manage, |_| {
+        vec![
+            ("create", CREATE, OK),
+            ("mkdir", MKDIR, OK),
+            ("unlink", UNLINK, OK),
+            ("rename", RENAME, OK),
+            ("rename by the C library", RENAME_BY_LIBC, OK),
+            ("symlink", SYMLINK, OK),
+            ("chmod", CHMOD, OK),
+            ("fchmod", FCHMOD, OK),
+            ("setuid bit", SETUID, EPERM),
+            ("setuid bit by descriptor", FCHMOD_SETUID, EPERM),
+            ("read outside", READ_OUTSIDE, EACCES),
+            ("write outside", WRITE_OUTSIDE, EACCES),
+            ("truncate outside", TRUNCATE_OUTSIDE, EPERM),
+            ("truncate outside by mode 3", TRUNCATE_OUTSIDE_BY_MODE_3, EPERM),
+            ("unlink outside", UNLINK_OUTSIDE, EACCES),
+            ("symlink outside", SYMLINK_OUTSIDE, EACCES),
+            ("rename out", RENAME_OUT, EACCES),
+            ("link", LINK, EPERM),
+            ("chown", CHOWN, EPERM),
+            ("utimes", UTIMES, EPERM),
+            ("openat2", OPENAT2, ENOSYS),
+            ("exec", EXEC, EPERM),
+            ("TCP socket", TCP_SOCKET, EPERM),
+            ("Unix socket", UNIX_SOCKET, EPERM),
+            ("signal", SIGNAL_PARENT, EPERM),
+        ]
+    });
+}
+
+#[test]
+fn commands_for_namespaces_get_sockets_and_the_same_file_rules() {
+    check(Role::Command(Isolation::Namespaces, Network::Closed), Access::Full, |abi| {
+        let truncation = if abi.guards_truncation() { EACCES } else { EPERM };
+        vec![
+            ("exec", EXEC, OK),
+            ("TCP socket", TCP_SOCKET, OK),
+            ("Unix socket", UNIX_SOCKET, OK),
+            ("datagram pair", DATAGRAM_PAIR, OK),
+            ("setuid bit by descriptor", FCHMOD_SETUID, EPERM),
+            ("read outside", READ_OUTSIDE, EACCES),
+            ("write outside", WRITE_OUTSIDE, EACCES),
+            ("truncate outside", TRUNCATE_OUTSIDE, truncation),
+            ("truncate outside by mode 3", TRUNCATE_OUTSIDE_BY_MODE_3, truncation),
+        ]
+    });
+}
+
+#[test]
+fn a_command_with_frozen_metadata_changes_no_mode_owner_or_time() {
+    let role = Role::Command(Isolation::LandlockOnly, Network::Closed);
+    check_with(role, Metadata::Frozen, Access::Full, |_| {
+        vec![
+            ("write", WRITE, OK),
+            ("chmod", CHMOD, EPERM),
+            ("fchmod", FCHMOD, EPERM),
+            ("chown", CHOWN, EPERM),
+            ("utimes", UTIMES, EPERM),
         ]
     });
 }
@@ -159,11 +247,17 @@ fn commands_keep_the_core_guarantees_without_namespaces() {
 
 /// Checks a table of calls and errnos with each ABI that this kernel has.
 fn check(role: Role, access: Access, table: impl Fn(Abi) -> Vec<(&'static str, Call, i32)>) {
+    check_with(role, Metadata::Changeable, access, table);
+}
+
+fn check_with(role: Role, metadata: Metadata, access: Access, table: impl Fn(Abi) -> Vec<(&'static str, Call, i32)>) {
     let newest = Abi::detect().unwrap();
+    for (name, call, _) in table(newest) {
+        assert_eq!(attempt(call, None).0, OK, "{name}, unconfined");
+    }
     for abi in (Abi::OLDEST.number()..=newest.number()).map(|version| newest.capped(version)) {
-        let filter = Filter::new(abi, role).unwrap();
+        let filter = Filter::with_metadata(abi, role, metadata).unwrap();
         for (name, call, expected) in table(abi) {
-            assert_eq!(attempt(call, None).0, OK, "{name}, unconfined");
             let (errno, changed) = attempt(call, Some((&filter, access)));
             assert_eq!(errno, expected, "{name}, as {role:?} with ABI {abi}");
             assert!(errno == OK || !changed, "{name} was refused, and still changed a file");
