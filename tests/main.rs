@@ -30,6 +30,7 @@ mod questions;
 mod service;
 mod setup;
 mod sitting;
+mod stored;
 mod subagents;
 mod undo;
 mod vm;
