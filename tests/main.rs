@@ -8,6 +8,7 @@ mod harness;
 
 mod api;
 mod approvals;
+mod attributes;
 mod boundaries;
 mod cli;
 mod clients;
@@ -32,6 +33,7 @@ mod setup;
 mod sitting;
 mod stored;
 mod subagents;
+mod threats;
 mod undo;
 mod vm;
 mod why;
