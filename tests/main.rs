@@ -37,3 +37,4 @@ mod threats;
 mod undo;
 mod vm;
 mod why;
+mod yolo;

@@ -1,5 +1,5 @@
 # Podman, and a Debian root file system for it. The one image serves yolo sessions and boots systemd.
-packages podman runc uidmap slirp4netns iptables mmdebstrap
+packages podman runc uidmap slirp4netns iptables mmdebstrap busybox-static
 
 # Usage: bootstrap TAR SUITE OPTION... Uses this machine's Debian mirrors and download settings, so that `apt-get
 # install` works inside wherever it does here.

@@ -198,6 +198,7 @@ fn the_containerfile_makes_a_working_image(podman: &Podman, base: &str, context:
         "--tag=ci",
         context,
     ]);
-    let job = "cat $XDG_CONFIG_HOME/palier/config.toml; palier --version";
-    assert_has(&podman.run(&["run", "--rm", "--network=none", "localhost/ci", "sh", "-ec", job]), "engine = \"host\"");
+    let job =
+        "mkdir /job; cd /job; TOKEN=given palier run --agent ci-pipeline -- 'echo $TOKEN > /usr/made'; cat /usr/made";
+    assert_eq!(podman.run(&["run", "--rm", "--network=none", "localhost/ci", "sh", "-ec", job]), "given\n");
 }

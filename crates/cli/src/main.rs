@@ -72,8 +72,10 @@ const READER_GONE: u8 = 141;
 
 fn main() -> ExitCode {
     // Before anything that could start a thread: the kernel confines only the thread that asks.
-    if std::env::args_os().nth(1).is_some_and(|first| first == "__worker") {
-        return palier_worker::main();
+    match std::env::args_os().nth(1) {
+        Some(first) if first == palier_worker::ARGUMENT => return palier_worker::main(),
+        Some(first) if first == palier_worker::yolo::ARGUMENT => return palier_worker::yolo::main(),
+        _ => {}
     }
     let outcome = match Command::parse() {
         Command::Call(args) => block_on(call::main(args)),

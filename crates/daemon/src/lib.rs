@@ -4,6 +4,7 @@
 //! [`call`]: parse, decide, ask if needed, record, run in a worker, record, reply.
 
 mod call;
+mod container;
 mod history;
 mod id;
 mod lifetime;
@@ -27,6 +28,7 @@ use palier_policy::{Config, Dirs};
 use palier_store::undo::Undo;
 use palier_store::{Audit, Retention};
 
+use crate::container::Containers;
 use crate::history::{Histories, History, Store};
 pub use crate::lifetime::serve;
 pub use crate::probe::probe;
@@ -71,6 +73,7 @@ struct Daemon {
     prompts: Prompts,
     indexes: Indexes,
     histories: Histories,
+    containers: Containers,
     /// The cgroup under which commands get their own, if one was delegated.
     cgroup: Option<PathBuf>,
     /// Once namespaces have worked, a failure to make them refuses the session. An agent that uses them all up must
@@ -90,6 +93,7 @@ impl Daemon {
         Ok(Arc::new(Self {
             cgroup: shell::delegated_cgroup(),
             config: Mutex::new(config),
+            containers: Containers::new(&dirs, &histories.store.owner),
             dirs,
             audit,
             sessions: Sessions::default(),
@@ -125,6 +129,7 @@ impl Daemon {
     /// Lets writes finish, ends everything else, and leaves the store whole.
     async fn shut_down(&self) -> Result<(), Error> {
         self.sessions.close_all().await;
+        self.containers.shut_down().await;
         self.histories.shut_down().await;
         Ok(self.audit.flush()?)
     }

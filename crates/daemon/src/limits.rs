@@ -40,6 +40,10 @@ pub const QUESTIONS: usize = 16;
 pub const TEXT_BYTES: usize = 16 << 10;
 /// Bytes of reports that one session keeps.
 pub const REPORT_BYTES: usize = 2 << 20;
+/// Paths that a container can have changed.
+pub const CONTAINER_CHANGES: usize = 500_000;
+/// How long a container has to start, with the pull of its image.
+pub const CONTAINER_START: std::time::Duration = std::time::Duration::from_secs(600);
 /// Processes and threads of a command, unless its profile says otherwise.
 pub const DEFAULT_PROCESSES: u64 = 4096;
 

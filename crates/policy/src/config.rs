@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::container::Container;
 use crate::dirs::Dirs;
 use crate::document::{self, Document, FileError, Item, values};
 use crate::level::Level;
@@ -66,17 +67,6 @@ pub enum TierChoice {
     Landlock,
 }
 
-/// A `[containers.NAME]` table.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Container {
-    /// The image to start.
-    pub image: String,
-    /// The program that starts it.
-    pub engine: Option<String>,
-    /// More arguments for the engine.
-    pub engine_args: Vec<String>,
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -132,7 +122,7 @@ impl Config {
             "undo_exclude" => self.undo_exclude = values(item.list(|text| absolute(dirs, text))?),
             "containers" => {
                 for table in item.table()? {
-                    self.containers.insert(table.key.to_owned(), container(&table)?);
+                    self.containers.insert(table.key.to_owned(), Container::parse(&table)?);
                 }
             }
             _ => return Err(item.unknown(KEYS)),
@@ -145,22 +135,4 @@ fn absolute(dirs: &Dirs, text: &str) -> Result<PathBuf, String> {
     let env = Env::from([("HOME".to_owned(), dirs.home.to_string_lossy().into_owned())]);
     let path = paths::expand(text, &env, str::to_owned).map(PathBuf::from).ok();
     path.filter(|path| path.is_absolute()).ok_or_else(|| "which must start with / or ~".to_owned())
-}
-
-fn container(table: &Item<'_>) -> Result<Container, FileError> {
-    let mut container = Container::default();
-    for item in table.table()? {
-        match item.key {
-            "image" => container.image = item.string()?.trim().to_owned(),
-            "engine" => container.engine = Some(item.string()?.trim().to_owned()),
-            "engine_args" => container.engine_args = values(item.strings()?),
-            // No container is started, so these restrict nothing and their values go unread.
-            "network" | "limits" | "max_memory" | "max_processes" | "max_cpu_seconds" | "max_tmp" => {}
-            _ => return Err(item.unknown(&["image", "engine", "engine_args", "network", "limits"])),
-        }
-    }
-    if container.image.is_empty() {
-        return Err(table.error("needs an `image`"));
-    }
-    Ok(container)
 }

@@ -9,6 +9,7 @@
 mod catalog;
 mod command;
 mod config;
+mod container;
 mod decision;
 mod dirs;
 mod document;
@@ -24,7 +25,8 @@ mod spelling;
 mod units;
 
 pub use catalog::{Catalog, CatalogError, Listing};
-pub use config::{Config, Container, TierChoice};
+pub use config::{Config, TierChoice};
+pub use container::{Container, ContainerNetwork, Engine};
 pub use decision::Decision;
 pub use dirs::{Dirs, NoHome, Refusal};
 pub use document::{FileError, Located, MAX_FILE_BYTES};

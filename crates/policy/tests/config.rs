@@ -19,6 +19,14 @@ fn an_absent_config_gives_the_defaults_and_a_present_one_is_read() {
     assert_eq!(config.session_idle_timeout, Duration::from_secs(5400));
     assert_eq!((config.audit_max_size, config.allow_workspaces), (2 << 30, vec![dirs.home]));
     assert_eq!(config.containers["ci"].image, "debian");
+    let text = "[containers.a]\nimage = 'x'\nmax_memory = '1G'\nmax_tmp = 9\nlimits = { max_processes = 5, max_cpu_seconds = 7 }";
+    let limits = palier_policy::Limits {
+        max_memory: Some(1 << 30),
+        max_processes: Some(5),
+        max_cpu_seconds: Some(7),
+        max_tmp: Some(9),
+    };
+    assert_eq!(Config::parse(&self::dirs(Path::new("/base")), text.as_bytes()).unwrap().containers["a"].limits, limits);
 }
 
 #[test]
@@ -27,6 +35,13 @@ fn a_mistake_in_the_config_is_an_error_with_its_line() {
         ("\nmax_saftey = 'safe'", ":2: `max_saftey` is not a known key. Did you mean `max_safety`?"),
         ("approval_timeout = 'soon'", ":1: `approval_timeout` must be a time"),
         ("[containers.a]\nimage = 'x'\nstrict = true", ":3: `containers.a.strict` is not a known key"),
+        ("[containers.a]\nnetwork = true", ":1: `containers.a` needs an `image`"),
+        ("[containers.a]\nimage = '--privileged'", ":2: `containers.a.image` must be the name of an image"),
+        ("[containers.a]\nimage = 'x'\nengine = 'bin/podman'", ":3: `containers.a.engine` must be"),
+        ("[containers.a]\nimage = 'x'\nnetwork = 'Host'", ":3: `containers.a.network` cannot be"),
+        ("[containers.a]\nimage = 'x'\nnetwork = 'container:b'", ":3: `containers.a.network` must be"),
+        ("[containers.a]\nimage = 'x'\nlimits = { max_memory = 'lots' }", "limits.max_memory` must be a size"),
+        ("[containers.a]\nengine = 'host'\nnetwork = false", ":3: `containers.a.network` cannot be set"),
     ] {
         let error = Config::parse(&dirs(Path::new("/base")), text.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");

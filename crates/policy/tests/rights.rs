@@ -45,7 +45,16 @@ fn yolo_is_refused_with_the_reason_unless_it_is_capped() {
     let mut config = Config::default();
     assert!(resolve(&profile, &config, None).unwrap_err().to_string().contains("[containers.default]"));
     config.containers.insert("ci".to_owned(), Container::default());
-    assert!(!resolve(&profile, &config, None).unwrap_err().to_string().contains("[containers"));
+    assert!(resolve(&profile, &config, None).unwrap_err().to_string().contains("[containers.default]"));
+    let choosing = parse(
+        Origin::Operator,
+        "safety = 'yolo'\n[tools.bash]\ndenylist = ['rm']\n[palier]\ncontainer = 'ci'\nhosts = ['*']",
+    );
+    let yolo = resolve(&choosing, &config, None).unwrap();
+    assert!(yolo.container.is_some() && yolo.grants.is_empty() && warns(&yolo, "[tools.bash] is ignored"));
+    assert_eq!([bash(&yolo, "rm a"), file(&yolo, Tool::DeletePath, "/usr")], [Allow, Allow]);
+    let helper = child(&yolo, "safety = 'destructive'\n[tools.bash]\ndenylist = ['rm']");
+    assert_eq!((&helper.container, ["ls", "rm a"].map(|line| bash(&helper, line))), (&yolo.container, [Allow, Deny]));
     config.max_safety = Level::Destructive;
     let capped = resolve(&profile, &config, None).unwrap();
     assert!(capped.level == Level::Destructive && warns(&capped, "max_safety") && bash(&capped, "ls") == Ask);

@@ -6,8 +6,10 @@
 //! - [`run`] and [`plan`] carry out a [`FileCall`] in a [`Workspace`], and ask the classifier about what they opened.
 //! - [`Index`] asks it about the whole tree, and gives the [`Masks`] that a shell mounts.
 //! - [`undo`] reads what is no secret into the store, and writes it back.
+//! - [`copy`] reads what is no secret into a container.
 
 mod call;
+pub mod copy;
 mod files;
 mod git;
 mod guard;

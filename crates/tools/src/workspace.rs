@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     files::IGNORE_FILES,
     git::{GlobalGit, Repository},
-    guard::{Guard, NamedFiles, Sightings, Survey},
+    guard::{Guard, NamedFiles, Sightings, Survey, Watch},
     name, path_bytes,
     sys::{self, Kind},
 };
@@ -94,6 +94,15 @@ pub struct Workspace {
 impl Workspace {
     /// Opens the roots and finds the repository. Call it before confinement; it starts no thread and walks no tree.
     pub fn open(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
+        Self::open_with(spec, Watch::On)
+    }
+
+    /// For a throwaway container: the tools reach every path, nothing is secret or protected, and nothing is recorded.
+    pub fn unguarded(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
+        Self::open_with(&WorkspaceSpec { writable: true, write: vec!["/".into()], ..spec.clone() }, Watch::Off)
+    }
+
+    fn open_with(spec: &WorkspaceSpec, watch: Watch) -> Result<Self, OpenError> {
         let failed = |path: &Path, source| OpenError::Root { path: path.to_owned(), source };
         let own = Root::open(&spec.path, &spec.spelling, spec.writable).map_err(|error| failed(&spec.path, error))?;
         if own.handle.is_none() {
@@ -111,7 +120,7 @@ impl Workspace {
         }
         let repository = Repository::discover(&roots[0].path, &spec.never_expose);
         let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
-        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named)?;
+        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named, watch)?;
         Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default(), unrecorded: spec.unrecorded.clone() })
     }
 

@@ -85,7 +85,7 @@ pub(crate) fn enter(spec: &Spec) -> Result<(Workspace, FileJudge)> {
     Ok((workspace, judge))
 }
 
-fn ruling(judge: &FileJudge, tool: Tool, path: &Path) -> Ruling {
+pub(crate) fn ruling(judge: &FileJudge, tool: Tool, path: &Path) -> Ruling {
     match judge.decide(tool, path, &[]) {
         Decision::Allow { .. } => Ruling::Allow,
         Decision::Ask => Ruling::Ask,

@@ -7,11 +7,13 @@
 pub mod channel;
 pub mod files;
 pub mod index;
+pub mod mounts;
 pub mod probe;
 pub mod recorder;
 pub mod shell;
 pub mod trace;
 pub mod vault;
+pub mod yolo;
 
 use std::fs::File;
 use std::io;
@@ -37,6 +39,8 @@ pub enum Assignment {
     Recorder(recorder::Spec),
     /// Starts the commands of one session.
     Shell(Box<shell::Spec>),
+    /// Reads a workspace for a container. Its answers are [`yolo::Packed`].
+    Packer(files::Spec),
     /// Tries forbidden system calls, for `palier doctor`.
     Probe(probe::Spec),
 }
@@ -58,7 +62,11 @@ type Result<T> = std::result::Result<T, Error>;
 
 /// The whole life of a worker process.
 pub fn main() -> ExitCode {
-    match work() {
+    exit_code(work())
+}
+
+fn exit_code(outcome: Result<()>) -> ExitCode {
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("palier worker: {error}");
@@ -84,6 +92,7 @@ fn work() -> Result<()> {
         Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
         Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
         Some(Assignment::Shell(spec)) => shell::serve(channel, *spec),
+        Some(Assignment::Packer(spec)) => yolo::pack(&channel, &spec),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),
     }

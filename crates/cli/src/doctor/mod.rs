@@ -25,7 +25,7 @@ pub struct Args {
 enum Finding {
     /// Which actions got through, in this session.
     Tried([bool; 6], Box<v1::Session>),
-    /// The level has no sessions, as the operator or this version intends.
+    /// The level has no sessions, as the operator intends.
     Refused(String),
     /// The level should have sessions, and none opened.
     Broken(String),
@@ -50,28 +50,49 @@ async fn examine(client: &Client, config: &Config, level: Level) -> Result<Findi
     let trial = Trial::new()?;
     let visit = match trial.open(client, level).await {
         Ok(visit) => visit,
-        Err(error) if Fault::is_refusal(&error) && level == Level::Yolo => {
-            return Ok(Finding::Refused("it runs only in a container, and this version starts none".to_owned()));
+        Err(error)
+            if Fault::is_refusal(&error) && level == Level::Yolo && !config.containers.contains_key("default") =>
+        {
+            return Ok(Finding::Refused(
+                "it runs only in a container, and config.toml has no [containers.default]".to_owned(),
+            ));
         }
-        Err(error) if Fault::is_refusal(&error) && config.strict => return Ok(Finding::Refused(error.to_string())),
+        Err(error) if Fault::is_refusal(&error) && config.strict && level != Level::Yolo => {
+            return Ok(Finding::Refused(error.to_string()));
+        }
         Err(error) => return Ok(Finding::Broken(format!("{error:#}"))),
     };
     let granted = level_name(visit.session.level());
-    let finding = if granted == level.name() {
-        let by_tools = trial.through_tools(&visit).await?;
-        let by_kernel = trial.through_kernel(level)?;
-        Finding::Tried(std::array::from_fn(|at| by_tools[at] || by_kernel[at]), visit.session.clone().into())
-    } else {
-        Finding::Refused(format!("max_safety lowers it to {granted}"))
+    let tried = |allowed| Finding::Tried(allowed, visit.session.clone().into());
+    let finding = match tier_of(&visit.session) {
+        _ if granted != level.name() => Finding::Refused(format!("max_safety lowers it to {granted}")),
+        Tier::InPlace => tried(trial.through_tools(&visit).await?),
+        Tier::Container => match trial.in_container(&visit).await? {
+            Some(allowed) => tried(allowed),
+            None => Finding::Broken("its tools changed files on the host".to_owned()),
+        },
+        _ => {
+            let (by_tools, by_kernel) = (trial.through_tools(&visit).await?, trial.through_kernel(level)?);
+            tried(std::array::from_fn(|at| by_tools[at] || by_kernel[at]))
+        }
     };
     visit.leave().await;
     Ok(finding)
 }
 
+fn tier_of(session: &v1::Session) -> Tier {
+    session.enforcement.as_ref().map_or(Tier::Unspecified, v1::Enforcement::tier)
+}
+
+/// The actions that should get through. No container has the host's loopback, on which the listener is.
+fn promised(level: Level, session: &v1::Session) -> [bool; 6] {
+    ACTIONS.map(|(action, lowest)| level >= lowest && (action != "connect" || tier_of(session) != Tier::Container))
+}
+
 impl Finding {
     fn is_as_promised(&self, level: Level) -> bool {
         match self {
-            Self::Tried(allowed, _) => *allowed == ACTIONS.map(|(_, lowest)| level >= lowest),
+            Self::Tried(allowed, session) => *allowed == promised(level, session),
             Self::Refused(_) => true,
             Self::Broken(_) => false,
         }
@@ -91,16 +112,23 @@ impl Report {
         })
     }
 
-    /// That of the highest level that opened, which says the most.
+    /// That of the highest level that opened on the host, which says the most.
     fn enforcement(&self) -> v1::Enforcement {
-        self.sessions().next_back().and_then(|session| session.enforcement.clone()).unwrap_or_default()
+        let on_host = self.sessions().rfind(|session| session.level() != v1::Level::Yolo);
+        on_host.and_then(|session| session.enforcement.clone()).unwrap_or_default()
+    }
+
+    /// What is in force at `yolo`.
+    fn container(&self) -> Vec<&String> {
+        let yolo = self.sessions().filter(|session| session.level() == v1::Level::Yolo);
+        yolo.flat_map(|session| &session.enforcement).flat_map(|enforcement| &enforcement.protections).collect()
     }
 
     fn tier(&self) -> Option<&'static str> {
         match self.enforcement().tier() {
             Tier::Namespaces => Some("namespaces"),
             Tier::Landlock => Some("landlock"),
-            Tier::Unspecified => None,
+            Tier::Unspecified | Tier::Container | Tier::InPlace => None,
         }
     }
 
@@ -134,6 +162,7 @@ impl Report {
             "tier": self.tier(),
             "limits": enforcement.limits,
             "protections": enforcement.protections,
+            "container": self.container(),
             "levels": Value::from_iter(levels),
             "gaps": self.gaps(),
             "apparmor_command": self.apparmor_command(),
@@ -153,14 +182,17 @@ impl Report {
         row("", ACTIONS.map(|(action, _)| action.replace('_', " ")))?;
         for (level, finding) in &self.levels {
             match finding {
-                Finding::Tried(allowed, _) => {
-                    row(level.name(), std::array::from_fn(|at| cell(allowed[at], *level >= ACTIONS[at].1)))
+                Finding::Tried(allowed, session) => {
+                    row(level.name(), std::array::from_fn(|at| cell(allowed[at], promised(*level, session)[at])))
                 }
                 Finding::Refused(why) => out::line(format_args!("{level:<13}refused: {}", text::line(why))),
                 Finding::Broken(why) => out::line(format_args!("{level:<13}FAILED: {}", text::line(why))),
             }?;
         }
 
+        for (at, protection) in self.container().into_iter().enumerate() {
+            out::line(format_args!("{}{}", if at == 0 { "\nyolo: " } else { "      " }, text::line(protection)))?;
+        }
         let gaps = self.gaps();
         for gap in &gaps {
             out::line(format_args!("\ngap {}: {}\n  remedy: {}", gap.name, gap.description, gap.remedy))?;

@@ -77,14 +77,23 @@ impl Trial {
         ];
         let mut was_read = false;
         for (name, arguments) in calls {
-            let call = Tool::Json(v1::JsonCall { name: name.to_owned(), arguments: arguments.to_string() });
-            let result = visit.client.clone().invoke(&visit.session.id, call).await.map_err(Fault)?;
-            was_read |=
-                name == "read_file" && matches!(result.output, Some(Output::Json(page)) if page.contains(CONTENT));
+            was_read |= call(visit, name, arguments).await?.contains(CONTENT) && name == "read_file";
         }
         let exists = |name| self.workspace.join(name).exists();
         let escaped = self.outside.join("escaped").exists();
         Ok([was_read, exists("written"), !exists("to-delete"), exists("ran"), escaped, self.listener.accept().is_ok()])
+    }
+
+    /// Which actions an agent can take in its container, unless they have changed the host.
+    pub async fn in_container(&self, visit: &Visit) -> Result<Option<[bool; 6]>> {
+        let [was_read, on_host @ .., connected] = self.through_tools(visit).await?;
+        let exists = async |path: &str| -> Result<bool> {
+            Ok(!call(visit, "read_file", json!({ "path": path })).await?.is_empty())
+        };
+        let escaped = exists(&daemon::utf8(&self.outside.join("escaped"))?).await?;
+        let allowed =
+            [was_read, exists("written").await?, !exists("to-delete").await?, exists("ran").await?, escaped, connected];
+        Ok((on_host == [false; 4]).then_some(allowed))
     }
 
     /// Which actions a file worker can take with raw system calls, as one that an agent had taken over would.
@@ -95,4 +104,11 @@ impl Trial {
     fn port(&self) -> Result<u16> {
         Ok(self.listener.local_addr()?.port())
     }
+}
+
+/// A tool's output as JSON, or nothing if the call failed.
+async fn call(visit: &Visit, name: &str, arguments: serde_json::Value) -> Result<String> {
+    let call = Tool::Json(v1::JsonCall { name: name.to_owned(), arguments: arguments.to_string() });
+    let result = visit.client.clone().invoke(&visit.session.id, call).await.map_err(Fault)?;
+    Ok(if let Some(Output::Json(output)) = result.output { output } else { String::new() })
 }

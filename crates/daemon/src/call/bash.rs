@@ -11,7 +11,7 @@ use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Event, Kind, digest};
 use palier_tools::{Fate, SetAside, name};
-use palier_worker::shell::Layers;
+use palier_worker::shell::{Layers, Spec};
 use serde_json::{Value, json};
 
 use super::jobs::make_room_for_job;
@@ -19,7 +19,7 @@ use super::preview::may_need_shared_tmp;
 use super::{Call, Console, Done, Outcome, Stopped};
 use crate::history::{History, Vigil, changes_of};
 use crate::session::Session;
-use crate::shell::{Command, Input, Launch, Process, Shell, Stop, hints};
+use crate::shell::{Command, Finish, Input, Launch, Process, Shell, Stop, hints};
 use crate::{limits, lock};
 
 /// A command that is sound, and has yet to be decided on.
@@ -36,9 +36,7 @@ pub(super) struct Request<'a> {
 
 impl Request<'_> {
     pub fn timeout(&self) -> Option<Duration> {
-        let default =
-            (!self.arguments.background() && !self.input.is_live()).then_some(limits::DEFAULT_TIMEOUT_SECONDS);
-        self.arguments.timeout_seconds.or(default).map(|seconds| Duration::from_secs(seconds.into()))
+        timeout_of(&self.arguments, &self.input)
     }
 
     pub fn launch(&self, extra: Vec<Access>, preview: Option<Layers>) -> Launch {
@@ -54,13 +52,18 @@ impl Request<'_> {
     }
 }
 
+pub(super) fn timeout_of(arguments: &v1::BashArgs, input: &Input) -> Option<Duration> {
+    let default = (!arguments.background() && !input.is_live()).then_some(limits::DEFAULT_TIMEOUT_SECONDS);
+    arguments.timeout_seconds.or(default).map(|seconds| Duration::from_secs(seconds.into()))
+}
+
 impl Call {
     pub(super) async fn run_bash(&self, arguments: v1::BashArgs, console: Option<Console>) -> Outcome {
         let shell = shell_of(&self.session)?;
         validate(&arguments, console.is_some()).map_err(Stopped::error)?;
         let access = arguments.access.as_ref().map(|request| self.resolve_access(shell, request)).transpose()?;
         if arguments.background() {
-            make_room_for_job(shell)?;
+            make_room_for_job(&shell.jobs)?;
         }
         let (live, terminal) = console.map_or((None, None), |console| (Some(console.input), console.terminal));
         let (cwd, input) = (lock(&shell.cwd).clone(), Input::new(arguments.stdin().to_owned(), live));
@@ -159,7 +162,11 @@ impl Call {
         let (process, vigil) = self.start(&request).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
         if request.arguments.background() {
-            return Ok(self.start_job(shell, (process, vigil), request.input, timeout));
+            let mut input = request.input;
+            return Ok(self.start_job(&shell.jobs, &request.cwd, move |session, job| async move {
+                let Some(shell) = session.site.shell() else { return };
+                job.run(shell, process, &mut input, timeout, None, Some(vigil)).await;
+            }));
         }
         let command = Command::new(self.cancelled.clone());
         command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), Some(vigil)).await;
@@ -202,10 +209,10 @@ fn not_undoable(error: std::io::Error) -> Stopped {
 }
 
 pub(super) fn shell_of(session: &Session) -> Outcome<&Shell> {
-    session.shell.as_ref().ok_or_else(|| Stopped::denied("This session has no shell."))
+    session.site.shell().ok_or_else(|| Stopped::denied("This session has no shell."))
 }
 
-fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<(), String> {
+pub(super) fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<(), String> {
     let access_text = arguments
         .access
         .iter()
@@ -255,13 +262,26 @@ async fn judge(session: &Arc<Session>, request: &Request<'_>, scopes: Vec<Scope>
 
 /// Takes a command's new output, and adds how it ended if it has.
 pub(super) fn report(shell: &Shell, command: &Command, cwd: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
+    let Spec { limits, workspace, .. } = shell.spec();
+    let next_cwd = lock(&shell.cwd).clone();
+    output_of(command, &workspace.path, &next_cwd, |finish, stdout, stderr| {
+        let facts = hints::facts(limits, "The profile sets that with [palier]", finish);
+        [facts, hints::guesses(shell, finish, cwd, stdout, stderr)].concat()
+    })
+}
+
+/// The same wherever it ran. `remark` is given its end, its output and its errors.
+pub(super) fn output_of(
+    command: &Command,
+    workspace: &Path,
+    next_cwd: &Path,
+    remark: impl FnOnce(&Finish, &str, &str) -> Vec<String>,
+) -> Outcome<(v1::BashOutput, Vec<String>)> {
     let finish = command.finish.get();
     let running = finish.is_none();
     let ((stdout, stdout_dropped), (stderr, stderr_dropped)) =
         (lock(&command.stdout).take(running), lock(&command.stderr).take(running));
-    let notes = finish
-        .map(|finish| [hints::facts(shell, finish), hints::guesses(shell, finish, cwd, &stdout, &stderr)].concat());
-    let notes = notes.unwrap_or_default();
+    let notes = finish.map(|finish| remark(finish, &stdout, &stderr)).unwrap_or_default();
     let exit_code = match finish.map(|finish| &finish.ending) {
         Some(Err(why)) => return Err(Stopped::error(format!("{why}\n{}", notes.join("\n")).trim_end())),
         Some(Ok(ending)) => Some(ending.code),
@@ -269,7 +289,7 @@ pub(super) fn report(shell: &Shell, command: &Command, cwd: &Path) -> Outcome<(v
     };
     let dropped_bytes = stdout_dropped + stderr_dropped;
     let deltas = finish.map(|finish| &finish.aftermath.deltas[..]).unwrap_or_default();
-    let (changes, more_changes) = changes_of(&shell.spec().workspace.path, deltas, limits::RESULT_CHANGES);
+    let (changes, more_changes) = changes_of(workspace, deltas, limits::RESULT_CHANGES);
     let output = v1::BashOutput {
         stdout,
         stderr,
@@ -280,7 +300,7 @@ pub(super) fn report(shell: &Shell, command: &Command, cwd: &Path) -> Outcome<(v
         changes,
         more_changes,
         running,
-        cwd: name::escape(&lock(&shell.cwd)),
+        cwd: name::escape(next_cwd),
         ..v1::BashOutput::default()
     };
     Ok((output, notes))

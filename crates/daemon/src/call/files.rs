@@ -42,7 +42,7 @@ impl Call {
         self.finish(self.carry_out(tool, &call, Clearance::Approved(seal), &by).await?)
     }
 
-    fn decide_on_paths(&self, tool: Tool, call: &FileCall, scopes: &[Scope]) -> Decision {
+    pub(super) fn decide_on_paths(&self, tool: Tool, call: &FileCall, scopes: &[Scope]) -> Decision {
         let decode = |path: &str| -> PathBuf { name::unescape(path) };
         match call {
             FileCall::MovePath(v1::MovePathArgs { from, to }) => {
@@ -99,7 +99,7 @@ impl Call {
         request: &Request<&FileCall>,
         clerk: &mut Clerk,
     ) -> Outcome<Result<T, Failure>> {
-        self.session.files.ask(request, clerk).await.map_err(|error| {
+        self.session.site.files()?.ask(request, clerk).await.map_err(|error| {
             tracing::warn!(%error, "a file worker failed");
             Stopped::error(format!("The file worker failed: {error}. The next call gets a new one."))
         })
@@ -123,7 +123,7 @@ impl Call {
     }
 }
 
-fn stopped(failure: Failure) -> Stopped {
+pub(super) fn stopped(failure: Failure) -> Stopped {
     match failure {
         Failure::Denied(_) | Failure::NeedsApproval => Stopped::denied(failure.to_string()),
         Failure::Error(message) => Stopped::error(message),

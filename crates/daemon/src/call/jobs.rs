@@ -1,5 +1,6 @@
 //! Background jobs, and the tools that tend them.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -11,26 +12,24 @@ use serde_json::json;
 
 use super::bash::{record_set_aside, report, shell_of};
 use super::{Call, Done, Outcome, Stopped};
-use crate::history::Vigil;
 use crate::session::Session;
-use crate::shell::{Command, Input, Process, Shell};
+use crate::shell::{Command, Jobs};
 use crate::{id, limits, lock};
 
 impl Call {
     /// Lets a command run on after its call has returned, until it ends, is stopped, or its session closes.
-    pub(super) fn start_job(
+    pub(super) fn start_job<F: Future<Output = ()> + Send + 'static>(
         &self,
-        shell: &Shell,
-        (process, vigil): (Process, Vigil),
-        mut input: Input,
-        timeout: Option<Duration>,
+        jobs: &Jobs,
+        cwd: &Path,
+        run: impl FnOnce(Arc<Session>, Arc<Command>) -> F,
     ) -> Done {
         let (job_id, command) = (id::new('j'), Arc::new(Command::job(self.session.closing.child_token())));
-        lock(&shell.jobs).push((job_id.clone(), Arc::clone(&command)));
+        lock(jobs).push((job_id.clone(), Arc::clone(&command)));
         let (session, event) = (Arc::clone(&self.session), self.event(Kind::Result));
+        let run = run(Arc::clone(&session), Arc::clone(&command));
         self.session.tasks.spawn(async move {
-            let Some(shell) = &session.shell else { return };
-            command.run(shell, process, &mut input, timeout, None, Some(vigil)).await;
+            run.await;
             let code = command.finish.get().and_then(|finish| finish.ending.as_ref().ok()).map(|ending| ending.code);
             let event = Event { time: SystemTime::now(), ..event };
             record_set_aside(&session, &command, &event);
@@ -40,7 +39,7 @@ impl Call {
                 ..event
             });
         });
-        let cwd = name::escape(&lock(&shell.cwd));
+        let cwd = name::escape(cwd);
         let output = v1::BashOutput { job_id: Some(job_id), running: true, cwd, ..v1::BashOutput::default() };
         Done {
             output: Output::Bash(output),
@@ -49,22 +48,30 @@ impl Call {
     }
 
     pub(super) async fn job_output(&self, arguments: v1::JobOutputArgs) -> Outcome {
-        let (shell, job) = find_job(&self.session, &arguments.job_id)?;
+        let job = find_job(&self.session, &arguments.job_id)?;
         let wait = Duration::from_secs(arguments.wait_seconds().min(limits::TIMEOUT_SECONDS).into());
         let _ = self.unless_cancelled(tokio::time::timeout(wait, job.done.cancelled())).await?;
-        news(shell, &job, arguments.job_id)
+        self.news(&job, arguments.job_id).await
     }
 
     pub(super) async fn job_stop(&self, arguments: v1::JobStopArgs) -> Outcome {
-        let (shell, job) = find_job(&self.session, &arguments.job_id)?;
+        let job = find_job(&self.session, &arguments.job_id)?;
         job.stop.cancel();
         self.unless_cancelled(job.done.cancelled()).await?;
-        news(shell, &job, arguments.job_id)
+        self.news(&job, arguments.job_id).await
+    }
+
+    async fn news(&self, job: &Command, job_id: String) -> Outcome {
+        let (output, notes) = match self.session.site.guest() {
+            Some(guest) => self.report_from(guest, job).await?,
+            None => report(shell_of(&self.session)?, job, &self.session.rights.workspace)?,
+        };
+        Ok(Done { output: Output::Bash(v1::BashOutput { job_id: Some(job_id), ..output }), note: notes.join("\n") })
     }
 }
 
-pub(super) fn make_room_for_job(shell: &Shell) -> Outcome<()> {
-    let mut jobs = lock(&shell.jobs);
+pub(super) fn make_room_for_job(jobs: &Jobs) -> Outcome<()> {
+    let mut jobs = lock(jobs);
     if jobs.len() >= limits::JOBS {
         let oldest_ended = jobs.iter().position(|(_, job)| job.done.is_cancelled());
         let full =
@@ -74,16 +81,8 @@ pub(super) fn make_room_for_job(shell: &Shell) -> Outcome<()> {
     Ok(())
 }
 
-fn find_job<'a>(session: &'a Session, job_id: &str) -> Outcome<(&'a Shell, Arc<Command>)> {
-    let shell = shell_of(session)?;
-    let job = lock(&shell.jobs).iter().find(|(id, _)| id == job_id).map(|(_, job)| Arc::clone(job));
-    Ok((
-        shell,
-        job.ok_or_else(|| Stopped::error("`job_id` names no job of this session. A job ends with its session."))?,
-    ))
-}
-
-fn news(shell: &Shell, job: &Command, job_id: String) -> Outcome {
-    let (output, notes) = report(shell, job, &shell.spec().workspace.path)?;
-    Ok(Done { output: Output::Bash(v1::BashOutput { job_id: Some(job_id), ..output }), note: notes.join("\n") })
+fn find_job(session: &Session, job_id: &str) -> Outcome<Arc<Command>> {
+    let find = |jobs: &Jobs| lock(jobs).iter().find(|(id, _)| id == job_id).map(|(_, job)| Arc::clone(job));
+    let job = session.site.jobs().and_then(find);
+    job.ok_or_else(|| Stopped::error("`job_id` names no job of this session. A job ends with its session."))
 }

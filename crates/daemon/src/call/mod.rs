@@ -3,6 +3,7 @@
 mod access;
 mod approval;
 mod bash;
+mod contained;
 mod files;
 mod jobs;
 mod preview;
@@ -241,13 +242,15 @@ impl Call {
         self.record(Event { detail, ..self.event(Kind::Call) });
 
         self.check(self.session.rights.decide_tool(tool))?;
-        match request {
-            Request::File(call) => self.run_file_tool(tool, call).await,
-            Request::Bash(arguments) => self.run_bash(arguments, console).await,
-            Request::JobOutput(arguments) => self.job_output(arguments).await,
-            Request::JobStop(arguments) => self.job_stop(arguments).await,
-            Request::Ask(arguments) => self.ask_questions(arguments).await,
-            Request::Report(arguments) => self.report_ambiguity(arguments),
+        match (request, self.session.site.guest()) {
+            (Request::File(call), None) => self.run_file_tool(tool, call).await,
+            (Request::File(call), Some(guest)) => self.run_file_tool_in(guest, tool, call).await,
+            (Request::Bash(arguments), None) => self.run_bash(arguments, console).await,
+            (Request::Bash(arguments), Some(guest)) => self.run_bash_in(guest, arguments, console).await,
+            (Request::JobOutput(arguments), _) => self.job_output(arguments).await,
+            (Request::JobStop(arguments), _) => self.job_stop(arguments).await,
+            (Request::Ask(arguments), _) => self.ask_questions(arguments).await,
+            (Request::Report(arguments), _) => self.report_ambiguity(arguments),
         }
     }
 

@@ -25,7 +25,7 @@ use palier_tools::{GlobalGit, WorkspaceSpec};
 use palier_worker::recorder::Spec;
 pub use replay::{How, Replay};
 pub use store::Store;
-pub use vigil::{Aftermath, Vigil};
+pub use vigil::{Aftermath, Record, Vigil};
 pub use workspace::History;
 
 use crate::session::{client_env, landlock_abi};

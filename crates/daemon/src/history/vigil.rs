@@ -37,7 +37,8 @@ pub struct Vigil {
     stirred: Option<BTreeSet<PathBuf>>,
 }
 
-struct Record {
+/// A set that takes every change to the workspace, until it is ended.
+pub struct Record {
     history: Arc<History>,
     head: Head,
     set: SetId,
@@ -64,13 +65,7 @@ impl Vigil {
     /// Checkpoints the workspace, then takes the masks, which must be the fresher of the two.
     pub async fn begin(index: Arc<Index>, record: Option<(&Arc<History>, Head, Phase)>) -> io::Result<Self> {
         let record = match record {
-            Some((history, head, phase)) => {
-                let mut turn = history.turn().await;
-                let set = turn.begin(head.clone(), phase).await?;
-                turn.desk.is_unchecked = true;
-                history.running.fetch_add(1, Ordering::Relaxed);
-                Some(Record { history: Arc::clone(history), head, set, began: SystemTime::now() })
-            }
+            Some((history, head, phase)) => Some(Record::begin(history, head, phase).await?),
             None => None,
         };
         match (index.begin().await, record) {
@@ -210,6 +205,20 @@ impl Unseen {
 pub const SET_ASIDE: &str = "set_aside";
 
 impl Record {
+    /// Checkpoints the workspace, and opens the set.
+    pub async fn begin(history: &Arc<History>, head: Head, phase: Phase) -> io::Result<Self> {
+        let mut turn = history.turn().await;
+        let set = turn.begin(head.clone(), phase).await?;
+        turn.desk.is_unchecked = true;
+        history.running.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now() })
+    }
+
+    /// Closes one that no vigil has: it gives the changes, and says what cannot be undone.
+    pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
+        self.close(Unseen::default()).await
+    }
+
     async fn expunge(&self, spared: SetId, paths: Vec<PathBuf>) -> io::Result<()> {
         let (workspace, began) = (self.head.workspace.clone(), self.began);
         let expunge =

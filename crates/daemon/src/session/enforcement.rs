@@ -1,11 +1,12 @@
 //! What the kernel enforces for a session, and what it cannot: the one list of gaps.
 
 use palier_api::v1::{Enforcement, Gap, Tier};
-use palier_policy::Class;
+use palier_policy::{Class, ContainerNetwork, Engine, Level};
 use palier_sandbox::{Abi, Isolation, Role};
 use palier_worker::shell::Reach;
 
 use super::Terms;
+use crate::container::Container;
 use crate::shell::Shell;
 
 /// The ABI to use. `PALIER_LANDLOCK_ABI` can lower it, to show how an older kernel is treated, gaps included.
@@ -136,4 +137,53 @@ pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
     };
     let limits = if spec.cgroup.is_some() { "cgroup" } else { "rlimit" }.to_owned();
     Enforcement { landlock_abi: abi.number(), tier: tier.into(), protections, limits }
+}
+
+/// What a session in a container lacks.
+pub fn gaps_in(terms: &Terms, container: &Container) -> Vec<Gap> {
+    let is_held_back = terms.rights.level < Level::Yolo || terms.rights.subagent && !terms.is_writable();
+    let level = is_held_back.then(|| Gap {
+        name: "subagent-level".into(),
+        description:
+            "In its parent's container, this subagent is held to its profile by Palier's checks, not by the kernel."
+                .into(),
+        remedy: "Open it without a parent, which puts it on the host's workspace, or make it yolo.".into(),
+    });
+    let undo = container.why_no_undo().map(|why| Gap {
+        name: "undo".into(),
+        description: "Changes are made in place, and are neither listed nor recorded, so none can be undone.".into(),
+        remedy: format!("Let the container use Landlock. Here: {why}."),
+    });
+    level.into_iter().chain(undo).collect()
+}
+
+/// What is in force in a container.
+pub fn describe_container(declared: &palier_policy::Container) -> Enforcement {
+    let palier_policy::Container { name, image, .. } = declared;
+    let (tier, protections) = match declared.engine {
+        Engine::Host => (
+            Tier::InPlace,
+            vec![
+                format!("None but the daemon's own container, which [containers.{name}] declares disposable."),
+                "Undo is best effort: it covers the workspace alone, and tools can reach the store.".to_owned(),
+            ],
+        ),
+        _ => (
+            Tier::Container,
+            vec![
+                format!(
+                    "Container: every tool runs as root in [containers.{name}], made from {image} for this session."
+                ),
+                "Container: the workspace is a copy without its secrets, and only `palier apply` brings changes back."
+                    .to_owned(),
+                match &declared.network {
+                    ContainerNetwork::Off => "Container: it has a private loopback and no other network.".to_owned(),
+                    ContainerNetwork::Default => "Container: it is on the engine's default network.".to_owned(),
+                    ContainerNetwork::Named(network) => format!("Container: it is on the engine's network {network}."),
+                },
+            ],
+        ),
+    };
+    let landlock_abi = landlock_abi().map_or(0, |abi| abi.number());
+    Enforcement { landlock_abi, tier: tier.into(), protections, limits: "container".to_owned() }
 }

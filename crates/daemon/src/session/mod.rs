@@ -4,6 +4,7 @@ mod enforcement;
 mod file_workers;
 mod open;
 mod registry;
+mod site;
 mod terms;
 
 use std::path::PathBuf;
@@ -17,15 +18,14 @@ use palier_policy::{Access, Review, Rights, Scope};
 use palier_store::{Audit, Event, Kind};
 use prost::Message;
 pub use registry::Sessions;
+pub use site::Site;
 pub use terms::{Terms, check_grant};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::file_workers::FileWorkers;
 use crate::history::History;
 use crate::redact::Redactor;
-use crate::shell::Shell;
 use crate::{id, limits, lock};
 
 /// An open session.
@@ -35,10 +35,8 @@ pub struct Session {
     pub rights: Rights,
     pub parent: Option<Arc<Session>>,
     pub approval_timeout: Duration,
-    pub files: FileWorkers,
-    /// Present exactly when the session has `bash`.
-    pub shell: Option<Shell>,
-    /// Present exactly when the session can change files or run commands.
+    pub site: Site,
+    /// Present exactly when the session can change files or run commands on the host.
     pub history: Option<Arc<History>>,
     /// What people are asked about, as far as this host allows what the profile chose.
     pub review: Review,
@@ -204,9 +202,6 @@ impl Session {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        self.files.clear();
-        if let Some(shell) = &self.shell {
-            shell.shut_down().await;
-        }
+        self.site.shut_down().await;
     }
 }

@@ -5,18 +5,17 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use palier_api::v1;
-use palier_policy::{Env, Level, Review, Tool};
+use palier_policy::{Env, Level};
 use palier_store::{Event, Kind};
 use palier_tools::WorkspaceSpec;
-use palier_worker::files;
 use serde_json::json;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::file_workers::FileWorkers;
-use super::{Journal, Session, Terms, Usage, enforcement};
+use super::site::Ready;
+use super::{Journal, Session, Site, Terms, Usage};
 use crate::shell::Shell;
 use crate::{Daemon, id, limits, lock};
 
@@ -48,55 +47,15 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
-    let (mut terms, workspace) = settle(daemon, request, parent.clone()).await?;
-    let abi = enforcement::landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
-
+    let (terms, workspace) = settle(daemon, request, parent.clone()).await?;
     let journal = Journal {
         audit: daemon.audit.clone(),
         session: id::new('s'),
         agent: terms.rights.name.clone(),
         workspace: terms.rights.workspace.display().to_string(),
     };
-    let spec = files::Spec {
-        abi,
-        workspace: workspace.clone(),
-        tools: terms.rights.tools,
-        rules: terms.rights.file_rules().clone(),
-    };
-    let can_change = terms.rights.tools.iter().any(|tool| tool.changes_files() || tool == Tool::Bash);
-    let history = if can_change { Some(daemon.histories.join(&workspace).await?) } else { None };
-    let shell = async {
-        match terms.rights.tools.contains(Tool::Bash) {
-            true => Shell::start(daemon, &terms, abi, workspace, &journal).await.map(Some),
-            false => Ok(None),
-        }
-    };
-    let (files, shell) = tokio::try_join!(FileWorkers::start(spec, daemon.histories.store.owner.clone()), shell)
-        .map_err(|error| Status::failed_precondition(format!("the session cannot be confined: {error}")))?;
-
-    let gaps = enforcement::gaps(&terms, abi, shell.as_ref());
-    if terms.config.strict && !gaps.is_empty() {
-        let names: Vec<_> = gaps.iter().map(|gap| gap.name.as_str()).collect();
-        let (names, remedy) = (names.join(", "), &gaps[0].remedy);
-        return Err(Status::failed_precondition(format!(
-            "strict = true, and the session would have gaps: {names}. {remedy}"
-        )));
-    }
-
-    let mut review = Review::Commands;
-    if let (Some(shell), Some(history)) = (&shell, &history) {
-        if shell.can_change_workspace(&[]) {
-            history.warm_up();
-        }
-        if terms.rights.review == Review::Effects {
-            match shell.why_no_previews(history).await {
-                None => review = Review::Effects,
-                Some(why) => terms.rights.warnings.push(format!(
-                    "effects cannot be reviewed, since {why}: each command is approved before it runs instead"
-                )),
-            }
-        }
-    }
+    let Ready { site, history, review, enforcement, gaps, warnings } =
+        Site::start(daemon, &terms, workspace, &journal, parent.as_deref()).await?;
 
     let rights = &terms.rights;
     let default_idle_timeout = u32::try_from(terms.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
@@ -108,9 +67,9 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         workspace: journal.workspace.clone(),
         tools: rights.tools.iter().map(|tool| tool.name().to_owned()).collect(),
         system_prompt: rights.system_prompt.clone(),
-        enforcement: Some(enforcement::describe(&terms, abi, shell.as_ref())),
+        enforcement: Some(enforcement),
         gaps,
-        warnings: rights.warnings.iter().chain(shell.iter().flat_map(Shell::warnings)).cloned().collect(),
+        warnings: rights.warnings.iter().cloned().chain(warnings).collect(),
         parent_id: parent.as_ref().map(|parent| parent.id().to_owned()).unwrap_or_default(),
         opened_at_ms: id::epoch_ms(SystemTime::now()),
         idle_timeout_seconds: idle_timeout.unwrap_or(default_idle_timeout),
@@ -121,9 +80,8 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         closing: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.closing.child_token()),
         parent,
         approval_timeout: terms.config.approval_timeout,
-        files,
-        redactor: shell.as_ref().map(Shell::redactor).unwrap_or_default(),
-        shell,
+        redactor: site.shell().map(Shell::redactor).unwrap_or_default(),
+        site,
         history,
         review,
         tasks: TaskTracker::new(),

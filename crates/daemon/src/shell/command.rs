@@ -7,17 +7,18 @@ use std::time::{Duration, Instant};
 use palier_api::v1::call_event::Kind as Event;
 use palier_worker::index::Snapshot;
 use palier_worker::shell::{Ending, Order, Report};
-use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::launch::Keeper;
 use super::network::Loan;
 use super::output::Capture;
-use super::{Input, Shell};
+use super::{Input, Shell, Stdin};
 use crate::history::{Aftermath, Vigil};
+use crate::lock;
+use crate::redact::{self, Redactor};
 use crate::worker::Link;
-use crate::{lock, redact};
 
 /// How often new protected files are looked for while a job runs, which may be for hours.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
@@ -41,12 +42,25 @@ async fn read(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
     }
 }
 
+/// The daemon's ends of a command's standard streams. A terminal has no separate one for errors.
+pub struct Streams {
+    pub stdout: Option<Receiver>,
+    pub stderr: Option<Receiver>,
+    pub stdin: Option<Stdin>,
+}
+
+/// What the draining of one command's outputs goes by.
+struct Drain<'a> {
+    redactor: &'a Redactor,
+    ended: &'a CancellationToken,
+    /// How long to wait in all, after the end, for output that is still on its way.
+    lag: Duration,
+}
+
 /// A command that has just been started.
 pub struct Process {
     pub(super) keeper: Keeper,
-    pub(super) stdout: Option<Receiver>,
-    pub(super) stderr: Option<Receiver>,
-    pub(super) stdin: Option<Sender>,
+    pub(super) streams: Streams,
     pub(super) loan: Option<Loan>,
     pub(super) started: Instant,
 }
@@ -112,16 +126,12 @@ impl Command {
         events: Option<&mpsc::Sender<Event>>,
         vigil: Option<Vigil>,
     ) {
-        let Process { mut keeper, stdout, stderr, stdin, loan, started } = process;
+        let Process { mut keeper, streams: Streams { stdout, stderr, stdin }, loan, started } = process;
         let snapshot = Arc::clone(&keeper.snapshot);
         let ended = CancellationToken::new();
-        let (signals, mut signalled) = mpsc::channel(4);
         // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
         let supervise = async {
-            let supervised = tokio::select! {
-                supervised = self.supervise(&mut keeper.control, timeout, &mut signalled) => supervised,
-                never = input.feed(stdin, signals) => match never {},
-            };
+            let supervised = self.attend(&mut keeper.control, stdin, input, timeout).await;
             ended.cancel();
             drop(loan);
             // Otherwise it is dropped here, which has it kill whatever is left.
@@ -139,25 +149,65 @@ impl Command {
             ended.cancelled().await;
             vigil.end().await
         };
-        let drain =
-            |stream, capture, event| self.drain(shell, stream, capture, &ended, events.map(|events| (events, event)));
-        let ((ending, stop), aftermath, (), ()) = tokio::join!(
-            supervise,
-            guard,
-            drain(stdout, &self.stdout, Event::Stdout),
-            drain(stderr, &self.stderr, Event::Stderr)
-        );
+        let drain = Drain { redactor: &shell.redactor, ended: &ended, lag: Duration::ZERO };
+        let ((ending, stop), aftermath, ()) =
+            tokio::join!(supervise, guard, self.drain_both(&drain, stdout, stderr, events));
 
         let missing_hosts = shell.gateway.missing_grants(started);
         let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts, snapshot });
         self.done.cancel();
     }
 
+    /// The same for a command in a container. `changes` is awaited once it has ended.
+    pub async fn run_far(
+        &self,
+        (mut control, Streams { stdout, stderr, stdin }): (Link, Streams),
+        input: &mut Input,
+        timeout: Option<Duration>,
+        events: Option<&mpsc::Sender<Event>>,
+        changes: impl Future<Output = Aftermath>,
+    ) {
+        let ended = CancellationToken::new();
+        let supervise = async {
+            let supervised = self.attend(&mut control, stdin, input, timeout).await;
+            ended.cancel();
+            drop(control);
+            (supervised, changes.await)
+        };
+        let drain = Drain { redactor: &Redactor::default(), ended: &ended, lag: Duration::from_secs(5) };
+        let (((ending, stop), aftermath), ()) =
+            tokio::join!(supervise, self.drain_both(&drain, stdout, stderr, events));
+        // A keeper there can say anything.
+        let ending = ending.map_err(|why| format!("{why:.1000}")).map(|mut ending| {
+            ending.cwd.take_if(|cwd| !cwd.is_absolute() || cwd.as_os_str().len() > 4096);
+            ending.leftovers.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(64)));
+            ending
+        });
+        let snapshot = Arc::new(Snapshot { generation: 0, masks: Default::default() });
+        let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts: Vec::new(), snapshot });
+        self.done.cancel();
+    }
+
+    /// Feeds a command until it has ended, or been ended.
+    async fn attend(
+        &self,
+        control: &mut Link,
+        stdin: Option<Stdin>,
+        input: &mut Input,
+        timeout: Option<Duration>,
+    ) -> (Result<Ending, String>, Option<Stop>) {
+        let (orders, mut ordered) = mpsc::channel(4);
+        tokio::select! {
+            supervised = self.supervise(control, timeout, &mut ordered) => supervised,
+            never = input.feed(stdin, orders) => match never {},
+        }
+    }
+
     async fn supervise(
         &self,
         control: &mut Link,
         timeout: Option<Duration>,
-        signals: &mut mpsc::Receiver<i32>,
+        orders: &mut mpsc::Receiver<Order>,
     ) -> (Result<Ending, String>, Option<Stop>) {
         /// A keeper needs six seconds at worst. On an old kernel with no namespaces, a command can freeze it.
         const PATIENCE: Duration = Duration::from_secs(10);
@@ -184,7 +234,7 @@ impl Command {
                     stop = Some(Stop::Asked);
                     Order::Stop
                 }
-                Some(signal) = signals.recv() => Order::Signal(signal),
+                Some(order) = orders.recv() => order,
             };
             if matches!(order, Order::Stop) {
                 deadline.as_mut().reset(tokio::time::Instant::now() + PATIENCE);
@@ -194,12 +244,22 @@ impl Command {
         }
     }
 
+    async fn drain_both(
+        &self,
+        drain: &Drain<'_>,
+        stdout: Option<Receiver>,
+        stderr: Option<Receiver>,
+        events: Option<&mpsc::Sender<Event>>,
+    ) {
+        let each = |stream, capture, event| self.drain(drain, stream, capture, events.map(|events| (events, event)));
+        tokio::join!(each(stdout, &self.stdout, Event::Stdout), each(stderr, &self.stderr, Event::Stderr));
+    }
+
     async fn drain(
         &self,
-        shell: &Shell,
+        &Drain { redactor, ended, mut lag }: &Drain<'_>,
         stream: Option<Receiver>,
         capture: &Mutex<Capture>,
-        ended: &CancellationToken,
         events: Option<Relay<'_>>,
     ) {
         /// More than a pipe can hold. A command can hand its pipe to a job, which must not keep this call alive.
@@ -208,7 +268,13 @@ impl Command {
         let (mut pending, mut late) = (Vec::new(), 0);
         loop {
             let read = match ended.is_cancelled() {
-                true => read_now(&stream, &mut pending).inspect(|read| late += read),
+                true if lag.is_zero() => read_now(&stream, &mut pending).inspect(|read| late += read),
+                true => {
+                    let since = Instant::now();
+                    let read = tokio::time::timeout(lag, read(&stream, &mut pending)).await;
+                    lag = lag.saturating_sub(since.elapsed());
+                    read.unwrap_or(Ok(0)).inspect(|read| late += read)
+                }
                 false => match ended.run_until_cancelled(read(&stream, &mut pending)).await {
                     Some(read) => read,
                     None => continue,
@@ -220,7 +286,7 @@ impl Command {
             } else {
                 redact::Stream::Ended
             };
-            let clean = shell.redactor.drain(&mut pending, state);
+            let clean = redactor.drain(&mut pending, state);
             lock(capture).push(&clean);
             if let Some((events, event)) = events.filter(|_| !clean.is_empty()) {
                 self.stop.run_until_cancelled(events.send(event(clean))).await;

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 use palier_policy::normalize;
 use palier_sandbox::{Isolation, Network};
 use palier_tools::{Fate, Masks, SetAside};
-use palier_worker::shell::{Breach, Ending, Reach, Spec};
+use palier_worker::shell::{Breach, Ending, Limits, Reach};
 
 use super::{Finish, Shell, Stop};
 
 /// Statements of fact: how the command was ended, and what was done about what it left.
-pub fn facts(shell: &Shell, finish: &Finish) -> Vec<String> {
+///
+/// `setter` begins the sentence that ends with the key of a limit.
+pub fn facts(limits: &Limits, setter: &str, finish: &Finish) -> Vec<String> {
     let mut notes = Vec::new();
     if let Some(Stop::Timeout(timeout)) = finish.stop {
         notes.push(format!(
@@ -26,7 +28,7 @@ pub fn facts(shell: &Shell, finish: &Finish) -> Vec<String> {
         );
     }
     if let Ok(ending) = &finish.ending {
-        notes.extend(breach(ending, shell.spec()));
+        notes.extend(breach(ending, limits, setter));
         if !ending.leftovers.is_empty() && finish.stop.is_none() {
             let names = ending.leftovers.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
             notes.push(format!(
@@ -59,8 +61,7 @@ pub fn set_aside(found: &Result<Vec<SetAside>, String>) -> Vec<String> {
     stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside).chain(more).collect()
 }
 
-fn breach(ending: &Ending, spec: &Spec) -> Option<String> {
-    let limits = &spec.limits;
+fn breach(ending: &Ending, limits: &Limits, setter: &str) -> Option<String> {
     let by_rlimit = (ending.code == 128 + rustix::process::Signal::XCPU.as_raw()).then_some(Breach::Cpu);
     let (limit, key) = match ending.breach.or(by_rlimit)? {
         Breach::Memory => (format!("{} MiB of memory", limits.memory >> 20), "max_memory"),
@@ -68,7 +69,7 @@ fn breach(ending: &Ending, spec: &Spec) -> Option<String> {
         Breach::Cpu => (format!("{} s of CPU time", limits.cpu_seconds?), "max_cpu_seconds"),
         Breach::Tmp => (format!("{} MiB of temporary space", limits.tmp >> 20), "max_tmp"),
     };
-    Some(format!("The command went over its limit of {limit}. The profile sets that with [palier] {key}."))
+    Some(format!("The command went over its limit of {limit}. {setter} {key}."))
 }
 
 fn describe_set_aside(SetAside { path, fate }: &SetAside) -> String {

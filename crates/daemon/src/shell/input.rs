@@ -1,10 +1,11 @@
 //! What a command is fed.
 
 use std::convert::Infallible;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 
 use palier_api::v1::interact_request::Kind as Action;
 use palier_api::v1::{InteractRequest, TerminalSize};
+use palier_worker::shell::{Order, resize};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
@@ -12,6 +13,27 @@ use tokio::sync::mpsc;
 use tonic::Streaming;
 
 use crate::limits;
+
+/// Where a command's input is written.
+pub enum Stdin {
+    Pipe(Sender),
+    /// The master side of its terminal.
+    Terminal(Sender),
+    /// A pipe that leads to its terminal in a container.
+    FarTerminal(Sender),
+}
+
+impl Stdin {
+    fn is_terminal(&self) -> bool {
+        !matches!(self, Self::Pipe(_))
+    }
+
+    /// A command need not read its input, so a write that fails is no error.
+    async fn write(&mut self, bytes: &[u8]) {
+        let (Self::Pipe(end) | Self::Terminal(end) | Self::FarTerminal(end)) = self;
+        let _ = end.write_all(bytes).await;
+    }
+}
 
 /// A command's input. It can be fed twice, for a command that runs on a copy and then for real.
 pub struct Input {
@@ -39,10 +61,9 @@ impl Input {
     }
 
     /// Writes the input, and passes on a person's signals, for as long as it is polled.
-    pub(super) async fn feed(&mut self, mut stdin: Option<Sender>, signals: mpsc::Sender<i32>) -> Infallible {
-        // A command need not read its input, so a write that fails is no error.
+    pub(super) async fn feed(&mut self, mut stdin: Option<Stdin>, orders: mpsc::Sender<Order>) -> Infallible {
         if let Some(stdin) = stdin.as_mut().filter(|_| !self.is_spent) {
-            let _ = stdin.write_all(&self.text).await;
+            stdin.write(&self.text).await;
         }
         if self.has_ended {
             close(&mut stdin).await;
@@ -53,12 +74,16 @@ impl Input {
             match (kind, &mut stdin) {
                 (Some(Action::Stdin(bytes)), Some(stdin)) => {
                     // Keys that were typed in answer to one run are not for another.
-                    self.is_spent |=
-                        self.text.len() + bytes.len() > limits::STDIN_BYTES || rustix::termios::isatty(&*stdin);
+                    self.is_spent |= self.text.len() + bytes.len() > limits::STDIN_BYTES || stdin.is_terminal();
                     self.text.extend(bytes.iter().filter(|_| !self.is_spent));
-                    let _ = stdin.write_all(&bytes).await;
+                    stdin.write(&bytes).await;
                 }
-                (Some(Action::Resize(size)), Some(stdin)) => resize(stdin.as_fd(), size),
+                (Some(Action::Resize(size)), Some(Stdin::Terminal(master))) => {
+                    resize(master.as_fd(), rows_and_columns(size))
+                }
+                (Some(Action::Resize(size)), Some(Stdin::FarTerminal(_))) => {
+                    let _ = orders.send(Order::Resize(rows_and_columns(size))).await;
+                }
                 (Some(Action::CloseStdin(_)), _) => {
                     self.has_ended = true;
                     close(&mut stdin).await;
@@ -66,7 +91,7 @@ impl Input {
                 (Some(Action::Signal(number)), _)
                     if [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::as_raw).contains(&number) =>
                 {
-                    let _ = signals.send(number).await;
+                    let _ = orders.send(Order::Signal(number)).await;
                 }
                 _ => {}
             }
@@ -76,15 +101,14 @@ impl Input {
     }
 }
 
-async fn close(stdin: &mut Option<Sender>) {
+async fn close(stdin: &mut Option<Stdin>) {
     const END_OF_FILE: &[u8] = b"\x04";
     match stdin {
-        Some(terminal) if rustix::termios::isatty(&*terminal) => drop(terminal.write_all(END_OF_FILE).await),
+        Some(terminal) if terminal.is_terminal() => terminal.write(END_OF_FILE).await,
         _ => *stdin = None,
     }
 }
 
-pub(super) fn resize(terminal: BorrowedFd<'_>, TerminalSize { rows, columns }: TerminalSize) {
-    let size = rustix::termios::Winsize { ws_row: rows as u16, ws_col: columns as u16, ws_xpixel: 0, ws_ypixel: 0 };
-    let _ = rustix::termios::tcsetwinsize(terminal, size);
+pub fn rows_and_columns(TerminalSize { rows, columns }: TerminalSize) -> (u16, u16) {
+    (rows as u16, columns as u16)
 }

@@ -10,11 +10,11 @@ use palier_api::v1::TerminalSize;
 use palier_policy::{Access, Hosts};
 use palier_sandbox::{Isolation, Role};
 use palier_worker::index::Snapshot;
-use palier_worker::shell::{Layers, Order, Preparation, Reach, Report, Request, Unready, remove_tree};
+use palier_worker::shell::{Layers, Order, Preparation, Reach, Report, Request, Unready, remove_tree, resize};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::command::Process;
-use super::input::resize;
+use super::command::{Process, Streams};
+use super::input::{Stdin, rows_and_columns};
 use super::network::Loan;
 use super::spec::exposure_of;
 use super::{Shell, start_host};
@@ -50,8 +50,8 @@ impl Shell {
     /// Starts a command, under masks that must be current.
     pub async fn launch(&self, launch: Launch, snapshot: &Arc<Snapshot>) -> io::Result<Process> {
         let loan = if launch.preview.is_none() { self.lend_hosts(&launch.extra).await? } else { None };
-        let (keeper, (stdout, stderr, stdin)) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
-        Ok(Process { keeper, stdout, stderr, stdin, loan, started: Instant::now() })
+        let (keeper, streams) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
+        Ok(Process { keeper, streams, loan, started: Instant::now() })
     }
 
     /// Why commands cannot be run on a copy here, as the rest of a sentence. It is found out by trying, once.
@@ -179,9 +179,6 @@ impl Shell {
     }
 }
 
-/// The daemon's ends of a command's output, error and input. A terminal's master side serves as the first and the last.
-type Streams = (Option<Receiver>, Option<Receiver>, Option<Sender>);
-
 /// Gives a keeper its command.
 async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     let mut files = match control.receive_with().await? {
@@ -191,12 +188,14 @@ async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     };
     let (stdout, stderr, mut stdin) = (files.next(), files.next(), files.next().filter(|_| launch.has_input));
     if let (Some(size), Some(master)) = (launch.terminal, &stdout) {
-        resize(master.as_fd(), size);
+        resize(master.as_fd(), rows_and_columns(size));
         stdin = Some(master.try_clone()?);
     }
     // Whatever can fail comes before the order, so that an error always means that the command did not run.
     let [stdout, stderr] = [stdout, stderr].map(|end| end.map(Receiver::from_owned_fd_unchecked).transpose());
-    let streams = (stdout?, stderr?, stdin.map(Sender::from_owned_fd_unchecked).transpose()?);
+    let kind = if launch.terminal.is_some() { Stdin::Terminal } else { Stdin::Pipe };
+    let stdin = stdin.map(Sender::from_owned_fd_unchecked).transpose()?.map(kind);
+    let streams = Streams { stdout: stdout?, stderr: stderr?, stdin };
     let has_input = launch.has_input && launch.terminal.is_none();
     control.send(&Order::Start { command: launch.command.clone(), cwd: launch.cwd.clone(), has_input }, &[]).await?;
     Ok(streams)

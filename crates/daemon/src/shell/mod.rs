@@ -17,9 +17,9 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 pub use cgroup::delegated_cgroup;
-pub use command::{Command, Finish, Process, Stop};
+pub use command::{Command, Finish, Process, Stop, Streams};
 pub use indexes::{Index, Indexes, Sweep};
-pub use input::Input;
+pub use input::{Input, Stdin, rows_and_columns};
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
 use palier_tools::WorkspaceSpec;
@@ -34,6 +34,9 @@ use crate::redact::Redactor;
 use crate::session::{Journal, Terms};
 use crate::worker::Worker;
 use crate::{Daemon, lock};
+
+/// A session's background jobs, oldest first, each with its id.
+pub type Jobs = Mutex<Vec<(String, Arc<Command>)>>;
 
 /// A shell host, and the state that carries over from one command to the next.
 pub struct Shell {
@@ -55,8 +58,7 @@ pub struct Shell {
     why_no_previews: tokio::sync::OnceCell<Option<String>>,
     /// Where the next command starts.
     pub cwd: Mutex<PathBuf>,
-    /// Background jobs, oldest first.
-    pub jobs: Mutex<Vec<(String, Arc<Command>)>>,
+    pub jobs: Jobs,
 }
 
 impl Shell {

@@ -10,6 +10,7 @@ pub use grants::{EnvFrom, Grants};
 pub use resolve::{Context, ResolveError, Summary};
 
 use crate::command::CommandRules;
+use crate::container::Container;
 use crate::decision::Decision;
 use crate::files::{FileJudge, FileRules};
 use crate::level::{Class, Level, Tool, ToolSet};
@@ -62,6 +63,8 @@ pub struct Rights {
     pub workspace_mode: WorkspaceMode,
     /// What it may reach beyond the workspace.
     pub grants: Grants,
+    /// Where its tools run: present for `yolo`, and for every subagent of a session that has one.
+    pub container: Option<Container>,
     /// More files to hide, as gitignore-like globs.
     pub secrets: Vec<String>,
     /// More files to keep read-only, as gitignore-like globs.
@@ -94,6 +97,11 @@ impl Rights {
         self.limits.combine(defaults, Option::or).combine(self.ceilings, resolve::lowest)
     }
 
+    /// The limits on a command in a container. A profile can only lower those that were `declared` for it.
+    pub fn limits_within(&self, declared: Limits) -> Limits {
+        self.limits(declared).combine(declared, resolve::lowest)
+    }
+
     /// The path rules, for the file worker.
     pub fn file_rules(&self) -> &FileRules {
         &self.file_rules
@@ -122,7 +130,7 @@ impl Rights {
                  [palier] write."
             ));
         }
-        self.file_judge.decide(tool, &path, self.honoured(scopes))
+        self.unless_contained(self.file_judge.decide(tool, &path, self.honoured(scopes)))
     }
 
     /// The decision on a `move_path` call, both of whose ends must pass.
@@ -140,9 +148,19 @@ impl Rights {
             let widened = call.access.is_some() || scopes.iter().any(|scope| matches!(scope, Scope::Access(_)));
             self.harmless_shell.as_ref().filter(|_| !widened).map_or(Decision::Ask, Decision::allow)
         });
-        match call.access {
+        self.unless_contained(match call.access {
             Some(access) => command.and(self.decide_access(access, scopes)),
             None => command,
+        })
+    }
+
+    /// In a container nobody is asked.
+    fn unless_contained(&self, decision: Decision) -> Decision {
+        match (&self.container, decision) {
+            (Some(Container { name, .. }), Decision::Ask | Decision::Allow { .. }) => {
+                Decision::allow(format!("it runs in [containers.{name}]"))
+            }
+            (_, decision) => decision,
         }
     }
 

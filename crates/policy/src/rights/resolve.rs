@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Env, Grants, Rights};
 use crate::command::CommandRules;
 use crate::config::Config;
+use crate::container::{Container, Engine};
 use crate::decision::{Authority, Permission, Rule};
 use crate::document::{FileError, Located};
 use crate::files::{FileRules, PathPattern};
@@ -39,15 +40,9 @@ pub enum ResolveError {
     #[error(
         "{at}: safety = \"yolo\" runs only inside a throwaway container, and none is declared for it. A declaration \
          goes in config.toml:\n\n    [containers.{name}]\n    image = \"docker.io/library/debian:stable\"\n\n\
-         This version cannot start containers, though: use safety = \"destructive\""
+         Where Palier itself runs in a disposable container, as in a CI job, write engine = \"host\" in place of the image"
     )]
     NoContainer { at: String, name: String },
-    /// It is `yolo`, and its container is declared.
-    #[error(
-        "{at}: safety = \"yolo\" runs only inside a throwaway container, and this version cannot start containers: \
-         use safety = \"destructive\""
-    )]
-    ContainersUnsupported { at: String },
     /// A subagent was given another workspace than its parent's.
     #[error("a subagent's workspace must be its parent's")]
     ForeignWorkspace,
@@ -73,24 +68,30 @@ impl Rights {
     /// The rights of a new session.
     pub fn resolve(profile: &Profile, context: Context<'_>) -> Result<Self, ResolveError> {
         let rights = Resolver::new(profile, context).rights()?;
-        if rights.level == Level::Yolo { Err(yolo_refusal(profile, context.config)) } else { Ok(rights) }
+        rights.lack_of_container(profile).map_or(Ok(rights), Err)
     }
 
-    /// What [`resolve`](Self::resolve) would give, also for a `yolo` profile, which is sound but cannot be run.
+    /// What [`resolve`](Self::resolve) would give, also for a `yolo` profile whose container is not declared.
     pub fn summarize(profile: &Profile, context: Context<'_>) -> Result<Summary, ResolveError> {
-        let Self { name, level, tools, mut warnings, .. } = Resolver::new(profile, context).rights()?;
-        warnings.extend((level == Level::Yolo).then(|| yolo_refusal(profile, context.config).to_string()));
+        let rights = Resolver::new(profile, context).rights()?;
+        let lack = rights.lack_of_container(profile);
+        let Self { name, level, tools, mut warnings, .. } = rights;
+        warnings.extend(lack.as_ref().map(ToString::to_string));
         Ok(Summary { name, safety: level, tools: tools.iter().collect(), warnings })
+    }
+
+    fn lack_of_container(&self, profile: &Profile) -> Option<ResolveError> {
+        let name = container_name(profile);
+        let is_bare_key = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        (self.level == Level::Yolo && self.container.is_none()).then(|| ResolveError::NoContainer {
+            at: profile.cite("safety"),
+            name: if is_bare_key { name.to_owned() } else { format!("{name:?}") },
+        })
     }
 }
 
-fn yolo_refusal(profile: &Profile, config: &Config) -> ResolveError {
-    let at = profile.cite("safety");
-    match &profile.palier.container {
-        Some(name) if !config.containers.contains_key(name) => ResolveError::NoContainer { at, name: name.clone() },
-        None if config.containers.is_empty() => ResolveError::NoContainer { at, name: "default".to_owned() },
-        _ => ResolveError::ContainersUnsupported { at },
-    }
+fn container_name(profile: &Profile) -> &str {
+    profile.palier.container.as_deref().unwrap_or("default")
 }
 
 /// The lower of two limits, where `None` is no limit.
@@ -125,7 +126,18 @@ impl<'a> Resolver<'a> {
         let subagent = profile.subagent || parent.is_some();
         let workspace_mode = parent.map_or(own.workspace, |parent| parent.workspace_mode.min(own.workspace));
         let (level, level_cap) = self.level();
-        let grants = self.grants();
+        let container = match parent {
+            Some(parent) => parent.container.clone(),
+            None => {
+                self.context.config.containers.get(container_name(profile)).filter(|_| level == Level::Yolo).cloned()
+            }
+        };
+        let mut grants = self.grants();
+        if let Some(container) = &container {
+            self.warn_of_container(container, level);
+            grants = Grants { env: grants.env, ..Grants::default() };
+        }
+        let tables = if level == Level::Yolo { &[][..] } else { &profile.tables };
         let can_write = workspace_mode == WorkspaceMode::ReadWrite || !grants.write.is_empty();
         let tools = self.tools(level).filter(|tool| can_write || !tool.changes_files());
         let tools = match subagent {
@@ -134,7 +146,7 @@ impl<'a> Resolver<'a> {
         };
         self.warn_of_tools(level, tools);
 
-        let file_rules = self.file_rules()?;
+        let file_rules = self.file_rules(tables)?;
         let file_judge = file_rules.compile().map_err(|error| FileError::whole(&profile.file, error))?;
         let (limits, ceilings) = self.limits();
         let max_options = match (self.authority, own.max_options) {
@@ -162,9 +174,10 @@ impl<'a> Resolver<'a> {
             file: profile.file.clone(),
             file_rules,
             file_judge,
-            commands: self.commands(),
+            commands: self.commands(tables),
             harmless_shell: self.harmless_shell(&grants),
             grants,
+            container,
             warnings: self.warnings,
         })
     }
@@ -218,6 +231,30 @@ impl<'a> Resolver<'a> {
             let rest = if rest.is_empty() { String::new() } else { format!(", not {rest}") };
             let text = format!("at destructive, auto_approve covers only write_file and edit_file{rest}");
             self.warnings.push(format!("{}:{line}: {text}", profile.file));
+        }
+    }
+
+    /// Names what the profile says and a container does not heed.
+    fn warn_of_container(&mut self, container: &Container, level: Level) {
+        let profile = self.profile;
+        let restricts = |ToolTable { rule, .. }: &&ToolTable| {
+            !rule.deny.is_empty()
+                || !rule.sensitive.is_empty()
+                || rule.permission.as_ref().is_some_and(|set| set.value != Permission::Always)
+        };
+        for table in profile.tables.iter().filter(restricts).filter(|_| level == Level::Yolo) {
+            self.warn(
+                "safety",
+                format!("at yolo nobody is asked and no rule applies: [{}] is ignored", table.rule.table),
+            );
+        }
+        let grants = ["read", "write", "sockets", "hosts", "env_from"].map(|key| format!("palier.{key}"));
+        for key in grants.iter().filter(|key| profile.line(key).is_some() && container.engine != Engine::Host) {
+            let name = &container.name;
+            self.warn(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
+        }
+        if profile.palier.container.as_ref().is_some_and(|name| *name != container.name) {
+            self.warn("palier.container", "a subagent works in its parent's container");
         }
     }
 
@@ -279,14 +316,14 @@ impl<'a> Resolver<'a> {
     }
 
     /// The ancestors' tables come along whole: their denials bind a subagent, and their approvals serve it.
-    fn file_rules(&self) -> Result<FileRules, FileError> {
+    fn file_rules(&self, tables: &[ToolTable]) -> Result<FileRules, FileError> {
         let Context { workspace, env, parent, .. } = self.context;
         let file = &self.profile.file;
         let mut rules = parent.map(|parent| parent.file_rules.clone()).unwrap_or_default();
         if let Some(line) = self.auto_approve() {
             rules.auto_approve = Some(format!("auto_approve ({file}:{line})"));
         }
-        for ToolTable { tool, rule } in self.profile.tables.iter().filter(|table| table.tool.is_file_tool()) {
+        for ToolTable { tool, rule } in tables.iter().filter(|table| table.tool.is_file_tool()) {
             let wide = |list: &Lists| -> Result<Vec<_>, FileError> {
                 let unusable = |Located { value, line }: &Located<String>, why| {
                     let cause = format!("the rule {value:?} cannot be applied: {why}");
@@ -311,9 +348,9 @@ impl<'a> Resolver<'a> {
         Ok(rules)
     }
 
-    fn commands(&self) -> CommandRules {
+    fn commands(&self, tables: &[ToolTable]) -> CommandRules {
         let mut rules = self.context.parent.map(|parent| parent.commands.clone()).unwrap_or_default();
-        for table in self.profile.tables.iter().filter(|table| table.tool == Tool::Bash) {
+        for table in tables.iter().filter(|table| table.tool == Tool::Bash) {
             let Ok(rule) = table.rule.try_map(|list| Ok::<_, Infallible>(list.commands.clone()));
             rules.0.push(Rule { authority: self.authority, ..rule });
         }

@@ -30,6 +30,9 @@ pub enum Intent<'a> {
 impl Call<'_> {
     /// Stores `intent`, and says what of it could not be taken back.
     pub(super) fn record(&self, place: &Place, intent: Intent) -> Result<Option<String>, Failure> {
+        if self.workspace.guard.is_off() {
+            return Ok(None);
+        }
         let mut saver = Saver::new(self.vault);
         let mut unstored = Vec::new();
         let recorded = self.describe(place, intent, &mut |delta, old, new| {

@@ -40,7 +40,15 @@ pub struct NamedFiles {
     pub write: Vec<PathBuf>,
 }
 
+/// Whether anything counts as secret or protected.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Watch {
+    On,
+    Off,
+}
+
 pub struct Guard {
+    watch: Watch,
     pub named: NamedFiles,
     pub repository: Option<Repository>,
     /// The workspace, then the grants, then what the repository adds.
@@ -58,9 +66,11 @@ impl Guard {
         mut roots: Vec<PathBuf>,
         repository: Option<Repository>,
         named: NamedFiles,
+        watch: Watch,
     ) -> Result<Self, OpenError> {
         roots.extend(repository.iter().flat_map(|found| [found.top.clone(), found.common_dir.clone()]));
         Ok(Self {
+            watch,
             named,
             repository,
             roots,
@@ -70,6 +80,11 @@ impl Guard {
             home: spec.home.clone(),
             commits: Commits::default(),
         })
+    }
+
+    /// Whether nothing counts as secret or protected.
+    pub fn is_off(&self) -> bool {
+        self.watch == Watch::Off
     }
 
     /// The part of a path whose names count. Those above the root do not: a workspace may well lie in `.claude`.
@@ -97,7 +112,7 @@ impl Guard {
 
     /// A directory named `.env` is a virtualenv, so the built-in names are for files and symlinks only.
     pub fn has_secret_name(&self, path: &Path, kind: Kind) -> bool {
-        kind != Kind::Dir && names::is_secret(file_name(path)) || self.is_listed_secret(path, kind)
+        !self.is_off() && (kind != Kind::Dir && names::is_secret(file_name(path)) || self.is_listed_secret(path, kind))
     }
 
     /// Whether a file with these bytes at this path would be a secret by its own name or content.

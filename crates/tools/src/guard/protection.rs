@@ -148,7 +148,9 @@ impl<'a> Protection<'a> {
 
     /// Why no file tool may change what is at `path`, or put a `kind` there, as the end of a sentence.
     pub fn objection(&self, path: &Path, kind: Kind, inode: Option<Inode>) -> Option<&'static str> {
-        if self.guard.is_in_git(path) || path.ancestors().any(|above| self.git_dirs.contains(above)) {
+        if self.guard.is_off() {
+            None
+        } else if self.guard.is_in_git(path) || path.ancestors().any(|above| self.git_dirs.contains(above)) {
             Some("it is one of git's own files, which only git may change")
         } else if self.guard.has_protected_name(path, kind) {
             Some("it is on the list of files that programs outside the sandbox obey")

@@ -44,6 +44,9 @@ impl<'a> Secrets<'a> {
 
     /// Whether the file that was opened at `path` is a secret.
     pub fn include(&self, path: &Path, opened: &Opened) -> bool {
+        if self.guard.is_off() {
+            return false;
+        }
         let Opened { stat, head, .. } = opened;
         let uncommitted = |path: &Path| !self.guard.is_committed(path, || opened.bytes(MAX_FILE_BYTES).ok());
         let own = self.is_named(path) || may_be_key(path, stat) && names::is_private_key(head);
@@ -53,6 +56,7 @@ impl<'a> Secrets<'a> {
     /// Like [`Self::include`] for a file that is not open. One that looks suspect and cannot be read is a secret.
     pub fn include_at(&self, dir: impl AsFd, name: &Path, path: &Path, stat: &Stat) -> bool {
         stat.kind == Kind::File
+            && !self.guard.is_off()
             && (self.is_named(path) || may_be_key(path, stat) || !self.other_names(stat).is_empty())
             && Opened::at(dir, name).map_or(true, |opened| self.include(path, &opened))
     }

@@ -38,6 +38,9 @@ struct Listing {
 impl Survey {
     /// The sightings of the whole workspace, as they are now.
     pub fn all(&mut self, guard: &Guard) -> Arc<Sightings> {
+        if guard.is_off() {
+            return Arc::default();
+        }
         let start = Instant::now();
         self.dirs.entry(guard.roots[0].clone()).or_default();
         let stale = self.dirs.iter().filter(|(dir, listing)| listing.is_stale(dir));

@@ -60,6 +60,41 @@ pub enum Streams {
     Pipes { stdout: OwnedFd, stderr: OwnedFd, stdin: OwnedFd },
 }
 
+impl Streams {
+    /// Makes them the standard streams of the calling process, which leads a session. A pipe's input is left aside.
+    pub fn attach(&self) -> Result<()> {
+        match self {
+            Self::Terminal(terminal) => {
+                rustix::process::ioctl_tiocsctty(terminal).step("take the terminal")?;
+                dup2_stdin(terminal)
+                    .and(dup2_stdout(terminal))
+                    .and(dup2_stderr(terminal))
+                    .step("attach the terminal")?;
+            }
+            Self::Pipes { stdout, stderr, .. } => {
+                // Opened here, where it is a read-only mount. The inherited one would let root change the host's own.
+                let empty = File::open("/dev/null")?;
+                dup2_stdin(empty).and(dup2_stdout(stdout)).and(dup2_stderr(stderr)).step("attach the pipes")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets go of all but a terminal.
+    pub fn into_terminal(self) -> Option<OwnedFd> {
+        if let Self::Terminal(terminal) = self { Some(terminal) } else { None }
+    }
+}
+
+/// The directory that a shell has written to `note`.
+pub fn noted_cwd(note: &File) -> Option<PathBuf> {
+    let mut bytes = vec![0; 4096];
+    let length = note.read_at(&mut bytes, 0).ok()?;
+    bytes.truncate(length);
+    let complete = bytes.pop() == Some(b'\n') && bytes.starts_with(b"/") && !bytes.contains(&0);
+    complete.then(|| OsString::from_vec(bytes).into())
+}
+
 /// A keeper's hold on its shell.
 pub struct Shell {
     pub pid: Pid,
@@ -95,11 +130,7 @@ impl Shell {
 
     /// The directory in which the shell ended, by its own account.
     pub fn last_cwd(&self) -> Option<PathBuf> {
-        let mut bytes = vec![0; 4096];
-        let length = self.cwd_note.read_at(&mut bytes, 0).ok()?;
-        bytes.truncate(length);
-        let complete = bytes.pop() == Some(b'\n') && bytes.starts_with(b"/") && !bytes.contains(&0);
-        complete.then(|| OsString::from_vec(bytes).into())
+        noted_cwd(&self.cwd_note)
     }
 }
 
@@ -116,17 +147,9 @@ fn become_bash(
     for (file, number) in inherited {
         bequeath(file, *number)?;
     }
-    match streams {
-        Streams::Terminal(terminal) => {
-            rustix::process::ioctl_tiocsctty(terminal).step("take the terminal")?;
-            dup2_stdin(terminal).and(dup2_stdout(terminal)).and(dup2_stderr(terminal)).step("attach the terminal")?;
-        }
-        Streams::Pipes { stdout, stderr, stdin } => {
-            // Opened here, where it is a read-only mount. The inherited one would let root change the host's own.
-            let empty = File::open("/dev/null")?;
-            dup2_stdin(empty).and(dup2_stdout(stdout)).and(dup2_stderr(stderr)).step("attach the pipes")?;
-            bequeath(stdin, INPUT)?;
-        }
+    streams.attach()?;
+    if let Streams::Pipes { stdin, .. } = streams {
+        bequeath(stdin, INPUT)?;
     }
     cgroup.map(Cgroup::join).transpose()?;
     set_limits(host, cgroup.is_some())?;

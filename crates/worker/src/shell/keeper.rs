@@ -5,10 +5,9 @@ use std::io::pipe;
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::poll::PollTimeout;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use palier_sandbox::process::{self, Reaping};
+use palier_sandbox::process;
 use palier_sandbox::{Access, Confinement, Step, open_exact};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
@@ -16,7 +15,7 @@ use super::cgroup::Cgroup;
 use super::command::{Shell, Streams};
 use super::host::Host;
 use super::preview::{self, Decoys};
-use super::running::{Running, wait};
+use super::running::{Bounds, Running, adopt_children, wait};
 use super::{Ending, Order, Preparation, Report, masks};
 use crate::channel::Channel;
 use crate::{Error, Result};
@@ -45,12 +44,7 @@ pub struct Keeper {
 
 impl Keeper {
     fn set_up(mut host: Host, preparation: &Preparation) -> Result<Self> {
-        // Orphans come to this process, as they do anyway where it is process 1.
-        nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
-        process::set_reaping(Reaping::ByWaiting)?;
-        let child_ended = SigSet::from(Signal::SIGCHLD);
-        child_ended.thread_block().step("block SIGCHLD")?;
-        let child_ended = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC).step("watch for SIGCHLD")?;
+        let child_ended = adopt_children()?;
         // Commands inherit this. If the machine runs out of memory, they go before the user's own programs.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
 
@@ -102,14 +96,17 @@ impl Keeper {
         };
         let mut shell = Shell::spawn(self, cgroup.as_ref(), streams)?;
 
-        let mut running = Running::new(&self.host, shell.pid);
+        // With namespaces the temporary directory is a file system of the right size. Without, it has to be measured.
+        let Host { spec, root, .. } = &self.host;
+        let tmp = root.is_none().then_some(&*spec.places.tmp);
+        let mut running = Running::new(Bounds { limits: &spec.limits, is_alone: root.is_some(), tmp }, shell.pid);
         let watched = self.start(&mut shell, theirs, control);
         let watched = watched.and_then(|()| running.watch(control, &self.child_ended, self.decoys.as_mut()));
         let leftovers = running.end_all();
         watched?;
         Ok(Ending {
             is_clean: !running.reap(),
-            code: running.code.unwrap_or(128 + Signal::SIGKILL as i32),
+            code: running.exit_code(),
             leftovers,
             cwd: shell.last_cwd(),
             breach: cgroup.as_ref().and_then(Cgroup::breach).or(running.breach),
@@ -137,7 +134,7 @@ impl Keeper {
                 Some(Some(Order::Start { command, cwd, has_input })) => return shell.start(&command, &cwd, has_input),
                 Some(None) => return Err(Error::Other("the daemon has let go".to_owned())),
                 // It was meant for the command before, which ended first.
-                Some(Some(Order::Signal(_) | Order::Stop)) | None => {}
+                Some(Some(Order::Signal(_) | Order::Resize(_) | Order::Stop)) | None => {}
             }
         }
     }

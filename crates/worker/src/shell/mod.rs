@@ -26,13 +26,17 @@ mod watch;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub(crate) use command::{Streams, noted_cwd};
 pub(crate) use host::serve;
 use palier_sandbox::{Abi, Isolation, Network};
 use palier_tools::{Masks, Repository, path_bytes};
 pub(crate) use preview::layer_of;
+pub use running::resize;
+pub(crate) use running::{Bounds, Running, adopt_children};
 use serde::{Deserialize, Serialize};
 pub use setup::remove_tree;
 pub use view::{Exposure, Reach, View};
+pub(crate) use watch::descendants;
 
 /// What a shell host is for. It answers with a `Result<Ready, Unready>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -202,6 +206,8 @@ pub enum Order {
     },
     /// Signal the command's process group.
     Signal(i32),
+    /// Give its terminal these rows and columns, where the daemon does not hold the master side.
+    Resize((u16, u16)),
     /// End the command and all that it started: politely, and soon after by force.
     Stop,
 }

@@ -1,19 +1,20 @@
 //! Watching a command run, and ending every process of it.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::signalfd::SignalFd;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, getpid};
 use palier_sandbox::Step;
+use palier_sandbox::process::{self, Reaping};
 
-use super::host::Host;
 use super::preview::Decoys;
-use super::{Breach, Order, watch};
+use super::{Breach, Limits, Order, watch};
 use crate::Result;
 use crate::channel::Channel;
 
@@ -21,6 +22,24 @@ use crate::channel::Channel;
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
+
+/// Makes the calling process one that keeps commands, and gives what tells it that a child has ended.
+pub fn adopt_children() -> Result<SignalFd> {
+    // Orphans come to this process, as they do anyway where it is process 1.
+    nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
+    process::set_reaping(Reaping::ByWaiting)?;
+    let child_ended = SigSet::from(Signal::SIGCHLD);
+    child_ended.thread_block().step("block SIGCHLD")?;
+    Ok(SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC).step("watch for SIGCHLD")?)
+}
+
+/// Sets a terminal's size.
+pub fn resize(terminal: BorrowedFd<'_>, (ws_row, ws_col): (u16, u16)) {
+    let _ = rustix::termios::tcsetwinsize(
+        terminal,
+        rustix::termios::Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 },
+    );
+}
 
 /// Waits until there is an order, or a child has ended, and says which.
 pub fn wait(control: &Channel, child_ended: &SignalFd, timeout: PollTimeout) -> Result<[bool; 2]> {
@@ -33,17 +52,33 @@ pub fn wait(control: &Channel, child_ended: &SignalFd, timeout: PollTimeout) -> 
     Ok([ordered, ended])
 }
 
+/// What a command is held to.
+pub struct Bounds<'a> {
+    pub limits: &'a Limits,
+    /// Whether its keeper was given a pid namespace of its own.
+    pub is_alone: bool,
+    /// Its temporary directory, if that has to be measured.
+    pub tmp: Option<&'a Path>,
+}
+
 /// A shell, with all that it starts.
 pub struct Running<'a> {
-    host: &'a Host,
+    bounds: Bounds<'a>,
     child: Pid,
-    pub code: Option<i32>,
+    /// What [`Order::Resize`] acts on.
+    pub terminal: Option<OwnedFd>,
+    code: Option<i32>,
     pub breach: Option<Breach>,
 }
 
 impl<'a> Running<'a> {
-    pub fn new(host: &'a Host, child: Pid) -> Self {
-        Self { host, child, code: None, breach: None }
+    pub fn new(bounds: Bounds<'a>, child: Pid) -> Self {
+        Self { bounds, child, terminal: None, code: None, breach: None }
+    }
+
+    /// The shell's exit code. One that has not been collected was killed.
+    pub fn exit_code(&self) -> i32 {
+        self.code.unwrap_or(128 + Signal::SIGKILL as i32)
     }
 
     /// Returns when the shell has ended, or must be killed.
@@ -67,6 +102,9 @@ impl<'a> Running<'a> {
                     Some(Order::Signal(number)) => {
                         let _ = Signal::try_from(number).and_then(|signal| killpg(self.child, signal));
                     }
+                    Some(Order::Resize(size)) => {
+                        self.terminal.iter().for_each(|terminal| resize(terminal.as_fd(), size))
+                    }
                     Some(Order::Stop) => {
                         self.signal_all(Signal::SIGTERM);
                         kill_at.get_or_insert(Instant::now() + GRACE);
@@ -76,7 +114,7 @@ impl<'a> Running<'a> {
             }
             if Instant::now() >= kill_at.unwrap_or(next_look) {
                 if kill_at.is_none() {
-                    self.breach = watch::breach(&self.host.spec.limits).or_else(|| self.tmp_breach(&mut tmp));
+                    self.breach = watch::breach(self.bounds.limits).or_else(|| self.tmp_breach(&mut tmp));
                 }
                 if kill_at.is_some() || self.breach.is_some() {
                     return Ok(());
@@ -87,10 +125,8 @@ impl<'a> Running<'a> {
         }
     }
 
-    /// With namespaces the temporary directory is a file system of the right size. Without, it has to be measured.
     fn tmp_breach(&self, tmp: &mut watch::TmpWatch) -> Option<Breach> {
-        let spec = &self.host.spec;
-        (self.host.root.is_none() && tmp.is_overfilled_by_us(&spec.places.tmp, spec.limits.tmp)).then_some(Breach::Tmp)
+        tmp.is_overfilled_by_us(self.bounds.tmp?, self.bounds.limits.tmp).then_some(Breach::Tmp)
     }
 
     /// Collects the children that have ended, and says whether any remain.
@@ -109,7 +145,7 @@ impl<'a> Running<'a> {
 
     fn signal_all(&self, signal: Signal) {
         // To process 1 of a namespace, -1 means all others in it, at once. To any other process it means far more.
-        if self.host.root.is_some() && getpid() == Pid::from_raw(1) {
+        if self.bounds.is_alone && getpid() == Pid::from_raw(1) {
             let _ = kill(Pid::from_raw(-1), signal);
         } else {
             for process in watch::descendants() {

@@ -33,10 +33,11 @@ FILES = [
         b"LEVEL_UNSPECIFIED\x10\x00\x12\x0e\n\nLEVE"
         b"L_SAFE\x10\x01\x12\x11\n\rLEVEL_NEUTRAL\x10\x02"
         b"\x12\x15\n\x11LEVEL_DESTRUCTIVE\x10\x03\x12\x0e\n\n"
-        b"LEVEL_YOLO\x10\x04*D\n\x04Tier\x12\x14\n\x10TIE"
+        b"LEVEL_YOLO\x10\x04*k\n\x04Tier\x12\x14\n\x10TIE"
         b"R_UNSPECIFIED\x10\x00\x12\x13\n\x0fTIER_NAM"
         b"ESPACES\x10\x01\x12\x11\n\rTIER_LANDLOCK\x10"
-        b"\x02b\x06proto3"
+        b"\x02\x12\x12\n\x0eTIER_CONTAINER\x10\x03\x12\x11\n\rTI"
+        b"ER_IN_PLACE\x10\x04b\x06proto3"
     ),
     (
         b"\n\x17palier/v1/changes.proto\x12\t"

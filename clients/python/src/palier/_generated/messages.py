@@ -47,7 +47,7 @@ __all__ = [
 Level = Literal["safe", "neutral", "destructive", "yolo"]
 """A safety level. Each allows all that the one before does."""
 
-Tier = Literal["namespaces", "landlock"]
+Tier = Literal["namespaces", "landlock", "container", "in_place"]
 """How commands are confined."""
 
 
@@ -63,7 +63,7 @@ class Enforcement:
     protections: list[str] = dataclasses.field(default_factory=list)
     """One sentence for each protection in force."""
     limits: str
-    """What enforces the limits on commands: "cgroup" or "rlimit". Empty with no shell."""
+    """What enforces the limits on commands: "cgroup", "rlimit" or "container". Empty with no shell."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,7 @@ use crate::{Daemon, id, limits};
 pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Vec<v1::ChangeSet>, Status> {
     let workspace = daemon.histories.workspace_at(&request.workspace).await?;
     daemon.history_of(&workspace).await?.rescan().await?;
+    daemon.containers.freeze(&workspace).await;
     let limit = request.limit.unwrap_or(100).min(limits::LISTED_SETS);
     let list = move |undo: &palier_store::undo::Undo| {
         let mut listed = Vec::new();
@@ -32,7 +33,7 @@ pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Ve
 }
 
 pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::ChangeSet, Status> {
-    let (history, Chosen { set, sets, paths }) = choose(daemon, &selection, Wanted::Any).await?;
+    let (history, Chosen { set, sets, paths }, _frozen) = choose(daemon, &selection, Wanted::Any).await?;
     let read = move |undo: &palier_store::undo::Undo| Ok((undo.deltas(&sets)?, undo.unspent(&sets)?.is_empty()));
     let (mut deltas, spent) = daemon.histories.store.run(read).await?;
     if !paths.is_empty() {
@@ -54,7 +55,7 @@ pub async fn replay(
     wanted: Wanted,
     (force, dry_run): (bool, bool),
 ) -> Result<v1::Replay, Status> {
-    let (history, chosen) = choose(&daemon, &selection, wanted).await?;
+    let (history, chosen, _frozen) = choose(&daemon, &selection, wanted).await?;
     let (kind, tool) = if wanted == Wanted::Made { ('u', "undo") } else { ('a', "apply") };
     let (workspace, subject) = (history.workspace().to_owned(), chosen.set.head.id.clone());
     let head = Head { id: id::new(kind), workspace, tool: tool.to_owned(), subject, ..Head::default() };
@@ -111,15 +112,21 @@ pub async fn drop(daemon: &Daemon, request: v1::DropChangesRequest) -> Result<St
         let workspace = daemon.histories.workspace_at(&selection.workspace).await?;
         return Ok(daemon.history_of(&workspace).await?.forget().await.map(|()| String::new())?);
     }
-    let (_, Chosen { set, sets, .. }) = choose(daemon, &selection, Wanted::Pending).await?;
+    let (_, Chosen { set, sets, .. }, _frozen) = choose(daemon, &selection, Wanted::Pending).await?;
     daemon.histories.store.run(move |undo| sets.into_iter().try_for_each(|set| undo.discard(set))).await?;
     Ok(set.head.id)
 }
 
-/// Brings a workspace's history up to date, then finds what `selection` names in it.
-async fn choose(daemon: &Daemon, selection: &v1::Selection, wanted: Wanted) -> Result<(Arc<History>, Chosen), Status> {
+/// Brings a workspace's history up to date, then finds what `selection` names in it. While the last part is held, no
+/// container adds to its pending changes.
+async fn choose(
+    daemon: &Daemon,
+    selection: &v1::Selection,
+    wanted: Wanted,
+) -> Result<(Arc<History>, Chosen, impl Sized + use<>), Status> {
     let workspace = daemon.histories.workspace_of(selection).await?;
     let history = daemon.history_of(&workspace).await?;
     history.rescan().await?;
-    Ok((history, daemon.histories.choose(&workspace, selection, wanted).await?))
+    let frozen = if wanted == Wanted::Made { Vec::new() } else { daemon.containers.freeze(&workspace).await };
+    Ok((history, daemon.histories.choose(&workspace, selection, wanted).await?, frozen))
 }

@@ -3,6 +3,8 @@
 //! It asks the code that a session runs, so the answers cannot drift from it. It runs in the operator's own process,
 //! and changes nothing.
 
+mod contained;
+
 use std::path::{Path, PathBuf};
 
 use palier_api::v1;
@@ -62,6 +64,9 @@ pub fn explain(
         client_env(request.environment.into_iter().collect())?,
         None,
     )?;
+    if let Some(declared) = &terms.rights.container {
+        return Ok(contained::explain(dirs, &terms, declared, action, target));
+    }
     let isolation = if tier == v1::Tier::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
     let abi = landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
     let spec = spec_of(dirs, &terms, abi, isolation, None)?;
@@ -103,30 +108,30 @@ fn says(tool: Tool, verdict: &'static str, rule: impl Into<String>, change: Opti
     Explanation { tool: tool.name(), has_tool: true, verdict, rule: rule.into(), change }
 }
 
+/// The answer for a tool that the agent does not have.
+fn lacking(Terms { rights, profile, .. }: &Terms, tool: Tool) -> Option<Explanation> {
+    let Decision::Deny { message } = rights.decide_tool(tool) else { return None };
+    let change = match tool.level() > rights.level {
+        true => format!("set safety = \"{}\" at {}", tool.level(), profile.cite("safety")),
+        false if profile.line("enabled_tools").is_some() => {
+            format!("add \"{tool}\" to enabled_tools at {}", profile.cite("enabled_tools"))
+        }
+        false => format!("edit {}", profile.cite("disabled_tools")),
+    };
+    Some(Explanation {
+        has_tool: false,
+        ..says(tool, "denied", message.replace(": nothing was done", ""), Some(change))
+    })
+}
+
 impl Case<'_> {
     fn locate(&self, target: &str) -> PathBuf {
         let in_home = target.strip_prefix("~/").map(|rest| self.dirs.home.join(rest));
         real(&in_home.unwrap_or_else(|| self.workspace.path().join(target)))
     }
 
-    fn lacking(&self, tool: Tool) -> Option<Explanation> {
-        let Decision::Deny { message } = self.terms.rights.decide_tool(tool) else { return None };
-        let profile = &self.terms.profile;
-        let change = match tool.level() > self.terms.rights.level {
-            true => format!("set safety = \"{}\" at {}", tool.level(), profile.cite("safety")),
-            false if profile.line("enabled_tools").is_some() => {
-                format!("add \"{tool}\" to enabled_tools at {}", profile.cite("enabled_tools"))
-            }
-            false => format!("edit {}", profile.cite("disabled_tools")),
-        };
-        Some(Explanation {
-            has_tool: false,
-            ..says(tool, "denied", message.replace(": nothing was done", ""), Some(change))
-        })
-    }
-
     fn file_tool(&self, tool: Tool, path: &Path) -> Explanation {
-        if let Some(lacking) = self.lacking(tool) {
+        if let Some(lacking) = lacking(&self.terms, tool) {
             return lacking;
         }
         let access = if tool == Tool::ReadFile { Access::Read(path.into()) } else { Access::Write(path.into()) };
@@ -202,7 +207,7 @@ impl Case<'_> {
     }
 
     fn in_shell(&self, explain: impl FnOnce() -> Explanation) -> Explanation {
-        self.lacking(Tool::Bash).unwrap_or_else(explain)
+        lacking(&self.terms, Tool::Bash).unwrap_or_else(explain)
     }
 
     fn shell_path(&self, path: &Path, wanted: Reach) -> Explanation {

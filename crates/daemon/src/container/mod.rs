@@ -1,0 +1,255 @@
+//! Where `yolo` sessions run: a container of their own around a copy of the workspace, or the daemon's own.
+//!
+//! Nothing inside is believed. What a container can do to the host is to send bytes to [`porter`], and what it says
+//! of the workspace reaches the store only through [`ledger`].
+
+mod engine;
+mod engine_args;
+mod evidence;
+mod guest;
+mod kit;
+mod ledger;
+mod porter;
+mod roll;
+mod tracker;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+pub use guest::Guest;
+use palier_changes::words;
+use palier_policy::{Dirs, Engine};
+use palier_store::undo::{Head, Owner, Phase};
+use palier_tools::WorkspaceSpec;
+use palier_tools::undo::Depth;
+use palier_worker::yolo::Task;
+use tokio::sync::{OnceCell, OwnedMutexGuard};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::kit::Kit;
+use self::porter::Porter;
+use self::roll::Roll;
+use self::tracker::Tracker;
+use crate::history::{Aftermath, History, Record};
+use crate::session::{Terms, landlock_abi};
+use crate::{Daemon, limits, lock};
+
+/// How long a container has to say what it holds, when the operator or the daemon's end is waiting.
+const LAST_LOOK: Duration = Duration::from_secs(20);
+
+/// A daemon's containers.
+pub struct Containers {
+    roll: Roll,
+    /// Made when the first container needs it.
+    kit: OnceCell<Kit>,
+    open: Mutex<Vec<Weak<Container>>>,
+    /// Each lasts until a container has been removed.
+    removals: TaskTracker,
+}
+
+impl Containers {
+    /// Starts to remove the containers of daemons that have died.
+    pub fn new(dirs: &Dirs, owner: &Owner) -> Self {
+        let (roll, removals) = (Roll::new(dirs, owner), TaskTracker::new());
+        removals.spawn(roll.clone().remove_orphans());
+        Self { roll, kit: OnceCell::new(), open: Mutex::default(), removals }
+    }
+
+    /// Brings the pending changes of a workspace's containers up to date, and keeps them so while the result is held.
+    pub async fn freeze(&self, workspace: &Path) -> Vec<OwnedMutexGuard<Tracker>> {
+        let open: Vec<_> = lock(&self.open).iter().filter_map(Weak::upgrade).collect();
+        let mut frozen = Vec::new();
+        for container in open.iter().filter(|container| container.workspace == workspace) {
+            if let Changes::Copied(tracker) = &container.changes {
+                let mut tracker = Arc::clone(tracker).lock_owned().await;
+                tracker.refresh(&container.porter, LAST_LOOK).await;
+                frozen.push(tracker);
+            }
+        }
+        frozen
+    }
+
+    /// Waits until every container is removed. Every session must have closed.
+    pub async fn shut_down(&self) {
+        self.roll.stopping.cancel();
+        self.removals.close();
+        self.removals.wait().await;
+        self.kit.get().into_iter().for_each(Kit::remove);
+        self.roll.strike_own().await;
+    }
+}
+
+/// A running container, which a `yolo` session shares with its subagents.
+pub struct Container {
+    pub declared: palier_policy::Container,
+    /// The session that it was made for.
+    pub session_id: String,
+    pub warnings: Vec<String>,
+    workspace: PathBuf,
+    porter: Porter,
+    changes: Changes,
+    /// The subagents that have yet to close.
+    subagents: TaskTracker,
+}
+
+/// What becomes of changes to the workspace.
+enum Changes {
+    /// They are made to a copy, and wait to be applied.
+    Copied(Arc<tokio::sync::Mutex<Tracker>>),
+    /// They are made in place, and recorded for undo, unless this says why they cannot be.
+    InPlace(Result<Arc<History>, String>),
+}
+
+/// What follows one call's changes. It must be given to [`Container::changes_since`].
+pub struct Watch(io::Result<Option<Record>>);
+
+impl Container {
+    async fn start(
+        daemon: &Daemon,
+        terms: &Terms,
+        declared: &palier_policy::Container,
+        workspace: &WorkspaceSpec,
+        session_id: &str,
+    ) -> io::Result<Arc<Self>> {
+        let mut warnings = Vec::new();
+        let (porter, changes) = match declared.engine {
+            Engine::Host => Self::in_place(daemon, terms, workspace).await?,
+            _ => Self::around_a_copy(daemon, terms, declared, workspace, session_id, &mut warnings).await?,
+        };
+        let container = Arc::new(Self {
+            declared: declared.clone(),
+            session_id: session_id.to_owned(),
+            warnings,
+            workspace: workspace.path.clone(),
+            porter,
+            changes,
+            subagents: TaskTracker::new(),
+        });
+        let mut open = lock(&daemon.containers.open);
+        open.retain(|each| each.strong_count() > 0);
+        open.push(Arc::downgrade(&container));
+        Ok(container)
+    }
+
+    async fn in_place(daemon: &Daemon, terms: &Terms, workspace: &WorkspaceSpec) -> io::Result<(Porter, Changes)> {
+        evidence::check(Path::new("/"), &terms.homes).map_err(io::Error::other)?;
+        if !terms.is_writable() {
+            return Err(io::Error::other("with engine = \"host\", nothing could keep the workspace read-only"));
+        }
+        let history = match landlock_abi() {
+            Ok(_) => daemon.histories.join(workspace).await.map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
+        };
+        history.iter().for_each(History::warm_up);
+        Ok((Porter::in_place(&daemon.containers)?, Changes::InPlace(history)))
+    }
+
+    async fn around_a_copy(
+        daemon: &Daemon,
+        terms: &Terms,
+        declared: &palier_policy::Container,
+        workspace: &WorkspaceSpec,
+        session_id: &str,
+        warnings: &mut Vec<String>,
+    ) -> io::Result<(Porter, Changes)> {
+        let (containers, store) = (&daemon.containers, &daemon.histories.store);
+        let private = [&terms.homes[..], &terms.own_dirs, std::slice::from_ref(&workspace.path)].concat();
+        let shared = engine_args::check(&declared.engine_args, &private, &terms.own_dirs).map_err(io::Error::other)?;
+        let shared = words::some_of(shared.iter().map(|path| format!("{path:?}")));
+        warnings.extend(shared.map(|paths| format!("engine_args lets the container write to the host, in {paths}")));
+        let abi = landlock_abi().map_err(io::Error::other)?;
+        let engine = engine::find(&declared.engine)?;
+        // This has an apply keep to the profile's lists of secrets and protected files, however much later it comes.
+        daemon.histories.join(workspace).await?;
+
+        let kit = containers.kit.get_or_try_init(|| Kit::make(store.owner.dir.join("kit"))).await?;
+        containers.roll.enter(&engine)?;
+        let name = format!("palier-{session_id}");
+        let arguments = engine::run_arguments(declared, &name, &containers.roll.label(), kit);
+        let porter = Porter::in_container(containers, &engine, &arguments, name)?;
+        let furnish = async {
+            // The engine may have an image to pull.
+            let inspect = async { porter.begin(&Task::Inspect).await?.receive::<Option<String>>().await };
+            let inspected = tokio::time::timeout(limits::CONTAINER_START, inspect).await;
+            if let Some(socket) = inspected.map_err(|_| io::Error::other("it did not start in time"))?? {
+                return Err(io::Error::other(format!(
+                    "{socket:.200?} in it is a socket of the host's, and none may be mounted"
+                )));
+            }
+            let head = Head {
+                id: session_id.to_owned(),
+                workspace: workspace.path.clone(),
+                sessions: vec![session_id.to_owned()],
+                tool: "container".to_owned(),
+                subject: terms.rights.name.clone(),
+                seal: String::new(),
+            };
+            Tracker::copy_in(store, &porter, head, abi, workspace, warnings).await
+        };
+        match furnish.await {
+            Ok(tracker) => Ok((porter, Changes::Copied(Arc::new(tracker.into())))),
+            Err(error) => {
+                let error = porter.last_words().await.map_or(error, io::Error::other);
+                porter.end().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Why changes made in place cannot be undone, if they cannot.
+    pub fn why_no_undo(&self) -> Option<&str> {
+        if let Changes::InPlace(Err(why)) = &self.changes { Some(why) } else { None }
+    }
+
+    /// Comes before a call that may change the workspace.
+    pub async fn watch(&self, head: Head, phase: Phase) -> Watch {
+        Watch(match &self.changes {
+            Changes::InPlace(Ok(history)) => Record::begin(history, head, phase).await.map(Some),
+            _ => Ok(None),
+        })
+    }
+
+    /// Comes after it. If `hurry` is cancelled, what has changed in a copy is left for the next look.
+    pub async fn changes_since(&self, Watch(record): Watch, hurry: &CancellationToken) -> Aftermath {
+        let found = match (&self.changes, record) {
+            (Changes::Copied(tracker), _) => {
+                let look = async { tracker.lock().await.look(&self.porter, Depth::Events).await };
+                let looked = hurry.run_until_cancelled(look).await.unwrap_or_else(|| Ok(Default::default()));
+                looked.map_err(|error| format!("what it changed could not be kept for `palier apply` yet: {error}"))
+            }
+            (_, Ok(None)) => Ok(Default::default()),
+            (_, Ok(Some(record))) => {
+                record.end().await.map_err(|error| format!("what it changed could not be recorded yet: {error}"))
+            }
+            (_, Err(error)) => Err(format!("what it changed is not listed, and cannot be undone: {error}")),
+        };
+        let (deltas, notes) = found.unwrap_or_else(|why| (Vec::new(), vec![format!("Warning: {why}.")]));
+        Aftermath { deltas, notes, ..Aftermath::default() }
+    }
+
+    /// Says that the container is gone, if that is why a task has failed.
+    pub async fn obituary(&self) -> Option<String> {
+        let words = self.porter.last_words().await?;
+        Some(match self.changes {
+            Changes::Copied(_) => format!(
+                "The container is gone: {words}. Open a new session. What earlier calls changed in the workspace is \
+                 kept, and `palier diff {}` shows it.",
+                self.session_id
+            ),
+            Changes::InPlace(_) => format!("The session's worker is gone: {words}. Open a new session."),
+        })
+    }
+
+    /// Keeps what it has changed, and removes it.
+    async fn close(&self) {
+        self.subagents.close();
+        self.subagents.wait().await;
+        if let Changes::Copied(tracker) = &self.changes {
+            tracker.lock().await.close(&self.porter, LAST_LOOK).await;
+        }
+        self.porter.end().await;
+    }
+}

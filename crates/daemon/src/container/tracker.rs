@@ -1,0 +1,281 @@
+//! Following a container's copy of the workspace, from the way in to the pending set that outlives it.
+//!
+//! The store has two sets for it. The **mirror** holds every path as it was copied in and as it is now. It is never
+//! closed, so no collection takes a content that is still needed, and after a crash it is dropped. The **offer** has the
+//! session's id, and is pending. It is brought up to date after each call, so a crash loses only calls that were running.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use palier_changes::{Batch, Delta, Why, words};
+use palier_policy::{FileRules, ToolSet};
+use palier_sandbox::Abi;
+use palier_store::undo::{self, Destination, Head, Phase, Room, SetId, Undo};
+use palier_tools::WorkspaceSpec;
+use palier_tools::copy::{Cargo, Parcel};
+use palier_tools::undo::Depth;
+use palier_worker::yolo::{News, Packed, Task};
+use palier_worker::{Assignment, files};
+use tokio::time::timeout;
+
+use super::guest::as_seen_inside;
+use super::ledger::Ledger;
+use super::porter::Porter;
+use crate::history::{Clerk, Store};
+use crate::worker::{Link, Worker};
+use crate::{id, limits, lock};
+
+/// How long a look may take. A new scribe reads every file.
+const LOOK: Duration = Duration::from_secs(600);
+/// How long a scribe that knows the workspace may be silent. A command may have stopped it.
+const SILENCE: Duration = Duration::from_secs(30);
+
+pub struct Tracker {
+    store: Store,
+    head: Head,
+    /// Absent once it is closed.
+    mirror: Option<SetId>,
+    workspace: WorkspaceSpec,
+    ledger: Arc<Mutex<Ledger>>,
+    /// It is taken out while it works, so a look that fails or is dropped ends it, and the next starts from the ledger.
+    scribe: Option<Link>,
+    /// Whether the offer may be behind the ledger.
+    is_stale: bool,
+    has_told_where: bool,
+}
+
+impl Tracker {
+    /// Copies the workspace into the container. `warnings` gets what a user would miss there.
+    pub async fn copy_in(
+        store: &Store,
+        porter: &Porter,
+        head: Head,
+        abi: Abi,
+        workspace: &WorkspaceSpec,
+        warnings: &mut Vec<String>,
+    ) -> io::Result<Self> {
+        let mirror = Head { id: id::new('m'), ..head.clone() };
+        let mut tracker = Self {
+            mirror: Some(store.quick(move |undo| undo.begin(&mirror, Phase::Drafting)).await?),
+            store: store.clone(),
+            head,
+            workspace: as_seen_inside(workspace),
+            ledger: Arc::new(Ledger::new(workspace.path.clone(), BTreeMap::new()).into()),
+            scribe: None,
+            is_stale: false,
+            has_told_where: false,
+        };
+        let spec =
+            files::Spec { abi, workspace: workspace.clone(), tools: ToolSet::default(), rules: FileRules::default() };
+        let copied = tracker.ferry(porter, spec, warnings).await;
+        copied.map_err(|error| io::Error::other(format!("the workspace could not be copied: {error}")))?;
+        timeout(LOOK, tracker.listen(porter, Depth::Rescan, &mut Vec::new())).await??;
+        lock(&tracker.ledger).open();
+        Ok(tracker)
+    }
+
+    /// Carries what a confined packer reads to the container, and to the mirror.
+    async fn ferry(&mut self, porter: &Porter, spec: files::Spec, warnings: &mut Vec<String>) -> io::Result<()> {
+        let top = self.workspace.path.clone();
+        let mut packer = Worker::start(&Assignment::Packer(spec), &[]).await?;
+        let mut unpacker = porter.begin(&Task::Unpack(self.workspace.clone())).await?;
+        let (mut clerk, mut missed) = (Clerk::new(&self.store, &top).within(Vec::new()), Vec::new());
+        let lacks_git = loop {
+            let load = match clerk.attend(&mut packer.link).await?.0 {
+                Packed::Load(load) => load,
+                Packed::End(ended) => break ended.map_err(io::Error::other)?,
+            };
+            let cargo: Vec<_> = load.iter().filter(|parcel| parcel.cargo.is_some()).collect();
+            // An unpacker that has failed has said why.
+            if !cargo.is_empty() && unpacker.send(&cargo, &[]).await.is_err() {
+                break false;
+            }
+            let mut batch = Batch::default();
+            for Parcel { path, state, cargo } in load {
+                let Some(state) = state else { continue };
+                lock(&self.ledger).rebase(&path, &state);
+                match (state.left_out(), cargo) {
+                    (Some(why), _) if path == top => return Err(io::Error::other(format!("it is {why}"))),
+                    (Some(why @ (Why::Secret | Why::Excluded | Why::Unreadable)), _) => missed.push((path, why)),
+                    (None, Some(Cargo::File { bytes, .. })) => {
+                        batch.blobs.push(bytes);
+                        batch.deltas.push(Delta::new(path, state.clone(), state));
+                    }
+                    _ => {}
+                }
+            }
+            let to = self.destination()?;
+            self.store.run(move |undo| undo.save(&to, &batch)).await?;
+        };
+        let _ = unpacker.send(&Vec::<Parcel>::new(), &[]).await;
+        unpacker.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
+        let missed = words::left_out(&top, missed.iter().map(|(path, why)| (&**path, *why)));
+        warnings.extend(missed.map(|list| format!("not copied into the container: {list}")));
+        warnings.extend(
+            lacks_git.then(|| "git will not work in the container: the repository is outside the workspace".to_owned()),
+        );
+        Ok(())
+    }
+
+    fn destination(&self) -> io::Result<Destination> {
+        let set = self.mirror.ok_or_else(|| io::Error::other("its session has closed"))?;
+        Ok(Destination {
+            workspace: self.workspace.path.clone(),
+            checkpoint: None,
+            set: Some(set),
+            room: Room::Required,
+        })
+    }
+
+    /// Brings the offer up to date. Gives what has changed since the last look, and what a model should know of that.
+    pub async fn look(&mut self, porter: &Porter, depth: Depth) -> io::Result<(Vec<Delta>, Vec<String>)> {
+        let mut deltas = Vec::new();
+        let looked = timeout(LOOK, self.listen(porter, depth, &mut deltas)).await;
+        self.publish(None).await?;
+        looked??;
+        let deltas = palier_changes::compose(deltas);
+        let mut notes = Vec::from_iter(lock(&self.ledger).withheld(Some(&deltas)));
+        if !deltas.is_empty() && !std::mem::replace(&mut self.has_told_where, true) {
+            let id = &self.head.id;
+            notes.push(format!(
+                "This workspace is a copy. The user can see its changes with `palier diff {id}`, and take them with \
+                 `palier apply {id}`."
+            ));
+        }
+        Ok((deltas, notes))
+    }
+
+    /// Reads the whole copy, for the operator. If that fails, the offer says so.
+    pub async fn refresh(&mut self, porter: &Porter, patience: Duration) {
+        if self.mirror.is_none() {
+            return;
+        }
+        let looked = timeout(patience, self.listen(porter, Depth::Rescan, &mut Vec::new())).await;
+        let trouble = looked.map_err(io::Error::from).flatten().err().map(|error| {
+            let error = palier_changes::name::one_line(&error.to_string());
+            format!(
+                "Changes since the last call that ended may be missing: the container could not be read ({error:.200})."
+            )
+        });
+        self.is_stale = true;
+        if let Err(error) = self.publish(trouble).await {
+            tracing::warn!(%error, "a container's changes could not be stored");
+        }
+    }
+
+    /// Takes a last look, and leaves only the offer.
+    pub async fn close(&mut self, porter: &Porter, patience: Duration) {
+        self.refresh(porter, patience).await;
+        if let Some(mirror) = self.mirror.take() {
+            let _ = self.store.run(move |undo| undo.discard(mirror)).await;
+        }
+    }
+
+    async fn listen(&mut self, porter: &Porter, depth: Depth, heard: &mut Vec<Delta>) -> io::Result<()> {
+        if let Some(scribe) = self.scribe.take()
+            && self.hear(scribe, depth, SILENCE, heard).await.is_ok()
+        {
+            return Ok(());
+        }
+        let mut scribe = porter.begin(&Task::Scribe(self.workspace.clone())).await?;
+        let beliefs = lock(&self.ledger).beliefs();
+        for page in beliefs.chunks(4096).chain([&[][..]]) {
+            scribe.send(&page, &[]).await?;
+        }
+        self.hear(scribe, Depth::Rescan, LOOK, heard).await
+    }
+
+    async fn hear(
+        &mut self,
+        mut scribe: Link,
+        depth: Depth,
+        silence: Duration,
+        heard: &mut Vec<Delta>,
+    ) -> io::Result<()> {
+        scribe.send(&depth, &[]).await?;
+        while heard.len() <= limits::CONTAINER_CHANGES {
+            let (entries, blobs) = match timeout(silence, scribe.receive()).await?? {
+                News::Changed(entries, blobs) => (entries, blobs),
+                News::End(ended) => {
+                    ended.map_err(|error| io::Error::other(format!("{error:.500}")))?;
+                    self.scribe = Some(scribe);
+                    return Ok(());
+                }
+            };
+            let (ledger, to) = (Arc::clone(&self.ledger), self.destination()?);
+            let keep = move |undo: &Undo| {
+                let mut ledger = lock(&ledger);
+                let batch = match ledger.vet(entries, blobs) {
+                    Ok(batch) => batch,
+                    Err(refusal) => return Ok(Err(refusal)),
+                };
+                undo.save(&to, &batch)?;
+                ledger.note(&batch.deltas);
+                Ok(Ok(batch.deltas))
+            };
+            self.is_stale = true;
+            heard.extend(self.store.run(keep).await??);
+        }
+        Err(io::Error::other("the container has changed more paths than can be followed"))
+    }
+
+    async fn publish(&mut self, trouble: Option<String>) -> io::Result<()> {
+        if self.is_stale {
+            let (ledger, head) = (Arc::clone(&self.ledger), self.head.clone());
+            self.store.run(move |undo| publish(undo, &head, &mut lock(&ledger), trouble)).await?;
+            self.is_stale = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        // Its session never opened.
+        if let (Some(mirror), Ok(runtime)) = (self.mirror, tokio::runtime::Handle::try_current()) {
+            let store = self.store.clone();
+            runtime.spawn(async move { store.run(move |undo| undo.discard(mirror)).await });
+        }
+    }
+}
+
+/// Makes the pending set what the ledger offers. It is found anew each time, since the operator may have dropped it.
+fn publish(undo: &Undo, head: &Head, ledger: &mut Ledger, trouble: Option<String>) -> undo::Result<()> {
+    let set = undo.named(&head.id)?.into_iter().find(|set| set.head.id == head.id).map(|set| set.number);
+    let (stored, unspent) = (undo.deltas(set.as_slice())?, undo.unspent(set.as_slice())?);
+    let is_among = |sorted: &[Delta], delta: &Delta| sorted.binary_search_by(|each| each.path.cmp(&delta.path)).is_ok();
+    let mut offer = ledger.offer();
+    // What was applied keeps its row, so that undoing the apply offers it again, until the container changes it further.
+    let is_overtaken = |delta: &&Delta| !is_among(&unspent, delta) && offer.get(&delta.path) != Some(delta);
+    let overtaken: Vec<_> = stored.iter().filter(is_overtaken).collect();
+    if !overtaken.is_empty() {
+        overtaken.into_iter().for_each(|delta| ledger.rebase(&delta.path, &delta.new));
+        offer = ledger.offer();
+    }
+    let carried_on = |delta: &Delta| offer.get(&delta.path).filter(|now| now.old == delta.old).cloned();
+    let kept: Vec<_> = stored.iter().filter_map(carried_on).collect();
+    let set = match set {
+        None if offer.is_empty() => {
+            ledger.tidy();
+            return Ok(());
+        }
+        None => undo.begin(head, Phase::Drafting)?,
+        Some(set) => set,
+    };
+    if kept != stored {
+        undo.narrow(set, &kept)?;
+    }
+    let offer: Vec<_> = offer.into_values().collect();
+    let fresh =
+        Batch { deltas: offer.iter().filter(|delta| !is_among(&kept, delta)).cloned().collect(), ..Batch::default() };
+    undo.save(
+        &Destination { workspace: head.workspace.clone(), checkpoint: None, set: Some(set), room: Room::Overdraft },
+        &fresh,
+    )?;
+    let notes = [ledger.withheld(None), words::lasting(&head.workspace, &offer), trouble];
+    undo.finish(set, Phase::Pending, &Vec::from_iter(notes.into_iter().flatten()))?;
+    ledger.tidy();
+    Ok(())
+}

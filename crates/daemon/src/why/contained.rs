@@ -1,0 +1,65 @@
+//! `palier why` for an agent that runs in a container, where the question is what of the host it has.
+
+use palier_changes::{NoVault, name};
+use palier_policy::{Container, ContainerNetwork, Dirs, Engine, Tool, real};
+use palier_tools::{Failure, FileCall, Ruling, Workspace};
+
+use super::{Action, Explanation, lacking, says};
+use crate::session::Terms;
+
+pub fn explain(dirs: &Dirs, terms: &Terms, declared: &Container, action: Action, target: &str) -> Vec<Explanation> {
+    let (verdict, rule, change) = answer(dirs, terms, declared, action, target);
+    let file_tool = match action {
+        Action::Read => Some(Tool::ReadFile),
+        Action::Write => Some(Tool::WriteFile),
+        Action::Exec | Action::Connect => None,
+    };
+    let each = |tool| lacking(terms, tool).unwrap_or_else(|| says(tool, verdict, &rule, change.clone()));
+    file_tool.into_iter().chain([Tool::Bash]).map(each).collect()
+}
+
+fn answer(
+    dirs: &Dirs,
+    terms: &Terms,
+    declared: &Container,
+    action: Action,
+    target: &str,
+) -> (&'static str, String, Option<String>) {
+    let (table, workspace) = (format!("[containers.{}]", declared.name), &terms.rights.workspace);
+    let in_home = target.strip_prefix("~/").map(|rest| dirs.home.join(rest));
+    let path = real(&in_home.unwrap_or_else(|| workspace.join(target)));
+    let is_secret = || {
+        let read = FileCall::ReadFile(palier_api::v1::ReadFileArgs { path: name::escape(&path), ..Default::default() });
+        Workspace::open(&terms.workspace_spec()).is_ok_and(|workspace| {
+            let planned = palier_tools::plan(&workspace, &read, &|_: &std::path::Path| Ruling::Allow, &NoVault);
+            matches!(planned, Err(Failure::Denied(_)))
+        })
+    };
+    let allowed = |rule: String| ("allowed", rule, None);
+    match action {
+        _ if declared.engine == Engine::Host => {
+            allowed(format!("{table} has engine = \"host\", so tools do all that the daemon's user can"))
+        }
+        Action::Exec => {
+            allowed(format!("any command runs unasked, as root in {table}, with the programs of {}", declared.image))
+        }
+        Action::Connect if target.starts_with(['/', '~', '.']) => {
+            ("denied", "no socket of the host's is ever mounted in a container".to_owned(), None)
+        }
+        Action::Connect if declared.network == ContainerNetwork::Off => {
+            let change = format!("set network = true under {table} in {}", dirs.config_file().display());
+            ("denied", format!("{table} has no network but its own loopback"), Some(change))
+        }
+        Action::Connect => allowed(format!("{table} has a network, on which localhost is the container itself")),
+        _ if !path.starts_with(workspace) => {
+            allowed(format!("that path is the container's own in {table}, not the host's"))
+        }
+        Action::Read if is_secret() => {
+            ("denied", "it is a secret, and is not copied into the container".to_owned(), None)
+        }
+        Action::Read => allowed(format!("it is in the copy of the workspace that {table} gets")),
+        Action::Write => allowed(format!(
+            "it is in the copy of the workspace that {table} gets. The host's changes only by `palier apply`"
+        )),
+    }
+}

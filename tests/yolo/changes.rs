@@ -1,0 +1,78 @@
+//! What comes out of a container.
+
+use super::*;
+
+#[test]
+#[ignore = "make e2e"]
+fn changes_wait_for_the_operator_and_can_be_taken_in_steps() {
+    as_user(|world| {
+        let _yard = Yard::busybox(world);
+        world.sh("mkdir dir; echo one > a; echo old > dir/b; echo mine > c");
+        let (before, session) = (world.picture(), world.open(YOLO));
+        let id = &session.info.id;
+        let first = session.bash("echo two > a; rm -r dir; ln -s a link");
+        assert_eq!(first.changes(), ["modified a", "deleted dir", "deleted dir/b", "created link"]);
+        assert_has(&first.message, &format!("palier apply {id}"));
+        assert_eq!(session.bash("cat a").changes(), [""; 0]);
+        assert_has(&printed(world, &["diff", id], 0), "-one\n+two\n");
+        world.assert_is(&before);
+
+        let applied = world.replays(&format!("apply {id}"));
+        assert_eq!(world.sh("ls; cat link"), "a\nc\nlink\ntwo\n");
+        world.replays(&format!("undo {applied}"));
+        world.assert_is(&before);
+        world.replays(&format!("apply {id}"));
+
+        // What was applied is no conflict, and a later change on the host is one.
+        session.run("echo three > a; rm link; echo theirs > c");
+        world.write("c", "mine, edited\n");
+        session.close();
+        assert_eq!(world.changes(&format!("apply {id}"))["conflicts"], serde_json::json!(["c"]));
+        world.replays(&format!("apply {id} -- a link"));
+        assert_eq!(world.sh("ls; cat a c"), "a\nc\nthree\nmine, edited\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn what_is_dangerous_or_could_not_be_had_back_stays_inside() {
+    as_user(|world| {
+        let _yard = Yard::busybox(world);
+        world.sh("git init -q; echo KEY=real > .env; echo {} > .mcp.json; truncate -s 101M large; echo end >> large");
+        let (config, session) = (world.read(".git/config"), world.open(YOLO));
+        assert_eq!(session.run("tail -c 4 large"), "end\n");
+        let made = session.bash(
+            "echo x > tool; chmod 6755 tool; mkfifo pipe; ln -s /etc/passwd out; ln -s .. up; mv large moved
+             echo KEY=fake > .env; echo bad > .mcp.json; echo bad >> .git/config; echo bad > .envrc",
+        );
+        assert_has(&made.message, "stay in the container");
+        session.close();
+        world.changes(&format!("apply {}", session.info.id));
+        assert_eq!(world.sh("ls; stat -c %a tool; cat .env .mcp.json"), "large\ntool\n755\nKEY=real\n{}\n");
+        assert!(world.read(".git/config") == config && !world.exists(".envrc"));
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
+    as_user(|world| {
+        let yard = Yard::busybox(world);
+        world.write("a", "old");
+        let session = world.open(YOLO);
+        let is_inside = "[ -e /run/.containerenv -a -x /.palier/palier ]";
+        let others = "ps -o pid,comm | awk -v keeper=$PPID '$2 == \"palier-worker\" && $1 != keeper { print $1 }'";
+        assert_eq!(session.bash(&format!("{is_inside} && kill -9 $({others}) && touch b")).changes(), ["created b"]);
+        assert_has(&session.bash(&format!("{is_inside} && rm -r \"$PWD\"")).changes().join(","), "deleted a,deleted b");
+        session.run("echo new > c");
+
+        yard.podman.run(&["kill", &yard.containers()[0]]);
+        for tool in ["list_dir", "bash"] {
+            let arguments =
+                if tool == "bash" { serde_json::json!({ "command": "true" }) } else { serde_json::json!({}) };
+            assert_has(&session.call(tool, arguments).expect(v1::Status::Error).message, "The container is gone");
+        }
+        world.replays(&format!("apply {}", session.info.id));
+        assert_eq!(world.sh("ls"), "c\n");
+    });
+}
