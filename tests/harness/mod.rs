@@ -66,7 +66,8 @@ pub fn everywhere(test: impl Fn(&World) + Sync) {
 /// so do the files, the threads, the processes and the connections that it makes.
 pub fn on(setups: &[Setup], test: impl Fn(&World) + Sync) {
     for &setup in setups {
-        if setup.root && !is_root() {
+        // A virtual machine with an older kernel has no need to imitate one.
+        if setup.root && !is_root() || setup.abi.is_some() && std::env::var_os("PALIER_TEST_OLD_KERNEL").is_some() {
             continue;
         }
         let (scratch, user) = (World::scratch(), (is_root() && !setup.root).then(ordinary_user));
