@@ -93,6 +93,9 @@ fn opening_is_refused_with_the_cause() {
             assert_eq!(refusal.code(), code, "{refusal}");
             assert_has(refusal.message(), cause);
         }
+        world.config("[containers.default]\nimage = \"x\"\nnetwork = \"host\"");
+        assert_has(world.try_open(world.request("ci-pipeline")).unwrap_err().message(), "config.toml:3");
+        assert_eq!(world.open("silent-worker").info.warnings, [""; 0]);
         world.config("max_safety = \"safe\"");
         assert_eq!(world.open("silent-worker").info.level(), v1::Level::Safe);
         world.config("max_safety = 3");

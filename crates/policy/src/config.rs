@@ -122,7 +122,7 @@ impl Config {
             "undo_exclude" => self.undo_exclude = values(item.list(|text| absolute(dirs, text))?),
             "containers" => {
                 for table in item.table()? {
-                    self.containers.insert(table.key.to_owned(), Container::parse(&table)?);
+                    self.containers.insert(table.key.to_owned(), Container::read(&table));
                 }
             }
             _ => return Err(item.unknown(KEYS)),

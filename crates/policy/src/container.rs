@@ -23,6 +23,8 @@ pub struct Container {
     pub network: ContainerNetwork,
     /// What it may use.
     pub limits: Limits,
+    /// What is wrong with the table. That refuses the sessions which would use it, and no others.
+    pub fault: Option<String>,
 }
 
 /// What starts a container.
@@ -50,7 +52,13 @@ pub enum ContainerNetwork {
 }
 
 impl Container {
-    pub(crate) fn parse(table: &Item<'_>) -> Result<Self, FileError> {
+    pub(crate) fn read(table: &Item<'_>) -> Self {
+        let faulty =
+            |error: FileError| Self { name: table.key.to_owned(), fault: Some(error.to_string()), ..Self::default() };
+        Self::parse(table).unwrap_or_else(faulty)
+    }
+
+    fn parse(table: &Item<'_>) -> Result<Self, FileError> {
         let mut container = Self { name: table.key.to_owned(), ..Self::default() };
         let items = table.table()?;
         for item in &items {

@@ -43,7 +43,12 @@ fn a_mistake_in_the_config_is_an_error_with_its_line() {
         ("[containers.a]\nimage = 'x'\nlimits = { max_memory = 'lots' }", "limits.max_memory` must be a size"),
         ("[containers.a]\nengine = 'host'\nnetwork = false", ":3: `containers.a.network` cannot be set"),
     ] {
-        let error = Config::parse(&dirs(Path::new("/base")), text.as_bytes()).unwrap_err().to_string();
+        // A mistake in a container's table stops only the sessions that would run there.
+        let parsed = Config::parse(&dirs(Path::new("/base")), text.as_bytes());
+        let error = match text.starts_with("[containers.a]") {
+            true => parsed.unwrap().containers["a"].fault.clone().unwrap(),
+            false => parsed.unwrap_err().to_string(),
+        };
         assert!(error.contains(cause), "{error}");
     }
 }

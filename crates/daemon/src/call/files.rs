@@ -38,7 +38,7 @@ impl Call {
             let standing = scopes.contains(&Scope::Tool(tool));
             std::future::ready(if standing { self.decide_on_paths(tool, &call, &scopes) } else { Decision::Ask })
         };
-        let by = self.approve(approval, self.session.rights.propose_tool(tool), granted).await?;
+        let by = Box::pin(self.approve(approval, self.session.rights.propose_tool(tool), granted)).await?;
         self.finish(self.carry_out(tool, &call, Clearance::Approved(seal), &by).await?)
     }
 
@@ -63,7 +63,7 @@ impl Call {
         if tool.changes_files() {
             self.commit(by)?;
             // Not cancellable: killing the worker now could leave half a file.
-            self.change(&request).await
+            Box::pin(self.change(&request)).await
         } else {
             self.record(self.decision("allowed", by));
             self.unless_cancelled(self.ask_worker(&request, &mut self.clerk())).await?

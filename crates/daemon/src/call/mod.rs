@@ -83,7 +83,7 @@ pub fn start(
         session: Arc::clone(&session),
     };
     let _cancel = call.cancelled.clone().drop_guard();
-    let span = tracing::info_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
+    let span = tracing::debug_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
     let work = async move {
         let _held = (slot, in_use);
         call.run(arguments, audience.console).await
@@ -242,14 +242,15 @@ impl Call {
         self.record(Event { detail, ..self.event(Kind::Call) });
 
         self.check(self.session.rights.decide_tool(tool))?;
+        // The large futures are boxed, or every small read would have to allocate and copy room for them.
         match (request, self.session.site.guest()) {
             (Request::File(call), None) => self.run_file_tool(tool, call).await,
-            (Request::File(call), Some(guest)) => self.run_file_tool_in(guest, tool, call).await,
-            (Request::Bash(arguments), None) => self.run_bash(arguments, console).await,
-            (Request::Bash(arguments), Some(guest)) => self.run_bash_in(guest, arguments, console).await,
+            (Request::File(call), Some(guest)) => Box::pin(self.run_file_tool_in(guest, tool, call)).await,
+            (Request::Bash(arguments), None) => Box::pin(self.run_bash(arguments, console)).await,
+            (Request::Bash(arguments), Some(guest)) => Box::pin(self.run_bash_in(guest, arguments, console)).await,
             (Request::JobOutput(arguments), _) => self.job_output(arguments).await,
             (Request::JobStop(arguments), _) => self.job_stop(arguments).await,
-            (Request::Ask(arguments), _) => self.ask_questions(arguments).await,
+            (Request::Ask(arguments), _) => Box::pin(self.ask_questions(arguments)).await,
             (Request::Report(arguments), _) => self.report_ambiguity(arguments),
         }
     }

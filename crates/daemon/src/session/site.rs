@@ -131,6 +131,9 @@ async fn contained(
     journal: &Journal,
     parent: Option<&Session>,
 ) -> Result<Ready, Status> {
+    if let Some(fault) = &declared.fault {
+        return Err(Status::failed_precondition(fault));
+    }
     let parent = parent.and_then(|parent| parent.site.guest());
     let guest = Guest::enter(daemon, terms, declared, workspace, &journal.session, parent).await;
     let unusable =

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use palier_api::v1::TerminalSize;
 use palier_policy::{Access, Hosts};
@@ -38,12 +38,16 @@ pub struct Launch {
 /// How many keepers wait. With two, one gets its next process ready while the other runs a command.
 const IDLE_KEEPERS: usize = 2;
 
+/// How long they wait. Each takes a megabyte or two, and saves a few milliseconds.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+
 /// The daemon's end of a keeper.
 pub(super) struct Keeper {
     pub control: Link,
     preparation: Preparation,
     /// Equal masks are not enough: a mask is lost when its file is replaced, and then the snapshot is a new one.
     pub snapshot: Arc<Snapshot>,
+    idle_since: Instant,
 }
 
 impl Shell {
@@ -110,8 +114,13 @@ impl Shell {
         let mut idle = lock(&self.idle);
         let Preparation { proxy_token, terminal, preview, .. } = &keeper.preparation;
         if idle.len() < IDLE_KEEPERS && proxy_token.is_none() && !terminal && preview.is_none() {
-            idle.push_back(keeper);
+            idle.push_back(Keeper { idle_since: Instant::now(), ..keeper });
         }
+    }
+
+    /// Lets go of the keepers that have waited for long.
+    pub fn rest(&self) {
+        lock(&self.idle).retain(|keeper| keeper.idle_since.elapsed() < IDLE_TIME);
     }
 
     fn preparation(&self, snapshot: &Snapshot, launch: &Launch, loan: Option<&Loan>) -> Preparation {
@@ -154,7 +163,7 @@ impl Shell {
             *host = None;
             self.revive(&mut host).await?.link.send(&request, &[theirs.as_fd()]).await?;
         }
-        Ok(Keeper { control, preparation, snapshot: Arc::clone(snapshot) })
+        Ok(Keeper { control, preparation, snapshot: Arc::clone(snapshot), idle_since: Instant::now() })
     }
 
     /// The host, or a new one on the same tier if it has died.
