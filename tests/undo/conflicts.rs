@@ -144,7 +144,7 @@ fn an_undo_that_something_blocks_can_be_tried_again() {
         assert_eq!(world.changes("undo")["conflicts"], json!(["d/f"]));
         assert_eq!(world.changes("undo --force")["incomplete"], true);
         world.sh("[ ! -e e/f ]; rm d; mv e d");
-        world.replays("undo");
+        world.replays("undo d/f");
         assert_eq!(world.read("d/f"), "text\n");
     });
 }

@@ -136,7 +136,8 @@ fn a_named_call_a_path_or_a_whole_session_is_taken_back() {
         let states = world.changes("diff --list");
         let spent: Vec<_> = states.as_array().unwrap().iter().map(|set| set["spent"] == true).collect();
         assert_eq!(spent, [false, false, false, true, true, true]);
-        assert_eq!(world.log(&[]).iter().filter(|event| event["tool"] == "undo").count(), 4);
+        let logged = || world.log(&[]).iter().filter(|event| event["tool"] == "undo").count();
+        eventually("both undos and their results are in the log", || logged() == 4);
     });
 }
 

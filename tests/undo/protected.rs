@@ -18,7 +18,7 @@ fn with_no_mounts_a_changed_protected_file_is_put_back_and_the_change_kept() {
         assert_eq!(reply.changes(), ["created plain"]);
         world.sh("rm plain .vscode/tasks.json.set-aside");
         world.assert_is(&before);
-        assert!(world.log(&["--outcome", "set_aside"]).len() >= 6);
+        eventually("each is in the log", || world.log(&["--outcome", "set_aside"]).len() >= 6);
 
         let id = reply.message.split("`palier diff ").nth(1).unwrap().split('`').next().unwrap();
         assert_has(world.changes(&format!("diff {id}"))["diff"].as_str().unwrap(), "-planted");

@@ -77,10 +77,20 @@ pub struct Apply {
 
 impl Which {
     fn selection(&self) -> Result<Option<v1::Selection>> {
+        // No id has a dot or a slash, so `palier undo src/main.rs` can mean only one thing.
+        let (path, id) = match self.id.clone().or(self.session.clone()) {
+            Some(word) if word.contains(['.', '/']) => (Some(PathBuf::from(word)), None),
+            id => (None, id),
+        };
         Ok(Some(v1::Selection {
             workspace: daemon::utf8(&daemon::workspace(self.dir.as_deref())?)?,
-            id: self.id.clone().or(self.session.clone()).unwrap_or_default(),
-            paths: self.named_paths.iter().chain(&self.paths).map(|path| palier_changes::name::escape(path)).collect(),
+            id: id.unwrap_or_default(),
+            paths: path
+                .iter()
+                .chain(&self.named_paths)
+                .chain(&self.paths)
+                .map(|path| palier_changes::name::escape(path))
+                .collect(),
         }))
     }
 

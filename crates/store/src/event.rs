@@ -139,7 +139,8 @@ pub(crate) struct Entry {
     /// Its `detail` has moved to the field below.
     pub event: Event,
     pub detail: String,
-    is_traced: bool,
+    /// The span in which it happened, until it has been traced.
+    span: Option<tracing::Span>,
 }
 
 impl Entry {
@@ -156,15 +157,13 @@ impl Entry {
             bound(&mut detail, MAX_DETAIL / 2);
             detail = json!({ "truncated": detail }).to_string();
         }
-        Self { event, detail, is_traced: false }
+        Self { event, detail, span: Some(tracing::Span::current()) }
     }
 
     /// Sends the event to the journal, once. Text is quoted and escaped, so that it cannot pass for another field.
     pub fn trace(&mut self) {
-        let Self { event, detail, is_traced } = self;
-        if std::mem::replace(is_traced, true) {
-            return;
-        }
+        let Self { event, detail, span } = self;
+        let Some(_span) = span.take().map(tracing::Span::entered) else { return };
         tracing::info!(
             target: "palier::audit",
             session = present(&event.session),

@@ -6,7 +6,7 @@ use std::{
     io,
     os::{
         fd::{AsFd, OwnedFd},
-        unix::{ffi::OsStrExt, fs::FileExt},
+        unix::ffi::OsStrExt,
     },
     path::{Component, Path, PathBuf},
     time::{Duration, SystemTime},
@@ -218,15 +218,15 @@ impl Opened {
 }
 
 fn read_start(file: &File, length: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; length];
-    let mut filled = 0;
-    while filled < length {
-        match file.read_at(&mut bytes[filled..], filled as u64)? {
-            0 => break,
-            count => filled += count,
+    // Not zeroed first: a search reads every file of a tree this way.
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let filled = bytes.len() as u64;
+        if rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), filled)? == 0 {
+            break;
         }
     }
-    bytes.truncate(filled);
+    bytes.truncate(length);
     Ok(bytes)
 }
 

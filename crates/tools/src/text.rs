@@ -122,12 +122,13 @@ impl Encoding {
 
     /// Streams a file as UTF-8, without its byte order mark.
     pub fn reader(self, opened: &Opened) -> io::Result<Box<dyn Read + '_>> {
+        let (head, read) = (&opened.head[self.bom().len()..], opened.head.len() as u64);
         let raw: Box<dyn Read> = if opened.is_whole() {
-            Box::new(&opened.head[self.bom().len()..])
+            Box::new(head)
         } else {
-            (&opened.file).seek(io::SeekFrom::Start(self.bom().len() as u64))?;
+            (&opened.file).seek(io::SeekFrom::Start(read))?;
             // A file that keeps growing must not keep the call going.
-            Box::new((&opened.file).take(opened.stat.size - self.bom().len() as u64))
+            Box::new(head.chain((&opened.file).take(opened.stat.size - read)))
         };
         Ok(match self {
             Self::Utf8 | Self::Utf8Bom => raw,

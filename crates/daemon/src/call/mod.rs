@@ -83,7 +83,7 @@ pub fn start(
         session: Arc::clone(&session),
     };
     let _cancel = call.cancelled.clone().drop_guard();
-    let span = tracing::debug_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
+    let span = tracing::info_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
     let work = async move {
         let _held = (slot, in_use);
         call.run(arguments, audience.console).await
