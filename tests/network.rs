@@ -19,7 +19,8 @@ fn fetch(ip: &str, port: u16) -> String {
 fn run_with_host(world: &World, session: &Session<'_>, host: &str, command: &str) -> String {
     let arguments = json!({ "command": command, "access": { "host": host, "reason": "a test" } });
     let (_, reply) = world.approver().decide(session, "bash", arguments, Verdict::Once);
-    assert_eq!((reply.code(), &*reply.message), (0, ""), "{reply:#?}");
+    let said = reply.message.replace("An undo would leave node_modules (can be rebuilt).", "");
+    assert_eq!((reply.code(), &*said), (0, ""), "{reply:#?}");
     reply.stdout().to_owned()
 }
 

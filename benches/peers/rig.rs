@@ -78,11 +78,18 @@ impl Rig {
 
     /// A git repository with the first `files` files of the Linux kernel's C sources, a `page.txt` of 4 KiB and secrets.
     pub fn workspace(&self, files: usize) -> Result<PathBuf> {
-        let dir = self.dir(&files.to_string())?;
+        // A large one takes a minute to make, so it is kept.
+        let dir = if files > 1000 { self.tools.join(format!("workspace-{files}")) } else { self.dir("workspace")? };
+        if dir.join(format!(".env.{SECRETS}")).exists() {
+            return Ok(dir);
+        }
+        fs::create_dir_all(&dir)?;
         let script = format!(
-            "set -e; (cd {source:?}; find . -name '*.[ch]' -type f | LC_ALL=C sort | head -{files} | xargs cp --parents -t {dir:?})
+            "set -e; cd {source:?}
+             find . -name '*.[ch]' -type f | LC_ALL=C sort | head -{files} | xargs cp --parents -t {dir:?}; cd {dir:?}
              for n in $(seq 64); do printf '%063d\\n' $n; done > page.txt
-             git init -q; git add -A; git -c user.name=B -c user.email=b@example.com -c gc.auto=0 commit -qm Import; git repack -adq --window=0
+             git init -q; git -c core.bigFileThreshold=1 -c core.compression=1 add -A
+             git -c user.name=B -c user.email=b@example.com -c gc.auto=0 commit -qm Import
              for n in $(seq {SECRETS}); do echo KEY=value > .env.$n; done; sync; sleep 1; git status",
             source = self.tools.join("linux-source"),
         );

@@ -1,4 +1,4 @@
-//! The fuzzer's kept inputs, as they are and with seeded damage.
+//! Kept inputs for each parser, as they are and with seeded damage.
 
 mod targets;
 
