@@ -52,24 +52,27 @@ impl Clerk {
     /// Answers the worker's questions until it gives its own answer.
     pub async fn attend<T: DeserializeOwned>(&mut self, link: &mut Link) -> io::Result<(T, Vec<OwnedFd>)> {
         loop {
-            let question = match link.receive_with().await? {
+            match link.receive_with().await? {
                 (Message::Answer(answer), files) => return Ok((answer, files)),
-                (Message::Question(question), _) => question,
-            };
-            let (store, workspace) = (self.store.clone(), self.to.workspace.clone());
-            match (question, self.to.checkpoint) {
-                (Question::Save(batch), _) => reply(link, self.save(batch).await).await,
-                (Question::IsDisguised(dir), _) => {
-                    reply(link, store.quick(move |undo| undo.is_disguised(&workspace, &dir)).await).await
-                }
-                (Question::Load(hash), _) if self.roots.is_none() => {
-                    reply(link, store.run(move |undo| undo.load(hash).map(Blob::from)).await).await
-                }
-                (Question::Checkpoint(after), Some(checkpoint)) => {
-                    reply(link, store.run(move |undo| undo.entries(checkpoint, &after)).await).await
-                }
-                _ => Err(overstepped()),
-            }?;
+                (Message::Question(question), _) => Box::pin(self.serve(question, link)).await?,
+            }
+        }
+    }
+
+    async fn serve(&mut self, question: Question, link: &mut Link) -> io::Result<()> {
+        let (store, workspace) = (self.store.clone(), self.to.workspace.clone());
+        match (question, self.to.checkpoint) {
+            (Question::Save(batch), _) => reply(link, self.save(batch).await).await,
+            (Question::IsDisguised(dir), _) => {
+                reply(link, store.quick(move |undo| undo.is_disguised(&workspace, &dir)).await).await
+            }
+            (Question::Load(hash), _) if self.roots.is_none() => {
+                reply(link, store.run(move |undo| undo.load(hash).map(Blob::from)).await).await
+            }
+            (Question::Checkpoint(after), Some(checkpoint)) => {
+                reply(link, store.run(move |undo| undo.entries(checkpoint, &after)).await).await
+            }
+            _ => Err(overstepped()),
         }
     }
 
@@ -79,16 +82,16 @@ impl Clerk {
         if !batch.deltas.iter().all(|delta| is_inside(&delta.path)) {
             return Err(overstepped());
         }
-        if let Some((head, phase)) = self.opening.take_if(|_| !batch.deltas.is_empty()) {
-            self.to.set = Some(self.store.quick(move |undo| undo.begin(&head, phase)).await?);
-        }
-        let has_place = (self.to.set.is_some() || !batch.entries.is_empty())
+        let opening = self.opening.take_if(|_| !batch.deltas.is_empty());
+        let has_place = (self.to.set.is_some() || opening.is_some() || !batch.entries.is_empty())
             && (self.to.checkpoint.is_some() || batch.entries.is_empty());
         if !has_place {
             return Err(overstepped());
         }
         let (to, (done, total)) = (self.to.clone(), batch.progress);
-        self.is_complete &= self.store.run(move |undo| undo.save(&to, &batch)).await?;
+        let saved = self.store.run(move |undo| undo.begin_and_save(opening.as_ref(), &to, &batch)).await?;
+        self.to.set = saved.set;
+        self.is_complete &= saved.has_contents;
         if let Some(progress) = self.progress.as_ref().filter(|_| done < total) {
             progress.send_replace(CallProgress { done, total });
         }

@@ -34,9 +34,9 @@ impl Undo {
 
     /// Whether the store can take `bytes` more.
     pub(super) fn fits(&self, bytes: u64) -> Result<bool> {
-        let pragma = |name| self.connection.pragma_query_value(None, name, |row| row.get(0)).map(i64::cast_unsigned);
-        Ok((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")? + bytes
-            <= self.retention.max_bytes)
+        let ask = |sql| self.connection.prepare_cached(sql)?.query_row([], |row| row.get(0)).map(i64::cast_unsigned);
+        let pages = ask("PRAGMA page_count")?.saturating_sub(ask("PRAGMA freelist_count")?);
+        Ok(pages * ask("PRAGMA page_size")? + bytes <= self.retention.max_bytes)
     }
 
     /// What can be had again goes first: previews, then the checkpoints of workspaces other than `in_use`. Then the

@@ -11,6 +11,7 @@ mod owner;
 mod save;
 mod sets;
 
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ pub use checkpoints::CheckpointId;
 pub use marks::Lists;
 pub use owner::Owner;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
-pub use save::{Destination, Room};
+pub use save::{Destination, Room, Saved};
 pub use sets::{Head, Phase, Set, SetId};
 
 use crate::Retention;
@@ -111,6 +112,8 @@ pub enum Error {
     Missing,
     #[error("the undo store is damaged")]
     Damaged,
+    #[error("the undo store could not be written to disk: {0}")]
+    Sync(io::Error),
     #[error("the undo store failed: {0}")]
     Database(#[from] rusqlite::Error),
 }
@@ -121,6 +124,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// The open store. Several daemons can share its file.
 pub struct Undo {
     connection: Connection,
+    /// The write-ahead log, which stays the same file while a connection is open. SQLite holds no lock on it.
+    wal: File,
     file: (PathBuf, u64),
     owner: Owner,
     /// How much it keeps.
@@ -139,6 +144,7 @@ impl Undo {
             found if found > VERSION => Err(Error::Newer { path, found }),
             _ => Ok(Self {
                 connection,
+                wal: open_wal(&path).map_err(failed)?,
                 owner: Owner::new(state_dir).map_err(failed)?,
                 file: (path.clone(), path.metadata().map_err(failed)?.ino()),
                 retention,
@@ -163,12 +169,10 @@ impl Undo {
         Ok(done)
     }
 
-    /// The same, with one sync.
+    /// The same, with one sync. SQLite's own would be an `fsync`, which waits for the log's timestamps too.
     fn write_durably<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        self.connection.execute_batch("PRAGMA synchronous = FULL")?;
-        let done = self.write(work);
-        self.connection.execute_batch("PRAGMA synchronous = NORMAL")?;
-        done
+        let done = self.write(work)?;
+        self.wal.sync_data().map(|()| done).map_err(Error::Sync)
     }
 }
 
@@ -192,6 +196,13 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<u32> {
     }
     let found = version(&transaction)?;
     transaction.commit().map(|()| found)
+}
+
+/// SQLite keeps it beside the file that `database` leads to.
+fn open_wal(database: &Path) -> io::Result<File> {
+    let mut path = database.canonicalize()?.into_os_string();
+    path.push("-wal");
+    File::open(path)
 }
 
 fn now() -> i64 {

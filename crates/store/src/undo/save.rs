@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use palier_changes::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{CheckpointId, Error, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets};
+use super::{CheckpointId, Error, Head, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets};
 
 /// zstd's fastest ordinary level. Somebody is waiting.
 const LEVEL: i32 = 1;
@@ -37,9 +37,22 @@ pub enum Room {
     Overdraft,
 }
 
+/// What came of a batch.
+pub struct Saved {
+    /// The set that took its deltas.
+    pub set: Option<SetId>,
+    /// Whether its contents found room.
+    pub has_contents: bool,
+}
+
 impl Undo {
     /// Stores a batch, and says whether its contents were stored too.
     pub fn save(&self, to: &Destination, batch: &Batch) -> Result<bool> {
+        Ok(self.begin_and_save(None, to, batch)?.has_contents)
+    }
+
+    /// Stores a batch. With `opening`, its deltas go to a new set, which is made in the same transaction.
+    pub fn begin_and_save(&self, opening: Option<&(Head, Phase)>, to: &Destination, batch: &Batch) -> Result<Saved> {
         let mut fresh = self.compress_new(batch)?;
         let weight = |fresh: &HashMap<Hash, Vec<u8>>| {
             (fresh.values().map(Vec::len).sum::<usize>() + (batch.entries.len() + batch.deltas.len()) * ROW_BYTES)
@@ -60,12 +73,14 @@ impl Undo {
             for (hash, data) in fresh.iter().filter(|_| has_room) {
                 insert.execute(params![hash.0, data])?;
             }
-            update_checkpoint(db, to, &batch.entries, has_room)?;
-            let set = || to.set.ok_or(Error::Damaged);
-            batch.deltas.iter().try_for_each(|delta| add_delta(db, &to.workspace, set()?, delta))
+            let set = opening.map(|(head, phase)| self.insert_set(db, head, *phase)).transpose()?.or(to.set);
+            update_checkpoint(db, &Destination { set, ..to.clone() }, &batch.entries, has_room)?;
+            for delta in &batch.deltas {
+                add_delta(db, &to.workspace, set.ok_or(Error::Damaged)?, delta)?;
+            }
+            Ok(Saved { set, has_contents: has_room })
         };
-        if fresh.is_empty() && batch.deltas.is_empty() { self.write(work) } else { self.write_durably(work) }?;
-        Ok(has_room)
+        if fresh.is_empty() && batch.deltas.is_empty() { self.write(work) } else { self.write_durably(work) }
     }
 
     fn compress_new(&self, batch: &Batch) -> Result<HashMap<Hash, Vec<u8>>> {

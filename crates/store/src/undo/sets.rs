@@ -71,13 +71,15 @@ const DELTA: &str = "path, old, old_blob, new, new_blob, disputed";
 impl Undo {
     /// Opens a set.
     pub fn begin(&self, head: &Head, phase: Phase) -> Result<SetId> {
+        self.write(|db| self.insert_set(db, head, phase))
+    }
+
+    pub(super) fn insert_set(&self, db: &Connection, head: &Head, phase: Phase) -> Result<SetId> {
         let Head { id, workspace, sessions, tool, subject, seal } = head;
         let (workspace, sessions) = (encoding::bytes(workspace), sessions.join(" "));
-        self.write(|db| {
-            let mut insert = db.prepare_cached("INSERT INTO sets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', ?)")?;
-            let row = params![id, workspace, sessions, tool, subject, seal, now(), phase.name(), self.owner.name()];
-            Ok(SetId(insert.insert(row)?))
-        })
+        let mut insert = db.prepare_cached("INSERT INTO sets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', ?)")?;
+        let row = params![id, workspace, sessions, tool, subject, seal, now(), phase.name(), self.owner.name()];
+        Ok(SetId(insert.insert(row)?))
     }
 
     /// Moves an open set on to another phase, and makes it this daemon's.

@@ -14,7 +14,7 @@ use std::{
 use nix::{
     errno::Errno,
     fcntl::{FallocateFlags, OFlag, fallocate},
-    sys::statvfs::fstatvfs,
+    sys::{stat::fstat, statvfs::fstatvfs},
     unistd::{UnlinkatFlags, unlinkat},
 };
 
@@ -100,7 +100,9 @@ impl Existing {
             Some(errno) => io::Error::other(format!("{}; {sequel}", errno.desc().to_lowercase())),
             None => io::Error::other(format!("{error}; {sequel}")),
         };
-        if let Err(error) = reserve(&self.file, same, new.len()) {
+        // What holds no NUL holds no hole, so it has its room.
+        let has_room = memchr::memchr(0, &self.bytes[same..]).map_or(self.bytes.len(), |at| same + at);
+        if let Err(error) = reserve(&self.file, has_room, new.len()) {
             // Some file systems keep what they could reserve, and this gives it back.
             _ = self.file.set_len(self.bytes.len() as u64);
             return Err(outcome(error, "the file is as it was"));
@@ -134,7 +136,7 @@ pub fn create(place: &mut Place, bytes: &[u8]) -> io::Result<()> {
 }
 
 fn reserve(file: &File, from: usize, to: usize) -> io::Result<()> {
-    if from == to {
+    if from >= to {
         return Ok(());
     }
     match fallocate(file, FallocateFlags::FALLOC_FL_KEEP_SIZE, from as i64, (to - from) as i64) {
@@ -146,6 +148,9 @@ fn reserve(file: &File, from: usize, to: usize) -> io::Result<()> {
 /// Makes the file hold `bytes`, of which it has the first `same` already.
 fn fill(file: &File, same: usize, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(&bytes[same..], same as u64)?;
-    file.set_len(bytes.len() as u64)?;
+    // Setting a length, even the same one, gives the sync an inode to write as well.
+    if fstat(file)?.st_size != bytes.len() as i64 {
+        file.set_len(bytes.len() as u64)?;
+    }
     file.sync_data()
 }

@@ -70,7 +70,11 @@ impl Setting {
 
 /// The settings of one file, without those of its includes.
 pub fn read(file: &Path) -> Option<Vec<Setting>> {
-    parse(&sys::read_small(&sys::trace(file).end, MAX_CONFIG_BYTES)?)
+    read_real(&sys::trace(file).end)
+}
+
+fn read_real(file: &Path) -> Option<Vec<Setting>> {
+    parse(&sys::read_small(file, MAX_CONFIG_BYTES)?)
 }
 
 /// What a config names that git would obey.
@@ -89,10 +93,11 @@ pub fn follow(files: Vec<PathBuf>, place: impl Fn(&Path, &Path) -> Option<PathBu
         let Some(dir) = file.parent() else { continue };
         // Conditional includes may form a circle that git never walks. A file that is reached through a link
         // includes from the link's directory, so that is part of what has been seen.
-        if !seen.insert((sys::trace(dir).end, sys::trace(&file).end)) {
+        let real = sys::trace(&file).end;
+        if !seen.insert((sys::trace(dir).end, real.clone())) {
             continue;
         }
-        for setting in read(&file).unwrap_or_default() {
+        for setting in read_real(&real).unwrap_or_default() {
             if setting.is("core", "hookspath") {
                 named.hooks.push(setting.path().to_owned());
             } else if setting.is_include()
