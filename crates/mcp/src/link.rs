@@ -36,7 +36,7 @@ impl Links {
         if let Some(link) = state.latest.as_ref().filter(|link| !link.gone.load(Ordering::Relaxed)) {
             return Ok(Arc::clone(link));
         }
-        match Link::open(&self.options, state.latest.as_deref()).await {
+        match Box::pin(Link::open(&self.options, state.latest.as_deref())).await {
             Ok(link) => {
                 state.complaint.clear();
                 Ok(Arc::clone(state.latest.insert(link)))
@@ -129,7 +129,7 @@ impl Link {
             });
             Ok(prompts)
         };
-        self.prompts.get_or_try_init(attach).await.map(drop)
+        self.prompts.get_or_try_init(|| Box::pin(attach())).await.map(drop)
     }
 
     /// The prompt with this id, which comes on a stream of its own. If it is already settled, this never returns.

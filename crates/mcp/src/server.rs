@@ -68,7 +68,7 @@ impl Server {
         let mut call = match &request.request_state {
             Some(state) => {
                 let reply = request.input_responses.and_then(|mut responses| responses.remove(INPUT));
-                self.resume(state, reply, context).await?
+                Box::pin(self.resume(state, reply, context)).await?
             }
             None => {
                 let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
@@ -77,7 +77,7 @@ impl Server {
             }
         };
         if !is_stateless(context) && call.link.has_other_tools.swap(false, Ordering::Relaxed) {
-            let _ = context.peer.notify_tool_list_changed().await;
+            let _ = Box::pin(context.peer.notify_tool_list_changed()).await;
         }
         let turn = tokio::select! {
             biased;
@@ -99,7 +99,7 @@ impl Server {
                 match now {
                     Stage::Done(result) => Some(Turn::Done(result)),
                     Stage::Waiting(id) if self.elicits(context) && call.answered.as_ref() != Some(&id) => {
-                        self.ask(call, &id, context).await
+                        Box::pin(self.ask(call, &id, context)).await
                     }
                     _ => std::future::pending().await,
                 }
@@ -185,7 +185,8 @@ impl ServerHandler for Server {
     }
 
     async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
-        let ran = context.ct.run_until_cancelled(self.run(request, &context)).await;
+        // This future is copied several times on its way to a task, so what is large in it is boxed.
+        let ran = context.ct.run_until_cancelled(Box::pin(self.run(request, &context))).await;
         let response = ran.unwrap_or_else(|| Err("The call was cancelled.".to_owned()));
         Ok(response.unwrap_or_else(|cause| failure(&cause).into()))
     }

@@ -182,5 +182,17 @@ impl Entry {
 }
 
 fn present(text: &str) -> Option<impl tracing::Value> {
-    (!text.is_empty()).then(|| tracing::field::display(format!("\"{}\"", escape(text).replace('"', "\\\""))))
+    (!text.is_empty()).then(|| tracing::field::display(Quoted(text)))
+}
+
+struct Quoted<'a>(&'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Nearly every field is plain, and each call has two dozen.
+        match self.0.bytes().all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte)) {
+            true => write!(f, "\"{}\"", self.0),
+            false => write!(f, "\"{}\"", escape(self.0).replace('"', "\\\"")),
+        }
+    }
 }

@@ -88,7 +88,7 @@ pub fn start(
         let _held = (slot, in_use);
         call.run(arguments, audience.console).await
     };
-    Ok(Running { task: session.tasks.spawn(work.instrument(span)), _cancel })
+    Ok(Running { task: session.tasks.spawn(Box::pin(work).instrument(span)), _cancel })
 }
 
 /// A call that ran.
@@ -248,8 +248,8 @@ impl Call {
             (Request::File(call), Some(guest)) => Box::pin(self.run_file_tool_in(guest, tool, call)).await,
             (Request::Bash(arguments), None) => Box::pin(self.run_bash(arguments, console)).await,
             (Request::Bash(arguments), Some(guest)) => Box::pin(self.run_bash_in(guest, arguments, console)).await,
-            (Request::JobOutput(arguments), _) => self.job_output(arguments).await,
-            (Request::JobStop(arguments), _) => self.job_stop(arguments).await,
+            (Request::JobOutput(arguments), _) => Box::pin(self.job_output(arguments)).await,
+            (Request::JobStop(arguments), _) => Box::pin(self.job_stop(arguments)).await,
             (Request::Ask(arguments), _) => Box::pin(self.ask_questions(arguments)).await,
             (Request::Report(arguments), _) => self.report_ambiguity(arguments),
         }

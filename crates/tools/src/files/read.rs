@@ -39,8 +39,7 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
 /// Reads one page. A line is cut only when it alone is longer than a page.
 fn page(reader: &mut impl BufRead, offset: u64, limit: u64) -> io::Result<(ReadFileOutput, String)> {
     let skipped = skip_lines(reader, offset)?;
-    let mut bytes = Vec::new();
-    let mut lines = 0;
+    let (mut lines, mut bytes) = buffered_lines(reader, limit)?;
     let mut full = false;
     while lines < limit && !full {
         let start = bytes.len();
@@ -73,6 +72,15 @@ fn page(reader: &mut impl BufRead, offset: u64, limit: u64) -> io::Result<(ReadF
     }
     let content = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
     Ok((ReadFileOutput { content, truncated: more || cut, next_offset, encoding: String::new() }, notes.join(" ")))
+}
+
+/// Takes the whole lines that are in the buffer, as far as a page has room for them. For most files that is all.
+fn buffered_lines(reader: &mut impl BufRead, limit: u64) -> io::Result<(u64, Vec<u8>)> {
+    let chunk = reader.fill_buf()?;
+    let ends = memchr::memchr_iter(b'\n', &chunk[..chunk.len().min(MAX_PAGE_BYTES)]);
+    let (lines, bytes) = (1..=limit).zip(ends).last().map_or((0, vec![]), |(lines, end)| (lines, chunk[..=end].into()));
+    reader.consume(bytes.len());
+    Ok((lines, bytes))
 }
 
 /// Skips up to `wanted` lines in constant memory, and says how many there were.
