@@ -19,11 +19,17 @@ fn read_page() -> Tool {
 }
 
 pub fn read(rig: &Rig) -> Result {
-    let session = rig.open(SAFE, &rig.workspace(100)?)?;
+    let (small, large) = (rig.open(SAFE, &rig.workspace(100)?)?, rig.open(SAFE, &rig.workspace(50_000)?)?);
     let address = tonic::transport::Endpoint::try_from(format!("unix:{}", rig.dirs.agent_socket().display()))?;
     let mut health = HealthClient::new(rig.runtime.block_on(address.connect())?);
     let check = || Ok(rig.runtime.block_on(health.check(HealthCheckRequest::default())).map(drop)?);
-    let runners = vec![timed("Palier", || rig.call(&session, read_page()).map(drop)), timed("its health check", check)];
+    let (mut echo, page) = (Dialogue::start(&mut Command::new("cat"))?, "x".repeat(4095));
+    let runners = vec![
+        timed("Palier", || rig.call(&small, read_page()).map(drop)),
+        timed("Palier, 50,000 files", || rig.call(&large, read_page()).map(drop)),
+        timed("its health check", check),
+        timed("4 KiB to `cat` and back", || echo.ask(&page).map(drop)),
+    ];
     race("`read_file`, 4 KiB", 50, 200, runners)
 }
 
