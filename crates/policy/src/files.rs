@@ -20,6 +20,11 @@ pub(crate) fn glob(pattern: &str) -> Result<Glob, globset::Error> {
     GlobBuilder::new(pattern).literal_separator(false).backslash_escape(false).build()
 }
 
+/// The end of the message for an entry that is no glob.
+pub(crate) fn bad_glob(error: globset::Error) -> String {
+    format!("which is not a valid glob: {}", error.kind())
+}
+
 /// One entry of a list, with the globs over absolute paths that it stands for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct PathPattern {

@@ -5,7 +5,7 @@ use globset::GlobSet;
 use super::script::{Script, Simple, without_spaces};
 use super::word::{Word, basename};
 use super::wrappers::Certainty;
-use crate::files;
+use crate::files::{self, bad_glob};
 
 /// Whether a command is one that an entry names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,7 +45,7 @@ impl CommandPattern {
         } else if stem.contains('*') {
             let globs = [files::glob(stem), files::glob(&format!("{stem} *"))].into_iter();
             let set = globs.collect::<Result<Vec<_>, _>>().and_then(GlobSet::new);
-            Form::Glob(set.map_err(|error| format!("which is not a valid glob: {}", error.kind()))?)
+            Form::Glob(set.map_err(bad_glob)?)
         } else {
             Form::Prefix(shlex::split(stem).filter(|words| !words.is_empty()).ok_or("which is not a list of words")?)
         };

@@ -3,6 +3,7 @@
 //! Vibe has some ninety settings and gains more, so unknown keys must load. But to ignore `saftey = "safe"` is to give
 //! the agent more than its author meant.
 
+use super::palier;
 use crate::document::{FileError, Item};
 use crate::level::Tool;
 use crate::spelling;
@@ -49,20 +50,6 @@ const RULE_SYNONYMS: &[(&str, &str)] = &[
     ("blocklist", "denylist"),
     ("enabled", "permission"),
     ("disabled", "permission"),
-];
-
-/// The keys of `[palier]` that take rights away.
-const PALIER: &[&str] = &[
-    "workspace",
-    "secrets",
-    "protected",
-    "remember",
-    "max_memory",
-    "max_processes",
-    "max_cpu_seconds",
-    "max_tmp",
-    "max_options",
-    "max_questions",
 ];
 
 /// What other agents call Palier's tools.
@@ -112,7 +99,7 @@ pub(super) fn check_nested(item: &Item<'_>) -> Result<(), FileError> {
 }
 
 fn check_not_paliers(item: &Item<'_>) -> Result<(), FileError> {
-    match PALIER.contains(&item.key) {
+    match palier::is_restriction(item.key) {
         true => Err(item.error("would be ignored here. It belongs in the [palier] table")),
         false => Ok(()),
     }

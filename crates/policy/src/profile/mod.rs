@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-pub(crate) use palier::Palier;
+pub(crate) use palier::{GRANTING_KEYS, Palier};
 pub use palier::{Limits, Review, WorkspaceMode};
 pub(crate) use tools::{Lists, ToolTable};
 

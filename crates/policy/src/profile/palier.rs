@@ -2,10 +2,9 @@
 
 use globset::GlobMatcher;
 
-use super::tools::bad_glob;
 use super::{Profile, mistakes};
 use crate::document::{FileError, Item, Located, values};
-use crate::files;
+use crate::files::{self, bad_glob};
 use crate::hosts::{BadHost, Hosts};
 
 const KEYS: &[&str] = &[
@@ -28,6 +27,14 @@ const KEYS: &[&str] = &[
     "max_options",
     "max_questions",
 ];
+
+/// The keys of `[palier]` that give something, and so are the operator's alone.
+pub(crate) const GRANTING_KEYS: [&str; 7] = ["read", "write", "hosts", "sockets", "env", "env_from", "container"];
+
+/// Whether `key` is one of `[palier]` that takes rights away, and so must not be ignored in another place.
+pub(super) fn is_restriction(key: &str) -> bool {
+    KEYS.contains(&key) && !GRANTING_KEYS.contains(&key) && key != "review"
+}
 
 /// Whether the workspace can be changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,7 +6,7 @@ use super::{Profile, mistakes};
 use crate::command::CommandPattern;
 use crate::decision::{Authority, Permission, Rule};
 use crate::document::{FileError, Item, Located};
-use crate::files;
+use crate::files::{self, bad_glob};
 use crate::level::{Tool, ToolSet};
 use crate::spelling::quoted;
 
@@ -71,10 +71,6 @@ impl ToolPattern {
             .iter()
             .filter_map(move |name| Tool::from_name(name).filter(|t| t.name() == *name || text.contains(name)))
     }
-}
-
-pub(super) fn bad_glob(error: globset::Error) -> String {
-    format!("which is not a valid glob: {}", error.kind())
 }
 
 impl Profile {

@@ -13,12 +13,9 @@ use crate::decision::{Authority, Permission, Rule};
 use crate::document::{FileError, Located};
 use crate::files::{FileRules, PathPattern};
 use crate::level::{Class, Level, Tool, ToolSet};
-use crate::profile::{Limits, Lists, Profile, Review, ToolTable, WorkspaceMode};
+use crate::profile::{GRANTING_KEYS, Limits, Lists, Profile, Review, ToolTable, WorkspaceMode};
 
 const DEFAULT_MAX_OPTIONS: u32 = 5;
-
-/// The keys of `[palier]` that give something, and so are the operator's alone.
-const GRANTING_KEYS: [&str; 7] = ["read", "write", "hosts", "sockets", "env", "env_from", "container"];
 
 /// Everything but the profile that a session's rights depend on.
 #[derive(Clone, Copy)]
