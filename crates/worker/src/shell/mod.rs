@@ -17,6 +17,7 @@ mod host;
 mod keeper;
 mod masks;
 mod preview;
+mod public;
 mod root;
 mod running;
 mod setup;

@@ -1,89 +1,16 @@
-//! What a result says besides a command's output: what Palier did to it, and what probably blocked it.
+//! What probably blocked a command.
 //!
-//! The kernel does not report what it denies, so hints about the output are read from the output, and say "likely".
+//! The kernel does not report what it denies, so these hints are read from the output, and say "likely".
 
 use std::path::{Path, PathBuf};
 
 use palier_policy::normalize;
 use palier_sandbox::{Isolation, Network};
-use palier_tools::{Fate, Masks, SetAside};
-use palier_worker::shell::{Breach, Ending, Limits, Reach};
+use palier_tools::Masks;
+use palier_worker::shell::Reach;
 
-use super::{Finish, Shell, Stop};
-
-/// Statements of fact: how the command was ended, and what was done about what it left.
-///
-/// `setter` begins the sentence that ends with the key of a limit.
-pub fn facts(limits: &Limits, setter: &str, finish: &Finish) -> Vec<String> {
-    let mut notes = Vec::new();
-    if let Some(Stop::Timeout(timeout)) = finish.stop {
-        notes.push(format!(
-            "The command and all that it started were ended after {} s. Raise timeout_seconds, or use background.",
-            timeout.as_secs()
-        ));
-    }
-    if finish.stop == Some(Stop::Asked) {
-        notes.push(
-            "The command was ended early: it was stopped, its session closed, or the daemon is stopping.".to_owned(),
-        );
-    }
-    if let Ok(ending) = &finish.ending {
-        notes.extend(breach(ending, limits, setter));
-        if !ending.leftovers.is_empty() && finish.stop.is_none() {
-            let names = ending.leftovers.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
-            notes.push(format!(
-                "The command left {} process(es) in the background ({names}), which were killed. To keep one running, \
-                 start it with background = true.",
-                ending.leftovers.len()
-            ));
-        }
-    }
-    notes.extend(set_aside(&finish.aftermath.set_aside));
-    notes.extend_from_slice(&finish.aftermath.notes);
-    notes.extend(finish.missing_hosts.iter().map(|host| {
-        format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
-    }));
-    notes
-}
-
-/// What was done about the protected files that a command made or changed.
-pub fn set_aside(found: &Result<Vec<SetAside>, String>) -> Vec<String> {
-    const SHOWN: usize = 20;
-    let all = match found {
-        Ok(all) => all,
-        Err(why) => {
-            return vec![format!("Warning: the workspace could not be checked for new protected files: {why}.")];
-        }
-    };
-    // What is still in place comes first, so that decoys cannot push it out of sight.
-    let (stuck, inert): (Vec<_>, Vec<_>) = all.iter().partition(|each| matches!(each.fate, Fate::Stuck(_)));
-    let more = (all.len() > SHOWN).then(|| format!("The log lists {} more.", all.len() - SHOWN));
-    stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside).chain(more).collect()
-}
-
-fn breach(ending: &Ending, limits: &Limits, setter: &str) -> Option<String> {
-    let by_rlimit = (ending.code == 128 + rustix::process::Signal::XCPU.as_raw()).then_some(Breach::Cpu);
-    let (limit, key) = match ending.breach.or(by_rlimit)? {
-        Breach::Memory => (format!("{} MiB of memory", limits.memory >> 20), "max_memory"),
-        Breach::Processes => (format!("{} processes", limits.processes), "max_processes"),
-        Breach::Cpu => (format!("{} s of CPU time", limits.cpu_seconds?), "max_cpu_seconds"),
-        Breach::Tmp => (format!("{} MiB of temporary space", limits.tmp >> 20), "max_tmp"),
-    };
-    Some(format!("The command went over its limit of {limit}. {setter} {key}."))
-}
-
-fn describe_set_aside(SetAside { path, fate }: &SetAside) -> String {
-    let what = match fate {
-        Fate::Renamed(to) => format!("it was set aside as {to:?}"),
-        Fate::Cleaned(to) => format!("only its harmless settings were kept, and the whole was set aside as {to:?}"),
-        Fate::PutBack(id) => {
-            format!("it was put back, and the change was set aside, where `palier diff {id}` shows it")
-        }
-        Fate::Stuck(why) => format!("WARNING: it could not be set aside ({why}). Tell the user to inspect it"),
-    };
-    let is = if matches!(fate, Fate::PutBack(_)) { "was changed" } else { "is new" };
-    format!("{path:?} {is}, and is a protected file, which could run code outside the sandbox: {what}.")
-}
+use super::remedy;
+use crate::shell::{Finish, Shell};
 
 /// Guesses, from the end of the command's output. At most one of each kind.
 pub fn guesses(shell: &Shell, finish: &Finish, cwd: &Path, stdout: &str, stderr: &str) -> Vec<String> {
@@ -265,11 +192,4 @@ enum Symptom {
     Unwritable,
     Refused,
     Missing,
-}
-
-fn remedy(profile_key: &str, access_field: &str, target: &str) -> String {
-    format!(
-        "Ask for it with access = {{\"{access_field}\": {target:?}, \"reason\": \"...\"}}, or have the operator add \
-         {profile_key} = [{target:?}] under [palier] in the profile."
-    )
 }
