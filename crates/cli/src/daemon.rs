@@ -14,8 +14,13 @@ use crate::out;
 
 /// Connects to the daemon. If none runs, this same program becomes one.
 pub async fn connect() -> Result<Client> {
-    let program = env::current_exe().context("cannot find this program's path")?;
+    let program = program()?;
     Ok(Client::connect_or_start(&Dirs::from_env()?, &program).await?)
+}
+
+/// The path of this program.
+pub fn program() -> Result<PathBuf> {
+    env::current_exe().context("cannot find this program's path")
 }
 
 /// A gRPC status, shown as the sentence that the daemon wrote.
@@ -133,7 +138,7 @@ impl Target {
             None => Visit::open(client, self.place.request(self.agent.as_deref().unwrap_or_default())?).await?,
         };
         if visit.hold.is_some() {
-            visit.session.warnings.iter().for_each(|warning| out::note(format_args!("warning: {warning}")));
+            out::warnings(&visit.session.warnings);
         }
         if !visit.session.gaps.is_empty() {
             out::note(format_args!("gaps: {} (`palier doctor` explains them)", gap_names(&visit.session).join(", ")));

@@ -37,6 +37,11 @@ pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "palier: {safe}");
 }
 
+/// Prints each as a [`note`].
+pub fn warnings(warnings: &[String]) {
+    warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
 /// Says how far a first checkpoint has come, at most once a second.
 pub fn progress(CallProgress { done, total }: CallProgress) {
     static LAST: Mutex<Option<Instant>> = Mutex::new(None);

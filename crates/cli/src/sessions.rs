@@ -105,7 +105,7 @@ fn print(sessions: &[v1::Session], as_json: bool) -> Result<()> {
 }
 
 fn print_opened(session: &v1::Session, as_json: bool) -> Result<()> {
-    session.warnings.iter().for_each(|warning| out::note(format_args!("warning: {warning}")));
+    out::warnings(&session.warnings);
     session.gaps.iter().for_each(|gap| out::note(format_args!("gap {}: {}", gap.name, gap.description)));
     Ok(if as_json { out::json(&json::session(session)) } else { out::line(&session.id) }?)
 }

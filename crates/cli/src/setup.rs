@@ -5,7 +5,7 @@ use std::io::stdout;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use palier_policy::{Config, Dirs};
 use palier_setup::Request;
 
@@ -78,7 +78,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 
 /// This program's path. A link to it on `PATH` is preferred, since that is what an upgrade keeps.
 fn program() -> Result<PathBuf> {
-    let real = env::current_exe().context("cannot find this program's path")?;
+    let real = daemon::program()?;
     let path = env::var_os("PATH").unwrap_or_default();
     let mut links = env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("palier"));
     Ok(links.find(|link| link.canonicalize().is_ok_and(|target| target == real)).unwrap_or(real))

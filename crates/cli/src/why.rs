@@ -39,7 +39,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     let request = Place::at(args.dir).request(&args.agent)?;
     let visit = Visit::open(daemon::connect().await?, request.clone()).await?;
     let tier = visit.session.enforcement.clone().unwrap_or_default().tier();
-    visit.session.warnings.iter().for_each(|warning| out::note(format_args!("warning: {warning}")));
+    out::warnings(&visit.session.warnings);
     visit.leave().await;
 
     let action = match args.action {

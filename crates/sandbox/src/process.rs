@@ -83,9 +83,7 @@ pub fn set_reaping(reaping: Reaping) -> Result<()> {
 
 /// Has every descriptor above standard error closed. It must be the first thing that the process does.
 pub fn close_inherited() -> Result<()> {
-    // SAFETY: nothing in a process that has just been executed owns a descriptor above 2.
-    let result = unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
-    nix::errno::Errno::result(result).map(drop).step("close inherited descriptors")
+    take_inherited(0).map(drop)
 }
 
 /// Takes the `count` descriptors that follow standard error, and closes all later ones. No program that is executed

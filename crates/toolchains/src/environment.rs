@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::Path;
 
-use crate::settings::without_credentials;
+use crate::settings::{is_listed, without_credentials};
 use crate::survey::Survey;
 use crate::{Env, Network, Plan};
 
@@ -100,7 +100,7 @@ const OFFLINE: [(&str, &str, &str); 4] = [
 pub(crate) fn inherit(survey: &mut Survey<'_>) {
     let input = survey.input;
     for (name, value) in input.env {
-        let is_in = |list: &str| list.split(' ').any(|listed| listed == name);
+        let is_in = |list: &str| is_listed(list, name);
         let is_proxy = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"].contains(&&*name.to_ascii_lowercase());
         if is_in(PUBLIC_FILES) {
             value.split(':').for_each(|path| drop(survey.expose(Path::new(path))));
@@ -121,7 +121,7 @@ pub(crate) fn inherit(survey: &mut Survey<'_>) {
 fn is_locale(name: &str) -> bool {
     let categories = "ALL ADDRESS COLLATE CTYPE IDENTIFICATION MEASUREMENT MESSAGES MONETARY NAME NUMERIC PAPER \
         TELEPHONE TIME";
-    name.strip_prefix("LC_").is_some_and(|category| categories.split(' ').any(|known| known == category))
+    name.strip_prefix("LC_").is_some_and(|category| is_listed(categories, category))
 }
 
 /// Sets Palier's own variables. They come last, since the client's values name places that commands cannot use.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Workspace,
     guard::Secrets,
-    limits::MAX_TREE_DEPTH,
+    limits::is_too_deep,
     path_bytes,
     sys::{self, Kind, Opened, Stat},
     undo::{At, Eye},
@@ -114,10 +114,8 @@ impl Packer<'_> {
     }
 
     fn visit_dir(&mut self, at: At, stat: &Stat, way: Way) -> io::Result<()> {
-        let is_in_reach =
-            at.path.iter().count() <= MAX_TREE_DEPTH && at.path.as_os_str().len() <= sys::MAX_DIR_PATH_BYTES;
         let listing = sys::open_dir(at.dir, at.name).and_then(|dir| Ok((sys::entries(&dir)?, dir)));
-        let listing = listing.ok().filter(|_| is_in_reach);
+        let listing = listing.ok().filter(|_| !is_too_deep(at.path));
         let why = match way {
             Way::Both => self.eye.shuns(at)?,
             Way::In => self.eye.is_excluded(at.path).then_some(Why::Excluded),

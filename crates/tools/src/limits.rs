@@ -3,7 +3,9 @@
 //! Those on arguments lie well above what agents send. Those on results keep a reply under the 4 MiB that stock
 //! gRPC clients accept, even as JSON.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
+
+use crate::sys::MAX_DIR_PATH_BYTES;
 
 /// The largest file that can be written, overwritten or edited, in bytes.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
@@ -47,3 +49,8 @@ pub const MAX_TREE_DEPTH: usize = 200;
 pub const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// How long `grep` searches, and how long `read_file` looks for a line.
 pub const SCAN_TIME: Duration = Duration::from_secs(30);
+
+/// Whether a walk stops short of the directory at this absolute path.
+pub(crate) fn is_too_deep(dir: &Path) -> bool {
+    dir.as_os_str().len() > MAX_DIR_PATH_BYTES || dir.iter().count() > MAX_TREE_DEPTH
+}

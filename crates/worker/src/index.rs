@@ -50,7 +50,7 @@ pub struct Look {
 }
 
 /// The masks at one moment.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Snapshot {
     /// It changes whenever a mask does, or a masked file is replaced.
     pub generation: u64,

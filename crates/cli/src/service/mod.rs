@@ -13,7 +13,7 @@ use palier_api::v1;
 use palier_policy::{Config, Dirs};
 
 use self::units::{NAMES, SERVICE, SOCKET, Units};
-use crate::{out, text};
+use crate::{daemon, out, text};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -57,7 +57,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
 }
 
 fn install(manager: &Manager, units: &Units, dirs: &Dirs) -> Result<()> {
-    let program = std::env::current_exe().context("cannot find this program's path")?;
+    let program = daemon::program()?;
     manager.withdraw()?;
     let paths = units.provide(&program, dirs)?;
     // By path, since the manager may not look where this shell's XDG_CONFIG_HOME points.

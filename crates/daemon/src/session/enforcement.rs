@@ -26,6 +26,7 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
         Some(why) => format!("Allow user namespaces, as docs/shell.md shows. Here Palier {why}."),
     };
     let or_kernel = |abi: u32| format!("{namespaces} Or use a kernel with Landlock ABI {abi}.");
+    let or_open_network = format!("{namespaces} Or open the whole network with hosts = [\"*\"].");
     let table = [
         ("secrets", bare, "Commands can read and change the secrets in the workspace.", namespaces.clone()),
         (
@@ -56,13 +57,13 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
             "loopback",
             bare && !hosts.is_open(),
             "Commands have no network of their own, so they cannot run or reach a server, even on localhost.",
-            format!("{namespaces} Or open the whole network with hosts = [\"*\"]."),
+            or_open_network.clone(),
         ),
         (
             "hosts",
             bare && !hosts.is_open() && !hosts.is_empty(),
             "The profile's hosts cannot be told from others, so none is reachable.",
-            format!("{namespaces} Or open the whole network with hosts = [\"*\"]."),
+            or_open_network,
         ),
         (
             "unix-sockets",

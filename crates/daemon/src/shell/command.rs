@@ -183,7 +183,7 @@ impl Command {
             ending.leftovers.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(64)));
             ending
         });
-        let snapshot = Arc::new(Snapshot { generation: 0, masks: Default::default() });
+        let snapshot = Arc::new(Snapshot::default());
         let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts: Vec::new(), snapshot });
         self.done.cancel();
     }

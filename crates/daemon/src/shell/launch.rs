@@ -69,7 +69,7 @@ impl Shell {
             let dir = history.layers().join(id::new('t'));
             let preparation =
                 Preparation { preview: Some(Layers { dir: dir.clone(), tmp: None }), ..Default::default() };
-            let no_masks = Arc::new(Snapshot { generation: 0, masks: Default::default() });
+            let no_masks = Arc::new(Snapshot::default());
             let report = async { self.prepare(preparation, &no_masks).await?.control.receive().await }.await;
             tokio::task::spawn_blocking(move || remove_tree(&dir));
             match report {

@@ -1,10 +1,10 @@
 //! `palier why` for an agent that runs in a container, where the question is what of the host it has.
 
 use palier_changes::{NoVault, name};
-use palier_policy::{Container, ContainerNetwork, Dirs, Engine, Tool, real};
+use palier_policy::{Container, ContainerNetwork, Dirs, Engine, Tool};
 use palier_tools::{Failure, FileCall, Ruling, Workspace};
 
-use super::{Action, Explanation, lacking, says};
+use super::{Action, Explanation, is_socket, lacking, locate, says};
 use crate::session::Terms;
 
 pub fn explain(dirs: &Dirs, terms: &Terms, declared: &Container, action: Action, target: &str) -> Vec<Explanation> {
@@ -26,8 +26,7 @@ fn answer(
     target: &str,
 ) -> (&'static str, String, Option<String>) {
     let (table, workspace) = (format!("[containers.{}]", declared.name), &terms.rights.workspace);
-    let in_home = target.strip_prefix("~/").map(|rest| dirs.home.join(rest));
-    let path = real(&in_home.unwrap_or_else(|| workspace.join(target)));
+    let path = locate(dirs, workspace, target);
     let is_secret = || {
         let read = FileCall::ReadFile(palier_api::v1::ReadFileArgs { path: name::escape(&path), ..Default::default() });
         Workspace::open(&terms.workspace_spec()).is_ok_and(|workspace| {
@@ -43,7 +42,7 @@ fn answer(
         Action::Exec => {
             allowed(format!("any command runs unasked, as root in {table}, with the programs of {}", declared.image))
         }
-        Action::Connect if target.starts_with(['/', '~', '.']) => {
+        Action::Connect if is_socket(target) => {
             ("denied", "no socket of the host's is ever mounted in a container".to_owned(), None)
         }
         Action::Connect if declared.network == ContainerNetwork::Off => {

@@ -74,7 +74,7 @@ pub fn explain(
         Workspace::open(&terms.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
     let case = Case { dirs, terms, spec, workspace };
 
-    let path = case.locate(target);
+    let path = locate(dirs, case.workspace.path(), target);
     Ok(match action {
         Action::Read => {
             vec![case.file_tool(Tool::ReadFile, &path), case.in_shell(|| case.shell_path(&path, Reach::Read))]
@@ -83,13 +83,23 @@ pub fn explain(
             vec![case.file_tool(Tool::WriteFile, &path), case.in_shell(|| case.shell_path(&path, Reach::Write))]
         }
         Action::Exec => vec![case.in_shell(|| case.command(target))],
-        Action::Connect if target.starts_with(['/', '~', '.']) => vec![case.in_shell(|| case.socket(&path))],
+        Action::Connect if is_socket(target) => vec![case.in_shell(|| case.socket(&path))],
         Action::Connect => {
             let hosts =
                 Hosts::parse([authority(target)]).map_err(|error| Status::invalid_argument(error.to_string()))?;
             vec![case.in_shell(|| case.host(&hosts))]
         }
     })
+}
+
+/// The canonical path that a person means by `target`.
+fn locate(dirs: &Dirs, workspace: &Path, target: &str) -> PathBuf {
+    real(&target.strip_prefix("~/").map_or_else(|| workspace.join(target), |rest| dirs.home.join(rest)))
+}
+
+/// Whether a target to connect to is a socket's path, and not a host.
+fn is_socket(target: &str) -> bool {
+    target.starts_with(['/', '~', '.'])
 }
 
 /// The host and port of a URL, or the text itself.
@@ -125,11 +135,6 @@ fn lacking(Terms { rights, profile, .. }: &Terms, tool: Tool) -> Option<Explanat
 }
 
 impl Case<'_> {
-    fn locate(&self, target: &str) -> PathBuf {
-        let in_home = target.strip_prefix("~/").map(|rest| self.dirs.home.join(rest));
-        real(&in_home.unwrap_or_else(|| self.workspace.path().join(target)))
-    }
-
     fn file_tool(&self, tool: Tool, path: &Path) -> Explanation {
         if let Some(lacking) = lacking(&self.terms, tool) {
             return lacking;
@@ -260,8 +265,10 @@ impl Case<'_> {
         let on_path = || {
             std::env::split_paths(self.terms.env.get("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
         };
-        let program =
-            if program.contains('/') { Some(self.locate(program)) } else { on_path().map(|path| real(&path)) };
+        let program = match program.contains('/') {
+            true => Some(locate(self.dirs, self.workspace.path(), program)),
+            false => on_path().map(|path| real(&path)),
+        };
         if let Some(unreadable) =
             program.map(|path| self.shell_path(&path, Reach::Read)).filter(|read| read.verdict == "denied")
         {

@@ -89,7 +89,8 @@ fn python_user_site(survey: &mut Survey<'_>) {
     }
 }
 
-fn is_listed(list: &str, key: &str) -> bool {
+/// Whether `key` is one of the words of `list`.
+pub(crate) fn is_listed(list: &str, key: &str) -> bool {
     list.split(' ').any(|listed| listed == key)
 }
 

@@ -10,8 +10,8 @@ use nix::{errno::Errno, fcntl::AT_FDCWD};
 
 use crate::{
     guard::{Guard, Sightings, file_name, names, take_beneath},
-    limits::MAX_TREE_DEPTH,
-    sys::{self, HEAD_BYTES, Kind, MAX_DIR_PATH_BYTES, Opened},
+    limits::is_too_deep,
+    sys::{self, HEAD_BYTES, Kind, Opened},
     watches::Watches,
 };
 
@@ -96,7 +96,7 @@ impl Tree {
             if kind != Kind::Dir || self.is_object_store(&path) {
                 continue;
             }
-            if path.as_os_str().len() > MAX_DIR_PATH_BYTES || path.iter().count() > MAX_TREE_DEPTH {
+            if is_too_deep(&path) {
                 self.blind.insert(path, ());
                 continue;
             }

@@ -13,7 +13,7 @@ use palier_changes::{Hash, MAX_STORED_BYTES, State, Vault, Why, rebuildable};
 use crate::{
     Workspace, git,
     guard::{Secrets, Sightings, file_name},
-    limits::MAX_TREE_DEPTH,
+    limits::is_too_deep,
     modes,
     sys::{self, Kind, Opened, Stat},
 };
@@ -145,7 +145,7 @@ impl<'a> Eye<'a> {
 
 /// Opens a directory, and gives the names in it, sorted.
 pub fn list(at: At) -> nix::Result<(std::os::fd::OwnedFd, Vec<std::ffi::OsString>)> {
-    if at.path.iter().count() > MAX_TREE_DEPTH || at.path.as_os_str().len() > sys::MAX_DIR_PATH_BYTES {
+    if is_too_deep(at.path) {
         return Err(Errno::ENAMETOOLONG);
     }
     let dir = sys::open_dir(at.dir, at.name)?;
