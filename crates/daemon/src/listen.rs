@@ -148,7 +148,7 @@ impl Claim {
 }
 
 /// Opens a directory that only this user can enter, making it if need be.
-pub fn private_dir(path: &Path) -> io::Result<File> {
+fn private_dir(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let dir = File::open(path)?;
     if dir.metadata()?.uid() != rustix::process::geteuid().as_raw() {

@@ -164,7 +164,7 @@ impl<'a> Item<'a> {
         self.error_at(self.line, cause)
     }
 
-    pub fn error_at(&self, line: u32, cause: impl Display) -> FileError {
+    fn error_at(&self, line: u32, cause: impl Display) -> FileError {
         FileError { file: self.file().to_owned(), line: Some(line), cause: format!("`{}` {cause}", self.path) }
     }
 

@@ -164,7 +164,7 @@ impl Tool {
     }
 
     /// Whether it works on a path, in the file worker.
-    pub fn is_file_tool(self) -> bool {
+    pub(crate) fn is_file_tool(self) -> bool {
         self.class() == Class::Read || self.changes_files()
     }
 

@@ -104,11 +104,6 @@ impl Mount {
         self.0.try_clone().step("copy a descriptor")
     }
 
-    /// Whether the mount's top is a directory.
-    pub fn is_dir(&self) -> Result<bool> {
-        is_dir(self.0.as_fd())
-    }
-
     /// Makes this mount read-only, but not those beneath it.
     pub fn seal(&self) -> Result<()> {
         seal(self.0.as_fd())
@@ -123,7 +118,7 @@ impl Mount {
     /// Attaches this mount at the absolute `path` beneath `root`, making the mount point if it is missing.
     pub fn place(&self, root: BorrowedFd<'_>, path: &Path) -> Result<()> {
         let (parent, name) = make_parents(root, path)?;
-        let made = if self.is_dir()? {
+        let made = if is_dir(self.as_fd())? {
             mkdirat(&parent, name, Mode::from(0o755))
         } else {
             mknodat(&parent, name, FileType::RegularFile, Mode::from(0o644), 0)
@@ -154,12 +149,12 @@ impl AsFd for Mount {
 }
 
 /// Opens a handle on what is at `path`, even if that is a link. No earlier part of the path may be one.
-pub fn locate(path: &Path) -> Result<OwnedFd> {
+fn locate(path: &Path) -> Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).step_on("open", path)
 }
 
-/// Like [`locate`], but a file that has gone is no error.
+/// A handle on what is at `path`, even a link, unless it has gone. No earlier part of the path may be a link.
 pub fn locate_if_present(path: &Path) -> Result<Option<OwnedFd>> {
     match locate(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),

@@ -109,7 +109,7 @@ impl<'a> Survey<'a> {
     }
 
     /// One of the client's variables, unless it is empty.
-    pub fn var(&self, name: &str) -> Option<&'a str> {
+    fn var(&self, name: &str) -> Option<&'a str> {
         self.input.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 

@@ -14,7 +14,7 @@ pub struct Mount {
 }
 
 /// What this process sees mounted.
-pub fn of_this_process() -> Vec<Mount> {
+pub(crate) fn of_this_process() -> Vec<Mount> {
     parse(&std::fs::read("/proc/self/mountinfo").unwrap_or_default())
 }
 

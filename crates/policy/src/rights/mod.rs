@@ -28,7 +28,7 @@ pub struct BashCall<'a> {
     pub command: &'a str,
     /// The text for its standard input, or nothing.
     pub stdin: &'a str,
-    /// What it asks for beyond the profile.
+    /// What it asks for beyond the profile. Check it with [`Dirs::check_grant`](crate::Dirs::check_grant) first.
     pub access: Option<&'a Access>,
 }
 
@@ -164,9 +164,8 @@ impl Rights {
         }
     }
 
-    /// The decision on one more access for a command. Check it with [`Dirs::check_grant`](crate::Dirs::check_grant)
-    /// first.
-    pub fn decide_access(&self, access: &Access, scopes: &[Scope]) -> Decision {
+    /// The decision on one more access for a command.
+    fn decide_access(&self, access: &Access, scopes: &[Scope]) -> Decision {
         if self.grants.covers(access) {
             return Decision::allow(format!("[palier] grants {access} ({})", self.file));
         }

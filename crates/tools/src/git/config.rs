@@ -51,7 +51,7 @@ impl Setting {
     }
 
     /// An include counts whatever its condition, which may come to hold later.
-    pub fn is_include(&self) -> bool {
+    fn is_include(&self) -> bool {
         self.is("include", "path") || self.is("includeif", "path")
     }
 
