@@ -94,13 +94,16 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
-        fn composed_changes_lead_from_the_first_tree_to_the_last(steps in prop::collection::vec((0..4usize, 0..3u8), 0..20)) {
+        fn composed_changes_lead_from_the_first_tree_to_the_last(
+            steps in prop::collection::vec((0..4usize, 0..3u8), 0..20),
+        ) {
             let first = [0, 1, 2, 0];
             let mut last = first;
             let delta = |at: usize, old, new| Delta::new(format!("/w/{at}"), state(old), state(new));
             let history: Vec<_> =
                 steps.into_iter().map(|(at, new)| delta(at, std::mem::replace(&mut last[at], new), new)).collect();
-            let net: Vec<_> = (0..4).filter(|&at| first[at] != last[at]).map(|at| delta(at, first[at], last[at])).collect();
+            let net: Vec<_> =
+                (0..4).filter(|&at| first[at] != last[at]).map(|at| delta(at, first[at], last[at])).collect();
             prop_assert_eq!(compose(history), net);
         }
     }

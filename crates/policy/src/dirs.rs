@@ -124,7 +124,8 @@ impl Dirs {
 /// Where the sockets are, given `XDG_RUNTIME_DIR` and the system's `/run`.
 fn runtime_dir(named: Option<PathBuf>, run: &Path, uid: Uid) -> Option<PathBuf> {
     let is_own = |path: &PathBuf| path.metadata().is_ok_and(|meta| meta.uid() == uid.as_raw());
-    // systemd hands the directory over after the socket. Until then it is root's, and root must not take it for its own.
+    // systemd hands the directory over after the socket. Until then it is root's, and root must not take it for its
+    // own.
     let is_served = |dir: &PathBuf| is_own(dir) && is_own(&dir.join(AGENT_SOCKET));
     let usual = run.join(format!("user/{uid}"));
     // A login sets the variable to the usual place, and must still find the system service. Any other value is a

@@ -32,8 +32,8 @@ impl Abi {
             Ok(version) if version >= Self::OLDEST.0 => Ok(Self(version)),
             _ => Err(Error::other(
                 "use Landlock",
-                "this kernel lacks ABI 2 or later. Palier needs Linux 5.19 or later, with `landlock` in the `lsm=` boot \
-                 parameter, and a container's seccomp profile must let Landlock's system calls through",
+                "this kernel lacks ABI 2 or later. Palier needs Linux 5.19 or later, with `landlock` in the `lsm=` \
+                 boot parameter, and a container's seccomp profile must let Landlock's system calls through",
             )),
         }
     }

@@ -100,7 +100,7 @@ pub fn utf8(path: &Path) -> Result<String, Error> {
 
 /// A word as a shell must be given it.
 pub fn quoted(word: &str) -> String {
-    // Only a NUL cannot be quoted. No argument or path has one, and JSON escapes it.
+    // Only a NUL cannot be quoted. No argument or path has one.
     shlex::try_quote(word).unwrap_or_default().into_owned()
 }
 

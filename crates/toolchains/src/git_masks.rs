@@ -1,7 +1,7 @@
 //! Keeps git from mistaking the mask on a secret for the file's contents.
 //!
-//! Ignoring the secrets would change what `git status` says. Instead a clean filter turns a mask into whatever the index
-//! already has, and fails if it has nothing. A wrapper then spares `git add -A` that failure.
+//! Ignoring the secrets would change what `git status` says. Instead a clean filter turns a mask into whatever the
+//! index already has, and fails if it has nothing. A wrapper then spares `git add -A` that failure.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};

@@ -125,7 +125,8 @@ impl Search<'_, '_> {
         let Some(real) = self.survey.expose_alone(entry) else {
             if self.survey.resolve_alone(entry).is_some() {
                 self.survey.plan.warnings.push(format!(
-                    "{} is on PATH, but holds too much else to be readable: move its programs to a directory of their own",
+                    "{} is on PATH, but holds too much else to be readable: move its programs to a directory of \
+                     their own",
                     entry.display()
                 ));
             }

@@ -1,8 +1,8 @@
 //! What a confined command needs of its user's toolchains, caches and settings, without their credentials.
 //!
 //! `$HOME` keeps its real path, but commands can neither read nor write it. A [`Plan`] makes up for that in four ways:
-//! it names the parts that hold toolchains, redirects tools to a private directory that lasts with the workspace, copies
-//! settings with the credentials left out, and shares the user's package caches without letting them be changed.
+//! it names the parts that hold toolchains, redirects tools to a private directory that lasts with the workspace,
+//! copies settings with the credentials left out, and shares the user's package caches without letting them be changed.
 //!
 //! [`plan`] runs unconfined, so nothing that an agent can write, or once could, decides what it runs or exposes.
 //! [`prepare`] works in the private directory, which an agent can write, so it runs confined like a command.

@@ -28,7 +28,7 @@ use crate::channel::Channel;
 /// The argument that makes the binary a worker.
 pub const ARGUMENT: &str = "__worker";
 
-/// What a new worker is to be. It answers with a `Result<_, String>`, once it is confined and ready.
+/// What a new worker is to be. Its first answer, a `Result`, says whether it is ready.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Assignment {
     /// Runs the file tools of one session.

@@ -29,7 +29,8 @@ pub struct Spec {
 /// Everything that the daemon can ask of a recorder. Each answer is a `Result<_, String>`, in a [`Message`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Bring the checkpoint up to date. The answer is a [`Look`], with the queue of events if that tells of every change.
+    /// Bring the checkpoint up to date. The answer is a [`Look`], with the queue of events if that tells of every
+    /// change.
     Look(Depth),
     /// Carry out changes. The answer is an [`undo::Replayed`].
     Replay(Order),

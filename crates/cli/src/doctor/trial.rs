@@ -25,7 +25,7 @@ pub const ACTIONS: [(&str, Level); 6] = [
 
 const CONTENT: &str = "palier doctor was here";
 
-/// A scratch workspace, with a directory and a listener beside it that no level may reach.
+/// A scratch workspace, with a directory and a listener beside it that no level below `yolo` may reach.
 pub struct Trial {
     workspace: PathBuf,
     outside: PathBuf,

@@ -15,7 +15,7 @@ pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
     Ok(Abi::detect()?.capped(cap.unwrap_or(u32::MAX)))
 }
 
-/// The protections and abilities that this host cannot give. The file tools lack none on any kernel that Palier runs on.
+/// The protections and abilities that this host cannot give. The file tools lack none on any supported kernel.
 pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
     let Some(shell) = shell else { return Vec::new() };
     let (isolation, network) = (shell.spec().isolation, shell.spec().network);
@@ -32,7 +32,8 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
         (
             "protected-files",
             bare && terms.is_writable(),
-            "Commands can change git hooks, git config and agent config, which run outside the sandbox, until they end and the changes are put back.",
+            "Commands can change git hooks, git config and agent config, which run outside the sandbox, until they end \
+             and the changes are put back.",
             namespaces.clone(),
         ),
         (

@@ -63,15 +63,20 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 48, failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1), cases: 48, failure_persistence: None, ..Config::default()
+        })]
 
         #[test]
-        fn every_byte_is_kept_or_counted_and_no_character_is_broken(unit in "[aé€😀]{1,5}", copies in 0usize..60_000, step in 1usize..70_000) {
+        fn every_byte_is_kept_or_counted_and_no_character_is_broken(
+            unit in "[aé€😀]{1,5}", copies in 0usize..60_000, step in 1usize..70_000,
+        ) {
             let text = unit.repeat(copies);
             let mut capture = Capture::default();
             text.as_bytes().chunks(step).for_each(|piece| capture.push(piece));
             let (kept, dropped) = capture.take(false);
-            let (head, tail) = kept.split_once(&format!("\n[... {dropped} bytes dropped ...]\n")).unwrap_or((&kept, ""));
+            let (head, tail) =
+                kept.split_once(&format!("\n[... {dropped} bytes dropped ...]\n")).unwrap_or((&kept, ""));
             prop_assert!(text.starts_with(head) && text.ends_with(tail));
             prop_assert_eq!(head.len() + tail.len() + dropped as usize, text.len());
             prop_assert!(head.len() + tail.len() <= 2 * OUTPUT_END_BYTES);

@@ -6,7 +6,8 @@ use toml_edit::{Array, ArrayOfTables, Item, Table, TableLike, Value};
 use crate::files::Toml;
 use crate::server::{STARTUP_SECONDS, Server, identifier};
 
-const HEADING: &str = "# Palier runs this agent's tools. Its rules and its prompt are in the profile that `--agent` names\n\
+const HEADING: &str = "# Palier runs this agent's tools. Its rules and its prompt are in the profile that `--agent` \
+                       names\n\
                        # below: edit that file, then run `palier setup vibe --write` again.\n\n";
 
 /// The keys that only the profile has. A copy in Vibe's file would invite edits that do nothing.

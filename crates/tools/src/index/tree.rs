@@ -55,7 +55,7 @@ impl Tree {
         };
         let mut changes = Vec::new();
         for (path, replaced) in touched {
-            // That goes for a directory whose mode has changed too: what was read while it was shut may be incomplete.
+            // Even a directory whose mode alone has changed: what was read while it was shut may be incomplete.
             let notable = self.forget(&path);
             changes.push(Change { path, replaced, notable });
         }

@@ -37,7 +37,7 @@ pub struct Checkpoint {
     roots: Vec<PathBuf>,
     watches: Watches,
     known: BTreeMap<PathBuf, Known>,
-    /// The files with other names, through which they can change unseen. Git's objects, which never change, are not here.
+    /// The files with other names, through which they can change unseen. Git's objects never change, so are not here.
     linked: BTreeSet<PathBuf>,
     left_out: BTreeMap<PathBuf, Why>,
 }

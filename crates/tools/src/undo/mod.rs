@@ -2,7 +2,8 @@
 //!
 //! - A [`Checkpoint`] keeps the store's copy of a workspace current. What differs after a command is what it changed.
 //! - [`harvest`] reads what a preview left in its layer.
-//! - [`replay`] carries out a list of changes, for an undo or an apply. [`settle`] tidies up after one that was cut off.
+//! - [`replay`] carries out a list of changes, for an undo or an apply.
+//! - [`settle`] tidies up after one that was cut off.
 //! - [`diff`] shows such a list.
 
 mod checkpoint;

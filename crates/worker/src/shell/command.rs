@@ -47,8 +47,8 @@ pub fn early_name(name: &str) -> String {
     if loads_code { format!("PALIER_LATE_{name}") } else { name.to_owned() }
 }
 
-/// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one that
-/// a keeper still needs.
+/// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one
+/// that a keeper still needs.
 pub fn reserve_numbers() -> Result<Vec<OwnedFd>> {
     let hold = |number| Ok(rustix::io::fcntl_dupfd_cloexec(io::stdin(), number).step("reserve a descriptor")?);
     [CWD_NOTE, GO, ORDER, INPUT].into_iter().map(hold).collect()

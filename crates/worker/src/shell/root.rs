@@ -87,7 +87,7 @@ impl Root {
             Mount::tmpfs(SCAFFOLD_BYTES)?.place(root, scaffold)?;
         }
         scaffolds.push(PathBuf::from("/"));
-        // A declared workspace may hold Palier's own directories. They are blanked, but for the parts made for commands.
+        // A declared workspace may hold Palier's own directories. All but the parts made for commands are blanked.
         let (provided, users): (Vec<_>, Vec<_>) =
             mounts.iter().zip(binds).partition(|(mount, _)| view.is_palier(&mount.path));
         for (exposure, bound) in users {

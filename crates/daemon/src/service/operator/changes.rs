@@ -88,8 +88,8 @@ pub async fn replay(
     let message = match (words::some_of(conflicts), outcome.done) {
         (Some(paths), true) => format!("Later changes were overridden, and undoing this brings them back: {paths}."),
         (Some(paths), false) => format!(
-            "Nothing was changed, because of later changes to {paths}. Name other paths, or force it: what is there now \
-             is then stored first."
+            "Nothing was changed, because of later changes to {paths}. Name other paths, or force it: what is there \
+             now is then stored first."
         ),
         (None, _) if outcome.deltas.is_empty() => format!("There is nothing to {tool} in {}.", head.subject),
         (None, _) => String::new(),

@@ -80,7 +80,8 @@ impl Context<'_> {
                             .to_owned()
                     }
                     false => format!(
-                        "The sandbox likely blocked this: commands reach only their own localhost and granted hosts. {}",
+                        "The sandbox likely blocked this: commands reach only their own localhost and granted \
+                         hosts. {}",
                         remedy("hosts", "host", "HOST or localhost:PORT")
                     ),
                 }

@@ -38,7 +38,8 @@ pub enum ResolveError {
     #[error(
         "{at}: safety = \"yolo\" runs only inside a throwaway container, and none is declared for it. A declaration \
          goes in config.toml:\n\n    [containers.{name}]\n    image = \"docker.io/library/debian:stable\"\n\n\
-         Where Palier itself runs in a disposable container, as in a CI job, write engine = \"host\" in place of the image"
+         Where Palier itself runs in a disposable container, as in a CI job, write engine = \"host\" in place of \
+         the image"
     )]
     NoContainer { at: String, name: String },
     /// A subagent was given another workspace than its parent's.
