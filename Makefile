@@ -13,7 +13,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench load
+.PHONY: build install uninstall deb test e2e lint api-baseline bench load fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -60,3 +60,6 @@ bench:
 # The load test at full size: 200 sessions and 100,000 calls.
 load:
 	PALIER_FULL_LOAD=1 $(CARGO) test --locked --release --test e2e -- --nocapture load::
+
+fuzz:
+	fuzz/run $(or $(SECONDS_EACH),60)

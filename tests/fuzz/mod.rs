@@ -1,4 +1,4 @@
-//! Kept inputs for each parser, as they are and with seeded damage.
+//! The fuzzer's kept inputs, as they are and with seeded damage.
 
 mod targets;
 

@@ -1,4 +1,6 @@
 //! The parsers and matchers that Palier wrote, each as a function of arbitrary bytes that panics on a fault.
+//!
+//! `make fuzz` drives these with libFuzzer, and `make test` with the inputs that are kept beside this file.
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
