@@ -137,6 +137,30 @@ fn path_rules_hold_for_what_a_link_names() {
 }
 
 #[test]
+fn grep_skips_the_files_that_a_rule_keeps_from_reading() {
+    as_user(|world| {
+        world.sh("mkdir docs; echo needle > docs/a.md; echo needle > docs/b.csv; ln -s b.csv docs/disguise.md");
+        let only_prose = "permission = 'never'\nallowlist = ['*.md']";
+        for (table, rule, found) in [
+            ("read_file", "", 2),
+            ("read_file", only_prose, 1),
+            ("grep", only_prose, 1),
+            ("read_file", "sensitive_patterns = ['*.csv']", 1),
+            ("read_file", "denylist = ['*.csv']", 1),
+        ] {
+            let session = world.open(&format!("safety = 'safe'\n[tools.{table}]\n{rule}"));
+            let reply = session.call("grep", json!({"pattern": "needle"})).expect(Status::Ok);
+            assert_eq!(reply.output["matches"].as_array().unwrap().len(), found, "{table}: {rule}");
+            assert_eq!(reply.output["matches"][0]["path"], "docs/a.md");
+            for path in ["docs/b.csv", "docs/disguise.md"] {
+                let reply = session.call("grep", json!({"pattern": "needle", "path": path}));
+                reply.expect(if rule.is_empty() { Status::Ok } else { Status::Denied });
+            }
+        }
+    });
+}
+
+#[test]
 fn twenty_concurrent_edits_from_two_sessions_all_land() {
     as_user(|world| {
         let lines = |word: &str| (0..20).map(|n| format!("{word} {n}.\n")).collect::<String>();

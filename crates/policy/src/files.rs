@@ -139,18 +139,8 @@ impl FileJudge {
         self.tables.iter().filter(move |(owner, _)| binds(*owner, tool))
     }
 
-    /// Whether any rule can refuse a path to `tool`. If none can, a directory need not be walked to be judged.
-    pub fn restricts(&self, tool: Tool) -> bool {
-        self.binding(tool).any(|(_, rule)| {
-            !rule.deny.set.is_empty() || !rule.sensitive.set.is_empty() || rule.says(Permission::Never).is_some()
-        })
-    }
-
     /// Refuses a file that `tool` may not touch, with a message for the model.
-    ///
-    /// Call it for each file that a search reads or a recursive delete removes, and for both the old and the new name
-    /// of each file that a move carries along.
-    pub fn check(&self, tool: Tool, path: &Path) -> Result<(), String> {
+    fn check(&self, tool: Tool, path: &Path) -> Result<(), String> {
         self.check_dir(tool, path)?;
         for (owner, rule) in self.binding(tool) {
             if let Some(line) = rule.says(Permission::Never)
@@ -174,7 +164,7 @@ impl FileJudge {
 
     /// Refuses a directory that `tool` may not enter. Only deny lists count: a list of the only files allowed, such
     /// as `*.md`, says nothing of the directories that hold them.
-    pub fn check_dir(&self, tool: Tool, path: &Path) -> Result<(), String> {
+    fn check_dir(&self, tool: Tool, path: &Path) -> Result<(), String> {
         match self.binding(tool).find_map(|(_, rule)| Some((rule, rule.deny.find(path)?))) {
             None => Ok(()),
             Some((rule, entry)) => Err(format!(
@@ -185,13 +175,20 @@ impl FileJudge {
         }
     }
 
-    /// The decision on the path that a call names. A worker that finds the path resolving elsewhere asks again, and
-    /// refuses on [`Decision::Ask`] unless a person said yes to the call.
-    pub fn decide(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
+    /// The daemon's decision on the path that a call names. That of a search may be a directory.
+    pub(crate) fn decide_call(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
         let checked = if tool == Tool::Grep { self.check_dir(tool, path) } else { self.check(tool, path) };
-        if let Err(message) = checked {
-            return Decision::Deny { message };
-        }
+        checked.map_or_else(|message| Decision::Deny { message }, |()| self.allow_or_ask(tool, path, scopes))
+    }
+
+    /// A worker's decision on each file that a call reads, changes or carries along. It refuses on [`Decision::Ask`]
+    /// unless a person said yes to the call.
+    pub fn decide(&self, tool: Tool, path: &Path) -> Decision {
+        self.check(tool, path)
+            .map_or_else(|message| Decision::Deny { message }, |()| self.allow_or_ask(tool, path, &[]))
+    }
+
+    fn allow_or_ask(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
         let own = self.tables.iter().filter(|(owner, _)| *owner == tool).map(|(_, rule)| rule);
         if own.clone().any(|rule| rule.sensitive.find(path).is_some()) {
             return Decision::Ask;

@@ -45,11 +45,11 @@ fn neither_grep_nor_a_move_gets_around_a_rule_in_the_worker() {
     );
     let sent: FileRules = postcard::from_bytes(&postcard::to_stdvec(rights.file_rules()).unwrap()).unwrap();
     let judge = sent.compile().unwrap();
-    let passes =
-        |tool| ["/p/a.txt", "/p/a.key", "/p/a.csv", "/p/a.lock"].map(|p| judge.check(tool, Path::new(p)).is_ok());
+    let passes = |tool| {
+        ["/p/a.txt", "/p/a.key", "/p/a.csv", "/p/a.lock"].map(|p| verdict(judge.decide(tool, Path::new(p))) != Deny)
+    };
     assert_eq!(passes(Tool::Grep), [true, false, false, true]);
     assert_eq!(passes(Tool::MovePath), [true, false, false, false]);
-    assert!(judge.restricts(Tool::MovePath) && !judge.restricts(Tool::DeletePath));
     assert_eq!(verdict(rights.decide_move(Path::new("a.txt"), Path::new("a.lock"), &[])), Deny);
 }
 
@@ -58,8 +58,8 @@ fn a_list_of_the_only_readable_files_still_lets_grep_enter_directories() {
     let rights = operators("[tools.read_file]\npermission = 'never'\nallowlist = ['*.md']");
     assert_eq!(file(&rights, Tool::Grep, "docs"), Allow);
     let judge = rights.file_rules().compile().unwrap();
-    assert!(judge.check(Tool::Grep, Path::new("/p/a.md")).is_ok());
-    assert!(judge.check(Tool::Grep, Path::new("/p/a.rs")).is_err());
+    assert_eq!(verdict(judge.decide(Tool::Grep, Path::new("/p/a.md"))), Allow);
+    assert_eq!(verdict(judge.decide(Tool::Grep, Path::new("/p/a.rs"))), Deny);
 }
 
 #[test]

@@ -86,7 +86,7 @@ pub(crate) fn enter(spec: &Spec) -> Result<(Workspace, FileJudge)> {
 }
 
 pub(crate) fn ruling(judge: &FileJudge, tool: Tool, path: &Path) -> Ruling {
-    match judge.decide(tool, path, &[]) {
+    match judge.decide(tool, path) {
         Decision::Allow { .. } => Ruling::Allow,
         Decision::Ask => Ruling::Ask,
         Decision::Deny { message } => Ruling::Deny(message),

@@ -130,7 +130,7 @@ impl Rights {
                  [palier] write."
             ));
         }
-        self.unless_contained(self.file_judge.decide(tool, &path, self.honoured(scopes)))
+        self.unless_contained(self.file_judge.decide_call(tool, &path, self.honoured(scopes)))
     }
 
     /// The decision on a `move_path` call, both of whose ends must pass.
