@@ -226,3 +226,14 @@ fn a_hint_names_the_likely_rule_and_only_when_there_is_one() {
         }
     });
 }
+
+#[test]
+fn a_shell_that_any_signal_kills_is_reported_as_killed() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        for signal in [libc::SIGTERM, libc::SIGRTMIN() + 1] {
+            let reply = session.call("bash", json!({ "command": format!("kill -{signal} $$"), "timeout_seconds": 20 }));
+            assert_eq!((&reply.output["exit_code"], &reply.output["timed_out"]), (&json!(128 + signal), &json!(false)));
+        }
+    });
+}

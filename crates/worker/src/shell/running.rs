@@ -8,10 +8,11 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::sys::wait::WaitPidFlag;
 use nix::unistd::{Pid, getpid};
 use palier_sandbox::Step;
 use palier_sandbox::process::{self, Reaping};
+use rustix::process::WaitOptions;
 
 use super::preview::Decoys;
 use super::{Breach, Limits, Order, watch};
@@ -131,13 +132,15 @@ impl<'a> Running<'a> {
 
     /// Collects the children that have ended, and says whether any remain.
     pub fn reap(&mut self) -> bool {
+        // Not with nix, which has no names for the real-time signals, and loses a child that one has killed.
+        let any_kind = WaitOptions::from_bits_retain(WaitPidFlag::__WALL.bits().cast_unsigned());
         loop {
-            match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
-                Ok(WaitStatus::StillAlive) => return true,
-                Ok(WaitStatus::Exited(pid, code)) if pid == self.child => self.code = Some(code),
-                Ok(WaitStatus::Signaled(pid, signal, _)) if pid == self.child => self.code = Some(128 + signal as i32),
-                Err(Errno::ECHILD) => return false,
-                // That includes a child killed by a real-time signal, for which nix has no name.
+            match rustix::process::wait(WaitOptions::NOHANG | any_kind) {
+                Ok(None) => return true,
+                Ok(Some((pid, status))) if pid.as_raw_pid() == self.child.as_raw() => {
+                    self.code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                }
+                Err(rustix::io::Errno::CHILD) => return false,
                 Ok(_) | Err(_) => {}
             }
         }
