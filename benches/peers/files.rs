@@ -49,7 +49,8 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
 
 fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a>> {
     let mut server = Dialogue::start(server)?;
-    let client = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "bench", "version": "1" } });
+    let info = json!({ "name": "bench", "version": "1" });
+    let client = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info });
     server.ask(json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": client }))?;
     server.say(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))?;
     let (mut id, last_line) = (0, format!("{:063}", 64));

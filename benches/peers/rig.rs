@@ -76,7 +76,7 @@ impl Rig {
         Ok(dir)
     }
 
-    /// A git repository with the first `files` files of the Linux kernel's C sources, a `page.txt` of 4 KiB and secrets.
+    /// A git repository with the first `files` of the Linux kernel's C sources, a `page.txt` of 4 KiB and secrets.
     pub fn workspace(&self, files: usize) -> Result<PathBuf> {
         // A large one takes a minute to make, so it is kept.
         let dir = if files > 1000 { self.tools.join(format!("workspace-{files}")) } else { self.dir("workspace")? };

@@ -14,3 +14,10 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The largest request that the daemon reads.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+impl v1::Status {
+    /// The status as JSON and the audit log spell it, such as `no_approver`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase()
+    }
+}

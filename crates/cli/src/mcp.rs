@@ -1,13 +1,12 @@
 //! `palier mcp`.
 
-use std::env;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use palier_mcp::{Error, Options, Text};
 use palier_policy::Dirs;
 
-use crate::daemon::Place;
+use crate::daemon::{Place, program};
 use crate::{out, text};
 
 #[derive(Debug, clap::Args)]
@@ -26,7 +25,7 @@ pub struct Args {
 pub async fn main(args: Args) -> Result<ExitCode> {
     let options = Options {
         dirs: Dirs::from_env()?,
-        program: env::current_exe().context("cannot find this program's path")?,
+        program: program()?,
         session: args.place.request(&args.agent).map_err(|error| format!("{error:#}")),
         elicitation: !args.no_elicitation,
         text: Text { line: text::line, block: text::block, wrap: text::wrap },

@@ -141,9 +141,8 @@ pub fn failure(message: &str) -> CallToolResult {
 
 /// Some hosts show a model the text and some the structured content, so each is the whole result.
 fn reply(status: v1::Status, call_id: &str, message: &str, gaps: &[v1::Gap], output: Value) -> CallToolResult {
-    let name = status.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase();
     let gaps: Vec<_> = gaps.iter().map(|gap| &gap.name).collect();
-    let mut whole = json!({ "status": name, "call_id": call_id, "message": message, "gaps": gaps });
+    let mut whole = json!({ "status": status.name(), "call_id": call_id, "message": message, "gaps": gaps });
     whole["output"] = output;
     match status {
         v1::Status::Ok => CallToolResult::structured(whole),

@@ -37,7 +37,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     };
     if args.json {
         out::json(&json!({
-            "status": status_name(result.status()),
+            "status": result.status().name(),
             "call_id": result.call_id,
             "message": result.message,
             "gaps": result.gaps,
@@ -123,10 +123,6 @@ pub fn print_message(result: &v1::ToolResult) {
     match result.status() {
         Status::Ok if result.message.is_empty() => {}
         Status::Ok => out::note(&result.message),
-        status => out::note(format_args!("{}: {}", status_name(status), result.message)),
+        status => out::note(format_args!("{}: {}", status.name(), result.message)),
     }
-}
-
-fn status_name(status: Status) -> String {
-    status.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase()
 }

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, call_event, prompt};
 use palier_policy::{Decision, Scope};
 
-use super::{Call, Outcome, Stopped, name_of};
+use super::{Call, Outcome, Stopped};
 use crate::{id, limits};
 
 /// How a prompt ended.
@@ -124,7 +124,7 @@ impl Call {
 
     /// Records that the call was not approved.
     pub(super) fn refuse(&self, status: Status, by: &str, message: String) -> Stopped {
-        self.record(self.decision(&name_of(status), by));
+        self.record(self.decision(&status.name(), by));
         Stopped { status, message }
     }
 }

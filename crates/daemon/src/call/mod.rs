@@ -194,7 +194,7 @@ impl Call {
             _ if self.cancelled.is_cancelled() => json!({ "cancelled": true }),
             _ => Value::Null,
         };
-        self.record(Event { outcome: name_of(status), detail, ..self.event(Kind::Result) });
+        self.record(Event { outcome: status.name(), detail, ..self.event(Kind::Result) });
         v1::ToolResult {
             status: status.into(),
             call_id: self.id,
@@ -334,9 +334,4 @@ impl Call {
     fn record(&self, event: Event) {
         self.daemon.audit.record(event);
     }
-}
-
-/// A status as the log and JSON spell it.
-fn name_of(status: Status) -> String {
-    status.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase()
 }
