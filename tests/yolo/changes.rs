@@ -76,3 +76,57 @@ fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
         assert_eq!(world.sh("ls"), "c\n");
     });
 }
+
+#[test]
+#[ignore = "make e2e"]
+fn what_another_profile_hides_is_not_copied_in() {
+    as_user(|world| {
+        let _yard = Yard::busybox(world);
+        world.sh("echo rows > prod.db; echo text > a");
+        assert_eq!(world.open(YOLO).run("ls"), "a\nprod.db\n");
+        world.open("auto_approve = true\n[palier]\nsecrets = ['*.db']");
+        assert_eq!(world.open(YOLO).run("ls"), "a\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn an_open_container_does_not_get_ahead_of_a_newer_preview() {
+    as_user(|world| {
+        let _yard = Yard::busybox(world);
+        let session = world.open(YOLO);
+        session.run("touch older");
+        let preview = serde_json::json!({ "command": "touch newer", "preview": true });
+        world.open(SHELL).call("bash", preview).expect(v1::Status::Ok);
+        world.replays("apply");
+        assert_eq!(world.sh("ls"), "newer\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn what_stayed_inside_is_said_even_if_nothing_came_out() {
+    as_user(|world| {
+        let _yard = Yard::busybox(world);
+        let session = world.open(YOLO);
+        session.run("ln -s /etc/passwd out");
+        session.close();
+        assert_has(&printed(world, &["diff", &session.info.id], 0), "a link that leads outside");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn a_refused_change_does_not_count_as_made() {
+    as_user(|world| {
+        let _yard = Yard::busybox(world);
+        world.sh("mkdir ../dotfiles; ln -s ../dotfiles .vibe");
+        let session = world.open(YOLO);
+        let apply = format!("apply {}", session.info.id);
+        session.run("rm .vibe; mkdir .vibe; touch a");
+        world.changes(&apply);
+        session.run("chmod 700 .vibe; ln -s .vibe/x b");
+        world.changes(&apply);
+        assert_eq!(world.sh("ls; readlink .vibe"), "a\n../dotfiles\n");
+    });
+}

@@ -26,6 +26,12 @@ impl Link {
         Ok((Self { socket: tokio::net::UnixStream::from_std(ours)?, incoming: Incoming::default() }, theirs.into()))
     }
 
+    /// Takes no frame of more than `bytes`. A list can be twenty times as large in memory as in a frame.
+    pub fn limited_to(mut self, bytes: usize) -> Self {
+        self.incoming.limit = bytes;
+        self
+    }
+
     /// Sends a frame. Cancelling this leaves the link unusable.
     pub async fn send(&mut self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut frame = Outgoing::new(message, files)?;

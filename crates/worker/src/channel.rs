@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// The largest frame. It has room for the diff between two files of the largest size that can be written.
-pub const MAX_FRAME_BYTES: usize = 160 << 20;
+const MAX_FRAME_BYTES: usize = 160 << 20;
 
 /// The most descriptors in one frame.
 const MAX_FILES: usize = 8;
@@ -33,7 +33,7 @@ impl<'a> Outgoing<'a> {
     /// Encodes `message`.
     pub fn new(message: &impl Serialize, files: &'a [BorrowedFd<'a>]) -> io::Result<Self> {
         let mut bytes = postcard::to_extend(message, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
-        let length = checked_length(bytes.len() - HEADER_BYTES)?;
+        let length = checked_length(bytes.len() - HEADER_BYTES, MAX_FRAME_BYTES)?;
         bytes[..HEADER_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
         Ok(Self { bytes, sent: 0, files })
     }
@@ -55,11 +55,18 @@ impl<'a> Outgoing<'a> {
 }
 
 /// A frame on its way in. It never reads past its frame, so two processes can take turns on one socket.
-#[derive(Default)]
 pub struct Incoming {
+    /// The largest that is taken.
+    pub limit: usize,
     bytes: Vec<u8>,
     filled: usize,
     files: Vec<OwnedFd>,
+}
+
+impl Default for Incoming {
+    fn default() -> Self {
+        Self { limit: MAX_FRAME_BYTES, bytes: Vec::new(), filled: 0, files: Vec::new() }
+    }
 }
 
 impl Incoming {
@@ -69,10 +76,10 @@ impl Incoming {
             return Ok(None);
         }
         let header = self.bytes.first_chunk().copied().unwrap_or_default();
-        if !self.fill(socket, HEADER_BYTES + checked_length(u32::from_le_bytes(header) as usize)?)? {
+        if !self.fill(socket, HEADER_BYTES + checked_length(u32::from_le_bytes(header) as usize, self.limit)?)? {
             return Ok(None);
         }
-        let Self { bytes, files, .. } = std::mem::take(self);
+        let Self { bytes, files, .. } = std::mem::replace(self, Self { limit: self.limit, ..Self::default() });
         let message = postcard::from_bytes(&bytes[HEADER_BYTES..]).map_err(io::Error::other)?;
         Ok(Some((message, files)))
     }
@@ -100,9 +107,9 @@ impl Incoming {
     }
 }
 
-fn checked_length(length: usize) -> io::Result<usize> {
-    if length > MAX_FRAME_BYTES {
-        return Err(io::Error::other(format!("a frame of {length} bytes is over the limit of {MAX_FRAME_BYTES}")));
+fn checked_length(length: usize, limit: usize) -> io::Result<usize> {
+    if length > limit {
+        return Err(io::Error::other(format!("a frame of {length} bytes is over the limit of {limit}")));
     }
     Ok(length)
 }
@@ -171,7 +178,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), cases: 64, failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
         fn a_frame_survives_any_split(text in ".{0,300}", step in 1usize..40) {

@@ -12,7 +12,8 @@ use tokio::process::Command;
 use super::kit::Kit;
 
 /// Where an engine and its helpers are looked for. The daemon's own `PATH` may hold a directory that an agent writes.
-const PATH: &str = "/run/wrappers/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/snap/bin:/run/current-system/sw/bin";
+const PATH: &str = "/run/wrappers/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:\
+                    /snap/bin:/run/current-system/sw/bin";
 
 /// The engine's program.
 pub fn find(engine: &Engine) -> io::Result<PathBuf> {

@@ -145,7 +145,8 @@ mod tests {
 
     #[test]
     fn ordinary_options_pass_and_writable_mounts_are_named() {
-        let line = "--cap-add SYS_PTRACE --gpus=all -e A=b -eB=c -v cache:/cache -v /data/a:/a:ro,z --volume=/data/b:/b \
+        let line = "--cap-add SYS_PTRACE --gpus=all -e A=b -eB=c -v cache:/cache -v /data/a:/a:ro,z \
+                    --volume=/data/b:/b \
                     --mount type=bind,src=/data/c,dst=/c,readonly --mount=type=bind,source=/data/d,target=/d,ro=false";
         assert_eq!(checked(line).unwrap(), [Path::new("/data/b"), Path::new("/data/d")]);
     }

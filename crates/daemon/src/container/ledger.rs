@@ -13,6 +13,8 @@ use crate::limits;
 
 const PATH_BYTES: usize = 4095;
 const NAME_BYTES: usize = 255;
+/// How many names are followed from one link. A few long links could otherwise lengthen the way of every other.
+const LINK_STEPS: usize = 128;
 
 pub struct Ledger {
     workspace: PathBuf,
@@ -40,8 +42,11 @@ impl Ledger {
     }
 
     fn inside(&self, path: &Path) -> &State {
-        let copied = || self.base.get(path).filter(|state| state.left_out().is_none());
-        self.said.get(path).or_else(copied).unwrap_or(&State::Absent)
+        self.said.get(path).unwrap_or_else(|| self.as_copied(path))
+    }
+
+    fn as_copied(&self, path: &Path) -> &State {
+        self.base.get(path).filter(|state| state.left_out().is_none()).unwrap_or(&State::Absent)
     }
 
     /// All that the container is believed to hold.
@@ -61,8 +66,7 @@ impl Ledger {
         let refuse = |why: &str| Err(io::Error::other(format!("the container {why}")));
         // A scribe also follows a repository that a command has made above the workspace.
         entries.retain(|entry| entry.path.starts_with(&self.workspace));
-        let more_bytes: usize =
-            entries.iter().map(|entry| entry.path.as_os_str().len() + link_bytes(&entry.state)).sum();
+        let more_bytes: usize = entries.iter().map(|entry| self.weight(&entry.path, &entry.state)).sum();
         if self.said.len() + entries.len() > limits::CONTAINER_CHANGES
             || self.said_bytes + more_bytes > limits::CONTAINER_CHANGES * 256
         {
@@ -80,10 +84,15 @@ impl Ledger {
         Ok(Batch { blobs, deltas: entries.into_iter().map(delta).collect(), ..Batch::default() })
     }
 
+    /// What a change takes in memory, with the state that it replaces.
+    fn weight(&self, path: &Path, new: &State) -> usize {
+        path.as_os_str().len() + link_bytes(new) + link_bytes(self.inside(path))
+    }
+
     /// Takes up changes that were vetted, once their contents are stored.
     pub fn note(&mut self, deltas: &[Delta]) {
         for Delta { path, new, .. } in deltas {
-            self.said_bytes += path.as_os_str().len() + link_bytes(new);
+            self.said_bytes += self.weight(path, new);
             self.said.insert(path.clone(), new.clone());
         }
     }
@@ -122,10 +131,8 @@ impl Ledger {
     pub fn withheld(&self, among: Option<&[Delta]>) -> Option<String> {
         let paths: Vec<_> =
             among.map_or_else(|| self.said.keys().collect(), |all| all.iter().map(|delta| &delta.path).collect());
-        let is_changed = |path: &&PathBuf| {
-            let copied = || self.base.get(*path).filter(|state| state.left_out().is_none());
-            self.inside(path) != self.at_first.get(*path).or_else(copied).unwrap_or(&State::Absent)
-        };
+        let is_changed =
+            |path: &&PathBuf| self.inside(path) != self.at_first.get(*path).unwrap_or_else(|| self.as_copied(path));
         let name = |path: &PathBuf| Some(format!("{} ({})", words::path(&self.workspace, path), self.objection(path)?));
         let named = paths.into_iter().filter(is_changed).filter_map(name);
         words::some_of(named).map(|list| format!("Changes to {list} stay in the container, and cannot be applied."))
@@ -144,13 +151,15 @@ impl Ledger {
         } else if *new != State::Absent && above.any(|dir| !matches!(self.inside(dir), State::Dir { .. })) {
             Some("in no directory".to_owned())
         } else {
-            matches!(new, State::Link(target) if !self.stays_inside(path, target, &mut 40))
+            matches!(new, State::Link(target) if !self.stays_inside(path, target, &mut { LINK_STEPS }))
                 .then(|| "a link that leads outside".to_owned())
         }
     }
 
     /// Whether a link leads to the workspace, whichever of the other changes are applied with it.
-    fn stays_inside(&self, link: &Path, target: &Path, links_left: &mut u8) -> bool {
+    fn stays_inside(&self, link: &Path, target: &Path, steps_left: &mut usize) -> bool {
+        let Some(left) = steps_left.checked_sub(1 + target.components().take(LINK_STEPS).count()) else { return false };
+        *steps_left = left;
         let mut at = link.parent().unwrap_or(link).to_owned();
         let mut steps = target.components().filter(|step| *step != Component::CurDir).peekable();
         // After a name, which may be a link, `..` could lead anywhere.
@@ -167,8 +176,7 @@ impl Ledger {
             for state in [self.on_host(&at), self.inside(&at)] {
                 let State::Link(next) = state else { continue };
                 let onward: PathBuf = next.components().chain(steps.clone()).collect();
-                *links_left = links_left.saturating_sub(1);
-                if *links_left == 0 || !self.stays_inside(&at, &onward, links_left) {
+                if !self.stays_inside(&at, &onward, steps_left) {
                     return false;
                 }
             }

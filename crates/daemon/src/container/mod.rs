@@ -9,12 +9,14 @@ mod evidence;
 mod guest;
 mod kit;
 mod ledger;
+mod offer;
 mod porter;
 mod roll;
 mod tracker;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -64,7 +66,14 @@ impl Containers {
         let mut frozen = Vec::new();
         for container in open.iter().filter(|container| container.workspace == workspace) {
             if let Changes::Copied(tracker) = &container.changes {
-                let mut tracker = Arc::clone(tracker).lock_owned().await;
+                let mut turn = pin!(Arc::clone(tracker).lock_owned());
+                let mut tracker = match tokio::time::timeout(LAST_LOOK, &mut turn).await {
+                    Ok(tracker) => tracker,
+                    Err(_) => {
+                        std::mem::take(&mut *lock(&container.give_way)).cancel();
+                        turn.await
+                    }
+                };
                 tracker.refresh(&container.porter, LAST_LOOK).await;
                 frozen.push(tracker);
             }
@@ -91,6 +100,8 @@ pub struct Container {
     workspace: PathBuf,
     porter: Porter,
     changes: Changes,
+    /// Cancelled and replaced when the operator has waited too long for the looks that calls have begun.
+    give_way: Mutex<CancellationToken>,
     /// The subagents that have yet to close.
     subagents: TaskTracker,
 }
@@ -126,6 +137,7 @@ impl Container {
             workspace: workspace.path.clone(),
             porter,
             changes,
+            give_way: Mutex::default(),
             subagents: TaskTracker::new(),
         });
         let mut open = lock(&daemon.containers.open);
@@ -163,7 +175,8 @@ impl Container {
         let abi = landlock_abi().map_err(io::Error::other)?;
         let engine = engine::find(&declared.engine)?;
         // This has an apply keep to the profile's lists of secrets and protected files, however much later it comes.
-        daemon.histories.join(workspace).await?;
+        let history = daemon.histories.join(workspace).await?;
+        let workspace = &WorkspaceSpec { secrets: history.secrets(), ..workspace.clone() };
 
         let kit = containers.kit.get_or_try_init(|| Kit::make(store.owner.dir.join("kit"))).await?;
         containers.roll.enter(&engine)?;
@@ -216,7 +229,10 @@ impl Container {
     pub async fn changes_since(&self, Watch(record): Watch, hurry: &CancellationToken) -> Aftermath {
         let found = match (&self.changes, record) {
             (Changes::Copied(tracker), _) => {
+                let give_way = lock(&self.give_way).clone();
                 let look = async { tracker.lock().await.look(&self.porter, Depth::Events).await };
+                let overdue = || Err(io::Error::other("the container took too long to say"));
+                let look = async { give_way.run_until_cancelled(look).await.unwrap_or_else(overdue) };
                 let looked = hurry.run_until_cancelled(look).await.unwrap_or_else(|| Ok(Default::default()));
                 looked.map_err(|error| format!("what it changed could not be kept for `palier apply` yet: {error}"))
             }

@@ -23,6 +23,8 @@ use crate::worker::Link;
 
 /// How long an engine has to remove a container by itself, once its input has ended.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The largest frame from a file tool or a keeper in a container, a few times the largest result.
+const ANSWER_BYTES: usize = 4 << 20;
 
 /// Dropping it has the container removed.
 pub struct Porter {
@@ -95,7 +97,8 @@ impl Porter {
         self.tasks.lock().await.send(&shape, &[&[theirs.as_fd()], pipes].concat()).await?;
         drop(theirs);
         link.send(task, &[]).await?;
-        Ok(link)
+        // Only a scribe sends whole files.
+        Ok(if matches!(task, Task::Scribe(_)) { link } else { link.limited_to(ANSWER_BYTES) })
     }
 
     /// How it ended, if it has. To be asked when a task has failed, which shows a moment before the end does.
@@ -130,7 +133,11 @@ impl Life {
         let status = {
             let mut listen = std::pin::pin!(tail(stderr, &mut said));
             let mut live = std::pin::pin!(async {
-                tokio::select! { _ = process.wait() => {}, () = self.ending.cancelled() => {}, () = stopping.cancelled() => {} }
+                tokio::select! {
+                    _ = process.wait() => {}
+                    () = self.ending.cancelled() => {}
+                    () = stopping.cancelled() => {}
+                }
                 self.ending.cancel();
                 // A porter ends with its input, and an engine then removes the container.
                 let _ = wire.shutdown(Shutdown::Both);

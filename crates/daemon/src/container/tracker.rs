@@ -1,31 +1,34 @@
 //! Following a container's copy of the workspace, from the way in to the pending set that outlives it.
 //!
 //! The store has two sets for it. The **mirror** holds every path as it was copied in and as it is now. It is never
-//! closed, so no collection takes a content that is still needed, and after a crash it is dropped. The **offer** has the
-//! session's id, and is pending. It is brought up to date after each call, so a crash loses only calls that were running.
+//! closed, so no collection takes a content that is still needed, and after a crash it is dropped. The **offer** has
+//! the session's id, and is pending. It is brought up to date after each call, so a crash loses only running calls.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use palier_changes::{Batch, Delta, Why, words};
 use palier_policy::{FileRules, ToolSet};
 use palier_sandbox::Abi;
-use palier_store::undo::{self, Destination, Head, Phase, Room, SetId, Undo};
+use palier_store::undo::{Destination, Head, Phase, Room, SetId, Undo};
 use palier_tools::WorkspaceSpec;
 use palier_tools::copy::{Cargo, Parcel};
 use palier_tools::undo::Depth;
 use palier_worker::yolo::{News, Packed, Task};
 use palier_worker::{Assignment, files};
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::guest::as_seen_inside;
 use super::ledger::Ledger;
+use super::offer::Offer;
 use super::porter::Porter;
 use crate::history::{Clerk, Store};
 use crate::worker::{Link, Worker};
-use crate::{id, limits, lock};
+use crate::{id, limits};
 
 /// How long a look may take. A new scribe reads every file.
 const LOOK: Duration = Duration::from_secs(600);
@@ -72,7 +75,7 @@ impl Tracker {
         let copied = tracker.ferry(porter, spec, warnings).await;
         copied.map_err(|error| io::Error::other(format!("the workspace could not be copied: {error}")))?;
         timeout(LOOK, tracker.listen(porter, Depth::Rescan, &mut Vec::new())).await??;
-        lock(&tracker.ledger).open();
+        tracker.ledger.lock().await.open();
         Ok(tracker)
     }
 
@@ -95,7 +98,7 @@ impl Tracker {
             let mut batch = Batch::default();
             for Parcel { path, state, cargo } in load {
                 let Some(state) = state else { continue };
-                lock(&self.ledger).rebase(&path, &state);
+                self.ledger.lock().await.rebase(&path, &state);
                 match (state.left_out(), cargo) {
                     (Some(why), _) if path == top => return Err(io::Error::other(format!("it is {why}"))),
                     (Some(why @ (Why::Secret | Why::Excluded | Why::Unreadable)), _) => missed.push((path, why)),
@@ -135,8 +138,11 @@ impl Tracker {
         let looked = timeout(LOOK, self.listen(porter, depth, &mut deltas)).await;
         self.publish(None).await?;
         looked??;
-        let deltas = palier_changes::compose(deltas);
-        let mut notes = Vec::from_iter(lock(&self.ledger).withheld(Some(&deltas)));
+        let judge = |ledger: &Ledger| {
+            let deltas = palier_changes::compose(deltas);
+            (Vec::from_iter(ledger.withheld(Some(&deltas))), deltas)
+        };
+        let (mut notes, deltas) = self.consult(judge).await?;
         if !deltas.is_empty() && !std::mem::replace(&mut self.has_told_where, true) {
             let id = &self.head.id;
             notes.push(format!(
@@ -180,7 +186,7 @@ impl Tracker {
             return Ok(());
         }
         let mut scribe = porter.begin(&Task::Scribe(self.workspace.clone())).await?;
-        let beliefs = lock(&self.ledger).beliefs();
+        let beliefs = self.consult(Ledger::beliefs).await?;
         for page in beliefs.chunks(4096).chain([&[][..]]) {
             scribe.send(&page, &[]).await?;
         }
@@ -204,9 +210,8 @@ impl Tracker {
                     return Ok(());
                 }
             };
-            let (ledger, to) = (Arc::clone(&self.ledger), self.destination()?);
+            let (mut ledger, to) = (Arc::clone(&self.ledger).lock_owned().await, self.destination()?);
             let keep = move |undo: &Undo| {
-                let mut ledger = lock(&ledger);
                 let batch = match ledger.vet(entries, blobs) {
                     Ok(batch) => batch,
                     Err(refusal) => return Ok(Err(refusal)),
@@ -223,11 +228,18 @@ impl Tracker {
 
     async fn publish(&mut self, trouble: Option<String>) -> io::Result<()> {
         if self.is_stale {
-            let (ledger, head) = (Arc::clone(&self.ledger), self.head.clone());
-            self.store.run(move |undo| publish(undo, &head, &mut lock(&ledger), trouble)).await?;
+            let offer = self.consult(Offer::of).await?;
+            let (mut ledger, head) = (Arc::clone(&self.ledger).lock_owned().await, self.head.clone());
+            self.store.run(move |undo| offer.publish(undo, &head, &mut ledger, trouble)).await?;
             self.is_stale = false;
         }
         Ok(())
+    }
+
+    /// A container chooses how much work its ledger is, so that holds up neither the daemon's thread nor the store.
+    async fn consult<T: Send + 'static>(&self, work: impl FnOnce(&Ledger) -> T + Send + 'static) -> io::Result<T> {
+        let ledger = Arc::clone(&self.ledger).lock_owned().await;
+        Ok(spawn_blocking(move || work(&ledger)).await?)
     }
 }
 
@@ -239,43 +251,4 @@ impl Drop for Tracker {
             runtime.spawn(async move { store.run(move |undo| undo.discard(mirror)).await });
         }
     }
-}
-
-/// Makes the pending set what the ledger offers. It is found anew each time, since the operator may have dropped it.
-fn publish(undo: &Undo, head: &Head, ledger: &mut Ledger, trouble: Option<String>) -> undo::Result<()> {
-    let set = undo.named(&head.id)?.into_iter().find(|set| set.head.id == head.id).map(|set| set.number);
-    let (stored, unspent) = (undo.deltas(set.as_slice())?, undo.unspent(set.as_slice())?);
-    let is_among = |sorted: &[Delta], delta: &Delta| sorted.binary_search_by(|each| each.path.cmp(&delta.path)).is_ok();
-    let mut offer = ledger.offer();
-    // What was applied keeps its row, so that undoing the apply offers it again, until the container changes it further.
-    let is_overtaken = |delta: &&Delta| !is_among(&unspent, delta) && offer.get(&delta.path) != Some(delta);
-    let overtaken: Vec<_> = stored.iter().filter(is_overtaken).collect();
-    if !overtaken.is_empty() {
-        overtaken.into_iter().for_each(|delta| ledger.rebase(&delta.path, &delta.new));
-        offer = ledger.offer();
-    }
-    let carried_on = |delta: &Delta| offer.get(&delta.path).filter(|now| now.old == delta.old).cloned();
-    let kept: Vec<_> = stored.iter().filter_map(carried_on).collect();
-    let set = match set {
-        None if offer.is_empty() => {
-            ledger.tidy();
-            return Ok(());
-        }
-        None => undo.begin(head, Phase::Drafting)?,
-        Some(set) => set,
-    };
-    if kept != stored {
-        undo.narrow(set, &kept)?;
-    }
-    let offer: Vec<_> = offer.into_values().collect();
-    let fresh =
-        Batch { deltas: offer.iter().filter(|delta| !is_among(&kept, delta)).cloned().collect(), ..Batch::default() };
-    undo.save(
-        &Destination { workspace: head.workspace.clone(), checkpoint: None, set: Some(set), room: Room::Overdraft },
-        &fresh,
-    )?;
-    let notes = [ledger.withheld(None), words::lasting(&head.workspace, &offer), trouble];
-    undo.finish(set, Phase::Pending, &Vec::from_iter(notes.into_iter().flatten()))?;
-    ledger.tidy();
-    Ok(())
 }

@@ -67,7 +67,7 @@ impl History {
         let mut clerk = self.clerk().opening(head, Phase::Writing, Room::Overdraft);
         let outcome = turn.replay(&mut clerk, order).await?;
         let replay = Replay { notes: self.remarks(&outcome), outcome };
-        self.spend(sets, clerk.set(), how, &replay.outcome).await?;
+        self.spend(sets, clerk.set(), how, &replay.outcome, &[]).await?;
         if let Some(set) = clerk.set() {
             let (looked, notes) = (turn.look_if_running(Some(set)).await, replay.notes.clone());
             self.store.run(move |undo| undo.finish(set, Phase::Done, &notes)).await.and(looked)?;
@@ -96,7 +96,10 @@ impl History {
 
         let outcome = self.write_for(vigil.set().unwrap_or_else(|| unreachable!("it has a record")), order).await;
         let spent = match &outcome {
-            Ok(outcome) => self.spend(sets, vigil.set().filter(|_| !outcome.deltas.is_empty()), how, outcome).await,
+            Ok(outcome) => {
+                let by = vigil.set().filter(|_| !outcome.deltas.is_empty());
+                self.spend(sets, by, how, outcome, &refused).await
+            }
             Err(_) => Ok(()),
         };
         let aftermath = vigil.end().await;
@@ -120,9 +123,16 @@ impl History {
         Ok(outcome)
     }
 
-    /// Marks what a replay has dealt with. What failed can be tried again.
-    async fn spend(&self, sets: Vec<SetId>, by: Option<SetId>, how: &How, outcome: &Replayed) -> io::Result<()> {
-        let failed: BTreeSet<_> = outcome.failed.iter().map(|remark| remark.path.clone()).collect();
+    /// Marks what a replay has dealt with. What failed can be tried again, and what was refused is not on the host.
+    async fn spend(
+        &self,
+        sets: Vec<SetId>,
+        by: Option<SetId>,
+        how: &How,
+        outcome: &Replayed,
+        refused: &[Remark],
+    ) -> io::Result<()> {
+        let failed: BTreeSet<_> = outcome.failed.iter().chain(refused).map(|remark| remark.path.clone()).collect();
         let paths = how.paths.clone();
         let covers = move |path: &Path| {
             !failed.contains(path) && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
@@ -167,7 +177,7 @@ impl Turn<'_> {
 
 /// The directories that got back a part of a bare repository, but not all of one.
 ///
-/// While a part is missing, its config and hooks are ordinary files that a command can write. So they are checked as new.
+/// While a part is missing, a command can write its config and hooks like any file. So they are checked as new.
 fn revived_repositories(deltas: &[Delta]) -> BTreeSet<&Path> {
     const PARTS: [&str; 4] = ["HEAD", "config", "objects", "refs"];
     let restored = deltas.iter().filter(|delta| delta.old == State::Absent && !delta.is_in_git());

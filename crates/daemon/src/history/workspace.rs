@@ -74,6 +74,11 @@ impl History {
         lock(&self.spec).workspace = workspace;
     }
 
+    /// The patterns of secrets in all the profiles that have lately worked here.
+    pub fn secrets(&self) -> Vec<String> {
+        lock(&self.spec).workspace.secrets.clone()
+    }
+
     /// A clerk that stores nothing, until it is told otherwise.
     pub fn clerk(&self) -> Clerk {
         Clerk::new(&self.store, &self.workspace)

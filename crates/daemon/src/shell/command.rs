@@ -180,7 +180,7 @@ impl Command {
         // A keeper there can say anything.
         let ending = ending.map_err(|why| format!("{why:.1000}")).map(|mut ending| {
             ending.cwd.take_if(|cwd| !cwd.is_absolute() || cwd.as_os_str().len() > 4096);
-            ending.leftovers.iter_mut().for_each(|name| name.truncate(name.floor_char_boundary(64)));
+            ending.leftovers = ending.leftovers.iter().take(4096).map(|name| format!("{name:.64}")).collect();
             ending
         });
         let snapshot = Arc::new(Snapshot::default());

@@ -162,7 +162,7 @@ fn add_delta(db: &Connection, workspace: &Path, set: SetId, delta: &Delta) -> Re
         delta.disputed
     ])?;
     match rebuildable::disguised_by(delta) {
-        Some(dir) => marks::add(db, workspace, marks::DISGUISED, encoding::bytes(dir)),
-        None => Ok(()),
+        Some(dir) if sets::is_in_effect(db, set)? => marks::add(db, workspace, marks::DISGUISED, encoding::bytes(dir)),
+        _ => Ok(()),
     }
 }

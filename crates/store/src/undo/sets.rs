@@ -98,12 +98,15 @@ impl Undo {
             idle.iter().try_for_each(|delta| remove_delta(db, set, &delta.path))?;
             match deltas.is_empty() {
                 true => db.prepare_cached("DELETE FROM sets WHERE number = ?")?.execute([set.0])?,
-                false => db
-                    .prepare_cached("UPDATE sets SET phase = ?, notes = ?, time = ?, owner = NULL WHERE number = ?")?
-                    .execute(params![phase.name(), notes.join("\n"), now(), set.0])?,
+                false => close(db, set, phase, notes)?,
             };
             Ok(compose(deltas))
         })
+    }
+
+    /// Closes a set as pending, and keeps it even if its notes are all that it has.
+    pub fn offer(&self, set: SetId, notes: &[String]) -> Result<()> {
+        self.write(|db| close(db, set, Phase::Pending, notes).map(drop))
     }
 
     /// Keeps of a set's deltas only those that were carried out, as they turned out.
@@ -228,6 +231,19 @@ impl Undo {
             .query_and_then(values, read_set)?
             .collect()
     }
+}
+
+fn close(db: &Connection, set: SetId, phase: Phase, notes: &[String]) -> Result<usize> {
+    let mut update =
+        db.prepare_cached("UPDATE sets SET phase = ?, notes = ?, time = ?, owner = NULL WHERE number = ?")?;
+    Ok(update.execute(params![phase.name(), notes.join("\n"), now(), set.0])?)
+}
+
+/// Whether a set's changes are, or are about to be, in the workspace itself.
+pub(super) fn is_in_effect(db: &Connection, set: SetId) -> Result<bool> {
+    let mut query =
+        db.prepare_cached("SELECT 1 FROM sets WHERE number = ? AND phase NOT IN ('drafting', 'pending')")?;
+    Ok(query.exists([set.0])?)
 }
 
 /// The open sets of a workspace that are in this phase.

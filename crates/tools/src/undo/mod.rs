@@ -22,5 +22,6 @@ pub(crate) use eye::{At, Eye};
 pub use layer::{Harvest, MAX_HARVEST_BYTES, harvest};
 pub use plan::{Order, Purpose};
 pub use replay::{Remark, Replayed, replay};
+pub use saver::BATCH_ROWS;
 pub(crate) use saver::Saver;
 pub use settle::settle;

@@ -7,6 +7,8 @@ use palier_changes::{Batch, Blob, Delta, Entry, Vault};
 const BATCH_BYTES: usize = 8 << 20;
 /// About what a row weighs.
 const ROW_BYTES: usize = 1 << 10;
+/// The most rows in a batch.
+pub const BATCH_ROWS: usize = BATCH_BYTES / ROW_BYTES;
 
 pub struct Saver<'a> {
     vault: &'a dyn Vault,

@@ -17,14 +17,17 @@ mod scribe;
 pub mod tunnel;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use palier_changes::{Blob, Entry, path_bytes};
 use palier_policy::FileRules;
 use palier_tools::copy::Parcel;
+use palier_tools::undo::BATCH_ROWS;
 use palier_tools::{FileCall, WorkspaceSpec};
 pub use porter::main;
-use serde::{Deserialize, Serialize};
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use self::files::pack;
 use crate::shell::Limits;
@@ -78,9 +81,33 @@ pub struct Launch {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum News {
     /// These paths now hold this. The contents are those of the files among them.
-    Changed(Vec<Entry>, Vec<Blob>),
+    Changed(#[serde(deserialize_with = "one_batch")] Vec<Entry>, #[serde(deserialize_with = "one_batch")] Vec<Blob>),
     /// That is all.
     End(Result<(), String>),
+}
+
+/// Reads a list that is no longer than an honest batch. An empty item is a byte in a frame, and dozens in memory.
+fn one_batch<'de, D: Deserializer<'de>, T: Deserialize<'de>>(source: D) -> Result<Vec<T>, D::Error> {
+    struct Items<T>(Vec<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(f, "at most {BATCH_ROWS} items")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Vec<T>, A::Error> {
+            while let Some(item) = items.next_element()? {
+                if self.0.len() == BATCH_ROWS {
+                    return Err(serde::de::Error::invalid_length(BATCH_ROWS + 1, &self));
+                }
+                self.0.push(item);
+            }
+            Ok(self.0)
+        }
+    }
+    source.deserialize_seq(Items(Vec::new()))
 }
 
 /// What a packer says, in a [`Message`](crate::vault::Message).
@@ -89,4 +116,18 @@ pub enum Packed {
     Load(Vec<Parcel>),
     /// The answer says whether git's directory lies outside the workspace, and so was not copied.
     End(Result<bool, String>),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn news_of_more_than_one_batch_is_refused() {
+        let is_read = |count| {
+            let frame = postcard::to_extend(&News::Changed(Vec::new(), vec![Blob::new(); count]), Vec::new()).unwrap();
+            postcard::from_bytes::<News>(&frame).is_ok()
+        };
+        assert!(is_read(BATCH_ROWS) && !is_read(BATCH_ROWS + 1));
+    }
 }

@@ -108,8 +108,8 @@ fn work(single_threaded: &SingleThreaded, socket: &Channel, streams: Option<Stre
 fn mounted_socket() -> Option<PathBuf> {
     let is_kernels =
         |point: &PathBuf| point.parent().is_none() || point.starts_with("/proc") || point.starts_with("/sys");
-    let mut pending = crate::mounts::of_this_process();
-    let mut pending: Vec<_> = pending.drain(..).map(|mount| mount.point).filter(|point| !is_kernels(point)).collect();
+    let points = crate::mounts::of_this_process().into_iter().map(|mount| mount.point);
+    let mut pending: Vec<_> = points.filter(|point| !is_kernels(point)).collect();
     while let Some(path) = pending.pop() {
         match fs::symlink_metadata(&path).map(|found| found.file_type()) {
             Ok(kind) if kind.is_socket() => return Some(path),

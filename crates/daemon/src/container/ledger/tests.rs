@@ -96,17 +96,29 @@ fn only_links_that_stay_inside_are_offered() {
     }
 }
 
+#[test]
+fn a_link_that_takes_too_long_to_follow_is_withheld() {
+    let mut ledger = ledger();
+    let (short, long) = (link(&"a/".repeat(100)), link(&"a/".repeat(2000)));
+    say(&mut ledger, &[("/w/long", long), ("/w/onward", link("long")), ("/w/short", short)]).unwrap();
+    assert_eq!(offered(&ledger), ["/w/short"]);
+}
+
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn the_kernel_agrees_that_no_offered_link_leads_outside(targets in prop::collection::vec("((\\.\\.|\\.|d|p|q|out)/){0,3}(\\.\\.|d|p|q|out)", 4)) {
+    fn the_kernel_agrees_that_no_offered_link_leads_outside(
+        targets in prop::collection::vec("((\\.\\.|\\.|d|p|q|out)/){0,3}(\\.\\.|d|p|q|out)", 4),
+    ) {
         let scratch = tempfile::tempdir().unwrap();
         let top = scratch.path().canonicalize().unwrap().join("w");
         std::fs::create_dir_all(top.join("d")).unwrap();
         symlink("..", top.join("out")).unwrap();
-        let mut ledger = Ledger::new(top.clone(), [(top.clone(), DIR), (top.join("d"), DIR), (top.join("out"), link(".."))].into());
-        let made = ["p", "q", "d/p", "d/q"].iter().zip(&targets).map(|(name, target)| Delta::new(top.join(name), State::Absent, link(target)));
+        let base = [(top.clone(), DIR), (top.join("d"), DIR), (top.join("out"), link(".."))];
+        let mut ledger = Ledger::new(top.clone(), base.into());
+        let made = ["p", "q", "d/p", "d/q"].iter().zip(&targets);
+        let made = made.map(|(name, target)| Delta::new(top.join(name), State::Absent, link(target)));
         ledger.note(&made.collect::<Vec<_>>());
         let offer = ledger.offer();
         for Delta { path, new, .. } in offer.values() {
