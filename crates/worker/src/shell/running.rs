@@ -162,7 +162,7 @@ impl<'a> Running<'a> {
         /// A process that is stuck in the kernel is already dying, and must not hold up the result for ever.
         const PATIENCE: Duration = Duration::from_secs(5);
         /// A process substitution, as in `> >(tee log)`, ends by itself a moment after the shell.
-        const MOMENT: Duration = Duration::from_millis(50);
+        const MOMENT: Duration = Duration::from_millis(200);
         let since = Instant::now();
         while self.code.is_some() && self.reap() && since.elapsed() < MOMENT {
             std::thread::sleep(Duration::from_millis(1));
