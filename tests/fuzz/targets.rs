@@ -3,7 +3,7 @@
 //! `make fuzz` drives these with libFuzzer, and `make test` with the inputs that are kept beside this file.
 
 use std::io::Write;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -15,12 +15,19 @@ use palier_tools::undo::Replayed;
 use palier_tools::{Done, Failure, FileCall, name};
 use palier_worker::channel::Channel;
 use palier_worker::vault::{Message, Question};
+use palier_worker::yolo::tunnel;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 5] =
-    [("frames", frames), ("arguments", arguments), ("profiles", profiles), ("commands", commands), ("proxy", proxy)];
+pub const TARGETS: [(&str, Target); 6] = [
+    ("frames", frames),
+    ("tunnel", tunnel),
+    ("arguments", arguments),
+    ("profiles", profiles),
+    ("commands", commands),
+    ("proxy", proxy),
+];
 
 /// What a worker sends. The first byte says which answer the daemon is waiting for.
 fn frames(bytes: &[u8]) {
@@ -30,7 +37,8 @@ fn frames(bytes: &[u8]) {
     worker.write_all(&[&length, body].concat()).unwrap();
     drop(worker);
     let daemon = Channel::from(OwnedFd::from(daemon));
-    match kind % 5 {
+    match kind % 8 {
+        5 => drop(daemon.receive::<palier_worker::yolo::News>()),
         0 => drop(daemon.receive::<palier_worker::index::Look>()),
         1 => drop(daemon.receive::<palier_worker::shell::Report>()),
         2 => drop(daemon.receive::<Result<palier_worker::shell::Ready, palier_worker::shell::Unready>>()),
@@ -45,6 +53,16 @@ fn frames(bytes: &[u8]) {
             _ => {}
         },
     }
+}
+
+/// What a container sends on its engine's output, while it has one task.
+fn tunnel(bytes: &[u8]) {
+    let [(mut container, wire), (asker, tasks), (_answers, socket)] = [(); 3].map(|()| UnixStream::pair().unwrap());
+    let asker = Channel::from(OwnedFd::from(asker));
+    asker.send_with(&tunnel::Shape::Plain, &[socket.as_fd()]).unwrap();
+    container.write_all(&bytes[..bytes.len().min(60_000)]).unwrap();
+    container.shutdown(std::net::Shutdown::Write).unwrap();
+    let _ = tunnel::serve(&OwnedFd::from(tasks).into(), wire.into());
 }
 
 /// A tool's name, a space, and its JSON arguments.
