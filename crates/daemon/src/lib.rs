@@ -88,7 +88,7 @@ impl Daemon {
         let config = Config::load(&dirs)?;
         let audit = Audit::open(&dirs.state, retention(config.audit_retention_days, config.audit_max_size))?;
         let undo = Undo::open(&dirs.state, retention(config.undo_retention_days, config.undo_max_size))?;
-        let histories = Histories::new(Store::new(undo));
+        let histories = Histories::new(Store::new(undo)?);
         histories.recover_at_start(&dirs, &config).await?;
         Ok(Arc::new(Self {
             cgroup: shell::delegated_cgroup(),

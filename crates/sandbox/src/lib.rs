@@ -5,6 +5,7 @@
 
 mod error;
 mod files;
+pub mod memory;
 pub mod mount;
 pub mod namespace;
 pub mod process;

@@ -1,31 +1,41 @@
 //! The undo store, as the daemon's one thread uses it.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, mpsc};
 
 use palier_store::Retention;
 use palier_store::undo::{self, Owner, Undo};
+use tokio::sync::oneshot;
 
 use crate::lock;
+
+type Task = Box<dyn FnOnce() + Send>;
 
 #[derive(Clone)]
 pub struct Store {
     undo: Arc<Mutex<Undo>>,
     /// A change to it is taken up by the next use of the store.
     retention: Arc<Mutex<Retention>>,
+    /// One thread takes these in order. A pool would grow by a thread, and its heap, for each call that waits.
+    tasks: mpsc::Sender<Task>,
     pub owner: Owner,
 }
 
 impl Store {
-    pub fn new(undo: Undo) -> Self {
-        Self { owner: undo.owner().clone(), retention: Arc::new(undo.retention.into()), undo: Arc::new(undo.into()) }
+    pub fn new(undo: Undo) -> io::Result<Self> {
+        let (tasks, waiting) = mpsc::channel::<Task>();
+        let serve = move || waiting.iter().for_each(|task| drop(catch_unwind(AssertUnwindSafe(task))));
+        std::thread::Builder::new().name("undo".into()).spawn(serve)?;
+        let (owner, retention) = (undo.owner().clone(), Arc::new(undo.retention.into()));
+        Ok(Self { undo: Arc::new(undo.into()), retention, tasks, owner })
     }
 
     pub fn set_retention(&self, retention: Retention) {
         *lock(&self.retention) = retention;
     }
 
-    /// Runs `work` on another thread, since it may sync or compress.
+    /// Runs `work` on the store's thread, since it may sync or compress.
     pub async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Undo) -> undo::Result<T> + Send + 'static,
@@ -36,7 +46,10 @@ impl Store {
             undo.retention = retention;
             work(&undo)
         };
-        tokio::task::spawn_blocking(work).await?.map_err(io::Error::other)
+        let (done, outcome) = oneshot::channel();
+        // A task that is not taken, or panics, drops `done`.
+        let _ = self.tasks.send(Box::new(move || drop(done.send(work()))));
+        outcome.await.map_err(|_| io::Error::other("the undo store failed"))?.map_err(io::Error::other)
     }
 
     /// Runs `work`, which touches a row or two, on this thread if the store is free. Waking another would cost more.

@@ -3,7 +3,7 @@
 mod manager;
 
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use palier_policy::Dirs;
 use sd_notify::NotifyState;
@@ -103,9 +103,16 @@ async fn reload_on(mut hangup: Signal, daemon: &Daemon, manager: &Manager) -> st
 
 /// Expires what is unused, and returns when the daemon should stop.
 async fn tend(daemon: &Daemon, claim: &Claim, idle_exit: Option<Duration>) -> &'static str {
+    /// Pages that are given back and soon needed again cost a fault each.
+    const TRIM: Duration = Duration::from_secs(10);
+    let mut trimmed = Instant::now();
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
         daemon.expire();
+        if trimmed.elapsed() > TRIM {
+            palier_sandbox::memory::give_back();
+            trimmed = Instant::now();
+        }
         if !claim.is_reachable() {
             return "its socket was removed or replaced";
         }
