@@ -20,6 +20,7 @@ mod outcome;
 mod resolve;
 mod sys;
 mod text;
+mod threads;
 pub mod undo;
 mod watches;
 mod workspace;

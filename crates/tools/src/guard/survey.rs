@@ -8,17 +8,22 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
 use super::{Guard, Sightings, names, take_beneath};
-use crate::sys::{self, Kind, Stat};
+use crate::{
+    sys::{self, Kind, Stat},
+    threads::on_each_processor,
+};
 
 /// With no more directories than this, every call checks them all.
 const SMALL_TREE: usize = 12;
 /// Otherwise reads do so this often, or less if that would take more than a hundredth of the time.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// How many directories a thread checks at a time.
+const SHARE: usize = 128;
 
 #[derive(Default)]
 pub struct Survey {
@@ -43,8 +48,7 @@ impl Survey {
         }
         let start = Instant::now();
         self.dirs.entry(guard.roots[0].clone()).or_default();
-        let stale = self.dirs.iter().filter(|(dir, listing)| listing.is_stale(dir));
-        self.read(guard, stale.map(|(dir, _)| dir.clone()).collect());
+        self.read(guard, self.stale());
         self.due = Some(Instant::now() + INTERVAL.max(start.elapsed() * 100));
         self.sightings.clone()
     }
@@ -57,6 +61,18 @@ impl Survey {
         let stale = file.ancestors().filter(|dir| self.dirs.get(*dir).is_some_and(|listing| listing.is_stale(dir)));
         self.read(guard, stale.map(Path::to_owned).collect());
         self.sightings.clone()
+    }
+
+    fn stale(&self) -> Vec<PathBuf> {
+        let dirs: Vec<_> = self.dirs.iter().collect();
+        let shares = Mutex::new(dirs.chunks(SHARE));
+        let check = || {
+            let taken = std::iter::from_fn(|| shares.lock().unwrap_or_else(PoisonError::into_inner).next()).flatten();
+            taken.filter(|(dir, listing)| listing.is_stale(dir)).map(|(dir, _)| (*dir).clone()).collect()
+        };
+        let mut stale: Vec<_> = if dirs.len() > 4 * SHARE { on_each_processor(check) } else { check() };
+        stale.sort();
+        stale
     }
 
     fn read(&mut self, guard: &Guard, mut pending: Vec<PathBuf>) {

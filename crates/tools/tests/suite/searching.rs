@@ -58,6 +58,17 @@ fn a_match_in_a_huge_line_comes_in_a_window() {
 }
 
 #[test]
+fn a_file_that_is_read_in_pieces_has_true_line_numbers() {
+    let f = Fixture::new();
+    let hay = "hay\n".repeat(100_000);
+    f.put("none", &hay);
+    f.put("some", format!("{hay}needle\n{hay}needle\nend\n"));
+    let found = f.search("needle", |args| args.context = Some(1));
+    let shown: Vec<_> = found.matches.iter().map(|m| format!("{}:{} {}", m.path, m.line, m.after[0])).collect();
+    assert_eq!(shown, ["some:100001 hay", "some:200002 end"]);
+}
+
+#[test]
 fn each_match_has_its_own_context() {
     let f = Fixture::new();
     f.put("a", "1\nx2\nx3\n4\n5\n6\n7\n8\nx9\nx10\n");

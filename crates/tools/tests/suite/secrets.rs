@@ -97,12 +97,15 @@ fn links_carry_secrecy_both_ways() {
 fn a_new_link_in_a_large_tree_is_seen() {
     let f = Fixture::new();
     (0..50).for_each(|n| f.put(format!("d{n}/vars.txt"), "hunter2"));
+    // Enough for the check to be shared among threads.
+    (0..600).for_each(|n| fs::create_dir(f.at(format!("e{n}"))).unwrap());
     thread::sleep(Duration::from_millis(50));
     assert_eq!(f.content("d1/vars.txt"), "hunter2");
     f.link(".env", "d1/vars.txt");
     assert_denied(f.run(read("d1/vars.txt")), "is a secret");
     f.link("d9/.env", "../d2/vars.txt");
-    assert_eq!(f.files_with("hunter2", ".").len(), 48);
+    (3..9).for_each(|n| f.link(&format!("e{}/.env", n * 111 - 333), format!("../d{n}/vars.txt")));
+    assert_eq!(f.files_with("hunter2", ".").len(), 42);
 }
 
 #[test]

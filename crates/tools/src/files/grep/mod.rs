@@ -15,15 +15,13 @@ use std::{
         Mutex, PoisonError,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    thread,
     time::Instant,
 };
 
-use grep_searcher::Searcher;
 pub use ignores::IGNORE_FILES;
-use nix::{fcntl::OFlag, sched::CpuSet, unistd::Pid};
+use nix::fcntl::OFlag;
 use palier_api::v1::{GrepArgs, GrepOutput, tool_result::Output};
-use search::{Found, Query};
+use search::{Found, Query, Searchers};
 use walk::{Batch, Glob, Walk};
 
 use super::{Call, Halt, count};
@@ -34,9 +32,8 @@ use crate::{
     limits::SCAN_TIME,
     resolve::{Last, Place},
     sys::{self, Kind, Opened},
+    threads::on_each_processor,
 };
-
-const MAX_THREADS: usize = 12;
 
 pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
     let typed = or_workspace(&args.path);
@@ -52,8 +49,9 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
         call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
         call.checkpoint(&place, |_| {}, describe)?;
         let mut part = Part::default();
-        let is_text =
-            query.search(&mut query.searcher(), &opened, || call.show(&place.path), &mut part.found).map_err(failed)?;
+        let is_text = query
+            .search(&mut query.searchers(), &opened, || call.show(&place.path), &mut part.found)
+            .map_err(failed)?;
         let mut done = assemble(&query, vec![part], 0)?;
         if !is_text {
             done.note = format!("{typed} is a binary file, so it was not searched.");
@@ -116,22 +114,14 @@ struct TreeSearch<'a> {
 
 impl TreeSearch<'_> {
     fn run(&self, query: &Query) -> Vec<Part> {
-        thread::scope(|scope| {
-            // Each thread has its own copy of the matcher, and so its own cache. If one cannot be started, the
-            // others do its share.
-            let spawn = |_| thread::Builder::new().spawn_scoped(scope, || self.work(&query.clone())).ok();
-            let helpers: Vec<_> = (1..processors().min(MAX_THREADS)).filter_map(spawn).collect();
-            let mut parts = self.work(query);
-            for helper in helpers {
-                parts.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            parts.sort_by_key(|part| part.position);
-            parts
-        })
+        // Each thread has its own copy of the matcher, and so its own cache.
+        let mut parts = on_each_processor(|| self.work(&query.clone()));
+        parts.sort_by_key(|part| part.position);
+        parts
     }
 
     fn work(&self, query: &Query) -> Vec<Part> {
-        let mut searcher = query.searcher();
+        let mut searchers = query.searchers();
         let mut parts = Vec::new();
         while !self.stopped.load(Relaxed) {
             let (batch, position) = {
@@ -140,7 +130,7 @@ impl TreeSearch<'_> {
                 (walk.0.next(), walk.1)
             };
             let Some(batch) = batch else { break };
-            let part = Part { position, ..self.search(query, &mut searcher, &batch) };
+            let part = Part { position, ..self.search(query, &mut searchers, &batch) };
             let Found { matches, weight } = &part.found;
             if matches.is_empty() && part.skipped == 0 && part.end.is_none() {
                 continue;
@@ -155,7 +145,7 @@ impl TreeSearch<'_> {
 
     /// Rules and secrets are checked before a file is searched, not once it has matched. Otherwise the time that a
     /// call takes, or its asking for approval, would tell whether a guess at the content was right.
-    fn search(&self, query: &Query, searcher: &mut Searcher, batch: &Batch) -> Part {
+    fn search(&self, query: &Query, searchers: &mut Searchers, batch: &Batch) -> Part {
         let mut part = Part::default();
         let respelled = self.requested != self.place.path;
         let mut allowed_any = false;
@@ -177,7 +167,7 @@ impl TreeSearch<'_> {
                 if self.secrets.include(&path, &opened) {
                     return Ok(false);
                 }
-                query.search(searcher, &opened, || self.call.show(&path), &mut part.found)
+                query.search(searchers, &opened, || self.call.show(&path), &mut part.found)
             });
             part.skipped += usize::from(searched.is_err());
             if query.overflows(part.found.matches.len(), part.found.weight) {
@@ -233,12 +223,6 @@ fn assemble(query: &Query, parts: Vec<Part>, mut skipped: usize) -> Result<Done,
         ),
     };
     Ok(done(all, false, note))
-}
-
-/// The standard library would look in `/proc` for this, which a worker does not have.
-fn processors() -> usize {
-    let allowed = nix::sched::sched_getaffinity(Pid::from_raw(0));
-    allowed.map_or(2, |set| (0..CpuSet::count()).filter(|cpu| set.is_set(*cpu) == Ok(true)).count())
 }
 
 /// `strip_prefix` for a path that was built by joining names to `dir`, without parsing either again.

@@ -17,6 +17,16 @@ use crate::{
     text::{self, Encoding},
 };
 
+/// A larger file is not worth the risk of reading it twice.
+const MAX_SCOUTED_BYTES: u64 = 32 << 20;
+
+/// One thread's buffers.
+pub struct Searchers {
+    /// It counts no lines. In a file that is read in pieces they must be counted as it goes, and most have no match.
+    scout: Searcher,
+    full: Searcher,
+}
+
 /// What a call searches for, and its bounds.
 #[derive(Clone)]
 pub struct Query {
@@ -56,13 +66,13 @@ impl Query {
         })
     }
 
-    pub fn searcher(&self) -> Searcher {
-        SearcherBuilder::new()
-            .binary_detection(BinaryDetection::quit(0))
-            .bom_sniffing(false)
-            .before_context(self.context)
-            .after_context(self.context)
-            .build()
+    pub fn searchers(&self) -> Searchers {
+        let mut builder = SearcherBuilder::new();
+        builder.binary_detection(BinaryDetection::quit(0)).bom_sniffing(false);
+        Searchers {
+            scout: builder.line_number(false).build(),
+            full: builder.line_number(true).before_context(self.context).after_context(self.context).build(),
+        }
     }
 
     /// Whether this much is more than a result can hold. Searches go one match past the limit, to know of more.
@@ -73,7 +83,7 @@ impl Query {
     /// Adds a file's matches to `found`, and says whether the file is text.
     pub fn search(
         &self,
-        searcher: &mut Searcher,
+        searchers: &mut Searchers,
         opened: &Opened,
         path: impl Fn() -> String,
         found: &mut Found,
@@ -83,10 +93,17 @@ impl Query {
         let mut lines =
             Lines { query: self, lines: Vec::new(), matches: found.matches.len(), weight: found.weight, last: None };
         let searched = if encoding == Encoding::Utf8 && opened.is_whole() {
-            searcher.search_slice(&self.matcher, &opened.head, &mut lines)
+            searchers.full.search_slice(&self.matcher, &opened.head, &mut lines)
         } else {
-            let reader = Bounded { inner: encoding.reader(opened)?, deadline: self.deadline, line: 0 };
-            searcher.search_reader(&self.matcher, reader, &mut lines)
+            let reader = || encoding.reader(opened).map(|inner| Bounded { inner, deadline: self.deadline, line: 0 });
+            if opened.stat.size <= MAX_SCOUTED_BYTES {
+                let mut any = AnyMatch(false);
+                searchers.scout.search_reader(&self.matcher, reader()?, &mut any)?;
+                if !any.0 {
+                    return Ok(true);
+                }
+            }
+            searchers.full.search_reader(&self.matcher, reader()?, &mut lines)
         };
 
         let lines = lines.lines;
@@ -116,6 +133,18 @@ impl Found {
         let texts = [&found.path, &found.text].into_iter().chain(&found.before).chain(&found.after);
         self.weight += texts.map(|text| text::weight(text)).sum::<usize>() + 48;
         self.matches.push(found);
+    }
+}
+
+/// Stops at the first match.
+struct AnyMatch(bool);
+
+impl Sink for AnyMatch {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, _: &SinkMatch) -> io::Result<bool> {
+        self.0 = true;
+        Ok(false)
     }
 }
 
