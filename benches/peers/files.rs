@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
@@ -62,24 +63,33 @@ fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a
     }))
 }
 
-/// Each edit makes a content that the store has not seen.
 pub fn edit(rig: &Rig) -> Result {
-    let workspace = rig.workspace(100)?;
-    let (session, mut version) = (rig.open(NEUTRAL, &workspace)?, 1_000_000);
-    let page = std::fs::read_to_string(workspace.join("page.txt"))?.replacen("0000000", "v1000000", 1);
-    let plain = workspace.join("plain.txt");
-    [workspace.join("page.txt"), plain.clone()].iter().try_for_each(|file| std::fs::write(file, &page))?;
-    let edit = || {
-        version += 1;
-        let (old_string, new_string) = (format!("v{}", version - 1), format!("v{version}"));
-        let edit = v1::EditFileArgs { path: "page.txt".to_owned(), old_string, new_string, replace_all: None };
-        rig.call(&session, Tool::EditFile(edit)).map(drop)
-    };
+    let (small, large) = (rig.workspace(100)?, rig.workspace(50_000)?);
+    let (plain, page) = (small.join("plain.txt"), std::fs::read(small.join("page.txt"))?);
+    std::fs::write(&plain, &page)?;
     let write = || {
         let file = File::options().write(true).open(&plain)?;
-        Ok(file.write_all_at(page.as_bytes(), 0).and_then(|()| file.sync_data())?)
+        Ok(file.write_all_at(&page, 0).and_then(|()| file.sync_data())?)
     };
-    race("`edit_file`, 4 KiB", 20, 50, vec![timed("Palier", edit), timed("a write and `fdatasync`", write)])
+    let runners = vec![
+        editor("Palier", rig, &small, 1_000_000)?,
+        editor("Palier, 50,000 files", rig, &large, 2_000_000)?,
+        timed("a write and `fdatasync`", write),
+    ];
+    race("`edit_file`, 4 KiB", 20, 50, runners)
+}
+
+/// Each edit makes a content that the store has not seen.
+fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, mut version: u32) -> Result<Runner<'a>> {
+    let page = std::fs::read_to_string(workspace.join("page.txt"))?.replacen("00000000", &format!("v{version}"), 1);
+    std::fs::write(workspace.join("changed.txt"), page)?;
+    let session = rig.open(NEUTRAL, workspace)?;
+    Ok(timed(name, move || {
+        version += 1;
+        let (old_string, new_string) = (format!("v{}", version - 1), format!("v{version}"));
+        let edit = v1::EditFileArgs { path: "changed.txt".to_owned(), old_string, new_string, replace_all: None };
+        rig.call(&session, Tool::EditFile(edit)).map(drop)
+    }))
 }
 
 pub fn open_and_read(rig: &Rig) -> Result {

@@ -1,6 +1,7 @@
 //! Palier beside its peers and beside no sandbox at all, with the audit log and undo on. Run it with `make bench`.
 //!
-//! Arguments choose parts by name, as in `make bench PARTS="read edit"`.
+//! Arguments choose parts by name, as in `make bench PARTS="read edit"`. With `PROFILE=1`, each row also says how
+//! long each thread ran for one call.
 
 mod files;
 mod memory;
@@ -8,6 +9,7 @@ mod race;
 mod rig;
 mod scale;
 mod shell;
+mod threads;
 
 use rig::Rig;
 

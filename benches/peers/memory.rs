@@ -7,6 +7,7 @@ use palier_api::v1::{self, tool_call::Tool};
 
 use crate::Result;
 use crate::rig::{NEUTRAL, Rig, SAFE, SHELL};
+use crate::threads::family;
 
 const SESSIONS: usize = 20;
 /// Long enough for a session to let go of the shells that wait for its next command.
@@ -37,19 +38,12 @@ pub fn measure(rig: &Rig) -> Result {
 }
 
 fn proportional(pid: &str) -> f64 {
-    with_descendants(pid, &|pid| mebibytes(pid, "smaps_rollup", "Pss:"))
+    family(pid).iter().map(|pid| mebibytes(pid, "smaps_rollup", "Pss:")).sum()
 }
 
 /// The most that a process and its living descendants have each had resident, added up.
 pub fn peak(pid: &str) -> f64 {
-    with_descendants(pid, &|pid| mebibytes(pid, "status", "VmHWM:"))
-}
-
-fn with_descendants(pid: &str, measure: &dyn Fn(&str) -> f64) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let children: String =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    measure(pid) + children.split_whitespace().map(|child| with_descendants(child, measure)).sum::<f64>()
+    family(pid).iter().map(|pid| mebibytes(pid, "status", "VmHWM:")).sum()
 }
 
 fn mebibytes(pid: &str, file: &str, field: &str) -> f64 {

@@ -5,6 +5,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::Result;
+use crate::threads::Profile;
 
 /// One way, which does the thing once and says how long that took.
 pub type Runner<'a> = (&'a str, Box<dyn FnMut() -> Result<Duration> + 'a>);
@@ -39,11 +40,16 @@ pub fn print_heading() {
 /// Within a block the runs come back to back, so that the work which Palier does between two calls is not hidden.
 pub fn race(work: &str, turns: usize, block: usize, mut runners: Vec<Runner>) -> Result {
     let mut times = vec![Vec::new(); runners.len()];
+    let mut profiles = vec![std::env::var_os("PROFILE").map(|_| Profile::default()); runners.len()];
     runners.iter_mut().try_for_each(|(_, once)| once().map(drop))?;
     for _ in 0..turns {
-        for ((_, once), times) in runners.iter_mut().zip(&mut times) {
+        for (((_, once), times), profile) in runners.iter_mut().zip(&mut times).zip(&mut profiles) {
             std::thread::sleep(Duration::from_millis(20));
-            (0..block).try_for_each(|_| once().map(|time| times.push(time)))?;
+            let mut run = || (0..block).try_for_each(|_| once().map(|time| times.push(time)));
+            match profile {
+                Some(profile) => profile.add(run)?,
+                None => run()?,
+            }
         }
     }
     times.iter_mut().for_each(|times| times.sort());
@@ -52,6 +58,12 @@ pub fn race(work: &str, turns: usize, block: usize, mut runners: Vec<Runner>) ->
         let ratio = format!("{:.2}", median(&times[0]).div_duration_f64(median(own)));
         let (work, ratio) = if at == 0 { (work, "") } else { ("", &*ratio) };
         println!("| {work} | {name} | {} | {} | {ratio} |", show(median(own)), show(own[own.len() * 99 / 100]));
+        for (thread, time) in profiles[at].iter().flat_map(|profile| &profile.0) {
+            let each = *time / own.len() as u32;
+            if each >= Duration::from_micros(2) {
+                println!("| | … on a processor: {thread} | {} | | |", show(each));
+            }
+        }
     }
     Ok(())
 }

@@ -50,7 +50,7 @@ pub fn checkpoint(rig: &Rig) -> Result {
     let status = || program("`git status`", rig.bash("git --no-optional-locks status", &workspace));
     let unchanged = vec![timed("Palier", || rig.run(&session, "true")), status()];
     race("`true` with its checkpoints, 50,000 files", 10, 10, unchanged)?;
-    let changed = vec![timed("Palier", || rig.run(&session, "echo $RANDOM >> page.txt")), status()];
+    let changed = vec![timed("Palier", || rig.run(&session, "echo $RANDOM > changed.txt")), status()];
     race("the same, changing one file", 10, 10, changed)
 }
 
