@@ -9,6 +9,7 @@ mod history;
 mod id;
 mod lifetime;
 mod limits;
+mod lingering;
 mod listen;
 mod probe;
 mod prompts;

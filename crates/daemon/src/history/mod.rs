@@ -28,21 +28,17 @@ pub use store::Store;
 pub use vigil::{Aftermath, Record, Vigil};
 pub use workspace::History;
 
+use crate::lingering::Lingering;
 use crate::session::{client_env, landlock_abi};
 use crate::{id, lock};
 
-/// How long a recorder outlives its last use, so that `palier run` in a large workspace need not scan it each time.
-const LINGER: Duration = Duration::from_secs(120);
-/// How many may linger. Each holds an inotify instance.
-const MAX_LINGERING: usize = 4;
 /// How often the store is collected, besides when it is full.
 const COLLECTION: Duration = Duration::from_secs(3600);
 
 /// The history of every workspace.
 pub struct Histories {
     pub store: Store,
-    /// Each with the time at which it was last in use.
-    all: Mutex<Vec<(Arc<History>, Instant)>>,
+    all: Mutex<Lingering<History>>,
     next_collection: Mutex<Instant>,
 }
 
@@ -70,19 +66,17 @@ impl Histories {
         };
         let abi = landlock_abi().map_err(io::Error::other)?;
         let mut all = lock(&self.all);
-        if let Some((history, _)) = all.iter().find(|(history, _)| history.workspace() == workspace.path) {
+        if let Some(history) = all.iter().find(|history| history.workspace() == workspace.path) {
             history.set_terms(workspace);
             return Ok(Arc::clone(history));
         }
         let layers = self.store.owner.dir.join(id::new('w'));
-        let history = Arc::new(History::new(self.store.clone(), Spec { abi, workspace, layers }));
-        all.push((Arc::clone(&history), Instant::now()));
-        Ok(history)
+        Ok(all.add(History::new(self.store.clone(), Spec { abi, workspace, layers })))
     }
 
     /// The history of a canonical workspace, for the operator. No session need be open.
     pub async fn of(&self, dirs: &Dirs, config: &Config, workspace: &Path) -> io::Result<Arc<History>> {
-        if let Some((history, _)) = lock(&self.all).iter().find(|(history, _)| history.workspace() == workspace) {
+        if let Some(history) = lock(&self.all).iter().find(|history| history.workspace() == workspace) {
             return Ok(Arc::clone(history));
         }
         let home = real(&dirs.home);
@@ -100,21 +94,10 @@ impl Histories {
     /// Retires the recorders that nobody has used for a while, and collects the store when that is due.
     pub fn expire(&self) {
         let mut all = lock(&self.all);
-        if all.iter().any(|(history, _)| history.running.load(Ordering::Relaxed) > 0) {
+        if all.iter().any(|history| history.running.load(Ordering::Relaxed) > 0) {
             self.store.owner.beat();
         }
-        all.sort_by_key(|(_, last_used)| std::cmp::Reverse(*last_used));
-        let mut lingering = 0;
-        all.retain_mut(|(history, last_used)| {
-            if Arc::strong_count(history) > 1 {
-                *last_used = Instant::now();
-                return true;
-            }
-            lingering += 1;
-            let stays = lingering <= MAX_LINGERING && last_used.elapsed() < LINGER;
-            // It is looked at again once it has nothing left to do.
-            stays || history.retire()
-        });
+        all.expire(History::retire);
 
         let mut next = lock(&self.next_collection);
         if Instant::now() >= *next {
@@ -131,7 +114,7 @@ impl Histories {
     /// Lets undos and applies finish, and records what inotify has missed.
     pub async fn shut_down(&self) {
         let all = std::mem::take(&mut *lock(&self.all));
-        for (history, _) in all {
+        for history in all.iter() {
             history.shut_down().await;
         }
     }

@@ -5,27 +5,19 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use palier_policy::Access;
 use palier_tools::SetAside;
 use palier_worker::Assignment;
 use palier_worker::index::{Look, Request, Snapshot, Spec};
 
+use crate::lingering::Lingering;
 use crate::lock;
 use crate::worker::Worker;
 
-/// How long an index outlives its last session, so that `palier run` in a large workspace need not scan it each time.
-const LINGER: Duration = Duration::from_secs(120);
-/// How many may linger. Each holds an inotify instance, of which a user often has only 128.
-const MAX_LINGERING: usize = 4;
-
 /// Every index.
 #[derive(Clone, Default)]
-pub struct Indexes(Arc<Mutex<Vec<Entry>>>);
-
-/// An index, and when it was last in use.
-type Entry = (Arc<Index>, Instant);
+pub struct Indexes(Arc<Mutex<Lingering<Index>>>);
 
 impl Indexes {
     /// The index for `spec`. Its worker starts when it is first used.
@@ -33,12 +25,10 @@ impl Indexes {
         let metadata = spec.workspace.path.metadata()?;
         let identity = (metadata.dev(), metadata.ino());
         let mut indexes = lock(&self.0);
-        if let Some((index, _)) = indexes.iter().find(|(index, _)| index.spec == spec && index.identity == identity) {
+        if let Some(index) = indexes.iter().find(|index| index.spec == spec && index.identity == identity) {
             return Ok(Arc::clone(index));
         }
-        let index = Arc::new(Index { spec, identity, live: tokio::sync::Mutex::default() });
-        indexes.push((Arc::clone(&index), Instant::now()));
-        Ok(index)
+        Ok(indexes.add(Index { spec, identity, live: tokio::sync::Mutex::default() }))
     }
 
     /// The index that covers what `index` does, and the directories in `extra` too.
@@ -60,17 +50,7 @@ impl Indexes {
 
     /// Ends the indexes that no session has used for a while.
     pub fn expire(&self) {
-        let mut indexes = lock(&self.0);
-        indexes.sort_by_key(|(_, last_used)| std::cmp::Reverse(*last_used));
-        let mut lingering = 0;
-        indexes.retain_mut(|(index, last_used)| {
-            if Arc::strong_count(index) > 1 {
-                *last_used = Instant::now();
-                return true;
-            }
-            lingering += 1;
-            lingering <= MAX_LINGERING && last_used.elapsed() < LINGER
-        });
+        lock(&self.0).expire(|_| false);
     }
 }
 
