@@ -25,12 +25,6 @@ pub struct Retention {
     pub max_bytes: u64,
 }
 
-impl Default for Retention {
-    fn default() -> Self {
-        Self { max_age: Duration::from_secs(90 * 24 * 3600), max_bytes: 256 << 20 }
-    }
-}
-
 pub(crate) struct Upkeep {
     retention: Retention,
     /// A connection of its own, so that commits go on while a checkpoint syncs.

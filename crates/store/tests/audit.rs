@@ -12,10 +12,11 @@ use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
+const AMPLE: Retention = Retention { max_age: DAY.saturating_mul(90), max_bytes: 256 << 20 };
 
 fn open() -> (TempDir, Audit) {
     let dir = tempdir().unwrap();
-    let audit = Audit::open(dir.path(), Retention::default()).unwrap();
+    let audit = Audit::open(dir.path(), AMPLE).unwrap();
     (dir, audit)
 }
 
@@ -42,7 +43,7 @@ fn eventually(mut condition: impl FnMut() -> bool) {
 #[test]
 fn an_event_comes_back_whole_and_as_json() {
     let dir = tempdir().unwrap();
-    let audit = Audit::open(dir.path(), Retention { max_age: Duration::MAX, ..Retention::default() }).unwrap();
+    let audit = Audit::open(dir.path(), Retention { max_age: Duration::MAX, ..AMPLE }).unwrap();
     let event = Event {
         time: SystemTime::UNIX_EPOCH + Duration::from_micros(1_800_000_000_000_042),
         kind: Kind::Decision,
@@ -78,7 +79,7 @@ fn a_follower_sees_a_log_that_did_not_exist_and_events_that_nobody_flushed() {
     let dir = tempdir().unwrap();
     let reader = Reader::open(dir.path()).unwrap();
     assert_eq!(reader.last_id().unwrap(), 0);
-    let audit = Audit::open(dir.path(), Retention::default()).unwrap();
+    let audit = Audit::open(dir.path(), AMPLE).unwrap();
     audit.record(call("first"));
     eventually(|| reader.last_id().unwrap() == 1);
     audit.record(call("second"));
@@ -112,7 +113,7 @@ fn filters_narrow() {
 fn only_the_owner_can_read_the_files() {
     let dir = tempdir().unwrap();
     fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
-    let _audit = Audit::open(dir.path(), Retention::default()).unwrap();
+    let _audit = Audit::open(dir.path(), AMPLE).unwrap();
     let mode = |name| fs::metadata(dir.path().join(name)).unwrap().permissions().mode() & 0o777;
     assert_eq!([".", "audit.db", "audit.db-wal", "audit.db-shm"].map(mode), [0o700, 0o600, 0o600, 0o600]);
 }
@@ -124,7 +125,7 @@ fn a_newer_schema_is_refused_and_left_alone() {
     let path = dir.path().join("audit.db");
     Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
     let before = fs::read(&path).unwrap();
-    let error = Audit::open(dir.path(), Retention::default()).err().unwrap();
+    let error = Audit::open(dir.path(), AMPLE).err().unwrap();
     assert!(error.to_string().contains("schema version 2"), "{error}");
     assert!(matches!(Reader::open(dir.path()), Err(Error::Newer { found: 2, .. })));
     assert_eq!(fs::read(&path).unwrap(), before);
@@ -163,7 +164,7 @@ fn old_events_go_at_open_and_their_ids_are_not_used_again() {
     (0..200).for_each(|n| audit.record(Event { time: SystemTime::now() - 3 * DAY, ..call(n) }));
     drop(audit);
     assert_eq!(records(dir.path()).len(), 200);
-    let audit = Audit::open(dir.path(), Retention { max_age: 2 * DAY, ..Retention::default() }).unwrap();
+    let audit = Audit::open(dir.path(), Retention { max_age: 2 * DAY, ..AMPLE }).unwrap();
     audit.record_now(call("new")).unwrap();
     assert_eq!(Vec::from_iter(records(dir.path()).iter().map(|record| record.id)), [201]);
 }
@@ -171,7 +172,7 @@ fn old_events_go_at_open_and_their_ids_are_not_used_again() {
 #[test]
 fn the_oldest_events_go_while_the_log_outgrows_its_size() {
     let dir = tempdir().unwrap();
-    let audit = Audit::open(dir.path(), Retention { max_bytes: 1 << 20, ..Retention::default() }).unwrap();
+    let audit = Audit::open(dir.path(), Retention { max_bytes: 1 << 20, ..AMPLE }).unwrap();
     (0..4000).for_each(|n| audit.record_now(call(format!("{n:01000}"))).unwrap());
     eventually(|| {
         audit.record_now(call("newest")).unwrap();

@@ -70,6 +70,19 @@ fn room_is_made_from_the_oldest_changes_but_not_from_todays() {
 }
 
 #[test]
+fn only_a_change_to_the_workspace_itself_marks_a_directory_as_disguised() {
+    let dir = tempfile::tempdir().unwrap();
+    let (undo, workspace, modules) = (open(dir.path(), u64::MAX), Path::new("/w"), Path::new("/w/node_modules"));
+    for (phase, marks) in [(Phase::Drafting, false), (Phase::Writing, true)] {
+        let set = undo.begin(&Head { workspace: workspace.into(), ..Head::default() }, phase).unwrap();
+        let to = Destination { workspace: workspace.into(), checkpoint: None, set: Some(set), room: Room::Required };
+        let deltas = vec![Delta::new(modules, State::Absent, State::Dir { mode: 0o755 })];
+        undo.save(&to, &Batch { deltas, ..Batch::default() }).unwrap();
+        assert_eq!(undo.is_disguised(workspace, modules).unwrap(), marks, "{phase:?}");
+    }
+}
+
+#[test]
 fn a_checkpoint_that_was_collected_takes_no_more_entries() {
     let dir = tempfile::tempdir().unwrap();
     let undo = open(dir.path(), 500 << 10);
@@ -102,7 +115,7 @@ fn a_daemon_is_alive_while_any_holder_of_its_lock_is() {
 #[test]
 fn a_newer_or_a_foreign_file_is_refused_and_left_as_it_is() {
     let dir = tempfile::tempdir().unwrap();
-    let (file, retention) = (dir.path().join("undo.db"), Retention::default());
+    let (file, retention) = (dir.path().join("undo.db"), Retention { max_age: DAY, max_bytes: u64::MAX });
     rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
     assert!(matches!(Undo::open(dir.path(), retention), Err(Error::Newer { found: 99, .. })));
     std::fs::write(&file, noise("not a database")).unwrap();

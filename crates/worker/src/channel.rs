@@ -177,6 +177,16 @@ mod tests {
         assert!(channel.receive::<String>().unwrap_err().to_string().contains("over the limit"));
     }
 
+    #[test]
+    fn a_lower_limit_holds_for_every_frame() {
+        let (mut peer, channel) = pair();
+        let mut incoming = Incoming { limit: 101, ..Incoming::default() };
+        for (length, fits) in [(100, true), (101, false)] {
+            peer.write_all(&Outgoing::new(&"x".repeat(length), &[]).unwrap().bytes).unwrap();
+            assert_eq!(incoming.receive::<String>(channel.as_fd()).is_ok(), fits);
+        }
+    }
+
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
