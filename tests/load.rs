@@ -114,7 +114,7 @@ fn many_sessions_get_right_results_and_leave_nothing_behind() {
         let results = || world.log(&[]).iter().filter(|event| event["kind"] == "result").count();
         eventually("every result is in the log", || results() == calls + 120);
         println!("{before:?}; {memory} MiB at first, {} MiB at the peak", world.daemon_memory("VmHWM"));
-        eventually("its memory is given back", || world.daemon_memory("RssAnon") <= memory + 8);
+        eventually("its memory is given back", || world.daemon_memory("RssAnon") <= memory + 4);
         println!("{} MiB afterwards", world.daemon_memory("RssAnon"));
     });
 }

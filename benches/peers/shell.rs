@@ -65,7 +65,7 @@ pub fn build(rig: &Rig) -> Result {
     let session = rig.open_with(SHELL, &workspace, env.clone())?;
     let works = [
         ("`cargo build`", 7, "rm -rf $T; cargo build -q --offline --target-dir $T -p palier-changes"),
-        ("`cargo test`", 15, "cargo test -q --offline --target-dir $T -p palier-policy"),
+        ("`cargo test`", 41, "cargo test -q --offline --target-dir $T -p palier-policy"),
     ];
     for (work, turns, script) in works {
         let (confined, mut plain) = (format!("T=target-a; {script}"), rig.bash(script, &workspace));
