@@ -35,6 +35,7 @@ mod stored;
 mod subagents;
 mod threats;
 mod undo;
+mod variables;
 mod vm;
 mod why;
 mod yolo;

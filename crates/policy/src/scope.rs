@@ -63,6 +63,8 @@ pub enum Scope {
     },
     /// One access.
     Access(Access),
+    /// One set of kept variables, by its hash. It allows no command, but lets the rules for commands apply.
+    Variables(blake3::Hash),
 }
 
 impl Scope {
@@ -83,6 +85,9 @@ impl fmt::Display for Scope {
             Self::Command { command, stdin: None } => write!(f, "exactly `{command}`"),
             Self::Command { command, stdin: Some(_) } => write!(f, "exactly `{command}`, with the same input"),
             Self::Access(access) => access.fmt(f),
+            Self::Variables(hash) => {
+                write!(f, "commands that are allowed, with these kept variables ({:.8})", hash.to_hex())
+            }
         }
     }
 }

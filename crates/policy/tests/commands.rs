@@ -126,7 +126,7 @@ fn a_grant_covers_neither_other_input_nor_other_access() {
     let rights = with_rules("");
     let (data, within, write) =
         (Access::Read("/data".into()), Access::Read("/data/a".into()), Access::Write("/data".into()));
-    let call = BashCall { command: "python3", stdin: "print(1)", access: Some(&data) };
+    let call = BashCall { command: "python3", stdin: "print(1)", access: Some(&data), variables: None };
     let scopes = rights.propose_bash(call, &[]);
     let decide = |call| verdict(rights.decide_bash(call, &scopes));
     assert_eq!([decide(call), decide(BashCall { access: Some(&within), ..call })], [Allow, Allow]);

@@ -10,7 +10,9 @@ use palier_api::v1::TerminalSize;
 use palier_policy::{Access, Hosts};
 use palier_sandbox::{Isolation, Role};
 use palier_worker::index::Snapshot;
-use palier_worker::shell::{Layers, Order, Preparation, Reach, Report, Request, Unready, remove_tree, resize};
+use palier_worker::shell::{
+    Layers, Order, Preparation, Reach, Report, Request, Unready, Variables, remove_tree, resize,
+};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::command::{Process, Streams};
@@ -26,6 +28,8 @@ use crate::{id, lock};
 pub struct Launch {
     pub command: String,
     pub cwd: PathBuf,
+    /// What earlier commands have left, if the session keeps variables.
+    pub variables: Option<Variables>,
     /// What people have granted it beyond the profile.
     pub extra: Vec<Access>,
     /// Whether anything will be written to its standard input.
@@ -206,6 +210,7 @@ async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     let stdin = stdin.map(Sender::from_owned_fd_unchecked).transpose()?.map(kind);
     let streams = Streams { stdout: stdout?, stderr: stderr?, stdin };
     let has_input = launch.has_input && launch.terminal.is_none();
-    control.send(&Order::Start { command: launch.command.clone(), cwd: launch.cwd.clone(), has_input }, &[]).await?;
+    let (command, cwd, variables) = (launch.command.clone(), launch.cwd.clone(), launch.variables.clone());
+    control.send(&Order::Start { command, cwd, has_input, variables }, &[]).await?;
     Ok(streams)
 }

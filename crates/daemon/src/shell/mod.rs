@@ -23,7 +23,7 @@ pub use input::{Input, Stdin, rows_and_columns};
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
 use palier_tools::WorkspaceSpec;
-use palier_worker::shell::{Exposure, Reach, Ready, Spec, Unready};
+use palier_worker::shell::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
 use palier_worker::{Assignment, index};
 pub use spec::spec_of;
 
@@ -58,6 +58,8 @@ pub struct Shell {
     why_no_previews: tokio::sync::OnceCell<Option<String>>,
     /// Where the next command starts.
     pub cwd: Mutex<PathBuf>,
+    /// What the next command starts with, if the profile has `keep_variables`.
+    pub variables: Option<Mutex<Variables>>,
     pub jobs: Jobs,
 }
 
@@ -98,6 +100,7 @@ impl Shell {
             host: Some(host).into(),
             idle: Mutex::default(),
             why_no_previews: tokio::sync::OnceCell::new(),
+            variables: terms.rights.keep_variables.then(Mutex::default),
             jobs: Mutex::default(),
             spec,
             ready,
@@ -143,6 +146,11 @@ impl Shell {
 
     pub fn redactor(&self) -> Arc<Redactor> {
         Arc::clone(&self.redactor)
+    }
+
+    /// Takes in what a command did to its variables.
+    pub fn keep_variables(&self, changes: &VariableChanges) {
+        self.variables.iter().for_each(|kept| lock(kept).update(changes));
     }
 
     /// Ends the host, and waits until it has removed the session's directories. Every command must have ended.

@@ -33,20 +33,17 @@ impl CommandRules {
     /// The decision on a command line, or `None` if no rule and no grant has anything to say.
     pub fn decide(&self, line: &str, stdin: &str, scopes: &[Scope]) -> Option<Decision> {
         let prefixes = || scopes.iter().filter(|scope| matches!(scope, Scope::Prefix(_)));
-        let has_lists =
-            |rule: &Rule<List>| !(rule.allow.is_empty() && rule.deny.is_empty() && rule.sensitive.is_empty());
-        let needs_parse = self.0.iter().any(has_lists) || prefixes().next().is_some();
-        let script = if needs_parse { Script::parse(line) } else { Script::unread() };
-
-        if let Some(message) = self.0.iter().find_map(|rule| denial(rule, &script)) {
-            return Some(Decision::Deny { message });
+        let script = self.parse(line, scopes);
+        let objection = self.objection(&script);
+        if matches!(objection, Some(Decision::Deny { .. })) {
+            return objection;
         }
         // A person who approved these very bytes has already settled any doubt about them.
         if let Some(scope) = scopes.iter().find(|scope| is_exact(scope, line, stdin)) {
             return Some(Decision::allow(scope.rule()));
         }
-        if self.doubts(&script) {
-            return Some(Decision::Ask);
+        if objection.is_some() {
+            return objection;
         }
         if let Some(scope) = scopes.iter().find(|scope| **scope == Scope::Tool(Tool::Bash)) {
             return Some(Decision::allow(scope.rule()));
@@ -70,6 +67,12 @@ impl CommandRules {
         distinct.into_iter().reduce(Decision::and).filter(|decision| *decision != Decision::Ask).or(whole)
     }
 
+    /// The decision if no allow list and no grant counts, while all that restricts still does.
+    pub fn decide_unnamed(&self, line: &str) -> Option<Decision> {
+        let script = self.parse(line, &[]);
+        self.objection(&script).or_else(|| self.standing(|_| None))
+    }
+
     /// The grants that would let this line run again without a prompt, and little else.
     pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
         let script = Script::parse(line);
@@ -83,6 +86,20 @@ impl CommandRules {
             }
             None => vec![Scope::Command { command: line.to_owned(), stdin: input_hash(stdin) }],
         }
+    }
+
+    /// Parses the line only if a list or a grant needs that.
+    fn parse(&self, line: &str, scopes: &[Scope]) -> Script {
+        let has_lists =
+            |rule: &Rule<List>| !(rule.allow.is_empty() && rule.deny.is_empty() && rule.sensitive.is_empty());
+        let needed = self.0.iter().any(has_lists) || scopes.iter().any(|scope| matches!(scope, Scope::Prefix(_)));
+        if needed { Script::parse(line) } else { Script::unread() }
+    }
+
+    /// A denial, or a prompt that no allow list can spare.
+    fn objection(&self, script: &Script) -> Option<Decision> {
+        let denial = self.0.iter().find_map(|rule| denial(rule, script));
+        denial.map(Decision::deny).or_else(|| self.doubts(script).then_some(Decision::Ask))
     }
 
     fn standing(&self, listed: impl Fn(&Rule<List>) -> Option<Located<String>>) -> Option<Decision> {

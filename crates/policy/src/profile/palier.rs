@@ -19,6 +19,7 @@ const KEYS: &[&str] = &[
     "workspace",
     "review",
     "remember",
+    "keep_variables",
     "container",
     "max_memory",
     "max_processes",
@@ -33,7 +34,7 @@ pub(crate) const GRANTING_KEYS: [&str; 7] = ["read", "write", "hosts", "sockets"
 
 /// Whether `key` is one of `[palier]` that takes rights away, and so must not be ignored in another place.
 pub(super) fn is_restriction(key: &str) -> bool {
-    KEYS.contains(&key) && !GRANTING_KEYS.contains(&key) && key != "review"
+    KEYS.contains(&key) && !GRANTING_KEYS.contains(&key) && !["review", "keep_variables"].contains(&key)
 }
 
 /// Whether the workspace can be changed.
@@ -94,6 +95,7 @@ pub(crate) struct Palier {
     pub workspace: WorkspaceMode,
     pub review: Review,
     pub remember: Option<bool>,
+    pub keep_variables: bool,
     pub container: Option<String>,
     pub limits: Limits,
     pub max_options: Option<u32>,
@@ -122,6 +124,7 @@ impl Profile {
             "protected" => table.protected = values(item.list(mask)?),
             "workspace" => table.workspace = item.choice(&[("read-write", ReadWrite), ("read-only", ReadOnly)])?,
             "remember" => table.remember = Some(item.boolean()?),
+            "keep_variables" => table.keep_variables = item.boolean()?,
             "container" => table.container = Some(item.string()?.trim().to_owned()),
             "max_memory" => table.limits.max_memory = Some(item.size()?),
             "max_processes" => table.limits.max_processes = Some(item.number(1)?),

@@ -30,6 +30,8 @@ pub struct BashCall<'a> {
     pub stdin: &'a str,
     /// What it asks for beyond the profile. Check it with [`Dirs::check_grant`](crate::Dirs::check_grant) first.
     pub access: Option<&'a Access>,
+    /// The hash of the variables that it has from earlier commands, if it has any.
+    pub variables: Option<blake3::Hash>,
 }
 
 impl<'a> BashCall<'a> {
@@ -73,6 +75,8 @@ pub struct Rights {
     pub review: Review,
     /// Whether a prompt offers "for this session".
     pub remember: bool,
+    /// Whether what a command exports reaches the next one.
+    pub keep_variables: bool,
     /// The most options in one question, not counting "Other".
     pub max_options: u32,
     /// The most questions in the session.
@@ -143,7 +147,7 @@ impl Rights {
         if let Some(denial) = self.lacks(Tool::Bash) {
             return denial;
         }
-        let command = self.commands.decide(call.command, call.stdin, self.honoured(scopes)).unwrap_or_else(|| {
+        let command = self.decide_command(call, self.honoured(scopes)).unwrap_or_else(|| {
             // With one more access, the kernel no longer keeps a command from changing anything.
             let widened = call.access.is_some() || scopes.iter().any(|scope| matches!(scope, Scope::Access(_)));
             self.harmless_shell.as_ref().filter(|_| !widened).map_or(Decision::Ask, Decision::allow)
@@ -152,6 +156,15 @@ impl Rights {
             Some(access) => command.and(self.decide_access(access, scopes)),
             None => command,
         })
+    }
+
+    /// A rule that names a command was written for the variables that Palier sets: with another `PATH` or `GIT_PAGER`,
+    /// the same words run something else. So under variables that nobody has approved, only a yes to every command holds.
+    fn decide_command(&self, call: BashCall<'_>, scopes: &[Scope]) -> Option<Decision> {
+        match call.variables.filter(|hash| !scopes.contains(&Scope::Variables(*hash))) {
+            Some(_) => self.commands.decide_unnamed(call.command),
+            None => self.commands.decide(call.command, call.stdin, scopes),
+        }
     }
 
     /// In a container nobody is asked.
@@ -187,6 +200,8 @@ impl Rights {
             Some(Decision::Allow { .. }) => Vec::new(),
             _ => self.commands.propose(call.command, call.stdin),
         };
+        let is_allowed = matches!(self.decide_command(call, scopes), Some(Decision::Allow { .. }));
+        proposed.extend(call.variables.filter(|_| !is_allowed).map(Scope::Variables));
         let wanted = call.access.filter(|access| self.decide_access(access, scopes) == Decision::Ask);
         proposed.extend(wanted.cloned().map(Scope::Access));
         proposed.retain(|scope| !scopes.contains(scope));

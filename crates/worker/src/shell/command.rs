@@ -1,7 +1,7 @@
 //! A `bash` that is confined and started ahead of time, and waits for its command.
 
 use std::convert::Infallible;
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use nix::unistd::Pid;
 use palier_sandbox::Step;
 use palier_sandbox::process::{self, Fork, bequeath};
+use palier_toolchains::Env;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
@@ -21,12 +22,12 @@ use super::host::Host;
 use super::keeper::Keeper;
 use crate::{Error, Result};
 
-/// Where the shell notes its last directory.
+/// Where the shell notes its last directory and, after a NUL, any variables to keep.
 const CWD_NOTE: i32 = 200;
 /// A pipe, on which a line says "go", and whether there is input.
 const GO: i32 = 201;
-/// A file with the directory and the command, each ended by a NUL. So neither is ever quoted, and the command can be
-/// longer than the 128 KiB of an argument.
+/// A file with the directory, the command and the code that restores kept variables, each ended by a NUL. So none is
+/// ever quoted, and the command can be longer than the 128 KiB of an argument.
 const ORDER: i32 = 202;
 /// The input, if there is any.
 const INPUT: i32 = 203;
@@ -35,16 +36,26 @@ const INPUT: i32 = 203;
 const SCRIPT: &std::ffi::CStr = c"read -r -u 201 || exit; [[ $REPLY != input ]] || exec <&203; \
     IFS= read -r -d '' -u 202 && IFS= read -r -d '' -u 202 BASH_EXECUTION_STRING && cd -- \"$REPLY\" || exit 126; \
     for REPLY in ${!PALIER_LATE_@}; do export \"${REPLY#PALIER_LATE_}=${!REPLY}\"; unset \"$REPLY\"; done; \
-    exec 201<&- 202<&- 203<&-; unset REPLY OLDPWD; SECONDS=0; trap '{ builtin pwd >&200; } 2>/dev/null' EXIT; \
+    trap '{ builtin pwd >&200; } 2>/dev/null' EXIT; IFS= read -r -d '' -u 202; eval \"$REPLY\"; \
+    exec 201<&- 202<&- 203<&-; unset REPLY OLDPWD; SECONDS=0; \
     eval -- \"$BASH_EXECUTION_STRING\"";
 
 /// The name under which the shell is given a variable.
 ///
 /// Some variables make a program load code as it starts, and may name places that commands can write. A waiting shell
 /// must run nothing that was not approved, so [`SCRIPT`] gives those their real names only when the command comes.
-pub fn early_name(name: &str) -> String {
+fn early_name(name: &str) -> String {
     let loads_code = name.starts_with("LD_") || ["BASH_ENV", "GCONV_PATH", "LOCPATH"].contains(&name);
     if loads_code { format!("PALIER_LATE_{name}") } else { name.to_owned() }
+}
+
+/// The environment with which a shell is started.
+pub fn early_environment(env: &Env) -> Result<Vec<CString>> {
+    let entry = |(name, value): (&String, &OsString)| {
+        CString::new([early_name(name).as_bytes(), b"=", value.as_bytes()].concat())
+            .map_err(|_| Error::Other(format!("the variable {name} holds a NUL character")))
+    };
+    env.iter().map(entry).collect()
 }
 
 /// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one
@@ -90,8 +101,8 @@ impl Streams {
 pub fn noted_cwd(note: &File) -> Option<PathBuf> {
     let mut bytes = vec![0; 4096];
     let length = note.read_at(&mut bytes, 0).ok()?;
-    bytes.truncate(length);
-    let complete = bytes.pop() == Some(b'\n') && bytes.starts_with(b"/") && !bytes.contains(&0);
+    bytes.truncate(memchr::memchr(0, &bytes).unwrap_or(length));
+    let complete = bytes.pop() == Some(b'\n') && bytes.starts_with(b"/");
     complete.then(|| OsString::from_vec(bytes).into())
 }
 
@@ -122,15 +133,23 @@ impl Shell {
         if message.is_empty() { Ok(Self { pid, go, order, cwd_note }) } else { Err(Error::Other(message)) }
     }
 
-    /// Gives the shell its command.
-    pub fn start(&mut self, command: &str, cwd: &Path, has_input: bool) -> Result<()> {
-        self.order.write_all_at(&[cwd.as_os_str().as_bytes(), b"\0", command.as_bytes(), b"\0"].concat(), 0)?;
+    /// Gives the shell its command, and the code to run just before it.
+    pub fn start(&mut self, command: &str, cwd: &Path, has_input: bool, prelude: &[u8]) -> Result<()> {
+        self.order.write_all_at(&[cwd.as_os_str().as_bytes(), command.as_bytes(), prelude, b""].join(&0), 0)?;
         Ok(self.go.write_all(if has_input { b"input\n" } else { b"\n" })?)
     }
 
     /// The directory in which the shell ended, by its own account.
     pub fn last_cwd(&self) -> Option<PathBuf> {
         noted_cwd(&self.cwd_note)
+    }
+
+    /// What the shell noted as it ended, up to a size that no real environment has.
+    pub fn last_note(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.cwd_note.metadata().map_or(0, |note| note.len().min(2 << 20) as usize)];
+        let length = self.cwd_note.read_at(&mut bytes, 0).unwrap_or(0);
+        bytes.truncate(length);
+        bytes
     }
 }
 
@@ -140,7 +159,7 @@ fn become_bash(
     streams: &Streams,
     inherited: &[(std::os::fd::BorrowedFd<'_>, i32)],
 ) -> Result<Infallible> {
-    let Keeper { host, confinement, environment, .. } = keeper;
+    let Keeper { host, confinement, early_environment, .. } = keeper;
     // A session of its own: no terminal to read, and `kill 0` reaches nothing outside.
     rustix::process::setsid().step("start a session")?;
     host.reserved.clear();
@@ -156,7 +175,7 @@ fn become_bash(
     process::reset_signals()?;
 
     confinement.restrict_files()?;
-    Ok(process::exec(&host.bash, &[c"bash", c"--norc", c"-c", SCRIPT], environment)?)
+    Ok(process::exec(&host.bash, &[c"bash", c"--norc", c"-c", SCRIPT], early_environment)?)
 }
 
 fn set_limits(host: &Host, in_cgroup: bool) -> Result<()> {

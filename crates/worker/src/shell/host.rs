@@ -3,7 +3,6 @@
 use std::ffi::{CString, OsString};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use palier_sandbox::process::{self, Fork, Reaping, SingleThreaded};
@@ -11,7 +10,8 @@ use palier_sandbox::{Filter, Isolation, Rules};
 use palier_toolchains::Env;
 
 use super::root::Root;
-use super::{Preparation, Ready, Report, Request, Spec, Unready, View, command, keeper, setup};
+use super::variables::Environment;
+use super::{Preparation, Ready, Report, Request, Spec, Unready, View, keeper, setup};
 use crate::channel::Channel;
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ pub struct Host {
     pub single_threaded: SingleThreaded,
     pub rules: Rules,
     pub filter: Filter,
-    /// See [`command::reserve_numbers`].
+    /// See [`super::command::reserve_numbers`].
     pub reserved: Vec<OwnedFd>,
     /// Present on the namespaces tier.
     pub root: Option<Root>,
@@ -107,18 +107,17 @@ impl Host {
     }
 
     /// One command's whole environment.
-    pub fn environment(&self, preparation: &Preparation) -> Result<Vec<CString>> {
-        let mut env = self.view.toolchains.env.clone();
-        env.extend(self.secrets.iter().map(|(name, value)| (name.clone(), OsString::from(value))));
-        env.extend(self.git_masks.1.clone());
+    pub fn environment(&self, preparation: &Preparation) -> Environment {
+        let mut own = self.git_masks.1.clone();
         if let (Some(address), Some(token)) = (self.proxy_address, &preparation.proxy_token) {
-            env.extend(palier_toolchains::lease_env(&self.view.toolchains, address, token));
+            own.extend(palier_toolchains::lease_env(&self.view.toolchains, address, token));
         }
-        let entry = |(name, value): (&String, &OsString)| {
-            CString::new([command::early_name(name).as_bytes(), b"=", value.as_bytes()].concat())
-                .map_err(|_| Error::Other(format!("the variable {name} holds a NUL character")))
-        };
-        env.iter().map(entry).collect()
+        // A kept `PATH` refers to the current one, so it cannot go stale.
+        let fixed = own.keys().filter(|name| *name != "PATH").cloned().collect();
+        let mut all = self.view.toolchains.env.clone();
+        all.extend(self.secrets.iter().map(|(name, value)| (name.clone(), OsString::from(value))));
+        all.extend(own);
+        Environment { all, fixed }
     }
 }
 

@@ -12,10 +12,11 @@ use palier_sandbox::{Access, Confinement, Step, open_exact};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::cgroup::Cgroup;
-use super::command::{Shell, Streams};
+use super::command::{Shell, Streams, early_environment};
 use super::host::Host;
 use super::preview::{self, Decoys};
 use super::running::{Bounds, Running, adopt_children, wait};
+use super::variables::{Environment, Variables};
 use super::{Ending, Order, Preparation, Report, masks};
 use crate::channel::Channel;
 use crate::{Error, Result};
@@ -33,7 +34,9 @@ pub fn run(host: Host, preparation: &Preparation, control: &Channel) -> ! {
 pub struct Keeper {
     pub host: Host,
     pub confinement: Confinement,
-    pub environment: Vec<CString>,
+    environment: Environment,
+    /// The same, as a shell is started with it.
+    pub early_environment: Vec<CString>,
     /// For the first command alone.
     terminal: Option<(OwnedFd, OwnedFd)>,
     /// Present exactly for a preview.
@@ -67,8 +70,9 @@ impl Keeper {
 
         // After the mounts, which the filter forbids. The rules' descriptors close here, so no fork has to copy them.
         let confinement = Confinement::for_children(&std::mem::take(&mut host.rules), &host.filter)?;
-        let environment = host.environment(preparation)?;
-        Ok(Self { host, confinement, environment, terminal, decoys, cgroups, child_ended })
+        let environment = host.environment(preparation);
+        let early_environment = early_environment(&environment.all)?;
+        Ok(Self { host, confinement, environment, early_environment, terminal, decoys, cgroups, child_ended })
     }
 
     /// Runs commands until the daemon lets go, or one leaves a process that cannot be killed.
@@ -100,22 +104,24 @@ impl Keeper {
         let Host { spec, root, .. } = &self.host;
         let tmp = root.is_none().then_some(&*spec.places.tmp);
         let mut running = Running::new(Bounds { limits: &spec.limits, is_alone: root.is_some(), tmp }, shell.pid);
-        let watched = self.start(&mut shell, theirs, control);
-        let watched = watched.and_then(|()| running.watch(control, &self.child_ended, self.decoys.as_mut()));
+        let started = self.start(&mut shell, theirs, control);
+        let watched =
+            started.and_then(|kept| running.watch(control, &self.child_ended, self.decoys.as_mut()).map(|()| kept));
         let leftovers = running.end_all();
-        watched?;
+        let kept = watched?;
         Ok(Ending {
             is_clean: !running.reap(),
             code: running.exit_code(),
             leftovers,
             cwd: shell.last_cwd(),
+            variables: kept.map(|kept| self.environment.changes(&kept, &shell.last_note())).unwrap_or_default(),
             breach: cgroup.as_ref().and_then(Cgroup::breach).or(running.breach),
             reached: self.decoys.as_mut().map(Decoys::reached).unwrap_or_default(),
         })
     }
 
-    /// Hands the daemon its ends of the streams, waits for a command, and starts it.
-    fn start(&self, shell: &mut Shell, streams: Vec<OwnedFd>, control: &Channel) -> Result<()> {
+    /// Hands the daemon its ends of the streams, waits for a command, and starts it. Gives its kept variables.
+    fn start(&self, shell: &mut Shell, streams: Vec<OwnedFd>, control: &Channel) -> Result<Option<Variables>> {
         control.send_with(&Report::Waiting, &streams.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
         drop(streams);
         loop {
@@ -131,7 +137,10 @@ impl Keeper {
                         "the working directory {cwd:?} is gone. The next command starts in the workspace"
                     )));
                 }
-                Some(Some(Order::Start { command, cwd, has_input })) => return shell.start(&command, &cwd, has_input),
+                Some(Some(Order::Start { command, cwd, has_input, variables })) => {
+                    let prelude = variables.as_ref().map(|kept| self.environment.restore(kept)).unwrap_or_default();
+                    return shell.start(&command, &cwd, has_input, &prelude).map(|()| variables);
+                }
                 Some(None) => return Err(Error::Other("the daemon has let go".to_owned())),
                 // It was meant for the command before, which ended first.
                 Some(Some(Order::Signal(_) | Order::Resize(_) | Order::Stop)) | None => {}

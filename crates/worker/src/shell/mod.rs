@@ -21,6 +21,7 @@ mod public;
 mod root;
 mod running;
 mod setup;
+mod variables;
 mod view;
 mod watch;
 
@@ -36,6 +37,7 @@ pub use running::resize;
 pub(crate) use running::{Bounds, Running, adopt_children};
 use serde::{Deserialize, Serialize};
 pub use setup::remove_tree;
+pub use variables::{VariableChanges, Variables};
 pub use view::{Exposure, Reach, View};
 pub(crate) use watch::descendants;
 
@@ -204,6 +206,8 @@ pub enum Order {
         cwd: PathBuf,
         /// Whether it reads from the input pipe, rather than from `/dev/null`.
         has_input: bool,
+        /// What earlier commands have left, if the session keeps variables.
+        variables: Option<Variables>,
     },
     /// Signal the command's process group.
     Signal(i32),
@@ -237,6 +241,8 @@ pub struct Ending {
     /// The directory in which the shell ended, by its own account.
     #[serde(with = "path_bytes::option")]
     pub cwd: Option<PathBuf>,
+    /// What it did to the kept variables.
+    pub variables: VariableChanges,
     /// The limit that it went over.
     pub breach: Option<Breach>,
     /// For a preview, what it reached for.

@@ -68,6 +68,7 @@ fn keep(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, st
         code: running.exit_code(),
         leftovers,
         cwd: noted_cwd(&note),
+        variables: Default::default(),
         breach: running.breach,
         reached: Reached::Nothing,
     })

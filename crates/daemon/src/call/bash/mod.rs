@@ -13,7 +13,7 @@ use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Kind, digest};
 use palier_tools::name;
-use palier_worker::shell::Layers;
+use palier_worker::shell::{Layers, Variables};
 use serde_json::{Value, json};
 
 pub(super) use self::result::{output_of, record_set_aside, report, summarize};
@@ -33,6 +33,8 @@ pub(super) struct Request<'a> {
     access: Option<Access>,
     /// Read once, so that the command runs where its prompt said it would.
     pub cwd: PathBuf,
+    /// Read once too, and present if the session keeps variables.
+    variables: Option<Variables>,
     pub input: Input,
     terminal: Option<v1::TerminalSize>,
 }
@@ -47,6 +49,7 @@ impl Request<'_> {
         Launch {
             command: self.arguments.command.clone(),
             cwd: self.cwd.clone(),
+            variables: self.variables.clone(),
             extra,
             has_input,
             terminal: self.terminal,
@@ -70,7 +73,8 @@ impl Call {
         }
         let (live, terminal) = console.map_or((None, None), |console| (Some(console.input), console.terminal));
         let (cwd, input) = (lock(&shell.cwd).clone(), Input::new(arguments.stdin().to_owned(), live));
-        let mut request = Request { shell, arguments, access, cwd, input, terminal };
+        let variables = shell.variables.as_ref().map(|kept| lock(kept).clone());
+        let mut request = Request { shell, arguments, access, cwd, variables, input, terminal };
 
         let rule = self.check(judge(&self.session, &request, self.session.scopes()).await.0)?;
         if request.arguments.preview() {
@@ -120,6 +124,7 @@ impl Call {
         }
         let doubt = doubt.map(|doubt| format!("Its run on a copy was dropped: {doubt}."));
         let mut warnings = Vec::from_iter(doubt.clone());
+        warnings.extend(self.kept_variables(request));
         warnings.extend(self.lasting_effects(request.shell, request.access.as_ref()));
         let spent = doubt.is_some() && request.input.is_spent();
         warnings.extend(spent.then(|| "That run has taken the input so far, which this one will not get.".to_owned()));
@@ -130,6 +135,14 @@ impl Call {
             message: [stopped.message].into_iter().chain(doubt).collect::<Vec<_>>().join(" "),
             ..stopped
         })
+    }
+
+    /// The kept variables, for a prompt. They decide what a command does as much as its words do.
+    pub(super) fn kept_variables(&self, request: &Request<'_>) -> Option<String> {
+        let lines: Vec<_> = request.variables.iter().flat_map(Variables::lines).collect();
+        let mut text = format!("It runs with what earlier commands have set:\n{}", lines.join("\n"));
+        self.session.redactor.text(&mut text);
+        (!lines.is_empty()).then_some(text)
     }
 
     /// Gets a person's yes for a command, or that of a grant which is given meanwhile, and says whose it is.
@@ -175,7 +188,10 @@ impl Call {
         command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), Some(vigil)).await;
         record_set_aside(&self.session, &command, &self.event(Kind::Report));
         match command.finish.get().map(|finish| &finish.ending) {
-            Some(Ok(ending)) => *lock(&shell.cwd) = ending.cwd.clone().unwrap_or_else(|| request.cwd.clone()),
+            Some(Ok(ending)) => {
+                *lock(&shell.cwd) = ending.cwd.clone().unwrap_or_else(|| request.cwd.clone());
+                shell.keep_variables(&ending.variables);
+            }
             _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
         }
         let (output, mut notes) = report(shell, &command, &request.cwd)?;
@@ -250,8 +266,9 @@ async fn judge(session: &Arc<Session>, request: &Request<'_>, scopes: Vec<Scope>
     const SHORT: usize = 256;
     let (session, arguments, access) = (Arc::clone(session), &request.arguments, request.access.clone());
     let (command, stdin) = (arguments.command.clone(), arguments.stdin().to_owned());
+    let variables = request.variables.as_ref().and_then(Variables::hash);
     let judge = move || {
-        let call = BashCall { command: &command, stdin: &stdin, access: access.as_ref() };
+        let call = BashCall { command: &command, stdin: &stdin, access: access.as_ref(), variables };
         let decision = session.rights.decide_bash(call, &scopes);
         let proposed = if decision == Decision::Ask { session.rights.propose_bash(call, &scopes) } else { Vec::new() };
         (decision, proposed)

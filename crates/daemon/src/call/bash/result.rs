@@ -20,7 +20,9 @@ pub fn report(shell: &Shell, command: &Command, cwd: &Path) -> Outcome<(v1::Bash
     let next_cwd = lock(&shell.cwd).clone();
     output_of(command, &workspace.path, &next_cwd, |finish, stdout, stderr| {
         let facts = hints::facts(limits, "The profile sets that with [palier]", finish);
-        [facts, hints::guesses(shell, finish, cwd, stdout, stderr)].concat()
+        let too_large = finish.ending.as_ref().is_ok_and(|ending| ending.variables.too_large);
+        let unkept = too_large.then(|| "This command's variables were not kept: they come to over 64 KiB.".to_owned());
+        [facts, Vec::from_iter(unkept), hints::guesses(shell, finish, cwd, stdout, stderr)].concat()
     })
 }
 

@@ -12,7 +12,7 @@ use palier_changes::{Delta, State, Why, name, words};
 use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Set, SetId, Undo};
 use palier_tools::undo::Harvest;
-use palier_worker::shell::{Layers, remove_tree};
+use palier_worker::shell::{Layers, VariableChanges, remove_tree};
 use rustix::fs::statvfs;
 
 use self::doubts::{left_behind, unappliable};
@@ -31,6 +31,7 @@ struct Preview {
     deltas: Vec<Delta>,
     /// Where it ended.
     cwd: PathBuf,
+    variables: VariableChanges,
     /// Why the real thing might have gone otherwise, as the rest of a sentence.
     doubt: Option<String>,
 }
@@ -63,7 +64,7 @@ impl Call {
 
     /// Tries a command, and asks about what it changed. If a copy cannot show that, it gives the reason instead.
     pub(super) async fn review_effects(&self, request: &mut Request<'_>) -> Outcome<Result<Done, String>> {
-        let Preview { mut output, mut notes, set, deltas, cwd, doubt } =
+        let Preview { mut output, mut notes, set, deltas, cwd, variables, doubt } =
             self.try_out(request, Occasion::Review).await?;
         let history = self.history()?;
         if let Some(doubt) = doubt {
@@ -97,6 +98,7 @@ impl Call {
         }
         output.cwd = name::escape(&cwd);
         *lock(&request.shell.cwd) = cwd;
+        request.shell.keep_variables(&variables);
         Ok(Ok(Done { output: Output::Bash(output), note: notes.join("\n") }))
     }
 
@@ -166,7 +168,7 @@ impl Call {
         let mut approval =
             super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
         self.session.redactor.text(&mut approval.diff);
-        approval.warnings.extend(set.notes.iter().cloned());
+        approval.warnings.extend(set.notes.iter().cloned().chain(self.kept_variables(request)));
         approval.warnings.extend(planted.map(|paths| format!("New protected files will be set aside: {paths}.")));
         let bash = Some(v1::BashArgs { apply: None, ..request.arguments.clone() });
         Ok(v1::Approval { bash, cwd: name::escape(&request.cwd), effects: Some(effects), ..approval })
@@ -217,9 +219,10 @@ impl Call {
         }
         let ending = command.finish.get().and_then(|finish| finish.ending.as_ref().ok());
         let cwd = ending.and_then(|ending| ending.cwd.clone()).unwrap_or_else(|| request.cwd.clone());
+        let variables = ending.map(|ending| ending.variables.clone()).unwrap_or_default();
         if filled {
             let doubt = Some("it wrote more than a copy has room for, and was ended".to_owned());
-            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), cwd, doubt });
+            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), cwd, variables, doubt });
         }
 
         let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
@@ -233,7 +236,7 @@ impl Call {
         let reached = ending.map(|ending| ending.reached).unwrap_or_default();
         if let Some(why) = unappliable(history.workspace(), &deltas, &harvest) {
             self.discard(set).await?;
-            return Ok(Preview { output, notes, set: None, deltas, cwd, doubt: Some(why) });
+            return Ok(Preview { output, notes, set: None, deltas, cwd, variables, doubt: Some(why) });
         }
         Ok(Preview {
             doubt: doubts::wanted_more(&self.session, request, &self.extra_access(None), reached, &output),
@@ -242,6 +245,7 @@ impl Call {
             set,
             deltas,
             cwd,
+            variables,
         })
     }
 

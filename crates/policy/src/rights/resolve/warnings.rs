@@ -52,6 +52,9 @@ impl Resolver<'_> {
             let name = &container.name;
             self.warn(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
         }
+        if profile.palier.keep_variables {
+            self.warn("palier.keep_variables", "keep_variables is ignored: in a container each command starts afresh");
+        }
         if profile.palier.container.as_ref().is_some_and(|name| *name != container.name) {
             self.warn("palier.container", "a subagent works in its parent's container");
         }
