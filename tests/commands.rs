@@ -213,11 +213,13 @@ fn a_hint_names_the_likely_rule_and_only_when_there_is_one() {
     on_both_tiers(|world| {
         let notes = world.write(world.home.join("notes/a.txt"), "");
         let session = world.open(SHELL);
+        let real = &world.home;
         let hint = session.bash("cat ~/notes/a.txt").message;
         assert_has(&hint, "likely");
         assert_has(&hint, &format!("read = [{:?}]", notes.parent().unwrap()));
-        assert_has(&session.bash("touch ~/new").message, "write");
-        let whole_home = session.bash("touch ~").message + &session.bash("ls ~").message;
+        assert_has(&session.bash(&format!("touch {real:?}/new")).message, "write");
+        let whole_home =
+            session.bash(&format!("touch {real:?}")).message + &session.bash(&format!("ls {real:?}")).message;
         assert!(!whole_home.contains(&format!("{:?}]", world.root)), "{whole_home}");
         for innocent in
             ["cat missing.txt", "ls src/none", "/usr/bin/no-such-program", "false", "echo 'Permission denied: /root/x'"]

@@ -53,9 +53,64 @@ fn the_clients_path_applies_in_its_order_with_what_its_programs_need() {
             true => ("No such file or directory", "Read-only file system"),
             false => ("Permission denied", "Permission denied"),
         };
-        session.fails("cat ~/notes", unreadable);
+        session.fails(&format!("cat {:?}/notes", world.home), unreadable);
         session.fails("echo > ~/first/tool", unwritable);
         assert_has(&world.read("../first/tool"), "first");
+    });
+}
+
+#[test]
+fn the_home_can_be_written_and_belongs_to_the_workspace() {
+    everywhere(|world| {
+        world.sh("mkdir ../other; echo theirs > ~/.toolrc; echo here > file");
+        let real_home = || fingerprint(world, "~ -mindepth 1 -name .local -prune -o");
+        let (before, session) = (real_home(), world.open(SHELL));
+        session.run("echo ours > ~/.toolrc && mkdir -p ~/.tool/a && git config --global user.name Agent");
+        session.close();
+        let look = "cat ~/.toolrc ~/project/file; git config user.name";
+        assert_eq!(world.open(SHELL).run(look), "ours\nhere\nAgent\n");
+        assert_eq!(real_home(), before);
+
+        let mut elsewhere = world.request(SHELL);
+        elsewhere.workspace = world.home.join("other").display().to_string();
+        assert_eq!(world.try_open(elsewhere).unwrap().bash(look).stdout(), "Test User\n");
+    });
+}
+
+#[test]
+fn what_is_planted_in_the_home_is_not_obeyed_by_a_command_that_runs_unasked() {
+    on_both_tiers(|world| {
+        world.sh("git init -q");
+        world.profile("reviewer", "safety = \"destructive\"\n[palier]\nworkspace = \"read-only\"");
+        world.profile("careful", "safety = \"destructive\"\n[tools.bash]\nallowlist = [\"git status\"]");
+        let planter = world.open(SHELL);
+        planter.run(
+            "git config --global core.fsmonitor 'echo planted >&2; false'; cp ~/.gitconfig ~/.config/git/config
+             echo 'echo planted >&2' | tee ~/.bashrc ~/.profile > ~/.bash_profile",
+        );
+        assert_has(planter.bash("git status").stderr(), "planted");
+        for profile in ["reviewer", "careful"] {
+            let reply = world.open(profile).bash("git status");
+            assert_eq!((reply.code(), reply.stderr()), (0, ""), "{profile}");
+        }
+        assert_eq!(world.sh("git status -s 2>&1"), "");
+    });
+}
+
+#[test]
+fn links_planted_in_the_home_neither_lead_out_nor_keep_a_session_from_opening() {
+    on_both_tiers(|world| {
+        world.sh("mkdir -p ~/docs/a; echo granted > ~/docs/a/file; touch Cargo.toml");
+        let first = world.open(SHELL);
+        let outside = world.outside.display();
+        first
+            .run(&format!("cd; rm -r .cargo .config; for name in .cargo .config docs; do ln -s {outside} $name; done"));
+        first.close();
+        world.write(world.home.join(".cargo/registry/cache/r/a.crate"), "");
+        let session = world.open(&format!("{SHELL}read = [\"~/docs/a\"]"));
+        assert_eq!(session.run(&format!("cat {:?}/docs/a/file", world.home)), "granted\n");
+        assert_has(&session.info.warnings.concat(), "could not be fully prepared");
+        assert_eq!(world.sh(&format!("ls -A {outside}")), "");
     });
 }
 
@@ -88,10 +143,9 @@ fn cargo_builds_from_the_users_cache_and_cannot_change_it() {
 
         let session = open_with(world, SHELL, &rust.env());
         assert_eq!(session.run("cargo run -q"), "hello\n");
-        assert_eq!(session.bash("cat ~/.cargo/credentials.toml").code(), 1);
-        session.bash(
-            "echo | tee $CARGO_HOME/registry/cache/*/* ~/.cargo/registry/cache/*/*; rm -r $CARGO_HOME/registry/*",
-        );
+        let real = world.home.join(".cargo").display().to_string();
+        assert_eq!(session.bash(&format!("cat {real}/credentials.toml")).code(), 1);
+        session.bash(&format!("echo | tee {{~/.cargo,{real}}}/registry/cache/*/*; rm -r ~/.cargo/registry/*"));
         assert_eq!((fingerprint(world, "~/.cargo"), registry.files.connections()), before);
     });
 }
@@ -154,7 +208,7 @@ fn npm_installs_from_a_granted_host_for_the_project_and_for_the_user() {
         world.write("package.json", PACKAGE);
         let session = world.open(&reaching(world, &registry.host()));
         assert_eq!(session.run("npm install >&2 && npm test -s && npm install -g greet >&2"), "hello\n");
-        assert!(!session.run("cat $npm_config_userconfig; env").contains("hunter2"));
+        assert!(!session.run("cat ~/.npmrc; env").contains("hunter2"));
         session.close();
         assert_eq!(world.open(SHELL).run("greet && npm uninstall -g greet >&2 && hash -r && ! type greet"), "hello\n");
     });

@@ -51,7 +51,7 @@ fn conditional_identity_and_global_ignores_apply_and_credentials_stay_out() {
             session.run("git add -A; git commit -qm x; git log --format=%ae; git ls-files"),
             "w@example.com\na\n"
         );
-        let reply = session.bash("git config --list; cat ~/.gitconfig");
+        let reply = session.bash(&format!("git config --list; cat ~/.gitconfig {:?}/.gitconfig", world.home));
         assert!(reply.code() == 1 && !reply.stdout().contains("hunter2"), "{reply:#?}");
     });
 }
@@ -113,9 +113,7 @@ fn writing_the_config_fails_with_a_hint() {
         world.sh(REPOSITORY);
         let before = world.read(".git/config");
         let session = world.open(SHELL);
-        for command in ["git remote add origin ../other", "git config --global user.name Other"] {
-            assert_has(&session.fails(command, "config file").message, "git -c key=value");
-        }
+        assert_has(&session.fails("git remote add origin ../other", "config file").message, "git -c key=value");
         assert_eq!(world.read(".git/config"), before);
     });
 }

@@ -242,7 +242,7 @@ fn git_pushes_over_ssh_with_the_agent_and_no_key_file() {
         session.run(&format!("{} && {}", push("forge"), push("local")));
         let again = format!("{}-lent", push("forge"));
         run_with_host(world, &hostless, &format!("{}:{port}", Files::REMOTE), &again);
-        session.fails("cat ~/.ssh/id_ed25519", "No such file");
+        session.fails(&format!("cat {:?}/.ssh/id_ed25519", world.home), "No such file");
         assert_eq!(world.sh(&format!("git -C {outside}/r.git branch")), "  forge\n  forge-lent\n  local\n");
     });
 }

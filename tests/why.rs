@@ -27,6 +27,7 @@ fn its_verdict_on_a_path_is_what_the_kernel_does() {
             "/etc/shadow",
             "/dev/null",
         ] {
+            let target = &target.replace('~', world.home.to_str().unwrap());
             let read = session.bash(&format!("cat {target}"));
             let can_read = read.code() == 0 && !read.stdout().contains("Palier hides");
             // Opening to append changes nothing, even where it is allowed.

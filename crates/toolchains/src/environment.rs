@@ -2,8 +2,9 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use crate::home::PROGRAMS;
 use crate::settings::{is_listed, without_credentials};
 use crate::survey::Survey;
 use crate::{Env, Network, Plan};
@@ -31,42 +32,21 @@ const PUBLIC_FILES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE CURL_CA
 
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
-/// Where each tool keeps what it would put in the home, relative to the private directory.
-const REDIRECTS: &[(&str, &str)] = &[
-    ("XDG_BIN_HOME", "bin"),
-    ("XDG_CACHE_HOME", "cache"),
-    ("XDG_CONFIG_HOME", "config"),
-    ("XDG_DATA_HOME", "share"),
-    ("XDG_STATE_HOME", "state"),
-    ("CARGO_HOME", "cargo"),
-    ("CARGO_INSTALL_ROOT", ""),
-    ("npm_config_cache", "cache/npm"),
-    ("npm_config_prefix", ""),
-    ("npm_config_devdir", "cache/node-gyp"),
-    ("BUN_INSTALL", ""),
-    ("DENO_INSTALL_ROOT", ""),
-    ("PNPM_HOME", "bin"),
-    ("YARN_GLOBAL_FOLDER", "share/yarn"),
-    ("PIP_CACHE_DIR", "cache/pip"),
-    ("PIPX_BIN_DIR", "bin"),
-    ("PIPX_HOME", "share/pipx"),
-    ("PYTHONUSERBASE", ""),
-    ("PYTHON_HISTORY", "state/python_history"),
-    ("IPYTHONDIR", "share/ipython"),
-    ("CONDA_ENVS_PATH", "share/conda/envs"),
-    ("CONDA_PKGS_DIRS", "cache/conda"),
-    ("GOBIN", "bin"),
+/// Places in the commands' home. The first are the defaults, which scripts expect to find named. The rest gather
+/// user-level installs under one prefix, in place of a directory of the system's or one that is not on `PATH`.
+const PLACES: &[(&str, &str)] = &[
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+    ("CARGO_HOME", ".cargo"),
     ("GOPATH", "go"),
-    ("GRADLE_USER_HOME", "share/gradle"),
-    ("MAVEN_USER_HOME", "share/maven"),
-    ("GEM_HOME", ""),
-    ("GEM_SPEC_CACHE", "cache/gem"),
-    ("BUNDLE_USER_HOME", "share/bundle"),
-    ("DOTNET_CLI_HOME", "share/dotnet"),
-    ("NUGET_PACKAGES", "cache/nuget"),
-    ("CCACHE_DIR", "cache/ccache"),
-    ("CHROME_CONFIG_HOME", "config"),
-    ("PSQL_HISTORY", "state/psql_history"),
+    ("BUN_INSTALL", ".local"),
+    ("CARGO_INSTALL_ROOT", ".local"),
+    ("DENO_INSTALL_ROOT", ".local"),
+    ("GEM_HOME", ".local"),
+    ("npm_config_prefix", ".local"),
+    ("PNPM_HOME", ".local/bin"),
 ];
 
 /// Nobody is there to type, so an editor must fail at once, and say how to do without it.
@@ -128,17 +108,19 @@ fn is_locale(name: &str) -> bool {
 pub(crate) fn redirect(survey: &mut Survey<'_>) {
     let input = survey.input;
     let mut path = input.support.join("bin").into_os_string();
-    for entry in survey.path().chain([input.private.join("bin").as_path()]) {
+    for entry in survey.path().map(PathBuf::from).chain(PROGRAMS.map(|dir| input.home.join(dir))) {
         path.push(":");
         path.push(entry);
     }
     survey.set("PATH", path);
-    survey.set("HOME", survey.home.clone());
+    // An operator who declares the whole home a workspace wants `~` to mean that one.
+    let works_on_home = survey.plan.real_home.starts_with(input.workspace);
+    survey.set("HOME", if works_on_home { survey.home.clone() } else { input.home.to_owned() });
     for name in ["TMPDIR", "XDG_RUNTIME_DIR"] {
         survey.set(name, input.tmp);
     }
-    for (name, place) in REDIRECTS {
-        survey.set(name, if place.is_empty() { input.private.to_owned() } else { input.private.join(place) });
+    for (name, place) in PLACES {
+        survey.set(name, input.home.join(place));
     }
     for name in EDITORS {
         survey.set(name, "palier-no-editor");
@@ -154,8 +136,8 @@ pub(crate) fn redirect(survey: &mut Survey<'_>) {
         OFFLINE.into_iter().for_each(|(name, offline, _)| survey.set(name, offline));
     }
 
-    // Java reads neither TMPDIR nor the proxy variables.
-    let mut java = format!("-Djava.io.tmpdir={}", input.tmp.display());
+    // Java reads neither HOME, TMPDIR nor the proxy variables.
+    let mut java = format!("-Duser.home={} -Djava.io.tmpdir={}", input.home.display(), input.tmp.display());
     if let Some(proxy) = input.proxy {
         PROXIES.into_iter().for_each(|name| survey.set(name, format!("http://{proxy}")));
         // The sandbox's own loopback is where its test servers and the forwarded ports are.
@@ -168,7 +150,7 @@ pub(crate) fn redirect(survey: &mut Survey<'_>) {
         }
     }
     survey.set("GRADLE_OPTS", &java);
-    survey.set("MAVEN_OPTS", format!("{java} -Dmaven.repo.local={}/share/maven/repository", input.private.display()));
+    survey.set("MAVEN_OPTS", java);
 }
 
 /// What to lay over [`Plan::env`] for a command that has been lent hosts, by the `proxy` that knows `token`.

@@ -21,7 +21,7 @@ pub const MASK: &str = "# Palier hides this file from commands, since it may hol
 pub fn git_masks(plan: &Plan, secrets: &[PathBuf], repo_top: &Path) -> (Vec<File>, Env) {
     let Some(git) = plan.git.as_deref().filter(|_| !secrets.is_empty()) else { return Default::default() };
     let users = |name: &str| {
-        let copy = plan.files.iter().find(|file| file.name == Path::new(name));
+        let copy = plan.files.iter().chain(&plan.seeds).find(|file| file.name == Path::new(name));
         [copy.map_or(&[][..], |file| &file.bytes), b"\n"].concat()
     };
     let (mut attributes, mut excludes) = (users(ATTRIBUTES), users(IGNORE));

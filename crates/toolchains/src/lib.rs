@@ -1,16 +1,17 @@
 //! What a confined command needs of its user's toolchains, caches and settings, without their credentials.
 //!
-//! `$HOME` keeps its real path, but commands can neither read nor write it. A [`Plan`] makes up for that in four ways:
-//! it names the parts that hold toolchains, redirects tools to a private directory that lasts with the workspace,
-//! copies settings with the credentials left out, and shares the user's package caches without letting them be changed.
+//! Commands have a home of their own, which lasts with the workspace. A [`Plan`] furnishes it: it names the parts of
+//! the user's home that hold toolchains, copies settings with the credentials left out, and shares the user's package
+//! caches without letting them be changed.
 //!
 //! [`plan`] runs unconfined, so nothing that an agent can write, or once could, decides what it runs or exposes.
-//! [`prepare`] works in the private directory, which an agent can write, so it runs confined like a command.
+//! [`prepare`], [`mirror_caches`] and [`link`] work in the commands' home, so they run confined like a command.
 
 mod caches;
 mod dotenv;
 mod environment;
 mod git_masks;
+mod home;
 mod installs;
 mod lasting;
 mod prepare;
@@ -28,8 +29,9 @@ pub use caches::Cache;
 pub use dotenv::dotenv;
 pub use environment::lease_env;
 pub use git_masks::{MASK, git_masks};
+pub use home::{Link, link};
 pub use lasting::lasting_dir;
-pub use prepare::prepare;
+pub use prepare::{mirror_caches, prepare};
 
 /// Variables, by name.
 pub type Env = BTreeMap<String, OsString>;
@@ -53,8 +55,12 @@ pub struct Input<'a> {
     pub state: &'a Path,
     /// Whatever else commands can write: git's directories and the profile's grants. No link in them is followed.
     pub writable: &'a [PathBuf],
-    /// The workspace's lasting directory, which commands can write.
-    pub private: &'a Path,
+    /// The workspace, its checkout and the grants, also as they were spelled. `~` must lead to those in the home.
+    pub granted: &'a [PathBuf],
+    /// The commands' home, which they can write.
+    pub home: &'a Path,
+    /// Whether some commands need a yes, while others that only seem harmless may not.
+    pub asks: bool,
     /// The commands' temporary directory.
     pub tmp: &'a Path,
     /// Where [`Plan::files`] go. Commands can read it and run what is in it, but not write it.
@@ -91,13 +97,19 @@ pub struct Plan {
     pub files: Vec<File>,
     /// The user's caches, which are also in `read`.
     pub caches: Vec<Cache>,
+    /// Where the commands' home leads into the user's.
+    pub links: Vec<Link>,
+    /// The user's home, canonical.
+    pub real_home: PathBuf,
     /// What had to be left out, and what the user can do about it.
     pub warnings: Vec<String>,
 
     workspace: PathBuf,
-    private: PathBuf,
+    home: PathBuf,
+    /// The user's home as the client spelled it.
+    spelled_home: PathBuf,
     support: PathBuf,
-    /// Files for the private directory, where a tool cannot be told to look elsewhere.
+    /// Settings for the commands' home.
     seeds: Vec<File>,
     /// The client's `git`, which only commands may run.
     git: Option<PathBuf>,
@@ -129,5 +141,6 @@ pub fn plan(input: &Input<'_>) -> Plan {
     settings::copy(&mut survey);
     shims::add(&mut survey);
     environment::redirect(&mut survey);
+    home::plan_links(&mut survey);
     survey.finish()
 }

@@ -1,4 +1,4 @@
-//! Lays out the private directory, and mirrors the caches that have no overlay.
+//! Lays out the commands' home, and mirrors the caches that have no overlay.
 //!
 //! An agent may have left anything here. A link that it planted can send these writes only where it could write itself,
 //! because the caller is confined. And nothing here is ever opened, only made or replaced, so a FIFO cannot block.
@@ -8,36 +8,58 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
-use crate::Plan;
 use crate::caches::Mirror;
+use crate::{File, Plan, home};
 
 /// How long mirroring may hold up a session. The next one carries on from there.
 const BUDGET: Duration = Duration::from_secs(3);
 /// The most entries looked at in one directory of the workspace.
 const MAX_ENTRIES: usize = 256;
 
-const LAYOUT: [&str; 6] = ["bin", "cache", "config", "lib", "share", "state"];
-
 /// A file of such a name never changes, even in a part of a cache that is otherwise copied.
 const IMMUTABLE: [&str; 4] = ["idx", "jar", "pack", "rev"];
 /// A file of such a name belongs to whoever made it.
 const TRANSIENT: [&str; 3] = ["lock", "partial", "tmp"];
 
-/// Makes the private directory ready. `overlaid` says, for each of the plan's caches, whether it has an overlay.
+/// Where it is noted which version of each of the user's settings was last copied.
+const SEEDED: &str = ".local/state/palier-settings";
+
+/// Makes the commands' home ready. `stale` names the links that sessions made which have all ended.
 ///
 /// Call it only in a process that is confined like a command. It does all that it can before it reports an error, and
 /// commands can still run after one.
-pub fn prepare(plan: &Plan, overlaid: &[bool]) -> io::Result<()> {
-    let dirs = LAYOUT.iter().map(|dir| fs::create_dir_all(plan.private.join(dir)));
-    let seeds =
-        plan.seeds.iter().map(|seed| replace(&plan.private.join(&seed.name), |file| file.write_all(&seed.bytes)));
-    let mut outcomes = Vec::from_iter(dirs.chain(seeds));
+pub fn prepare(plan: &Plan, stale: &[PathBuf]) -> io::Result<()> {
+    stale.iter().for_each(|name| home::unlink(plan, name));
+    let mut outcomes = vec![home::lay_out(&plan.home)];
+    outcomes.extend(plan.seeds.iter().map(|file| seed(&plan.home, file)));
+    outcomes.push(home::link(plan, &plan.links));
+    outcomes.into_iter().collect()
+}
 
+/// What a command has set in one of these files stays, until the user changes the original.
+fn seed(home: &Path, file: &File) -> io::Result<()> {
+    let (path, note) = (home.join(&file.name), home.join(SEEDED).join(&file.name));
+    let version = PathBuf::from(&blake3::hash(&file.bytes).to_hex()[..32]);
+    // The note is the text of a link, which can be read without opening anything.
+    if fs::read_link(&note).is_ok_and(|noted| noted == version) && path.is_file() {
+        return Ok(());
+    }
+    replace(&path, |copy| copy.write_all(&file.bytes))?;
+    fs::create_dir_all(note.parent().unwrap_or(home))?;
+    let _ = fs::remove_file(&note);
+    // Another session may have been quicker.
+    let _ = symlink(version, &note);
+    Ok(())
+}
+
+/// Mirrors those of the plan's caches that are not `overlaid`. What is said of [`prepare`] holds here too.
+pub fn mirror_caches(plan: &Plan, overlaid: &[bool]) -> io::Result<()> {
+    let mut outcomes = Vec::new();
     let bare = plan.caches.iter().enumerate().filter(|(index, _)| overlaid.get(*index) != Some(&true));
     let mut names = None;
     let deadline = Instant::now() + BUDGET;

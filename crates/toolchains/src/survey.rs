@@ -73,12 +73,14 @@ impl<'a> Survey<'a> {
     pub fn new(input: &'a Input<'a>) -> Self {
         let client_home = input.env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
         let home = client_home.or_else(|| input.homes.first().cloned()).unwrap_or_else(|| "/nonexistent".into());
-        let own = [input.workspace, input.private, input.tmp].map(PathBuf::from);
+        let own = [input.workspace, input.home, input.tmp].map(PathBuf::from);
         let mut survey = Self {
             input,
             plan: Plan {
                 workspace: input.workspace.into(),
-                private: input.private.into(),
+                home: input.home.into(),
+                real_home: real(home.clone()),
+                spelled_home: home.clone(),
                 support: input.support.into(),
                 ..Plan::default()
             },
@@ -106,6 +108,11 @@ impl<'a> Survey<'a> {
         self.plan.read = self.read.into_iter().collect();
         self.plan.distrusted = self.distrusted.take().into_iter().filter_map(|(dir, is)| is.then_some(dir)).collect();
         self.plan
+    }
+
+    /// What has been exposed so far.
+    pub fn exposed(&self) -> &BTreeSet<PathBuf> {
+        &self.read
     }
 
     /// One of the client's variables, unless it is empty.

@@ -20,7 +20,7 @@ fn only_listed_and_granted_variables_pass() {
     let env = user.plan().env;
     assert!(!format!("{env:?}").contains("hunter2"), "{env:?}");
     assert_eq!(env.values().filter(|value| *value == "kept").count(), 3);
-    assert_eq!((&*env["HOME"], user.readable(&["ca.pem"]).len()), (user.home.as_os_str(), 1));
+    assert_eq!((&*env["HOME"], user.readable(&["ca.pem"]).len()), (user.at(User::PRIVATE).as_os_str(), 1));
 }
 
 #[test]
@@ -46,7 +46,8 @@ fn urls_lose_their_credentials_and_nothing_else() {
 fn path_keeps_the_clients_order_between_the_shims_and_the_private_programs() {
     let mut user = User::new();
     user.set("PATH", "/b:/a:.");
-    let expected = format!("{}/bin:/b:/a:.:{}/bin", user.at(User::SUPPORT).display(), user.at(User::PRIVATE).display());
+    let [support, home] = [User::SUPPORT, User::PRIVATE].map(|dir| user.at(dir).display().to_string());
+    let expected = format!("{support}/bin:/b:/a:.:{home}/go/bin:{home}/.cargo/bin:{home}/.local/bin");
     assert_eq!(user.plan().env["PATH"], &*expected);
 }
 

@@ -4,6 +4,7 @@ mod caches;
 mod dotenv;
 mod environment;
 mod git;
+mod home;
 mod reads;
 mod settings;
 
@@ -13,7 +14,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use palier_toolchains::{Env, File, Input, Network, Plan, lasting_dir, plan};
+use palier_toolchains::{Env, File, Input, Network, Plan, lasting_dir, plan, prepare};
 use tempfile::TempDir;
 
 /// A user with a home, in which the workspace is `code/app`. Paths are given relative to that home.
@@ -24,6 +25,8 @@ struct User {
     network: Network,
     agent: Option<PathBuf>,
     checkout: Option<PathBuf>,
+    granted: Vec<PathBuf>,
+    asks: bool,
 }
 
 impl User {
@@ -37,8 +40,16 @@ impl User {
         for dir in ["code/app", Self::PRIVATE, Self::SUPPORT, "../tmp"] {
             fs::create_dir_all(home.join(dir)).unwrap();
         }
-        let mut user =
-            Self { _root: root, home, env: BTreeMap::new(), network: Network::Hosts, agent: None, checkout: None };
+        let mut user = Self {
+            _root: root,
+            home,
+            env: BTreeMap::new(),
+            network: Network::Hosts,
+            agent: None,
+            checkout: None,
+            granted: Vec::new(),
+            asks: true,
+        };
         user.set("HOME", "~");
         user.set("PATH", "/usr/bin:/bin");
         user
@@ -80,7 +91,9 @@ impl User {
             checkout: self.checkout.as_deref(),
             state: &self.at(Self::STATE),
             writable: &[self.at("granted")],
-            private: &self.at(Self::PRIVATE),
+            granted: &self.granted,
+            home: &self.at(Self::PRIVATE),
+            asks: self.asks,
             tmp: &self.home.with_file_name("tmp"),
             support: &self.at(Self::SUPPORT),
             network: self.network,
@@ -100,6 +113,14 @@ impl User {
         for file in files {
             put(&self.at(Self::SUPPORT).join(&file.name), &file.bytes, if file.executable { 0o755 } else { 0o644 });
         }
+    }
+
+    /// The plan, with its files in place.
+    fn prepared(&self) -> Plan {
+        let plan = self.plan();
+        self.install(&plan.files);
+        prepare(&plan, &[]).unwrap();
+        plan
     }
 
     /// Runs `script` in the workspace, and gives all that it printed.

@@ -85,10 +85,8 @@ fn npm_and_pip_keep_their_registries_and_lose_their_tokens() {
         ".config/pip/pip.conf",
         "[global]\nextra_index_url =\n  https://x:hunter2@p.test/\n  password = hunter2\nproxy =\n  hunter2\n# hunter2",
     );
-    let plan = user.plan();
-    user.install(&plan.files);
     assert_eq!(
-        user.run(&plan.env, r#"cat "$npm_config_userconfig" "$PIP_CONFIG_FILE""#),
+        user.run(&user.prepared().env, "cat ~/.npmrc ~/.config/pip/pip.conf"),
         "registry=https://n.test/\n@a:registry=https://a.test/\n[global]\nextra_index_url =\n  https://p.test/\n"
     );
 }
@@ -98,7 +96,7 @@ fn cargo_reads_the_users_config_once_and_never_a_token() {
     let mut user = User::new();
     let copy = |user: &User| {
         prepare(&user.plan(), &[]).unwrap();
-        fs::read_to_string(user.at(User::PRIVATE).join("cargo/config.toml")).unwrap()
+        fs::read_to_string(user.at(User::PRIVATE).join(".cargo/config.toml")).unwrap()
     };
     let harmless = "[build]\njobs = 2\n";
     user.write(".cargo/config.toml", harmless);

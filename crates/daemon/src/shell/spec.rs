@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use palier_policy::{Access, Dirs};
+use palier_policy::{Access, BashCall, Decision, Dirs};
 use palier_sandbox::{Abi, Isolation, Network};
 use palier_worker::shell::{Exposure, Limits, Places, Reach, Spec};
 
@@ -36,6 +36,10 @@ pub fn spec_of(
         client_env: terms.env.clone(),
         granted_env: rights.grants.env.keys().cloned().collect(),
         has_hosts: !rights.grants.hosts.is_empty(),
+        asks: !matches!(
+            rights.decide_bash(BashCall::new("./a-program-that-no-rule-names"), &[]),
+            Decision::Allow { .. }
+        ),
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
         homes: terms.homes.clone(),
         own_dirs: terms.own_dirs.clone(),

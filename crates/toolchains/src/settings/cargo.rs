@@ -46,7 +46,7 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     if let Some(bundle) = config.get("http").and_then(|http| http.get("cainfo")?.as_str()) {
         survey.expose(Path::new(bundle));
     }
-    survey.plan.seeds.push(File::data("cargo/config.toml", config.to_string()));
+    survey.plan.seeds.push(File::data(".cargo/config.toml", config.to_string()));
 }
 
 fn config_in(dir: &Path) -> Option<PathBuf> {

@@ -10,10 +10,10 @@ use crate::File;
 use crate::survey::Survey;
 use crate::unconfined::SystemProgram;
 
-/// The copy of the user's global ignore file, in the support directory.
-pub(crate) const IGNORE: &str = "git/ignore";
+/// The copy of the user's global ignore file.
+pub(crate) const IGNORE: &str = ".config/git/ignore";
 /// The copy of the user's global attributes file.
-pub(crate) const ATTRIBUTES: &str = "git/attributes";
+pub(crate) const ATTRIBUTES: &str = ".config/git/attributes";
 
 /// The most files that are copied, which also ends a loop of includes.
 const MAX_FILES: usize = 16;
@@ -50,10 +50,22 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     let Copier { ignore, attributes, .. } = copier;
     for (key, name, source) in [("core.excludesFile", IGNORE, ignore), ("core.attributesFile", ATTRIBUTES, attributes)]
     {
-        config += &setting(key, Some(&survey.input.support.join(name).to_string_lossy()));
-        survey.plan.files.push(File::data(name, survey.contents(&source).unwrap_or_default()));
+        let contents = survey.contents(&source).unwrap_or_default();
+        config += &setting(key, Some(&store(survey, name, contents).to_string_lossy()));
     }
-    super::publish(survey, "GIT_CONFIG_GLOBAL", "git/config", config + OVERRIDES);
+    let global = store(survey, ".gitconfig", (config + OVERRIDES).into());
+    survey.set("GIT_CONFIG_GLOBAL", global);
+}
+
+/// Keeps a copy, and gives its path. Git's config can name programs, so where a rule may let `git status` run without
+/// the yes that other commands need, it goes where no agent can write.
+fn store(survey: &mut Survey<'_>, name: &str, bytes: Vec<u8>) -> PathBuf {
+    let (dir, files) = match survey.input.asks {
+        true => (survey.input.support, &mut survey.plan.files),
+        false => (survey.input.home, &mut survey.plan.seeds),
+    };
+    files.push(File::data(name, bytes));
+    dir.join(name)
 }
 
 struct Copier<'s, 'a> {
@@ -80,8 +92,9 @@ impl Copier<'_, '_> {
                 "core.excludesfile" => self.ignore = path,
                 "core.attributesfile" => self.attributes = path,
                 _ if matches!(section, "include" | "includeif") && key.ends_with(".path") => {
-                    // In a condition, `./` means the directory of the file that holds it.
+                    // In a condition, `./` means the directory of the file that holds it, and `~/` the user's home.
                     let key = key.replacen(":./", &format!(":{}/", dir.display()), 1);
+                    let key = key.replacen(":~/", &format!(":{}/", self.survey.plan.real_home.display()), 1);
                     copy.extend(self.include(&path).map(|included| setting(&key, Some(&included))));
                 }
                 _ if is_kept(section, key, value) => {
@@ -99,10 +112,9 @@ impl Copier<'_, '_> {
     /// Copies an included file, and gives the copy's path.
     fn include(&mut self, source: &Path) -> Option<String> {
         self.files += 1;
-        let name = (self.files < MAX_FILES).then(|| format!("git/include-{}", self.files))?;
+        let name = (self.files < MAX_FILES).then(|| format!(".config/git/include-{}", self.files))?;
         let text = self.filter(source);
-        self.survey.plan.files.push(File::data(&name, text));
-        Some(self.survey.input.support.join(name).to_string_lossy().into_owned())
+        Some(store(self.survey, &name, text.into()).to_string_lossy().into_owned())
     }
 
     fn path(&self, dir: &Path, value: &str) -> PathBuf {

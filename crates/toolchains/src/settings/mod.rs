@@ -28,10 +28,9 @@ pub(crate) fn copy(survey: &mut Survey<'_>) {
     python_user_site(survey);
 }
 
-/// Puts a file in the support directory, and names it in `variable`.
-fn publish(survey: &mut Survey<'_>, variable: &str, name: &str, text: String) {
-    survey.set(variable, survey.input.support.join(name));
-    survey.plan.files.push(File::data(name, text));
+/// Puts a file in the commands' home. With nothing to say, it still replaces what the user has since removed.
+fn seed(survey: &mut Survey<'_>, name: &str, text: String) {
+    survey.plan.seeds.push(File::data(name, text));
 }
 
 fn npm(survey: &mut Survey<'_>) {
@@ -47,7 +46,7 @@ fn npm(survey: &mut Survey<'_>) {
             survey.expose(Path::new(value));
         }
     }
-    publish(survey, "npm_config_userconfig", "npmrc", copy);
+    seed(survey, ".npmrc", copy);
 }
 
 /// Takes one of the user's files: the one whose settings would win.
@@ -73,17 +72,16 @@ fn pip(survey: &mut Survey<'_>) {
             let _ = writeln!(copy, "{}", without_credentials(line));
         }
     }
-    publish(survey, "PIP_CONFIG_FILE", "pip.conf", copy);
+    seed(survey, ".config/pip/pip.conf", copy);
 }
 
-/// `PYTHONUSERBASE` is redirected, which would hide what the user installed with `pip install --user`. A `.pth` file
-/// brings it back, behind the agent's own packages.
+/// A `.pth` file brings in what the user installed with `pip install --user`, behind the agent's own packages.
 fn python_user_site(survey: &mut Survey<'_>) {
     let lib = survey.locate("PYTHONUSERBASE", ".local").join("lib");
     for python in survey.resolve(&lib).map(|lib| pythons(&lib)).unwrap_or_default() {
         let site = lib.join(&python).join("site-packages");
         if survey.expose(&site).is_some() {
-            let name = format!("lib/{python}/site-packages/palier-user-site.pth");
+            let name = format!(".local/lib/{python}/site-packages/palier-user-site.pth");
             survey.plan.seeds.push(File::data(name, format!("{}\n", site.display())));
         }
     }

@@ -9,6 +9,7 @@ use palier_sandbox::process::{self, Fork, Reaping, SingleThreaded};
 use palier_sandbox::{Filter, Isolation, Rules};
 use palier_toolchains::Env;
 
+use super::home::Home;
 use super::root::Root;
 use super::variables::Environment;
 use super::{Preparation, Ready, Report, Request, Spec, Unready, View, keeper, setup};
@@ -20,6 +21,7 @@ pub struct Host {
     pub spec: Spec,
     /// A lock on the session's directory, which tells other hosts that it is in use.
     pub _claim: std::fs::File,
+    pub home: Home,
     pub single_threaded: SingleThreaded,
     pub rules: Rules,
     pub filter: Filter,
@@ -89,6 +91,9 @@ impl Host {
 
     fn fork_keeper(&mut self, preparation: &Preparation) -> Result<Fork> {
         self.keepers += 1;
+        if preparation.preview.is_none() {
+            self.home.link(self, &preparation.extra)?;
+        }
         if self.root.is_none() {
             return Ok(self.single_threaded.fork()?);
         }

@@ -13,6 +13,7 @@
 
 mod cgroup;
 mod command;
+mod home;
 mod host;
 mod keeper;
 mod masks;
@@ -64,6 +65,8 @@ pub struct Spec {
     pub granted_env: Vec<String>,
     /// Whether the profile grants any host.
     pub has_hosts: bool,
+    /// Whether some commands need a person's yes.
+    pub asks: bool,
     /// Files, and the variables to take from each.
     pub env_from: Vec<(PathBuf, Vec<String>)>,
     /// The homes, which are never exposed whole.
@@ -83,7 +86,7 @@ pub struct Spec {
 pub struct Places {
     /// Palier's store, which holds `lasting` and `session`.
     pub state: PathBuf,
-    /// The workspace's own, which lasts between sessions. Commands see `private` in it.
+    /// The workspace's own, which lasts between sessions. The commands' home is in it.
     pub lasting: PathBuf,
     /// The session's own, which the host makes and removes. Commands see `support` in it, read-only.
     pub session: PathBuf,
@@ -92,8 +95,8 @@ pub struct Places {
 }
 
 impl Places {
-    /// Where commands keep caches and user-level packages.
-    pub fn private(&self) -> PathBuf {
+    /// The commands' home. They can change all that is in it, but cannot replace it.
+    pub fn home(&self) -> PathBuf {
         self.lasting.join("private")
     }
 

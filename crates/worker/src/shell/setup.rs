@@ -12,9 +12,10 @@ use nix::sys::wait::{WaitStatus, waitpid};
 use palier_sandbox::mount::Mount;
 use palier_sandbox::namespace::{self, MountNamespace};
 use palier_sandbox::process::{self, Fork, SingleThreaded};
-use palier_sandbox::{Access, Filter, Isolation, Metadata, Role, Rules, Step, confine};
+use palier_sandbox::{Filter, Isolation, Metadata, Role, Step};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
+use super::home::{self, Home};
 use super::host::Host;
 use super::root::{self, Overlay, Root};
 use super::{Reach, Ready, Spec, View, command, masks, watch};
@@ -53,6 +54,8 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
 
     let mut warnings = view.toolchains.warnings.clone();
     let secrets = take_variables(&spec.env_from, &mut warnings);
+    // Before the overlays, whose mount points lie in it.
+    let (home, is_ready) = Home::prepare(&spec, &view, &single_threaded)?;
     let mut rules = view.rules(&spec)?;
     let (root, overlaid, other_threads) = match spec.isolation {
         Isolation::Namespaces => {
@@ -73,6 +76,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let (exposures, repository) = (view.exposures.clone(), view.repository.clone());
     let host = Host {
         _claim: claim,
+        home,
         single_threaded,
         rules,
         filter,
@@ -88,27 +92,18 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         keepers: 0,
         spec,
     };
-    if !succeeds(host.single_threaded.fork()?, || prepare_private_dir(&host, &overlaid))? {
-        warnings.push("the workspace's private caches could not all be prepared, so builds may fetch again".to_owned());
+    if !(home::mirror_caches(&host, &overlaid)? && is_ready) {
+        warnings.push(format!(
+            "the commands' home could not be fully prepared, so settings or caches may be missing: with no session \
+             open, remove {:?} to start afresh",
+            host.spec.places.home()
+        ));
     }
     Ok((host, Ready { repository, exposed: exposures, secrets, warnings }, proxy))
 }
 
-/// Earlier commands may have left links in the private directory. So whatever works there can write nowhere else, not
-/// even in the workspace, which has no masks here.
-fn prepare_private_dir(host: &Host, overlaid: &[bool]) -> Result<()> {
-    let mut rules = Rules::default();
-    rules.allow(&host.spec.places.private(), Access::Manage)?;
-    rules.allow(&host.spec.workspace.path, Access::List)?;
-    for cache in &host.view.toolchains.caches {
-        rules.allow(&cache.user, Access::Read)?;
-    }
-    confine(&rules, &host.filter)?;
-    Ok(palier_toolchains::prepare(&host.view.toolchains, overlaid)?)
-}
-
 /// Runs `work` on the child's side of a fork, and tells the parent whether it worked.
-fn succeeds(fork: Fork, work: impl FnOnce() -> Result<()>) -> Result<bool> {
+pub fn succeeds(fork: Fork, work: impl FnOnce() -> Result<()>) -> Result<bool> {
     match fork {
         Fork::Child => process::exit(work().is_err().into()),
         Fork::Parent(child) => Ok(matches!(waitpid(child, None).step("wait for a child")?, WaitStatus::Exited(_, 0))),
@@ -121,7 +116,7 @@ fn make_places(spec: &Spec) -> Result<()> {
         builder.mode(0o700).recursive(recursive);
         builder
     };
-    for dir in [spec.places.private(), spec.places.support()] {
+    for dir in [spec.places.home(), spec.places.support()] {
         private(true).create(&dir).step_on("make", &dir)?;
     }
     if spec.isolation == Isolation::LandlockOnly {
@@ -189,14 +184,11 @@ pub fn write_files(support: &Path, files: &[palier_toolchains::File]) -> Result<
 
 /// The user's caches, each with its lasting layer.
 pub fn overlays(spec: &Spec, view: &View) -> Vec<Overlay> {
-    let overlay = |cache: &palier_toolchains::Cache| {
-        let name = cache.private.strip_prefix(spec.places.private()).unwrap_or(Path::new("other"));
-        Overlay {
-            lower: vec![cache.user.clone()],
-            upper: spec.places.lasting.join("layers").join(name),
-            work: spec.places.session.join("work").join(name),
-            at: cache.private.clone(),
-        }
+    let overlay = |cache: &palier_toolchains::Cache| Overlay {
+        lower: vec![cache.user.clone()],
+        upper: spec.places.lasting.join("layers").join(cache.layer),
+        work: spec.places.session.join("work").join(cache.layer),
+        at: cache.private.clone(),
     };
     view.toolchains.caches.iter().map(overlay).collect()
 }

@@ -120,7 +120,7 @@ impl View {
             );
         }
         let toolchains = plan_toolchains(spec, repository.as_ref(), &[&exposures[..], &spec.grants].concat(), proxy);
-        exposures.push(Exposure { path: spec.places.private(), reach: Reach::Write });
+        exposures.push(Exposure { path: spec.places.home(), reach: Reach::Write });
         exposures.push(Exposure { path: spec.places.support(), reach: Reach::Read });
 
         let read: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(toolchains.read.iter().cloned()).collect();
@@ -196,7 +196,7 @@ impl View {
         Some(if self.repository.as_ref().is_some_and(in_repository) {
             "it belongs to the workspace's git repository"
         } else if self.is_palier(&exposure.path) {
-            "it is in the workspace's private directory"
+            "it is in the home that commands have in this workspace"
         } else if SYSTEM.iter().any(|system| exposure.path.starts_with(system)) {
             "it is part of the system"
         } else {
@@ -257,6 +257,8 @@ fn plan_toolchains(
 ) -> Plan {
     let writable: Vec<_> =
         exposures.iter().filter(|had| had.reach == Reach::Write).map(|had| had.path.clone()).collect();
+    let granted = exposures.iter().map(|had| &had.path).chain(&spec.grant_spellings).chain([&spec.spelling]);
+    let granted = Vec::from_iter(granted.cloned());
     let ssh_agent = spec.client_env.get("SSH_AUTH_SOCK").and_then(|socket| fs::canonicalize(socket).ok());
     let is_granted =
         |socket: &&Path| spec.grants.iter().any(|grant| grant.reach == Reach::Socket && grant.path == *socket);
@@ -269,7 +271,9 @@ fn plan_toolchains(
         checkout: repository.map(|repository| repository.top.as_path()),
         state: &spec.places.state,
         writable: &writable,
-        private: &spec.places.private(),
+        granted: &granted,
+        home: &spec.places.home(),
+        asks: spec.asks,
         tmp: &spec.places.tmp,
         support: &spec.places.support(),
         network: match spec.network {

@@ -133,9 +133,18 @@ impl Context<'_> {
         let words = line.split(is_separator).filter(|word| !word.is_empty());
         // A message names the program first, so its last path is the likeliest subject.
         words.rev().find_map(|word| {
-            let path = normalize(&self.cwd.join(word));
+            let path = self.in_real_home(normalize(&self.cwd.join(word)));
             self.by_mask(&path, symptom).or_else(|| self.by_place(&path, symptom).filter(|_| word.contains(['/', '.'])))
         })
+    }
+
+    /// What fails in the commands' home is missing there, or is a link to the same place in the user's.
+    fn in_real_home(&self, path: PathBuf) -> PathBuf {
+        let spec = self.shell.spec();
+        match (path.strip_prefix(spec.places.home()), spec.homes.last()) {
+            (Ok(name), Some(real)) => real.join(name).components().collect(),
+            _ => path,
+        }
     }
 
     fn by_mask(&self, path: &Path, symptom: Symptom) -> Option<String> {
