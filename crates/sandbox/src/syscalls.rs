@@ -158,6 +158,8 @@ fn worker_allowances(role: Role) -> Table {
     if role == Role::Recorder {
         allow.always(&[SYS_symlinkat, SYS_fgetxattr, SYS_syncfs]);
         allow.when(SYS_fchmod, &[Arg::Masked(1, S_ISUID as c_int, 0)]);
+        // With no path, for an open file: a copy of a build output keeps its time.
+        allow.when(SYS_utimensat, &[Arg::Is(1, 0)]);
     }
     if matches!(role, Role::Indexer | Role::Recorder) {
         allow.when(SYS_fchmodat, &[Arg::Masked(2, S_ISUID as c_int, 0)]);
