@@ -15,6 +15,7 @@ mod clients;
 mod commands;
 mod crashes;
 mod development;
+mod effects;
 mod examples;
 mod failures;
 mod files;

@@ -176,10 +176,6 @@ fn under_review_only_a_command_with_effects_is_asked_about() {
         assert_eq!(session.run("cd src; git log --format=%s > /tmp/log"), "");
         assert_eq!(session.run("cat /tmp/log; cd .."), "one\n");
         assert_has(&session.bash("git status").message, "refresh of git's index stays out");
-        assert_has(
-            &session.bash("mkdir src/__pycache__; touch src/__pycache__/x").message,
-            "outputs in src/__pycache__ stay out",
-        );
         session.call("bash", command("git rm -q --cached a")).expect(Status::NoApprover);
         world.assert_is(&before);
 

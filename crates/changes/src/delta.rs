@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{State, path_bytes};
+use crate::{State, Why, path_bytes};
 
 /// A change to one path.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,19 @@ impl Delta {
     /// A change that nobody disputes.
     pub fn new(path: impl Into<PathBuf>, old: State, new: State) -> Self {
         Self { path: path.into(), old, new, disputed: false }
+    }
+
+    /// What a preview installs at `path`. The files are not stored, so the mark holds only how many it writes and
+    /// removes. That of a real directory has zeros there.
+    pub fn install(path: &Path, existed: bool, written: u64, removed: u64) -> Self {
+        let state = |mark| State::LeftOut { why: Why::Rebuildable, mark };
+        Self::new(path, if existed { state([0; 3]) } else { State::Absent }, state([0, written, removed]))
+    }
+
+    /// How many files it writes and removes, if it is an [install](Self::install).
+    pub fn installed(&self) -> Option<(u64, u64)> {
+        let State::LeftOut { why: Why::Rebuildable, mark: [0, written, removed] } = self.new else { return None };
+        Some((written, removed)).filter(|counts| *counts != (0, 0))
     }
 
     /// The change that takes this one back.

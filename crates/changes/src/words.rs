@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::{Delta, MAX_STORED_BYTES, State, Why, name};
 
 /// How many paths a sentence names.
-const NAMED: usize = 8;
+pub const NAMED: usize = 8;
 
 /// "1 file", "2 files".
 pub fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
@@ -38,9 +38,10 @@ pub fn summary(deltas: &[Delta]) -> String {
         ("modifies", |delta| delta.old != State::Absent && delta.new != State::Absent),
         ("creates", |delta| delta.old == State::Absent),
     ];
+    let is_plain = |delta: &Delta| !delta.is_in_git() && delta.installed().is_none();
     let (mut parts, mut said_files) = (Vec::new(), false);
     for (verb, test) in kinds {
-        let (dirs, files): (Vec<_>, Vec<_>) = (deltas.iter().filter(|delta| test(delta) && !delta.is_in_git()))
+        let (dirs, files): (Vec<_>, Vec<_>) = (deltas.iter().filter(|delta| test(delta) && is_plain(delta)))
             .partition(|delta| [&delta.old, &delta.new].iter().all(|state| state.is_dir() || **state == State::Absent));
         parts.push(match (files.len(), dirs.len()) {
             (0, 0) => continue,
@@ -50,9 +51,21 @@ pub fn summary(deltas: &[Delta]) -> String {
         });
         said_files = !files.is_empty();
     }
+    let by_name = |delta: &Delta| install(delta, &name::one_line(&name::escape(delta.path.file_name()?.as_ref())));
+    parts.extend(some_of(deltas.iter().filter_map(by_name)));
     let in_git = deltas.iter().filter(|delta| delta.is_in_git()).count();
     parts.extend((in_git > 0).then(|| format!("changes {} in .git", count(in_git, "path", "paths"))));
     if parts.is_empty() { "changes nothing".to_owned() } else { parts.join(", ") }
+}
+
+/// Such as "installs 812 files in .venv", if `delta` is an install.
+pub fn install(delta: &Delta, place: &str) -> Option<String> {
+    let files = |number| count(number, "file", "files");
+    Some(match delta.installed()? {
+        (written, 0) => format!("installs {} in {place}", files(written)),
+        (0, removed) => format!("removes {} from {place}", files(removed)),
+        (written, removed) => format!("installs {} in {place} and removes {removed}", files(written)),
+    })
 }
 
 /// Names things that are not stored, each with the reason.

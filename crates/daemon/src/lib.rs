@@ -11,6 +11,7 @@ mod lifetime;
 mod limits;
 mod lingering;
 mod listen;
+mod outputs;
 mod probe;
 mod prompts;
 mod redact;

@@ -6,10 +6,12 @@
 //! - [`run`] and [`plan`] carry out a [`FileCall`] in a [`Workspace`], and ask the classifier about what they opened.
 //! - [`Index`] asks it about the whole tree, and gives the [`Masks`] that a shell mounts.
 //! - [`undo`] reads what is no secret into the store, and writes it back.
+//! - [`outputs`] moves what a preview built or installed into place, and asks it about each file.
 //! - [`copy`] reads what is no secret into a container.
 
 mod call;
 pub mod copy;
+mod describe;
 mod files;
 mod git;
 mod guard;
@@ -17,6 +19,7 @@ mod index;
 pub mod limits;
 mod modes;
 mod outcome;
+pub mod outputs;
 mod resolve;
 mod sys;
 mod text;
@@ -26,6 +29,7 @@ mod watches;
 mod workspace;
 
 pub use call::{FileCall, InvalidArgument};
+pub use describe::summary;
 pub use files::{plan, run};
 pub use git::{GlobalGit, Repository};
 pub use guard::names::{GIT_CONTROLS, is_protected as is_protected_name};

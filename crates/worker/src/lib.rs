@@ -7,6 +7,7 @@
 pub mod channel;
 pub mod files;
 pub mod index;
+pub mod installer;
 pub mod mounts;
 pub mod probe;
 pub mod recorder;
@@ -37,6 +38,8 @@ pub enum Assignment {
     Index(index::Spec),
     /// Keeps the checkpoint of one workspace, and carries out its undos and applies.
     Recorder(recorder::Spec),
+    /// Moves one preview's build outputs and installs into place.
+    Installer(installer::Spec),
     /// Starts the commands of one session.
     Shell(Box<shell::Spec>),
     /// Reads a workspace for a container. Its answers are [`yolo::Packed`].
@@ -85,12 +88,15 @@ fn work() -> Result<()> {
     // long enough to clean up.
     rustix::process::setsid().step("start a session")?;
 
-    // What comes with the assignment is a lock, which tells the next daemon that this process may still be writing.
-    let (assignment, _held) = channel.receive_with()?.unzip();
+    // What comes with the assignment is a lock, which tells the next daemon that this process may still be writing,
+    // or the handles that its spec speaks of.
+    let (assignment, files) = channel.receive_with()?.unzip();
+    let files = files.unwrap_or_default();
     match assignment {
         Some(Assignment::Files(spec)) => files::serve(&channel, &spec),
         Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
         Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
+        Some(Assignment::Installer(spec)) => installer::serve(&channel, &spec, files.first()),
         Some(Assignment::Shell(spec)) => shell::serve(channel, *spec),
         Some(Assignment::Packer(spec)) => yolo::pack(&channel, &spec),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),

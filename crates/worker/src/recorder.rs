@@ -40,6 +40,8 @@ pub enum Request {
     Harvest(PathBuf, u64),
     /// Show changes, in about so many bytes at most. The answer is the diff.
     Diff(Vec<Delta>, usize),
+    /// Put changes in a few words, which are the answer.
+    Summary(Vec<Delta>),
 }
 
 /// What a checkpoint has found.
@@ -83,9 +85,8 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
                 let layers: Vec<_> = layers.filter(|(layer, _)| layer.exists()).collect();
                 vault.answer(said(undo::harvest(&workspace, &vault, &layers, began)))?;
             }
-            Request::Diff(deltas, most) => {
-                vault.answer(said(Ok(undo::diff(workspace.path(), &vault, &deltas, most))))?
-            }
+            Request::Diff(deltas, most) => vault.answer(said(Ok(undo::diff(&workspace, &vault, &deltas, most))))?,
+            Request::Summary(deltas) => vault.answer(said(Ok(palier_tools::summary(&workspace, &vault, &deltas))))?,
         }
     }
     Ok(())

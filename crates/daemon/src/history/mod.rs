@@ -8,6 +8,7 @@ mod recorder;
 mod recovery;
 mod replay;
 mod store;
+mod summary;
 mod vigil;
 mod workspace;
 

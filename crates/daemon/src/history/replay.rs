@@ -89,6 +89,8 @@ impl History {
         let asked = sets.clone();
         let deltas = self.store.run(move |undo| undo.unspent(&asked)).await?;
         let mut order = how.order(&head.id, deltas, Purpose::Apply);
+        // Their files are not in the store. `Daemon::apply` moves them into place.
+        order.deltas.retain(|delta| delta.installed().is_none());
         let vigil = Vigil::begin(index, Some((self, head, Phase::Command))).await?;
         let refused = order.deltas.extract_if(.., |delta| is_guarded(&vigil.snapshot.masks, delta));
         let why = || "it is a secret or a protected file, or holds one".to_owned();

@@ -1,22 +1,28 @@
 //! A list of changes as a unified diff.
 
-use std::{fmt::Write, path::Path};
+use std::fmt::Write;
 
 use palier_changes::{Delta, State, Vault, words};
 
-use crate::{files::diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
+use crate::{Workspace, describe::Description, files::diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
 
-/// The diff of `deltas`, with git's own files last. It stops growing once it is longer than `most` bytes.
-pub fn diff(workspace: &Path, vault: &dyn Vault, deltas: &[Delta], most: usize) -> String {
-    let (in_git, others): (Vec<_>, Vec<_>) = deltas.iter().partition(|delta| delta.is_in_git());
+/// The diff of `deltas`. It starts with a line for each thing that happened in git, and ends with those of git's own
+/// files that the lines do not cover. It stops growing once it is longer than `most` bytes.
+pub fn diff(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta], most: usize) -> String {
+    let Description { actions, details, rest } = crate::describe::describe(workspace, vault, deltas);
+    let (in_git, others): (Vec<_>, Vec<_>) = rest.iter().partition(|delta| delta.is_in_git());
     // What is new or changed comes before what is deleted, of which a name says enough.
     let (deleted, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|delta| delta.new == State::Absent);
-    let mut text = String::new();
-    for Delta { path, old, new, .. } in others.into_iter().chain(deleted).chain(in_git) {
+    let mut text: String = actions.iter().chain(&details).map(|line| format!("git: {line}\n")).collect();
+    for delta @ Delta { path, old, new, .. } in others.into_iter().chain(deleted).chain(in_git) {
         if text.len() > most {
             break;
         }
-        let shown = words::path(workspace, path);
+        let shown = words::path(workspace.path(), path);
+        if let Some(install) = words::install(delta, &shown) {
+            _ = writeln!(text, "{install}");
+            continue;
+        }
         let read = |state: &State| {
             let bytes = state.blob().map(|hash| vault.load(hash).ok().filter(|bytes| bytes.len() <= MAX_FILE_BYTES));
             bytes.map(|bytes| Some(Encoding::of(bytes.as_ref()?)?.decode(bytes.as_ref()?)?.into_owned()))

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Workspace,
     modes::Modes,
-    path_bytes,
+    outputs::{Purpose, Tree},
     sys::{self, Kind, Stat},
 };
 
@@ -27,9 +27,8 @@ pub const MAX_HARVEST_BYTES: u64 = 512 << 20;
 /// What a layer held besides its changes, which go to the store.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Harvest {
-    /// What the command wrote, but undo leaves out: build outputs, above all.
-    #[serde(with = "path_bytes::list")]
-    pub outputs: Vec<PathBuf>,
+    /// The directories that the command wrote in and undo leaves out, each with the absolute path of its layer.
+    pub outputs: Vec<Tree>,
     /// Whether git's index was rewritten with the same entries.
     pub refreshed_index: bool,
     /// Whether another file got a new time and nothing else.
@@ -75,6 +74,15 @@ enum Merge {
     Instead,
 }
 
+/// What an entry of the layer holds.
+enum Beneath {
+    Nothing,
+    /// Changes for the store.
+    Changes,
+    /// What stays in the layer.
+    Outputs(Purpose),
+}
+
 struct Reaper<'a> {
     real: Eye<'a>,
     layer: Eye<'a>,
@@ -109,16 +117,22 @@ impl Reaper<'_> {
         for name in names {
             let path = path.join(&name);
             let real = real.as_ref().map(|real| At::new(real, &path));
-            if self.compare(At::new(&dir, &path), real.and_then(|at| Some((at, at.stat()?))))? {
-                self.merge(&upper.join(name), &path, merge)?;
+            let real = real.and_then(|at| Some((at, at.stat()?)));
+            match self.compare(At::new(&dir, &path), real)? {
+                Beneath::Nothing => {}
+                Beneath::Changes => self.merge(&upper.join(name), &path, merge)?,
+                Beneath::Outputs(purpose) => {
+                    let (is_replaced, inode) = (merge == Merge::Instead, real.map(|(_, stat)| stat.inode.1));
+                    self.harvest.outputs.push(Tree { path, layer: upper.join(name), purpose, is_replaced, inode });
+                }
             }
         }
         Ok(())
     }
 
-    /// Records how an entry of the layer differs from the real one, and says whether to look into it.
-    fn compare(&mut self, at: At, real: Option<(At, Stat)>) -> io::Result<bool> {
-        let Some(stat) = at.stat() else { return Ok(false) };
+    /// Records how an entry of the layer differs from the real one.
+    fn compare(&mut self, at: At, real: Option<(At, Stat)>) -> io::Result<Beneath> {
+        let Some(stat) = at.stat() else { return Ok(Beneath::Nothing) };
         let real_dir = real.filter(|(_, stat)| stat.kind == Kind::Dir).map(|(at, _)| at);
         let mut new = match stat.kind {
             Kind::Other if is_whiteout(at) => Seen::default(),
@@ -129,8 +143,7 @@ impl Reaper<'_> {
             let occupied = real_dir.filter(|real| !list(*real).is_ok_and(|(_, names)| names.is_empty()));
             match self.real.shuns(occupied.unwrap_or(at))? {
                 Some(Why::Rebuildable) if real.is_none() || real_dir.is_some() => {
-                    self.harvest.outputs.push(at.path.to_owned());
-                    return Ok(false);
+                    return Ok(Beneath::Outputs(Purpose::of(at, occupied)));
                 }
                 // It is marked as changed, and so as something that cannot be applied.
                 Some(why) => new = left_out(why, &stat).into(),
@@ -148,7 +161,7 @@ impl Reaper<'_> {
             }
             (None, _) => self.record(at.path, None, Seen::default(), new)?,
         }
-        Ok(is_entered)
+        Ok(if is_entered { Beneath::Changes } else { Beneath::Nothing })
     }
 
     /// Records that a real tree is deleted, and what takes the place of its top.
@@ -178,12 +191,13 @@ fn is_disputed(real: Option<&Stat>, began: u64) -> bool {
 }
 
 /// An overlay marks a deletion with a character device of number 0, which no command can make.
-fn is_whiteout(at: At) -> bool {
+pub fn is_whiteout(at: At) -> bool {
     let found = nix::sys::stat::fstatat(at.dir, at.name, nix::fcntl::AtFlags::AT_SYMLINK_NOFOLLOW);
     found.is_ok_and(|raw| raw.st_mode & nix::libc::S_IFMT == nix::libc::S_IFCHR && raw.st_rdev == 0)
 }
 
-fn is_opaque(dir: impl AsFd) -> bool {
+/// Whether a directory of a layer was made anew, so that nothing beneath it shows through.
+pub fn is_opaque(dir: impl AsFd) -> bool {
     let mut value = [0; 1];
     sys::open_file(dir, ".", OFlag::O_DIRECTORY)
         .is_ok_and(|dir| rustix::fs::fgetxattr(dir, "user.overlay.opaque", &mut value[..]) == Ok(1) && value == *b"y")

@@ -20,6 +20,7 @@ pub use checkpoint::{Checkpoint, Depth};
 pub use diff::diff;
 pub(crate) use eye::{At, Eye};
 pub use layer::{Harvest, MAX_HARVEST_BYTES, harvest};
+pub(crate) use layer::{is_opaque, is_whiteout};
 pub use plan::{Order, Purpose};
 pub use replay::{Remark, Replayed, replay};
 pub use saver::BATCH_ROWS;

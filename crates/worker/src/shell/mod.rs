@@ -33,7 +33,7 @@ pub(crate) use command::{Streams, noted_cwd};
 pub(crate) use host::serve;
 use palier_sandbox::{Abi, Isolation, Network};
 use palier_tools::{Masks, Repository, path_bytes};
-pub(crate) use preview::layer_of;
+pub use preview::layer_of;
 pub use running::resize;
 pub(crate) use running::{Bounds, Running, adopt_children};
 use serde::{Deserialize, Serialize};

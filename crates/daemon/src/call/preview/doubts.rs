@@ -10,6 +10,7 @@ use palier_worker::shell::Reached;
 
 use crate::call::bash::Request;
 use crate::lock;
+use crate::outputs::Outputs;
 use crate::session::Session;
 
 /// Whether the command wanted something that a preview lacks. Only the network says so for certain.
@@ -56,29 +57,28 @@ pub fn wanted_more(
 }
 
 /// Why applying `deltas` would not do what the command did, if it would not.
-pub fn unappliable(workspace: &Path, deltas: &[Delta], harvest: &Harvest) -> Option<String> {
+pub fn unappliable(workspace: &Path, deltas: &[Delta], harvest: &Harvest, outputs: &Outputs) -> Option<String> {
     if harvest.is_too_large {
         return Some(format!("it changed more than {} MiB, which is too much to keep", MAX_HARVEST_BYTES >> 20));
+    }
+    if let Some(list) = outputs.failure(workspace) {
+        return Some(format!("what it wrote in {list} cannot be kept"));
     }
     let gone = deltas.iter().filter(|delta| delta.new == State::Absent && !harvest.outputs.is_empty());
     if let Some(gone) = words::left_out(workspace, gone.filter_map(|delta| Some((&*delta.path, delta.old.left_out()?))))
     {
-        return Some(format!("it may have moved {gone} among its build outputs, which cannot be applied"));
+        return Some(format!("it may have moved {gone} among its build outputs, which do not always last"));
     }
-    let unstored = deltas.iter().filter_map(|delta| {
+    let unstored = deltas.iter().filter(|delta| delta.installed().is_none()).filter_map(|delta| {
         let lost = delta.old.left_out().filter(|why| !matches!(why, Why::Rebuildable | Why::TooLarge | Why::Special));
         Some((&*delta.path, delta.new.left_out().or(lost)?))
     });
     Some(format!("its changes to {} are not stored, so they cannot be applied", words::left_out(workspace, unstored)?))
 }
 
-/// Says what the command did that is no change.
-pub fn left_behind(workspace: &Path, harvest: &Harvest) -> Vec<String> {
-    let outputs = words::some_of(harvest.outputs.iter().map(|dir| words::path(workspace, dir)));
-    let outputs = outputs.map(|dirs| {
-        format!("Its build outputs in {dirs} stay out of the workspace. To keep them, run it with preview = false.")
-    });
+/// Says what the command did that will not last.
+pub fn left_behind(workspace: &Path, harvest: &Harvest, outputs: &Outputs) -> Vec<String> {
     let index = harvest.refreshed_index.then(|| "Its refresh of git's index stays out of the workspace.".to_owned());
     let times = harvest.touched.then(|| "The new times of files that it only touched stay out.".to_owned());
-    outputs.into_iter().chain(index).chain(times).collect()
+    outputs.refusals(workspace).into_iter().chain(index).chain(times).collect()
 }

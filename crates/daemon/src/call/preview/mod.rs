@@ -1,6 +1,7 @@
 //! Running a command on a copy of the workspace, and applying what it changed there.
 
 mod doubts;
+mod trees;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,17 +9,19 @@ use std::time::{Duration, SystemTime};
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
-use palier_changes::{Delta, State, Why, name, words};
+use palier_changes::{Batch, Delta, State, Why, name, words};
 use palier_policy::Decision;
-use palier_store::undo::{Head, Phase, Set, SetId, Undo};
-use palier_tools::undo::Harvest;
-use palier_worker::shell::{Layers, VariableChanges, remove_tree};
+use palier_store::undo::{Destination, Head, Phase, Room, Set, SetId, Undo};
+use palier_tools::outputs::Action;
+use palier_worker::shell::{Layers, VariableChanges};
 use rustix::fs::statvfs;
 
 use self::doubts::{left_behind, unappliable};
+use self::trees::Scratch;
 use super::bash::{Request, report};
 use super::{Call, Done, Outcome, Stopped};
 use crate::history::{History, How, Replay, changes_of, describe};
+use crate::outputs::Outputs;
 use crate::shell::{Command, Shell};
 use crate::{limits, lock};
 
@@ -29,6 +32,8 @@ struct Preview {
     /// What it changed, which is pending in the store.
     set: Option<Set>,
     deltas: Vec<Delta>,
+    /// Its layers, unless they have gone with the set.
+    scratch: Scratch,
     /// Where it ended.
     cwd: PathBuf,
     variables: VariableChanges,
@@ -48,15 +53,18 @@ enum Occasion {
 impl Call {
     /// Serves a call that has `preview`.
     pub(super) async fn preview(&self, request: &mut Request<'_>) -> Outcome {
-        let Preview { mut output, mut notes, set, deltas, doubt, .. } = self.try_out(request, Occasion::Asked).await?;
+        let Preview { mut output, mut notes, set, deltas, scratch, doubt, .. } =
+            self.try_out(request, Occasion::Asked).await?;
+        let history = self.history()?;
         output.preview_id = set.map(|set| set.head.id);
+        notes.extend(scratch.unkept(history.workspace()).filter(|_| output.preview_id.is_none()));
         notes.extend(doubt.map(|doubt| format!("A copy cannot stand in for this command: {doubt}.")));
         notes.push(match &output.preview_id {
             None => "This ran on a copy, and there is nothing to apply.".to_owned(),
             Some(id) => format!(
                 "This ran on a copy, where it {}. The workspace is untouched. To make those changes, call bash again \
                  with the same command and apply = \"{id}\".",
-                words::summary(&deltas)
+                history.summary(&deltas).await?
             ),
         });
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
@@ -64,7 +72,7 @@ impl Call {
 
     /// Tries a command, and asks about what it changed. If a copy cannot show that, it gives the reason instead.
     pub(super) async fn review_effects(&self, request: &mut Request<'_>) -> Outcome<Result<Done, String>> {
-        let Preview { mut output, mut notes, set, deltas, cwd, variables, doubt } =
+        let Preview { mut output, mut notes, set, deltas, scratch, cwd, variables, doubt } =
             self.try_out(request, Occasion::Review).await?;
         let history = self.history()?;
         if let Some(doubt) = doubt {
@@ -78,7 +86,7 @@ impl Call {
             // A grant for another call must not pass this one, which a preview before it may have swayed.
             let applied = match self.approve(approval, self.proposal(request).await, |_| async { Decision::Ask }).await
             {
-                Ok(by) => self.apply_set(request.shell, set.number, &by).await,
+                Ok(by) => self.apply_set(request.shell, &set, &by).await,
                 Err(stopped) => Err(stopped),
             };
             // Where nobody has said no, the operator can still say yes.
@@ -95,6 +103,10 @@ impl Call {
             (output.changes, output.more_changes) =
                 changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
             notes.extend(more);
+        } else if !scratch.layers.trees.is_empty() {
+            self.commit("build outputs and caches, which need no approval")?;
+            let kept = Outputs::process(history, &scratch.layers, None, Action::Keep).await?;
+            notes.extend(kept.losses(history.workspace()));
         }
         output.cwd = name::escape(&cwd);
         *lock(&request.shell.cwd) = cwd;
@@ -122,18 +134,20 @@ impl Call {
             Some(rule) => rule,
             None => self.ask_about(request, self.effects(history, request, &set, deltas).await?).await?,
         };
-        let Replay { outcome, mut notes } = self.apply_set(request.shell, set.number, &by).await?;
-        notes.insert(0, format!("Applied: it {}. The command did not run again.", words::summary(&outcome.deltas)));
+        let Replay { outcome, mut notes } = self.apply_set(request.shell, &set, &by).await?;
+        let summary = history.summary(&outcome.deltas).await.unwrap_or_else(|_| words::summary(&outcome.deltas));
+        notes.insert(0, format!("Applied: it {summary}. The command did not run again."));
         let (changes, more_changes) = changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
         let cwd = name::escape(&request.cwd);
         let output = v1::BashOutput { exit_code: Some(0), changes, more_changes, cwd, ..v1::BashOutput::default() };
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 
-    async fn apply_set(&self, shell: &Shell, set: SetId, by: &str) -> Outcome<Replay> {
+    async fn apply_set(&self, shell: &Shell, set: &Set, by: &str) -> Outcome<Replay> {
         self.commit(by)?;
         let history = self.history()?;
-        let replay = history.apply(shell.index(&[])?, self.head(), vec![set], &How::default()).await?;
+        let (workspace, sets) = ((history, shell.index(&[])?), (&*set.head.id, vec![set.number]));
+        let replay = self.daemon.apply(workspace, self.head(), sets, &How::default()).await?;
         let conflicts = replay.outcome.conflicts.iter().map(|path| words::path(history.workspace(), path));
         match words::some_of(conflicts) {
             Some(paths) => Err(Stopped::error(format!(
@@ -160,7 +174,9 @@ impl Call {
         set: &Set,
         deltas: Vec<Delta>,
     ) -> Outcome<v1::Approval> {
-        let effects = describe(set, &deltas, limits::RESULT_CHANGES);
+        let mut effects = describe(set, &deltas, limits::RESULT_CHANGES);
+        effects.summary = history.summary(&deltas).await?;
+        self.session.redactor.text(&mut effects.summary);
         let is_protected = |delta: &&Delta| delta.path.iter().any(palier_tools::is_protected_name);
         let planted = words::some_of(
             deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
@@ -175,8 +191,9 @@ impl Call {
     }
 
     async fn discard(&self, set: Option<Set>) -> Outcome<()> {
-        let store = &self.daemon.histories.store;
-        Ok(store.run(move |undo| set.map_or(Ok(()), |set| undo.discard(set.number))).await?)
+        let Some(set) = set else { return Ok(()) };
+        self.daemon.histories.store.run(move |undo| undo.discard(set.number)).await?;
+        Ok(self.daemon.collect_layers().await?)
     }
 
     async fn try_out(&self, request: &mut Request<'_>, occasion: Occasion) -> Outcome<Preview> {
@@ -187,17 +204,10 @@ impl Call {
         self.commit("a preview, which changes nothing")?;
         // Under review, commands hand each other files in /tmp. One that a rule may yet apply starts afresh.
         let tmp = (occasion == Occasion::Review).then(|| shared_tmp(shell));
-        let layers = Layers { dir: history.layers().join(&self.id), tmp };
-        let preview = self.run_on(layers.clone(), request, occasion).await;
-        tokio::task::spawn_blocking(move || remove_tree(&layers.dir));
-        preview
-    }
-
-    async fn run_on(&self, layers: Layers, request: &mut Request<'_>, occasion: Occasion) -> Outcome<Preview> {
-        let (shell, history) = (request.shell, self.history()?);
-        let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let mut scratch = Scratch::new(history.layers().join(&self.id));
+        let layers = Layers { dir: scratch.layers.dir.clone(), tmp };
         let snapshot = shell.index(&[])?.masks().await?;
-        let process = shell.launch(request.launch(self.extra_access(None), Some(layers.clone())), &snapshot).await;
+        let process = shell.launch(request.launch(self.extra_access(None), Some(layers)), &snapshot).await;
         let process = process.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
         let (command, timeout) = (Command::new(self.cancelled.child_token()), request.timeout());
@@ -222,49 +232,65 @@ impl Call {
         let variables = ending.map(|ending| ending.variables.clone()).unwrap_or_default();
         if filled {
             let doubt = Some("it wrote more than a copy has room for, and was ended".to_owned());
-            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), cwd, variables, doubt });
+            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, cwd, variables, doubt });
         }
 
         let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
         let head = Head { seal, ..self.head() };
-        let harvested = history.harvest(head.clone(), layers.dir, began, &self.cancelled).await;
-        let (harvest, number) =
-            harvested.map_err(|error| Stopped::error(format!("Its changes could not be kept: {error}.")))?;
-        let (set, deltas) = self.file_away(history, head, number, &harvest).await?;
-        notes.extend(left_behind(history.workspace(), &harvest));
+        let unkept = |error| Stopped::error(format!("Its changes could not be kept: {error}."));
+        let (dir, began) = (scratch.layers.dir.clone(), scratch.layers.began);
+        let (harvest, number) = history.harvest(head.clone(), dir, began, &self.cancelled).await.map_err(unkept)?;
+        let outputs = match scratch.inspect(history, shell, &harvest).await {
+            Ok(outputs) => outputs,
+            Err(error) => {
+                self.daemon.histories.store.run(move |undo| number.map_or(Ok(()), |set| undo.discard(set))).await?;
+                return Err(unkept(error));
+            }
+        };
+        let remarks = left_behind(history.workspace(), &harvest, &outputs);
+        notes.extend_from_slice(&remarks);
+        let (set, deltas) = self.file_away(history, head, number, &outputs, remarks).await?;
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
-        let reached = ending.map(|ending| ending.reached).unwrap_or_default();
-        if let Some(why) = unappliable(history.workspace(), &deltas, &harvest) {
+        if let Some(why) = unappliable(history.workspace(), &deltas, &harvest, &outputs) {
             self.discard(set).await?;
-            return Ok(Preview { output, notes, set: None, deltas, cwd, variables, doubt: Some(why) });
+            return Ok(Preview { output, notes, set: None, deltas, scratch, cwd, variables, doubt: Some(why) });
         }
-        Ok(Preview {
-            doubt: doubts::wanted_more(&self.session, request, &self.extra_access(None), reached, &output),
-            output,
-            notes,
-            set,
-            deltas,
-            cwd,
-            variables,
-        })
+        if set.is_some()
+            && !scratch.layers.trees.is_empty()
+            && let Err(error) = self.daemon.store_layers(&self.id, &scratch.layers).await
+        {
+            return self.discard(set).await.and(Err(unkept(error)));
+        }
+        let reached = ending.map(|ending| ending.reached).unwrap_or_default();
+        let doubt = doubts::wanted_more(&self.session, request, &self.extra_access(None), reached, &output);
+        Ok(Preview { output, notes, set, deltas, scratch, cwd, variables, doubt })
     }
 
-    /// Closes a preview's set as pending.
+    /// Adds a preview's installs to its set, and closes that as pending.
     async fn file_away(
         &self,
         history: &Arc<History>,
         head: Head,
         number: Option<SetId>,
-        harvest: &Harvest,
+        outputs: &Outputs,
+        mut notes: Vec<String>,
     ) -> Outcome<(Option<Set>, Vec<Delta>)> {
-        let Some(number) = number else { return Ok((None, Vec::new())) };
-        let (workspace, mut notes) = (history.workspace().to_owned(), left_behind(history.workspace(), harvest));
+        let workspace = history.workspace().to_owned();
+        let installs = Batch { deltas: outputs.installs(), ..Batch::default() };
+        if number.is_none() && installs.deltas.is_empty() {
+            return Ok((None, Vec::new()));
+        }
+        notes.extend(outputs.contents(&workspace));
+        notes.iter_mut().for_each(|note| self.session.redactor.text(note));
         let finish = move |undo: &Undo| {
+            let number = number.map_or_else(|| undo.begin(&head, Phase::Drafting), Ok)?;
+            let to = Destination { workspace, checkpoint: None, set: Some(number), room: Room::Overdraft };
+            undo.save(&to, &installs)?;
             // A pipe or a socket that a test has left is nothing to apply.
             let is_litter = |delta: &Delta| delta.new.left_out() == Some(Why::Special) && delta.old == State::Absent;
             let deltas: Vec<_> = undo.deltas(&[number])?.into_iter().filter(|delta| !is_litter(delta)).collect();
             undo.narrow(number, &deltas)?;
-            notes.extend(words::lasting(&workspace, &deltas));
+            notes.extend(words::lasting(&to.workspace, &deltas));
             undo.finish(number, Phase::Pending, &notes)?;
             let set = Set { number, head, time: SystemTime::now(), phase: Phase::Pending, notes, owner: None };
             Ok(((!deltas.is_empty()).then_some(set), deltas))

@@ -15,7 +15,8 @@ use crate::{Daemon, id, limits};
 
 pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Vec<v1::ChangeSet>, Status> {
     let workspace = daemon.histories.workspace_at(&request.workspace).await?;
-    daemon.history_of(&workspace).await?.rescan().await?;
+    let history = daemon.history_of(&workspace).await?;
+    history.rescan().await?;
     daemon.containers.freeze(&workspace).await;
     let limit = request.limit.unwrap_or(100).min(limits::LISTED_SETS);
     let list = move |undo: &palier_store::undo::Undo| {
@@ -25,11 +26,18 @@ pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Ve
             set.head.subject.truncate(set.head.subject.floor_char_boundary(256));
             let spent = undo.unspent(&[set.number])?.is_empty();
             set.notes.clear();
-            listed.push(v1::ChangeSet { spent, ..describe(&set, &deltas, 0) });
+            listed.push((set.number, v1::ChangeSet { spent, ..describe(&set, &deltas, 0) }));
         }
         Ok(listed)
     };
-    Ok(daemon.histories.store.run(list).await?)
+    let mut listed = Vec::new();
+    for (set, changes) in daemon.histories.store.run(list).await? {
+        let deltas = daemon.histories.store.run(move |undo| undo.deltas(&[set])).await?;
+        // The history of a workspace that has been deleted can still be listed.
+        let summary = history.summary(&deltas).await.unwrap_or_else(|_| changes.summary.clone());
+        listed.push(v1::ChangeSet { summary, ..changes });
+    }
+    Ok(listed)
 }
 
 pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::ChangeSet, Status> {
@@ -40,6 +48,7 @@ pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::Chang
         deltas = select(deltas, &paths);
     }
     let mut changes = v1::ChangeSet { spent, ..describe(&set, &deltas, limits::SHOWN_CHANGES) };
+    changes.summary = history.summary(&deltas).await?;
     changes.diff = history.diff(deltas, limits::DIFF_BYTES).await?;
     if changes.diff.len() > limits::DIFF_BYTES {
         changes.diff.truncate(changes.diff.floor_char_boundary(limits::DIFF_BYTES));
@@ -77,7 +86,10 @@ pub async fn replay(
     let (how, sets) = (chosen.how(force, dry_run), chosen.sets);
     let replayed = match wanted {
         Wanted::Made => history.undo(&daemon.indexes, head.clone(), sets, &how).await,
-        _ => history.apply(daemon.indexes.get(history.index_spec().await?)?, head.clone(), sets, &how).await,
+        _ => {
+            let index = daemon.indexes.get(history.index_spec().await?)?;
+            daemon.apply((&history, index), head.clone(), (&head.subject, sets), &how).await
+        }
     };
     let went_well = replayed.as_ref().is_ok_and(|replay| replay.outcome.done && replay.outcome.failed.is_empty());
     if !dry_run {
@@ -99,7 +111,10 @@ pub async fn replay(
     let (conflicts, failed) = (conflicts.collect(), outcome.done && !outcome.failed.is_empty());
     let notes = [chosen.set.notes.clone(), notes].concat();
     let set = Set { head, time: SystemTime::now(), phase: Phase::Done, notes, ..chosen.set };
-    let changes = Some(describe(&set, &outcome.deltas, limits::SHOWN_CHANGES));
+    let changes = describe(&set, &outcome.deltas, limits::SHOWN_CHANGES);
+    // The changes have been made, so a recorder that fails now must not make it seem otherwise.
+    let summary = history.summary(&outcome.deltas).await.unwrap_or_else(|_| changes.summary.clone());
+    let changes = Some(v1::ChangeSet { summary, ..changes });
     Ok(v1::Replay { done: outcome.done, changes, conflicts, message, incomplete: failed })
 }
 
@@ -110,10 +125,12 @@ pub async fn drop(daemon: &Daemon, request: v1::DropChangesRequest) -> Result<St
     }
     if request.everything {
         let workspace = daemon.histories.workspace_at(&selection.workspace).await?;
-        return Ok(daemon.history_of(&workspace).await?.forget().await.map(|()| String::new())?);
+        daemon.history_of(&workspace).await?.forget().await?;
+        return Ok(daemon.collect_layers().await.map(|()| String::new())?);
     }
     let (_, Chosen { set, sets, .. }, _frozen) = choose(daemon, &selection, Wanted::Pending).await?;
     daemon.histories.store.run(move |undo| sets.into_iter().try_for_each(|set| undo.discard(set))).await?;
+    daemon.collect_layers().await?;
     Ok(set.head.id)
 }
 

@@ -1,0 +1,56 @@
+//! A preview's layers, and the trees in them that the store does not take.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use palier_changes::words;
+use palier_tools::outputs::{Action, Layers, Purpose, Tree};
+use palier_tools::undo::Harvest;
+use palier_worker::shell::{layer_of, remove_tree};
+
+use crate::history::History;
+use crate::outputs::Outputs;
+use crate::shell::Shell;
+
+/// The directory of a preview's layers. Whatever is still there is removed with this.
+pub struct Scratch {
+    pub layers: Layers,
+}
+
+impl Scratch {
+    /// For a command that is about to begin.
+    pub fn new(dir: PathBuf) -> Self {
+        let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        Self { layers: Layers { dir, began, trees: Vec::new() } }
+    }
+
+    /// Finds out what the command did in its home and among the `harvest`'s outputs, and notes the trees that changed.
+    pub async fn inspect(&mut self, history: &History, shell: &Shell, harvest: &Harvest) -> io::Result<Outputs> {
+        let (dir, home) = (&self.layers.dir, shell.spec().places.home());
+        let home =
+            Tree { layer: layer_of(dir, &home), path: home, purpose: Purpose::Home, is_replaced: false, inode: None };
+        let is_written = |tree: &Tree| !tree.layer.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        let trees = harvest.outputs.iter().cloned().chain(Some(home).filter(is_written));
+        let within = |tree: Tree| Some(Tree { layer: tree.layer.strip_prefix(dir).ok()?.to_owned(), ..tree });
+        self.layers.trees = trees.filter_map(within).collect();
+        let outputs = Outputs::process(history, &self.layers, None, Action::Inspect).await?;
+        self.layers.trees = outputs.changed().cloned().collect();
+        Ok(outputs)
+    }
+
+    /// Says which build outputs go with the layers.
+    pub fn unkept(&self, workspace: &Path) -> Option<String> {
+        let dirs = self.layers.trees.iter().filter(|tree| tree.purpose.is_in_workspace());
+        words::some_of(dirs.map(|tree| words::path(workspace, &tree.path))).map(|dirs| {
+            format!("Its build outputs in {dirs} stay out of the workspace. To keep them, run it without `preview`.")
+        })
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let dir = std::mem::take(&mut self.layers.dir);
+        tokio::task::spawn_blocking(move || remove_tree(&dir));
+    }
+}
