@@ -16,6 +16,7 @@ mod commands;
 mod crashes;
 mod development;
 mod effects;
+mod everyday;
 mod examples;
 mod failures;
 mod files;

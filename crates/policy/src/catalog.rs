@@ -20,6 +20,7 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "ci-pipeline",
     "db-migrator",
     "deployer",
+    "everyday",
     "pr-reviewer",
     "project-cleaner",
     "refactoring-assistant",

@@ -20,9 +20,9 @@ fn scene() -> Scene {
 }
 
 #[test]
-fn the_nine_built_in_profiles_load_cleanly() {
+fn the_ten_built_in_profiles_load_cleanly() {
     let listings = scene().catalog.list();
-    assert_eq!(listings.len(), 9);
+    assert_eq!(listings.len(), 10);
     for profile in listings.into_iter().map(|listing| listing.profile.unwrap()) {
         match crate::resolve(&profile, &Default::default(), None) {
             Ok(rights) => assert_eq!(rights.warnings, [""; 0]),
@@ -49,7 +49,7 @@ fn a_broken_file_neither_stops_the_others_nor_gives_way_to_the_next() {
     let Scene { dirs, catalog, .. } = &scene();
     write(&dirs.config.join("agents/deployer.toml"), "saftey = 'safe'");
     assert!(catalog.find("deployer").unwrap_err().to_string().contains("deployer.toml:1"));
-    assert_eq!(catalog.list().iter().filter(|listing| listing.profile.is_ok()).count(), 9);
+    assert_eq!(catalog.list().iter().filter(|listing| listing.profile.is_ok()).count(), 10);
     assert!(catalog.find("pr-reviwer").unwrap_err().to_string().contains("Did you mean \"pr-reviewer\""));
     assert!(catalog.by_name("../agents/deployer").unwrap_err().to_string().contains("no profile"));
 }

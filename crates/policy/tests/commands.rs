@@ -5,7 +5,7 @@ use palier_policy::{Access, BashCall, Rights, Scope};
 use crate::Verdict::{self, Allow, Ask, Deny};
 use crate::{bash, operators, verdict};
 
-fn with_rules(rules: &str) -> Rights {
+pub fn with_rules(rules: &str) -> Rights {
     operators(&format!("safety = 'destructive'\n[tools.bash]\n{rules}"))
 }
 
@@ -16,7 +16,7 @@ fn denying() -> Rights {
     )
 }
 
-fn expect(rights: &Rights, wanted: Verdict, commands: &[&str]) {
+pub fn expect(rights: &Rights, wanted: Verdict, commands: &[&str]) {
     let wrong: Vec<_> = commands.iter().map(|line| (line, bash(rights, line))).filter(|(_, v)| *v != wanted).collect();
     assert!(wrong.is_empty(), "not {wanted:?}: {wrong:#?}");
 }

@@ -3,8 +3,10 @@
 mod catalog;
 mod commands;
 mod config;
+mod everyday;
 mod files;
 mod hosts;
+mod prefixes;
 mod profiles;
 mod properties;
 mod rights;

@@ -44,6 +44,29 @@ fn shell_noise() -> impl Strategy<Value = String> {
     prop::collection::vec(select(PIECES), 0..7).prop_map(|pieces| format!("a {}b", pieces.concat()))
 }
 
+/// A commit whose message is a here-document, with noise in it and around it.
+fn noisy_commit() -> impl Strategy<Value = String> {
+    #[rustfmt::skip]
+    const PIECES: &[&str] = &[
+        "\n", "\n", " ", "\t", "b", "E", "E\n", ")", ")\"", "'", "\"", "\\", "`b`", "$(b)", "#", "; b", " && b", " | b", "é",
+    ];
+    let noise = |most| prop::collection::vec(select(PIECES), 0..=most).prop_map(|pieces| pieces.concat());
+    let opening = select(&["<<'E'", "<<\"E\"", "<<E", "<<-'E'", "<<\\E"][..]);
+    (any::<bool>(), opening, noise(1), noise(6), noise(1)).prop_map(|(substituted, opening, beside, body, after)| {
+        match substituted {
+            true => format!("git commit -m \"$(cat {opening}{beside}\n{body}\nE\n)\"{after}"),
+            false => format!("git commit -F - {opening}{beside}\n{body}\nE\n{after}"),
+        }
+    })
+}
+
+/// The commands that bash would look for if it ran `line`, other than those that it has as functions.
+fn other_commands(functions: &str, line: &str) -> String {
+    let script =
+        format!("exec 3>&1; PATH=/dev/null; {functions}; command_not_found_handle() {{ echo \"$1\" >&3; }}\n{line}");
+    String::from_utf8_lossy(&std::process::Command::new("bash").args(["-c", &script]).output().unwrap().stdout).into()
+}
+
 fn seeded(cases: u32) -> ProptestConfig {
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
 }
@@ -97,9 +120,15 @@ proptest! {
     fn a_line_allowed_by_a_rule_for_one_command_runs_no_other(line in shell_noise()) {
         let rights = operators("safety = 'destructive'\n[tools.bash]\nallowlist = ['a']");
         if bash(&rights, &line) == Verdict::Allow {
-            let script = format!("PATH=/dev/null; a() {{ :; }}; command_not_found_handle() {{ echo \"$1\"; }}\n{line}");
-            let output = std::process::Command::new("bash").args(["-c", &script]).output().unwrap();
-            prop_assert_eq!(String::from_utf8_lossy(&output.stdout), "");
+            prop_assert_eq!(other_commands("a() { :; }", &line), "");
+        }
+    }
+
+    #[test]
+    fn nothing_runs_from_the_message_of_an_allowed_commit(line in noisy_commit()) {
+        let rights = operators("safety = 'destructive'\n[tools.bash]\nallowlist = ['git commit']");
+        if bash(&rights, &line) == Verdict::Allow {
+            prop_assert_eq!(other_commands("git() { :; }; cat() { :; }", &line), "");
         }
     }
 }

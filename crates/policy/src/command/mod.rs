@@ -7,8 +7,11 @@
 //! These lists save prompts and catch mistakes. They are not the boundary: any program can run another, and it is the
 //! kernel that confines them all.
 
+mod arguments;
+mod heredoc;
 mod pattern;
 mod prefix;
+mod recognise;
 mod script;
 mod word;
 mod wrappers;
@@ -25,16 +28,20 @@ use crate::spelling::quoted;
 
 type List = Vec<Located<CommandPattern>>;
 
-/// The `[tools.bash]` tables of a session and its ancestors.
+/// The rules for commands of a session and its ancestors.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct CommandRules(pub Vec<Rule<List>>);
+pub(crate) struct CommandRules {
+    /// Their `[tools.bash]` tables.
+    pub tables: Vec<Rule<List>>,
+    /// Their `[palier] ask_before` lists, joined.
+    pub ask_before: List,
+}
 
 impl CommandRules {
     /// The decision on a command line, or `None` if no rule and no grant has anything to say.
     pub fn decide(&self, line: &str, stdin: &str, scopes: &[Scope]) -> Option<Decision> {
-        let prefixes = || scopes.iter().filter(|scope| matches!(scope, Scope::Prefix(_)));
         let script = self.parse(line, scopes);
-        let objection = self.objection(&script);
+        let objection = self.objection(&script, line, stdin);
         if matches!(objection, Some(Decision::Deny { .. })) {
             return objection;
         }
@@ -54,7 +61,7 @@ impl CommandRules {
         }
         // Otherwise each command of a chain needs a yes of its own, from a grant or from the profile.
         let each = script.plain().into_iter().flatten().map(|command| {
-            let granted = prefixes().find(|scope| matches!(scope, Scope::Prefix(words) if command.is_within(words)));
+            let granted = prefix::of(command).map(Scope::Prefix).filter(|scope| scopes.contains(scope));
             let granted = granted.map(|scope| Decision::allow(scope.rule()));
             granted.or_else(|| self.standing(|rule| listed(rule, command).cloned().map(cited))).unwrap_or(Decision::Ask)
         });
@@ -68,15 +75,15 @@ impl CommandRules {
     }
 
     /// The decision if no allow list and no grant counts, while all that restricts still does.
-    pub fn decide_unnamed(&self, line: &str) -> Option<Decision> {
+    pub fn decide_unnamed(&self, line: &str, stdin: &str) -> Option<Decision> {
         let script = self.parse(line, &[]);
-        self.objection(&script).or_else(|| self.standing(|_| None))
+        self.objection(&script, line, stdin).or_else(|| self.standing(|_| None))
     }
 
     /// The grants that would let this line run again without a prompt, and little else.
     pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
         let script = Script::parse(line);
-        let commands = script.plain().filter(|_| !self.doubts(&script));
+        let commands = script.plain().filter(|_| !self.doubts(&script, line, stdin));
         let prefixes = commands.and_then(|commands| commands.iter().map(prefix::of).collect::<Option<Vec<_>>>());
         match prefixes {
             Some(mut prefixes) => {
@@ -92,24 +99,27 @@ impl CommandRules {
     fn parse(&self, line: &str, scopes: &[Scope]) -> Script {
         let has_lists =
             |rule: &Rule<List>| !(rule.allow.is_empty() && rule.deny.is_empty() && rule.sensitive.is_empty());
-        let needed = self.0.iter().any(has_lists) || scopes.iter().any(|scope| matches!(scope, Scope::Prefix(_)));
+        let needed = !self.ask_before.is_empty()
+            || self.tables.iter().any(has_lists)
+            || scopes.iter().any(|scope| matches!(scope, Scope::Prefix(_)));
         if needed { Script::parse(line) } else { Script::unread() }
     }
 
     /// A denial, or a prompt that no allow list can spare.
-    fn objection(&self, script: &Script) -> Option<Decision> {
-        let denial = self.0.iter().find_map(|rule| denial(rule, script));
-        denial.map(Decision::deny).or_else(|| self.doubts(script).then_some(Decision::Ask))
+    fn objection(&self, script: &Script, line: &str, stdin: &str) -> Option<Decision> {
+        let denial = self.tables.iter().find_map(|rule| denial(rule, script));
+        denial.map(Decision::deny).or_else(|| self.doubts(script, line, stdin).then_some(Decision::Ask))
     }
 
     fn standing(&self, listed: impl Fn(&Rule<List>) -> Option<Located<String>>) -> Option<Decision> {
-        Stance::settle(self.0.iter().map(|rule| rule.stance(listed(rule))))
+        Stance::settle(self.tables.iter().map(|rule| rule.stance(listed(rule))))
     }
 
-    /// Whether the line might run something that is denied, or does run something sensitive.
-    fn doubts(&self, script: &Script) -> bool {
-        let mut guarded = self.0.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
+    /// Whether the line might run something that is denied, or does run something that a person wants to be asked about.
+    fn doubts(&self, script: &Script, line: &str, stdin: &str) -> bool {
+        let mut guarded = self.tables.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
         guarded.any(|entry| script.is_doubtful() || entry.value.find_in(script) != Match::No)
+            || recognise::any(&self.ask_before, script, line, stdin)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use globset::GlobSet;
 
+use super::recognise;
 use super::script::{Script, Simple, without_spaces};
 use super::word::{Word, basename};
 use super::wrappers::Certainty;
@@ -70,6 +71,27 @@ impl CommandPattern {
 
     pub(super) fn allows(&self, command: &Simple) -> bool {
         matches!(&self.form, Form::Prefix(words) if command.is_within(words))
+    }
+
+    /// Whether `words` plainly start with the command that the entry names.
+    pub(super) fn starts(&self, words: &[Word]) -> bool {
+        match &self.form {
+            Form::Prefix(prefix) => recognise::is_command(prefix, words),
+            Form::Glob(_) => {
+                // The first letters rule out most words, and spare joining the rest.
+                let start = self.text.split(['*', '?', '[', '{', ' ']).next().unwrap_or_default();
+                let could_match = |word: &Word| {
+                    [word.literal(), word.program()].into_iter().flatten().any(|name| name.starts_with(start))
+                };
+                let known = || words.iter().filter(|word| word.literal().is_some()).cloned().collect::<Vec<_>>();
+                words.first().is_some_and(could_match) && self.compare(&known(), false) == Match::Yes
+            }
+            Form::Standalone | Form::Fragment(_) => false,
+        }
+    }
+
+    pub(super) fn is_fragment_of(&self, line: &str) -> bool {
+        matches!(&self.form, Form::Fragment(fragment) if without_spaces(line).contains(fragment))
     }
 
     /// Looks for the entry anywhere in the line, as a deny list needs.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
+use super::heredoc::{self, Heredoc};
 use super::word::Word;
 use super::wrappers::{self, Certainty};
 
@@ -55,12 +56,14 @@ pub(super) struct Script {
     fancy: bool,
     /// It may run a command that is not in `commands`.
     doubtful: bool,
+    /// The reason for doubt is that it could not be parsed, or hands a shell code that is not in `commands`.
+    pub has_unread_code: bool,
 }
 
 impl Script {
     /// A line that nobody needed parsed. Nothing is known of it.
     pub fn unread() -> Self {
-        Self { doubtful: true, ..Self::default() }
+        Self { doubtful: true, has_unread_code: true, ..Self::default() }
     }
 
     pub fn parse(line: &str) -> Self {
@@ -75,12 +78,13 @@ impl Script {
         script.own = script.commands.len();
         while let Some(inner) = pending.pop() {
             let Some(left) = budget.checked_sub(inner.len() + 1).filter(|_| Instant::now() < deadline) else {
-                script.doubtful = true;
+                script.has_unread_code = true;
                 break;
             };
             budget = left;
             script.read(&inner, deadline, &mut pending);
         }
+        script.doubtful |= script.has_unread_code;
         script.deadline = Some(Instant::now() + MAX_TIME);
         script
     }
@@ -101,19 +105,19 @@ impl Script {
     /// Visits every node with a cursor, since a hostile line nests deeper than any stack.
     fn read(&mut self, source: &str, deadline: Instant, pending: &mut Vec<String>) {
         let Some(tree) = syntax_tree(source, deadline) else {
-            self.doubtful = true;
+            self.has_unread_code = true;
             return;
         };
         let root = tree.root_node();
+        self.has_unread_code |= root.has_error();
         // To the grammar a carriage return or a form feed is a space. To bash it is a letter.
-        self.doubtful |= root.has_error()
-            || source.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
+        self.doubtful |= source.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
             || !is_blank(source.get(..root.start_byte()), true)
             || !is_blank(source.get(root.end_byte()..), true);
         let mut cursor = root.walk();
         loop {
             if self.commands.len() > MAX_COMMANDS || Instant::now() > deadline {
-                self.doubtful = true;
+                self.has_unread_code = true;
                 return;
             }
             let descend = self.visit(cursor.node(), source, pending);
@@ -144,10 +148,15 @@ impl Script {
                 self.fancy |= !HARMLESS.contains(&text.replace(' ', "").as_str());
             }
             "heredoc_redirect" => {
-                self.fancy = true;
+                self.fancy |= !self.is_message(node, source);
                 self.doubtful |= node.child_by_field_name("argument").is_some() || heredoc_may_run(node, source);
             }
-            "heredoc_body" => {}
+            "heredoc_body" | "heredoc_start" | "heredoc_end" => {}
+            // It is mere text, and `add_command` has judged whether it is quoted. Only a deny rule need see the `cat`.
+            "command_substitution" if heredoc::substitution(text).is_some_and(|(_, rest)| rest.is_empty()) => {
+                pending.push("cat -".to_owned());
+                return false;
+            }
             "comment" => {
                 let before = source.get(..node.start_byte()).unwrap_or_default();
                 self.doubtful |= !(before.is_empty() || before.ends_with([' ', '\t', '\n']));
@@ -174,6 +183,27 @@ impl Script {
         node.child_count() > 0
     }
 
+    /// Whether a here-document is mere text, and the input of a command that takes it for a message.
+    fn is_message(&self, redirect: Node<'_>, source: &str) -> bool {
+        let Some(Heredoc { beside, after, .. }) = source.get(redirect.start_byte()..).and_then(Heredoc::read) else {
+            return false;
+        };
+        let is_git = |verb: &str| self.commands.last().is_some_and(|last| last.is_within(&["git".into(), verb.into()]));
+        // What stands beside it must be whole on that line, and the grammar must not have taken it for the body.
+        let is_whole = beside.chars().all(|c| c.is_ascii_alphanumeric() || " -_./&|>=".contains(c))
+            && !beside.trim_end().ends_with(['&', '|', '>']);
+        let line_end = beside.as_ptr().addr() - source.as_ptr().addr() + beside.len();
+        let is_in_place = |child: Node<'_>| match child.kind() {
+            "heredoc_body" | "heredoc_end" => child.start_byte() > line_end,
+            _ => child.end_byte() <= line_end,
+        };
+        (is_git("commit") || is_git("tag"))
+            && is_whole
+            && redirect.end_byte() == source.len() - after.len()
+            && redirect.children(&mut redirect.walk()).all(is_in_place)
+            && has_blank_gaps(redirect, source, true)
+    }
+
     fn add_command(&mut self, node: Node<'_>, source: &str, pending: &mut Vec<String>) {
         let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
         for child in node.children(&mut node.walk()) {
@@ -192,6 +222,7 @@ impl Script {
         self.fancy |= words.contains(&Word::Complex);
         let inside = wrappers::look_inside(&words);
         self.doubtful |= inside.doubtful;
+        self.has_unread_code |= inside.has_unread_code;
         pending.extend(inside.scripts);
         self.commands.push(Simple { words, starts: inside.starts, innermost: inside.innermost });
     }
@@ -208,7 +239,9 @@ fn syntax_tree(source: &str, deadline: Instant) -> Option<Tree> {
         |_: &ParseState| if Instant::now() < deadline { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
     // The grammar's scanner hands code points to C's `isdigit`, which reads out of bounds on a large one. Bash gives
     // no meaning to any byte above ASCII, so each becomes an ordinary sign, and the offsets still fit `source`.
-    let ascii: Vec<u8> = source.bytes().map(|byte| if byte.is_ascii() { byte } else { b'%' }).collect();
+    let mut ascii: Vec<u8> = source.bytes().map(|byte| if byte.is_ascii() { byte } else { b'%' }).collect();
+    // The scanner also loses a lone dash in front of a here-document, as in `git commit -F - <<EOF`.
+    source.match_indices(" - <<").for_each(|(at, _)| ascii[at + 1] = b'%');
     let mut text_from = |offset: usize, _| ascii.get(offset..).unwrap_or_default();
     parser.parse_with_options(&mut text_from, None, Some(ParseOptions::new().progress_callback(&mut in_time)))
 }

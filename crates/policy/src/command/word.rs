@@ -3,8 +3,9 @@
 //! This works from the text and not from the syntax tree, so it is also a second opinion: a word in which the parser
 //! overlooked an operator comes out as [`Word::Complex`].
 
-use std::iter::Peekable;
 use std::str::Chars;
+
+use super::heredoc;
 
 /// What is known of a word before the command runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +14,8 @@ pub(super) enum Word {
     Literal(String),
     /// It depends on a variable, a glob or braces, but expanding it runs nothing.
     Variable,
+    /// The same, and it cannot become an option, as `src/*.rs` cannot.
+    Operand,
     /// Expanding it may run a command or assign a variable.
     Complex,
 }
@@ -20,7 +23,10 @@ pub(super) enum Word {
 impl Word {
     pub fn read(text: &str) -> Self {
         let (mut literal, mut varies, mut in_quotes) = (String::new(), false, false);
-        let mut chars = text.chars().peekable();
+        // Whether it starts with a fixed character that is no sign of an option, and stays in one piece.
+        let mut is_operand =
+            text.trim_start_matches(['"', '\'']).starts_with(|c: char| c.is_alphanumeric() || "./_".contains(c));
+        let mut chars = text.chars();
         while let Some(c) = chars.next() {
             match c {
                 '"' => in_quotes = !in_quotes,
@@ -31,8 +37,14 @@ impl Word {
                     Some(next) if in_quotes && !"$`\"\\".contains(next) => literal.extend([c, next]),
                     Some(next) => literal.push(next),
                 },
-                '$' if in_quotes && chars.peek() == Some(&'"') => literal.push(c),
-                '$' if skip_variable(&mut chars) => varies = true,
+                '$' if in_quotes && chars.as_str().starts_with('"') => literal.push(c),
+                '$' if in_quotes && chars.as_str().starts_with('(') => {
+                    let from_dollar = &text[text.len() - chars.as_str().len() - 1..];
+                    let Some((value, rest)) = heredoc::substitution(from_dollar) else { return Self::Complex };
+                    literal.push_str(&value);
+                    chars = rest.chars();
+                }
+                '$' if skip_variable(&mut chars) => (varies, is_operand) = (true, is_operand && in_quotes),
                 '$' => return Self::Complex,
                 _ if in_quotes => literal.push(c),
                 '\'' => loop {
@@ -43,13 +55,14 @@ impl Word {
                     }
                 },
                 ' ' | '\t' | '\n' | ';' | '&' | '|' | '<' | '>' | '(' | ')' => return Self::Complex,
-                '{' if chars.next_if_eq(&'}').is_some() => literal.push_str("{}"),
+                '{' if skip(&mut chars, '}') => literal.push_str("{}"),
                 '*' | '?' | '[' | '{' => varies = true,
                 _ => literal.push(c),
             }
         }
         match (in_quotes, varies) {
             (true, _) => Self::Complex,
+            (false, true) if is_operand => Self::Operand,
             (false, true) => Self::Variable,
             (false, false) => Self::Literal(literal),
         }
@@ -73,11 +86,15 @@ pub(super) fn basename(path: &str) -> &str {
 }
 
 /// Consumes what follows the `$` of `$name`, `${name}` or `$?`. Any other form can do more than read a variable.
-fn skip_variable(chars: &mut Peekable<Chars<'_>>) -> bool {
-    let braced = chars.next_if_eq(&'{').is_some();
-    let name = std::iter::from_fn(|| chars.next_if(|c| c.is_ascii_alphanumeric() || *c == '_')).count();
-    match braced {
-        true => name > 0 && chars.next() == Some('}'),
-        false => name > 0 || chars.next_if_eq(&'?').is_some(),
-    }
+fn skip_variable(chars: &mut Chars<'_>) -> bool {
+    let braced = skip(chars, '{');
+    let rest = chars.as_str().trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
+    let is_named = rest.len() < chars.as_str().len();
+    *chars = rest.chars();
+    if braced { is_named && skip(chars, '}') } else { is_named || skip(chars, '?') }
+}
+
+/// Consumes the next character if it is `wanted`.
+fn skip(chars: &mut Chars<'_>, wanted: char) -> bool {
+    chars.as_str().starts_with(wanted) && chars.next().is_some()
 }

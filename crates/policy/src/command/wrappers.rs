@@ -33,6 +33,8 @@ pub(super) struct Inside {
     /// Text that it hands to a shell.
     pub scripts: Vec<String>,
     pub doubtful: bool,
+    /// It hands a shell code that is not in `scripts`: its input, or text with a variable in it.
+    pub has_unread_code: bool,
 }
 
 pub(super) fn look_inside(words: &[Word]) -> Inside {
@@ -46,9 +48,10 @@ pub(super) fn look_inside(words: &[Word]) -> Inside {
             inside.innermost = inside.innermost.max(at);
             inside.examine(words, at);
         } else {
-            inside.doubtful |= words[at].program().is_some_and(|program| SHELLS.contains(&program));
+            inside.has_unread_code |= words[at].program().is_some_and(|program| SHELLS.contains(&program));
         }
     }
+    inside.doubtful |= inside.has_unread_code;
     inside
 }
 
@@ -99,7 +102,7 @@ impl Inside {
             self.innermost = words.len() - 1;
             let parts: Option<Vec<_>> =
                 arguments.iter().map(Word::literal).filter(|part| *part != Some("--")).collect();
-            self.doubtful |= parts.is_none();
+            self.has_unread_code |= parts.is_none();
             self.scripts.extend(parts.map(|parts| parts.join(" ")));
         } else if SHELLS.contains(&program) || program == "source" || text == "." {
             self.examine_shell(words, at);
@@ -122,13 +125,16 @@ impl Inside {
         if let Some((flag, _)) = arguments().find(|(_, word)| has_flag(word, 'c')) {
             for (position, word) in arguments().filter(|(position, word)| *position > flag && !is_option(word)) {
                 self.innermost = self.innermost.max(position);
-                self.doubtful |= word.literal().is_none();
+                self.has_unread_code |= word.literal().is_none();
                 self.scripts.extend(word.literal().map(str::to_owned));
             }
             self.doubtful |= self.innermost <= flag;
         } else {
-            let file = arguments().map(|(_, word)| word).find(|word| !is_option(word)).and_then(Word::literal);
-            self.doubtful |= file.is_none_or(|file| file.starts_with("/dev/") || file.starts_with("/proc/"))
+            let file = arguments().map(|(_, word)| word).find(|word| !is_option(word));
+            let is_stream = |file: &str| file.starts_with("/dev/") || file.starts_with("/proc/");
+            self.doubtful |= file.and_then(Word::literal).is_none();
+            self.has_unread_code |= file
+                .is_none_or(|file| *file == Word::Complex || file.literal().is_some_and(is_stream))
                 || arguments().any(|(_, word)| has_flag(word, 's') || has_flag(word, 'o'));
         }
     }

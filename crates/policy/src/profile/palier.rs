@@ -3,6 +3,7 @@
 use globset::GlobMatcher;
 
 use super::{Profile, mistakes};
+use crate::command::CommandPattern;
 use crate::document::{FileError, Item, Located, values};
 use crate::files::{self, bad_glob};
 use crate::hosts::{BadHost, Hosts};
@@ -18,6 +19,7 @@ const KEYS: &[&str] = &[
     "protected",
     "workspace",
     "review",
+    "ask_before",
     "remember",
     "keep_variables",
     "container",
@@ -94,6 +96,7 @@ pub(crate) struct Palier {
     pub protected: Vec<String>,
     pub workspace: WorkspaceMode,
     pub review: Review,
+    pub ask_before: Vec<Located<CommandPattern>>,
     pub remember: Option<bool>,
     pub keep_variables: bool,
     pub container: Option<String>,
@@ -123,6 +126,7 @@ impl Profile {
             "secrets" => table.secrets = values(item.list(mask)?),
             "protected" => table.protected = values(item.list(mask)?),
             "workspace" => table.workspace = item.choice(&[("read-write", ReadWrite), ("read-only", ReadOnly)])?,
+            "ask_before" => table.ask_before = item.list(CommandPattern::parse)?,
             "remember" => table.remember = Some(item.boolean()?),
             "keep_variables" => table.keep_variables = item.boolean()?,
             "container" => table.container = Some(item.string()?.trim().to_owned()),

@@ -162,7 +162,7 @@ impl Rights {
     /// the same words run something else. So under variables that nobody has approved, only a yes to every command holds.
     fn decide_command(&self, call: BashCall<'_>, scopes: &[Scope]) -> Option<Decision> {
         match call.variables.filter(|hash| !scopes.contains(&Scope::Variables(*hash))) {
-            Some(_) => self.commands.decide_unnamed(call.command),
+            Some(_) => self.commands.decide_unnamed(call.command, call.stdin),
             None => self.commands.decide(call.command, call.stdin, scopes),
         }
     }

@@ -276,8 +276,9 @@ impl<'a> Resolver<'a> {
         let mut rules = self.context.parent.map(|parent| parent.commands.clone()).unwrap_or_default();
         for table in tables.iter().filter(|table| table.tool == Tool::Bash) {
             let Ok(rule) = table.rule.try_map(|list| Ok::<_, Infallible>(list.commands.clone()));
-            rules.0.push(Rule { authority: self.authority, ..rule });
+            rules.tables.push(Rule { authority: self.authority, ..rule });
         }
+        rules.ask_before.extend_from_slice(&self.profile.palier.ask_before);
         rules
     }
 

@@ -52,6 +52,9 @@ impl Resolver<'_> {
             let name = &container.name;
             self.warn(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
         }
+        if !profile.palier.ask_before.is_empty() {
+            self.warn("palier.ask_before", "ask_before is ignored: in a container nobody is asked");
+        }
         if profile.palier.keep_variables {
             self.warn("palier.keep_variables", "keep_variables is ignored: in a container each command starts afresh");
         }
