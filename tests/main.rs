@@ -22,6 +22,7 @@ mod failures;
 mod files;
 mod fuzz;
 mod git;
+mod grants;
 mod limits;
 mod load;
 mod mcp;

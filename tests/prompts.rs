@@ -51,6 +51,21 @@ fn a_request_is_shown_whole_with_a_coloured_diff() {
 }
 
 #[test]
+fn always_can_be_answered_on_each_face() {
+    as_user(|world| {
+        for ((arguments, yes), command) in FACES.into_iter().zip(["ls", "pwd"]) {
+            let terminal = approver(world, arguments);
+            let call = world.start(&world.open("deployer"), "bash", json!({ "command": command }));
+            assert_has(&terminal.sees("a = always"), "always, in this workspace");
+            terminal.types(&yes.replace('y', "a"));
+            call.finish().expect(Status::Ok);
+            drop(terminal);
+            world.open("deployer").run(command);
+        }
+    });
+}
+
+#[test]
 fn a_prompt_names_the_gaps() {
     on(&[USER_LANDLOCK], |world| {
         let (terminal, session) = (approver(world, &["approve"]), world.open(DESTRUCTIVE));

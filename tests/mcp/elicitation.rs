@@ -37,6 +37,17 @@ fn a_yes_runs_the_call_once_and_for_this_session_covers_later_ones() {
 }
 
 #[test]
+fn always_covers_the_next_servers_calls() {
+    as_user(|world| {
+        let (mut host, list) = (Host::asking(world, "deployer", HANDSHAKE), json!({ "command": "ls" }));
+        let dialog = host.provoke("bash", list.clone());
+        assert_has(dialog.message(), "in this workspace, until revoked");
+        assert_status(&host.accept(&dialog, json!({ "decision": "always, in this workspace" })), "ok", "");
+        assert_status(&Host::plain(world, "deployer").call("bash", list), "ok", "");
+    });
+}
+
+#[test]
 fn nothing_but_a_clear_yes_is_one() {
     with_each_host("db-migrator", |world, host| {
         let accept = |content| json!({ "action": "accept", "content": content });
@@ -51,6 +62,7 @@ fn nothing_but_a_clear_yes_is_one() {
             (accept(json!({ "decision": "no", "reason": "x".repeat(1 << 20) })), "no_approver", "does not fit"),
             // This profile has remember = false.
             (accept(json!({ "decision": "yes, for this session" })), "no_approver", "does not fit"),
+            (accept(json!({ "decision": "always, in this workspace" })), "no_approver", "does not fit"),
             (json!({ "action": "approve", "content": { "decision": "yes" } }), "no_approver", "could not be asked"),
             (json!({}), "no_approver", "could not be asked"),
         ];

@@ -129,3 +129,15 @@ fn the_configuration_in_the_docs_starts_a_server() {
         assert_eq!(read["output"]["content"], "in the shop\n");
     });
 }
+
+#[test]
+fn the_allow_options_reach_the_session() {
+    as_user(|world| {
+        let (file, mut command) = (world.outside.join("made"), Host::command(world, "everyday"));
+        let write = json!({ "path": file, "content": "hello" });
+        assert_status(&Host::plain(world, "everyday").call("write_file", write.clone()), "denied", "");
+        let mut host = Host::start(command.arg("--allow-write").arg(&world.outside), "2025-11-25", json!({}));
+        assert_status(&host.call("write_file", write), "ok", "");
+        assert_eq!(world.read(file), "hello");
+    });
+}

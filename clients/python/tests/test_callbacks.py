@@ -43,6 +43,16 @@ def test_a_yes_for_the_session_holds_where_it_is_on_offer(world, agent, prompts)
     assert len(seen) == prompts
 
 
+@pytest.mark.parametrize(("agent", "prompts"), [("deployer", 1), ("db-migrator", 2)])
+def test_always_holds_in_the_next_session_where_it_is_on_offer(world, agent, prompts):
+    seen = []
+    for _ in range(2):
+        with Session(agent, on_approval=lambda request: seen.append(request) or Allow(always=True)) as session:
+            assert session.bash("uname").stdout == "Linux\n"
+    assert len(seen) == prompts
+    assert ("until revoked" in str(seen[0])) == ("uname" in world.cli("grants")) == (prompts == 1)
+
+
 async def failing_coroutine(_):
     raise RuntimeError("a private detail")
 

@@ -71,6 +71,13 @@ pub fn utf8(path: &Path) -> Result<String> {
     path.to_str().map(str::to_owned).with_context(|| format!("the path {path:?} is not UTF-8"))
 }
 
+/// Paths from the command line, as the API takes them. No shell expands the `~` in an MCP host's configuration.
+fn absolute(paths: &[PathBuf]) -> Result<Vec<String>> {
+    let home = Dirs::from_env()?.home;
+    let expand = |path: &PathBuf| path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home.join(rest));
+    paths.iter().map(|path| utf8(&std::path::absolute(expand(path))?)).collect()
+}
+
 /// The name of a level, as a profile spells it.
 pub fn level_name(level: v1::Level) -> String {
     level.as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase()
@@ -81,8 +88,8 @@ pub fn gap_names(session: &v1::Session) -> Vec<&str> {
     session.gaps.iter().map(|gap| gap.name.as_str()).collect()
 }
 
-/// Where a new session works.
-#[derive(Debug, clap::Args)]
+/// Where a new session works, and what else it may reach.
+#[derive(Debug, Default, clap::Args)]
 pub struct Place {
     /// The workspace [default: the current directory]
     #[arg(short = 'C', long = "workspace", value_name = "DIR")]
@@ -90,12 +97,21 @@ pub struct Place {
     /// Open the session as a subagent of this one
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
+    /// Also let commands reach this host, as in a profile's `hosts`. Can be repeated
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<String>,
+    /// Also let the agent read this path. Can be repeated
+    #[arg(long, value_name = "PATH")]
+    allow_read: Vec<PathBuf>,
+    /// Also let the agent read and write this path. Can be repeated
+    #[arg(long, value_name = "PATH")]
+    allow_write: Vec<PathBuf>,
 }
 
 impl Place {
     /// A workspace, for a session with no parent.
     pub fn at(dir: Option<PathBuf>) -> Self {
-        Self { dir, parent: None }
+        Self { dir, ..Self::default() }
     }
 
     /// The request that opens a session here for `agent`, which is a profile's name or path.
@@ -112,6 +128,9 @@ impl Place {
             environment: environment().into_iter().collect(),
             parent_id: self.parent.clone().unwrap_or_default(),
             idle_timeout_seconds: None,
+            allow_hosts: self.allow_host.clone(),
+            allow_read: absolute(&self.allow_read)?,
+            allow_write: absolute(&self.allow_write)?,
         })
     }
 }
@@ -125,7 +144,7 @@ pub struct Target {
     #[command(flatten)]
     place: Place,
     /// Use this open session, instead of opening one for the call
-    #[arg(long, value_name = "ID", conflicts_with = "parent")]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["parent", "allow_host", "allow_read", "allow_write"])]
     session: Option<String>,
 }
 

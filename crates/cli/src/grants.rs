@@ -1,4 +1,4 @@
-//! `palier grants`: lists and revokes what people have approved "for this session".
+//! `palier grants`: lists and revokes what people have approved "for this session" or "always, in this workspace".
 
 use std::process::ExitCode;
 
@@ -13,7 +13,7 @@ use crate::{out, text};
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-    /// List only this session's grants
+    /// List only the grants that this session has
     #[arg(long, value_name = "ID")]
     session: Option<String>,
     /// Print JSON
@@ -42,12 +42,15 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let listed = operator.list_grants(v1::ListGrantsRequest { session_id: args.session.unwrap_or_default() }).await;
-    let grants = listed.map_err(Fault)?.into_inner().grants;
+    let v1::ListGrantsResponse { grants, problems } = listed.map_err(Fault)?.into_inner();
     if args.json {
         out::json(&json!(grants))?;
     } else {
-        let rows = grants.into_iter().map(|grant| [grant.id, grant.session_id, grant.agent, grant.scope]);
-        out::table(["ID", "SESSION", "AGENT", "COVERS"], rows)?;
+        let row = |v1::Grant { id, session_id, agent, scope, workspace, always }| {
+            [id, if always { "always".to_owned() } else { session_id }, agent, workspace, scope]
+        };
+        out::table(["ID", "SESSION", "AGENT", "WORKSPACE", "COVERS"], grants.into_iter().map(row))?;
     }
-    Ok(ExitCode::SUCCESS)
+    problems.iter().for_each(out::note);
+    Ok(if problems.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -50,7 +50,7 @@ enum Command {
     Profile(profile::Args),
     /// List, open and close sessions
     Sessions(sessions::Args),
-    /// List and revoke what was approved "for this session"
+    /// List and revoke what was approved "for this session" or "always, in this workspace"
     Grants(grants::Args),
     /// Read the audit log
     Log(log::Args),

@@ -106,6 +106,8 @@ fn check(prompt: &Prompt, answer: &AnswerPromptRequest) -> Result<(), String> {
             questions::check_choices(&asked.questions, &answer.choices)
         }
         (Verdict::Session, Some(prompt::Kind::Approval(approval))) if !approval.session_scopes.is_empty() => Ok(()),
+        (Verdict::Always, Some(prompt::Kind::Approval(approval))) if approval.offers_always => Ok(()),
+        (Verdict::Always, _) => Err("this prompt does not offer \"always, in this workspace\"".to_owned()),
         _ => Err("this prompt does not offer \"for this session\"".to_owned()),
     }
 }

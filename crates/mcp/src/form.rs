@@ -8,8 +8,12 @@ use serde_json::{Map, Value, json};
 
 use crate::{Text, message};
 
-const DECISIONS: [(&str, Verdict); 3] =
-    [("no", Verdict::Decline), ("yes", Verdict::Once), ("yes, for this session", Verdict::Session)];
+const DECISIONS: [(&str, Verdict); 4] = [
+    ("no", Verdict::Decline),
+    ("yes", Verdict::Once),
+    ("yes, for this session", Verdict::Session),
+    ("always, in this workspace", Verdict::Always),
+];
 
 /// The elicitation that asks what `prompt` does.
 pub fn request(prompt: &v1::Prompt, text: Text) -> Result<ElicitRequest, String> {
@@ -36,7 +40,11 @@ pub fn request(prompt: &v1::Prompt, text: Text) -> Result<ElicitRequest, String>
 const UNKNOWN: &str = "the daemon is newer than this server, and asks something that it does not know";
 
 fn decisions(approval: &v1::Approval) -> impl Iterator<Item = (&'static str, Verdict)> {
-    DECISIONS.into_iter().filter(|(_, verdict)| *verdict != Verdict::Session || !approval.session_scopes.is_empty())
+    DECISIONS.into_iter().filter(|(_, verdict)| match verdict {
+        Verdict::Session => !approval.session_scopes.is_empty(),
+        Verdict::Always => approval.offers_always,
+        _ => true,
+    })
 }
 
 #[derive(Default)]

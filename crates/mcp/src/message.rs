@@ -26,6 +26,10 @@ pub fn approval(session: &v1::Session, approval: &v1::Approval, text: Text) -> (
     let essential = rows.message.lines().count();
 
     scopes(approval).for_each(|scope| rows.field("session", &format!("would allow {scope}")));
+    rows.field(
+        "always",
+        if approval.offers_always { "would allow the same in this workspace, until revoked" } else { "" },
+    );
     let closing = match approval.effects {
         Some(_) => "This agent's command has run on a copy of the workspace. Apply its changes?".to_owned(),
         None => format!("This agent asks to use {}.", (text.line)(&approval.tool)),

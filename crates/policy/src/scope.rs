@@ -1,4 +1,4 @@
-//! What a person can approve "for this session".
+//! What a person can approve beyond one call: "for this session", or "always, in this workspace".
 
 use std::fmt;
 use std::path::PathBuf;
@@ -45,7 +45,7 @@ impl fmt::Display for Access {
     }
 }
 
-/// What one "for this session" covers. It never overrides a deny rule.
+/// What one grant covers. It never overrides a deny rule.
 ///
 /// Its `Display` holds text from an agent: escape it before showing it.
 #[derive(Clone, Debug, PartialEq, Eq)]

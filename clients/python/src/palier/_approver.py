@@ -146,6 +146,8 @@ class Approver:
         )
         # Truth is not enough: "no" is true.
         match self._ask(pending, self._callbacks.on_approval, request):
+            case Allow(always=True) if prompt.approval.offers_always:
+                return {"verdict": "always"}
             case Allow(for_session=True) if prompt.approval.session_scopes:
                 return {"verdict": "session"}
             case True | Allow():

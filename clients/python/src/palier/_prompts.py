@@ -76,6 +76,7 @@ class ApprovalRequest(Approval):
         yield "diff", self.diff
         yield from (("warning", warning) for warning in self.warnings)
         yield from (("for the session", scope) for scope in self.session_scopes)
+        yield "always", "the same in this workspace, until revoked" if self.offers_always else ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +85,8 @@ class Allow:
 
     for_session: bool = False
     """Also allow what the request's `session_scopes` cover. If it has none, the yes is for this call alone."""
+    always: bool = False
+    """Allow them in every session of this profile in this workspace, if the request has `offers_always`."""
 
 
 @dataclasses.dataclass(frozen=True)

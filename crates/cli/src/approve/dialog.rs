@@ -69,6 +69,9 @@ impl Dialog {
     pub fn invitation(&self) -> &'static str {
         match self.topic() {
             Topic::Approval(approval) if approval.session_scopes.is_empty() => "Allow? y = once, n [reason] = no:",
+            Topic::Approval(approval) if approval.offers_always => {
+                "Allow? y = once, s = for this session, a = always, n [reason] = no:"
+            }
             Topic::Approval(_) => "Allow? y = once, s = for this session, n [reason] = no:",
             Topic::Question(question, _) if question.options.is_empty() || self.with_other.is_some() => {
                 "Your answer, in your own words (or /decline):"
@@ -94,6 +97,8 @@ impl Dialog {
                     ("y" | "yes", "") => self.done(Verdict::Once, ""),
                     ("s" | "session", "") if !approval.session_scopes.is_empty() => self.done(Verdict::Session, ""),
                     ("s" | "session", "") => Step::Again("This request cannot be allowed for the session."),
+                    ("a" | "always", "") if approval.offers_always => self.done(Verdict::Always, ""),
+                    ("a" | "always", "") => Step::Again("This request cannot be allowed always."),
                     ("n" | "no", reason) => self.done(Verdict::Decline, reason),
                     _ => Step::Again("That is not one of the answers."),
                 };
@@ -159,7 +164,7 @@ mod tests {
         assert_eq!(verdict(&[], " Y "), Some((Verdict::Once, String::new())));
         assert_eq!(verdict(&["ls"], "s"), Some((Verdict::Session, String::new())));
         assert_eq!(verdict(&[], "no, use Git"), Some((Verdict::Decline, "use Git".to_owned())));
-        for line in ["", "s", "yy", "yes but not the tests", "1", "\u{1b}[0n"] {
+        for line in ["", "s", "a", "yy", "yes but not the tests", "1", "\u{1b}[0n"] {
             assert_eq!(verdict(&[], line), None, "{line}");
         }
     }

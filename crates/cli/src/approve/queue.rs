@@ -45,6 +45,7 @@ impl Queue {
             Verdict::Once if !answer.choices.is_empty() => "Answered.",
             Verdict::Once => "Allowed once.",
             Verdict::Session => "Allowed for this session.",
+            Verdict::Always => "Allowed always, in this workspace. `palier grants revoke` takes that back.",
             Verdict::Decline | Verdict::Unspecified => "Declined.",
         };
         let answer = v1::AnswerPromptRequest { approver: self.approver.to_owned(), ..answer };

@@ -68,6 +68,9 @@ impl Sheet {
             let is_command = approval.bash.as_ref().is_some_and(|bash| *scope == format!("exactly `{}`", bash.command));
             body.field("s allows", if is_command { "exactly this command" } else { scope }, Tone::Plain);
         }
+        if approval.offers_always {
+            body.line("a allows", "the same always, in this workspace, for this agent", Tone::Plain);
+        }
         approval.warnings.iter().for_each(|warning| body.field("warning", warning, Tone::Warning));
         let asks = match approval.effects {
             Some(_) => "to apply what a command did on a copy".to_owned(),
@@ -221,6 +224,7 @@ mod tests {
             cwd: own() + "/sub",
             warnings: vec![own()],
             session_scopes: vec![own()],
+            offers_always: true,
             effects: Some(v1::ChangeSet {
                 id: own(),
                 changes: vec![v1::Change { path: own(), kind: v1::ChangeKind::Deleted.into() }],

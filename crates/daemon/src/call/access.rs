@@ -21,7 +21,14 @@ impl Call {
             .own_scopes()
             .into_iter()
             .filter_map(|scope| if let Scope::Access(access) = scope { Some(access) } else { None });
-        granted.chain(requested).collect()
+        // A grant can outlive its path, and must not follow a link that has taken its place.
+        let is_there = |access: &Access| match access {
+            Access::Read(path) | Access::Write(path) | Access::Socket(path) => {
+                path.canonicalize().is_ok_and(|real| real == *path)
+            }
+            Access::Host(_) => true,
+        };
+        granted.filter(is_there).chain(requested).collect()
     }
 
     /// The paths outside the workspace that a command with `extra` can write. No checkpoint covers them.

@@ -6,6 +6,7 @@ use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, cal
 use palier_policy::{Decision, Scope};
 
 use super::{Call, Outcome, Stopped};
+use crate::session::SavedGrants;
 use crate::{id, limits};
 
 /// How a prompt ended.
@@ -40,7 +41,9 @@ impl Call {
         let Some(mut posted) = self.daemon.prompts.post(prompt) else { return Ok(Reply::Nobody) };
         self.announce(call_event::Kind::Waiting(v1::CallWaiting { prompt_id })).await;
         Ok(match self.unless_cancelled(tokio::time::timeout(timeout, &mut posted.answer)).await? {
-            Ok(Ok(answer)) if matches!(answer.verdict(), Verdict::Once | Verdict::Session) => Reply::Yes(answer),
+            Ok(Ok(answer)) if matches!(answer.verdict(), Verdict::Once | Verdict::Session | Verdict::Always) => {
+                Reply::Yes(answer)
+            }
             Ok(Ok(answer)) => Reply::No(answer),
             Ok(Err(_)) | Err(_) => {
                 posted.settlement = Settlement::Expired;
@@ -49,7 +52,7 @@ impl Call {
         })
     }
 
-    /// Gets a yes for the call, and says whose it is. `scopes` is what "for this session" would add.
+    /// Gets a yes for the call, and says whose it is. `scopes` is what "for this session" or "always" would add.
     ///
     /// `decide` is the call's decision under a set of grants: one given for another call may come to cover this one.
     pub(super) async fn approve<Decided: Future<Output = Decision>>(
@@ -63,6 +66,7 @@ impl Call {
         }
         approval.tool.clone_from(&self.tool);
         approval.session_scopes = scopes.iter().map(Scope::to_string).collect();
+        approval.offers_always = !scopes.is_empty() && self.session.holder.is_some();
         let mut grants = self.session.watch_grants();
         let covered = async {
             while grants.changed().await.is_ok() {
@@ -80,10 +84,13 @@ impl Call {
         let tool = &self.tool;
         Err(match reply {
             Reply::Yes(answer) => {
-                for scope in scopes.into_iter().filter(|_| answer.verdict() == Verdict::Session) {
-                    self.session.grant(scope, &person(&answer));
+                let by = person(&answer);
+                match answer.verdict() {
+                    Verdict::Session => scopes.into_iter().for_each(|scope| self.session.grant(scope, &by)),
+                    Verdict::Always => scopes.iter().try_for_each(|scope| self.save_grant(scope, &by))?,
+                    _ => {}
                 }
-                return Ok(person(&answer));
+                return Ok(by);
             }
             Reply::No(answer) => {
                 self.refuse(Status::Declined, &person(&answer), declined(&answer, "Nothing was done."))
@@ -102,6 +109,23 @@ impl Call {
                 format!("Nobody answered within {} s, so nothing was done.", self.session.approval_timeout.as_secs()),
             ),
         })
+    }
+
+    /// Saves a grant, and gives it to the holder's open sessions, this one among them.
+    fn save_grant(&self, scope: &Scope, by: &str) -> Outcome<()> {
+        let Some(holder) = &self.session.holder else { return Ok(()) };
+        let id = SavedGrants(&self.daemon.dirs).add(holder, scope).map_err(|error| {
+            Stopped::error(format!(
+                "The user answered \"always\", but that could not be saved in {:?}: {error}. Nothing was done. Try \
+                 again, so that they can allow it once or for the session.",
+                self.daemon.dirs.state
+            ))
+        })?;
+        self.session.record_grant(scope, "granted", &format!("{by}, always in this workspace, as {id}"));
+        for session in self.daemon.sessions.all().iter().filter(|session| session.holder == self.session.holder) {
+            session.add_saved(&id, scope);
+        }
+        Ok(())
     }
 
     /// A subagent never interrupts a person. Its parent is told what it wanted.

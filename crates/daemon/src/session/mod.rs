@@ -4,6 +4,7 @@ mod enforcement;
 mod file_workers;
 mod open;
 mod registry;
+mod saved;
 mod site;
 mod terms;
 
@@ -18,6 +19,7 @@ use palier_policy::{Access, Review, Rights, Scope};
 use palier_store::{Audit, Event, Kind};
 use prost::Message;
 pub use registry::Sessions;
+pub use saved::{Holder, SavedGrants};
 pub use site::Site;
 pub use terms::{Terms, check_grant};
 use tokio::sync::{Semaphore, watch};
@@ -47,8 +49,10 @@ pub struct Session {
     pub tasks: TaskTracker,
     pub call_slots: Arc<Semaphore>,
     pub questions_asked: Mutex<usize>,
-    /// What people have approved "for this session", each with its id.
+    /// What people have approved for this session or saved for its holder, each with its id.
     granted: watch::Sender<Vec<(String, Scope)>>,
+    /// Whose saved grants it has, if it can have any.
+    pub holder: Option<Holder>,
     /// The profile's grants, with canonical paths: the most that a subagent can have.
     accesses: Vec<Access>,
     reports: Mutex<v1::Reports>,
@@ -147,16 +151,28 @@ impl Session {
         }
     }
 
+    /// Takes in a grant that has just been saved for its holder.
+    pub fn add_saved(&self, id: &str, scope: &Scope) {
+        let entry = (id.to_owned(), scope.clone());
+        if !self.granted.borrow().contains(&entry) {
+            self.granted.send_modify(|granted| granted.push(entry));
+        }
+    }
+
     /// Says whether the session had that grant.
     pub fn revoke(&self, grant_id: &str) -> bool {
         self.granted.send_if_modified(|granted| {
             let Some(position) = granted.iter().position(|(id, _)| id == grant_id) else { return false };
-            self.record_grant(&granted.remove(position).1, "revoked", "the operator");
+            let (_, scope) = granted.remove(position);
+            // A saved grant is revoked once, not in each session.
+            if !SavedGrants::is_id(grant_id) {
+                self.record_grant(&scope, "revoked", "the operator");
+            }
             true
         })
     }
 
-    fn record_grant(&self, scope: &Scope, outcome: &str, by: &str) {
+    pub fn record_grant(&self, scope: &Scope, outcome: &str, by: &str) {
         let mut subject = scope.to_string();
         self.redactor.text(&mut subject);
         self.journal.audit.record(Event {
@@ -167,14 +183,17 @@ impl Session {
         });
     }
 
+    /// The grants that end with it.
     pub fn grants(&self) -> Vec<v1::Grant> {
         let describe = |(id, scope): &(String, Scope)| v1::Grant {
             id: id.clone(),
             session_id: self.id().to_owned(),
             agent: self.rights.name.clone(),
             scope: scope.to_string(),
+            workspace: self.description.workspace.clone(),
+            always: false,
         };
-        self.granted.borrow().iter().map(describe).collect()
+        self.granted.borrow().iter().filter(|(id, _)| !SavedGrants::is_id(id)).map(describe).collect()
     }
 
     /// What this session and its descendants have reported.

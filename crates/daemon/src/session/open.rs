@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Instant, SystemTime};
 
 use palier_api::v1;
-use palier_policy::{Env, Level};
+use palier_policy::{Access, Env, Hosts, Level};
 use palier_store::{Event, Kind};
 use palier_tools::WorkspaceSpec;
 use serde_json::json;
@@ -15,19 +15,28 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::site::Ready;
-use super::{Journal, Session, Site, Terms, Usage};
+use super::{Holder, Journal, SavedGrants, Session, Site, Terms, Usage};
 use crate::shell::Shell;
 use crate::{Daemon, id, limits, lock};
 
 /// Opens the session that `request` describes, and records that, or the refusal.
 pub async fn open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
-    let workspace = request.workspace.clone();
+    let (workspace, allowed) = (request.workspace.clone(), allowed(&request));
     let opened = try_open(daemon, request).await;
     daemon.audit.record(match &opened {
         Ok(session) => {
             let v1::Session { tools, gaps, parent_id, .. } = &session.description;
             let gaps: Vec<_> = gaps.iter().map(|gap| &gap.name).collect();
-            let detail = json!({ "safety": session.rights.level, "tools": tools, "gaps": gaps, "parent": parent_id });
+            let mut detail =
+                json!({ "safety": session.rights.level, "tools": tools, "gaps": gaps, "parent": parent_id });
+            // With these, the log explains a call that the profile alone would not have allowed.
+            let saved = session.granted.borrow().iter().map(|(id, _)| id.clone()).collect::<Vec<_>>();
+            let allowed = allowed.iter().flatten().map(Access::to_string).collect();
+            for (key, list) in
+                [("saved_grants", saved), ("allowed", allowed)].into_iter().filter(|(_, list)| !list.is_empty())
+            {
+                detail[key] = json!(list);
+            }
             Event { outcome: "opened".into(), detail, ..session.journal.event(Kind::Session) }
         }
         Err(refusal) => {
@@ -57,6 +66,9 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     let Ready { site, history, review, enforcement, gaps, warnings } =
         Site::start(daemon, &terms, workspace, &journal, parent.as_deref()).await?;
 
+    // Nothing is awaited from here until the session is listed, so it misses no grant that is saved or revoked.
+    let holder = Holder::of(&terms);
+    let saved = holder.as_ref().map(|holder| SavedGrants(&daemon.dirs).of(holder)).unwrap_or_default();
     let rights = &terms.rights;
     let default_idle_timeout = u32::try_from(terms.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
     let description = v1::Session {
@@ -69,7 +81,7 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         system_prompt: rights.system_prompt.clone(),
         enforcement: Some(enforcement),
         gaps,
-        warnings: rights.warnings.iter().cloned().chain(warnings).collect(),
+        warnings: rights.warnings.iter().cloned().chain(warnings).chain(saved.problems).collect(),
         parent_id: parent.as_ref().map(|parent| parent.id().to_owned()).unwrap_or_default(),
         opened_at_ms: id::epoch_ms(SystemTime::now()),
         idle_timeout_seconds: idle_timeout.unwrap_or(default_idle_timeout),
@@ -87,7 +99,8 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         tasks: TaskTracker::new(),
         call_slots: Arc::new(Semaphore::new(limits::CALLS)),
         questions_asked: Mutex::new(0),
-        granted: watch::Sender::default(),
+        granted: watch::Sender::new(saved.grants.into_iter().map(|saved| (saved.id, saved.scope)).collect()),
+        holder,
         accesses: terms.accesses,
         reports: Mutex::default(),
         usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
@@ -103,6 +116,7 @@ async fn settle(
     request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
 ) -> Result<(Terms, WorkspaceSpec), Status> {
+    let allowed = allowed(&request)?;
     let source =
         request.profile.ok_or_else(|| Status::invalid_argument("a profile's name, path or text is required"))?;
     let env = client_env(request.environment.into_iter().collect())?;
@@ -116,12 +130,31 @@ async fn settle(
         // Read afresh, so that a change applies to the next session.
         let stale = daemon.reload().err().map(|error| format!("the last good config is in force: {error}"));
         let config = lock(&daemon.config).clone();
-        let mut terms = Terms::settle(&daemon.dirs, config, &source, spelling, env, parent)?;
+        let mut terms = Terms::settle(&daemon.dirs, config, &source, allowed, spelling, env, parent)?;
         terms.rights.warnings.extend(stale);
         let workspace = terms.workspace_spec();
         Ok((terms, workspace))
     };
     tokio::task::spawn_blocking(settle).await.map_err(|error| Status::internal(error.to_string()))?
+}
+
+/// What a request adds to its profile's grants.
+fn allowed(request: &v1::OpenSessionRequest) -> Result<Vec<Access>, Status> {
+    /// As many as a list in a profile can have.
+    const MOST: usize = 1024;
+    let v1::OpenSessionRequest { allow_hosts, allow_read, allow_write, .. } = request;
+    if [allow_hosts, allow_read, allow_write].iter().any(|list| list.len() > MOST) {
+        return Err(Status::invalid_argument(format!("each --allow option can be given {MOST} times")));
+    }
+    let path = |text: &String| match text.starts_with('/') && text.len() < 4096 {
+        true => Ok(PathBuf::from(text)),
+        false => Err(format!("`allow_read` and `allow_write` take absolute paths, which {text:.80?} is not")),
+    };
+    let hosts = allow_hosts.iter().map(|host| Hosts::parse([host]).map(Access::Host));
+    let hosts = hosts.map(|parsed| parsed.map_err(|error| format!("--allow-host: {error}")));
+    let read = allow_read.iter().map(|text| path(text).map(Access::Read));
+    let write = allow_write.iter().map(|text| path(text).map(Access::Write));
+    hosts.chain(read).chain(write).collect::<Result<_, _>>().map_err(Status::invalid_argument)
 }
 
 /// The environment that a client sent, or this process's own if it sent none.

@@ -4,7 +4,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use palier_api::v1::open_session_request::Profile as Source;
-use palier_policy::{Access, Catalog, CatalogError, Config, Context, Dirs, Env, Profile, Rights, WorkspaceMode, real};
+use palier_policy::{
+    Access, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
+};
 use palier_tools::{GlobalGit, WorkspaceSpec};
 use palier_worker::trace::Trace;
 use tonic::Status;
@@ -30,11 +32,12 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// `parent` is a parent session's rights and canonical grants.
+    /// `allowed` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical grants.
     pub fn settle(
         dirs: &Dirs,
         config: Config,
         source: &Source,
+        allowed: Vec<Access>,
         spelling: PathBuf,
         env: Env,
         parent: Option<(&Rights, &[Access])>,
@@ -42,7 +45,8 @@ impl Terms {
         let workspace = canonical_workspace(&spelling)?;
         dirs.check_workspace(&config, &workspace).map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
 
-        let profile = load(&Catalog::new(dirs, Some(&workspace)), source)?;
+        let mut profile = load(&Catalog::new(dirs, Some(&workspace)), source)?;
+        profile.allowed = allowed;
         let context =
             Context { config: &config, workspace: &workspace, env: &env, parent: parent.map(|(rights, _)| rights) };
         let rights =
@@ -65,13 +69,17 @@ impl Terms {
         let mut writable = vec![self.rights.workspace.clone()];
         writable.extend(grants.write.iter().map(|grant| real(&grant.value)));
         type Kind = fn(PathBuf) -> Access;
-        for (list, kind) in
-            [(&grants.read, Access::Read as Kind), (&grants.write, Access::Write), (&grants.sockets, Access::Socket)]
-        {
+        for (list, kind, key) in [
+            (&grants.read, Access::Read as Kind, "read"),
+            (&grants.write, Access::Write, "write"),
+            (&grants.sockets, Access::Socket, "socket"),
+        ] {
             for grant in list {
-                let canonical = self.follow(&grant.value, &writable);
-                let Some(access) = canonical.map(kind) else { continue };
-                let at = format!("{}:{}", self.profile.file, grant.line);
+                let at = match grant.line {
+                    Grants::NO_LINE => format!("--allow-{key}"),
+                    line => format!("{}:{line}", self.profile.file),
+                };
+                let Some(access) = self.follow(&grant.value, &writable, &at).map(kind) else { continue };
                 check_grant(dirs, &access).map_err(|why| Status::permission_denied(format!("{at}: {why}")))?;
                 if parents.is_some_and(|parents| !parents.iter().any(|parent| parent.covers(&access))) {
                     self.rights.warnings.push(format!("{at}: {access} is not granted, since the parent lacks it"));
@@ -82,7 +90,7 @@ impl Terms {
             }
         }
         let env_from = grants.env_from.into_iter().filter_map(|mut from| {
-            from.file = self.follow(&from.file, &writable)?;
+            from.file = self.follow(&from.file, &writable, &self.profile.cite("palier.env_from"))?;
             Some(from)
         });
         self.rights.grants.env_from = env_from.collect();
@@ -90,7 +98,7 @@ impl Terms {
     }
 
     /// Resolves a path that the profile names, unless it is missing or an agent may have redirected it.
-    fn follow(&mut self, path: &Path, writable: &[PathBuf]) -> Option<PathBuf> {
+    fn follow(&mut self, path: &Path, writable: &[PathBuf], at: &str) -> Option<PathBuf> {
         let why = match Trace::of(path) {
             Ok(trace) => match trace.planted_link(writable) {
                 None => return Some(trace.canonical),
@@ -101,7 +109,7 @@ impl Terms {
             Err(error) if error.kind() == io::ErrorKind::NotFound => "it does not exist".to_owned(),
             Err(error) => error.to_string(),
         };
-        self.rights.warnings.push(format!("{}: {path:?} is not granted: {why}", self.profile.file));
+        self.rights.warnings.push(format!("{at}: {path:?} is not granted: {why}"));
         None
     }
 

@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use palier_api::v1;
 use palier_changes::NoVault;
-use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Tool, real};
+use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Scope, Tool, real};
 use palier_sandbox::{Isolation, Role};
 use palier_tools::{Failure, FileCall, Index, Ruling, Workspace, name};
 use palier_worker::shell::{Reach, Spec, View};
 use serde::Serialize;
 use tonic::Status;
 
-use crate::session::{Terms, check_grant, client_env, landlock_abi};
+use crate::session::{Holder, SavedGrants, Terms, check_grant, client_env, landlock_abi};
 use crate::shell::spec_of;
 
 /// What to explain.
@@ -60,6 +60,7 @@ pub fn explain(
         dirs,
         Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?,
         &source,
+        Vec::new(),
         request.workspace.into(),
         client_env(request.environment.into_iter().collect())?,
         None,
@@ -72,7 +73,8 @@ pub fn explain(
     let spec = spec_of(dirs, &terms, abi, isolation, None)?;
     let workspace =
         Workspace::open(&terms.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let case = Case { dirs, terms, spec, workspace };
+    let saved = Holder::of(&terms).into_iter().flat_map(|holder| SavedGrants(dirs).of(&holder).grants);
+    let case = Case { saved: saved.map(|saved| saved.scope).collect(), dirs, terms, spec, workspace };
 
     let path = locate(dirs, case.workspace.path(), target);
     Ok(match action {
@@ -112,6 +114,8 @@ struct Case<'a> {
     terms: Terms,
     spec: Spec,
     workspace: Workspace,
+    /// What people have granted "always, in this workspace".
+    saved: Vec<Scope>,
 }
 
 fn says(tool: Tool, verdict: &'static str, rule: impl Into<String>, change: Option<String>) -> Explanation {
@@ -155,7 +159,7 @@ impl Case<'_> {
         {
             return says(tool, "denied", rule, None);
         }
-        match self.terms.rights.decide_file(tool, path, &[]) {
+        match self.terms.rights.decide_file(tool, path, &self.saved) {
             Decision::Allow { rule } => says(tool, "allowed", format!("{place}; {rule}"), None),
             Decision::Ask => says(
                 tool,
@@ -211,6 +215,14 @@ impl Case<'_> {
         Some(format!("add {key} = [{value:?}] under [palier] at {at}{then}"))
     }
 
+    /// The answer for an access that the profile does not give to commands.
+    fn beyond_profile(&self, access: &Access, rule: &str) -> Explanation {
+        match self.saved.iter().find(|scope| matches!(scope, Scope::Access(granted) if granted.covers(access))) {
+            Some(scope) => says(Tool::Bash, "allowed", format!("a saved grant allows {scope}"), None),
+            None => says(Tool::Bash, "denied", rule, self.grant(access)),
+        }
+    }
+
     fn in_shell(&self, explain: impl FnOnce() -> Explanation) -> Explanation {
         lacking(&self.terms, Tool::Bash).unwrap_or_else(explain)
     }
@@ -225,12 +237,7 @@ impl Case<'_> {
                     "the workspace is read-only",
                     Some(format!("edit {}", self.terms.profile.cite("palier.workspace"))),
                 ),
-                false => says(
-                    Tool::Bash,
-                    "denied",
-                    "it is not among the places that commands are given",
-                    self.grant(&access),
-                ),
+                false => self.beyond_profile(&access, "it is not among the places that commands are given"),
             };
         };
         if wanted == Reach::Write && !path.exists() && self.workspace.is_protected_name(path) {
@@ -275,8 +282,12 @@ impl Case<'_> {
             return unreadable;
         }
         let allowlist = format!("add it to allowlist under [tools.bash] at {}", self.terms.profile.cite("tools.bash"));
-        match self.terms.rights.decide_bash(BashCall::new(command), &[]) {
+        match self.terms.rights.decide_bash(BashCall::new(command), &self.saved) {
             Decision::Allow { rule } => says(Tool::Bash, "allowed", rule, None),
+            Decision::Ask if self.terms.rights.singles_out(command) => {
+                let rule = "it matches ask_before or sensitive_patterns, or might match a deny rule";
+                says(Tool::Bash, "asks", rule, Some("answer its prompt with \"always, in this workspace\"".to_owned()))
+            }
             Decision::Ask => says(Tool::Bash, "asks", "no rule approves it ahead of time", Some(allowlist)),
             Decision::Deny { message } => says(Tool::Bash, "denied", message, None),
         }
@@ -285,12 +296,7 @@ impl Case<'_> {
     fn socket(&self, path: &Path) -> Explanation {
         let access = Access::Socket(path.into());
         match self.place(&access) {
-            None => says(
-                Tool::Bash,
-                "denied",
-                "commands reach no socket of the host unless it is granted",
-                self.grant(&access),
-            ),
+            None => self.beyond_profile(&access, "commands reach no socket of the host unless it is granted"),
             Some(rule) if self.role().has_unix_sockets(self.spec.abi) => says(Tool::Bash, "allowed", rule, None),
             Some(rule) => says(Tool::Bash, "denied", format!("{rule}, but this host has the gap `unix-sockets`"), None),
         }
@@ -300,12 +306,7 @@ impl Case<'_> {
         let granted = &self.terms.rights.grants.hosts;
         let rule = format!("hosts at {} covers it", self.terms.profile.cite("palier.hosts"));
         if !granted.covers(wanted) {
-            says(
-                Tool::Bash,
-                "denied",
-                "commands reach no host unless it is granted",
-                self.grant(&Access::Host(wanted.clone())),
-            )
+            self.beyond_profile(&Access::Host(wanted.clone()), "commands reach no host unless it is granted")
         } else if granted.is_open() || self.role().has_private_network() {
             says(Tool::Bash, "allowed", rule, None)
         } else {

@@ -80,6 +80,10 @@ impl CommandRules {
         self.objection(&script, line, stdin).or_else(|| self.standing(|_| None))
     }
 
+    pub fn singles_out(&self, line: &str) -> bool {
+        self.doubts(&self.parse(line, &[]), line, "")
+    }
+
     /// The grants that would let this line run again without a prompt, and little else.
     pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
         let script = Script::parse(line);

@@ -14,6 +14,7 @@ pub(crate) use tools::{Lists, ToolTable};
 
 use crate::document::{Document, FileError, Item, Located};
 use crate::level::{Level, ToolSet};
+use crate::scope::Access;
 
 /// Where a profile came from, which settles whether it can grant anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +67,8 @@ pub struct Profile {
     pub path: Option<PathBuf>,
     /// What messages call it: its path, or a label.
     pub file: String,
+    /// What the operator adds to its grants for one session, whoever wrote it. Paths are absolute.
+    pub allowed: Vec<Access>,
     pub(crate) hash: blake3::Hash,
     pub(crate) system_prompt: String,
     pub(crate) subagent: bool,
@@ -98,6 +101,7 @@ impl Profile {
             origin,
             path,
             file,
+            allowed: Vec::new(),
             hash: blake3::hash(bytes),
             system_prompt: String::new(),
             subagent: false,
@@ -116,6 +120,15 @@ impl Profile {
             profile.warn(1, "the profile is empty, so the agent is neutral, with all of that level's tools");
         }
         Ok(profile)
+    }
+
+    /// What a saved grant knows this profile by. The operator's own is still the same after an edit. Any other goes by
+    /// its content too, or an agent could put a profile of its own in the place of one that has grants.
+    pub fn identity(&self) -> String {
+        match self.origin {
+            Origin::Operator | Origin::BuiltIn => self.file.clone(),
+            Origin::Inline | Origin::Pinned | Origin::Untrusted => format!("{} {}", self.file, self.hash),
+        }
     }
 
     /// The line that sets `key`, such as `safety`, `palier.hosts` or `tools.bash`.

@@ -86,6 +86,19 @@ impl Grants {
         Self { read, write, sockets, hosts: table.hosts.clone(), env, env_from }
     }
 
+    /// The line of a grant that is in [`Profile::allowed`], and so on no line of the file.
+    pub const NO_LINE: u32 = 0;
+
+    pub(super) fn add(&mut self, access: &Access) {
+        let (list, path) = match access {
+            Access::Host(hosts) => return self.hosts = self.hosts.union(hosts),
+            Access::Read(path) => (&mut self.read, path),
+            Access::Write(path) => (&mut self.write, path),
+            Access::Socket(path) => (&mut self.sockets, path),
+        };
+        list.push(Located { value: paths::normalize(path), line: Self::NO_LINE });
+    }
+
     /// Whether nothing is granted.
     pub fn is_empty(&self) -> bool {
         *self == Self::default()

@@ -73,7 +73,7 @@ pub struct Rights {
     pub protected: Vec<String>,
     /// What a person is asked about.
     pub review: Review,
-    /// Whether a prompt offers "for this session".
+    /// Whether a prompt offers "for this session" and "always, in this workspace".
     pub remember: bool,
     /// Whether what a command exports reaches the next one.
     pub keep_variables: bool,
@@ -165,6 +165,11 @@ impl Rights {
             Some(_) => self.commands.decide_unnamed(call.command, call.stdin),
             None => self.commands.decide(call.command, call.stdin, scopes),
         }
+    }
+
+    /// Whether a command is asked about whatever the allow lists and `permission` say.
+    pub fn singles_out(&self, command: &str) -> bool {
+        self.commands.singles_out(command)
     }
 
     /// In a container nobody is asked.

@@ -319,6 +319,8 @@ class Approval:
     """What "for this session" would cover. Empty if that answer is not on offer."""
     effects: ChangeSet | None = None
     """Set if the command has run on a copy: a yes applies these changes, of which `summary` and `diff` tell."""
+    offers_always: bool
+    """Whether "always, in this workspace" is on offer too. It would cover the same `session_scopes`."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -183,8 +183,8 @@ impl View {
             (KeyCode::Home, _) => self.top = 0,
             (KeyCode::End, _) => self.top = self.sheet.diff.len() + self.sheet.body.len(),
 
-            (KeyCode::Char('y' | 's'), None) if !self.end_seen => return Action::Unread,
-            (KeyCode::Char(yes @ ('y' | 's')), None) => return Action::Reply(yes.into()),
+            (KeyCode::Char('y' | 's' | 'a'), None) if !self.end_seen => return Action::Unread,
+            (KeyCode::Char(yes @ ('y' | 's' | 'a')), None) => return Action::Reply(yes.into()),
             (KeyCode::Char('n'), None) => self.typed = Some(String::new()),
 
             (KeyCode::Char(letter), Some(typed)) => typed.push(letter),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use palier_api::v1;
 use palier_api::v1::operator_service_server::OperatorService;
+use palier_store::{Event, Kind};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -13,8 +14,26 @@ use tonic::{Request, Response, Status};
 use super::{Replies, Reply};
 use crate::Daemon;
 use crate::history::Wanted;
+use crate::session::SavedGrants;
 
 pub struct Service(pub Arc<Daemon>);
+
+impl Service {
+    /// Says whether a saved grant had that id.
+    fn revoke_saved(&self, id: &str) -> Result<bool, Status> {
+        let store = SavedGrants(&self.0.dirs);
+        let saved = store.all().grants.into_iter().find(|saved| saved.id == id);
+        let failed = |error| Status::internal(format!("cannot remove the saved grant {id}: {error}"));
+        let was_saved = store.remove(id).map_err(failed)?;
+        if was_saved {
+            // Its scope is left out. It may hold a secret, and there is no session here to redact that.
+            let v1::Grant { agent, workspace, .. } = saved.map(|saved| saved.describe()).unwrap_or_default();
+            let (subject, outcome, by) = (format!("the saved grant {id}"), "revoked".into(), "the operator".into());
+            self.0.audit.record(Event { agent, workspace, subject, outcome, by, ..Event::new(Kind::Grant) });
+        }
+        Ok(was_saved)
+    }
+}
 
 #[tonic::async_trait]
 impl OperatorService for Service {
@@ -40,18 +59,25 @@ impl OperatorService for Service {
     }
 
     async fn list_grants(&self, request: Request<v1::ListGrantsRequest>) -> Reply<v1::ListGrantsResponse> {
-        let sessions = match request.get_ref().session_id.as_str() {
-            "" => self.0.sessions.all(),
-            id => vec![self.0.sessions.get(id)?],
+        let store = SavedGrants(&self.0.dirs);
+        let (sessions, saved) = match request.get_ref().session_id.as_str() {
+            "" => (self.0.sessions.all(), store.all()),
+            id => {
+                let session = self.0.sessions.get(id)?;
+                let saved = session.holder.as_ref().map(|holder| store.of(holder)).unwrap_or_default();
+                (vec![session], saved)
+            }
         };
-        Ok(Response::new(v1::ListGrantsResponse {
-            grants: sessions.iter().flat_map(|session| session.grants()).collect(),
-        }))
+        let grants = sessions.iter().flat_map(|session| session.grants());
+        let grants = grants.chain(saved.grants.iter().map(|saved| saved.describe())).collect();
+        Ok(Response::new(v1::ListGrantsResponse { grants, problems: saved.problems }))
     }
 
     async fn revoke_grant(&self, request: Request<v1::RevokeGrantRequest>) -> Reply<v1::RevokeGrantResponse> {
         let id = &request.get_ref().grant_id;
-        if !self.0.sessions.all().iter().any(|session| session.revoke(id)) {
+        let was_held = self.0.sessions.all().iter().filter(|session| session.revoke(id)).count() > 0;
+        let was_saved = SavedGrants::is_id(id) && self.revoke_saved(id)?;
+        if !was_held && !was_saved {
             return Err(Status::not_found("no grant has that id: `palier grants` lists them"));
         }
         Ok(Response::new(v1::RevokeGrantResponse {}))

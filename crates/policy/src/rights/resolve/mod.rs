@@ -216,12 +216,13 @@ impl<'a> Resolver<'a> {
 
     fn grants(&mut self) -> Grants {
         let (profile, Context { workspace, env, parent, .. }) = (self.profile, self.context);
-        let own = if profile.origin.is_operators() {
+        let mut own = if profile.origin.is_operators() {
             Grants::of(profile, workspace, env, &mut self.warnings)
         } else {
             self.warn_of_distrust();
             Grants::default()
         };
+        profile.allowed.iter().for_each(|access| own.add(access));
         let Some(parent) = parent else { return own };
         let shared = own.within(profile.palier.workspace, parent);
         if shared != own && !own.is_empty() {

@@ -52,6 +52,11 @@ impl Resolver<'_> {
             let name = &container.name;
             self.warn(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
         }
+        for access in profile.allowed.iter().filter(|_| container.engine != Engine::Host) {
+            let name = &container.name;
+            self.warnings
+                .push(format!("{access} is not granted: a container has only what [containers.{name}] gives it"));
+        }
         if !profile.palier.ask_before.is_empty() {
             self.warn("palier.ask_before", "ask_before is ignored: in a container nobody is asked");
         }
