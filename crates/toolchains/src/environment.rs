@@ -16,21 +16,27 @@ const PLAIN: &str = "LANG LANGUAGE TZ TERM COLORTERM NO_COLOR USER LOGNAME CI SO
     RUSTFLAGS RUSTDOCFLAGS RUSTUP_TOOLCHAIN RUST_BACKTRACE CARGO_BUILD_JOBS CARGO_INCREMENTAL \
     PYENV_VERSION RBENV_VERSION NODENV_VERSION CONDA_DEFAULT_ENV NODE_ENV \
     PYTHONDONTWRITEBYTECODE PYTHONUNBUFFERED PYTHONUTF8 PIP_DEFAULT_TIMEOUT PIP_TRUSTED_HOST \
-    CGO_ENABLED GOFLAGS GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOTOOLCHAIN";
+    CGO_ENABLED GOFLAGS GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOINSECURE GOTOOLCHAIN \
+    UV_INDEX_STRATEGY UV_INSECURE_HOST UV_NATIVE_TLS UV_SYSTEM_CERTS UV_PYTHON_PREFERENCE YARN_UNSAFE_HTTP_WHITELIST";
 
 /// Search paths, which pass as they are. What they name is readable only if something else makes it so.
 const SEARCH_PATHS: &str = "CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH PYTHONPATH NODE_PATH";
 
 /// Where packages come from. These pass without the credentials in their URLs.
 const REGISTRIES: &str = "PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_FIND_LINKS UV_INDEX_URL UV_DEFAULT_INDEX \
-    npm_config_registry NPM_CONFIG_REGISTRY COREPACK_NPM_REGISTRY GOPROXY";
+    UV_INDEX UV_EXTRA_INDEX_URL UV_FIND_LINKS npm_config_registry NPM_CONFIG_REGISTRY pnpm_config_registry \
+    YARN_NPM_REGISTRY_SERVER COREPACK_NPM_REGISTRY GOPROXY";
 
 /// Variables that name public data, such as certificates to trust. What they name is made readable.
 const PUBLIC_FILES: &str = "SSL_CERT_FILE SSL_CERT_DIR NIX_SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE PIP_CERT \
     NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO CARGO_HTTP_CAINFO AWS_CA_BUNDLE GRPC_DEFAULT_SSL_ROOTS_FILE_PATH \
     LOCALE_ARCHIVE TERMINFO TZDIR";
 
-const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+const PROXIES: [&str; 6] =
+    ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"];
+
+/// The proxy's password by itself, for Maven's settings to refer to.
+pub(crate) const PROXY_PASSWORD: &str = "PALIER_PROXY_PASSWORD";
 
 /// Places in the commands' home. The first are the defaults, which scripts expect to find named. The rest gather
 /// user-level installs under one prefix, in place of a directory of the system's or one that is not on `PATH`.
@@ -46,7 +52,6 @@ const PLACES: &[(&str, &str)] = &[
     ("DENO_INSTALL_ROOT", ".local"),
     ("GEM_HOME", ".local"),
     ("npm_config_prefix", ".local"),
-    ("PNPM_HOME", ".local/bin"),
 ];
 
 /// Nobody is there to type, so an editor must fail at once, and say how to do without it.
@@ -69,9 +74,10 @@ const FIXED: &[(&str, &str)] = &[
 ];
 
 /// A variable, its value without a network, and its value with one.
-const OFFLINE: [(&str, &str, &str); 4] = [
+const OFFLINE: [(&str, &str, &str); 5] = [
     ("CARGO_NET_OFFLINE", "true", "false"),
     ("npm_config_offline", "true", "false"),
+    ("pnpm_config_offline", "true", "false"),
     ("UV_OFFLINE", "1", "0"),
     ("PIP_RETRIES", "0", "5"),
 ];
@@ -158,5 +164,10 @@ pub fn lease_env(plan: &Plan, proxy: SocketAddr, token: &str) -> Env {
     let proxies = PROXIES.map(|name| (name, OsString::from(format!("http://palier:{token}@{proxy}"))));
     let offline = OFFLINE.into_iter().filter(|(name, ..)| plan.env.contains_key(*name));
     let online = offline.map(|(name, _, online)| (name, online.into()));
-    proxies.into_iter().chain(online).map(|(name, value)| (name.to_owned(), value)).collect()
+    proxies
+        .into_iter()
+        .chain(online)
+        .chain([(PROXY_PASSWORD, token.into())])
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use crate::settings::{ATTRIBUTES, IGNORE};
+use crate::settings::{ATTRIBUTES, IGNORE, add_settings};
 use crate::shims::{quote, script};
 use crate::{Env, File, Plan};
 
@@ -51,20 +51,13 @@ pub fn git_masks(plan: &Plan, secrets: &[PathBuf], repo_top: &Path) -> (Vec<File
         ),
     ];
 
-    // Settings in the environment outrank the repository's own.
     let settings: [(&str, OsString); 4] = [
         ("core.attributesFile", at("attributes").into()),
         ("filter.palier-mask.clean", OsString::from_vec([&*quote(&at("clean")), b" %f"].concat())),
         ("filter.palier-mask.smudge", "cat".into()),
         ("filter.palier-mask.required", "true".into()),
     ];
-    let first = plan.env.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse::<u16>().ok()).unwrap_or(0);
-    let first = usize::from(first);
-    let mut env = Env::from([("GIT_CONFIG_COUNT".into(), (first + settings.len()).to_string().into())]);
-    for (index, (key, value)) in (first..).zip(settings) {
-        env.insert(format!("GIT_CONFIG_KEY_{index}"), key.into());
-        env.insert(format!("GIT_CONFIG_VALUE_{index}"), value);
-    }
+    let mut env = add_settings(&plan.env, settings);
     let mut path = at("bin").into_os_string();
     path.push(":");
     path.extend(plan.env.get("PATH").map(OsString::as_os_str));

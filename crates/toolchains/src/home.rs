@@ -17,7 +17,11 @@ use crate::{Plan, caches};
 pub(crate) const PROGRAMS: [&str; 3] = ["go/bin", ".cargo/bin", ".local/bin"];
 
 /// The other directories that tools must be able to write, whatever the user has at the same place.
-const WRITABLE: [&str; 5] = [".cache", ".config/git", ".local/lib", ".local/share", ".local/state"];
+const WRITABLE: [&str; 6] =
+    [".cache", ".config/git", ".local/lib", ".local/share/jupyter/kernels", UV_PYTHONS, ".local/state"];
+
+/// uv passes over a link here, so each of the user's Pythons gets a directory of links.
+pub(crate) const UV_PYTHONS: &str = ".local/share/uv/python";
 
 /// The user's libraries are not linked in, or an install would be led into one that is read-only.
 const LIBRARIES: [&str; 4] = [".local/include", ".local/lib", ".local/lib64", ".local/libexec"];
@@ -122,8 +126,10 @@ fn make(plan: &Plan, Link { name, is_granted }: &Link) -> io::Result<()> {
     if is_in_cache(name) || ours.canonicalize().is_ok_and(|end| theirs.canonicalize().is_ok_and(|same| same == end)) {
         return Ok(());
     }
-    if holds_writable(name) {
-        let entries = fs::read_dir(&theirs)?.flatten();
+    if holds_writable(name) || is_uv_python(name, &theirs) {
+        // A hidden entry among toolchains is their installer's lock or scratch space, which commands need their own of.
+        let is_wanted = |entry: &fs::DirEntry| *is_granted || !entry.file_name().as_encoded_bytes().starts_with(b".");
+        let entries = fs::read_dir(&theirs)?.flatten().filter(is_wanted);
         let links = entries.map(|entry| Link { name: name.join(entry.file_name()), is_granted: *is_granted });
         return link(plan, &Vec::from_iter(links));
     }
@@ -140,7 +146,7 @@ fn make(plan: &Plan, Link { name, is_granted }: &Link) -> io::Result<()> {
 /// Removes the links that earlier sessions made at `name`, and brings back what had made way for them.
 pub(crate) fn unlink(plan: &Plan, name: &Path) {
     let ours = plan.home.join(name);
-    if holds_writable(name) {
+    if holds_writable(name) || is_uv_python(name, &ours) {
         let entries = Vec::from_iter(fs::read_dir(&ours).into_iter().flatten().flatten());
         entries.iter().for_each(|entry| unlink(plan, &name.join(entry.file_name())));
     } else if is_link_to(&ours, &plan.real_home.join(name)) && fs::remove_file(&ours).is_ok() {
@@ -164,6 +170,10 @@ fn set_aside(path: &Path) -> PathBuf {
 fn holds_writable(name: &Path) -> bool {
     let usual = PROGRAMS.iter().chain(&WRITABLE).map(Path::new);
     usual.chain(caches::places()).any(|place| place.starts_with(name))
+}
+
+fn is_uv_python(name: &Path, path: &Path) -> bool {
+    name.parent() == Some(UV_PYTHONS.as_ref()) && path.symlink_metadata().is_ok_and(|it| it.is_dir())
 }
 
 fn is_in_cache(name: &Path) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::home::UV_PYTHONS;
 use crate::survey::{Survey, is_binary_or_script, is_system};
 
 /// The most entries looked at in one directory of `PATH`.
@@ -47,15 +48,34 @@ const PREFIX_MARKERS: [&str; 13] = [
     "pyvenv.cfg",
 ];
 
-/// The parts of a prefix that its programs need. `etc` and `share` are not among them.
-const PREFIX_PARTS: [&str; 6] = ["bin", "include", "lib", "lib64", "libexec", "pyvenv.cfg"];
+/// What marks a prefix as well, unless it is a home or `~/.local`, where these lie among the user's own data.
+const SHARE_MARKERS: [&str; 4] = ["share/aclocal", "share/doc", "share/licenses", "share/man"];
+
+/// The parts of a prefix that its programs need. Of `etc`, only what packages put there is among them.
+const PREFIX_PARTS: [&str; 12] = [
+    "bin",
+    "include",
+    "lib",
+    "lib64",
+    "libexec",
+    "pyvenv.cfg",
+    "sbin",
+    "etc/fonts",
+    "etc/jupyter/jupyter_notebook_config.d",
+    "etc/jupyter/jupyter_server_config.d",
+    "etc/jupyter/nbconfig",
+    "etc/conda/activate.d",
+];
+
+/// What `pip install --user` and `ipykernel install --user` leave for Jupyter. Its tokens lie beside these.
+const JUPYTER_PARTS: [&str; 5] = ["kernels", "lab", "labextensions", "nbconvert", "nbextensions"];
 
 /// Further parts, for a prefix that has the first.
 const SPECIAL_PARTS: &[&[&str]] = &[
-    &["conda-meta", "ssl", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"],
+    &["conda-meta", "compiler_compat", "fonts", "ssl", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"],
     &["pkg/tool", "pkg/include", "src", "go.env", "VERSION"],
     &["lib/modules", "conf", "jmods", "release"],
-    &["bin/m2.conf", "boot", "conf/logging"],
+    &["bin/m2.conf", "boot", "conf/logging", "conf/toolchains.xml"],
     &["host/fxr", "dotnet", "packs", "sdk", "sdk-manifests", "shared", "templates"],
 ];
 
@@ -81,8 +101,12 @@ pub(crate) fn expose(survey: &mut Survey<'_>) {
             survey.set(variable, root);
         }
     }
-    // A workspace's virtual environment can be a link to one of these.
-    survey.expose(&survey.locate("UV_PYTHON_INSTALL_DIR", "$DATA/uv/python"));
+    // At the usual place, links in the commands' home lead uv to these, and it can install more beside them.
+    let pythons = survey.locate("UV_PYTHON_INSTALL_DIR", "$DATA/uv/python");
+    if survey.expose(&pythons).is_some() && pythons != survey.home.join(UV_PYTHONS) {
+        survey.set("UV_PYTHON_INSTALL_DIR", pythons);
+    }
+    expose_parts(survey, &survey.locate("JUPYTER_DATA_DIR", "$DATA/jupyter"), &JUPYTER_PARTS);
 
     let mut search = Search { survey, seen: BTreeSet::new() };
     for entry in search.survey.path() {
@@ -179,8 +203,13 @@ impl Search<'_, '_> {
     fn prefix(&mut self, prefix: &Path) {
         let Some(real) = self.survey.resolve(prefix).filter(|real| !is_system(real)) else { return };
         let has = |part: &str| real.join(part).exists();
-        if !PREFIX_MARKERS.into_iter().any(has) && pythons(&real.join("lib")).is_empty() {
+        let stands_alone = self.survey.may_expose(&real);
+        let is_marked = PREFIX_MARKERS.into_iter().any(has) || stands_alone && SHARE_MARKERS.into_iter().any(has);
+        if !is_marked && pythons(&real.join("lib")).is_empty() {
             return;
+        }
+        if stands_alone {
+            expose_parts(self.survey, prefix, &["share"]);
         }
         expose_parts(self.survey, prefix, &PREFIX_PARTS);
         for parts in SPECIAL_PARTS.iter().filter(|parts| has(parts[0])) {

@@ -8,6 +8,7 @@
 //! [`prepare`], [`mirror_caches`] and [`link`] work in the commands' home, so they run confined like a command.
 
 mod caches;
+mod credentials;
 mod dotenv;
 mod environment;
 mod git_masks;
@@ -26,6 +27,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 pub use caches::Cache;
+pub use credentials::exposes_credentials;
 pub use dotenv::dotenv;
 pub use environment::lease_env;
 pub use git_masks::{MASK, git_masks};
@@ -51,6 +53,8 @@ pub struct Input<'a> {
     pub workspace: &'a Path,
     /// The top of the checkout that holds the workspace. Other sessions' agents may have written anywhere in it.
     pub checkout: Option<&'a Path>,
+    /// Git's directory, if commands cannot write it.
+    pub read_only_git_dir: Option<&'a Path>,
     /// Palier's store, where [`lasting_dir`] tells which directories have been writable workspaces.
     pub state: &'a Path,
     /// Whatever else commands can write: git's directories and the profile's grants. No link in them is followed.
@@ -65,6 +69,8 @@ pub struct Input<'a> {
     pub tmp: &'a Path,
     /// Where [`Plan::files`] go. Commands can read it and run what is in it, but not write it.
     pub support: &'a Path,
+    /// Whether commands have a root of their own, in which what is not exposed does not exist.
+    pub has_mounts: bool,
     /// What commands can reach.
     pub network: Network,
     /// Where commands find the session's proxy, if it has one.
@@ -111,6 +117,8 @@ pub struct Plan {
     support: PathBuf,
     /// Settings for the commands' home.
     seeds: Vec<File>,
+    /// The repository's LFS objects, if LFS cannot write beside them.
+    lfs_objects: Option<PathBuf>,
     /// The client's `git`, which only commands may run.
     git: Option<PathBuf>,
 }

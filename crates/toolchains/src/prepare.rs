@@ -11,9 +11,10 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 use crate::caches::Mirror;
+use crate::settings::LFS_STORAGE;
 use crate::{File, Plan, home};
 
 /// How long mirroring may hold up a session. The next one carries on from there.
@@ -22,7 +23,7 @@ const BUDGET: Duration = Duration::from_secs(3);
 const MAX_ENTRIES: usize = 256;
 
 /// A file of such a name never changes, even in a part of a cache that is otherwise copied.
-const IMMUTABLE: [&str; 4] = ["idx", "jar", "pack", "rev"];
+const IMMUTABLE: [&str; 5] = ["idx", "jar", "pack", "rev", "whl"];
 /// A file of such a name belongs to whoever made it.
 const TRANSIENT: [&str; 3] = ["lock", "partial", "tmp"];
 
@@ -37,6 +38,10 @@ pub fn prepare(plan: &Plan, stale: &[PathBuf]) -> io::Result<()> {
     stale.iter().for_each(|name| home::unlink(plan, name));
     let mut outcomes = vec![home::lay_out(&plan.home)];
     outcomes.extend(plan.seeds.iter().map(|file| seed(&plan.home, file)));
+    if let Some(objects) = &plan.lfs_objects {
+        let storage = plan.home.join(LFS_STORAGE);
+        let _ = fs::create_dir_all(&storage).and_then(|()| symlink(objects, storage.join("objects")));
+    }
     outcomes.push(home::link(plan, &plan.links));
     outcomes.into_iter().collect()
 }
@@ -57,21 +62,30 @@ fn seed(home: &Path, file: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// Mirrors those of the plan's caches that are not `overlaid`. What is said of [`prepare`] holds here too.
-pub fn mirror_caches(plan: &Plan, overlaid: &[bool]) -> io::Result<()> {
+/// Mirrors those of the plan's caches whose places are not `overlaid`. What is said of [`prepare`] holds here too.
+pub fn mirror_caches(plan: &Plan, overlaid: &[PathBuf]) -> io::Result<()> {
     let mut outcomes = Vec::new();
-    let bare = plan.caches.iter().enumerate().filter(|(index, _)| overlaid.get(*index) != Some(&true));
+    let bare = plan.caches.iter().filter(|cache| !overlaid.contains(&cache.private));
     let mut names = None;
     let deadline = Instant::now() + BUDGET;
-    for (_, cache) in bare {
+    for cache in bare {
         let names = names.get_or_insert_with(|| names_near_top(&plan.workspace));
         if cache.kind.manifests.iter().any(|manifest| names.contains(&OsString::from(manifest))) {
-            for (part, how) in cache.kind.parts {
-                outcomes.push(mirror(&cache.user.join(part), &cache.private.join(part), *how, deadline));
+            for (pattern, how) in cache.kind.parts {
+                for part in matching(&cache.user, pattern) {
+                    outcomes.push(mirror(&cache.user.join(&part), &cache.private.join(&part), *how, deadline));
+                }
             }
         }
     }
     outcomes.into_iter().collect()
+}
+
+/// The name itself, or if it ends in `*`, the names in `dir` that start like it.
+fn matching(dir: &Path, pattern: &str) -> Vec<OsString> {
+    let Some(start) = pattern.strip_suffix('*') else { return vec![pattern.into()] };
+    let names = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter(|name| name.as_encoded_bytes().starts_with(start.as_bytes())).collect()
 }
 
 /// The names in the workspace and in its directories, where a project's manifests are.
@@ -97,9 +111,12 @@ fn mirror(from: &Path, to: &Path, how: Mirror, deadline: Instant) -> io::Result<
         let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
         let outcome = match how {
             _ if ends_in(&TRANSIENT) => Ok(()),
-            Mirror::LinkEntries if is_hidden || !kind.is_dir() => Ok(()),
+            Mirror::LinkEntries | Mirror::LinkTrees if is_hidden || !kind.is_dir() => Ok(()),
             Mirror::LinkEntries => symlink(&source, &target),
+            Mirror::LinkTrees if target.exists() => Ok(()),
+            Mirror::LinkTrees => link_tree(&source, &target),
             _ if kind.is_dir() => mirror(&source, &target, how, deadline),
+            Mirror::Copy if kind.is_symlink() => fs::read_link(&source).and_then(|text| symlink(text, &target)),
             _ if !kind.is_file() => Ok(()),
             Mirror::Copy if !ends_in(&IMMUTABLE) => copy_if_newer(&source, &target),
             Mirror::Copy | Mirror::Link => symlink(&source, &target),
@@ -111,6 +128,25 @@ fn mirror(from: &Path, to: &Path, how: Mirror, deadline: Instant) -> io::Result<
         }
     }
     Ok(())
+}
+
+/// Makes the tree appear whole, since its tool takes it for finished once it is there.
+fn link_tree(source: &Path, target: &Path) -> io::Result<()> {
+    fn fill(from: &Path, to: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(from)? {
+            let entry = entry?;
+            let (source, target) = (entry.path(), to.join(entry.file_name()));
+            match entry.file_type()?.is_dir() {
+                true => fs::create_dir(&target).and_then(|()| fill(&source, &target))?,
+                false => symlink(source, target)?,
+            }
+        }
+        Ok(())
+    }
+    let draft = TempDir::new_in(target.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+    fill(source, draft.path())?;
+    // Another session may have been quicker.
+    fs::rename(draft.path(), target).or_else(|error| if target.exists() { Ok(()) } else { Err(error) })
 }
 
 fn copy_if_newer(source: &Path, target: &Path) -> io::Result<()> {

@@ -10,6 +10,7 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
+use crate::credentials::CREDENTIALS;
 use crate::{Input, Plan, lasting_dir};
 
 const MAX_LINKS: u32 = 40;
@@ -23,30 +24,6 @@ const NO_TOOLS: [&str; 4] = ["/proc", "/sys", "/dev", "/run/user"];
 const SHARED: [&str; 8] = ["/etc", "/home", "/root", "/run", "/tmp", "/var/lib", "/var/tmp", "/mnt"];
 const SHARED_IN_HOME: [&str; 9] =
     [".cache", ".cargo", ".config", ".gem", ".gradle", ".local/share", ".local/state", ".m2", ".npm"];
-/// Where credentials are known to live. The allow-list already leaves them out; this stops a stray link or variable.
-const CREDENTIALS: [&str; 20] = [
-    ".aws",
-    ".azure",
-    ".cargo/credentials",
-    ".cargo/credentials.toml",
-    ".config/gcloud",
-    ".config/gh",
-    ".config/git/credentials",
-    ".docker/config.json",
-    ".gem/credentials",
-    ".git-credentials",
-    ".gnupg",
-    ".kube",
-    ".local/share/keyrings",
-    ".m2/settings.xml",
-    ".netrc",
-    ".npmrc",
-    ".password-store",
-    ".pgpass",
-    ".pypirc",
-    ".ssh",
-];
-
 /// What a walk does in a directory that other sessions' agents can write, or once could.
 #[derive(Clone, Copy, PartialEq)]
 enum Distrusted {
@@ -95,7 +72,7 @@ impl<'a> Survey<'a> {
         let homes = input.homes.iter().chain([&survey.home]).map(|home| real(home.clone()));
         for home in BTreeSet::from_iter(homes) {
             survey.not_whole.extend(SHARED_IN_HOME.map(|name| real(home.join(name))));
-            survey.not_at_all.extend(CREDENTIALS.map(|name| real(home.join(name))));
+            survey.not_at_all.extend(CREDENTIALS.iter().map(|name| real(home.join(name))));
             survey.not_whole.push(home);
         }
         for name in ["XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CARGO_HOME"] {
@@ -125,12 +102,13 @@ impl<'a> Survey<'a> {
     }
 
     /// The path in the client's variable `name`, or else `default`, which is relative to the home. There, `$CACHE`,
-    /// `$CONFIG` and `$DATA` stand for the XDG directories.
+    /// `$CONFIG`, `$DATA` and `$STATE` stand for the XDG directories.
     pub fn locate(&self, name: &str, default: &str) -> PathBuf {
         self.path_var(name).unwrap_or_else(|| match default.split_once('/') {
             Some(("$CACHE", rest)) => self.locate("XDG_CACHE_HOME", ".cache").join(rest),
             Some(("$CONFIG", rest)) => self.locate("XDG_CONFIG_HOME", ".config").join(rest),
             Some(("$DATA", rest)) => self.locate("XDG_DATA_HOME", ".local/share").join(rest),
+            Some(("$STATE", rest)) => self.locate("XDG_STATE_HOME", ".local/state").join(rest),
             _ => self.home.join(default),
         })
     }
@@ -221,6 +199,16 @@ impl<'a> Survey<'a> {
         }
     }
 
+    /// Whether something could be mounted at `path`, which is missing, with no link on the way and nothing over it.
+    pub fn is_free(&self, path: &Path) -> bool {
+        let parent = path.ancestors().find(|dir| dir.symlink_metadata().is_ok());
+        parent.is_some_and(|dir| dir != path && self.resolve(dir).as_deref() == Some(dir))
+            && !self.is_covered(path)
+            && !path.starts_with("/opt")
+            && !self.input.granted.iter().any(|dir| path.starts_with(dir))
+            && self.may_expose(path)
+    }
+
     pub fn may_expose(&self, real: &Path) -> bool {
         !self.not_whole.iter().chain(&self.not_at_all).any(|kept| kept.starts_with(real))
             && !self.not_at_all.iter().any(|kept| real.starts_with(kept))
@@ -247,7 +235,8 @@ impl<'a> Survey<'a> {
         Some(real)
     }
 
-    fn is_covered(&self, path: &Path) -> bool {
+    /// Whether commands can read `path` already.
+    pub fn is_covered(&self, path: &Path) -> bool {
         is_system(path) || path.ancestors().any(|dir| self.read.contains(dir))
     }
 
@@ -257,7 +246,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn text(&self, path: &Path) -> Option<String> {
-        self.contents(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        self.contents(path).map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
     }
 }
 

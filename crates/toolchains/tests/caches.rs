@@ -25,10 +25,10 @@ fn only_the_caches_that_the_workspace_suggests_are_mirrored() {
     let user = rustacean();
     let private = user.at(User::PRIVATE);
     let plan = user.plan();
-    mirror_caches(&plan, &[true, false]).unwrap();
+    mirror_caches(&plan, &[private.join(".cargo/registry")]).unwrap();
     assert!(!private.join(CRATE).exists());
 
-    mirror_caches(&plan, &[false, false]).unwrap();
+    mirror_caches(&plan, &[]).unwrap();
     assert_eq!(fs::read_link(private.join(CRATE)).unwrap(), user.at(CRATE));
     assert!(fs::symlink_metadata(private.join(INDEX)).unwrap().is_file());
     assert!(!private.join(".npm").exists());
@@ -59,4 +59,16 @@ fn what_an_agent_left_behind_neither_blocks_nor_stops_the_rest() {
     assert!(prepare(&user.plan(), &[]).is_err());
     mirror_caches(&user.plan(), &[]).unwrap();
     assert!(private.join(".cargo/config.toml").is_file() && private.join(CRATE).is_file());
+}
+
+#[test]
+fn pre_commits_clones_are_shared_unless_a_url_holds_a_credential() {
+    let user = User::new();
+    let files = [".cache/pre-commit/repo1/hook", ".cache/pre-commit/patch1"];
+    files.iter().chain(&["code/app/.pre-commit-config.yaml"]).for_each(|name| user.write(name, ""));
+    user.write(".cache/pre-commit/db.db", "https://forge.test/hooks");
+    assert_eq!(user.readable(&files), files[..1]);
+    user.write(".cache/pre-commit/db.db", "https://me:hunter2@forge.test/hooks");
+    assert_eq!(user.readable(&files), [""; 0]);
+    assert!(user.plan().warnings[0].contains("credential"));
 }

@@ -94,6 +94,8 @@ impl User {
             granted: &self.granted,
             home: &self.at(Self::PRIVATE),
             asks: self.asks,
+            has_mounts: false,
+            read_only_git_dir: None,
             tmp: &self.home.with_file_name("tmp"),
             support: &self.at(Self::SUPPORT),
             network: self.network,

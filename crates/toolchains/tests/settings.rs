@@ -126,3 +126,63 @@ fn ssh_learns_the_users_hosts_only_with_the_agent() {
     assert!(text.contains("Host forge\nHostName forge.test\n") && text.contains("AAAA") && !text.contains("hunter2"));
     assert_eq!(plan.env["SSH_AUTH_SOCK"], user.at("agent.sock"));
 }
+
+/// Each file, what it holds, and a part of its copy.
+const INDEXES: [(&str, &str, &str); 6] = [
+    (
+        ".config/uv/uv.toml",
+        "publish-token = 'hunter2'\n[[index]]\nurl = 'https://me:hunter2@u.test/é'\nauthenticate = 'always'\n\
+         [pip]\nextra-index-url = ['https://hunter2@e.test']\n",
+        "url = \"https://u.test/é\"\n\n[pip]\nextra-index-url = [\"https://e.test\"]",
+    ),
+    (
+        ".config/go/env",
+        "GOPROXY=https://me:hunter2@g.test,direct\nGOAUTH=echo hunter2\nGOPRIVATE=corp.test/*\n",
+        "GOPROXY=https://g.test,direct\nGOPRIVATE=corp.test/*\n",
+    ),
+    (
+        ".yarnrc.yml",
+        "npmScopes:\n  corp:\n    npmAuthToken: hunter2\n    npmRegistryServer: https://me:hunter2@y.test\n\
+         npmRegistries:\n  //y.test: {npmAuthIdent: hunter2}\n",
+        "  corp:\n    npmRegistryServer: \"https://y.test\"\n",
+    ),
+    (
+        ".m2/settings.xml",
+        "<?xml version='1.0'?>\n<settings xmlns='http://maven.apache.org/SETTINGS/1.2.0'>\n<!-- hunter2 -->\n\
+         <servers><server><id>a</id><password>hunter2</password></server></servers>\n\
+         <profiles><profile><properties><nexus>https://me:hunter2@m.test</nexus><sonar>hunter2</sonar></properties>\n\
+         <repositories><repository><url>${nexus}/?a&amp;b</url></repository></repositories></profile></profiles>\n\
+         </settings>\n",
+        "<properties><nexus>https://m.test</nexus></properties><repositories><repository><url>${nexus}/?a&amp;b</url>",
+    ),
+    (".npmrc", "registry=https://me:hunter2@n.test/\n_auth=hunter2\n", "registry=https://n.test/\n"),
+    (
+        ".config/pip/pip.conf",
+        "[global]\nindex-url = https://hunter2@p.test\n",
+        "[global]\nindex-url = https://p.test\n",
+    ),
+];
+
+#[test]
+fn private_indexes_are_copied_without_credentials_however_the_file_was_saved() {
+    for (name, text, expected) in INDEXES {
+        for saved in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', "\r\n")), text.trim_end().to_owned()] {
+            let user = User::new();
+            user.write(name, &saved);
+            let plan = user.prepared();
+            let copy = fs::read_to_string(user.at(User::PRIVATE).join(name)).unwrap();
+            assert!(copy.contains(expected) && !copy.contains("hunter2"), "{saved:?}\n{copy}");
+            assert_eq!((user.readable(&[name]).len(), plan.warnings.len()), (0, 0), "{name}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_cannot_be_parsed_is_named_and_not_quoted() {
+    for name in [".config/uv/uv.toml", ".yarnrc.yml", ".m2/settings.xml"] {
+        let user = User::new();
+        user.write(name, "a: [hunter2");
+        let warnings = user.plan().warnings.concat();
+        assert!(warnings.contains(name) && warnings.contains("not valid") && !warnings.contains("hunter2"), "{name}");
+    }
+}

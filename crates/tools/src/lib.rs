@@ -31,7 +31,7 @@ mod workspace;
 pub use call::{FileCall, InvalidArgument};
 pub use describe::summary;
 pub use files::{plan, run};
-pub use git::{GlobalGit, Repository};
+pub use git::{GlobalGit, Pointer, Repository};
 pub use guard::names::{GIT_CONTROLS, is_protected as is_protected_name};
 pub use index::{Fate, Index, Masks, SetAside};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};

@@ -53,6 +53,9 @@ pub struct WorkspaceSpec {
     /// The home and Palier's own directories. A repository outside the workspace that holds one is ignored.
     #[serde(with = "path_bytes::list")]
     pub never_expose: Vec<PathBuf>,
+    /// The directories elsewhere that a person, and no agent, has pointed the repository to.
+    #[serde(with = "path_bytes::list")]
+    pub trusted_git_dirs: Vec<PathBuf>,
 }
 
 /// Why a workspace could not be opened.
@@ -118,7 +121,7 @@ impl Workspace {
                 }
             }
         }
-        let repository = Repository::discover(&roots[0].path, &spec.never_expose);
+        let repository = Repository::discover(&roots[0].path, &spec.never_expose, &spec.trusted_git_dirs);
         let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
         let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named, watch)?;
         Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default(), unrecorded: spec.unrecorded.clone() })
@@ -141,7 +144,8 @@ impl Workspace {
         let above = self.path().ancestors().skip(1).take_while(|dir| dir.starts_with(&repository.top));
         let ignore_files = above.flat_map(|dir| IGNORE_FILES.map(|name| dir.join(name)));
         let git_dir = Some(repository.common_dir.clone()).filter(|dir| !dir.starts_with(self.path()));
-        ignore_files.filter(|file| sys::kind(file) == Some(Kind::File)).chain(git_dir).collect()
+        let git_dirs = git_dir.into_iter().chain(repository.alternates.iter().cloned());
+        ignore_files.filter(|file| sys::kind(file) == Some(Kind::File)).chain(git_dirs).collect()
     }
 
     /// The trees that an [`Index`](crate::Index) covers, and must be able to read: the whole checkout, git's

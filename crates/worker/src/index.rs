@@ -108,7 +108,7 @@ fn enter(spec: &Spec) -> Result<Index> {
     }
     let index = Index::new(&workspace);
     let mut rules = Rules::default();
-    for root in workspace.index_roots() {
+    for root in workspace.index_roots().into_iter().chain(workspace.outside_reads()) {
         rules.allow(&root, Access::Read)?;
     }
     // Setting a file aside renames it, wherever a command could have made it.

@@ -9,6 +9,7 @@ pub mod files;
 pub mod index;
 pub mod installer;
 pub mod mounts;
+pub mod pointers;
 pub mod probe;
 pub mod recorder;
 pub mod shell;

@@ -42,8 +42,13 @@ impl Site {
         journal: &Journal,
         parent: Option<&Session>,
     ) -> Result<Ready, Status> {
+        let runs_commands = terms.rights.tools.contains(Tool::Bash) || terms.rights.container.is_some();
+        let warnings = if runs_commands { terms.note_writable(&daemon.dirs)? } else { Vec::new() };
         match &terms.rights.container {
-            None => confined(daemon, terms, workspace, journal).await,
+            None => {
+                let ready = confined(daemon, terms, workspace, journal).await?;
+                Ok(Ready { warnings: [warnings, ready.warnings].concat(), ..ready })
+            }
             Some(declared) => contained(daemon, terms, declared, &workspace, journal, parent).await,
         }
     }

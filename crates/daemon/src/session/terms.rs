@@ -7,7 +7,8 @@ use palier_api::v1::open_session_request::Profile as Source;
 use palier_policy::{
     Access, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
 };
-use palier_tools::{GlobalGit, WorkspaceSpec};
+use palier_tools::{GlobalGit, Pointer, WorkspaceSpec};
+use palier_worker::pointers::{Pointers, note_writable};
 use palier_worker::trace::Trace;
 use tonic::Status;
 
@@ -28,6 +29,8 @@ pub struct Terms {
     pub homes: Vec<PathBuf>,
     /// Palier's canonical directories.
     pub own_dirs: Vec<PathBuf>,
+    /// Where the repository says that git needs a directory elsewhere.
+    pub pointers: Pointers,
     unrecorded: Vec<PathBuf>,
 }
 
@@ -56,10 +59,11 @@ impl Terms {
         let mut homes: Vec<_> = homes.iter().flatten().map(|home| real(home)).collect();
         homes.dedup();
         let own_dirs = [&dirs.config, &dirs.state, &dirs.runtime].map(|dir| real(dir)).to_vec();
+        let pointers = Pointers::of(&real(&dirs.state), &rights.workspace, &[&homes[..], &own_dirs].concat());
         let (accesses, spellings) = Default::default();
         let unrecorded = crate::history::unrecorded(dirs, &config);
         let mut terms =
-            Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs, unrecorded };
+            Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs, pointers, unrecorded };
         terms.resolve_grants(dirs, parent.map(|(_, accesses)| accesses))?;
         Ok(terms)
     }
@@ -113,6 +117,32 @@ impl Terms {
         None
     }
 
+    /// Before the first command runs, notes what commands can write, so that no later session trusts a pointer that
+    /// they leave there. Returns a warning for each that this session does not trust, and has no grant for.
+    pub fn note_writable(&self, dirs: &Dirs) -> io::Result<Vec<String>> {
+        let state = real(&dirs.state);
+        if self.is_writable() {
+            self.pointers.note_workspace(&state, &self.rights.workspace)?;
+        }
+        for access in &self.accesses {
+            if let Access::Write(path) = access {
+                note_writable(&state, path)?;
+            }
+        }
+        let warning = |Pointer { files, target, is_alternate, .. }: &Pointer| {
+            let (key, access) = match self.is_writable() && !is_alternate {
+                true => ("write", Access::Write(target.clone())),
+                false => ("read", Access::Read(target.clone())),
+            };
+            let file = files.first().filter(|_| !self.accesses.iter().any(|granted| granted.covers(&access)))?;
+            Some(format!(
+                "git will fail: {file:?} leads to {target:?}, and Palier cannot tell that a person made it so. If you \
+                 did, grant it with {key} = [{target:?}] under [palier]"
+            ))
+        };
+        Ok(self.pointers.doubted.iter().filter_map(warning).collect())
+    }
+
     /// Whether the workspace may be changed.
     pub fn is_writable(&self) -> bool {
         self.rights.workspace_mode != WorkspaceMode::ReadOnly
@@ -147,6 +177,7 @@ impl Terms {
             global_git: GlobalGit::read(&self.env, home.as_deref()),
             home,
             never_expose: [&self.homes[..], &self.own_dirs].concat(),
+            trusted_git_dirs: self.pointers.targets(),
         }
     }
 }

@@ -150,8 +150,12 @@ impl Command {
             vigil.end().await
         };
         let drain = Drain { redactor: &shell.redactor, ended: &ended, lag: Duration::ZERO };
-        let ((ending, stop), aftermath, ()) =
-            tokio::join!(supervise, guard, self.drain_both(&drain, stdout, stderr, events));
+        let ((ending, stop), aftermath, (), ()) = tokio::join!(
+            supervise,
+            guard,
+            self.drain_both(&drain, stdout, stderr, events),
+            shell.follow_worktrees(&ended)
+        );
 
         let missing_hosts = shell.gateway.missing_grants(started);
         let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts, snapshot });

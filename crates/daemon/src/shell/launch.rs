@@ -57,6 +57,7 @@ pub(super) struct Keeper {
 impl Shell {
     /// Starts a command, under masks that must be current.
     pub async fn launch(&self, launch: Launch, snapshot: &Arc<Snapshot>) -> io::Result<Process> {
+        self.show_worktrees().await?;
         let loan = if launch.preview.is_none() { self.lend_hosts(&launch.extra).await? } else { None };
         let (keeper, streams) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
         Ok(Process { keeper, streams, loan, started: Instant::now() })
@@ -175,9 +176,11 @@ impl Shell {
         let host = match slot.take() {
             Some(host) => host,
             None => match start_host(&self.spec, &self.gateway).await? {
-                Ok((host, ready))
+                Ok((mut host, ready))
                     if ready.repository == self.ready.repository && ready.secrets == self.ready.secrets =>
                 {
+                    let placeholders = Request::Placeholders(lock(&self.worktrees).clone());
+                    host.link.send(&placeholders, &[]).await?;
                     host
                 }
                 Ok(_) => {

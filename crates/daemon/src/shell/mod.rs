@@ -9,6 +9,7 @@ mod launch;
 mod network;
 mod output;
 mod spec;
+mod worktrees;
 
 use std::collections::VecDeque;
 use std::io;
@@ -54,6 +55,8 @@ pub struct Shell {
     /// The host's sockets that lay in exposed directories when the session opened. The index covers only the
     /// workspace and the grants, where sockets come and go; these are the system's and the toolchains'.
     host_sockets: Vec<PathBuf>,
+    /// The placeholders that the host has last been told to have.
+    worktrees: Mutex<Vec<PathBuf>>,
     /// Why previews cannot be had, once that has been tried.
     why_no_previews: tokio::sync::OnceCell<Option<String>>,
     /// Where the next command starts.
@@ -99,6 +102,7 @@ impl Shell {
             host_sockets: network::host_sockets(&spec, &ready.exposed),
             host: Some(host).into(),
             idle: Mutex::default(),
+            worktrees: Mutex::default(),
             why_no_previews: tokio::sync::OnceCell::new(),
             variables: terms.rights.keep_variables.then(Mutex::default),
             jobs: Mutex::default(),

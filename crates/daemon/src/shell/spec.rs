@@ -43,6 +43,8 @@ pub fn spec_of(
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
         homes: terms.homes.clone(),
         own_dirs: terms.own_dirs.clone(),
+        trusted_git_dirs: terms.pointers.targets(),
+        git_spellings: terms.pointers.trusted.iter().map(|pointer| pointer.spelling.clone()).collect(),
         places: places(dirs, terms, isolation)?,
         limits: limits_of(terms),
         cgroup,

@@ -7,10 +7,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use toml::{Table, Value};
+use toml::Table;
 
-use super::{is_listed, without_credentials};
-use crate::File;
+use super::{clean, is_listed, parse_toml, seed, sounds_secret, without_credentials};
 use crate::survey::{Survey, read_regular};
 
 const TABLES: &str = "alias build cargo-new doc future-incompat-report http net profile registries registry resolver \
@@ -40,26 +39,17 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     }
 
     let own = config_in(&survey.locate("CARGO_HOME", ".cargo")).and_then(|file| survey.resolve(&file));
-    let mut config = own.filter(|own| !above.contains(own)).and_then(|own| parse(survey, &own)).unwrap_or_default();
+    let mut config = own.filter(|own| !above.contains(own)).map(|own| parse_toml(survey, &own)).unwrap_or_default();
     config.retain(|key, _| is_listed(TABLES, key));
-    config.iter_mut().for_each(|(_, value)| clean(value));
+    config.iter_mut().for_each(|(_, value)| clean(value, UNUSABLE));
     if let Some(bundle) = config.get("http").and_then(|http| http.get("cainfo")?.as_str()) {
         survey.expose(Path::new(bundle));
     }
-    survey.plan.seeds.push(File::data(".cargo/config.toml", config.to_string()));
+    seed(survey, ".cargo/config.toml", config.to_string());
 }
 
 fn config_in(dir: &Path) -> Option<PathBuf> {
     ["config", "config.toml"].into_iter().map(|name| dir.join(name)).find(|file| fs::symlink_metadata(file).is_ok())
-}
-
-fn parse(survey: &Survey<'_>, file: &Path) -> Option<Table> {
-    survey.text(file)?.parse().ok()
-}
-
-fn sounds_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
-    ["token", "secret", "passw", "_key", "-key"].iter().any(|word| name.contains(word))
 }
 
 fn holds_credential(table: &Table) -> bool {
@@ -72,16 +62,4 @@ fn text_holds_credential(text: &str) -> bool {
         without_credentials(line) != line || line.split_once('=').is_some_and(|(key, _)| sounds_secret(key))
     };
     text.lines().any(is_suspect)
-}
-
-fn clean(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = without_credentials(text),
-        Value::Array(items) => items.iter_mut().for_each(clean),
-        Value::Table(table) => {
-            table.retain(|key, _| !sounds_secret(key) && !is_listed(UNUSABLE, key));
-            table.iter_mut().for_each(|(_, value)| clean(value));
-        }
-        _ => {}
-    }
 }

@@ -3,12 +3,13 @@
 //! Git itself parses each file, so there is no second opinion on its syntax. Each included file gets a copy of its own
 //! under the same condition, which git then judges in whichever repository a command is in.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::{is_listed, without_credentials};
-use crate::File;
 use crate::survey::Survey;
 use crate::unconfined::SystemProgram;
+use crate::{Env, File};
 
 /// The copy of the user's global ignore file.
 pub(crate) const IGNORE: &str = ".config/git/ignore";
@@ -147,6 +148,18 @@ fn is_kept(section: &str, key: &str, value: Option<&str>) -> bool {
         "url" => key.ends_with("insteadof"),
         _ => is_listed(SECTIONS, section) || is_listed(KEYS, key),
     }
+}
+
+/// The variables that add `settings` to those in `env`. Settings in the environment outrank the repository's own.
+pub(crate) fn add_settings<const N: usize>(env: &Env, settings: [(&str, OsString); N]) -> Env {
+    let first = env.get("GIT_CONFIG_COUNT").and_then(|count| count.to_str()?.parse::<u16>().ok()).unwrap_or(0);
+    let first = usize::from(first);
+    let mut added = Env::from([("GIT_CONFIG_COUNT".into(), (first + N).to_string().into())]);
+    for (index, (key, value)) in (first..).zip(settings) {
+        added.insert(format!("GIT_CONFIG_KEY_{index}"), key.into());
+        added.insert(format!("GIT_CONFIG_VALUE_{index}"), value);
+    }
+    added
 }
 
 /// One entry in git's syntax, under a header of its own.

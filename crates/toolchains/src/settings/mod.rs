@@ -2,30 +2,42 @@
 
 mod cargo;
 mod git;
+mod lfs;
+mod maven;
+mod mise;
+mod node;
+mod python;
 mod ssh;
 
-use std::fmt::Write;
 use std::path::Path;
 
-pub(crate) use git::{ATTRIBUTES, IGNORE};
+pub(crate) use git::{ATTRIBUTES, IGNORE, add_settings};
+pub(crate) use lfs::STORAGE as LFS_STORAGE;
+use toml::{Table, Value};
 
 use crate::File;
-use crate::installs::pythons;
 use crate::survey::Survey;
 
-const NPM_KEYS: &str = "registry cafile strict-ssl audit fund engine-strict ignore-scripts legacy-peer-deps \
-    min-release-age save-exact save-prefix init-author-name init-author-email init-license";
-
-const PIP_KEYS: &str = "index-url extra-index-url find-links no-index trusted-host cert timeout require-virtualenv \
-    require-hashes only-binary no-binary prefer-binary break-system-packages";
+const GO_KEYS: &str = "GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOINSECURE GOVCS GOFLAGS GOTOOLCHAIN GO111MODULE \
+    CGO_ENABLED";
 
 pub(crate) fn copy(survey: &mut Survey<'_>) {
     git::copy(survey);
+    lfs::divert(survey);
     ssh::copy(survey);
     cargo::copy(survey);
-    npm(survey);
-    pip(survey);
-    python_user_site(survey);
+    node::copy(survey);
+    python::copy(survey);
+    maven::copy(survey);
+    mise::copy(survey);
+    go(survey);
+}
+
+/// What `go env -w` has set.
+fn go(survey: &mut Survey<'_>) {
+    let text = survey.text(&survey.locate("GOENV", "$CONFIG/go/env")).unwrap_or_default();
+    let kept = text.lines().filter(|line| line.split_once('=').is_some_and(|(key, _)| is_listed(GO_KEYS, key)));
+    seed(survey, ".config/go/env", kept.map(|line| without_credentials(line) + "\n").collect());
 }
 
 /// Puts a file in the commands' home. With nothing to say, it still replaces what the user has since removed.
@@ -33,57 +45,34 @@ fn seed(survey: &mut Survey<'_>, name: &str, text: String) {
     survey.plan.seeds.push(File::data(name, text));
 }
 
-fn npm(survey: &mut Survey<'_>) {
-    let source = survey.path_var("NPM_CONFIG_USERCONFIG");
-    let source = source.unwrap_or_else(|| survey.locate("npm_config_userconfig", ".npmrc"));
-    let mut copy = String::new();
-    for (key, value) in survey.text(&source).unwrap_or_default().lines().filter_map(|line| line.split_once('=')) {
-        let (key, value) = (key.trim(), value.trim());
-        if is_listed(NPM_KEYS, key) || (key.starts_with('@') && key.ends_with(":registry")) {
-            let _ = writeln!(copy, "{key}={}", without_credentials(value));
-        }
-        if key == "cafile" {
-            survey.expose(Path::new(value));
-        }
+/// What `parser` makes of a file, if it exists. The warning quotes no parser, which might quote a password.
+fn parse<T>(survey: &mut Survey<'_>, file: &Path, format: &str, parser: impl Fn(&str) -> Option<T>) -> Option<T> {
+    let parsed = parser(&survey.text(file)?);
+    if parsed.is_none() {
+        survey.plan.warnings.push(format!("the settings in {file:?} are not copied: it is not valid {format}"));
     }
-    seed(survey, ".npmrc", copy);
+    parsed
 }
 
-/// Takes one of the user's files: the one whose settings would win.
-fn pip(survey: &mut Survey<'_>) {
-    let sources = [survey.locate("PIP_CONFIG_FILE", "$CONFIG/pip/pip.conf"), survey.home.join(".pip/pip.conf")];
-    let text = sources.iter().find_map(|source| survey.text(source)).unwrap_or_default();
-    let mut copy = String::new();
-    // An indented line goes on with the value before it.
-    let mut keeping = false;
-    for line in text.lines().filter(|line| !line.trim().is_empty() && !line.trim().starts_with(['#', ';'])) {
-        if !line.starts_with([' ', '\t']) {
-            let (key, value) = line.split_once(['=', ':']).unwrap_or((line, ""));
-            let key = key.trim().to_lowercase().replace('_', "-");
-            keeping = line.starts_with('[') || is_listed(PIP_KEYS, &key);
-            if key == "cert" {
-                survey.expose(Path::new(value.trim()));
-            }
-        } else if line.split_once('=').is_some_and(|(key, _)| !key.contains('/')) {
-            // Or it is an indented setting, which may be a password.
-            continue;
-        }
-        if keeping {
-            let _ = writeln!(copy, "{}", without_credentials(line));
-        }
-    }
-    seed(survey, ".config/pip/pip.conf", copy);
+fn parse_toml(survey: &mut Survey<'_>, file: &Path) -> Table {
+    parse(survey, file, "TOML", |text| text.parse().ok()).unwrap_or_default()
 }
 
-/// A `.pth` file brings in what the user installed with `pip install --user`, behind the agent's own packages.
-fn python_user_site(survey: &mut Survey<'_>) {
-    let lib = survey.locate("PYTHONUSERBASE", ".local").join("lib");
-    for python in survey.resolve(&lib).map(|lib| pythons(&lib)).unwrap_or_default() {
-        let site = lib.join(&python).join("site-packages");
-        if survey.expose(&site).is_some() {
-            let name = format!(".local/lib/{python}/site-packages/palier-user-site.pth");
-            survey.plan.seeds.push(File::data(name, format!("{}\n", site.display())));
+fn sounds_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["token", "secret", "passw", "_key", "-key"].iter().any(|word| name.contains(word))
+}
+
+/// Takes out, at any depth, the credentials in URLs, the keys that sound secret, and those that are `unwanted`.
+fn clean(value: &mut Value, unwanted: &str) {
+    match value {
+        Value::String(text) => *text = without_credentials(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| clean(item, unwanted)),
+        Value::Table(table) => {
+            table.retain(|key, _| !sounds_secret(key) && !is_listed(unwanted, key));
+            table.iter_mut().for_each(|(_, value)| clean(value, unwanted));
         }
+        _ => {}
     }
 }
 

@@ -8,5 +8,5 @@ mod staged;
 
 pub use commits::Commits;
 pub use global::GlobalGit;
-pub use repository::{Repository, is_git_dir, pointer};
+pub use repository::{Pointer, Repository, is_git_dir, pointer};
 pub use staged::gist;

@@ -138,7 +138,7 @@ fn what_crosses_to_the_daemon_survives_postcard() {
         plan(&f.workspace, &write("a", "b"), &allow, &Sink),
         Index::new(&f.workspace).refresh().1.clone(),
         SetAside { path: odd.clone(), fate: Fate::Cleaned(odd.clone()) },
-        Repository { top: odd.clone(), git_dir: odd.clone(), common_dir: odd },
+        Repository { top: odd.clone(), git_dir: odd.clone(), alternates: vec![odd.clone()], common_dir: odd },
     );
     assert_eq!(postcard::from_bytes(&postcard::to_stdvec(&sent).unwrap()), Ok(sent));
 }

@@ -5,7 +5,7 @@ use palier_tools::Repository;
 use crate::fixture::*;
 
 fn discover(f: &Fixture, dir: &str) -> Option<String> {
-    let found = Repository::discover(&f.at(dir).canonicalize().unwrap(), &f.spec.never_expose)?;
+    let found = Repository::discover(&f.at(dir).canonicalize().unwrap(), &f.spec.never_expose, &[])?;
     Some(f.relative(&[found.top, found.git_dir, found.common_dir]).join(" "))
 }
 

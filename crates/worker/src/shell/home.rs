@@ -17,6 +17,9 @@ use super::setup::succeeds;
 use super::{Exposure, Spec, View};
 use crate::Result;
 
+/// The name of [`Home::record`] in the lasting directory.
+pub const LINKS_RECORD: &str = "links";
+
 /// A session's hold on the home, which it shares with the workspace's other sessions.
 pub struct Home {
     /// The names of the links that sessions have made, each ended by a NUL. Every open session has a shared lock on it.
@@ -27,7 +30,7 @@ pub struct Home {
 impl Home {
     /// Lays the home out, and says whether all of that worked.
     pub fn prepare(spec: &Spec, view: &View, single_threaded: &SingleThreaded) -> Result<(Self, bool)> {
-        let path = spec.places.lasting.join("links");
+        let path = spec.places.lasting.join(LINKS_RECORD);
         let record = File::options().read(true).append(true).create(true).open(&path).step_on("open", &path)?;
         let (mut home, mut stale) = (Self { record }, Vec::new());
         if home.record.try_lock().is_ok() {
@@ -63,9 +66,10 @@ impl Home {
 }
 
 /// Mirrors the caches that are not `overlaid`, and says whether that worked.
-pub fn mirror_caches(host: &Host, overlaid: &[bool]) -> Result<bool> {
+pub fn mirror_caches(host: &Host, overlaid: &[PathBuf]) -> Result<bool> {
     let mirror = || palier_toolchains::mirror_caches(&host.view.toolchains, overlaid);
-    Ok(!overlaid.contains(&false) || in_child(&host.spec, &host.view, &host.single_threaded, mirror)?)
+    Ok(overlaid.len() == host.view.toolchains.caches.len()
+        || in_child(&host.spec, &host.view, &host.single_threaded, mirror)?)
 }
 
 fn in_child(spec: &Spec, view: &View, parent: &SingleThreaded, work: impl FnOnce() -> io::Result<()>) -> Result<bool> {

@@ -12,9 +12,9 @@ use palier_toolchains::Env;
 use super::home::Home;
 use super::root::Root;
 use super::variables::Environment;
-use super::{Preparation, Ready, Report, Request, Spec, Unready, View, keeper, setup};
+use super::{Preparation, Reach, Ready, Report, Request, Spec, Unready, View, keeper, setup};
 use crate::channel::Channel;
-use crate::{Error, Result};
+use crate::{Error, Result, pointers};
 
 /// What every keeper inherits.
 pub struct Host {
@@ -71,6 +71,9 @@ impl Host {
         while let Some((request, mut files)) = channel.receive_with()? {
             match request {
                 Request::Listen(port) => listen(&channel, port)?,
+                Request::Placeholders(paths) => {
+                    self.root.as_mut().map(|root| root.set_placeholders(&paths)).transpose()?;
+                }
                 Request::Prepare(preparation) => {
                     let control =
                         Channel::from(files.pop().ok_or_else(|| Error::Other("a keeper needs a socket".to_owned()))?);
@@ -92,6 +95,9 @@ impl Host {
     fn fork_keeper(&mut self, preparation: &Preparation) -> Result<Fork> {
         self.keepers += 1;
         if preparation.preview.is_none() {
+            for granted in preparation.extra.iter().filter(|granted| granted.reach == Reach::Write) {
+                pointers::note_writable(&self.spec.places.state, &granted.path)?;
+            }
             self.home.link(self, &preparation.extra)?;
         }
         if self.root.is_none() {

@@ -17,6 +17,7 @@ mod home;
 mod host;
 mod keeper;
 mod masks;
+mod placeholders;
 mod preview;
 mod public;
 mod root;
@@ -30,6 +31,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub(crate) use command::{Streams, noted_cwd};
+pub(crate) use home::LINKS_RECORD;
 pub(crate) use host::serve;
 use palier_sandbox::{Abi, Isolation, Network};
 use palier_tools::{Masks, Repository, path_bytes};
@@ -73,6 +75,12 @@ pub struct Spec {
     pub homes: Vec<PathBuf>,
     /// Palier's own directories, which are never exposed at all.
     pub own_dirs: Vec<PathBuf>,
+    /// The directories elsewhere that a person, and no agent, has pointed the repository to.
+    #[serde(with = "path_bytes::list")]
+    pub trusted_git_dirs: Vec<PathBuf>,
+    /// The same as git spells them.
+    #[serde(with = "path_bytes::list")]
+    pub git_spellings: Vec<PathBuf>,
     /// Where the host keeps things.
     pub places: Places,
     /// The limits on each command.
@@ -159,6 +167,9 @@ pub enum Request {
     Prepare(Preparation),
     /// Listen on a port of the private loopback. The answer is a `Result<(), String>` and the sockets.
     Listen(u16),
+    /// Have an empty file at each of these paths, in place of the last such list. A socket may come with this, which
+    /// is closed when that is done.
+    Placeholders(#[serde(with = "path_bytes::list")] Vec<PathBuf>),
 }
 
 /// What sets one keeper's commands apart from the session's others.

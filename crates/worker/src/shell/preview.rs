@@ -61,7 +61,8 @@ pub fn divert(host: &mut Host, layers: &Layers, granted: &[Exposure]) -> Result<
         Overlay { lower, work: upper.with_file_name("work"), upper, at: cache.at }
     });
     let caches: Vec<_> = caches.collect();
-    let (root, _) = Root::build(&host.view, tmp, &mut mount, &caches, host.spec.limits.tmp, &mut rules)?;
+    let (mut root, _) = Root::build(&host.view, tmp, &mut mount, &caches, host.spec.limits.tmp, &mut rules)?;
+    root.set_placeholders(real.placeholders())?;
     (host.root, host.rules) = (Some(root), rules);
     Ok(decoys)
 }

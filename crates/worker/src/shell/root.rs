@@ -8,6 +8,7 @@ use palier_sandbox::mount::{self, Mount, Writes};
 use palier_sandbox::namespace::MountNamespace;
 use palier_sandbox::{Access, Rules, open_exact};
 
+use super::placeholders;
 use super::view::{DEVICES, Exposure, Reach, View};
 use crate::Result;
 
@@ -41,10 +42,11 @@ pub struct Root {
     /// The file systems that hold nothing but mount points. They are sealed for each command, once it has its own.
     scaffolds: Vec<PathBuf>,
     mounts: Vec<Exposure>,
+    placeholders: Vec<PathBuf>,
 }
 
 impl Root {
-    /// Builds the root, adds rules for the file systems that it makes, and says which `overlays` could be mounted.
+    /// Builds the root, adds rules for the file systems that it makes, and says where `overlays` could be mounted.
     /// `mount` gives what is to stand at the path of an exposure.
     ///
     /// The caller stays in its own namespace, from which keepers take the directories that a person grants later.
@@ -55,7 +57,7 @@ impl Root {
         overlays: &[Overlay],
         shm_bytes: u64,
         rules: &mut Rules,
-    ) -> Result<(Self, Vec<bool>)> {
+    ) -> Result<(Self, Vec<PathBuf>)> {
         let outer = MountNamespace::current()?;
         MountNamespace::branch()?;
         let top = Mount::tmpfs(SCAFFOLD_BYTES)?;
@@ -101,12 +103,12 @@ impl Root {
             bound.place(root, &exposure.path)?;
         }
         furnish(root, view)?;
-        let overlaid = overlays.iter().map(|overlay| lay_over(root, overlay).is_ok()).collect();
+        let overlaid = overlays.iter().filter(|it| lay_over(root, it, rules).is_ok()).map(|it| it.at.clone()).collect();
 
         top.become_root()?;
         let namespace = MountNamespace::current()?;
         outer.enter()?;
-        Ok((Self { namespace, scaffolds, mounts }, overlaid))
+        Ok((Self { namespace, scaffolds, mounts, placeholders: Vec::new() }, overlaid))
     }
 
     /// Moves a keeper into a copy of the root, with `extra` added, and with a `/proc` for its pid namespace.
@@ -153,6 +155,27 @@ impl Root {
         Ok(tmp?)
     }
 
+    /// Has an empty file at each of `paths` where nothing else is, and no others. Running commands see the change.
+    pub fn set_placeholders(&mut self, paths: &[PathBuf]) -> Result<()> {
+        let outer = MountNamespace::current()?;
+        self.namespace.enter()?;
+        let root = open_exact(Path::new("/"));
+        outer.enter()?;
+        let root = root?;
+        // What is mounted is the user's, or lasts.
+        let is_ours = |path: &&PathBuf| !self.mounts.iter().any(|mount| path.starts_with(&mount.path));
+        for gone in self.placeholders.extract_if(.., |made| !paths.contains(made)) {
+            let _ = placeholders::set(root.as_fd(), &gone, false);
+        }
+        let made = paths.iter().filter(is_ours).filter(|path| placeholders::set(root.as_fd(), path, true).is_ok());
+        self.placeholders.extend(made.cloned());
+        Ok(())
+    }
+
+    pub fn placeholders(&self) -> &[PathBuf] {
+        &self.placeholders
+    }
+
     /// The mounts that can be written.
     pub fn writable(&self) -> impl Iterator<Item = &Path> {
         self.mounts.iter().filter(|mount| mount.reach == Reach::Write).map(|mount| mount.path.as_path())
@@ -188,8 +211,10 @@ fn furnish(root: BorrowedFd<'_>, view: &View) -> Result<()> {
     Ok(())
 }
 
-fn lay_over(root: BorrowedFd<'_>, overlay: &Overlay) -> Result<()> {
+fn lay_over(root: BorrowedFd<'_>, overlay: &Overlay, rules: &mut Rules) -> Result<()> {
     std::fs::create_dir_all(&overlay.upper)?;
     std::fs::create_dir_all(&overlay.work)?;
-    Ok(Mount::overlay(&overlay.lower, &overlay.upper, &overlay.work)?.place(root, &overlay.at)?)
+    let mount = Mount::overlay(&overlay.lower, &overlay.upper, &overlay.work)?;
+    mount.place(root, &overlay.at)?;
+    Ok(rules.allow_open(mount.handle()?, Access::Full)?)
 }

@@ -65,7 +65,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
                 Root::build(&view, tmp, &mut |path, _| root::bind(path), &caches, bytes, &mut rules)?;
             (Some(root), overlaid, 0)
         }
-        Isolation::LandlockOnly => (None, vec![false; view.toolchains.caches.len()], watch::threads_of_user()),
+        Isolation::LandlockOnly => (None, Vec::new(), watch::threads_of_user()),
     };
 
     // Only a read-only mount stops `chmod`. With none, a shell that is to change nothing does without the call.
@@ -182,15 +182,17 @@ pub fn write_files(support: &Path, files: &[palier_toolchains::File]) -> Result<
     Ok(())
 }
 
-/// The user's caches, each with its lasting layer.
+/// The user's caches that can have an overlay, each with its lasting layer.
 pub fn overlays(spec: &Spec, view: &View) -> Vec<Overlay> {
-    let overlay = |cache: &palier_toolchains::Cache| Overlay {
-        lower: vec![cache.user.clone()],
-        upper: spec.places.lasting.join("layers").join(cache.layer),
-        work: spec.places.session.join("work").join(cache.layer),
-        at: cache.private.clone(),
+    let overlay = |cache: &palier_toolchains::Cache| {
+        Some(Overlay {
+            lower: vec![cache.user.clone()],
+            upper: spec.places.lasting.join("layers").join(cache.layer?),
+            work: spec.places.session.join("work").join(cache.layer?),
+            at: cache.private.clone(),
+        })
     };
-    view.toolchains.caches.iter().map(overlay).collect()
+    view.toolchains.caches.iter().filter_map(overlay).collect()
 }
 
 /// The system's bash. The client's `PATH` comes last, and only where commands cannot write.

@@ -109,9 +109,11 @@ pub struct View {
 impl View {
     /// Works out the view. It changes nothing.
     pub fn of(spec: &Spec, proxy: Option<SocketAddr>) -> Self {
-        let repository = Repository::discover(&spec.workspace.path, &[&spec.homes[..], &spec.own_dirs].concat());
+        let never_expose = [&spec.homes[..], &spec.own_dirs].concat();
+        let repository = Repository::discover(&spec.workspace.path, &never_expose, &spec.trusted_git_dirs);
         let mut exposures = vec![spec.workspace.clone()];
-        if let Some(Repository { top, common_dir, .. }) = &repository {
+        if let Some(Repository { top, common_dir, alternates, .. }) = &repository {
+            exposures.extend(alternates.iter().map(|objects| Exposure { path: objects.clone(), reach: Reach::Read }));
             // Git compares the whole checkout with its index, and writes beside its objects.
             exposures.push(Exposure { path: top.clone(), reach: Reach::Read });
             exposures.extend(
@@ -132,7 +134,7 @@ impl View {
             view.expose(path);
         }
         let home = spec.client_env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
-        for spelling in spec.grant_spellings.iter().chain([&spec.spelling]).chain(&home) {
+        for spelling in spec.grant_spellings.iter().chain(&spec.git_spellings).chain([&spec.spelling]).chain(&home) {
             view.links.extend(Trace::of(spelling).into_iter().flat_map(|trace| trace.links));
         }
         view.exposures.sort();
@@ -191,8 +193,12 @@ impl View {
                 .then_some("it is in the session's private temporary directory")
                 .or(is_device.then_some("it is a harmless device"));
         };
-        let in_repository =
-            |repository: &Repository| exposure.path == repository.top || exposure.path == repository.common_dir;
+        let in_repository = |repository: &Repository| {
+            [&repository.top, &repository.common_dir]
+                .into_iter()
+                .chain(&repository.alternates)
+                .any(|dir| *dir == exposure.path)
+        };
         Some(if self.repository.as_ref().is_some_and(in_repository) {
             "it belongs to the workspace's git repository"
         } else if self.is_palier(&exposure.path) {
@@ -269,11 +275,15 @@ fn plan_toolchains(
         never_expose: &spec.own_dirs,
         workspace: &spec.workspace.path,
         checkout: repository.map(|repository| repository.top.as_path()),
+        read_only_git_dir: repository
+            .map(|repository| repository.common_dir.as_path())
+            .filter(|dir| !writable.iter().any(|granted| dir.starts_with(granted))),
         state: &spec.places.state,
         writable: &writable,
         granted: &granted,
         home: &spec.places.home(),
         asks: spec.asks,
+        has_mounts: spec.isolation == Isolation::Namespaces,
         tmp: &spec.places.tmp,
         support: &spec.places.support(),
         network: match spec.network {
