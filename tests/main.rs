@@ -24,6 +24,7 @@ mod fuzz;
 mod git;
 mod git_layouts;
 mod grants;
+mod hints;
 mod limits;
 mod load;
 mod mcp;

@@ -205,6 +205,11 @@ impl Case<'_> {
         if let Err(why) = check_grant(self.dirs, access) {
             return Some(why);
         }
+        if let Access::Read(path) | Access::Write(path) = access
+            && palier_toolchains::exposes_credentials(&self.terms.homes, &self.terms.env, path)
+        {
+            return Some(format!("{path:?} may hold credentials, so do this step yourself, or grant less than that"));
+        }
         let profile = &self.terms.profile;
         let at = profile.cite(&format!("palier.{key}"));
         let then = match &profile.path {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use palier_policy::normalize;
 use palier_sandbox::{Isolation, Network};
+use palier_toolchains::exposes_credentials;
 use palier_tools::Masks;
 use palier_worker::shell::Reach;
 
@@ -19,15 +20,25 @@ pub fn guesses(shell: &Shell, finish: &Finish, cwd: &Path, stdout: &str, stderr:
     let failed = finish.ending.as_ref().is_ok_and(|ending| ending.code != 0);
     let lines = stderr.lines().rev().take(LINES).chain(stdout.lines().rev().take(if failed { LINES } else { 0 }));
     let context = Context { shell, masks: &finish.snapshot.masks, cwd };
-    let (mut path, mut other) = (None, None);
+    let (mut path, mut other, mut variable) = (None, None, None);
     for line in lines.map(|line| &line[..line.floor_char_boundary(2048)]) {
         let lower = line.to_ascii_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
         other = other.or_else(|| context.by_phrase(&says, finish.missing_hosts.is_empty()));
         path = path.or_else(|| context.by_path(line, &says));
+        variable = variable.or_else(|| context.by_variable(line, &says).filter(|_| failed));
     }
-    other.into_iter().chain(path).collect()
+    // A signer's complaints about its files would only distract from the one thing that helps.
+    if other.as_deref() == Some(UNSIGNED) {
+        return vec![UNSIGNED.to_owned()];
+    }
+    let variable = variable.filter(|_| !path.as_ref().is_some_and(|hint: &String| hint.contains("env_from")));
+    other.into_iter().chain(path).chain(variable).collect()
 }
+
+const UNSIGNED: &str = "Git is set to sign, and signing keys are kept from commands. Go on unsigned with `git -c \
+    commit.gpgsign=false -c tag.gpgsign=false ...`, and tell the user, who can sign afterwards with `git commit --amend \
+    --no-edit -S`.";
 
 struct Context<'a> {
     shell: &'a Shell,
@@ -63,6 +74,10 @@ impl Context<'_> {
                 "Git's config likely blocked this: it is read-only to agents, since it can name programs that run \
              outside the sandbox. Use `git -c key=value` for one command, or ask the user to change it."
                     .to_owned()
+            } else if says(&["failed to sign the data", "unable to sign the tag", "couldn't load public key"])
+                || says(&["user.signingkey"]) && says(&["fatal"])
+            {
+                UNSIGNED.to_owned()
             } else if says(&[
                 "no new privileges",
                 "sudo: effective uid is not 0",
@@ -119,6 +134,27 @@ impl Context<'_> {
         )
     }
 
+    /// A hidden `.env` reads as if it were empty, so all that shows is a program that misses a variable.
+    fn by_variable(&self, line: &str, says: &impl Fn(&[&str]) -> bool) -> Option<String> {
+        let spec = self.shell.spec();
+        let is_dotenv = |file: &&PathBuf| {
+            let name = file.file_name().unwrap_or_default().to_string_lossy();
+            name.starts_with(".env") || name.ends_with(".env")
+        };
+        let files = self.masks.hidden.iter().filter(is_dotenv).filter(|_| spec.isolation == Isolation::Namespaces);
+        let is_near = |file: &Path| file.parent().is_some_and(|dir| self.cwd.starts_with(dir));
+        let file = files.min_by_key(|file| (!is_near(file), !file.ends_with(".env")))?;
+        let name = missing_variable(line, says)?;
+        if spec.env_from.iter().any(|(_, names)| names.iter().any(|passed| passed == name)) {
+            return None;
+        }
+        let file = file.strip_prefix(&spec.workspace.path).unwrap_or(file);
+        Some(format!(
+            "{file:?} is hidden as a secret and reads as empty, which likely caused this. The operator can pass single \
+             values with env_from = {{ {file:?} = [{name:?}] }} under [palier] in the profile."
+        ))
+    }
+
     fn by_path(&self, line: &str, says: &impl Fn(&[&str]) -> bool) -> Option<String> {
         let symptom = if says(&["read-only file system", "erofs", "resource busy", "ebusy"]) {
             Symptom::Unwritable
@@ -171,6 +207,11 @@ impl Context<'_> {
         }
         Some(if path.starts_with(&spec.workspace.path) {
             "The profile's [palier] workspace = \"read-only\" likely blocked this.".to_owned()
+        } else if exposes_credentials(&spec.homes, &spec.client_env, path) {
+            format!(
+                "{path:?} may hold keys or other credentials, which are kept from commands. That likely blocked this: \
+                 do without them, or ask the user to do this step."
+            )
         } else if symptom == Symptom::Unwritable || reach(Reach::Read) {
             format!("Commands cannot write {path:?}, which likely blocked this. {}", self.grant("write", path))
         } else {
@@ -188,11 +229,53 @@ impl Context<'_> {
         let is_narrow = |dir: &&Path| {
             !spec.homes.iter().any(|home| home.starts_with(dir))
                 && !spec.own_dirs.iter().any(|own| own.starts_with(dir) || dir.starts_with(own))
+                && !exposes_credentials(&spec.homes, &spec.client_env, dir)
         };
         match path.parent().into_iter().chain([path]).find(is_narrow) {
             Some(target) => remedy(key, key, &target.to_string_lossy()),
             None => "A whole home and Palier's own directories cannot be granted.".to_owned(),
         }
+    }
+}
+
+/// The variable that `line` complains of lacking, or `NAME` if it complains of one and names none.
+fn missing_variable<'l>(line: &'l str, says: &impl Fn(&[&str]) -> bool) -> Option<&'l str> {
+    let lacks = [
+        "not set",
+        "unset",
+        "be set",
+        "not defined",
+        "undefined",
+        "not found",
+        "missing",
+        "required",
+        "empty",
+        "not present",
+        "notpresent",
+        "not provided",
+        "not configured",
+        "please set",
+        "set the",
+    ];
+    let is_of_code = says(&["undefined reference", "undefined symbol", "undeclared", "nameerror", "referenceerror"]);
+    let is_of_environment = says(&["environment variable", "env var", "environ[", "process.env", ".env", "dotenv"])
+        && says(&lacks)
+        || says(&["unbound variable", "parameter null or not set", "value: notpresent", "for settings"]);
+    let is_name = |word: &&str| {
+        word.len() > 2
+            && word.starts_with(|c: char| c.is_ascii_uppercase())
+            && !word.contains(|c: char| c.is_ascii_lowercase())
+            && !["ERROR", "FATAL", "WARN", "WARNING", "INFO", "ERR", "FAIL", "FAILED", "ENV"].contains(word)
+            && !word.starts_with("ERR_")
+    };
+    let mut names = line.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(is_name);
+    let compound = names.clone().find(|name| name.contains('_'));
+    if is_of_environment {
+        compound.or(names.next()).or(Some("NAME"))
+    } else if says(&["keyerror"]) {
+        compound.or(names.next())
+    } else {
+        compound.filter(|_| says(&lacks) && !is_of_code)
     }
 }
 

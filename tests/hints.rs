@@ -1,0 +1,85 @@
+//! What a failed command is told about credentials and hidden variables.
+
+use crate::harness::*;
+
+#[test]
+fn no_hint_advises_exposing_credentials() {
+    on_both_tiers(|world| {
+        let stores = [
+            ".gnupg/pubring.kbx",
+            ".ssh/id_ed25519",
+            ".aws/config",
+            ".config/gh/hosts.yml",
+            ".netrc",
+            ".docker/config.json",
+            "deploy/server.key",
+            "vault/api-token.txt",
+        ];
+        let stores = stores.map(|name| world.write(world.home.join(name), "hunter2"));
+        world.profile("dev", SHELL);
+        let session = world.open("dev");
+        for store in stores {
+            let by_tilde = format!("~/{}", store.strip_prefix(&world.home).unwrap().display());
+            for command in [format!("cat {store:?}"), format!("cat {by_tilde}"), format!("echo >> {store:?}")] {
+                let hint = session.bash(&command).message;
+                assert!(hint.contains("credentials") && !hint.contains("access ="), "{command}: {hint}");
+            }
+            let why = world.palier(&["why", "--agent", "dev", "read", store.to_str().unwrap()]).stdout;
+            assert!(!String::from_utf8_lossy(&why).contains("read = "), "{store:?}");
+        }
+        // The directory would be the usual advice, but this one also holds a store.
+        let harmless = world.write(world.home.join(".config/colours.toml"), "");
+        assert_has(&session.bash(&format!("cat {harmless:?}")).message, &format!("read = [{harmless:?}]"));
+    });
+}
+
+#[test]
+fn a_repository_that_signs_is_told_how_to_go_on() {
+    on_both_tiers(|world| {
+        world.sh("git init -q; git config commit.gpgsign true; git config tag.gpgsign true");
+        let session = world.open(SHELL);
+        let key = world.write(world.home.join(".ssh/id_ed25519.pub"), "");
+        let by_ssh = format!("git -c gpg.format=ssh -c user.signingkey={key:?} commit --allow-empty -m x");
+        let unsigned = "git -c commit.gpgsign=false -c tag.gpgsign=false";
+        session.run(&format!("{unsigned} commit --allow-empty -m x && {unsigned} tag -m x v1"));
+        let has_ssh = session.bash("command -v ssh-keygen").code() == 0;
+        for command in
+            ["git commit --allow-empty -m x", "git tag -m x v2"].into_iter().chain(has_ssh.then_some(&*by_ssh))
+        {
+            let reply = session.bash(command);
+            assert!(reply.code() != 0 && reply.message.contains(unsigned), "{reply:#?}");
+            assert!(!reply.message.contains("access =") && !reply.message.contains(".gnupg"), "{reply:#?}");
+        }
+    });
+}
+
+#[test]
+fn a_program_that_misses_a_hidden_variable_is_pointed_to_env_from() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        let serve = "set -a; . ./.env; : ${DATABASE_URL:?}";
+        assert_eq!(session.fails(": ${DATABASE_URL:?}", "DATABASE_URL").message, "");
+        world.write(".env", "DATABASE_URL=hunter2\n");
+        let advice = "env_from = { \".env\" = [\"DATABASE_URL\"] }";
+        assert_has(&session.fails(serve, "DATABASE_URL").message, advice);
+        world.open(&format!("{SHELL}{advice}")).run(serve);
+
+        for (error, name) in [
+            ("KeyError: 'PORT'", Some("PORT")),
+            ("error: Environment variable not found: DATABASE_URL.", Some("DATABASE_URL")),
+            ("ImproperlyConfigured: The SECRET_KEY setting must not be empty.", Some("SECRET_KEY")),
+            ("key not found: API_KEY (KeyError)", Some("API_KEY")),
+            ("ERROR: STRIPE_KEY is required", Some("STRIPE_KEY")),
+            ("called Result::unwrap() on an Err value: NotPresent", Some("NAME")),
+            ("1 validation error for Settings", Some("NAME")),
+            ("KeyError: 'colour'", None),
+            ("Error [ERR_MODULE_NOT_FOUND]: package not found", None),
+            ("undefined reference to MAX_SIZE", None),
+            ("2 tests failed", None),
+        ] {
+            let hint = session.bash(&format!("echo {error:?} >&2; false")).message;
+            assert_eq!(hint.split("= [\"").nth(1).and_then(|rest| rest.split('"').next()), name, "{error}");
+        }
+        assert_eq!(session.bash("echo 'API_KEY is not set' >&2").message, "");
+    });
+}
