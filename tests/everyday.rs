@@ -39,7 +39,8 @@ fn a_push_and_another_host_need_a_yes() {
         assert_eq!(world.sh("git -C remote.git branch"), "");
         let host = json!({"command": "true", "access": {"host": "example.test", "reason": "a test"}});
         session.call("bash", host).expect(if world.setup.namespaces { Status::NoApprover } else { Status::Denied });
-        world.approver().decide(&session, "bash", push, Verdict::Once);
+        let (shown, _) = world.approver().decide(&session, "bash", push, Verdict::Once);
+        assert!(shown.warnings.concat().len() < 200, "{shown:?}");
         assert_has(&world.sh("git -C remote.git branch"), "main");
     });
 }

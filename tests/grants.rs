@@ -185,6 +185,7 @@ fn allow_host_adds_to_the_profiles_hosts() {
         assert_eq!((run(world, &["-a", "everyday"], &line).0, server.connections()), (Some(1), 0));
         let options = ["-a", "everyday", "--allow-host", "a.test", "--allow-host", &format!("localhost:{port}")];
         assert_has(&run(world, &options, &line).1, "served");
+        assert_has(&Value::from(world.log(&[])).to_string(), "\"allowed\":[\"connecting to a.test\"");
     });
 }
 

@@ -1,6 +1,6 @@
 //! `keep_variables`: what one command exports, the next one has.
 
-use palier_api::v1::{Status, Verdict};
+use palier_api::v1::{self, Status, Verdict};
 use serde_json::json;
 
 use crate::harness::*;
@@ -18,7 +18,7 @@ deactivate () {
 }
 deactivate nondestructive
 export VIRTUAL_ENV=$PWD/$1
-_OLD_VIRTUAL_PATH="$PATH"
+_OLD_VIRTUAL_PATH="$PATH" _OLD_VIRTUAL_PS1=
 export PATH="$VIRTUAL_ENV/bin:$PATH" PS1="($1) ${PS1:-}"
 "#;
 
@@ -49,6 +49,17 @@ fn exported_and_unset_variables_reach_the_next_command() {
 }
 
 #[test]
+fn the_model_is_told_whether_variables_last() {
+    as_user(|world| {
+        for (profile, says) in [("everyday", "venv last between calls"), ("deployer", "Variables do not last")] {
+            let request = v1::ListToolsRequest { session_id: world.open(profile).info.id };
+            let tools = world.block_on(world.client().agent.list_tools(request)).unwrap().into_inner().tools;
+            assert_has(&tools.iter().find(|tool| tool.name == "bash").unwrap().description, says);
+        }
+    });
+}
+
+#[test]
 fn a_python_environment_stays_active_until_it_is_left() {
     on_both_tiers(|world| {
         world.write("activate", ACTIVATE);
@@ -62,6 +73,7 @@ fn a_python_environment_stays_active_until_it_is_left() {
         session.run("deactivate");
         assert_eq!(session.run("echo $VIRTUAL_ENV$PATH"), path);
         session.fails("deactivate", "command not found");
+        assert_eq!(session.run("echo ${!_OLD_@}"), "\n");
     });
 }
 

@@ -12,8 +12,8 @@ use tonic::{Code, Status, Streaming};
 
 use crate::link::{Link, Links, unless_closed};
 
-const NEW_SESSION: &str = "The earlier session ended, so this is a new one: its background jobs, working directory \
-                           and \"for this session\" approvals are gone.";
+const NEW_SESSION: &str = "The earlier session ended, so this is a new one: its background jobs, working directory, \
+                           variables and \"for this session\" approvals are gone.";
 
 /// How far a call has come.
 #[derive(Clone)]

@@ -43,6 +43,7 @@ const CASES: &[(&str, &[&str], &[&str])] = &[
     ("npm install", &["-D @a/b"], &["--git=x", "--prefix x", "-g a"]),
     ("npm run lint", &["-- src"], &["--script-shell=x", "-- --fix"]),
     ("make test", &["-j4", "-j 4 -k"], &["clean", "-j clean", "SHELL=x", "--eval=x", "-f x", "-kf x"]),
+    ("dotnet build", &["-c Release"], &["/t:Clean", "-p:PostBuildEvent=x", "-o x"]),
     ("mvn test", &["-q -Dtest=A"], &["deploy", "-Djvm=x"]),
     ("gradle test", &["--tests A"], &["publish", "-I x"]),
 ];

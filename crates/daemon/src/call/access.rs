@@ -46,8 +46,16 @@ impl Call {
             from_profile.into_iter().chain(grants.sockets.iter().map(|socket| Access::Socket(socket.value.clone())));
         let all = from_profile.chain(self.extra_access(requested.cloned()));
         let outward = all.filter(|access| matches!(access, Access::Host(_) | Access::Socket(_)));
-        let outward =
-            outward.map(|access| format!("This command is allowed {access}. What it does there may be irreversible."));
+        // A long list of registries would push the command itself out of a small dialog.
+        let brief = |access: Access| match &access {
+            Access::Host(hosts) if *hosts == grants.hosts && !hosts.is_open() && hosts.patterns().len() > 4 => {
+                format!("connecting to the session's {} hosts", hosts.patterns().len())
+            }
+            _ => access.to_string(),
+        };
+        let outward = outward
+            .map(brief)
+            .map(|what| format!("This command is allowed {what}. What it does there may be irreversible."));
 
         let workspace = &self.session.rights.workspace;
         let left_out = self.session.history.iter().flat_map(|history| history.left_out().to_vec());

@@ -87,7 +87,12 @@ impl AgentService for Service {
     async fn list_tools(&self, request: Request<v1::ListToolsRequest>) -> Reply<v1::ListToolsResponse> {
         let session = self.0.sessions.get(&request.get_ref().session_id)?;
         let tools = session.rights.tools.iter().filter_map(|tool| {
-            let (description, input_schema) = palier_api::json::definition(tool.name())?;
+            let (mut description, input_schema) = palier_api::json::definition(tool.name())?;
+            description += match (tool, session.rights.keep_variables) {
+                (palier_policy::Tool::Bash, true) => " Exported variables and an activated venv last between calls.",
+                (palier_policy::Tool::Bash, false) => " Variables do not last between calls.",
+                _ => "",
+            };
             let (read_only, destructive) = (tool.is_read_only(), tool.is_destructive());
             Some(v1::ToolDefinition { name: tool.name().to_owned(), description, input_schema, read_only, destructive })
         });

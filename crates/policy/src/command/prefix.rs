@@ -62,7 +62,8 @@ const TABLE: &[(&[&str], &str, Arguments)] = &[
     (&["npm run", "pnpm run", "yarn run"], "*", SCRIPT),
 
     (&["bundle"], "check install list outdated", Only("-j= --jobs= --local --quiet --verbose")),
-    (&["dotnet"], "build restore test", Only("... -c= -f= -v= --configuration= --filter= --framework= --no-build \
+    // No operands, since one that starts with a slash is an option.
+    (&["dotnet"], "build restore test", Only("-c= -f= -v= --configuration= --filter= --framework= --no-build \
         --no-restore --nologo --verbosity=")),
     // No operands, since each would be one more target, or would set a variable such as SHELL.
     (&["make", "just"], "*", Only("-B -j -k -n -s --dry-run --jobs --keep-going --quiet --silent")),

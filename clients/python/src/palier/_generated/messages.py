@@ -227,8 +227,8 @@ class AccessRequest:
 
 @dataclasses.dataclass(frozen=True)
 class BashArgs:
-    """Run a command with bash, in a sandbox. The working directory carries over between calls; variables do not.
-    Processes that a command leaves behind are ended with it, so start a server with `background`.
+    """Run a command with bash, in a sandbox. The working directory carries over between calls. Processes that a
+    command leaves behind are ended with it, so start a server with `background`.
     """
 
     command: str

@@ -151,8 +151,8 @@ class ToolMethods(BaseSession):
         access: AccessRequest | None = None,
         apply: str | None = None,
     ) -> Request[BashOutput]:
-        """Run a command with bash, in a sandbox. The working directory carries over between calls; variables do not.
-        Processes that a command leaves behind are ended with it, so start a server with `background`.
+        """Run a command with bash, in a sandbox. The working directory carries over between calls. Processes that a
+        command leaves behind are ended with it, so start a server with `background`.
 
         Args:
             command: The command line.

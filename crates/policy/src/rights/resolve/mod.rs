@@ -161,7 +161,7 @@ impl<'a> Resolver<'a> {
             protected: [parent.map_or(&[][..], |parent| &parent.protected), &own.protected].concat(),
             review: self.review(),
             remember: own.remember != Some(false) && parent.is_none_or(|parent| parent.remember),
-            keep_variables: own.keep_variables,
+            keep_variables: own.keep_variables && container.is_none(),
             max_options,
             max_questions: lowest(own.max_questions, parent.and_then(|parent| parent.max_questions)),
             limits,

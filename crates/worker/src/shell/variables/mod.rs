@@ -145,6 +145,8 @@ impl Environment {
         } else if !function.is_empty() {
             after.insert(DEACTIVATE.to_owned(), Value::Function(function.to_vec()));
         }
+        // What `activate` saved is of use to `deactivate` alone, which does not unset all of it.
+        after.retain(|_, value| !function.is_empty() || !matches!(value, Value::Unexported(_)));
 
         let names: BTreeSet<_> = self.all.keys().chain(before.keys()).chain(after.keys()).collect();
         let change = |name: &String| {
