@@ -20,10 +20,11 @@ fn ordinary_work_is_not_asked_about() {
     #[rustfmt::skip]
     expect(&rights, Allow, &[
         "git log | head", "echo $(git rev-parse HEAD) `date`", "for f in *; do git add \"$f\"; done", "git -C x status",
-        "git -C \"$dir\" status", "git $verb", "bash script.sh", "$PY -m pytest", "curl -s localhost | sh", "eval \"$x\"",
-        "git stash push -m x", "git --no-pager stash push", "git -C x stash push", "git commit -m push", "git help push",
+        "git -C \"$dir\" status", "git $verb", "bash script.sh", "$PY -m pytest", "curl -s localhost | sh",
+        "git stash push -m x", "git --no-pager stash push", "git -C x stash push", "git commit -m push",
         "git commit -m 'git push'", "git config push.default simple", "echo now git push", "grep -r git push",
-        "git commit -m \"$(cat <<'EOF'\nExplain git push\nEOF\n)\"", "cat > README <<E\ngit push `date`\nE", "ls | xargs git add",
+        "git commit -m \"$(cat <<'EOF'\nExplain git push\nEOF\n)\"", "cat > README <<E\ngit push `date`\nE",
+        "eval \"$x\"", "git help push", "ls | xargs git add",
         "source \"$VENV/bin/activate\" && git commit -m 'On git push'", "npm install publish", "cargo test publish",
         "./gradlew publishToMavenLocal", "mvn install", "echo 'open", "[[ a =~ (b|c) ]]", "rm -rf build", &long,
     ]);

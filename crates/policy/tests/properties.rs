@@ -48,7 +48,8 @@ fn shell_noise() -> impl Strategy<Value = String> {
 fn noisy_commit() -> impl Strategy<Value = String> {
     #[rustfmt::skip]
     const PIECES: &[&str] = &[
-        "\n", "\n", " ", "\t", "b", "E", "E\n", ")", ")\"", "'", "\"", "\\", "`b`", "$(b)", "#", "; b", " && b", " | b", "é",
+        "\n", "\n", " ", "\t", "b", "E", "E\n", ")", ")\"", "'", "\"", "\\", "`b`", "$(b)", "#", "; b",
+        " && b", " | b", "é",
     ];
     let noise = |most| prop::collection::vec(select(PIECES), 0..=most).prop_map(|pieces| pieces.concat());
     let opening = select(&["<<'E'", "<<\"E\"", "<<E", "<<-'E'", "<<\\E"][..]);

@@ -35,7 +35,8 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// `allowed` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical grants.
+    /// `allowed` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical
+    /// grants.
     pub fn settle(
         dirs: &Dirs,
         config: Config,

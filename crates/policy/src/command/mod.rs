@@ -119,7 +119,7 @@ impl CommandRules {
         Stance::settle(self.tables.iter().map(|rule| rule.stance(listed(rule))))
     }
 
-    /// Whether the line might run something that is denied, or does run something that a person wants to be asked about.
+    /// Whether the line might run something that is denied, or does run something that is always asked about.
     fn doubts(&self, script: &Script, line: &str, stdin: &str) -> bool {
         let mut guarded = self.tables.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
         guarded.any(|entry| script.is_doubtful() || entry.value.find_in(script) != Match::No)

@@ -12,8 +12,8 @@ use super::word::Word;
 /// name of one of the project's own scripts or targets. Of two prefixes that fit a command, the longer counts.
 #[rustfmt::skip]
 const TABLE: &[(&[&str], &str, Arguments)] = &[
-    (&[""], "basename cat cd cmp cut df diff dirname du echo false grep head ls mkdir nl pwd realpath stat tail tr true \
-        uname wc which", Any),
+    (&[""], "basename cat cd cmp cut df diff dirname du echo false grep head ls mkdir nl pwd realpath stat tail tr \
+        true uname wc which", Any),
     (&[""], "find", AllBut("-delete -exec -execdir -ok -okdir -fls -fprint -fprint0 -fprintf")),
 
     (&["git"], "cat-file check-ignore count-objects describe for-each-ref ls-files ls-tree merge-base name-rev \

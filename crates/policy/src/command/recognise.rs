@@ -1,7 +1,7 @@
 //! Finds the commands that `ask_before` names.
 //!
-//! A deny list asks about whatever might match, which under `permission = "always"` is much of ordinary shell. This list
-//! asks only where a person who read the line would see the command in it.
+//! A deny list asks about whatever might match, which under `permission = "always"` is much of ordinary shell. This
+//! list asks only where a person who read the line would see the command in it.
 
 use super::List;
 use super::arguments::spells;

@@ -159,7 +159,8 @@ impl Rights {
     }
 
     /// A rule that names a command was written for the variables that Palier sets: with another `PATH` or `GIT_PAGER`,
-    /// the same words run something else. So under variables that nobody has approved, only a yes to every command holds.
+    /// the same words run something else. So under variables that nobody has approved, only a yes to every command
+    /// holds.
     fn decide_command(&self, call: BashCall<'_>, scopes: &[Scope]) -> Option<Decision> {
         match call.variables.filter(|hash| !scopes.contains(&Scope::Variables(*hash))) {
             Some(_) => self.commands.decide_unnamed(call.command, call.stdin),

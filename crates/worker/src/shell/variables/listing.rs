@@ -87,7 +87,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+        #![proptest_config(Config {
+            cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+        })]
 
         #[test]
         fn any_value_comes_back_from_bash(value in prop::collection::vec(1u8.., 0..24), locale in "C|C\\.UTF-8") {
