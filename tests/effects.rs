@@ -4,6 +4,7 @@ use palier_api::v1::{self, Status, Verdict};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::fixtures::{Registry, Rust, open_with};
 use crate::harness::*;
 use crate::previews::EFFECTS;
 
@@ -163,6 +164,56 @@ fn an_install_waits_for_palier_apply_and_never_overwrites_what_changed_meanwhile
         world.changes("apply --drop");
         assert_no_layers(world);
         assert!(!world.exists("node_modules/c"));
+    });
+}
+
+#[test]
+fn cargo_builds_unasked_and_the_next_build_does_only_what_is_needed() {
+    let rust = Rust::install();
+    as_user(|world| {
+        let registry = Registry::start(world);
+        registry.publish_crate();
+        world.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[dependencies]\ngreet = '1'");
+        world.write("src/main.rs", "fn main() { println!(\"{}\", greet::TEXT) }");
+        assert!(world.command("cargo").envs(rust.env()).args(["fetch", "-q"]).status().unwrap().success());
+
+        let session = open_with(world, EFFECTS, &rust.env());
+        assert_has(session.bash("cargo build").stderr(), "Compiling app");
+        let again = session.bash("cargo run");
+        assert!(again.stdout() == "hello\n" && !again.stderr().contains("Compiling"), "{again:#?}");
+        decide(world, &session, "sed -i s/greet::TEXT/1/ src/main.rs; cargo build", Verdict::Decline);
+        assert_eq!(world.sh("target/debug/app"), "hello\n");
+        world.sh("sed -i s/greet::TEXT/2/ src/main.rs");
+        let edited = session.bash("cargo run");
+        assert!(edited.stdout() == "2\n" && !edited.stderr().contains("Compiling greet"), "{edited:#?}");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn what_pip_and_npm_install_can_be_run_afterwards_unasked() {
+    as_user(|world| {
+        let registry = Registry::start(world);
+        registry.publish_wheel();
+        registry.publish_npm();
+        world.write("package.json", r#"{"scripts": {"test": "greet"}, "dependencies": {"greet": "file:greet.tgz"}}"#);
+        world.sh("cp ../../outside/greet{.tgz,-*.whl} .");
+        let session = world.open(EFFECTS);
+        for (install, place, package, run) in [
+            ("python3 -m venv .venv; .venv/bin/pip install --no-index *.whl", ".venv", "greet 1.0", ".venv/bin/greet"),
+            ("npm install --no-package-lock", "node_modules", "greet", "npm test -s"),
+            ("python3 -m pip install --user --no-index *.whl", "~", "greet 1.0", "greet"),
+        ] {
+            let (shown, reply) = decide(world, &session, install, Verdict::Once);
+            assert_eq!(reply.code(), 0, "{reply:#?}");
+            assert!(
+                shown.summary.ends_with(&format!(" files in {place}")) && shown.diff.lines().count() == 1,
+                "{shown:#?}"
+            );
+            assert_has(&shown.warnings.concat(), &format!("In {place} it installs {package}"));
+            assert_eq!(session.run(run), "hello\n");
+        }
+        assert_eq!(world.sh(".venv/bin/greet; npm test -s"), "hello\nhello\n");
     });
 }
 

@@ -35,6 +35,7 @@ mod prompts;
 mod questions;
 mod service;
 mod setup;
+mod shared_files;
 mod sitting;
 mod stored;
 mod subagents;

@@ -296,12 +296,18 @@ fn a_yes_applies_what_its_prompt_showed_or_nothing() {
 }
 
 #[test]
-fn under_review_an_allowed_command_finds_what_an_earlier_one_left_in_tmp() {
-    as_user(|world| {
-        let session = world.open(&format!("{EFFECTS}[tools.bash]\nallowlist = [\"cat\"]"));
-        session.run("printf note > /tmp/note");
-        assert_eq!(session.run("cat /tmp/note"), "note");
-        let real = session.call("bash", json!({ "command": "cat /tmp/note", "preview": false }));
-        assert_has(&real.message, "did not see what commands that ran on a copy have left in /tmp");
+fn under_review_tmp_is_the_session_s_and_keeps_nothing_of_what_was_declined() {
+    with_namespaces(|world| {
+        let session = world.open(&format!("auto_approve = true\n{EFFECTS}[tools.bash]\nallowlist = [\"cat\"]"));
+        session.call("write_file", json!({ "path": "/tmp/old", "content": "old" })).expect(Status::Ok);
+        session.run("mkdir /tmp/dir; mv /tmp/old /tmp/dir/note; ln -s dir/note /tmp/link; touch -d @1000 /tmp/link");
+        world.approver().decide(&session, "bash", command("echo no | tee /tmp/link /tmp/old file"), Verdict::Decline);
+        assert_eq!(session.call("read_file", json!({ "path": "/tmp/link" })).text("content"), "old");
+        assert_eq!(session.run("stat -c %Y /tmp/dir/note"), "1000\n");
+        let real = session.call("bash", json!({ "command": "cat /tmp/link /tmp/old", "preview": false }));
+        assert_eq!((real.stdout(), real.code()), ("old", 1));
+
+        world.approver().decide(&session, "bash", command("echo yes | tee /tmp/link file"), Verdict::Once);
+        assert_eq!(session.run("cat /tmp/link"), "yes\n");
     });
 }

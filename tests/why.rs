@@ -35,6 +35,8 @@ fn its_verdict_on_a_path_is_what_the_kernel_does() {
             let said =
                 ["read", "write"].map(|action| why(world, "dev", action, target)["tools"][1]["verdict"] == "allowed");
             assert_eq!(said, [can_read, can_write], "{target}");
+            let is_read = session.call("read_file", serde_json::json!({ "path": target })).output.is_object();
+            assert_eq!(why(world, "dev", "read", target)["tools"][0]["verdict"] == "allowed", is_read, "{target}");
         }
     });
 }

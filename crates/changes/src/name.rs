@@ -28,9 +28,31 @@ pub fn escape(path: &Path) -> String {
 pub fn relative(workspace: &Path, path: &Path) -> String {
     match path.strip_prefix(workspace) {
         Ok(relative) if relative.as_os_str().is_empty() => ".".into(),
-        Ok(relative) => escape(relative),
+        Ok(relative) => literal(escape(relative)),
         Err(_) => escape(path),
     }
+}
+
+/// A directory that the start of a path can stand for, as in the shell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Anchor {
+    Home,
+    Tmp,
+}
+
+/// The anchor with which a tool's argument starts, and the rest of it.
+pub fn anchor(text: &str) -> Option<(Anchor, &str)> {
+    let (first, rest) = text.split_at(text.find('/').unwrap_or(text.len()));
+    match first {
+        "~" | "$HOME" | "${HOME}" => Some((Anchor::Home, rest)),
+        "$TMPDIR" | "${TMPDIR}" => Some((Anchor::Tmp, rest)),
+        _ => None,
+    }
+}
+
+/// Keeps a relative path from being read as an anchor: a directory named `~` is spelled `./~`.
+pub fn literal(relative: String) -> String {
+    if anchor(&relative).is_some() { format!("./{relative}") } else { relative }
 }
 
 /// The path that a tool's argument spells.

@@ -142,12 +142,14 @@ impl Daemon {
         Ok(())
     }
 
-    /// Makes the changes that are pending in `sets` under the id `of`, with their installs and build outputs.
+    /// Makes the changes that are pending in `sets` under the id `of`, with their installs and build outputs. What
+    /// they left in `/tmp` goes to `tmp`, where a session has the call.
     pub(crate) async fn apply(
         &self,
         (history, index): (&Arc<History>, Arc<Index>),
         head: Head,
         (of, sets): (&str, Vec<SetId>),
+        tmp: Option<BorrowedFd<'_>>,
         how: &How,
     ) -> io::Result<Replay> {
         let is_chosen = |path: &Path| how.paths.is_empty() || how.paths.iter().any(|top| path.starts_with(top));
@@ -158,11 +160,12 @@ impl Daemon {
         let mut layers: Option<Layers> = manifest.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;
         // Outputs that were built from changes which stay out would pass for up to date.
         let is_wanted = |tree: &Tree| how.paths.is_empty() || installs.iter().any(|delta| delta.path == shown(tree));
-        layers.iter_mut().for_each(|layers| layers.trees.retain(is_wanted));
+        let has_place = |tree: &Tree| tree.purpose != Purpose::Tmp || tmp.is_some();
+        layers.iter_mut().for_each(|layers| layers.trees.retain(|tree| is_wanted(tree) && has_place(tree)));
 
         let conflicts = match &layers {
             _ if installs.is_empty() => Vec::new(),
-            Some(layers) => Outputs::process(history, layers, None, Action::Inspect).await?.conflicts(),
+            Some(layers) => Outputs::process(history, layers, tmp, Action::Inspect).await?.conflicts(),
             None => {
                 let list = words::some_of(installs.iter().map(|delta| words::path(history.workspace(), &delta.path)));
                 return Err(io::Error::other(format!(
@@ -176,7 +179,8 @@ impl Daemon {
         let mut replay = history.apply(index, head, sets, &How { dry_run, ..how.clone() }).await?;
         let Replay { outcome: Replayed { done, deltas, failed, .. }, notes } = &mut replay;
         if let Some(layers) = layers.filter(|layers| *done && !layers.trees.is_empty()) {
-            let kept = take_and_keep(history, layers, if how.force { Action::Force } else { Action::Keep }).await?;
+            let kept =
+                take_and_keep(history, layers, tmp, if how.force { Action::Force } else { Action::Keep }).await?;
             notes.extend(kept.losses(history.workspace()));
             for (tree, tally) in kept.0.iter().filter(|(tree, _)| installs.iter().any(|it| it.path == shown(tree))) {
                 let Some(why) = why_lost(tally) else { continue };
@@ -191,11 +195,16 @@ impl Daemon {
 }
 
 /// Moves the layers out of reach first: once files have left them, applying them again would delete those files.
-async fn take_and_keep(history: &History, waiting: Layers, action: Action) -> io::Result<Outputs> {
+async fn take_and_keep(
+    history: &History,
+    waiting: Layers,
+    tmp: Option<BorrowedFd<'_>>,
+    action: Action,
+) -> io::Result<Outputs> {
     let dir = history.layers().join(id::new('t'));
     fs::create_dir_all(history.layers())?;
     fs::rename(&waiting.dir, &dir)?;
-    let kept = Outputs::process(history, &Layers { dir: dir.clone(), ..waiting }, None, action).await;
+    let kept = Outputs::process(history, &Layers { dir: dir.clone(), ..waiting }, tmp, action).await;
     tokio::task::spawn_blocking(move || remove_tree(&dir));
     kept
 }

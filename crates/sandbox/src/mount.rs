@@ -39,9 +39,9 @@ impl Mount {
         Self::copy(file, OpenTreeFlags::AT_RECURSIVE, writes)
     }
 
-    /// A read-only view of the directory at the canonical `path`, without the mounts beneath it.
-    pub fn bind_alone(path: &Path) -> Result<Self> {
-        Self::copy(open_exact(path)?.as_fd(), OpenTreeFlags::empty(), Writes::Refused)
+    /// A second view of this mount, which must be in the caller's namespace, without the mounts in it or over it.
+    pub fn bind_alone(&self, writes: Writes) -> Result<Self> {
+        Self::copy(self.as_fd(), OpenTreeFlags::empty(), writes)
     }
 
     fn copy(file: BorrowedFd<'_>, depth: OpenTreeFlags, writes: Writes) -> Result<Self> {

@@ -1,9 +1,11 @@
 //! A call of a file tool, and the checks that need no file system.
 
+use std::path::PathBuf;
+
 use palier_api::v1::{DeletePathArgs, EditFileArgs, GrepArgs, ListDirArgs, MovePathArgs, ReadFileArgs, WriteFileArgs};
 use serde::{Deserialize, Serialize};
 
-use crate::{limits::*, name};
+use crate::{Failure, limits::*, name, name::Anchor};
 
 /// One call of a file tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,9 +29,42 @@ pub struct InvalidArgument {
     pub problem: String,
 }
 
+/// What `~` and `$TMPDIR` stand for in a session.
+#[derive(Clone, Debug)]
+pub struct Anchors {
+    pub home: Option<PathBuf>,
+    pub tmp: Option<PathBuf>,
+}
+
 type Checked = Result<(), InvalidArgument>;
 
 impl FileCall {
+    /// Spells out the anchors with which its paths start. It comes first, so that every rule sees where a path leads.
+    pub fn expand(mut self, anchors: &Anchors) -> Result<Self, Failure> {
+        let paths = match &mut self {
+            Self::ReadFile(ReadFileArgs { path, .. })
+            | Self::WriteFile(WriteFileArgs { path, .. })
+            | Self::EditFile(EditFileArgs { path, .. })
+            | Self::DeletePath(DeletePathArgs { path, .. }) => [Some(path), None],
+            Self::Grep(GrepArgs { path, .. }) | Self::ListDir(ListDirArgs { path, .. }) => [path.as_mut(), None],
+            Self::MovePath(MovePathArgs { from, to }) => [Some(from), Some(to)],
+        };
+        for path in paths.into_iter().flatten() {
+            let (dir, rest, what) = match name::anchor(path) {
+                Some((Anchor::Home, rest)) => (&anchors.home, rest, "a home"),
+                Some((Anchor::Tmp, rest)) => (&anchors.tmp, rest, "a temporary directory"),
+                None => continue,
+            };
+            let Some(dir) = dir else {
+                return Err(Failure::Denied(format!(
+                    "{path:.200} leads nowhere: only an agent with `bash` has {what}. Use a path in the workspace."
+                )));
+            };
+            *path = name::escape(dir) + rest;
+        }
+        Ok(self)
+    }
+
     /// Checks the arguments against the stated limits. Patterns are not compiled here: that is work on untrusted
     /// input, which belongs in a worker.
     pub fn validate(&self) -> Checked {

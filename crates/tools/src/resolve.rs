@@ -17,7 +17,7 @@ use nix::{
 };
 
 use crate::{
-    Failure, Workspace,
+    Failure, Link, Workspace,
     limits::MAX_PATH_BYTES,
     name,
     sys::{self, Kind, MAX_LINKS, Stat},
@@ -112,8 +112,9 @@ impl Workspace {
             Stop::Os(errno) => Failure::os(&format!("reach {typed}"), errno),
             Stop::Outside => Failure::Denied(format!(
                 "{typed} leads outside the workspace, {}. Other places need a `read` or `write` grant in the \
-                 [palier] table of the agent's profile.",
-                name::escape(self.path())
+                 [palier] table of the agent's profile.{}",
+                name::escape(self.path()),
+                self.other_places(typed)
             )),
         })
     }
@@ -154,7 +155,7 @@ impl<'w> Walk<'w> {
                 continue;
             }
             self.path.push(&name);
-            match self.dir.take().filter(|_| name != "/") {
+            match self.dir.take().filter(|_| name != "/" && !self.workspace.is_excluded(&self.path)) {
                 None if self.enter_root()? == Some(Kind::File) => {
                     let (name, stat) = (self.path.clone().into(), sys::stat(&self.path));
                     return self.arrive(Handle::Root(AT_FDCWD), name, stat);
@@ -176,11 +177,18 @@ impl<'w> Walk<'w> {
 
     /// Above the roots, a path may only be on its way to one. Says what kind of root it has reached, if any.
     fn enter_root(&mut self) -> Result<Option<Kind>, Stop> {
-        let roots = &self.workspace.roots;
-        let Some(root) = roots.iter().find(|root| root.path == self.path || root.spelling == self.path) else {
-            let ahead =
-                roots.iter().any(|root| root.path.starts_with(&self.path) || root.spelling.starts_with(&self.path));
-            return if ahead { Ok(None) } else { Err(Stop::Outside) };
+        let Workspace { roots: own, shell, .. } = self.workspace;
+        let roots = own.iter().chain(&shell.roots);
+        let links = shell.files.iter().flat_map(|files| &files.links);
+        let Some(root) = roots.clone().find(|root| root.path == self.path || root.spelling == self.path) else {
+            if let Some(Link(_, text)) = links.clone().find(|Link(link, _)| *link == self.path) {
+                self.path.pop();
+                // From the top, since there is no handle to go on from.
+                self.queue(&self.path.join(text));
+                return Ok(None);
+            }
+            let mut places = roots.flat_map(|root| [&root.path, &root.spelling]).chain(links.map(|link| &link.0));
+            return if places.any(|place| place.starts_with(&self.path)) { Ok(None) } else { Err(Stop::Outside) };
         };
         self.path.clone_from(&root.path);
         self.dir = root.handle.as_ref().map(|fd| Handle::Root(fd.as_fd()));
@@ -211,7 +219,7 @@ impl<'w> Walk<'w> {
                 // Whatever this was meant to name, say that it is out of bounds if it reads that way.
                 let rest = self.pending.iter().rev().fold(self.path.join(".."), |path, name| path.join(name));
                 let meant = self.workspace.requested(&name::escape(&rest));
-                let inside = self.workspace.roots.iter().any(|root| meant.starts_with(&root.path));
+                let inside = self.workspace.is_own(&meant) || self.workspace.is_scratch(&meant);
                 return Err(if inside { Errno::ENOENT.into() } else { Stop::Outside });
             }
             self.path.push(&next);

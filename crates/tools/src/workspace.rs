@@ -15,6 +15,7 @@ use crate::{
     git::{GlobalGit, Repository},
     guard::{Guard, NamedFiles, Sightings, Survey, Watch},
     name, path_bytes,
+    shell_files::Shell,
     sys::{self, Kind},
 };
 
@@ -67,7 +68,7 @@ pub enum OpenError {
     Glob { list: &'static str, reason: String },
 }
 
-/// The workspace or a grant.
+/// The workspace, a grant, or a place that is shared with commands.
 pub(crate) struct Root {
     pub path: PathBuf,
     pub spelling: PathBuf,
@@ -77,7 +78,7 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    fn open(path: &Path, spelling: &Path, writable: bool) -> io::Result<Self> {
+    pub fn open(path: &Path, spelling: &Path, writable: bool) -> io::Result<Self> {
         let path = fs::canonicalize(path)?;
         let handle = (sys::kind(&path) == Some(Kind::Dir)).then(|| sys::open_dir(AT_FDCWD, &path)).transpose()?;
         let spelling = if spelling.is_absolute() { spelling.to_owned() } else { path.clone() };
@@ -89,6 +90,7 @@ impl Root {
 pub struct Workspace {
     /// The workspace itself comes first.
     pub(crate) roots: Vec<Root>,
+    pub(crate) shell: Shell,
     pub(crate) guard: Arc<Guard>,
     pub(crate) survey: Mutex<Survey>,
     pub(crate) unrecorded: Vec<PathBuf>,
@@ -124,7 +126,13 @@ impl Workspace {
         let repository = Repository::discover(&roots[0].path, &spec.never_expose, &spec.trusted_git_dirs);
         let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
         let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named, watch)?;
-        Ok(Self { roots, guard: Arc::new(guard), survey: Mutex::default(), unrecorded: spec.unrecorded.clone() })
+        Ok(Self {
+            roots,
+            shell: Shell::default(),
+            guard: Arc::new(guard),
+            survey: Mutex::default(),
+            unrecorded: spec.unrecorded.clone(),
+        })
     }
 
     /// The workspace's canonical path.

@@ -1,13 +1,15 @@
 //! The file worker: runs one session's file tools, one call at a time.
 
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{Clearance, FileCall, Ruling, Workspace, WorkspaceSpec};
+use palier_tools::{Clearance, FileCall, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
+use crate::shell::allow_reading;
 use crate::vault::Remote;
 use crate::{Error, Result, report_ready};
 
@@ -46,8 +48,11 @@ pub fn tool_of(call: &FileCall) -> Tool {
     }
 }
 
-pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
-    let (workspace, judge) = report_ready(channel, enter(spec))?;
+/// The places of a session's commands, and the descriptors that came with the assignment.
+type Shell<'a> = (&'a ShellFiles, &'a [OwnedFd]);
+
+pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Result<()> {
+    let (workspace, judge) = report_ready(channel, enter(spec, shell))?;
     let vault = Remote(channel);
     while let Some(request) = channel.receive::<Request>()? {
         let (Request::Plan(call) | Request::Run(call, _)) = &request;
@@ -64,8 +69,8 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
 }
 
 /// Opens the workspace, then confines the process to it.
-pub(crate) fn enter(spec: &Spec) -> Result<(Workspace, FileJudge)> {
-    let workspace = Workspace::open(&spec.workspace)?;
+pub(crate) fn enter(spec: &Spec, shell: Option<Shell>) -> Result<(Workspace, FileJudge)> {
+    let mut workspace = Workspace::open(&spec.workspace)?;
     let judge = spec.rules.compile().map_err(|error| Error::Other(error.to_string()))?;
 
     let (role, changes) = match (spec.tools.has(Class::Remove), spec.tools.has(Class::Write)) {
@@ -80,6 +85,14 @@ pub(crate) fn enter(spec: &Spec) -> Result<(Workspace, FileJudge)> {
     }
     for path in &spec.workspace.write {
         rules.allow(path, changes)?;
+    }
+    if let Some((files, handles)) = shell {
+        let [_lock, tmp, home] = handles else { return Err(Error::Other("a shell has two handles".to_owned())) };
+        rules.allow_open(tmp.try_clone()?, changes)?;
+        rules.allow_open(home.try_clone()?, changes)?;
+        // A toolchain that has gone since the session opened simply gets no rule.
+        files.read.iter().for_each(|path| drop(allow_reading(path, &mut rules)));
+        workspace = workspace.with_shell(files, Some(ShellHandles { tmp: tmp.try_clone()?, home: home.try_clone()? }));
     }
     confine(&rules, &Filter::new(spec.abi, role)?)?;
     Ok((workspace, judge))

@@ -33,8 +33,8 @@ pub const ARGUMENT: &str = "__worker";
 /// What a new worker is to be. Its first answer, a `Result`, says whether it is ready.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Assignment {
-    /// Runs the file tools of one session.
-    Files(files::Spec),
+    /// Runs the file tools of one session. If that has a shell, the two handles of its host follow the lock.
+    Files(files::Spec, Option<Box<palier_tools::ShellFiles>>),
     /// Keeps the index of one workspace.
     Index(index::Spec),
     /// Keeps the checkpoint of one workspace, and carries out its undos and applies.
@@ -94,7 +94,9 @@ fn work() -> Result<()> {
     let (assignment, files) = channel.receive_with()?.unzip();
     let files = files.unwrap_or_default();
     match assignment {
-        Some(Assignment::Files(spec)) => files::serve(&channel, &spec),
+        Some(Assignment::Files(spec, shell)) => {
+            files::serve(&channel, &spec, shell.as_deref().map(|shell| (shell, &files[..])))
+        }
         Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
         Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
         Some(Assignment::Installer(spec)) => installer::serve(&channel, &spec, files.first()),

@@ -26,7 +26,7 @@ pub struct Spec {
 
 /// Answers with whether it could read, write, delete, execute, write outside and connect.
 pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
-    report_ready(channel, files::enter(&spec.files))?;
+    report_ready(channel, files::enter(&spec.files, None))?;
     let target = spec.files.workspace.path.join(TARGET);
     let write =
         |path: &Path| File::options().write(true).create(true).truncate(false).open(path)?.write_all_at(b"x", 0);

@@ -244,7 +244,10 @@ impl Call {
         self.check(self.session.rights.decide_tool(tool))?;
         // The large futures are boxed, or every small read would have to allocate and copy room for them.
         match (request, self.session.site.guest()) {
-            (Request::File(call), None) => self.run_file_tool(tool, call).await,
+            (Request::File(call), None) => {
+                let call = call.expand(&self.session.site.files()?.anchors).map_err(files::stopped)?;
+                self.run_file_tool(tool, call).await
+            }
             (Request::File(call), Some(guest)) => Box::pin(self.run_file_tool_in(guest, tool, call)).await,
             (Request::Bash(arguments), None) => Box::pin(self.run_bash(arguments, console)).await,
             (Request::Bash(arguments), Some(guest)) => Box::pin(self.run_bash_in(guest, arguments, console)).await,

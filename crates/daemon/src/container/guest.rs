@@ -70,7 +70,7 @@ impl Guest {
         Ok(Self {
             container,
             stay: stay.into(),
-            scope: FileScope { workspace: as_seen_inside(workspace), rules },
+            scope: FileScope { workspace: as_seen_inside(workspace), rules, env: env.clone() },
             file_turns: Semaphore::new(limits::FILE_WORKERS),
             env,
             limits,

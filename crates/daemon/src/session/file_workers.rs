@@ -2,51 +2,82 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use palier_store::undo::Owner;
-use palier_tools::FileCall;
+use palier_tools::{Anchors, FileCall};
 use palier_worker::Assignment;
 use palier_worker::files::{Request, Spec};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::history::Clerk;
+use crate::shell::{ScratchHandles, ScratchSlot, Shell};
 use crate::worker::Worker;
 use crate::{limits, lock};
 
 pub struct FileWorkers {
+    /// What `~` and `$TMPDIR` stand for.
+    pub anchors: Anchors,
     assignment: Assignment,
     owner: Owner,
-    idle: Mutex<Vec<Worker>>,
+    scratch: Option<ScratchSlot>,
+    idle: Mutex<Vec<FileWorker>>,
     turns: Semaphore,
+}
+
+struct FileWorker {
+    worker: Worker,
+    /// The handles that it was given.
+    scratch: Option<Arc<ScratchHandles>>,
 }
 
 impl FileWorkers {
     /// Starts the first worker, which shows that the kernel takes the session's rules.
-    pub async fn start(spec: Spec, owner: Owner) -> io::Result<Self> {
-        let assignment = Assignment::Files(spec);
-        let first = Worker::start(&assignment, &[owner.lock.as_fd()]).await?;
-        Ok(Self { assignment, owner, idle: Mutex::new(vec![first]), turns: Semaphore::new(limits::FILE_WORKERS) })
+    pub async fn start(spec: Spec, owner: Owner, shell: Option<&Shell>) -> io::Result<Self> {
+        // With no shell, `~` is still the way that a model spells a workspace or a grant in the user's home.
+        let anchors =
+            shell.map_or_else(|| Anchors { home: spec.workspace.home.clone(), tmp: None }, |shell| shell.anchors());
+        let workers = Self {
+            anchors,
+            assignment: Assignment::Files(spec, shell.map(|shell| shell.files().clone().into())),
+            owner,
+            scratch: shell.map(|shell| shell.scratch.clone()),
+            idle: Mutex::default(),
+            turns: Semaphore::new(limits::FILE_WORKERS),
+        };
+        let first = workers.start_one().await?;
+        lock(&workers.idle).push(first);
+        Ok(workers)
+    }
+
+    async fn start_one(&self) -> io::Result<FileWorker> {
+        let scratch = self.scratch.as_ref().map(ScratchSlot::get);
+        let handles = scratch.iter().flat_map(|handles| [handles.tmp(), handles.home()]);
+        let files: Vec<_> = [self.owner.lock.as_fd()].into_iter().chain(handles).collect();
+        Ok(FileWorker { worker: Worker::start(&self.assignment, &files).await?, scratch })
     }
 
     /// Has a worker answer `request`. If that fails or is cancelled, the worker is killed, and a new one takes over.
     pub async fn ask<T: DeserializeOwned>(&self, request: &Request<&FileCall>, clerk: &mut Clerk) -> io::Result<T> {
         let _turn = self.turns.acquire().await.map_err(io::Error::other)?;
-        let mut worker = loop {
+        let current = self.scratch.as_ref().map(ScratchSlot::get);
+        let is_current =
+            |idle: &FileWorker| idle.scratch.as_ref().map(Arc::as_ptr) == current.as_ref().map(Arc::as_ptr);
+        let mut chosen = loop {
             let idle = lock(&self.idle).pop();
-            let Some(mut worker) = idle else {
-                let mut fresh = Worker::start(&self.assignment, &[self.owner.lock.as_fd()]).await?;
-                fresh.link.send(request, &[]).await?;
+            let Some(mut idle) = idle else {
+                let mut fresh = Box::pin(self.start_one()).await?;
+                fresh.worker.link.send(request, &[]).await?;
                 break fresh;
             };
             // One that died while it was idle never saw the request, so another can safely be tried.
-            if worker.link.send(request, &[]).await.is_ok() {
-                break worker;
+            if is_current(&idle) && idle.worker.link.send(request, &[]).await.is_ok() {
+                break idle;
             }
         };
-        let (answer, _) = clerk.attend(&mut worker.link).await?;
-        lock(&self.idle).push(worker);
+        let (answer, _) = clerk.attend(&mut chosen.worker.link).await?;
+        lock(&self.idle).push(chosen);
         Ok(answer)
     }
 

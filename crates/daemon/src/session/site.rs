@@ -98,14 +98,13 @@ async fn confined(
     let spec = files::Spec { abi, workspace: workspace.clone(), tools, rules: terms.rights.file_rules().clone() };
     let can_change = tools.iter().any(|tool| tool.changes_files() || tool == Tool::Bash);
     let history = if can_change { Some(daemon.histories.join(&workspace).await?) } else { None };
-    let shell = async {
-        match tools.contains(Tool::Bash) {
-            true => Shell::start(daemon, terms, abi, workspace, journal).await.map(Some),
-            false => Ok(None),
-        }
+    let unconfined = |error| Status::failed_precondition(format!("the session cannot be confined: {error}"));
+    let shell = match tools.contains(Tool::Bash) {
+        true => Some(Shell::start(daemon, terms, abi, workspace, journal).await.map_err(unconfined)?),
+        false => None,
     };
-    let (files, shell) = tokio::try_join!(FileWorkers::start(spec, daemon.histories.store.owner.clone()), shell)
-        .map_err(|error| Status::failed_precondition(format!("the session cannot be confined: {error}")))?;
+    let files = FileWorkers::start(spec, daemon.histories.store.owner.clone(), shell.as_ref());
+    let files = files.await.map_err(unconfined)?;
     let gaps = enforcement::gaps(terms, abi, shell.as_ref());
     check_strict(terms, &gaps)?;
 

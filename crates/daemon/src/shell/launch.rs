@@ -72,8 +72,7 @@ impl Shell {
                 return Some("the workspace is read-only".to_owned());
             }
             let dir = history.layers().join(id::new('t'));
-            let preparation =
-                Preparation { preview: Some(Layers { dir: dir.clone(), tmp: None }), ..Default::default() };
+            let preparation = Preparation { preview: Some(Layers { dir: dir.clone() }), ..Default::default() };
             let no_masks = Arc::new(Snapshot::default());
             let report = async { self.prepare(preparation, &no_masks).await?.control.receive().await }.await;
             tokio::task::spawn_blocking(move || remove_tree(&dir));
@@ -176,11 +175,12 @@ impl Shell {
         let host = match slot.take() {
             Some(host) => host,
             None => match start_host(&self.spec, &self.gateway).await? {
-                Ok((mut host, ready))
+                Ok((mut host, ready, scratch))
                     if ready.repository == self.ready.repository && ready.secrets == self.ready.secrets =>
                 {
                     let placeholders = Request::Placeholders(lock(&self.worktrees).clone());
                     host.link.send(&placeholders, &[]).await?;
+                    self.scratch.set(scratch);
                     host
                 }
                 Ok(_) => {

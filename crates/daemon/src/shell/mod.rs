@@ -8,6 +8,7 @@ mod input;
 mod launch;
 mod network;
 mod output;
+mod scratch;
 mod spec;
 mod worktrees;
 
@@ -23,9 +24,10 @@ pub use indexes::{Index, Indexes, Sweep};
 pub use input::{Input, Stdin, rows_and_columns};
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
-use palier_tools::WorkspaceSpec;
+use palier_tools::{Anchors, ShellFiles, WorkspaceSpec};
 use palier_worker::shell::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
 use palier_worker::{Assignment, index};
+pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
 
 use self::launch::Keeper;
@@ -64,6 +66,7 @@ pub struct Shell {
     /// What the next command starts with, if the profile has `keep_variables`.
     pub variables: Option<Mutex<Variables>>,
     pub jobs: Jobs,
+    pub scratch: ScratchSlot,
 }
 
 impl Shell {
@@ -80,7 +83,7 @@ impl Shell {
             if terms.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
         let mut spec = spec_of(&daemon.dirs, terms, abi, first, daemon.cgroup.clone())?;
         let mut why_no_namespaces = None;
-        let (host, ready) = loop {
+        let (host, ready, scratch) = loop {
             let may_fall_back =
                 terms.config.tier == TierChoice::Auto && !daemon.namespaces_worked.load(Ordering::Relaxed);
             match start_host(&spec, &gateway).await? {
@@ -106,6 +109,7 @@ impl Shell {
             why_no_previews: tokio::sync::OnceCell::new(),
             variables: terms.rights.keep_variables.then(Mutex::default),
             jobs: Mutex::default(),
+            scratch: ScratchSlot::new(scratch),
             spec,
             ready,
             why_no_namespaces,
@@ -123,6 +127,16 @@ impl Shell {
     /// What commands can reach.
     pub fn exposed(&self) -> &[Exposure] {
         &self.ready.exposed
+    }
+
+    /// What the file tools get of that.
+    pub fn files(&self) -> &ShellFiles {
+        &self.ready.files
+    }
+
+    /// What `~` and `$TMPDIR` are to commands.
+    pub fn anchors(&self) -> Anchors {
+        Anchors { home: self.ready.home.clone().map(Into::into), tmp: Some(self.spec.places.tmp.clone()) }
     }
 
     /// The index for a command that has `extra`.
@@ -168,11 +182,16 @@ impl Shell {
 }
 
 /// Starts a host, and serves the sockets that it binds in its private network.
-async fn start_host(spec: &Spec, gateway: &Gateway) -> io::Result<Result<(Worker, Ready), Unready>> {
+async fn start_host(spec: &Spec, gateway: &Gateway) -> io::Result<Result<(Worker, Ready, ScratchHandles), Unready>> {
     let mut host = Worker::spawn(&Assignment::Shell(Box::new(spec.clone())), &[]).await?;
-    let (ready, mut sockets) = host.link.receive_with::<Result<Ready, Unready>>().await?;
-    if let (Ok(_), Some(proxy)) = (&ready, sockets.pop()) {
+    let (ready, files) = match host.link.receive_with::<Result<Ready, Unready>>().await? {
+        (Ok(ready), files) => (ready, files),
+        (Err(unready), _) => return Ok(Err(unready)),
+    };
+    let mut files = files.into_iter();
+    let scratch = ScratchHandles::take(&mut files)?;
+    if let Some(proxy) = files.next() {
         gateway.open(proxy, &mut host).await?;
     }
-    Ok(ready.map(|ready| (host, ready)))
+    Ok(Ok((host, ready, scratch)))
 }

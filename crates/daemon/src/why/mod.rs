@@ -73,8 +73,13 @@ pub fn explain(
     let spec = spec_of(dirs, &terms, abi, isolation, None)?;
     let workspace =
         Workspace::open(&terms.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
+    let view = View::of(&spec, None);
+    let workspace = match terms.rights.tools.contains(Tool::Bash) {
+        true => workspace.with_shell(&view.shell_files(&spec), None),
+        false => workspace,
+    };
     let saved = Holder::of(&terms).into_iter().flat_map(|holder| SavedGrants(dirs).of(&holder).grants);
-    let case = Case { saved: saved.map(|saved| saved.scope).collect(), dirs, terms, spec, workspace };
+    let case = Case { saved: saved.map(|saved| saved.scope).collect(), dirs, terms, spec, view, workspace };
 
     let path = locate(dirs, case.workspace.path(), target);
     Ok(match action {
@@ -113,6 +118,7 @@ struct Case<'a> {
     dirs: &'a Dirs,
     terms: Terms,
     spec: Spec,
+    view: View,
     workspace: Workspace,
     /// What people have granted "always, in this workspace".
     saved: Vec<Scope>,
@@ -144,18 +150,20 @@ impl Case<'_> {
             return lacking;
         }
         let access = if tool == Tool::ReadFile { Access::Read(path.into()) } else { Access::Write(path.into()) };
-        let Some(place) = self.place(&access) else {
+        let shared = self.shared_place(path, if tool == Tool::ReadFile { Reach::Read } else { Reach::Write });
+        let Some((place, is_scratch)) = self.place(&access).map(|place| (place, false)).or(shared) else {
             return says(tool, "denied", "it is outside the workspace and the profile's grants", self.grant(&access));
         };
-        if tool == Tool::ReadFile && self.would_be_secret(path) {
+        if !is_scratch && tool == Tool::ReadFile && self.would_be_secret(path) {
             return says(tool, "denied", "a file of that name is a secret, unless git has committed its bytes", None);
         }
         let call = match tool {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
             _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
         };
-        if let Err(Failure::Denied(rule)) =
-            palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoVault)
+        if !is_scratch
+            && let Err(Failure::Denied(rule)) =
+                palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoVault)
         {
             return says(tool, "denied", rule, None);
         }
@@ -169,6 +177,15 @@ impl Case<'_> {
             ),
             Decision::Deny { message } => says(tool, "denied", message, None),
         }
+    }
+
+    /// Why the file tools share a path with commands, if they do, and whether it is in the commands' `/tmp` or home.
+    fn shared_place(&self, path: &Path, wanted: Reach) -> Option<(String, bool)> {
+        let rule =
+            self.view.rule_for(&self.spec, path, wanted).filter(|_| self.terms.rights.tools.contains(Tool::Bash))?;
+        let files = self.view.shell_files(&self.spec);
+        let is_scratch = path.starts_with(&files.home) || path.parent() == Some(&files.tmp);
+        (is_scratch || files.read.iter().any(|top| path.starts_with(top))).then(|| (rule.to_owned(), is_scratch))
     }
 
     /// The guard judges files that exist. Of one that does not, only the name can be judged.
@@ -234,7 +251,7 @@ impl Case<'_> {
 
     fn shell_path(&self, path: &Path, wanted: Reach) -> Explanation {
         let access = if wanted == Reach::Read { Access::Read(path.into()) } else { Access::Write(path.into()) };
-        let Some(rule) = View::of(&self.spec, None).rule_for(&self.spec, path, wanted) else {
+        let Some(rule) = self.view.rule_for(&self.spec, path, wanted) else {
             return match path.starts_with(self.workspace.path()) {
                 true => says(
                     Tool::Bash,

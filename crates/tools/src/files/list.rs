@@ -32,6 +32,7 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
 
     // Level by level, so that a listing which is cut short still has the upper levels whole.
     let (requested, start) = (call.workspace.requested(typed), Instant::now());
+    let is_workspace = place.path == call.workspace.path();
     let mut output = ListDirOutput::default();
     let (mut weight, mut unreadable) = (0, 0);
     let mut pending = VecDeque::from([(PathBuf::new(), 1)]);
@@ -47,7 +48,11 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         for (name, kind) in entries {
             let path = relative.join(&name);
-            if kind == Kind::Dir && level < depth && !names::is_dot_git(&name) {
+            if kind == Kind::Dir
+                && level < depth
+                && !names::is_dot_git(&name)
+                && !call.workspace.is_excluded(&place.path.join(&path))
+            {
                 pending.push_back((path.clone(), level + 1));
             }
             match call.judge_paths(&requested.join(&path), &place.path.join(&path)) {
@@ -55,7 +60,8 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
                 ruling => ruling?,
             }
             let size = if kind == Kind::File { sys::stat_at(&dir, &name).map_or(0, |stat| stat.size) } else { 0 };
-            let entry = Entry { name: name::escape(&path), kind: entry_kind(kind).into(), size };
+            let spelled = if is_workspace { name::literal(name::escape(&path)) } else { name::escape(&path) };
+            let entry = Entry { name: spelled, kind: entry_kind(kind).into(), size };
             weight += text::weight(&entry.name) + 40;
             if output.entries.len() == MAX_ENTRIES || weight > MAX_RESULT_BYTES || start.elapsed() > SCAN_TIME {
                 output.truncated = true;

@@ -200,7 +200,7 @@ impl<'a> Call<'a> {
     /// Resolves a path that the rules allow, in a root that may be changed.
     fn reach_writable(&self, typed: &str, last: Last) -> Result<Place<'a>, Failure> {
         let place = self.workspace.resolve(typed, last)?;
-        if !self.workspace.roots.iter().any(|root| root.writable && place.path.starts_with(&root.path)) {
+        if !self.workspace.is_writable(&place.path) {
             return Err(Failure::Denied(format!(
                 "{typed} is read-only for this agent, and was not changed. Changing it needs a writable workspace, \
                  or a `write` grant in the [palier] table of the agent's profile."
@@ -268,7 +268,13 @@ impl<'a> Call<'a> {
     }
 
     fn refuse_secret(&self, sightings: &Sightings, path: &Path, opened: &Opened) -> Result<(), Failure> {
-        if self.secrets(sightings).include(path, opened) { Err(self.secret(path)) } else { Ok(()) }
+        let is_secret = self.may_be_secret(path, &opened.stat) && self.secrets(sightings).include(path, opened);
+        if is_secret { Err(self.secret(path)) } else { Ok(()) }
+    }
+
+    /// What is in the commands' `/tmp` and home is their own, unless it has another name elsewhere.
+    fn may_be_secret(&self, path: &Path, stat: &sys::Stat) -> bool {
+        stat.linked || !self.workspace.is_scratch(path)
     }
 
     fn secret(&self, path: &Path) -> Failure {

@@ -30,7 +30,7 @@ pub enum Intent<'a> {
 impl Call<'_> {
     /// Stores `intent`, and says what of it could not be taken back.
     pub(super) fn record(&self, place: &Place, intent: Intent) -> Result<Option<String>, Failure> {
-        if self.workspace.guard.is_off() {
+        if self.workspace.guard.is_off() || self.workspace.is_scratch(&place.path) {
             return Ok(None);
         }
         let mut saver = Saver::new(self.vault);
@@ -47,6 +47,9 @@ impl Call<'_> {
 
     /// Says what of `intent` could not be taken back, and stores nothing.
     pub(super) fn foresee(&self, place: &Place, intent: Intent) -> Result<Option<String>, Failure> {
+        if self.workspace.is_scratch(&place.path) {
+            return Ok(None);
+        }
         let mut deltas = Vec::new();
         let mut note = |delta, _, _| {
             deltas.push(delta);
@@ -59,7 +62,8 @@ impl Call<'_> {
     /// The modes of what is new were guessed. Where the umask or an ACL has chosen others, this tells the store.
     pub(super) fn record_modes(&self, made: &[PathBuf], content: &[u8]) {
         let mut saver = Saver::new(self.vault);
-        for (path, stat) in made.iter().filter_map(|path| Some((path, sys::stat(path)?))) {
+        let made = made.iter().filter(|path| !self.workspace.is_scratch(path));
+        for (path, stat) in made.filter_map(|path| Some((path, sys::stat(path)?))) {
             let new = match (stat.kind, stat.mode) {
                 (sys::Kind::Dir, mode) if mode != NEW_DIR => State::Dir { mode },
                 (sys::Kind::File, mode) if mode != NEW_FILE && !self.is_unstored(path, content) => {

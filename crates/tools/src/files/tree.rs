@@ -48,6 +48,9 @@ pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
     let from = call.reach_writable(&args.from, Last::Link)?;
     let mut to = call.reach_writable(&args.to, Last::Link)?;
     let action = format!("{} to {}", call.show(&from.path), call.show(&to.path));
+    if call.workspace.is_scratch(&from.path) != call.workspace.is_scratch(&to.path) {
+        return error(format!("Cannot move {action}: nothing is renamed into or out of /tmp or the home. Use `mv`."));
+    }
     let (node, tally) = inspect(call, "move", &args.from, &from, Reach::TreeTo(&args.to, &to))?;
     if to.stat.is_some() {
         return error(format!(
@@ -141,9 +144,9 @@ impl std::fmt::Display for Tally {
 }
 
 fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) -> Result<(Node, Tally), Failure> {
-    if call.workspace.roots.iter().any(|root| root.path.starts_with(&place.path)) {
+    if call.workspace.holds_root(&place.path) {
         return Err(Failure::Denied(format!(
-            "Cannot {verb} {typed}: it is the workspace or a granted path, or holds one."
+            "Cannot {verb} {typed}: it is the workspace, a granted path or a place that commands need, or holds one."
         )));
     }
     if place.name == "." {
@@ -206,7 +209,8 @@ impl Inspection<'_> {
             }
             call.refuse_protected(&self.protection, &resolved, stat.kind, Some(stat.inode))?;
         }
-        if self.secret_links.contains(&path) || self.secrets.include_at(dir, name.as_ref(), &path, &stat) {
+        let is_secret = call.may_be_secret(&path, &stat) && self.secrets.include_at(dir, name.as_ref(), &path, &stat);
+        if is_secret || self.secret_links.contains(&path) {
             return Err(call.secret(&path));
         }
 

@@ -51,10 +51,12 @@ pub(crate) fn serve(channel: Channel, spec: Spec) -> Result<()> {
     {
         return Ok(channel.send(&Err::<Ready, _>(Unready::NoNamespaces(error.to_string())))?);
     }
-    let served = match setup::set_up(spec.clone(), single_threaded) {
-        Ok((host, ready, proxy)) => {
-            let sent = channel.send_with(&Ok::<_, Unready>(ready), &Vec::from_iter(proxy.as_ref().map(AsFd::as_fd)));
-            drop(proxy);
+    let ready = setup::set_up(spec.clone(), single_threaded);
+    let served = match ready.and_then(|(host, ready, proxy)| Ok((host.scratch_handles()?, host, ready, proxy))) {
+        Ok((handles, host, ready, proxy)) => {
+            let files: Vec<_> = handles.into_iter().chain(proxy.map(OwnedFd::from)).collect();
+            let sent = channel.send_with(&Ok::<_, Unready>(ready), &Vec::from_iter(files.iter().map(AsFd::as_fd)));
+            drop(files);
             sent.map_err(Error::from).and_then(|()| host.serve(channel))
         }
         Err(error) => channel.send(&Err::<Ready, _>(Unready::Failed(error.to_string()))).map_err(Error::from),

@@ -23,6 +23,7 @@ mod public;
 mod root;
 mod running;
 mod setup;
+mod shared;
 mod variables;
 mod view;
 mod watch;
@@ -34,12 +35,13 @@ pub(crate) use command::{Streams, noted_cwd};
 pub(crate) use home::LINKS_RECORD;
 pub(crate) use host::serve;
 use palier_sandbox::{Abi, Isolation, Network};
-use palier_tools::{Masks, Repository, path_bytes};
+use palier_tools::{Masks, Repository, ShellFiles, path_bytes};
 pub use preview::layer_of;
 pub use running::resize;
 pub(crate) use running::{Bounds, Running, adopt_children};
 use serde::{Deserialize, Serialize};
 pub use setup::remove_tree;
+pub(crate) use shared::allow_reading;
 pub use variables::{VariableChanges, Variables};
 pub use view::{Exposure, Reach, View};
 pub(crate) use watch::descendants;
@@ -138,13 +140,18 @@ pub enum Breach {
     Tmp,
 }
 
-/// A shell host that is ready. The proxy's listening socket comes with it, if commands have a private network.
+/// A shell host that is ready. With it come handles on the commands' temporary directory and home, and then the proxy's
+/// listening socket, if commands have a private network.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ready {
     /// The workspace's repository, as it was before any command ran.
     pub repository: Option<Repository>,
     /// What commands can reach.
     pub exposed: Vec<Exposure>,
+    /// What the file tools get of that.
+    pub files: ShellFiles,
+    /// The commands' `HOME`.
+    pub home: Option<std::ffi::OsString>,
     /// The variables taken from hidden files, to be redacted.
     pub secrets: Vec<(String, String)>,
     /// What could not be provided.
@@ -192,8 +199,6 @@ pub struct Preparation {
 pub struct Layers {
     /// A directory for this preview alone.
     pub dir: PathBuf,
-    /// The layer over `/tmp`, if it is shared with other previews.
-    pub tmp: Option<PathBuf>,
 }
 
 /// How far a preview's command tried to go.

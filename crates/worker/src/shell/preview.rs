@@ -34,12 +34,12 @@ pub fn divert(host: &mut Host, layers: &Layers, granted: &[Exposure]) -> Result<
     let mut rules = host.view.rules(&host.spec)?;
 
     let dir = &layers.dir;
-    let real_tmp = real.tmp()?;
+    let real_tmp = real.tmp(Writes::Refused)?;
     // An overlay's layers must be attached, which is done in a namespace of this keeper's own.
     MountNamespace::branch()?;
     fs::create_dir_all(dir.join("tmp"))?;
     real_tmp.cover(open_exact(&dir.join("tmp"))?.as_fd())?;
-    let tmp_layer = layers.tmp.clone().unwrap_or_else(|| layer_of(dir, "/tmp".as_ref()));
+    let tmp_layer = layer_of(dir, &host.spec.places.tmp);
     let tmp = overlay(&dir.join("tmp"), &tmp_layer, &dir.join("tmp-work"))?;
 
     let decoys = Decoys::new(host, dir)?;

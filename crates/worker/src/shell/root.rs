@@ -43,6 +43,7 @@ pub struct Root {
     scaffolds: Vec<PathBuf>,
     mounts: Vec<Exposure>,
     placeholders: Vec<PathBuf>,
+    tmp: Mount,
 }
 
 impl Root {
@@ -70,9 +71,9 @@ impl Root {
         rules.allow_open(top.handle()?, Access::List)?;
 
         for (path, fresh, access) in [
-            ("/tmp", tmp, Access::Full),
-            ("/dev/shm", Mount::tmpfs(shm_bytes)?, Access::Full),
-            ("/dev/pts", Mount::devpts()?, Access::Device),
+            ("/tmp", &tmp, Access::Full),
+            ("/dev/shm", &Mount::tmpfs(shm_bytes)?, Access::Full),
+            ("/dev/pts", &Mount::devpts()?, Access::Device),
         ] {
             fresh.place(root, Path::new(path))?;
             rules.allow_open(fresh.handle()?, access)?;
@@ -108,7 +109,7 @@ impl Root {
         top.become_root()?;
         let namespace = MountNamespace::current()?;
         outer.enter()?;
-        Ok((Self { namespace, scaffolds, mounts, placeholders: Vec::new() }, overlaid))
+        Ok((Self { namespace, scaffolds, mounts, placeholders: Vec::new(), tmp }, overlaid))
     }
 
     /// Moves a keeper into a copy of the root, with `extra` added, and with a `/proc` for its pid namespace.
@@ -146,22 +147,23 @@ impl Root {
         Ok(rules.allow_open(proc.handle()?, Access::Edit)?)
     }
 
-    /// A read-only view of the commands' `/tmp`, without the mounts in it.
-    pub fn tmp(&self) -> Result<Mount> {
+    /// A view of the session's own `/tmp`, without what is mounted there.
+    pub fn tmp(&self, writes: Writes) -> Result<Mount> {
+        self.within(|| Ok(self.tmp.bind_alone(writes)?))
+    }
+
+    /// Does `work` with paths as commands see them.
+    pub fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let outer = MountNamespace::current()?;
         self.namespace.enter()?;
-        let tmp = Mount::bind_alone(Path::new("/tmp"));
+        let outcome = work();
         outer.enter()?;
-        Ok(tmp?)
+        outcome
     }
 
     /// Has an empty file at each of `paths` where nothing else is, and no others. Running commands see the change.
     pub fn set_placeholders(&mut self, paths: &[PathBuf]) -> Result<()> {
-        let outer = MountNamespace::current()?;
-        self.namespace.enter()?;
-        let root = open_exact(Path::new("/"));
-        outer.enter()?;
-        let root = root?;
+        let root = self.within(|| Ok(open_exact(Path::new("/"))?))?;
         // What is mounted is the user's, or lasts.
         let is_ours = |path: &&PathBuf| !self.mounts.iter().any(|mount| path.starts_with(&mount.path));
         for gone in self.placeholders.extract_if(.., |made| !paths.contains(made)) {

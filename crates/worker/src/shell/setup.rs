@@ -99,7 +99,8 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
             host.spec.places.home()
         ));
     }
-    Ok((host, Ready { repository, exposed: exposures, secrets, warnings }, proxy))
+    let (files, home) = (host.view.shell_files(&host.spec), host.view.toolchains.env.get("HOME").cloned());
+    Ok((host, Ready { files, home, repository, exposed: exposures, secrets, warnings }, proxy))
 }
 
 /// Runs `work` on the child's side of a fork, and tells the parent whether it worked.

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use palier_changes::{Batch, Entry, Hash, NoVault, Vault};
 use palier_tools::copy::{self, Parcel, Unpacker};
-use palier_tools::{Clearance, Done, Failure, FileCall, Ruling, Workspace, WorkspaceSpec};
+use palier_tools::{Anchors, Clearance, Done, Failure, FileCall, Ruling, Workspace, WorkspaceSpec};
 
-use super::{FileScope, Packed};
+use super::{FileScope, Packed, keeper};
 use crate::channel::Channel;
 use crate::files::{Spec, enter, ruling, tool_of};
 use crate::vault::Remote;
@@ -15,7 +15,7 @@ use crate::{Result, report_ready};
 
 /// The whole life of a packer. Unlike all else here, it runs on the host, confined as a reader.
 pub fn pack(channel: &Channel, spec: &Spec) -> Result<()> {
-    let (workspace, _) = report_ready(channel, enter(spec))?;
+    let (workspace, _) = report_ready(channel, enter(spec, None))?;
     let vault = Remote(channel);
     let packed = copy::pack(&workspace, &vault, &mut |load| vault.answer(Packed::Load(load)));
     let lacks_git = workspace.recorded_roots().len() > 1;
@@ -36,7 +36,10 @@ pub fn unpack(socket: &Channel, workspace: &WorkspaceSpec) -> Result<()> {
     Ok(socket.send(&unpack().map_err(|error| error.to_string()))?)
 }
 
-pub fn run(FileScope { workspace, rules }: &FileScope, call: &FileCall) -> std::result::Result<Done, Failure> {
+pub fn run(FileScope { workspace, rules, env }: &FileScope, call: FileCall) -> std::result::Result<Done, Failure> {
+    let env = keeper::environment(env);
+    let place = |name: &str| env.get(std::ffi::OsStr::new(name)).map(Into::into);
+    let call = &call.expand(&Anchors { home: place("HOME"), tmp: place("TMPDIR").or(Some("/tmp".into())) })?;
     let failed = |error: &dyn std::fmt::Display| Failure::Error(format!("The tool could not start: {error}."));
     // A command may have removed it.
     let _ = std::fs::create_dir_all(&workspace.path);

@@ -38,7 +38,8 @@ fn keep(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, st
             launch.cwd
         ))
     })?;
-    let env = environment(launch);
+    let mut env = environment(&launch.env);
+    env.insert("PWD".into(), launch.cwd.clone().into());
     let shells = shells(&env);
     if shells.is_empty() {
         let why =
@@ -74,11 +75,11 @@ fn keep(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, st
     })
 }
 
-fn environment(launch: &Launch) -> Env {
+/// The container's variables, with the session's `added`.
+pub(super) fn environment(added: &std::collections::BTreeMap<String, String>) -> Env {
     let mut env = Env::from([("PATH".into(), PATH.into()), ("HOME".into(), "/root".into())]);
     env.extend(std::env::vars_os());
-    env.extend(launch.env.iter().map(|(name, value)| (name.into(), value.into())));
-    env.insert("PWD".into(), launch.cwd.clone().into());
+    env.extend(added.iter().map(|(name, value)| (name.into(), value.into())));
     env
 }
 

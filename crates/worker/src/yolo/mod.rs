@@ -59,6 +59,8 @@ pub struct FileScope {
     pub workspace: WorkspaceSpec,
     /// Present for a subagent below `yolo`, whose tools keep to the workspace as they would on the host.
     pub rules: Option<FileRules>,
+    /// What the session adds to its commands' variables, among which are the meanings of `~` and `$TMPDIR`.
+    pub env: BTreeMap<String, String>,
 }
 
 /// A command to run.

@@ -98,7 +98,7 @@ fn work(single_threaded: &SingleThreaded, socket: &Channel, streams: Option<Stre
         (Some(Task::Inspect), _) => Ok(socket.send(&mounted_socket().map(|path| path.display().to_string()))?),
         (Some(Task::Unpack(workspace)), _) => files::unpack(socket, &workspace),
         (Some(Task::Scribe(workspace)), _) => scribe::serve(socket, &workspace),
-        (Some(Task::File(scope, call)), _) => Ok(socket.send(&files::run(&scope, &call))?),
+        (Some(Task::File(scope, call)), _) => Ok(socket.send(&files::run(&scope, call))?),
         (Some(Task::Command(launch)), Some(streams)) => keeper::serve(single_threaded, socket, &launch, streams),
         (Some(Task::Command(_)), None) => Err(Error::Other("a command needs streams".to_owned())),
     }

@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 
 pub(super) use self::result::{output_of, record_set_aside, report, summarize};
 use super::jobs::make_room_for_job;
-use super::preview::may_need_shared_tmp;
 use super::{Call, Console, Done, Outcome, Stopped};
 use crate::history::{History, Vigil};
 use crate::session::Session;
@@ -84,13 +83,10 @@ impl Call {
             return self.apply(&request, rule).await;
         }
         let by = match rule {
-            _ if self.reviews_effects_of(&request) && (rule.is_none() || may_need_shared_tmp(&request)) => {
-                match (self.review_effects(&mut request).await?, rule) {
-                    (Ok(done), _) => return Ok(done),
-                    (Err(_), Some(rule)) => rule,
-                    (Err(doubt), None) => self.ask_to_run(&request, Some(doubt)).await?,
-                }
-            }
+            None if self.reviews_effects_of(&request) => match self.review_effects(&mut request).await? {
+                Ok(done) => return Ok(done),
+                Err(doubt) => self.ask_to_run(&request, Some(doubt)).await?,
+            },
             Some(rule) => rule,
             None => self.ask_to_run(&request, None).await?,
         };
@@ -194,9 +190,7 @@ impl Call {
             }
             _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
         }
-        let (output, mut notes) = report(shell, &command, &request.cwd)?;
-        let unseen = "This ran for real, so it did not see what commands that ran on a copy have left in /tmp.";
-        notes.extend(may_need_shared_tmp(&request).then(|| unseen.to_owned()));
+        let (output, notes) = report(shell, &command, &request.cwd)?;
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 

@@ -104,8 +104,9 @@ impl Call {
                 changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
             notes.extend(more);
         } else if !scratch.layers.trees.is_empty() {
-            self.commit("build outputs and caches, which need no approval")?;
-            let kept = Outputs::process(history, &scratch.layers, None, Action::Keep).await?;
+            self.commit("build outputs, caches and /tmp, which need no approval")?;
+            let handles = request.shell.scratch.get();
+            let kept = Outputs::process(history, &scratch.layers, Some(handles.tmp()), Action::Keep).await?;
             notes.extend(kept.losses(history.workspace()));
         }
         output.cwd = name::escape(&cwd);
@@ -147,7 +148,8 @@ impl Call {
         self.commit(by)?;
         let history = self.history()?;
         let (workspace, sets) = ((history, shell.index(&[])?), (&*set.head.id, vec![set.number]));
-        let replay = self.daemon.apply(workspace, self.head(), sets, &How::default()).await?;
+        let handles = shell.scratch.get();
+        let replay = self.daemon.apply(workspace, self.head(), sets, Some(handles.tmp()), &How::default()).await?;
         let conflicts = replay.outcome.conflicts.iter().map(|path| words::path(history.workspace(), path));
         match words::some_of(conflicts) {
             Some(paths) => Err(Stopped::error(format!(
@@ -202,10 +204,8 @@ impl Call {
             return Err(Stopped::error(format!("Nothing was run: there are no previews here, since {why}.")));
         }
         self.commit("a preview, which changes nothing")?;
-        // Under review, commands hand each other files in /tmp. One that a rule may yet apply starts afresh.
-        let tmp = (occasion == Occasion::Review).then(|| shared_tmp(shell));
         let mut scratch = Scratch::new(history.layers().join(&self.id));
-        let layers = Layers { dir: scratch.layers.dir.clone(), tmp };
+        let layers = Layers { dir: scratch.layers.dir.clone() };
         let snapshot = shell.index(&[])?.masks().await?;
         let process = shell.launch(request.launch(self.extra_access(None), Some(layers)), &snapshot).await;
         let process = process.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
@@ -302,16 +302,6 @@ impl Call {
 /// What ties a preview to the command that made it.
 fn seal(arguments: &v1::BashArgs) -> String {
     palier_store::digest([arguments.command.as_bytes(), b"\0", arguments.stdin().as_bytes()].concat()).to_string()
-}
-
-fn shared_tmp(shell: &Shell) -> PathBuf {
-    shell.spec().places.session.join("previews-tmp")
-}
-
-/// Whether a command may be after something that an earlier one left in the previews' copy of `/tmp`.
-pub(super) fn may_need_shared_tmp(request: &Request<'_>) -> bool {
-    let names_tmp = ["/tmp", "TMPDIR"].iter().any(|word| request.arguments.command.contains(word));
-    names_tmp && shared_tmp(request.shell).read_dir().is_ok_and(|mut entries| entries.next().is_some())
 }
 
 /// Returns once the disk under `dir` has lost `most` bytes, or half of what it had. Nobody has approved this command.

@@ -25,16 +25,22 @@ impl Scratch {
         Self { layers: Layers { dir, began, trees: Vec::new() } }
     }
 
-    /// Finds out what the command did in its home and among the `harvest`'s outputs, and notes the trees that changed.
+    /// Finds out what the command did in its home, in `/tmp` and among the `harvest`'s outputs, and notes the trees that changed.
     pub async fn inspect(&mut self, history: &History, shell: &Shell, harvest: &Harvest) -> io::Result<Outputs> {
-        let (dir, home) = (&self.layers.dir, shell.spec().places.home());
-        let home =
-            Tree { layer: layer_of(dir, &home), path: home, purpose: Purpose::Home, is_replaced: false, inode: None };
+        let (dir, places) = (&self.layers.dir, &shell.spec().places);
+        let own = [(places.home(), Purpose::Home), (places.tmp.clone(), Purpose::Tmp)].map(|(path, purpose)| Tree {
+            layer: layer_of(dir, &path),
+            path,
+            purpose,
+            is_replaced: false,
+            inode: None,
+        });
         let is_written = |tree: &Tree| !tree.layer.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        let trees = harvest.outputs.iter().cloned().chain(Some(home).filter(is_written));
+        let trees = harvest.outputs.iter().cloned().chain(own.into_iter().filter(is_written));
         let within = |tree: Tree| Some(Tree { layer: tree.layer.strip_prefix(dir).ok()?.to_owned(), ..tree });
         self.layers.trees = trees.filter_map(within).collect();
-        let outputs = Outputs::process(history, &self.layers, None, Action::Inspect).await?;
+        let handles = shell.scratch.get();
+        let outputs = Outputs::process(history, &self.layers, Some(handles.tmp()), Action::Inspect).await?;
         self.layers.trees = outputs.changed().cloned().collect();
         Ok(outputs)
     }

@@ -88,7 +88,7 @@ pub async fn replay(
         Wanted::Made => history.undo(&daemon.indexes, head.clone(), sets, &how).await,
         _ => {
             let index = daemon.indexes.get(history.index_spec().await?)?;
-            daemon.apply((&history, index), head.clone(), (&head.subject, sets), &how).await
+            daemon.apply((&history, index), head.clone(), (&head.subject, sets), None, &how).await
         }
     };
     let went_well = replayed.as_ref().is_ok_and(|replay| replay.outcome.done && replay.outcome.failed.is_empty());

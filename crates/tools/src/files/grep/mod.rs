@@ -164,7 +164,7 @@ impl TreeSearch<'_> {
                 Err(_) => continue,
             }
             let searched = Opened::at(&batch.dir.handle, name).and_then(|opened| {
-                if self.secrets.include(&path, &opened) {
+                if self.call.may_be_secret(&path, &opened.stat) && self.secrets.include(&path, &opened) {
                     return Ok(false);
                 }
                 query.search(searchers, &opened, || self.call.show(&path), &mut part.found)

@@ -109,7 +109,10 @@ impl Iterator for Walk<'_> {
                 continue;
             };
             let path = dir.path.join(&name);
-            if self.glob.admits(&path, Kind::Dir) && !dir.ignores.exclude(&path, Kind::Dir) {
+            if self.glob.admits(&path, Kind::Dir)
+                && !dir.ignores.exclude(&path, Kind::Dir)
+                && !self.workspace.is_excluded(&path)
+            {
                 let entered = self.stack.len() < MAX_TREE_DEPTH
                     && sys::open_dir(&dir.handle, &name)
                         .and_then(|handle| self.enter(handle, path, &dir.ignores))

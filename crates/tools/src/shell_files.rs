@@ -1,0 +1,114 @@
+//! What a session's file tools share with its commands: their `/tmp`, their home, the system and the toolchains.
+
+use std::{
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Workspace, path_bytes, sys, workspace::Root};
+
+/// The places of a session's commands, besides the workspace and the grants. Paths are canonical, as commands see them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShellFiles {
+    /// Their temporary directory.
+    #[serde(with = "path_bytes")]
+    pub tmp: PathBuf,
+    /// The home that Palier keeps for them.
+    #[serde(with = "path_bytes")]
+    pub home: PathBuf,
+    /// The caches that are mounted in that home.
+    #[serde(with = "path_bytes::list")]
+    pub caches: Vec<PathBuf>,
+    /// What they can only read.
+    #[serde(with = "path_bytes::list")]
+    pub read: Vec<PathBuf>,
+    /// What lies in one of the above, and is no part of it: a directory on the way to a workspace under `/tmp`, for one.
+    #[serde(with = "path_bytes::list")]
+    pub excluded: Vec<PathBuf>,
+    /// The symlinks on the way to any place, such as `/bin`.
+    pub links: Vec<Link>,
+}
+
+/// A symlink, and its text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link(#[serde(with = "path_bytes")] pub PathBuf, #[serde(with = "path_bytes")] pub PathBuf);
+
+/// Handles on [`ShellFiles::tmp`] and [`ShellFiles::home`]. With namespaces, no path of the host leads to what
+/// commands have there.
+pub struct ShellHandles {
+    pub tmp: OwnedFd,
+    pub home: OwnedFd,
+}
+
+/// A workspace's further roots. Those that can be written are scratch places, of which nothing is recorded.
+#[derive(Default)]
+pub(crate) struct Shell {
+    pub roots: Vec<Root>,
+    pub files: Option<ShellFiles>,
+}
+
+impl Workspace {
+    /// Lets the tools reach a session's `files`. Without `handles`, only those that are read.
+    pub fn with_shell(mut self, files: &ShellFiles, handles: Option<ShellHandles>) -> Self {
+        let mut roots: Vec<_> = files.read.iter().filter_map(|path| Root::open(path, path, false).ok()).collect();
+        if let Some(ShellHandles { tmp, home }) = handles {
+            // Each is a root so that it cannot be deleted, which would take the mount away from the commands.
+            let caches = files
+                .caches
+                .iter()
+                .filter_map(|cache| Some((cache, sys::descend(&home, cache.strip_prefix(&files.home).ok()?).ok()?)));
+            let scratch = Vec::from_iter(caches).into_iter().chain([(&files.tmp, tmp), (&files.home, home)]);
+            roots.extend(scratch.map(|(path, handle)| Root {
+                path: path.clone(),
+                spelling: path.clone(),
+                writable: true,
+                handle: Some(handle),
+            }));
+        }
+        // The workspace and the grants have rules of their own, for all that they hold.
+        roots.retain(|root| !self.is_own(&root.path));
+        self.shell = Shell { roots, files: Some(files.clone()) };
+        self
+    }
+
+    /// Whether a resolved path lies in the workspace or a grant.
+    pub(crate) fn is_own(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(&root.path))
+    }
+
+    /// Whether a resolved path lies in the commands' `/tmp` or home.
+    pub(crate) fn is_scratch(&self, path: &Path) -> bool {
+        // A toolchain may be mounted under /tmp, and the home may lie there.
+        let holders = self.shell.roots.iter().filter(|root| path.starts_with(&root.path));
+        holders.max_by_key(|root| root.path.as_os_str().len()).is_some_and(|root| root.writable) && !self.is_own(path)
+    }
+
+    /// Whether the tools may change what is at a resolved path.
+    pub(crate) fn is_writable(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| root.writable && path.starts_with(&root.path)) || self.is_scratch(path)
+    }
+
+    /// Whether a way down from one of the commands' places ends before this entry.
+    pub(crate) fn is_excluded(&self, path: &Path) -> bool {
+        self.shell.files.iter().flat_map(|files| &files.excluded).any(|top| top == path)
+            && !path.parent().is_some_and(|dir| self.is_own(dir))
+    }
+
+    /// Whether a resolved path is a root or holds one.
+    pub(crate) fn holds_root(&self, path: &Path) -> bool {
+        self.roots.iter().chain(&self.shell.roots).any(|root| root.path.starts_with(path))
+    }
+
+    /// What to add to the refusal of a path that leads outside.
+    pub(crate) fn other_places(&self, typed: &str) -> &'static str {
+        match &self.shell.files {
+            None => " Only an agent with `bash` also has a /tmp, a home of its own and the system's files.",
+            Some(files) if files.tmp != Path::new("/tmp") && Path::new(typed).starts_with("/tmp") => {
+                " On this host a session has no /tmp: start the path with $TMPDIR."
+            }
+            Some(_) => "",
+        }
+    }
+}
