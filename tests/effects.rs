@@ -160,6 +160,8 @@ fn an_install_waits_for_palier_apply_and_never_overwrites_what_changed_meanwhile
         assert_eq!(world.sh("cat source node_modules/* target/?"), "agent\nagent\nagent\nmine\n");
         assert_eq!(world.changes("apply")["status"], "error");
 
+        world.open(EFFECTS).call("bash", command("rm node_modules/b")).expect(Status::NoApprover);
+        assert_eq!((world.replays("apply"), world.exists("node_modules/b")), (String::new(), false));
         world.open(EFFECTS).call("bash", command("touch node_modules/c")).expect(Status::NoApprover);
         world.changes("apply --drop");
         assert_no_layers(world);
@@ -260,12 +262,15 @@ fn a_commit_that_ran_for_real_is_told_so_too_and_words_hide_nothing() {
         assert_eq!(world.changes("diff")["diff"], "git: commits \"Real\" on main\n");
         assert_eq!(world.changes("diff --list")[0]["summary"], "commits \"Real\" on main");
 
+        let undone = world.changes("undo -n")["changes"]["summary"].to_string();
+        assert!(undone.contains("moves branch main from") && !undone.contains("Start"), "{undone}");
+
         session.run(
             "git update-ref -m 'commit: Fix a typo' HEAD HEAD~; echo junk > .git/refs/heads/odd
              echo /elsewhere > .git/objects/info/alternates; rm -f $(ls .git/objects/??/* | head -1)",
         );
         let said = world.changes("diff");
-        for part in ["git: moves branch main from", "overwrites 1 object file", "+junk", "+/elsewhere"] {
+        for part in ["git: moves branch main from", "deletes 1 git object file", "+junk", "+/elsewhere"] {
             assert_has(said["diff"].as_str().unwrap(), part);
         }
     });

@@ -79,7 +79,7 @@ pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
         deltas.iter().filter(|it| it.new == State::Absent).filter_map(|it| it.old.mark()).collect();
     let arrivals: HashSet<_> = deltas.iter().filter_map(|delta| delta.new.mark()).collect();
     let list = |side: fn(&Delta) -> Option<&State>, moved: &HashSet<_>| {
-        let things = deltas.iter().filter_map(|delta| {
+        let things = deltas.iter().filter(|delta| delta.installed().is_none()).filter_map(|delta| {
             let state = side(delta).filter(|state| state.mark().is_some_and(|mark| !moved.contains(&mark)))?;
             Some((&*delta.path, state.left_out().filter(|why| *why != Why::Special)?))
         });
@@ -87,7 +87,10 @@ pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
     };
     let lost = list(|delta| Some(&delta.old), &arrivals).map(|list| format!("This cannot be undone for {list}."));
     let made = list(|delta| (delta.old == State::Absent).then_some(&delta.new), &departures);
-    let sentences: Vec<_> = lost.into_iter().chain(made.map(|list| format!("An undo would leave {list}."))).collect();
+    let made = made.map(|list| format!("An undo would leave {list}."));
+    let installs = deltas.iter().any(|delta| delta.installed().is_some());
+    let sentences =
+        Vec::from_iter([lost, made, installs.then(|| "An install cannot be undone.".to_owned())].into_iter().flatten());
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 

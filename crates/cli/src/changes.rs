@@ -196,6 +196,7 @@ fn print_replay(replay: &v1::Replay, as_json: bool, dry_run: bool) -> Result<Exi
         changes.notes.iter().chain([&replay.message]).filter(|note| !note.is_empty()).for_each(out::note);
         let v1::ChangeSet { id, tool, subject, summary, .. } = &changes;
         match (changes.changes.is_empty(), replay.done) {
+            (false, true) if id.is_empty() => out::note(format_args!("the {tool} of {subject} {summary}")),
             (false, true) => {
                 out::note(format_args!("the {tool} of {subject} {summary}. To take it back: palier undo {id}"))
             }

@@ -147,8 +147,11 @@ impl Rows {
     /// A long diff can bury a path, so the paths are named as well: losses first, and git's own last.
     fn paths(&mut self, effects: &v1::ChangeSet) {
         const SHOWN: usize = 12;
-        let mut changes: Vec<_> =
-            effects.changes.iter().filter(|change| !change.path.starts_with(".git/objects/")).collect();
+        /// The summary tells of these in git's words.
+        const TOLD: [&str; 6] = ["objects/", "logs/", "refs/", "index", "COMMIT_EDITMSG", "ORIG_HEAD"];
+        let is_told =
+            |path: &str| path.strip_prefix(".git/").is_some_and(|rest| TOLD.iter().any(|it| rest.starts_with(it)));
+        let mut changes: Vec<_> = effects.changes.iter().filter(|change| !is_told(&change.path)).collect();
         changes.sort_by_key(|change| (change.path.starts_with(".git/"), std::cmp::Reverse(change.kind)));
         for change in changes.iter().take(SHOWN) {
             self.line(&kind_name(change.kind()), &text::line(&change.path), Tone::Plain);

@@ -102,17 +102,22 @@ impl<'a> GitDir<'a> {
         if said.is_empty() {
             said.extend(staged.take());
         }
-        let (mut added, mut lost) = (0, 0);
+        let (mut added, mut deleted, mut overwritten) = (0, 0, 0);
         for (name, delta) in self.files("objects/") {
-            match delta.old {
+            match (&delta.old, &delta.new) {
                 _ if !objects::is_data(name) => drop(self.unread.insert(name)),
-                State::Absent => added += 1,
-                _ => lost += 1,
+                (State::Absent, _) => added += 1,
+                (_, State::Absent) => deleted += 1,
+                _ => overwritten += 1,
             }
         }
-        let files = |number| words::count(number, "object file", "object files");
-        said.extend((lost > 0).then(|| format!("deletes or overwrites {} of git's", files(lost))));
-        said.extend((added > 0 && said.is_empty()).then(|| format!("adds {} to git's", files(added))));
+        // New objects go without saying where something has come to lead to them.
+        let added = if said.is_empty() { added } else { 0 };
+        for (verb, number) in [("deletes", deleted), ("overwrites", overwritten), ("adds", added)] {
+            said.extend(
+                (number > 0).then(|| format!("{verb} {}", words::count(number, "git object file", "git object files"))),
+            );
+        }
         (said, staged)
     }
 

@@ -141,20 +141,21 @@ impl<'a> GitDir<'a> {
         Some((commits, base.map_or(Target::Nothing, Target::Object)))
     }
 
-    /// The last entry of one version of a reference's reflog, if that has changed.
-    fn last_entry(&self, name: &str, version: fn(&palier_changes::Delta) -> &State) -> Option<(ObjectId, String)> {
-        let log = version(self.changes.get(&*format!("logs/{name}"))?).blob()?;
-        entries(&self.vault.load(log).ok()?).pop()
+    /// The entries of a reference's reflog before and after, if that has changed.
+    fn logged(&self, name: &str) -> Option<[Vec<(ObjectId, String)>; 2]> {
+        let log = self.changes.get(&*format!("logs/{name}"))?;
+        let load = |state: &State| state.blob().and_then(|hash| self.vault.load(hash).ok()).unwrap_or_default();
+        Some([&log.old, &log.new].map(|state| entries(&load(state))))
     }
 
     fn last_logged(&self, name: &str) -> Option<Target> {
-        self.last_entry(name, |log| &log.old).map(|(id, _)| Target::Object(id))
+        self.logged(name).and_then(|[old, _]| Some(Target::Object(old.last()?.0)))
     }
 
-    /// What git gave as the reason for a move, in brackets.
+    /// What git gave as the reason for a move, in brackets. An undo gives none: it shortens the reflog.
     fn reason(&self, name: &str) -> String {
-        let entry = self.last_entry(name, |log| &log.new);
-        entry.map(|(_, message)| format!(" ({})", quote(&message))).unwrap_or_default()
+        let added = self.logged(name).and_then(|[old, new]| new.into_iter().skip(old.len()).next_back());
+        added.map(|(_, message)| format!(" ({})", quote(&message))).unwrap_or_default()
     }
 }
 

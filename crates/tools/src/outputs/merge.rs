@@ -102,20 +102,17 @@ impl<'a> Merger<'a> {
             return Ok(());
         }
         let mut is_change = true;
-        match old {
-            Some((at, was)) if (was.kind == Kind::Dir) != (stat.kind == Kind::Dir) => {
-                if !self.remove(at, &was)? {
-                    return Ok(());
-                }
-            }
+        let goes_on = match old {
+            Some((at, was)) if (was.kind == Kind::Dir) != (stat.kind == Kind::Dir) => self.remove(at, &was)?,
             Some((at, was)) if was.kind != Kind::Dir => {
                 // Opening a file for writing is enough to copy it into the layer, and lock files are opened so.
                 is_change = self.tree.is_output(at.path) || !have_same_content((at, &was), (new, &stat));
-                if !is_change && was.modified == stat.modified || !self.may_replace(at.path, &was, is_change) {
-                    return Ok(());
-                }
+                (is_change || was.modified != stat.modified) && self.may_replace(at.path, &was, is_change)
             }
-            _ => {}
+            _ => true,
+        };
+        if !goes_on {
+            return Ok(());
         }
         if stat.kind == Kind::Dir {
             return self.directory(new, stat.mode, place, is_replaced);

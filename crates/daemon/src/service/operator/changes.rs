@@ -114,7 +114,10 @@ pub async fn replay(
     let changes = describe(&set, &outcome.deltas, limits::SHOWN_CHANGES);
     // The changes have been made, so a recorder that fails now must not make it seem otherwise.
     let summary = history.summary(&outcome.deltas).await.unwrap_or_else(|_| changes.summary.clone());
-    let changes = Some(v1::ChangeSet { summary, ..changes });
+    // Installs are not recorded, so with nothing else there is no id to undo.
+    let is_unrecorded = !outcome.deltas.is_empty() && outcome.deltas.iter().all(|delta| delta.installed().is_some());
+    let id = if is_unrecorded { String::new() } else { changes.id.clone() };
+    let changes = Some(v1::ChangeSet { id, summary, ..changes });
     Ok(v1::Replay { done: outcome.done, changes, conflicts, message, incomplete: failed })
 }
 
