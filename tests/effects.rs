@@ -32,8 +32,9 @@ fn decide(world: &World, session: &Session, line: &str, verdict: Verdict) -> (v1
 
 #[track_caller]
 fn assert_no_layers(world: &World) {
-    let find = "cd ~/.local/state/palier; mkdir -p previews; find daemons -mindepth 3; ls previews";
-    eventually("the layers are gone", || world.sh(&format!("{find} 2> /dev/null || echo busy")).is_empty());
+    // An entry that goes while it is looked at gives an error, which counts as one that is still there.
+    let find = "cd ~/.local/state/palier; mkdir -p previews; ls previews; find daemons -mindepth 3 2>&1 || true";
+    eventually("the layers are gone", || world.sh(find).is_empty());
 }
 
 #[test]

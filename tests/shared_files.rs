@@ -106,6 +106,11 @@ fn a_workspace_and_grants_under_tmp_or_the_home_keep_their_own_rules() {
         write(&frozen, "$TMPDIR/link/a").expect(Status::Denied);
         write(&frozen, "$TMPDIR/a").expect(Status::Ok);
 
+        // Commands see the whole checkout, but under masks, which the file tools do not have.
+        let workspace = world.workspace.join("sub").display().to_string();
+        let part = world.try_open(OpenSessionRequest { workspace, ..world.request(ALL) }).unwrap();
+        read(&part, "../a").expect(Status::Denied);
+
         let top = tempfile::tempdir_in("/tmp").unwrap();
         let workspace = top.path().display().to_string();
         let direct = world.try_open(OpenSessionRequest { workspace: workspace.clone(), ..world.request(ALL) }).unwrap();
