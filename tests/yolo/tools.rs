@@ -35,6 +35,8 @@ fn file_tools_reach_the_whole_container(session: &Session<'_>) {
         call("write_file", json!({ "path": path, "content": "needle\n" }));
         assert_has(call("read_file", json!({ "path": path })).text("content"), "needle");
     }
+    call("write_file", json!({ "path": "~/mine", "content": "home\n" }));
+    assert_eq!(session.run("cat ~/mine"), "home\n");
     call("move_path", json!({ "from": "/etc/palier-test", "to": "/etc/moved" }));
     assert_has(&call("grep", json!({ "pattern": "needle", "path": "/etc/moved/.env" })).output.to_string(), "needle");
     assert_has(&call("list_dir", json!({ "path": "/" })).output.to_string(), "bin");
