@@ -1,5 +1,8 @@
 //! Real compilers, interpreters and package managers in the sandbox, with no setting changed.
 
+use palier_api::v1::Verdict;
+use serde_json::json;
+
 use crate::fixtures::*;
 use crate::harness::*;
 
@@ -74,6 +77,20 @@ fn the_home_can_be_written_and_belongs_to_the_workspace() {
         let mut elsewhere = world.request(SHELL);
         elsewhere.workspace = world.home.join("other").display().to_string();
         assert_eq!(world.try_open(elsewhere).unwrap().bash(look).stdout(), "Test User\n");
+    });
+}
+
+#[test]
+fn a_lent_directory_is_found_by_its_place_in_the_home_until_the_next_session() {
+    on_both_tiers(|world| {
+        let theirs = world.write(world.home.join("notes/a"), "theirs\n");
+        let session = world.open(SHELL);
+        session.run("mkdir ~/notes; echo ours > ~/notes/a");
+        let call = json!({ "command": "cat ~/notes/a", "access": { "read": theirs.parent(), "reason": "to read" } });
+        assert_eq!(world.approver().decide(&session, "bash", call, Verdict::Once).1.stdout(), "theirs\n");
+        assert_eq!(session.bash("cat ~/notes/a").stdout(), "");
+        session.close();
+        assert_eq!(world.open(SHELL).run("cat ~/notes/a"), "ours\n");
     });
 }
 

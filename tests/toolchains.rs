@@ -124,6 +124,19 @@ fn yarn_installs_from_the_users_registry_and_from_their_cache() {
 
 #[test]
 #[ignore = "make e2e"]
+fn classic_yarn_passes_over_the_settings_that_it_cannot_read() {
+    using(&["pnpm-12/node_modules/.bin"], |world, user| {
+        let registry = Registry::start(world);
+        registry.publish_for_yarn();
+        world.write("package.json", "{}");
+        world.write(".yarnrc", "disable-self-update-check true\n");
+        let session = user.open(&reaching(world, &registry.host()));
+        assert_eq!(session.run("yarn -v | cut -c1; yarn -s add greet && yarn -s greet"), "1\nhello\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
 fn uv_installs_from_the_users_index_and_from_their_cache() {
     using(&[CONDA], |world, user| {
         let registry = Registry::start(world);

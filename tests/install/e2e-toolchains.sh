@@ -11,7 +11,7 @@ if [ ! -e "$prefix/installed" ]; then
         micromamba create --quiet --yes --prefix "$prefix/conda" --channel conda-forge \
             python=3.12 uv mise cmake go-nocgo maven=3.9 nodejs=22 pre-commit ipykernel
         npm install --silent --prefix "$prefix/pnpm-10" pnpm@10 @yarnpkg/cli-dist@4
-        npm install --silent --prefix "$prefix/pnpm-12" pnpm@12
+        npm install --silent --prefix "$prefix/pnpm-12" pnpm@12 yarn@1
         touch "$prefix/installed"
     )
 fi

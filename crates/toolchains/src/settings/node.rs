@@ -119,12 +119,12 @@ fn yarn(survey: &mut Survey<'_>) {
     seed(survey, ".yarnrc.yml", render(config));
 }
 
-/// Has Node load a script first, where there is a proxy to warn of, or a `.yarnrc.yml` that cannot be hidden.
+/// Has Node load a script first, where there is a proxy to warn of, or settings that Yarn would stop at.
 fn preload(survey: &mut Survey<'_>) {
     const NAME: &str = "preload.cjs";
     let top = survey.input.checkout.unwrap_or(survey.input.workspace);
-    let has_yarnrc = || top.ancestors().skip(1).any(|dir| dir.join(".yarnrc.yml").exists());
-    if survey.input.proxy.is_some() || !survey.input.has_mounts && has_yarnrc() {
+    let has_settings = |dir: &Path| [".npmrc", ".yarnrc", ".yarnrc.yml"].iter().any(|name| dir.join(name).exists());
+    if survey.input.proxy.is_some() || !survey.input.has_mounts && top.ancestors().skip(1).any(has_settings) {
         survey.plan.files.push(File::data(NAME, include_str!("../../scripts/preload.cjs")));
         let mut options = survey.plan.env.remove("NODE_OPTIONS").unwrap_or_default();
         options.push(format!(" --require {:?}", survey.input.support.join(NAME)));
