@@ -253,18 +253,21 @@ fn go_fetches_from_the_proxy_that_go_env_names() {
 #[test]
 #[ignore = "make e2e"]
 fn maven_fetches_from_the_users_mirror() {
-    using(&[CONDA], |world, user| {
-        let registry = Registry::start(world);
-        registry.publish_pom();
-        let parent = "<parent><groupId>test</groupId><artifactId>greet</artifactId><version>1</version></parent>";
-        let pom = format!("<project><modelVersion>4.0.0</modelVersion>{parent}<artifactId>app</artifactId></project>");
-        world.write("pom.xml", pom);
-        let fetch = "mvn -B validate && rm -r ~/.m2/repository/test";
-        let said = user.open(&reaching(world, &registry.host())).run(&format!("mvn -v; {fetch}"));
-        assert_has(&said, "Apache Maven 3.9");
-        assert_has(&said, "Downloaded from own");
-        if world.setup.namespaces {
-            assert_has(with_lent_host(world, user, &registry.host(), fetch).stdout(), "Downloaded from own");
-        }
-    });
+    for (dirs, version) in [(&[CONDA][..], "Apache Maven 3.9"), (&[], "Apache Maven 3")] {
+        using(dirs, |world, user| {
+            let registry = Registry::start(world);
+            registry.publish_pom();
+            let parent = "<parent><groupId>test</groupId><artifactId>greet</artifactId><version>1</version></parent>";
+            let pom =
+                format!("<project><modelVersion>4.0.0</modelVersion>{parent}<artifactId>app</artifactId></project>");
+            world.write("pom.xml", pom);
+            let fetch = "mvn -B validate && rm -r ~/.m2/repository/test";
+            let said = user.open(&reaching(world, &registry.host())).run(&format!("mvn -v; {fetch}"));
+            assert_has(&said, version);
+            assert_has(&said, "Downloaded from own");
+            if world.setup.namespaces {
+                assert_has(with_lent_host(world, user, &registry.host(), fetch).stdout(), "Downloaded from own");
+            }
+        });
+    }
 }

@@ -1,6 +1,6 @@
 # Toolchains from outside the distribution. The tests run them as an ordinary user, who may not be able to enter root's
 # checkout. So root installs them under /var/opt: commands can read all of /opt anyway, which would prove nothing.
-packages nodejs npm git-lfs gnupg zip
+packages nodejs npm git-lfs gnupg maven zip
 prefix=$tools/toolchains-1
 [ "$(id -u)" != 0 ] || prefix=/var/opt/palier-tests/toolchains-1
 if [ ! -e "$prefix/installed" ]; then

@@ -6,9 +6,9 @@ use std::path::Path;
 use roxmltree::{Document, Node};
 
 use super::{is_listed, parse, seed, without_credentials};
-use crate::File;
 use crate::environment::PROXY_PASSWORD;
 use crate::survey::Survey;
+use crate::{File, shims};
 
 /// The elements that say where artifacts come from, at any depth. `servers` and `proxies` are not among them.
 const ELEMENTS: &str = "mirrors mirror id name url mirrorOf layout mirrorOfLayouts blocked \
@@ -21,9 +21,13 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     seed(survey, ".m2/settings.xml", format!("<settings>{users}</settings>\n"));
 
     let program = survey.which("mvn").and_then(|program| survey.resolve(&program));
+    if let Some(real) = program.as_deref().filter(|real| survey.text(real).is_some_and(|it| !it.contains("MAVEN_ARGS")))
+    {
+        survey.plan.files.push(shims::script("bin/mvn", include_str!("../../scripts/mvn"), &[("real", real)]));
+    }
     let installed = program.as_deref().and_then(|program| program.ancestors().nth(2));
     let mut global = installed.map(|top| filter(survey, &top.join("conf/settings.xml"))).unwrap_or_default();
-    // From 3.9 on Maven takes a proxy only from its settings. In the global ones it survives a project's `-s`.
+    // Maven takes a proxy from its settings, not from Java's properties. In the global ones it survives a project's `-s`.
     if let Some(proxy) = survey.input.proxy {
         let _ = write!(
             global,

@@ -216,8 +216,10 @@ impl Context<'_> {
             format!("Commands cannot write {path:?}, which likely blocked this. {}", self.grant("write", path))
         } else {
             let grant = self.grant("read", path);
+            let is_in_home = spec.homes.iter().any(|home| path.starts_with(home));
+            let home = if is_in_home { "Commands have a home of their own, and the user's " } else { "" };
             format!(
-                "{path:?} is outside the sandbox, which likely blocked this, if it exists. {grant} Writing there takes \
+                "{home}{path:?} is outside the sandbox, which likely blocked this, if it exists. {grant} Writing there takes \
                  `write` in place of `read`."
             )
         })
