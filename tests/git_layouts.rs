@@ -114,6 +114,18 @@ fn an_agent_cannot_add_to_the_alternates_that_the_user_set_up() {
 }
 
 #[test]
+fn the_grant_that_the_warning_names_makes_git_work() {
+    on_both_tiers(|world| {
+        world.open(SHELL).close();
+        world.sh(&format!("git init -q --separate-git-dir ~/store; {COMMIT}"));
+        let grant = format!("write = [{:?}]", world.home.join("store"));
+        assert_has(&world.open(SHELL).info.warnings.concat(), &grant);
+        world.open(&format!("{SHELL}{grant}")).run("echo 2 > a; git commit -qam second");
+        assert_eq!(world.sh("git log --format=%s"), "second\nfirst\n");
+    });
+}
+
+#[test]
 fn a_downloaded_tree_cannot_claim_another_checkouts_git_directory() {
     for pointer in ["echo 'gitdir: ../origin/.git' > .git", "ln -s ../origin/.git .git", "ln -s ../bare .git"] {
         as_user(|world| {
