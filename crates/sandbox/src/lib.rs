@@ -8,6 +8,7 @@ mod files;
 pub mod memory;
 pub mod mount;
 pub mod namespace;
+pub mod notify;
 pub mod process;
 mod syscalls;
 
@@ -27,12 +28,12 @@ pub fn confine(rules: &Rules, filter: &Filter) -> Result<()> {
     filter.enforce()
 }
 
-/// Confinement in two halves, for a supervisor that starts many commands and does the costly half once.
+/// Confinement in two halves, for a process that starts many commands and does the costly half once.
 #[derive(Debug)]
 pub struct Confinement(Ruleset);
 
 impl Confinement {
-    /// Puts the supervisor itself under `filter`, which its children inherit, and compiles `rules` for them.
+    /// Puts the calling process under `filter`, which its children inherit, and compiles `rules` for them.
     pub fn for_children(rules: &Rules, filter: &Filter) -> Result<Self> {
         let confinement = Self::prepare(rules, filter)?;
         filter.enforce()?;
@@ -45,7 +46,12 @@ impl Confinement {
         rules.compile(filter.abi(), filter.role()).map(Self)
     }
 
-    /// The other half, for each child. It gets a Landlock domain of its own, which the supervisor is outside.
+    /// Holds the calling process to `rules` too, since it is to act for its children.
+    pub fn restrict_parent(rules: &Rules, filter: &Filter) -> Result<()> {
+        Self::prepare(rules, filter)?.restrict_files()
+    }
+
+    /// The other half, for each child. It gets a Landlock domain of its own, from which its parent is out of reach.
     pub fn restrict_files(&self) -> Result<()> {
         // Root, and the owner of a user namespace, could otherwise override file permissions and undo mounts.
         let none = CapabilitySet::empty();

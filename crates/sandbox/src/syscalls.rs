@@ -13,6 +13,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Abi, Error, Result};
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) const RENAMEAT: c_long = SYS_renameat;
+/// The C library calls it here too, but the libc crate has no name for it.
+#[cfg(target_arch = "aarch64")]
+pub(crate) const RENAMEAT: c_long = 38;
+
 /// What kind of process is confined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -165,12 +171,7 @@ fn worker_allowances(role: Role) -> Table {
         allow.when(SYS_fchmodat, &[Arg::Masked(2, S_ISUID as c_int, 0)]);
     }
     if matches!(role, Role::Manager | Role::Indexer | Role::Recorder) {
-        allow.always(&[SYS_unlinkat, SYS_renameat2]);
-        #[cfg(target_arch = "x86_64")]
-        allow.always(&[SYS_renameat]);
-        // The C library calls `renameat` there too, but the libc crate has no name for it.
-        #[cfg(target_arch = "aarch64")]
-        allow.always(&[38]);
+        allow.always(&[SYS_unlinkat, RENAMEAT, SYS_renameat2]);
     }
     allow
 }
@@ -190,6 +191,10 @@ fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadata: M
     // Typing into a terminal.
     deny.when(SYS_ioctl, &[Arg::Is(1, TIOCSTI as c_int)]);
     deny.when(SYS_ioctl, &[Arg::Is(1, TIOCLINUX as c_int)]);
+    // Btrfs makes, snapshots and deletes subvolumes by these, unseen by Landlock and by the supervisor.
+    for request in [0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x943f] {
+        deny.when(SYS_ioctl, &[Arg::Masked(1, 0xffff, request)]);
+    }
     // A setuid file would hand the user's identity to whoever runs it outside.
     for (call, mode) in [(SYS_fchmod, 1), (SYS_fchmodat, 2), (SYS_fchmodat2, 2)] {
         deny.when(call, &[Arg::Masked(mode, S_ISUID as c_int, S_ISUID as c_int)]);
@@ -251,7 +256,7 @@ fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadata: M
 
 /// A test of the argument at an index. Only the low 32 bits count, as they do for the kernel in every use here.
 #[derive(Clone, Copy)]
-enum Arg {
+pub(crate) enum Arg {
     Is(u8, c_int),
     IsNot(u8, c_int),
     /// The bits of the first value equal the second.
@@ -260,19 +265,19 @@ enum Arg {
 
 /// System calls, each with the sets of tests under which it matches. No sets means always.
 #[derive(Default)]
-struct Table(BTreeMap<c_long, Vec<Vec<Arg>>>);
+pub(crate) struct Table(pub BTreeMap<c_long, Vec<Vec<Arg>>>);
 
 impl Table {
-    fn always(&mut self, calls: &[c_long]) {
+    pub fn always(&mut self, calls: &[c_long]) {
         self.0.extend(calls.iter().map(|&call| (call, Vec::new())));
     }
 
-    fn when(&mut self, call: c_long, all_of: &[Arg]) {
+    pub fn when(&mut self, call: c_long, all_of: &[Arg]) {
         self.0.entry(call).or_default().push(all_of.to_vec());
     }
 
     /// The compiled program kills a process that uses another architecture's numbers, such as i386's.
-    fn compile(
+    pub fn compile(
         self,
         listed: SeccompAction,
         unlisted: SeccompAction,

@@ -1,0 +1,113 @@
+//! The program of a supervisor's filter.
+//!
+//! It is installed for every command, and the kernel then tries it on every call's number. Seccompiler's chain of
+//! comparisons makes that a tenth of the cost of a short command, so this one bisects. It does not check the
+//! architecture: the filter beneath it lets no other's calls through.
+
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
+use seccompiler::{BpfProgram, sock_filter};
+
+use crate::syscalls::{Arg, Table};
+
+/// Where the call's number and the low half of its first argument lie in `struct seccomp_data`.
+const NUMBER: u32 = 0;
+const ARGUMENTS: u32 = 16;
+
+/// An instruction's place, counted from the end of the program.
+type Label = usize;
+const ALLOW: Label = 0;
+const NOTIFY: Label = 1;
+
+/// A program that sends the calls in `table` to the supervisor. Nothing, if it is too long for its jumps.
+pub fn compile(table: Table) -> Option<BpfProgram> {
+    let mut program = Backwards(Vec::new());
+    program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW);
+    program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_USER_NOTIF);
+    program.search(&Vec::from_iter(table.0));
+    program.add(BPF_LD | BPF_W | BPF_ABS, NUMBER);
+    (program.0.len() <= u8::MAX.into()).then(|| program.0.into_iter().rev().collect())
+}
+
+/// Jumps only go forward, so a program is written from its end. Each method gives the start of what it has added.
+struct Backwards(Vec<sock_filter>);
+
+impl Backwards {
+    fn add(&mut self, code: u32, k: u32) -> Label {
+        self.0.push(sock_filter { code: code as u16, jt: 0, jf: 0, k });
+        self.0.len() - 1
+    }
+
+    fn jump(&mut self, test: u32, k: u32, then: Label, otherwise: Label) -> Label {
+        let here = self.add(BPF_JMP | test | BPF_K, k);
+        (self.0[here].jt, self.0[here].jf) = ((here - then - 1) as u8, (here - otherwise - 1) as u8);
+        here
+    }
+
+    fn search(&mut self, rows: &[(c_long, Vec<Vec<Arg>>)]) -> Label {
+        if rows.len() > 3 {
+            let (low, high) = rows.split_at(rows.len() / 2);
+            let (then, otherwise) = (self.search(high), self.search(low));
+            return self.jump(BPF_JGE, high[0].0 as u32, then, otherwise);
+        }
+        rows.iter().fold(ALLOW, |next, (number, sets)| {
+            let then = if sets.is_empty() { NOTIFY } else { sets.iter().fold(ALLOW, |next, set| self.all(set, next)) };
+            self.jump(BPF_JEQ, *number as u32, then, next)
+        })
+    }
+
+    fn all(&mut self, set: &[Arg], otherwise: Label) -> Label {
+        set.iter().fold(NOTIFY, |then, arg| {
+            let (Arg::Is(index, value) | Arg::IsNot(index, value) | Arg::Masked(index, _, value)) = *arg;
+            let (equal, unequal) = if matches!(arg, Arg::IsNot(..)) { (otherwise, then) } else { (then, otherwise) };
+            self.jump(BPF_JEQ, value as u32, equal, unequal);
+            if let Arg::Masked(_, mask, _) = arg {
+                self.add(BPF_ALU | BPF_AND | BPF_K, *mask as u32);
+            }
+            self.add(BPF_LD | BPF_W | BPF_ABS, ARGUMENTS + 8 * u32::from(index))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use libc::*;
+
+    use super::super::calls::{Hearing, heard};
+    use super::{Arg, BpfProgram, compile};
+
+    fn notifies(program: &BpfProgram, number: u32, arguments: [c_int; 6]) -> bool {
+        let (mut at, mut value) = (0, 0);
+        loop {
+            let step = &program[at];
+            let skip = |holds| usize::from(if holds { step.jt } else { step.jf });
+            at += 1;
+            match u32::from(step.code) {
+                code if code == BPF_RET | BPF_K => return step.k == SECCOMP_RET_USER_NOTIF,
+                code if code == BPF_ALU | BPF_AND => value &= step.k,
+                code if code == BPF_JMP | BPF_JEQ => at += skip(value == step.k),
+                code if code == BPF_JMP | BPF_JGE => at += skip(value >= step.k),
+                _ if step.k == 0 => value = number,
+                _ => value = arguments[step.k as usize / 8 - 2] as u32,
+            }
+        }
+    }
+
+    #[test]
+    fn the_program_hears_exactly_what_its_table_lists() {
+        let values = [0, 1, 4, 8, 1007, 1008, AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH, O_CREAT, O_RDWR | O_PATH];
+        for hearing in [Hearing::Files, Hearing::Changes, Hearing::Everything] {
+            let (table, program) = (heard(hearing).0, compile(heard(hearing)).unwrap());
+            for (number, choice) in (0..500).flat_map(|number| (0..values.len().pow(3)).map(move |it| (number, it))) {
+                let arguments = [0, 1, 2, 2, 0, 0].map(|digit| values[choice / values.len().pow(digit) % values.len()]);
+                let holds = |arg: &Arg| match *arg {
+                    Arg::Is(index, value) => arguments[usize::from(index)] == value,
+                    Arg::IsNot(index, value) => arguments[usize::from(index)] != value,
+                    Arg::Masked(index, mask, value) => arguments[usize::from(index)] & mask == value,
+                };
+                let matches = |sets: &Vec<Vec<Arg>>| sets.is_empty() || sets.iter().any(|set| set.iter().all(holds));
+                let expected = table.get(&number.into()).is_some_and(matches);
+                assert_eq!(notifies(&program, number, arguments), expected, "{number} {arguments:?}");
+            }
+        }
+    }
+}
