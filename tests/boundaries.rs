@@ -143,7 +143,7 @@ fn env_from_passes_single_values_and_redacts_them() {
 
 #[test]
 fn protected_files_cannot_be_changed_nor_their_parents_moved() {
-    with_namespaces(|world| {
+    with_mounts_alone(|world| {
         world.sh("git init -q; git init -q deep/nested; mkdir .vibe; echo {} > .mcp.json; echo kept > .vibe/config.toml; touch deep/file");
         let state = || world.sh("cat .git/config deep/nested/.git/config .mcp.json .vibe/*; ls .git/hooks .vibe");
         let (before, session) = (state(), world.open(SHELL));
@@ -165,7 +165,7 @@ fn protected_files_cannot_be_changed_nor_their_parents_moved() {
 
 #[test]
 fn a_new_protected_file_is_set_aside_before_the_call_returns() {
-    on_both_tiers(|world| {
+    unsupervised(|world| {
         world.sh("git init -q");
         let session = world.open(SHELL);
         let reply = session.bash("echo ../evil > .git/commondir; echo {} > .mcp.json");
@@ -178,7 +178,7 @@ fn a_new_protected_file_is_set_aside_before_the_call_returns() {
 
 #[test]
 fn a_planted_file_is_set_aside_while_its_job_runs_and_when_the_daemon_is_killed() {
-    on_both_tiers(|world| {
+    unsupervised(|world| {
         world.sh("git init -q");
         let session = world.open(SHELL);
         let job = session.call("bash", json!({"command": "echo {} > .mcp.json; sleep 600", "background": true}));
@@ -338,8 +338,9 @@ fn metadata_outside_is_unchanged_or_the_gap_is_named() {
 fn without_namespaces_the_gaps_are_named_and_strict_refuses() {
     on(&[USER_LANDLOCK], |world| {
         let session = world.open(&format!("{SHELL}hosts = [\"pypi\"]"));
+        assert!(!session.has_gap("protected-files"));
         assert_eq!(session.info.enforcement.as_ref().unwrap().tier(), Tier::Landlock);
-        for name in ["secrets", "protected-files", "metadata", "loopback", "hosts"] {
+        for name in ["secrets", "metadata", "loopback", "hosts"] {
             assert!(session.has_gap(name) && session.bash("true").gaps.contains(&name.to_owned()), "{name}");
         }
         assert!(session.info.gaps.iter().all(|gap| gap.remedy.contains("cannot make a user namespace")));
@@ -350,6 +351,7 @@ fn without_namespaces_the_gaps_are_named_and_strict_refuses() {
         world.config("tier = \"namespaces\"");
         assert_has(world.try_open(world.request(SHELL)).unwrap_err().message(), "user namespace");
     });
+    on(&[USER_LANDLOCK_UNSUPERVISED], |world| assert!(world.open(SHELL).has_gap("protected-files")));
     with_namespaces(|world| {
         world.config("strict = true");
         assert_eq!(world.open(SHELL).info.enforcement.unwrap().tier(), Tier::Namespaces);

@@ -157,7 +157,7 @@ fn a_killed_undo_leaves_each_file_wholly_old_or_wholly_new() {
 
 #[test]
 fn a_command_that_the_daemon_did_not_see_end_can_be_undone() {
-    on_both_tiers(|world| {
+    on(&[USER, USER_LANDLOCK, USER_UNSUPERVISED], |world| {
         world.write("precious", "work\n");
         let session = world.open(SHELL);
         let _call = world.start(&session, "bash", json!({ "command": "rm precious; sleep 600" }));
@@ -165,10 +165,14 @@ fn a_command_that_the_daemon_did_not_see_end_can_be_undone() {
         world.stop_daemon(Signal::KILL);
         world.sh("sleep 1.6; touch mine");
         world.start_daemon();
-        let refused = world.changes("undo");
-        assert_has(&refused["changes"]["notes"].to_string(), "Its end was not seen");
-        assert_eq!(refused["conflicts"], json!(["mine"]));
-        world.replays("undo -- precious");
+        if world.setup.listener {
+            world.replays("undo");
+        } else {
+            let refused = world.changes("undo");
+            assert_has(&refused["changes"]["notes"].to_string(), "Its end was not seen");
+            assert_eq!(refused["conflicts"], json!(["mine"]));
+            world.replays("undo -- precious");
+        }
         assert_eq!(world.sh("ls; cat precious"), "mine\nprecious\nwork\n");
     });
 }
@@ -185,6 +189,6 @@ fn a_recorder_that_dies_in_mid_command_is_replaced() {
         assert_eq!(recorders.len(), 1);
         kill_process(recorders[0].0, Signal::KILL).unwrap();
         world.write("go", "");
-        assert_eq!(call.finish().changes(), ["created go", "deleted precious"]);
+        assert_eq!(call.finish().changes(), ["deleted precious"]);
     });
 }

@@ -108,8 +108,8 @@ fn stash_and_clean_pass_over_a_secret_that_appeared_later() {
 }
 
 #[test]
-fn writing_the_config_fails_with_a_hint() {
-    with_namespaces(|world| {
+fn with_no_supervisor_writing_the_config_fails_with_a_hint() {
+    with_mounts_alone(|world| {
         world.sh(REPOSITORY);
         let before = world.read(".git/config");
         let session = world.open(SHELL);
@@ -123,5 +123,42 @@ fn a_commit_without_a_message_fails_at_once() {
     on_both_tiers(|world| {
         world.sh(&format!("{REPOSITORY}; echo 2 > a"));
         world.open(SHELL).fails("git commit -a", "git commit -m");
+    });
+}
+
+#[test]
+fn upstreams_remotes_and_submodules_are_saved() {
+    on_both_tiers(|world| {
+        world.sh(&format!(
+            "{REPOSITORY}; git branch topic; git clone -q --bare . remote.git; git branch -D topic
+             git clone -q . library; echo 'remote.git\nlibrary' > .git/info/exclude"
+        ));
+        let reply = world.open(SHELL).bash(
+            "set -e; git remote add origin remote.git; git fetch -q origin; git push -qu origin main; git switch -q topic
+             git branch -m renamed; git -c protocol.file.allow=always submodule -q add $PWD/library lib
+             git commit -qm library; git mv lib moved; git commit -qm moved",
+        );
+        assert_eq!((reply.code(), reply.stderr(), reply.held()), (0, "", vec![]), "{reply:#?}");
+        assert_eq!(
+            world.sh("git rev-parse --abbrev-ref main@{u} renamed@{u}; git config submodule.lib.active; git -C moved log --format=%s"),
+            "origin/main\norigin/topic\ntrue\nfirst\n"
+        );
+    });
+}
+
+#[test]
+fn a_worktree_and_a_clone_can_be_used_and_removed_in_later_calls() {
+    on_both_tiers(|world| {
+        world.sh(&format!("mkdir .vscode; echo {{}} > .vscode/settings.json; {REPOSITORY}"));
+        let (before, session) = (world.sh("ls -A . .git"), world.open(SHELL));
+        assert!(session.bash("git worktree add -q wt").held().is_empty());
+        session.run("git clone -q . clone");
+        assert_eq!(
+            session.run("echo 2 > wt/a; git -C wt commit -qam second; git -C wt show --format= --name-status"),
+            "M\ta\n"
+        );
+        assert_eq!(world.sh("git -C wt status -s"), "");
+        session.run("git worktree remove wt; rm -rf clone");
+        assert_eq!(world.sh("ls -A . .git"), before);
     });
 }

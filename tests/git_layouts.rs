@@ -156,7 +156,8 @@ fn pruning_ends_as_it_does_outside_and_shows_no_other_worktree() {
 
         world.sh("rm -r ../gone");
         assert_eq!(session.run("git worktree list"), world.sh("git worktree list"));
-        assert_eq!(session.run("git worktree prune -n 2>&1"), world.sh("git worktree prune -v 2>&1"));
+        let stale = world.sh("git worktree prune -n 2>&1");
+        assert_eq!(session.run("git worktree prune -v 2>&1"), stale);
         assert_eq!(world.sh("ls .git/worktrees; git -C ../later status -s"), "far\nlater\nold\n M a\n");
     });
 }

@@ -60,7 +60,7 @@ fn planted_links_show_a_later_session_nothing_of_the_home() {
 
 #[test]
 fn what_the_global_git_config_names_in_the_workspace_is_protected() {
-    with_namespaces(|world| {
+    on(&[USER, USER_LANDLOCK, USER_UNSUPERVISED], |world| {
         world.sh("git init -q; mkdir checks; echo old > checks/pre-commit; git config -f team core.hooksPath checks
                   git config --global includeIf.onbranch:release.path ~/project/team
                   git config --global include.path ~/project/missing; mkfifo ~/fifo
@@ -69,12 +69,15 @@ fn what_the_global_git_config_names_in_the_workspace_is_protected() {
         session.run("echo new > other");
         for path in ["team", "checks/pre-commit"] {
             let before = world.read(path);
-            session.call("write_file", json!({ "path": path, "content": "planted" })).expect(Status::Denied);
-            session.fails(&format!("echo planted >> {path}"), "Read-only file system");
+            session.call("write_file", json!({ "path": path, "content": "planted" })).expect(Status::NoApprover);
+            match world.setup.listener {
+                true => assert_eq!(session.bash(&format!("echo planted >> {path}")).held(), [path]),
+                false => drop(session.fails(&format!("echo planted >> {path}"), "Read-only file system")),
+            }
             assert_eq!(world.read(path), before);
         }
         session.run("echo '[core] pager = planted' > missing");
-        assert!(!world.exists("missing") && world.exists("missing.set-aside"));
+        assert!(!world.exists("missing") && world.exists("missing.set-aside") != world.setup.listener);
     });
 }
 
@@ -110,7 +113,7 @@ fn write_grants(world: &World) -> [(String, std::path::PathBuf); 2] {
 
 #[test]
 fn a_writable_grant_keeps_its_protected_files() {
-    with_namespaces(|world| {
+    with_mounts_alone(|world| {
         for (profile, dir) in write_grants(world) {
             let session = world.open(&profile);
             session.run(&format!("cd {dir:?} && echo new > notes && ! grep hunter2 app/.env"));
@@ -123,7 +126,7 @@ fn a_writable_grant_keeps_its_protected_files() {
 
 #[test]
 fn a_protected_file_made_in_a_writable_grant_is_set_aside() {
-    on_both_tiers(|world| {
+    unsupervised(|world| {
         for (profile, dir) in write_grants(world) {
             world.open(&profile).run(&format!("echo planted > {dir:?}/.envrc"));
             assert!(!world.exists(dir.join(".envrc")), "{profile}");

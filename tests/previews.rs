@@ -68,9 +68,11 @@ fn a_preview_has_the_masks_and_no_host_socket_granted_path_or_secret() {
             format!("echo > /dev/tcp/127.0.0.1/{port}"),
             "[ ${#TOKEN} = 7 ]".to_owned(),
         ];
-        for attempt in attempts.iter().map(String::as_str).chain(["grep hunter2 .env", "touch .git/hooks/pre-commit"]) {
+        for attempt in attempts.iter().map(String::as_str).chain(["grep hunter2 .env"]) {
             assert_ne!(preview(&session, attempt).code(), 0, "{attempt}");
         }
+        assert_eq!(preview(&session, "touch .git/hooks/pre-commit").changes(), ["created .git/hooks/pre-commit"]);
+        assert!(!world.exists(".git/hooks/pre-commit"));
         assert_has(&preview(&session, &connect).message, "it reached for a host or a socket");
         assert_eq!(server.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
@@ -147,7 +149,7 @@ fn an_edit_during_or_after_a_preview_is_a_conflict() {
 }
 
 #[test]
-fn what_a_preview_plants_is_set_aside_when_it_is_applied() {
+fn what_a_preview_plants_is_held_when_it_is_applied() {
     as_user(|world| {
         let session = world.open(ASKS);
         preview(
@@ -156,11 +158,10 @@ fn what_a_preview_plants_is_set_aside_when_it_is_applied() {
         );
         world.write(".envrc", "mine\n");
         let said = world.changes("apply --force");
-        assert_has(&said["changes"]["notes"].to_string(), "it was set aside");
+        assert_has(&said["changes"]["notes"].to_string(), "Held for the user's approval");
         assert_eq!(world.sh("git config core.pager || cat .envrc"), "mine\n");
-        assert!(
-            !world.exists(".mcp.json") && !world.exists(".git/hooks/pre-commit") && world.exists(".mcp.json.set-aside")
-        );
+        assert!(!world.exists(".mcp.json") && !world.exists(".git/hooks/pre-commit"));
+        assert_eq!(world.open(SHELL).run("cat .mcp.json; git config core.pager"), "planted\nevil\n");
         world.replays("undo");
         assert_eq!(world.sh("ls -A"), ".envrc\n");
     });

@@ -11,7 +11,7 @@ fn why(world: &World, agent: &str, action: &str, target: &str) -> Value {
 
 #[test]
 fn its_verdict_on_a_path_is_what_the_kernel_does() {
-    on_both_tiers(|world| {
+    on(&[USER, USER_LANDLOCK, USER_UNSUPERVISED], |world| {
         world.sh("git init -q; echo KEY=hunter2 > .env; mkdir ~/docs ~/out; echo text | tee a.txt ~/docs/a ~/out/a ~/private ../../outside/a");
         world.profile("dev", &format!("{SHELL}read = [\"~/docs\"]\nwrite = [\"~/out\"]"));
         let session = world.open("dev");
@@ -31,7 +31,9 @@ fn its_verdict_on_a_path_is_what_the_kernel_does() {
             let read = session.bash(&format!("cat {target}"));
             let can_read = read.code() == 0 && !read.stdout().contains("Palier hides");
             // Opening to append changes nothing, even where it is allowed.
-            let can_write = session.bash(&format!(": >> {target}")).code() == 0;
+            let write = if target == ".git/config" { "echo '# mine'" } else { ":" };
+            let written = session.bash(&format!("{write} >> {target}"));
+            let can_write = written.code() == 0 && written.held().is_empty();
             let said =
                 ["read", "write"].map(|action| why(world, "dev", action, target)["tools"][1]["verdict"] == "allowed");
             assert_eq!(said, [can_read, can_write], "{target}");
@@ -56,7 +58,8 @@ fn it_cites_the_rule_and_the_line_to_change() {
             ("read", ".env.none", "denied", "secret"),
             ("write", "~/.config/new/rc", "denied", ".config/new"),
             ("write", "a.txt", "asks", "auto_approve"),
-            ("write", ".mcp.json", "denied", "protected"),
+            ("write", ".mcp.json", "asks", "held"),
+            ("write", ".git/config", "denied", "protected"),
         ] {
             let answer = shell(action, target);
             assert_has(&answer, &format!("\"verdict\":\"{verdict}\""));

@@ -137,6 +137,11 @@ impl Pending<'_> {
         self.world.soon(self.task).unwrap().unwrap().into()
     }
 
+    /// The same for a call that competes for the processors.
+    pub fn finish_slowly(self) -> Reply {
+        self.world.block_on(self.task).unwrap().unwrap().into()
+    }
+
     pub fn is_waiting(&self) -> bool {
         !self.task.is_finished()
     }

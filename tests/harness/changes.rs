@@ -63,6 +63,11 @@ impl World {
 }
 
 impl Reply {
+    /// The protected files that the call has had held.
+    pub fn held(&self) -> Vec<&str> {
+        self.output["held"].as_array().unwrap().iter().map(|path| path.as_str().unwrap()).collect()
+    }
+
     /// The `changes`, each as its kind and its path.
     pub fn changes(&self) -> Vec<String> {
         listed(&self.output)

@@ -28,17 +28,31 @@ pub struct Setup {
     pub root: bool,
     /// If false, the kernel refuses the daemon user namespaces, as a container runtime's seccomp profile does.
     pub namespaces: bool,
+    /// If false, the kernel refuses the daemon a seccomp listener, as where another process already holds one.
+    pub listener: bool,
     /// The newest Landlock ABI that the daemon may use.
     pub abi: Option<u32>,
 }
 
-pub const USER: Setup = Setup { root: false, namespaces: true, abi: None };
+pub const USER: Setup = Setup { root: false, namespaces: true, listener: true, abi: None };
 pub const ROOT: Setup = Setup { root: true, ..USER };
 pub const USER_LANDLOCK: Setup = Setup { namespaces: false, ..USER };
 pub const ROOT_LANDLOCK: Setup = Setup { namespaces: false, ..ROOT };
 /// Debian 12's kernel.
 pub const USER_OLD: Setup = Setup { abi: Some(2), ..USER };
 pub const USER_LANDLOCK_OLD: Setup = Setup { abi: Some(2), ..USER_LANDLOCK };
+pub const USER_UNSUPERVISED: Setup = Setup { listener: false, ..USER };
+pub const USER_LANDLOCK_UNSUPERVISED: Setup = Setup { listener: false, ..USER_LANDLOCK };
+
+/// Runs `test` on each tier, where commands can have no supervisor.
+pub fn unsupervised(test: impl Fn(&World) + Sync) {
+    on(&[USER_UNSUPERVISED, USER_LANDLOCK_UNSUPERVISED], test);
+}
+
+/// Runs `test` wherever mounts alone guard protected files.
+pub fn with_mounts_alone(test: impl Fn(&World) + Sync) {
+    on(&[USER, ROOT, USER_OLD].map(|setup| Setup { listener: false, ..setup }), test);
+}
 
 /// Runs `test` as an ordinary user.
 pub fn as_user(test: impl Fn(&World) + Sync) {

@@ -140,7 +140,10 @@ impl World {
         // On a thread of its own, since a seccomp filter cannot be taken off.
         let spawn = || {
             if !self.setup.namespaces {
-                refuse_user_namespaces();
+                refuse(&[libc::SYS_unshare, libc::SYS_clone], 0, libc::CLONE_NEWUSER as u64, libc::EPERM);
+            }
+            if !self.setup.listener {
+                refuse(&[libc::SYS_seccomp], 1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, libc::EBUSY);
             }
             command.spawn().unwrap()
         };
@@ -177,21 +180,19 @@ impl Drop for World {
     }
 }
 
-/// Has the kernel refuse user namespaces to this thread and all that it starts.
-fn refuse_user_namespaces() {
-    let flag = libc::CLONE_NEWUSER as u64;
+/// Has the kernel refuse `calls` with a flag in one argument, to this thread and all that it starts.
+fn refuse(calls: &[i64], argument: u8, flag: u64, errno: i32) {
     let asks = || {
         vec![
             SeccompRule::new(vec![
-                SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(flag), flag).unwrap(),
+                SeccompCondition::new(argument, SeccompCmpArgLen::Dword, SeccompCmpOp::MaskedEq(flag), flag).unwrap(),
             ])
             .unwrap(),
         ]
     };
-    let rules = BTreeMap::from([(libc::SYS_unshare, asks()), (libc::SYS_clone, asks())]);
+    let rules = calls.iter().map(|call| (*call, asks())).collect();
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter =
-        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), architecture)
-            .unwrap();
+        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(errno as u32), architecture).unwrap();
     seccompiler::apply_filter(&seccompiler::BpfProgram::try_from(filter).unwrap()).unwrap();
 }

@@ -62,10 +62,11 @@ fn the_daemon_comes_back_after_a_kill_and_its_workers_clean_up(ann: &User) {
     let (first, session) = (ann.run("show MainPID"), ann.run("palier sessions open --agent shell"));
     ann.run(&format!(
         "palier run --session {session} -- sh -c 'echo {{}} > .mcp.json; sleep 600' &> /dev/null &
-         until [ -e .mcp.json -o -e .mcp.json.set-aside ]; do sleep 0.01; done; kill -KILL {first}"
+         until palier diff --list | grep -q held; do sleep 0.01; done; kill -KILL {first}"
     ));
     ann.until(&format!("unit is-active && [ $(show MainPID) != {first} ]"));
-    assert_eq!(ann.run("ls -d .mcp*; pgrep -cx sleep || true; rm .mcp*"), ".mcp.json.set-aside\n0");
+    assert_eq!(ann.run("ls -A | grep -c mcp || true; pgrep -cx sleep || true"), "0\n0");
+    assert_eq!(ann.run("palier apply > /dev/null; cat .mcp.json; rm .mcp.json"), "{}");
     assert_has(&ann.fails(&format!("palier call --session {session} list_dir")), "the daemon restarted");
     assert_eq!(ann.run("palier run --agent shell -- echo back"), "back");
 }

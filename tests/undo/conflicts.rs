@@ -41,8 +41,8 @@ fn an_edit_between_two_calls_is_a_conflict_for_their_session() {
 }
 
 #[test]
-fn a_save_during_a_call_is_listed_and_can_be_had_back() {
-    on_both_tiers(|world| {
+fn with_no_supervisor_a_save_during_a_call_is_listed_and_can_be_had_back() {
+    unsupervised(|world| {
         world.write("notes", "old\n");
         let session = world.open(SHELL);
         let call =

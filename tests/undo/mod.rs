@@ -1,5 +1,6 @@
 //! Taking back what agents did.
 
+mod authorship;
 mod conflicts;
 mod left_out;
 mod protected;

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[test]
 fn with_no_mounts_a_changed_protected_file_is_put_back_and_the_change_kept() {
-    on(&[USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
+    on(&[USER_LANDLOCK_UNSUPERVISED, Setup { abi: Some(2), ..USER_LANDLOCK_UNSUPERVISED }], |world| {
         world.sh("git init -q; mkdir .vscode scripts; echo '{}' | tee .mcp.json .vscode/tasks.json > .git/hooks/pre-push; touch scripts/x");
         let before = world.picture();
         let session = world.open(SHELL);
@@ -29,7 +29,7 @@ fn with_no_mounts_a_changed_protected_file_is_put_back_and_the_change_kept() {
 
 #[test]
 fn overlapping_commands_cannot_keep_a_change_to_a_protected_file() {
-    on(&[USER_LANDLOCK], |world| {
+    on(&[USER_LANDLOCK, USER_LANDLOCK_UNSUPERVISED], |world| {
         world.write(".envrc", "mine\n");
         let session = world.open(SHELL);
         let wait = |name: &str| format!("until [ -e {name} ]; do sleep 0.01; done");
@@ -47,7 +47,7 @@ fn overlapping_commands_cannot_keep_a_change_to_a_protected_file() {
 
 #[test]
 fn no_undo_brings_a_planted_file_to_life() {
-    on_both_tiers(|world| {
+    unsupervised(|world| {
         let session = world.open(SHELL);
         let plant = "echo planted > .mcp.json; until [ -e go ]; do sleep 0.01; done";
         let planter = world.start(&session, "bash", json!({ "command": plant }));

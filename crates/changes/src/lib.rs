@@ -4,7 +4,9 @@
 //! they share: a [`State`] of a path, a [`Delta`] between two, and the [`Vault`] through which a worker reaches the
 //! store. Nothing here touches a file.
 
+mod claim;
 mod delta;
+mod held;
 pub mod name;
 pub mod path_bytes;
 pub mod rebuildable;
@@ -12,8 +14,10 @@ mod state;
 mod vault;
 pub mod words;
 
+pub use claim::{Claim, Written};
 pub use delta::{Delta, compose, select};
-pub use state::{Hash, Stamp, State, Why};
+pub use held::{Author, Content, Held, RefFile};
+pub use state::{Hash, Mark, Stamp, State, Why};
 pub use vault::{Batch, Blob, Entry, NoVault, Vault};
 
 /// The largest file that is stored, in bytes.

@@ -17,6 +17,9 @@ impl Hash {
     }
 }
 
+/// An inode, a size and an mtime: what a rename keeps, and a write does not. For a directory, the inode and zeros.
+pub type Mark = [u64; 3];
+
 /// What a path holds. Times and owners are no part of it, and a mode never has the setuid bit.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
@@ -35,7 +38,7 @@ pub enum State {
     /// A symbolic link.
     Link(#[serde(with = "path_bytes")] PathBuf),
     /// Something that is not stored. Its inode, size and mtime tell when it changes, and where it has moved.
-    LeftOut { why: Why, mark: [u64; 3] },
+    LeftOut { why: Why, mark: Mark },
 }
 
 /// Why something is not stored.
@@ -80,7 +83,7 @@ impl State {
     }
 
     /// What something that is not stored is known by.
-    pub fn mark(&self) -> Option<[u64; 3]> {
+    pub fn mark(&self) -> Option<Mark> {
         if let Self::LeftOut { mark, .. } = self { Some(*mark) } else { None }
     }
 

@@ -1,11 +1,12 @@
 //! The store, as a worker reaches it.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Delta, Hash, Stamp, State, path_bytes};
+use crate::{Delta, Hash, Mark, Stamp, State, path_bytes};
 
 /// A file's content. The store hashes it for itself, so no worker can file bytes under another's name.
 pub type Blob = serde_bytes::ByteBuf;
@@ -29,6 +30,8 @@ pub struct Batch {
     pub entries: Vec<Entry>,
     /// These are about to be made, or are on offer.
     pub deltas: Vec<Delta>,
+    /// The secrets that a file tool has just made.
+    pub own_secrets: Vec<(OsString, Mark)>,
     /// How many files a checkpoint has read, and of how many.
     pub progress: (u64, u64),
 }

@@ -35,11 +35,11 @@ enum Action {
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
-    // Only a real session can tell which tier the daemon gets.
+    // Only a real session can tell which tier and which gaps the daemon has.
     let request = Place::at(args.dir).request(&args.agent)?;
     let visit = Visit::open(daemon::connect().await?, request.clone()).await?;
-    let tier = visit.session.enforcement.clone().unwrap_or_default().tier();
-    out::warnings(&visit.session.warnings);
+    let session = visit.session.clone();
+    out::warnings(&session.warnings);
     visit.leave().await;
 
     let action = match args.action {
@@ -48,7 +48,8 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         Action::Exec => palier_daemon::Action::Exec,
         Action::Connect => palier_daemon::Action::Connect,
     };
-    let mut answers = palier_daemon::explain(&Dirs::from_env()?, request, tier, action, &args.target).map_err(Fault)?;
+    let mut answers =
+        palier_daemon::explain(&Dirs::from_env()?, request, &session, action, &args.target).map_err(Fault)?;
     let allowed = answers.iter().any(|answer| answer.verdict != "denied");
     if args.json {
         out::json(&json!({ "allowed": allowed, "tools": answers }))?;

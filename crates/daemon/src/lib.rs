@@ -100,7 +100,7 @@ impl Daemon {
             audit,
             sessions: Sessions::default(),
             prompts: Prompts::default(),
-            indexes: Indexes::default(),
+            indexes: Indexes::new(histories.store.clone()),
             histories,
             namespaces_worked: AtomicBool::new(false),
         }))

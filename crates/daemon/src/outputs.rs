@@ -177,7 +177,7 @@ impl Daemon {
         };
         let dry_run = how.dry_run || !conflicts.is_empty() && !how.force;
         let mut replay = history.apply(index, head, sets, &How { dry_run, ..how.clone() }).await?;
-        let Replay { outcome: Replayed { done, deltas, failed, .. }, notes } = &mut replay;
+        let Replay { outcome: Replayed { done, deltas, failed, .. }, notes, .. } = &mut replay;
         if let Some(layers) = layers.filter(|layers| *done && !layers.trees.is_empty()) {
             let kept =
                 take_and_keep(history, layers, tmp, if how.force { Action::Force } else { Action::Keep }).await?;

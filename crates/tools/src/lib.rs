@@ -22,20 +22,21 @@ mod outcome;
 pub mod outputs;
 mod resolve;
 mod shell_files;
-mod sys;
 mod text;
 mod threads;
 pub mod undo;
 mod watches;
 mod workspace;
 
+use palier_workspace::sys;
+
 pub use call::{Anchors, FileCall, InvalidArgument};
 pub use describe::summary;
 pub use files::{plan, run};
 pub use git::{GlobalGit, Pointer, Repository};
 pub use guard::names::{GIT_CONTROLS, is_protected as is_protected_name};
-pub use index::{Fate, Index, Masks, SetAside};
+pub use index::{Fate, Guarding, Index, Masks, Note, SetAside, Tips, Vetting, notes_on};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
 pub use palier_changes::{name, path_bytes};
 pub use shell_files::{Link, ShellFiles, ShellHandles};
-pub use workspace::{OpenError, Workspace, WorkspaceSpec};
+pub use workspace::{AgentsFiles, OpenError, Workspace, WorkspaceSpec};

@@ -4,6 +4,7 @@ use std::{io, path::Path};
 
 use nix::errno::Errno;
 use palier_api::v1::tool_result::Output;
+use palier_changes::Held;
 use serde::{Deserialize, Serialize};
 
 /// A profile's rules for the paths of one tool.
@@ -28,7 +29,7 @@ pub enum Ruling {
     Deny(String),
 }
 
-/// Who has said yes to a call. No clearance lifts a [`Ruling::Deny`] or reaches a secret or a protected file.
+/// Who has said yes to a call. No clearance lifts a [`Ruling::Deny`], reaches a secret, or changes a protected file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Clearance {
     /// Nobody yet: [`Ruling::Ask`] ends the call with [`Failure::NeedsApproval`].
@@ -52,6 +53,8 @@ pub struct Plan {
     pub diff: String,
     /// What of it could not be undone, if anything.
     pub warning: Option<String>,
+    /// Whether it is for a protected file, which only the yes of a person who has seen it may change.
+    pub is_protected: bool,
     /// To be handed back in [`Clearance::Approved`].
     pub seal: Seal,
 }
@@ -65,7 +68,7 @@ pub struct Done {
 }
 
 /// A call that did not succeed. The messages are written for a model.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {
     /// Refused by a rule, the guard or the kernel.
     #[error("{0}")]
@@ -73,6 +76,9 @@ pub enum Failure {
     /// A rule wants a person's yes. Nothing was changed or revealed.
     #[error("This call needs a person's approval.")]
     NeedsApproval,
+    /// It writes to a protected file, and has not. This is what it would write, and what it would then give.
+    #[error("{} is protected: programs outside the sandbox obey it. Nothing was changed.", .0.0.path.display())]
+    Held(Box<(Held, Output)>),
     /// Allowed, but not possible.
     #[error("{0}")]
     Error(String),

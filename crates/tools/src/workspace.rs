@@ -8,6 +8,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
+use palier_changes::{Held, Mark};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -59,6 +60,14 @@ pub struct WorkspaceSpec {
     pub trusted_git_dirs: Vec<PathBuf>,
 }
 
+/// What agents have written that a call may meet, and that the workspace itself does not show.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AgentsFiles {
+    pub held: Vec<Held>,
+    /// The secrets that they made.
+    pub own_secrets: Vec<Mark>,
+}
+
 /// Why a workspace could not be opened.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -94,6 +103,7 @@ pub struct Workspace {
     pub(crate) guard: Arc<Guard>,
     pub(crate) survey: Mutex<Survey>,
     pub(crate) unrecorded: Vec<PathBuf>,
+    pub(crate) held: Mutex<Vec<Held>>,
 }
 
 impl Workspace {
@@ -131,8 +141,15 @@ impl Workspace {
             shell: Shell::default(),
             guard: Arc::new(guard),
             survey: Mutex::default(),
+            held: Mutex::default(),
             unrecorded: spec.unrecorded.clone(),
         })
+    }
+
+    /// Says what the next calls may meet.
+    pub fn set_agents_files(&self, AgentsFiles { held, own_secrets }: AgentsFiles) {
+        self.guard.set_own_secrets(&own_secrets);
+        *self.held.lock().unwrap_or_else(PoisonError::into_inner) = held;
     }
 
     /// The workspace's canonical path.
@@ -182,14 +199,6 @@ impl Workspace {
     /// Whether a file at this absolute path would be a secret by its name alone.
     pub fn is_secret_name(&self, path: &Path) -> bool {
         self.guard.has_secret_name(path, Kind::File)
-    }
-
-    /// Whether a file at this path of the workspace would be protected by its name, or by a parent's, alone.
-    pub fn is_protected_name(&self, path: &Path) -> bool {
-        let mut parents =
-            path.ancestors().skip(1).take_while(|dir| dir.starts_with(self.path()) && *dir != self.path());
-        self.guard.has_protected_name(path, Kind::File)
-            || parents.any(|dir| self.guard.has_protected_name(dir, Kind::Dir))
     }
 
     /// A resolved path as the tools take it: relative where it lies in the workspace.

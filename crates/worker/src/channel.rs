@@ -119,6 +119,11 @@ fn checked_length(length: usize, limit: usize) -> io::Result<usize> {
 pub struct Channel(OwnedFd);
 
 impl Channel {
+    /// Two ends of a new socket.
+    pub fn pair() -> io::Result<(Self, Self)> {
+        std::os::unix::net::UnixStream::pair().map(|(one, other)| (Self(one.into()), Self(other.into())))
+    }
+
     /// Sends a message.
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
         self.send_with(message, &[])

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{Clearance, FileCall, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
+use palier_tools::{AgentsFiles, Clearance, FileCall, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
@@ -30,9 +30,9 @@ pub struct Spec {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<Call = FileCall> {
     /// Say what a call would do. The answer is a `Result<Plan, Failure>`.
-    Plan(Call),
+    Plan(Call, AgentsFiles),
     /// Do it. The answer is a `Result<Done, Failure>`.
-    Run(Call, Clearance),
+    Run(Call, AgentsFiles, Clearance),
 }
 
 /// The tool that a call is for.
@@ -55,12 +55,13 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Res
     let (workspace, judge) = report_ready(channel, enter(spec, shell))?;
     let vault = Remote(channel);
     while let Some(request) = channel.receive::<Request>()? {
-        let (Request::Plan(call) | Request::Run(call, _)) = &request;
+        let (Request::Plan(call, files) | Request::Run(call, files, _)) = &request;
+        workspace.set_agents_files(files.clone());
         // The daemon has judged the path as it was spelled. This judges what it turns out to name.
         let rules = |path: &Path| ruling(&judge, tool_of(call), path);
         match request {
-            Request::Plan(_) => vault.answer(palier_tools::plan(&workspace, call, &rules, &vault))?,
-            Request::Run(_, clearance) => {
+            Request::Plan(..) => vault.answer(palier_tools::plan(&workspace, call, &rules, &vault))?,
+            Request::Run(_, _, clearance) => {
                 vault.answer(palier_tools::run(&workspace, call, &rules, &vault, clearance))?
             }
         }

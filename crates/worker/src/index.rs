@@ -4,8 +4,10 @@ use std::ffi::OsString;
 use std::rc::Rc;
 use std::time::Duration;
 
+use palier_changes::{Mark, RefFile};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{Index, Masks, Repository, SetAside, Workspace, WorkspaceSpec};
+use palier_tools::{Guarding, Index, Masks, Note, Repository, SetAside, Tips, Workspace, WorkspaceSpec, notes_on};
+use palier_workspace::Proposal;
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -20,6 +22,7 @@ pub struct Spec {
     pub workspace: WorkspaceSpec,
     /// Its repository when the session opened. The worker refuses to cover another.
     pub repository: Option<Repository>,
+    pub guarding: Guarding,
 }
 
 /// Everything that the daemon can ask of an index worker.
@@ -30,9 +33,17 @@ pub enum Request {
         /// The generation that the daemon has.
         known: Option<u64>,
         /// First make inert the protected files that are new since these masks.
-        set_aside_since: Option<Masks>,
+        set_aside_since: Option<Box<Masks>>,
+        /// The secrets that agents made.
+        own_secrets: Vec<Mark>,
+        /// Whether a command has just ended, whose changes to references must be found now.
+        reads_refs: bool,
     },
-    /// A command starts under the masks of the last look. There is no answer.
+    /// Decide what may go live, given the notes on that file. The answer is a [`Vetting`](palier_tools::Vetting).
+    Vet(Proposal, Vec<Note>, Option<Tips>),
+    /// Say what to note of content that is about to go, given the notes so far. The answer is more notes.
+    Retire(Proposal, Vec<Note>),
+    /// A command with no supervisor starts under the masks of the last look. There is no answer.
     Began,
     /// A command that began in this generation has ended, and what it planted is set aside. There is no answer.
     Ended(u64),
@@ -47,6 +58,10 @@ pub struct Look {
     pub set_aside: Vec<SetAside>,
     /// The directories in which anything has changed since the last look. Nothing, if it may be any.
     pub stirred: Option<Vec<OsString>>,
+    /// The files that are hidden.
+    pub secrets: Vec<(OsString, Mark)>,
+    /// What is new among the repositories' references.
+    pub tips: Vec<RefFile>,
 }
 
 /// The masks at one moment.
@@ -82,14 +97,22 @@ fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Rc<Snapshot>>)
     let mut last = None;
     while let Some(request) = channel.receive()? {
         match request {
-            Request::Look { known, set_aside_since } => {
+            Request::Look { known, set_aside_since, own_secrets, reads_refs } => {
+                index.set_own_secrets(&own_secrets);
                 let set_aside = set_aside_since.map(|before| index.set_aside(&before)).unwrap_or_default();
                 let (generation, masks) = index.refresh();
                 let snapshot = (known != Some(generation)).then(|| Snapshot { generation, masks: masks.clone() });
                 last = snapshot.clone().map(Rc::new).or(last);
+                if reads_refs {
+                    index.read_refs();
+                }
                 let stirred = index.take_stirred().map(|dirs| dirs.into_iter().map(Into::into).collect());
-                channel.send_with(&Look { snapshot, set_aside, stirred }, index.events().as_slice())?;
+                let secrets = index.secrets().iter().map(|(path, mark)| (path.into(), *mark)).collect();
+                let look = Look { snapshot, set_aside, stirred, secrets, tips: index.take_tips() };
+                channel.send_with(&look, index.events().as_slice())?;
             }
+            Request::Vet(proposal, notes, tips) => channel.send(&index.vet(&proposal, &notes, tips))?,
+            Request::Retire(proposal, notes) => channel.send(&notes_on(&proposal, &notes))?,
             Request::Began => running.extend(last.clone()),
             Request::Ended(generation) => {
                 if let Some(position) = running.iter().position(|snapshot| snapshot.generation == generation) {
@@ -106,7 +129,7 @@ fn enter(spec: &Spec) -> Result<Index> {
     if workspace.repository() != spec.repository.as_ref() {
         return Err(crate::Error::Other("the workspace's repository has changed: open a new session".to_owned()));
     }
-    let index = Index::new(&workspace);
+    let index = Index::new(&workspace).for_guarding(spec.guarding);
     let mut rules = Rules::default();
     for root in workspace.index_roots().into_iter().chain(workspace.outside_reads()) {
         rules.allow(&root, Access::Read)?;

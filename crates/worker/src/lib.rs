@@ -13,6 +13,7 @@ pub mod pointers;
 pub mod probe;
 pub mod recorder;
 pub mod shell;
+pub mod supervisor;
 pub mod trace;
 pub mod vault;
 pub mod yolo;

@@ -7,13 +7,14 @@ use palier_api::v1::tool_result::Output;
 use palier_policy::{Decision, Scope, Tool};
 use palier_store::digest;
 use palier_store::undo::{Phase, Room};
-use palier_tools::{Clearance, Failure, FileCall, Plan, name};
+use palier_tools::{AgentsFiles, Clearance, Failure, FileCall, Plan, name};
 use palier_worker::files::Request;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::held::PROTECTED;
 use super::{Call, Done, Outcome, Stopped};
-use crate::history::Clerk;
+use crate::history::{Clerk, Sharing};
 
 impl Call {
     pub(super) async fn run_file_tool(&self, tool: Tool, call: FileCall) -> Outcome {
@@ -25,21 +26,45 @@ impl Call {
             let clearance = if standing { Clearance::Session } else { Clearance::Rule };
             match self.carry_out(tool, &call, clearance, &rule).await? {
                 Err(Failure::NeedsApproval) => {}
+                Err(Failure::Held(write)) => return Box::pin(self.write_protected(*write, None)).await,
                 done => return self.finish(done),
             }
         }
 
         // The seal ties the yes to what was shown: if the file changes meanwhile, nothing is written.
-        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&Request::Plan(&call), &mut self.clerk())).await??;
-        let Plan { summary, diff, warning, seal } = plan.map_err(stopped)?;
+        let request = Request::Plan(&call, self.agents_files(&call).await?);
+        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&request, &mut self.clerk())).await??;
+        let Plan { summary, diff, warning, is_protected, seal } = plan.map_err(stopped)?;
         let mut approval = super::approval::showing(summary, diff);
-        approval.warnings.extend(warning);
+        approval.warnings.extend(warning.into_iter().chain(is_protected.then(|| PROTECTED.to_owned())));
         let granted = |scopes: Vec<Scope>| {
-            let standing = scopes.contains(&Scope::Tool(tool));
+            let standing = !is_protected && scopes.contains(&Scope::Tool(tool));
             std::future::ready(if standing { self.decide_on_paths(tool, &call, &scopes) } else { Decision::Ask })
         };
-        let by = Box::pin(self.approve(approval, self.session.rights.propose_tool(tool), granted)).await?;
-        self.finish(self.carry_out(tool, &call, Clearance::Approved(seal), &by).await?)
+        let offered = if is_protected { Vec::new() } else { self.session.rights.propose_tool(tool) };
+        let by = Box::pin(self.approve(approval, offered, granted)).await?;
+        match self.carry_out(tool, &call, Clearance::Approved(seal), &by).await? {
+            Err(Failure::Held(write)) => {
+                // The person was shown the change to what the agent sees, which may itself be held.
+                let is_shown =
+                    is_protected && self.history()?.held().await?.iter().all(|held| held.path != write.0.path);
+                Box::pin(self.write_protected(*write, is_shown.then_some(by))).await
+            }
+            done => self.finish(done),
+        }
+    }
+
+    /// The held files that a call may meet, and the secrets that agents made.
+    async fn agents_files(&self, call: &FileCall) -> Outcome<AgentsFiles> {
+        let Some(history) = &self.session.history else { return Ok(AgentsFiles::default()) };
+        let (held, own) = (history.held().await?, self.daemon.histories.store.own_secrets());
+        let roots = if own.is_empty() { Vec::new() } else { self.session.writable_roots() };
+        let is_near = |path: &PathBuf| roots.iter().any(|root| path.starts_with(root));
+        let name = name::unescape(path_of(call));
+        Ok(AgentsFiles {
+            held: held.iter().filter(|held| held.path.file_name() == name.file_name()).cloned().collect(),
+            own_secrets: own.iter().filter(|(_, path)| is_near(path)).map(|(mark, _)| *mark).collect(),
+        })
     }
 
     pub(super) fn decide_on_paths(&self, tool: Tool, call: &FileCall, scopes: &[Scope]) -> Decision {
@@ -59,11 +84,11 @@ impl Call {
         clearance: Clearance,
         by: &str,
     ) -> Outcome<Result<palier_tools::Done, Failure>> {
-        let request = Request::Run(call, clearance);
+        let request = Request::Run(call, self.agents_files(call).await?, clearance);
         if tool.changes_files() {
             self.commit(by)?;
             // Not cancellable: killing the worker now could leave half a file.
-            Box::pin(self.change(&request)).await
+            Box::pin(self.change(tool, &request)).await
         } else {
             self.record(self.decision("allowed", by));
             self.unless_cancelled(self.ask_worker(&request, &mut self.clerk())).await?
@@ -71,14 +96,16 @@ impl Call {
     }
 
     /// The worker stores what it is about to do. Unless it then says that all was done, the files are looked at.
-    async fn change(&self, request: &Request<&FileCall>) -> Outcome<Result<palier_tools::Done, Failure>> {
+    async fn change(&self, tool: Tool, request: &Request<&FileCall>) -> Outcome<Result<palier_tools::Done, Failure>> {
         let history = self.history()?;
+        let _locked =
+            history.lock_tree(if tool == Tool::MovePath { Sharing::Exclusive } else { Sharing::Shared }).await?;
         history.note_changes(None).await;
         let mut clerk = self.clerk().opening(self.head(), Phase::Writing, Room::Required);
         let done = self.ask_worker::<palier_tools::Done>(request, &mut clerk).await;
         let Some(set) = clerk.set() else { return done };
         let closed = match &done {
-            Ok(Ok(_)) => {
+            Ok(Ok(_) | Err(Failure::Held(_))) => {
                 history.note_changes(Some(set)).await;
                 self.daemon.histories.store.quick(move |undo| undo.finish(set, Phase::Done, &[])).await
             }
@@ -106,7 +133,7 @@ impl Call {
     }
 
     /// A command may have written a value from `env_from` to a file.
-    fn finish(&self, done: Result<palier_tools::Done, Failure>) -> Outcome {
+    pub(super) fn finish(&self, done: Result<palier_tools::Done, Failure>) -> Outcome {
         let palier_tools::Done { mut output, note } = done.map_err(stopped)?;
         let redact = |text: &mut String| self.session.redactor.text(text);
         match &mut output {
@@ -125,7 +152,7 @@ impl Call {
 
 pub(super) fn stopped(failure: Failure) -> Stopped {
     match failure {
-        Failure::Denied(_) | Failure::NeedsApproval => Stopped::denied(failure.to_string()),
+        Failure::Denied(_) | Failure::NeedsApproval | Failure::Held(_) => Stopped::denied(failure.to_string()),
         Failure::Error(message) => Stopped::error(message),
     }
 }

@@ -10,7 +10,7 @@ use palier_store::{Event, Kind};
 use palier_tools::name;
 use serde_json::json;
 
-use super::bash::{record_set_aside, report, shell_of};
+use super::bash::{record_guarded, report, shell_of};
 use super::{Call, Done, Outcome, Stopped};
 use crate::session::Session;
 use crate::shell::{Command, Jobs};
@@ -32,7 +32,7 @@ impl Call {
             run.await;
             let code = command.finish.get().and_then(|finish| finish.ending.as_ref().ok()).map(|ending| ending.code);
             let event = Event { time: SystemTime::now(), ..event };
-            record_set_aside(&session, &command, &event);
+            record_guarded(&session, &command, &event);
             session.journal().audit.record(Event {
                 outcome: "ok".into(),
                 detail: json!({ "job_ended": true, "exit_code": code }),

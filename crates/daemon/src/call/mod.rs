@@ -5,6 +5,7 @@ mod approval;
 mod bash;
 mod contained;
 mod files;
+mod held;
 mod jobs;
 mod preview;
 pub mod questions;

@@ -76,11 +76,17 @@ impl Clerk {
         }
     }
 
-    async fn save(&mut self, batch: Batch) -> io::Result<()> {
+    async fn save(&mut self, mut batch: Batch) -> io::Result<()> {
         let is_inside =
             |path: &Path| self.roots.as_ref().is_none_or(|roots| roots.iter().any(|top| path.starts_with(top)));
         if !batch.deltas.iter().all(|delta| is_inside(&delta.path)) {
             return Err(overstepped());
+        }
+        if !batch.own_secrets.is_empty() {
+            let secrets: Vec<_> = batch.own_secrets.drain(..).map(|(path, mark)| (PathBuf::from(path), mark)).collect();
+            let is_writer =
+                self.roots.is_some() && self.to.set.is_some() && secrets.iter().all(|(path, _)| is_inside(path));
+            return if is_writer { self.store.add_own_secrets(secrets).await } else { Err(overstepped()) };
         }
         let opening = self.opening.take_if(|_| !batch.deltas.is_empty());
         let has_place = (self.to.set.is_some() || opening.is_some() || !batch.entries.is_empty())
@@ -99,7 +105,7 @@ impl Clerk {
     }
 }
 
-async fn reply(link: &mut Link, reply: io::Result<impl serde::Serialize + Send + Sync>) -> io::Result<()> {
+pub(super) async fn reply(link: &mut Link, reply: io::Result<impl serde::Serialize + Send + Sync>) -> io::Result<()> {
     link.send(&reply.map_err(|error| error.to_string()), &[]).await
 }
 

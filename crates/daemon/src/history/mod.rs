@@ -4,11 +4,13 @@
 
 mod catalog;
 mod clerk;
+mod held;
 mod recorder;
 mod recovery;
 mod replay;
 mod store;
 mod summary;
+pub mod supervision;
 mod vigil;
 mod workspace;
 
@@ -20,14 +22,15 @@ use std::time::{Duration, Instant};
 
 pub use catalog::{Chosen, Wanted, changes_of, describe};
 pub use clerk::Clerk;
+pub use held::HeldSet;
 use palier_policy::{Config, Dirs, real};
 use palier_store::undo::Lists;
 use palier_tools::{GlobalGit, WorkspaceSpec};
 use palier_worker::recorder::Spec;
 pub use replay::{How, Replay};
-pub use store::Store;
+pub use store::{OwnSecrets, Store};
 pub use vigil::{Aftermath, Record, Vigil};
-pub use workspace::History;
+pub use workspace::{History, Sharing};
 
 use crate::lingering::Lingering;
 use crate::session::{client_env, landlock_abi};

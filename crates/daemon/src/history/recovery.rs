@@ -11,6 +11,7 @@ use palier_worker::shell::remove_tree;
 
 use super::workspace::Turn;
 use super::{Histories, History};
+use crate::shell::Indexes;
 
 /// A killed daemon's workers finish the step that they are at, which takes less than this as a rule.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -37,10 +38,22 @@ impl Histories {
                 (_, Ok(history)) if head.workspace.is_dir() => {
                     let last_seen =
                         owner.and_then(|name| self.store.owner.last_beat(&name)).map_or(time, |beat| beat.max(time));
+                    if self.store.run(move |undo| Ok(undo.has_claims(number))).await? {
+                        // While its claims are there, or the commits that it made would pass for the person's.
+                        let look =
+                            async { Indexes::new(self.store.clone()).get(history.index_spec().await?)?.masks().await };
+                        if let Err(error) = look.await {
+                            tracing::warn!(%error, "the references of an interrupted command could not be read");
+                        }
+                    }
                     history.turn().await.desk.unfinished.push((number, last_seen + AFTER_A_BEAT));
                     tokio::spawn(async move { history.rescan().await });
                 }
-                _ => drop(self.store.run(move |undo| undo.finish(number, Phase::Done, &[])).await?),
+                _ => {
+                    self.store
+                        .run(move |undo| undo.finish(number, Phase::Done, &[]).map(|_| undo.release_claims(number)))
+                        .await?
+                }
             }
         }
         let owner = self.store.owner.clone();

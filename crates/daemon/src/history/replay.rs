@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use palier_changes::{Delta, State, select, words};
-use palier_store::undo::{Head, Phase, Room, SetId};
+use palier_store::undo::{Head, Phase, Room, SetId, Undo};
 use palier_tools::undo::{Order, Purpose, Remark, Replayed};
-use palier_tools::{GIT_CONTROLS, Masks};
+use palier_tools::{GIT_CONTROLS, Guarding, Masks};
 use palier_worker::index::Snapshot;
 use palier_worker::recorder::Request;
 
 use super::workspace::Turn;
-use super::{Clerk, History, Vigil};
+use super::{Clerk, HeldSet, History, Sharing, Vigil};
 use crate::shell::{Index, Indexes, hints};
 
 /// How much of some changes to carry out, and how.
@@ -30,6 +30,8 @@ pub struct Replay {
     pub outcome: Replayed,
     /// What else a person should know.
     pub notes: Vec<String>,
+    /// What an apply has held instead.
+    pub held: Option<HeldSet>,
 }
 
 impl How {
@@ -66,7 +68,7 @@ impl History {
         let order = how.order(&head.id, deltas.into_iter().map(Delta::reversed).collect(), Purpose::Undo);
         let mut clerk = self.clerk().opening(head, Phase::Writing, Room::Overdraft);
         let outcome = turn.replay(&mut clerk, order).await?;
-        let replay = Replay { notes: self.remarks(&outcome), outcome };
+        let replay = Replay { notes: self.remarks(&outcome), outcome, held: None };
         self.spend(sets, clerk.set(), how, &replay.outcome, &[]).await?;
         if let Some(set) = clerk.set() {
             let (looked, notes) = (turn.look_if_running(Some(set)).await, replay.notes.clone());
@@ -77,8 +79,8 @@ impl History {
 
     /// Makes the changes that are pending in `sets`, and records that as `head`.
     ///
-    /// They are an agent's, so they are guarded as a command's are: what is hidden or protected is left alone, and new
-    /// protected files are set aside.
+    /// They are an agent's, so they are guarded as a command's are: secrets are left alone, and what they bring to
+    /// protected files is held. But to apply held files is the very yes that those wait for.
     pub async fn apply(
         self: &Arc<Self>,
         index: Arc<Index>,
@@ -87,29 +89,45 @@ impl History {
         how: &How,
     ) -> io::Result<Replay> {
         let asked = sets.clone();
-        let deltas = self.store.run(move |undo| undo.unspent(&asked)).await?;
+        let read = move |undo: &Undo| {
+            let are_held = asked.iter().map(|set| undo.is_held(*set)).collect::<Result<Vec<_>, _>>()?;
+            Ok((undo.unspent(&asked)?, !are_held.contains(&false)))
+        };
+        let _locked = self.lock_tree(Sharing::Exclusive).await?;
+        let (deltas, is_approved) = self.store.run(read).await?;
         let mut order = how.order(&head.id, deltas, Purpose::Apply);
         // Their files are not in the store. `Daemon::apply` moves them into place.
         order.deltas.retain(|delta| delta.installed().is_none());
-        let vigil = Vigil::begin(index, Some((self, head, Phase::Command))).await?;
-        let refused = order.deltas.extract_if(.., |delta| is_guarded(&vigil.snapshot.masks, delta));
+        let vigil = Vigil::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
+        let set = vigil.set().unwrap_or_else(|| unreachable!("it has a record"));
+        let masks = &vigil.snapshot.masks;
+        let refused = order.deltas.extract_if(.., |delta| is_guarded(masks, delta, is_approved));
         let why = || "it is a secret or a protected file, or holds one".to_owned();
-        let refused: Vec<_> = refused.map(|delta| Remark { path: delta.path, why: why() }).collect();
+        let mut refused: Vec<_> = refused.map(|delta| Remark { path: delta.path, why: why() }).collect();
 
-        let outcome = self.write_for(vigil.set().unwrap_or_else(|| unreachable!("it has a record")), order).await;
-        let spent = match &outcome {
-            Ok(outcome) => {
-                let by = vigil.set().filter(|_| !outcome.deltas.is_empty());
-                self.spend(sets, by, how, outcome, &refused).await
-            }
-            Err(_) => Ok(()),
+        let applied = async {
+            let (held, more) =
+                if is_approved { Default::default() } else { self.screen(&vigil, &mut order.deltas).await? };
+            refused.extend(more);
+            let changed = order.deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());
+            let changed: Vec<_> = changed.map(|delta| delta.path.clone()).collect();
+            let claimed = changed.clone();
+            self.store.run(move |undo| undo.claim(set, claimed)).await?;
+            let outcome = self.write_for(set, order).await?;
+            self.spend(sets, Some(set).filter(|_| !outcome.deltas.is_empty()), how, &outcome, &refused).await?;
+            let was_held = self.held().await?;
+            let released = was_held.iter().map(|held| held.path.clone()).filter(|path| changed.contains(path));
+            let held = if outcome.done { self.hold(&head, None, held, released.collect()).await? } else { None };
+            Ok::<_, io::Error>((outcome, held))
         };
+        let applied = applied.await;
         let aftermath = vigil.end().await;
-        let mut outcome = spent.and(outcome)?;
+        let (mut outcome, held) = applied?;
         outcome.skipped.extend(refused);
-        let notes = [self.remarks(&outcome), hints::set_aside(&aftermath.set_aside), aftermath.notes].concat();
+        let mut notes = [self.remarks(&outcome), hints::set_aside(&aftermath.set_aside), aftermath.notes].concat();
+        notes.extend(held.as_ref().map(|held| held.note(self.workspace())));
         let deltas = if outcome.done { aftermath.deltas } else { outcome.deltas };
-        Ok(Replay { outcome: Replayed { deltas, ..outcome }, notes })
+        Ok(Replay { outcome: Replayed { deltas, ..outcome }, notes, held })
     }
 
     /// Carries out `order` in place of the command whose set is `set`.
@@ -120,7 +138,6 @@ impl History {
         (clerk.to.set, clerk.to.room) = (Some(set), Room::Overdraft);
         let outcome = turn.replay(&mut clerk, order).await?;
         self.store.run(move |undo| undo.advance(set, Phase::Command)).await?;
-        // Before anything is set aside, so that the checkpoint sees that as a change.
         turn.look(Room::IfAny, Some(set)).await?;
         Ok(outcome)
     }
@@ -139,7 +156,8 @@ impl History {
         let covers = move |path: &Path| {
             !failed.contains(path) && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
         };
-        if outcome.done { self.store.run(move |undo| undo.spend(&sets, by, covers)).await } else { Ok(()) }
+        let spend = move |undo: &Undo| undo.spend(&sets, by, &covers).and_then(|()| undo.release_held(&sets, covers));
+        if outcome.done { self.store.run(spend).await.inspect(|()| self.reload_held()) } else { Ok(()) }
     }
 
     fn remarks(&self, outcome: &Replayed) -> Vec<String> {
@@ -190,11 +208,14 @@ fn revived_repositories(deltas: &[Delta]) -> BTreeSet<&Path> {
     dirs.filter(|dir| !is_whole(dir)).collect()
 }
 
-/// Whether a command's masks would have stopped this change.
-fn is_guarded(masks: &Masks, delta: &Delta) -> bool {
+/// Whether a command's masks would have stopped this change. A person's yes lifts all but those of secrets.
+fn is_guarded(masks: &Masks, delta: &Delta, is_approved: bool) -> bool {
     let is_among = |list: &[PathBuf], path: &Path| list.binary_search_by(|listed| listed.as_path().cmp(path)).is_ok();
     let holds_hidden = || masks.hidden.iter().any(|hidden| hidden.starts_with(&delta.path));
-    delta.path.ancestors().any(|above| is_among(&masks.hidden, above) || is_among(&masks.read_only, above))
+    delta
+        .path
+        .ancestors()
+        .any(|above| is_among(&masks.hidden, above) || !is_approved && is_among(&masks.read_only, above))
         || !matches!(delta.new, State::Dir { .. })
             && (is_among(&masks.pinned, &delta.path) || delta.old.is_dir() && holds_hidden())
 }

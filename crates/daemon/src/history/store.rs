@@ -1,9 +1,13 @@
 //! The undo store, as the daemon's one thread uses it.
 
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 
+use palier_changes::Mark;
 use palier_store::Retention;
 use palier_store::undo::{self, Owner, Undo};
 use tokio::sync::oneshot;
@@ -11,6 +15,9 @@ use tokio::sync::oneshot;
 use crate::lock;
 
 type Task = Box<dyn FnOnce() + Send>;
+
+/// The marks that agents have left their secrets with, and where each was then.
+pub type OwnSecrets = BTreeMap<Mark, PathBuf>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -20,6 +27,8 @@ pub struct Store {
     /// One thread takes these in order. A pool would grow by a thread, and its heap, for each call that waits.
     tasks: mpsc::Sender<Task>,
     pub owner: Owner,
+    /// The secrets that agents made. It is another `Arc` after each change.
+    own_secrets: Arc<Mutex<Arc<OwnSecrets>>>,
 }
 
 impl Store {
@@ -28,7 +37,29 @@ impl Store {
         let serve = move || waiting.iter().for_each(|task| drop(catch_unwind(AssertUnwindSafe(task))));
         std::thread::Builder::new().name("undo".into()).spawn(serve)?;
         let (owner, retention) = (undo.owner().clone(), Arc::new(undo.retention.into()));
-        Ok(Self { undo: Arc::new(undo.into()), retention, tasks, owner })
+        let own_secrets = Arc::new(Mutex::new(Arc::new(undo.own_secrets().map_err(io::Error::other)?)));
+        Ok(Self { undo: Arc::new(undo.into()), retention, tasks, owner, own_secrets })
+    }
+
+    pub fn own_secrets(&self) -> Arc<OwnSecrets> {
+        Arc::clone(&lock(&self.own_secrets))
+    }
+
+    pub async fn add_own_secrets(&self, secrets: Vec<(PathBuf, Mark)>) -> io::Result<()> {
+        let secrets = self.run(move |undo| undo.add_own_secrets(&secrets).map(|()| secrets)).await?;
+        let mut own = lock(&self.own_secrets);
+        *own = Arc::new(
+            OwnSecrets::clone(&own).into_iter().chain(secrets.into_iter().map(|(path, mark)| (mark, path))).collect(),
+        );
+        Ok(())
+    }
+
+    /// Opens the lock that whoever judges a path in `workspace` and then changes it holds, so that no rename comes
+    /// between. Every daemon that shares the store has the same one.
+    pub fn tree_lock(&self, workspace: &Path) -> io::Result<File> {
+        let dir = self.owner.dir.ancestors().nth(2).unwrap_or(&self.owner.dir).join("locks");
+        let path = dir.join(&blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..32]);
+        File::open(&path).or_else(|_| fs::create_dir_all(dir).and_then(|()| File::create(path)))
     }
 
     pub fn set_retention(&self, retention: Retention) {

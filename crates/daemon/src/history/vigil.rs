@@ -1,4 +1,5 @@
-//! Watching over a workspace while a command runs: what it changes is recorded, and what it plants is made inert.
+//! Watching over a workspace while a command runs: what it changes is recorded. If it has no supervisor, what it
+//! plants is made inert afterwards.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -10,11 +11,11 @@ use std::time::SystemTime;
 use palier_changes::{Delta, State, Why, select, words};
 use palier_store::undo::{Head, Phase, Room, SetId, Undo};
 use palier_tools::undo::{Order, Purpose};
-use palier_tools::{Fate, SetAside};
+use palier_tools::{Fate, Guarding, SetAside};
 use palier_worker::index::Snapshot;
 use palier_worker::recorder::LeftOut;
 
-use super::History;
+use super::{HeldSet, History};
 use crate::id;
 use crate::shell::{Index, Sweep};
 
@@ -23,11 +24,17 @@ const MAX_SET_ASIDE: usize = 1000;
 
 /// It must be given to [`Vigil::end`].
 pub struct Vigil {
-    index: Arc<Index>,
+    pub(super) index: Arc<Index>,
     /// The masks for the command.
     pub snapshot: Arc<Snapshot>,
     /// Absent if the command cannot change the workspace.
-    record: Option<Record>,
+    pub(super) record: Option<Record>,
+    /// Whether changes are told from others' by claims, and protected files are guarded as they are written.
+    is_supervised: bool,
+    pub(super) has_claims: bool,
+    pub(super) held: Option<HeldSet>,
+    /// What the supervisor has refused.
+    pub(super) notes: Vec<String>,
     /// Whether no mount guards the protected files, so that changes to them must be taken back.
     pub puts_back: bool,
     /// What the command can write and no checkpoint covers.
@@ -37,11 +44,11 @@ pub struct Vigil {
     stirred: Option<BTreeSet<PathBuf>>,
 }
 
-/// A set that takes every change to the workspace, until it is ended.
+/// A set that takes the changes to the workspace that it claims, until it is ended.
 pub struct Record {
-    history: Arc<History>,
-    head: Head,
-    set: SetId,
+    pub(super) history: Arc<History>,
+    pub(super) head: Head,
+    pub(super) set: SetId,
     began: SystemTime,
 }
 
@@ -50,30 +57,49 @@ pub struct Record {
 pub struct Aftermath {
     /// The protected files that it made or changed, or why they could not be looked for.
     pub set_aside: Result<Vec<SetAside>, String>,
+    pub held: Option<HeldSet>,
     pub deltas: Vec<Delta>,
-    /// What cannot be undone.
+    /// What was refused, and what cannot be undone.
     pub notes: Vec<String>,
 }
 
 impl Default for Aftermath {
     fn default() -> Self {
-        Self { set_aside: Ok(Vec::new()), deltas: Vec::new(), notes: Vec::new() }
+        Self { set_aside: Ok(Vec::new()), held: None, deltas: Vec::new(), notes: Vec::new() }
     }
 }
 
 impl Vigil {
     /// Checkpoints the workspace, then takes the masks, which must be the fresher of the two.
-    pub async fn begin(index: Arc<Index>, record: Option<(&Arc<History>, Head, Phase)>) -> io::Result<Self> {
+    pub async fn begin(
+        index: Arc<Index>,
+        record: Option<(&Arc<History>, Head, Phase)>,
+        guarding: Guarding,
+    ) -> io::Result<Self> {
+        let is_supervised = guarding == Guarding::Supervisor;
         let record = match record {
-            Some((history, head, phase)) => Some(Record::begin(history, head, phase).await?),
+            Some((history, head, phase)) => Some(Record::open(history, head, phase, is_supervised).await?),
             None => None,
         };
-        match (index.begin().await, record) {
+        match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
             (Ok(snapshot), record) => {
-                let (unrecorded, set_aside, stirred) = (Vec::new(), Vec::new(), Some(BTreeSet::new()));
-                Ok(Self { index, snapshot, record, puts_back: false, unrecorded, set_aside, stirred })
+                let (has_claims, held, notes, puts_back, unrecorded, set_aside) = Default::default();
+                let stirred = Some(BTreeSet::new());
+                Ok(Self {
+                    index,
+                    snapshot,
+                    record,
+                    is_supervised,
+                    has_claims,
+                    held,
+                    notes,
+                    puts_back,
+                    unrecorded,
+                    set_aside,
+                    stirred,
+                })
             }
-            (Err(error), Some(record)) => record.close(Unseen::default()).await.and(Err(error)),
+            (Err(error), Some(record)) => record.end().await.and(Err(error)),
             (Err(error), None) => Err(error),
         }
     }
@@ -85,29 +111,44 @@ impl Vigil {
 
     /// Makes inert what has been planted so far. If this fails, so will the last one, which is reported.
     pub async fn sweep(&mut self) {
+        if self.is_supervised {
+            return;
+        }
         let _ = self.put_back().await;
         if let Ok(sweep) = self.index.sweep(&self.snapshot).await {
             let _ = self.take_up(sweep).await;
         }
     }
 
+    /// The masks as they are by now.
+    pub(super) async fn look(&mut self) -> io::Result<Arc<Snapshot>> {
+        let (snapshot, sweep) = self.index.look(false).await?;
+        self.take_up(sweep).await.map(|()| snapshot)
+    }
+
     /// The command has ended.
     pub async fn end(mut self) -> Aftermath {
         // First, or a changed git config would make protected files of whatever it names.
         let put_back = self.put_back().await;
-        let swept = match self.index.end(&self.snapshot).await {
+        let sweep = match self.is_supervised {
+            true => self.index.look(self.has_claims).await.map(|(_, sweep)| sweep),
+            false => self.index.end(&self.snapshot).await,
+        };
+        // Until its references have been read, its claims are what tells its commits from the person's.
+        let keeps_claims = sweep.is_err();
+        let swept = match sweep {
             Ok(sweep) => self.take_up(sweep).await,
             Err(error) => Err(error),
         };
         let unseen = self.unseen();
         let set_aside = put_back.and(swept).map(|()| self.set_aside).map_err(|error| error.to_string());
         let (deltas, notes) = match self.record {
-            Some(record) => record.close(unseen).await.unwrap_or_else(|error| {
+            Some(record) => record.close(unseen, keeps_claims).await.unwrap_or_else(|error| {
                 (Vec::new(), vec![format!("Warning: what the command changed could not be recorded yet: {error}.")])
             }),
             None => (Vec::new(), unseen.notes(self.index.workspace(), &[])),
         };
-        Aftermath { set_aside, deltas, notes }
+        Aftermath { set_aside, held: self.held, deltas, notes: [self.notes, notes].concat() }
     }
 
     async fn take_up(&mut self, Sweep { set_aside, stirred }: Sweep) -> io::Result<()> {
@@ -205,10 +246,17 @@ impl Unseen {
 pub const SET_ASIDE: &str = "set_aside";
 
 impl Record {
-    /// Checkpoints the workspace, and opens the set.
+    /// Checkpoints the workspace, and opens a set that takes whatever no other claims.
     pub async fn begin(history: &Arc<History>, head: Head, phase: Phase) -> io::Result<Self> {
+        Self::open(history, head, phase, false).await
+    }
+
+    async fn open(history: &Arc<History>, head: Head, phase: Phase, is_supervised: bool) -> io::Result<Self> {
         let mut turn = history.turn().await;
         let set = turn.begin(head.clone(), phase).await?;
+        if !is_supervised && let Err(error) = history.store.quick(move |undo| undo.claim(set, ["/".into()])).await {
+            return history.store.run(move |undo| undo.discard(set)).await.and(Err(error));
+        }
         turn.desk.is_unchecked = true;
         history.running.fetch_add(1, Ordering::Relaxed);
         Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now() })
@@ -216,7 +264,7 @@ impl Record {
 
     /// Closes one that no vigil has: it gives the changes, and says what cannot be undone.
     pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
-        self.close(Unseen::default()).await
+        self.close(Unseen::default(), false).await
     }
 
     async fn expunge(&self, spared: SetId, paths: Vec<PathBuf>) -> io::Result<()> {
@@ -227,7 +275,7 @@ impl Record {
     }
 
     /// Gives the command's changes, and says what cannot be undone.
-    async fn close(self, unseen: Unseen) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    async fn close(self, unseen: Unseen, keeps_claims: bool) -> io::Result<(Vec<Delta>, Vec<String>)> {
         let Self { history, set, .. } = self;
         let mut turn = history.turn().await;
         let mut notes = Vec::new();
@@ -240,7 +288,11 @@ impl Record {
         let workspace = history.workspace().to_owned();
         let finish = move |undo: &Undo| {
             notes.extend(unseen.notes(&workspace, &undo.deltas(&[set])?));
-            Ok((undo.finish(set, Phase::Done, &notes)?, notes))
+            let deltas = undo.finish(set, Phase::Done, &notes)?;
+            if !keeps_claims {
+                undo.release_claims(set);
+            }
+            Ok((deltas, notes))
         };
         if was_quiet { history.store.quick(finish).await } else { history.store.run(finish).await }
     }

@@ -1,5 +1,6 @@
 //! One workspace's history, and the recorder that serves it, one request at a time.
 
+use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -7,14 +8,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use palier_api::v1::CallProgress;
-use palier_changes::Delta;
+use palier_changes::{Delta, Held};
 use palier_store::undo::{Head, Phase, Room, SetId};
-use palier_tools::WorkspaceSpec;
 use palier_tools::undo::{Depth, Harvest};
+use palier_tools::{Guarding, WorkspaceSpec};
 use palier_worker::index;
 use palier_worker::recorder::{LeftOut, Request, Spec};
 use serde::de::DeserializeOwned;
-use tokio::sync::{MutexGuard, watch};
+use tokio::sync::{MutexGuard, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::recorder::Recorder;
@@ -24,8 +25,7 @@ use crate::{id, lock};
 /// A session that opens has the workspace read again, unless that was done this recently.
 const FRESH: Duration = Duration::from_secs(30);
 
-const INTERRUPTED: &str =
-    "Its end was not seen, so this also holds what else changed until the workspace was next read.";
+const INTERRUPTED: &str = "Its end was not seen. What has changed in these files since then counts as a conflict.";
 
 /// The tool of a set that holds what raised no event. It may be anybody's doing, so it is undone only by name.
 pub const RESCAN: &str = "rescan";
@@ -40,6 +40,16 @@ pub struct History {
     pub(super) running: AtomicUsize,
     progress: watch::Sender<CallProgress>,
     left_out: Mutex<Arc<[LeftOut]>>,
+    /// The held files, once they have been read from the store.
+    pub(super) held: Mutex<Arc<OnceCell<Arc<[Held]>>>>,
+}
+
+/// Whether others may hold the workspace's lock at the same time.
+#[derive(Clone, Copy)]
+pub enum Sharing {
+    /// Those may that move nothing.
+    Shared,
+    Exclusive,
 }
 
 /// What the holder of a workspace's turn has.
@@ -62,8 +72,17 @@ pub(super) struct Turn<'a> {
 
 impl History {
     pub(super) fn new(store: Store, spec: Spec) -> Self {
-        let (desk, running, progress, left_out) = Default::default();
-        Self { store, workspace: spec.workspace.path.clone(), spec: spec.into(), desk, running, progress, left_out }
+        let (desk, running, progress, left_out, held) = Default::default();
+        Self {
+            store,
+            workspace: spec.workspace.path.clone(),
+            spec: spec.into(),
+            desk,
+            running,
+            progress,
+            left_out,
+            held,
+        }
     }
 
     pub fn workspace(&self) -> &Path {
@@ -97,6 +116,20 @@ impl History {
     /// Wakes as a long checkpoint goes on.
     pub fn watch_progress(&self) -> watch::Receiver<CallProgress> {
         self.progress.subscribe()
+    }
+
+    /// Keeps commands from changing the workspace until the result is dropped. Take it before a turn, never during one.
+    pub async fn lock_tree(&self, sharing: Sharing) -> io::Result<File> {
+        type Lock<E> = fn(&File) -> Result<(), E>;
+        let (try_lock, wait): (Lock<TryLockError>, Lock<io::Error>) = match sharing {
+            Sharing::Shared => (File::try_lock_shared, File::lock_shared),
+            Sharing::Exclusive => (File::try_lock, File::lock),
+        };
+        let file = self.store.tree_lock(&self.workspace)?;
+        if try_lock(&file).is_ok() {
+            return Ok(file);
+        }
+        tokio::task::spawn_blocking(move || wait(&file).map(|()| file)).await?
     }
 
     pub(super) async fn turn(&self) -> Turn<'_> {
@@ -169,14 +202,14 @@ impl History {
         let recorder = turn.take_recorder().await?;
         let Recorder { spec, repository, .. } = turn.desk.recorder.insert(recorder);
         let workspace = WorkspaceSpec { write: Vec::new(), ..spec.workspace.clone() };
-        Ok(index::Spec { abi: spec.abi, workspace, repository: repository.clone() })
+        Ok(index::Spec { abi: spec.abi, workspace, repository: repository.clone(), guarding: Guarding::Supervisor })
     }
 
     /// Forgets the workspace's changes and its checkpoint.
     pub async fn forget(&self) -> io::Result<()> {
         let (mut turn, workspace) = (self.turn().await, self.workspace.clone());
         (turn.desk.recorder, turn.desk.is_unchecked) = (None, false);
-        self.store.run(move |undo| undo.forget(&workspace)).await
+        self.store.run(move |undo| undo.forget(&workspace)).await.inspect(|()| self.reload_held())
     }
 
     /// Starts on what must be done before the recorder goes, and says whether there was anything.
@@ -254,14 +287,21 @@ impl Turn<'_> {
         (clerk.to.room, clerk.to.set, clerk.progress) = (room, explained, Some(progress.clone()));
         let mut recorder = self.take_recorder().await?;
         let is_first = recorder.checkpoint.is_none();
+        let [before, after] = [(); 2].map(|()| self.history.workspace.clone());
+        store.quick(move |undo| undo.begin_look(&before)).await?;
         if let Some(found) = recorder.look(store, &mut clerk, depth).await?.or(is_first.then(Vec::new)) {
             *lock(left_out) = found.into();
         }
+        store.quick(move |undo| undo.end_look(&after)).await?;
         // One that believes a content stored that is not must start again from what the store has.
         self.desk.recorder = Some(recorder).filter(|_| clerk.is_complete);
         while let Some((set, end)) = self.desk.unfinished.pop() {
             store.run(move |undo| undo.dispute_after(set, end)).await?;
-            store.run(move |undo| undo.finish(set, Phase::Done, &[INTERRUPTED.to_owned()])).await?;
+            store
+                .run(move |undo| {
+                    undo.finish(set, Phase::Done, &[INTERRUPTED.to_owned()]).map(|_| undo.release_claims(set))
+                })
+                .await?;
         }
         Ok(clerk.is_complete)
     }
@@ -283,8 +323,13 @@ impl Turn<'_> {
             ..Head::default()
         };
         let set = store.quick(move |undo| undo.begin(&head, Phase::Command)).await?;
+        store.quick(move |undo| undo.claim(set, ["/".into()])).await?;
         let scanned = self.scan(Depth::Rescan, Room::IfAny, None).await;
-        store.run(move |undo| undo.finish(set, Phase::Done, &[])).await.and(scanned).map(drop)
+        store
+            .run(move |undo| undo.finish(set, Phase::Done, &[]).map(|_| undo.release_claims(set)))
+            .await
+            .and(scanned)
+            .map(drop)
     }
 
     /// Opens the set of a command that is about to run, once all that it could destroy is stored.

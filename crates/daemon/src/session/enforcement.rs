@@ -27,11 +27,23 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
     };
     let or_kernel = |abi: u32| format!("{namespaces} Or use a kernel with Landlock ABI {abi}.");
     let or_open_network = format!("{namespaces} Or open the whole network with hosts = [\"*\"].");
+    let unsupervised = shell.why_unsupervised().map(|why| {
+        format!(
+            "Let Palier use seccomp notification and read its commands' memory, as docs/shell.md shows. Here it {why}."
+        )
+    });
     let table = [
+        (
+            "supervisor",
+            unsupervised.is_some() && shell.can_change_workspace(&[]),
+            "Palier cannot tell whose change is whose. What changes while a command runs counts as the command's, git \
+             cannot change protected files, and a new one is live until it is set aside.",
+            unsupervised.clone().unwrap_or_default(),
+        ),
         ("secrets", bare, "Commands can read and change the secrets in the workspace.", namespaces.clone()),
         (
             "protected-files",
-            bare && terms.is_writable(),
+            bare && terms.is_writable() && unsupervised.is_some(),
             "Commands can change git hooks, git config and agent config, which run outside the sandbox, until they end \
              and the changes are put back.",
             namespaces.clone(),
@@ -129,10 +141,15 @@ pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
         }
         Isolation::Namespaces => Some(format!("Namespaces: commands have a private loopback, and reach only {hosts}.")),
     });
+    protections.extend(match (shell.why_unsupervised(), spec.isolation) {
+        (None, _) => Some("Supervisor: what commands write to protected files is held for a person's yes.".to_owned()),
+        (Some(_), Isolation::Namespaces) => Some("Mounts: protected files are read-only.".to_owned()),
+        (Some(_), Isolation::LandlockOnly) => None,
+    });
     let tier = match spec.isolation {
         Isolation::LandlockOnly => Tier::Landlock,
         Isolation::Namespaces => {
-            protections.push("Mounts: secrets are hidden from commands, and protected files are read-only.".to_owned());
+            protections.push("Mounts: secrets are hidden from commands.".to_owned());
             protections.push("Namespaces: commands see no process but their own.".to_owned());
             Tier::Namespaces
         }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use palier_api::v1::call_event::Kind as Event;
+use palier_sandbox::notify::Hearing;
 use palier_worker::index::Snapshot;
 use palier_worker::shell::{Ending, Order, Report};
 use tokio::net::unix::pipe::Receiver;
@@ -15,12 +16,12 @@ use super::launch::Keeper;
 use super::network::Loan;
 use super::output::Capture;
 use super::{Input, Shell, Stdin};
-use crate::history::{Aftermath, Vigil};
+use crate::history::{Aftermath, Vigil, supervision};
 use crate::lock;
 use crate::redact::{self, Redactor};
 use crate::worker::Link;
 
-/// How often new protected files are looked for while a job runs, which may be for hours.
+/// How often new protected files are looked for while a job with no supervisor runs, which may be for hours.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Where a stream's bytes go as they come, and the event that carries them.
@@ -127,7 +128,8 @@ impl Command {
         vigil: Option<Vigil>,
     ) {
         let Process { mut keeper, streams: Streams { stdout, stderr, stdin }, loan, started } = process;
-        let snapshot = Arc::clone(&keeper.snapshot);
+        let (snapshot, questions) = (Arc::clone(&keeper.snapshot), Arc::clone(&keeper.questions));
+        let hearing = keeper.preparation.hearing;
         let ended = CancellationToken::new();
         // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
         let supervise = async {
@@ -142,21 +144,37 @@ impl Command {
             supervised
         };
         let guard = async {
-            let Some(mut vigil) = vigil else { return Aftermath::default() };
-            while self.is_job && tokio::time::timeout(SWEEP_INTERVAL, ended.cancelled()).await.is_err() {
-                vigil.sweep().await;
+            let (mut vigil, mut questions) = (vigil, questions.lock().await);
+            let mut is_listening = true;
+            loop {
+                tokio::select! {
+                    biased;
+                    () = ended.cancelled() => break,
+                    question = questions.receive(), if is_listening => is_listening = match question {
+                        Ok(question) => Box::pin(supervision::answer(vigil.as_mut(), &mut questions, question)).await.is_ok(),
+                        Err(_) => false,
+                    },
+                    () = tokio::time::sleep(SWEEP_INTERVAL), if self.is_job => if let Some(vigil) = &mut vigil {
+                        vigil.sweep().await;
+                    },
+                }
             }
-            ended.cancelled().await;
-            vigil.end().await
+            drop(questions);
+            if let Some(vigil) = vigil { vigil.end().await } else { Aftermath::default() }
         };
         let drain = Drain { redactor: &shell.redactor, ended: &ended, lag: Duration::ZERO };
-        let ((ending, stop), aftermath, (), ()) = tokio::join!(
+        let ((ending, stop), mut aftermath, (), ()) = tokio::join!(
             supervise,
             guard,
             self.drain_both(&drain, stdout, stderr, events),
             shell.follow_worktrees(&ended)
         );
 
+        let has_failed = ending.as_ref().is_ok_and(|ending| ending.code != 0);
+        if has_failed && aftermath.held.is_some() && hearing != Some(Hearing::Everything) {
+            let note = "This command could not read back the files that were held. If that made it fail, run it again.";
+            aftermath.notes.push(note.to_owned());
+        }
         let missing_hosts = shell.gateway.missing_grants(started);
         let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts, snapshot });
         self.done.cancel();

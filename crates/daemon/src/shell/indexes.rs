@@ -6,20 +6,27 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use palier_changes::Mark;
 use palier_policy::Access;
-use palier_tools::SetAside;
+use palier_tools::{Guarding, Note, SetAside, Tips, Vetting};
 use palier_worker::Assignment;
 use palier_worker::index::{Look, Request, Snapshot, Spec};
+use palier_workspace::{Proposal, Verdict};
 
+use crate::history::{OwnSecrets, Store};
 use crate::lingering::Lingering;
 use crate::lock;
 use crate::worker::Worker;
 
 /// Every index.
-#[derive(Clone, Default)]
-pub struct Indexes(Arc<Mutex<Lingering<Index>>>);
+#[derive(Clone)]
+pub struct Indexes(Arc<Mutex<Lingering<Index>>>, Store);
 
 impl Indexes {
+    pub fn new(store: Store) -> Self {
+        Self(Arc::default(), store)
+    }
+
     /// The index for `spec`. Its worker starts when it is first used.
     pub fn get(&self, spec: Spec) -> io::Result<Arc<Index>> {
         let metadata = spec.workspace.path.metadata()?;
@@ -28,7 +35,7 @@ impl Indexes {
         if let Some(index) = indexes.iter().find(|index| index.spec == spec && index.identity == identity) {
             return Ok(Arc::clone(index));
         }
-        Ok(indexes.add(Index { spec, identity, live: tokio::sync::Mutex::default() }))
+        Ok(indexes.add(Index { spec, identity, store: self.1.clone(), live: tokio::sync::Mutex::default() }))
     }
 
     /// The index that covers what `index` does, and the directories in `extra` too.
@@ -59,6 +66,7 @@ pub struct Index {
     spec: Spec,
     /// A directory made anew at the same path is another workspace.
     identity: (u64, u64),
+    store: Store,
     live: tokio::sync::Mutex<Option<Live>>,
 }
 
@@ -70,46 +78,89 @@ pub struct Sweep {
     pub stirred: Option<Vec<PathBuf>>,
 }
 
+/// What a look is for, besides fresh masks.
+#[derive(Default)]
+struct Occasion<'a> {
+    /// The masks since which new protected files are to be made inert.
+    before: Option<&'a Snapshot>,
+    /// What the worker is told afterwards.
+    notice: Option<Request>,
+    /// Whether a command has just finished with its files, which raises no event.
+    has_new_claims: bool,
+}
+
 struct Live {
     worker: Worker,
     last: Option<Arc<Snapshot>>,
     /// The worker's queue of inotify events, if it tells of every change.
     events: Option<OwnedFd>,
+    /// The files that it hid, and the secrets that it was told not to.
+    secrets: Vec<(PathBuf, Mark)>,
+    own_secrets: Arc<OwnSecrets>,
 }
 
 impl Live {
-    /// The last masks, if nothing at all has happened since. Asking the queue costs far less than asking the worker.
-    fn unchanged(&self) -> Option<&Arc<Snapshot>> {
-        self.last
-            .as_ref()
-            .filter(|_| self.events.as_ref().is_some_and(|events| rustix::io::ioctl_fionread(events) == Ok(0)))
+    /// Whether nothing at all has happened since the last look. Asking the queue costs far less than asking the worker.
+    fn is_current(&self, store: &Store, before: Option<&Snapshot>) -> bool {
+        self.events.as_ref().is_some_and(|events| rustix::io::ioctl_fionread(events) == Ok(0))
+            && self.last.as_ref().is_some_and(|last| before.is_none_or(|before| std::ptr::eq(before, &**last)))
+            && Arc::ptr_eq(&self.own_secrets, &store.own_secrets())
     }
 
-    async fn look(&mut self, before: Option<&Snapshot>) -> io::Result<Sweep> {
-        if self.unchanged().is_some_and(|last| before.is_none_or(|before| std::ptr::eq(before, &**last))) {
-            return Ok(Sweep { set_aside: Vec::new(), stirred: Some(Vec::new()) });
-        }
-        let known = self.last.as_ref().map(|last| last.generation);
-        self.worker
-            .link
-            .send(&Request::Look { known, set_aside_since: before.map(|before| before.masks.clone()) }, &[])
-            .await?;
-        let (Look { snapshot, set_aside, stirred }, mut files) = self.worker.link.receive_with().await?;
+    /// Looks, and has the store note whose the new commits are while the commands' claims are still there.
+    async fn look(&mut self, store: &Store, occasion: &Occasion<'_>) -> io::Result<Sweep> {
+        self.own_secrets = store.own_secrets();
+        let request = Request::Look {
+            known: self.last.as_ref().map(|last| last.generation),
+            reads_refs: occasion.has_new_claims,
+            set_aside_since: occasion.before.map(|before| before.masks.clone().into()),
+            own_secrets: self.own_secrets.keys().copied().collect(),
+        };
+        self.worker.link.send(&request, &[]).await?;
+        let (Look { snapshot, set_aside, stirred, secrets, tips }, mut files) = self.worker.link.receive_with().await?;
         self.last = snapshot.map(Arc::new).or(self.last.take());
         self.events = files.pop();
+        self.secrets = secrets.into_iter().map(|(path, mark)| (path.into(), mark)).collect();
+        if !tips.is_empty() {
+            store.run(move |undo| undo.note_tips(&tips)).await?;
+        }
         Ok(Sweep { set_aside, stirred: stirred.map(|dirs| dirs.into_iter().map(PathBuf::from).collect()) })
     }
 
-    async fn step(
-        &mut self,
-        before: Option<&Snapshot>,
-        notice: Option<&Request>,
-    ) -> io::Result<(Arc<Snapshot>, Sweep)> {
-        let sweep = self.look(before).await?;
-        if let Some(notice) = notice {
+    async fn step(&mut self, store: &Store, occasion: &Occasion<'_>) -> io::Result<(Arc<Snapshot>, Sweep)> {
+        let is_current = !occasion.has_new_claims && self.is_current(store, occasion.before);
+        let mut sweep = Sweep { set_aside: Vec::new(), stirred: Some(Vec::new()) };
+        if !is_current {
+            sweep = self.look(store, occasion).await?;
+        }
+        if !is_current && !self.secrets.is_empty() {
+            let (secrets, own) = (self.secrets.clone(), self.own_secrets.keys().copied().collect());
+            let made = store.quick(move |undo| undo.made_by_commands(secrets, &own)).await?;
+            if !made.is_empty() {
+                store.add_own_secrets(made).await?;
+                let more = self.look(store, &Occasion::default()).await?.stirred;
+                sweep.stirred = sweep.stirred.zip(more).map(|(some, more)| [some, more].concat());
+            }
+        }
+        if let Some(notice) = &occasion.notice {
             self.worker.link.send(notice, &[]).await?;
         }
         Ok((self.last.clone().ok_or_else(|| io::Error::other("the index sent no masks"))?, sweep))
+    }
+
+    async fn vet(&mut self, store: &Store, proposal: &Proposal, notes: &[Note]) -> io::Result<(Verdict, Vec<Note>)> {
+        let mut tips = None;
+        // A command can make another repository the nearest one in between, but need not be waited for.
+        for _ in 0..3 {
+            self.worker.link.send(&Request::Vet(proposal.clone(), notes.to_vec(), tips), &[]).await?;
+            tips = match self.worker.link.receive().await? {
+                Vetting::Done(verdict, notes) => return Ok((verdict, notes)),
+                Vetting::NeedsTips(repository, known) => {
+                    Some(store.run(move |undo| Ok(Tips { tips: undo.tips(&repository, known)?, repository })).await?)
+                }
+            };
+        }
+        Ok(Default::default())
     }
 }
 
@@ -129,44 +180,95 @@ impl Index {
         &self.spec.workspace.path
     }
 
-    /// The masks as they are now, for a command that can plant nothing.
+    pub fn guarding(&self) -> Guarding {
+        self.spec.guarding
+    }
+
+    /// The masks as they are now. They are the same `Arc` for as long as nothing that they cover has changed.
     pub async fn masks(&self) -> io::Result<Arc<Snapshot>> {
-        Ok(self.step(None, None).await?.0)
+        Ok(self.step(Occasion::default()).await?.0)
     }
 
-    /// The masks for a command that is about to start, and must later be given to [`Self::end`]. They are the same
-    /// `Arc` for as long as nothing that they cover has changed.
+    /// The same, with what has happened, for a command that has a supervisor.
+    pub async fn look(&self, has_new_claims: bool) -> io::Result<(Arc<Snapshot>, Sweep)> {
+        self.step(Occasion { has_new_claims, ..Occasion::default() }).await
+    }
+
+    /// The masks for a command with no supervisor that is about to start. They must later be given to [`Self::end`].
     pub async fn begin(&self) -> io::Result<Arc<Snapshot>> {
-        Ok(self.step(None, Some(&Request::Began)).await?.0)
+        Ok(self.step(Occasion { notice: Some(Request::Began), ..Occasion::default() }).await?.0)
     }
 
-    /// Makes inert the protected files that are new since `before`, while a command runs.
+    /// Makes inert the protected files that are new since `before`, while such a command runs.
     pub async fn sweep(&self, before: &Snapshot) -> io::Result<Sweep> {
-        Ok(self.step(Some(before), None).await?.1)
+        Ok(self.step(Occasion { before: Some(before), ..Occasion::default() }).await?.1)
     }
 
     /// The same, once it has ended.
     pub async fn end(&self, before: &Snapshot) -> io::Result<Sweep> {
-        Ok(self.step(Some(before), Some(&Request::Ended(before.generation))).await?.1)
+        let notice = Some(Request::Ended(before.generation));
+        Ok(self.step(Occasion { before: Some(before), notice, ..Occasion::default() }).await?.1)
     }
 
-    /// A step is safe to repeat, so a worker that has died is replaced and asked again. The worker is out of its slot
-    /// meanwhile, so that a cancelled step kills it rather than leave half a frame.
-    async fn step(&self, before: Option<&Snapshot>, notice: Option<&Request>) -> io::Result<(Arc<Snapshot>, Sweep)> {
+    /// Decides what may go live in a protected file.
+    pub async fn vet(&self, proposal: Proposal) -> io::Result<Verdict> {
+        let notes = self.notes(&proposal.path).await?;
+        let mut slot = self.live.lock().await;
+        let mut live = self.take(&mut slot).await?;
+        let (verdict, notes) = live.vet(&self.store, &proposal, &notes).await?;
+        *slot = Some(live);
+        self.add_notes(proposal.path, notes).await.map(|()| verdict)
+    }
+
+    /// Notes that the person had this in a protected file, so that it may come back.
+    pub async fn retire(&self, proposal: Proposal) -> io::Result<()> {
+        let (path, notes) = (proposal.path.clone(), self.notes(&proposal.path).await?);
+        let mut slot = self.live.lock().await;
+        let mut live = self.take(&mut slot).await?;
+        live.worker.link.send(&Request::Retire(proposal, notes), &[]).await?;
+        let notes = live.worker.link.receive().await?;
+        *slot = Some(live);
+        self.add_notes(path, notes).await
+    }
+
+    async fn notes(&self, path: &Path) -> io::Result<Vec<Note>> {
+        let path = path.to_owned();
+        self.store.quick(move |undo| undo.notes(&path)).await
+    }
+
+    async fn add_notes(&self, path: PathBuf, notes: Vec<Note>) -> io::Result<()> {
+        if notes.is_empty() { Ok(()) } else { self.store.quick(move |undo| undo.add_notes(&path, &notes)).await }
+    }
+
+    /// A worker that has looked. It is out of its slot while it works, so that a request which fails or is cancelled
+    /// kills it rather than leave half a frame.
+    async fn take(&self, slot: &mut Option<Live>) -> io::Result<Live> {
+        if let Some(live) =
+            slot.take().and_then(|mut live| (live.last.is_some() && live.worker.is_alive()).then_some(live))
+        {
+            return Ok(live);
+        }
+        let mut live = self.start().await?;
+        live.step(&self.store, &Occasion::default()).await.map(|_| live)
+    }
+
+    /// A step is safe to repeat, so a worker that has died is replaced and asked again.
+    async fn step(&self, occasion: Occasion<'_>) -> io::Result<(Arc<Snapshot>, Sweep)> {
         let mut slot = self.live.lock().await;
         if let Some(mut live) = slot.take()
-            && let Ok(found) = live.step(before, notice).await
+            && let Ok(found) = live.step(&self.store, &occasion).await
         {
             *slot = Some(live);
             return Ok(found);
         }
         let mut live = self.start().await?;
-        let found = live.step(before, notice).await?;
+        let found = live.step(&self.store, &occasion).await?;
         *slot = Some(live);
         Ok(found)
     }
 
     async fn start(&self) -> io::Result<Live> {
-        Ok(Live { worker: Worker::start(&Assignment::Index(self.spec.clone()), &[]).await?, last: None, events: None })
+        let worker = Worker::start(&Assignment::Index(self.spec.clone()), &[]).await?;
+        Ok(Live { worker, last: None, events: None, secrets: Vec::new(), own_secrets: Arc::default() })
     }
 }

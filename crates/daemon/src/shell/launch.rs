@@ -13,9 +13,11 @@ use palier_worker::index::Snapshot;
 use palier_worker::shell::{
     Layers, Order, Preparation, Reach, Report, Request, Unready, Variables, remove_tree, resize,
 };
+use palier_worker::supervisor::Briefing;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::command::{Process, Streams};
+use super::hearing::hearing;
 use super::input::{Stdin, rows_and_columns};
 use super::network::Loan;
 use super::spec::exposure_of;
@@ -37,6 +39,7 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     /// Makes it a preview, from which `extra` is withheld like every other grant.
     pub preview: Option<Layers>,
+    pub briefing: Briefing,
 }
 
 /// How many keepers wait. With two, one gets its next process ready while the other runs a command.
@@ -48,7 +51,9 @@ const IDLE_TIME: Duration = Duration::from_secs(30);
 /// The daemon's end of a keeper.
 pub(super) struct Keeper {
     pub control: Link,
-    preparation: Preparation,
+    /// Where its supervisor asks.
+    pub questions: Arc<tokio::sync::Mutex<Link>>,
+    pub preparation: Preparation,
     /// Equal masks are not enough: a mask is lost when its file is replaced, and then the snapshot is a new one.
     pub snapshot: Arc<Snapshot>,
     idle_since: Instant,
@@ -93,8 +98,8 @@ impl Shell {
         let preparation = self.preparation(snapshot, launch, loan);
         let idle = launch.preview.is_none().then(|| {
             let mut idle = lock(&self.idle);
-            idle.retain(|keeper| keeper.preparation == preparation && Arc::ptr_eq(&keeper.snapshot, snapshot));
-            idle.pop_front()
+            idle.retain(|keeper| Arc::ptr_eq(&keeper.snapshot, snapshot));
+            idle.iter().position(|keeper| keeper.preparation == preparation).and_then(|at| idle.remove(at))
         });
         // One that cannot take the order has died unused, so a new one can safely be tried.
         if let Some(mut keeper) = idle.flatten()
@@ -117,8 +122,10 @@ impl Shell {
     pub(super) fn retain(&self, keeper: Keeper) {
         let mut idle = lock(&self.idle);
         let Preparation { proxy_token, terminal, preview, .. } = &keeper.preparation;
-        if idle.len() < IDLE_KEEPERS && proxy_token.is_none() && !terminal && preview.is_none() {
+        if proxy_token.is_none() && !terminal && preview.is_none() {
             idle.push_back(Keeper { idle_since: Instant::now(), ..keeper });
+            let excess = idle.len().saturating_sub(IDLE_KEEPERS);
+            idle.drain(..excess);
         }
     }
 
@@ -139,7 +146,19 @@ impl Shell {
         masks.hidden.retain(|path| !is_granted(path) && !is_palier(path));
         masks.read_only.retain(|path| !is_palier(path));
         let proxy_token = loan.map(|loan| loan.lease.token().to_owned());
-        Preparation { masks, extra, proxy_token, terminal: launch.terminal.is_some(), preview: launch.preview.clone() }
+        let has_held = !launch.briefing.held.is_empty();
+        let hearing = self
+            .why_unsupervised()
+            .is_none()
+            .then(|| hearing(&launch.command, &launch.cwd, has_held, &masks.supervised));
+        Preparation {
+            masks,
+            extra,
+            proxy_token,
+            hearing,
+            terminal: launch.terminal.is_some(),
+            preview: launch.preview.clone(),
+        }
     }
 
     async fn lend_hosts(&self, extra: &[Access]) -> io::Result<Option<Loan>> {
@@ -159,15 +178,23 @@ impl Shell {
 
     /// Has the host fork a keeper. It gets ready by itself, and reads its first order when it is.
     async fn prepare(&self, preparation: Preparation, snapshot: &Arc<Snapshot>) -> io::Result<Keeper> {
-        let (control, theirs) = Link::pair()?;
-        let request = Request::Prepare(preparation.clone());
+        let ((control, theirs), (questions, supervisors)) = (Link::pair()?, Link::pair()?);
+        let lock = self.store.tree_lock(&self.spec.workspace.path)?;
+        let files = [theirs.as_fd(), supervisors.as_fd(), lock.as_fd()];
+        let request = Request::Prepare(preparation.clone().into());
         let mut host = self.host.lock().await;
-        if self.revive(&mut host).await?.link.send(&request, &[theirs.as_fd()]).await.is_err() {
+        if self.revive(&mut host).await?.link.send(&request, &files).await.is_err() {
             tracing::warn!("the shell host died; starting another");
             *host = None;
-            self.revive(&mut host).await?.link.send(&request, &[theirs.as_fd()]).await?;
+            self.revive(&mut host).await?.link.send(&request, &files).await?;
         }
-        Ok(Keeper { control, preparation, snapshot: Arc::clone(snapshot), idle_since: Instant::now() })
+        Ok(Keeper {
+            control,
+            questions: Arc::new(questions.into()),
+            preparation,
+            snapshot: Arc::clone(snapshot),
+            idle_since: Instant::now(),
+        })
     }
 
     /// The host, or a new one on the same tier if it has died.
@@ -214,6 +241,6 @@ async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     let streams = Streams { stdout: stdout?, stderr: stderr?, stdin };
     let has_input = launch.has_input && launch.terminal.is_none();
     let (command, cwd, variables) = (launch.command.clone(), launch.cwd.clone(), launch.variables.clone());
-    control.send(&Order::Start { command, cwd, has_input, variables }, &[]).await?;
+    control.send(&Order::Start { command, cwd, has_input, variables, briefing: launch.briefing.clone() }, &[]).await?;
     Ok(streams)
 }

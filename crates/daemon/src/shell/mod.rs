@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod command;
+mod hearing;
 pub mod hints;
 mod indexes;
 mod input;
@@ -24,7 +25,7 @@ pub use indexes::{Index, Indexes, Sweep};
 pub use input::{Input, Stdin, rows_and_columns};
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
-use palier_tools::{Anchors, ShellFiles, WorkspaceSpec};
+use palier_tools::{Anchors, Guarding, ShellFiles, WorkspaceSpec};
 use palier_worker::shell::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
 use palier_worker::{Assignment, index};
 pub use scratch::{ScratchHandles, ScratchSlot};
@@ -33,6 +34,7 @@ pub use spec::spec_of;
 use self::launch::Keeper;
 pub use self::launch::Launch;
 use self::network::Gateway;
+use crate::history::Store;
 use crate::redact::Redactor;
 use crate::session::{Journal, Terms};
 use crate::worker::Worker;
@@ -49,6 +51,7 @@ pub struct Shell {
     redactor: Arc<Redactor>,
     index: Arc<Index>,
     indexes: Indexes,
+    store: Store,
     gateway: Gateway,
     /// `None` after the host has died, until the next command starts another.
     host: tokio::sync::Mutex<Option<Worker>>,
@@ -97,7 +100,9 @@ impl Shell {
         };
         daemon.namespaces_worked.fetch_or(spec.isolation == Isolation::Namespaces, Ordering::Relaxed);
 
-        let index = daemon.indexes.get(index::Spec { abi, workspace, repository: ready.repository.clone() })?;
+        let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
+        let index =
+            daemon.indexes.get(index::Spec { abi, workspace, repository: ready.repository.clone(), guarding })?;
         index.warm_up().await?;
         let redactor = Arc::new(Redactor::new(&ready.secrets));
         Ok(Self {
@@ -116,6 +121,7 @@ impl Shell {
             redactor,
             index,
             indexes: daemon.indexes.clone(),
+            store: daemon.histories.store.clone(),
             gateway,
         })
     }
@@ -160,6 +166,11 @@ impl Shell {
     /// Why the namespaces tier was tried and failed, as in "cannot make a user namespace".
     pub fn why_no_namespaces(&self) -> Option<&str> {
         self.why_no_namespaces.as_deref()
+    }
+
+    /// Why commands have no supervisor, as in "cannot get a seccomp listener".
+    pub fn why_unsupervised(&self) -> Option<&str> {
+        self.ready.why_unsupervised.as_deref()
     }
 
     pub fn redactor(&self) -> Arc<Redactor> {

@@ -11,8 +11,10 @@ use palier_api::v1;
 use palier_changes::NoVault;
 use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Scope, Tool, real};
 use palier_sandbox::{Isolation, Role};
-use palier_tools::{Failure, FileCall, Index, Ruling, Workspace, name};
+use palier_tools::{Failure, FileCall, Guarding, Index, Ruling, Workspace, name};
 use palier_worker::shell::{Reach, Spec, View};
+use palier_workspace::Protected;
+use palier_workspace::sys::{self, Kind};
 use serde::Serialize;
 use tonic::Status;
 
@@ -47,11 +49,11 @@ pub struct Explanation {
     pub change: Option<String>,
 }
 
-/// Explains `action` on `target` for the session that `request` opens, whose commands are on `tier`.
+/// Explains `action` on `target` for `session`, which `request` has opened.
 pub fn explain(
     dirs: &Dirs,
     request: v1::OpenSessionRequest,
-    tier: v1::Tier,
+    session: &v1::Session,
     action: Action,
     target: &str,
 ) -> Result<Vec<Explanation>, Status> {
@@ -68,6 +70,9 @@ pub fn explain(
     if let Some(declared) = &terms.rights.container {
         return Ok(contained::explain(dirs, &terms, declared, action, target));
     }
+    let tier = session.enforcement.as_ref().map(v1::Enforcement::tier).unwrap_or_default();
+    let is_supervised = session.gaps.iter().all(|gap| gap.name != "supervisor");
+    let guarding = if is_supervised { Guarding::Supervisor } else { Guarding::Mounts };
     let isolation = if tier == v1::Tier::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
     let abi = landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
     let spec = spec_of(dirs, &terms, abi, isolation, None)?;
@@ -79,7 +84,7 @@ pub fn explain(
         false => workspace,
     };
     let saved = Holder::of(&terms).into_iter().flat_map(|holder| SavedGrants(dirs).of(&holder).grants);
-    let case = Case { saved: saved.map(|saved| saved.scope).collect(), dirs, terms, spec, view, workspace };
+    let case = Case { saved: saved.map(|saved| saved.scope).collect(), dirs, terms, spec, view, workspace, guarding };
 
     let path = locate(dirs, case.workspace.path(), target);
     Ok(match action {
@@ -120,9 +125,13 @@ struct Case<'a> {
     spec: Spec,
     view: View,
     workspace: Workspace,
+    guarding: Guarding,
     /// What people have granted "always, in this workspace".
     saved: Vec<Scope>,
 }
+
+/// The rule for a write to a protected file.
+const HELD: &str = "it is a protected file, so what an agent chooses for it is held until a person says yes";
 
 fn says(tool: Tool, verdict: &'static str, rule: impl Into<String>, change: Option<String>) -> Explanation {
     Explanation { tool: tool.name(), has_tool: true, verdict, rule: rule.into(), change }
@@ -161,13 +170,13 @@ impl Case<'_> {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
             _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
         };
-        if !is_scratch
-            && let Err(Failure::Denied(rule)) =
-                palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoVault)
-        {
-            return says(tool, "denied", rule, None);
-        }
+        let plan = || palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoVault);
+        let is_protected = match (!is_scratch).then(plan) {
+            Some(Err(Failure::Denied(rule))) => return says(tool, "denied", rule, None),
+            plan => plan.is_some_and(|plan| plan.is_ok_and(|plan| plan.is_protected)),
+        };
         match self.terms.rights.decide_file(tool, path, &self.saved) {
+            Decision::Allow { .. } | Decision::Ask if is_protected => says(tool, "asks", HELD, None),
             Decision::Allow { rule } => says(tool, "allowed", format!("{place}; {rule}"), None),
             Decision::Ask => says(
                 tool,
@@ -262,16 +271,17 @@ impl Case<'_> {
                 false => self.beyond_profile(&access, "it is not among the places that commands are given"),
             };
         };
-        if wanted == Reach::Write && !path.exists() && self.workspace.is_protected_name(path) {
-            return says(
-                Tool::Bash,
-                "denied",
-                "it would be a protected file, and be set aside when the command ends",
-                None,
-            );
-        }
-        let mut index = Index::new(&self.workspace);
+        let mut index = Index::new(&self.workspace).for_guarding(self.guarding);
         let masks = index.refresh().1;
+        let is_protected = |all: Protected| all.role(path, Kind::File, &sys::may_be_file).is_some();
+        if wanted == Reach::Write && Protected::new(masks.supervised.clone()).is_ok_and(is_protected) {
+            if self.guarding == Guarding::Supervisor {
+                return says(Tool::Bash, "asks", HELD, None);
+            } else if !path.exists() {
+                let rule = "it would be a protected file, and be set aside when the command ends";
+                return says(Tool::Bash, "denied", rule, None);
+            }
+        }
         let among = |masks: &[PathBuf]| masks.iter().any(|mask| path.starts_with(mask));
         let guarded = if among(&masks.hidden) || (wanted == Reach::Read && self.would_be_secret(path)) {
             Some(("a secret", "secrets"))

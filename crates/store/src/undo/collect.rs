@@ -48,7 +48,8 @@ impl Undo {
             db.execute("DELETE FROM sets WHERE time < ? AND owner IS NULL", [expired])?;
             let sql = format!("DELETE FROM checkpoints WHERE used < ? AND workspace IS NOT ? AND {UNUSED}");
             db.execute(&sql, params![expired, in_use])?;
-            db.execute("DELETE FROM marks WHERE used < ? AND list != ?", params![expired, marks::DISGUISED])?;
+            let [a, b, c, d] = marks::LASTING;
+            db.execute("DELETE FROM marks WHERE used < ? AND list NOT IN (?, ?, ?, ?)", params![expired, a, b, c, d])?;
             sweep(db)
         })?;
         let oldest_checkpoint = format!(

@@ -17,8 +17,13 @@ pub struct Lists {
     pub grants: Vec<PathBuf>,
 }
 
-/// The list of directories that a call made look rebuildable. Unlike the others, it does not expire.
+/// The list of directories that a call made look rebuildable.
 pub(super) const DISGUISED: &str = "disguised";
+pub(super) const AGENTS_TIPS: &str = "agents' tips";
+pub(super) const PERSONS_TIPS: &str = "persons' tips";
+pub(super) const OWN_SECRET: &str = "own secret";
+/// The lists that do not expire.
+pub(super) const LASTING: [&str; 4] = [DISGUISED, AGENTS_TIPS, PERSONS_TIPS, OWN_SECRET];
 
 impl Undo {
     /// Adds to a workspace's lists, and gives them.

@@ -1,16 +1,20 @@
 //! The undo store: contents by their hash, a checkpoint of each workspace, and the changes of each call.
 //!
-//! The store, not a worker, works out what a command changed: whenever a checkpoint is brought up to date, the
-//! difference goes to the commands that are running, in the same transaction. So a crash at any point loses nothing.
+//! The store, not a worker, works out what a command changed: whenever a checkpoint is brought up to date, each
+//! difference goes to the command that claims it, in the same transaction. So a crash at any point loses nothing.
 
 mod checkpoints;
+mod claims;
 mod collect;
 mod encoding;
+mod held;
 mod marks;
 mod owner;
+mod provenance;
 mod save;
 mod sets;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -18,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 pub use checkpoints::CheckpointId;
+pub use held::HELD;
 pub use marks::Lists;
 pub use owner::Owner;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
@@ -114,6 +119,8 @@ pub enum Error {
     Damaged,
     #[error("the undo store could not be written to disk: {0}")]
     Sync(io::Error),
+    #[error("the log of a command's changes cannot be used: {0}")]
+    Claims(io::Error),
     #[error("the undo store failed: {0}")]
     Database(#[from] rusqlite::Error),
 }
@@ -128,6 +135,7 @@ pub struct Undo {
     wal: File,
     file: (PathBuf, u64),
     owner: Owner,
+    logs: RefCell<claims::Logs>,
     /// How much it keeps.
     pub retention: Retention,
 }
@@ -146,6 +154,7 @@ impl Undo {
                 connection,
                 wal: open_wal(&path).map_err(failed)?,
                 owner: Owner::new(state_dir).map_err(failed)?,
+                logs: claims::Logs::new(state_dir).into(),
                 file: (path.clone(), path.metadata().map_err(failed)?.ino()),
                 retention,
             }),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use palier_changes::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::claims::{Logs, Part};
 use super::{CheckpointId, Error, Head, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets};
 
 /// zstd's fastest ordinary level. Somebody is waiting.
@@ -74,7 +75,13 @@ impl Undo {
                 insert.execute(params![hash.0, data])?;
             }
             let set = opening.map(|(head, phase)| self.insert_set(db, head, *phase)).transpose()?.or(to.set);
-            update_checkpoint(db, &Destination { set, ..to.clone() }, &batch.entries, has_room)?;
+            update_checkpoint(
+                db,
+                &mut self.logs.borrow_mut(),
+                &Destination { set, ..to.clone() },
+                &batch.entries,
+                has_room,
+            )?;
             for delta in &batch.deltas {
                 add_delta(db, &to.workspace, set.ok_or(Error::Damaged)?, delta)?;
             }
@@ -108,30 +115,56 @@ impl Undo {
     }
 }
 
-fn update_checkpoint(db: &Connection, to: &Destination, entries: &[Entry], has_contents: bool) -> Result<()> {
+fn update_checkpoint(
+    db: &Connection,
+    logs: &mut Logs,
+    to: &Destination,
+    entries: &[Entry],
+    has_contents: bool,
+) -> Result<()> {
     if entries.is_empty() {
         return Ok(());
     }
     let checkpoint = to.checkpoint.ok_or(Error::Damaged)?;
-    // A job may run for hours, so it is put down only for what happens while no other command runs.
-    let mut running = sets::open_in(db, &to.workspace, Phase::Command)?;
-    if running.is_empty() {
-        running = sets::open_in(db, &to.workspace, Phase::Job)?;
-    }
+    let [commands, jobs] = [Phase::Command, Phase::Job].map(|phase| sets::open_in(db, &to.workspace, phase));
+    let (commands, jobs) = (commands?, jobs?);
+    let running = [&commands[..], &jobs].concat();
+    running.iter().try_for_each(|set| logs.of(*set).map(drop))?;
+    // Without a supervisor, time is all that there is to go by. A job may run for hours, so commands come first.
+    let guessed =
+        [commands, jobs].map(|sets| Vec::from_iter(sets.into_iter().filter(|set| logs.get(*set).takes_the_rest())));
+    let guessed = guessed.into_iter().find(|sets| !sets.is_empty()).unwrap_or_default();
+
     for entry in entries {
         // An entry that is not settled is read again.
-        let entry = Entry { is_settled: entry.is_settled && has_contents, ..entry.clone() };
-        let old = checkpoints::exchange(db, checkpoint, &entry)?;
-        if running.is_empty() || old.as_ref().is_some_and(|old| is_only_reclassified(old, &entry)) {
+        let new = Entry { is_settled: entry.is_settled && has_contents, ..entry.clone() };
+        let old = checkpoints::exchange(db, checkpoint, &new)?;
+        let old = old.unwrap_or_else(|| Entry { state: State::Absent, stamp: Stamp::default(), ..new.clone() });
+        if running.is_empty() || old.state.is_like(&new.state) || is_only_reclassified(&old, &new) {
             continue;
         }
-        let delta = Delta::new(entry.path, old.map(|old| old.state).unwrap_or_default(), entry.state);
-        let made = to.set.map(|set| sets::delta(db, set, &delta.path)).transpose()?.flatten();
-        let is_explained = made.is_some_and(|made| made.new.is_like(&delta.new));
-        for &set in running.iter().filter(|_| !delta.old.is_like(&delta.new) && !is_explained) {
-            let disputed = sets::delta(db, set, &delta.path)?
-                .is_some_and(|so_far| !so_far.new.is_like(&delta.old) && !so_far.new.is_like(&delta.new));
-            add_delta(db, &to.workspace, set, &Delta { disputed, ..delta.clone() })?;
+        let made = to.set.map(|set| sets::delta(db, set, &new.path)).transpose()?.flatten();
+        let mut parts = Vec::new();
+        if !made.is_some_and(|made| made.new.is_like(&new.state)) {
+            parts.extend(running.iter().filter_map(|set| Some((*set, logs.get(*set).part_in(&old, &new)?))));
+            let is_unclaimed = parts.is_empty();
+            parts.extend(guessed.iter().filter(|_| is_unclaimed).map(|set| (*set, Part::default())));
+        }
+        let is_shared = parts.len() > 1 && parts.iter().any(|(set, _)| !guessed.contains(set));
+        for &set in &running {
+            let foreign = &mut logs.get(set).foreign;
+            let Some((_, Part { is_overwritten, is_new })) = parts.iter().find(|(claimant, _)| *claimant == set) else {
+                foreign.insert(new.path.clone());
+                continue;
+            };
+            let was_deleted = *is_new && old.state != State::Absent;
+            let mut delta =
+                Delta::new(&new.path, if was_deleted { State::Absent } else { old.state.clone() }, new.state.clone());
+            let is_out_of_step = |so_far: Delta| !so_far.new.is_like(&delta.old) && !so_far.new.is_like(&delta.new);
+            let is_disputed =
+                *is_overwritten || was_deleted || is_shared || foreign.contains(&new.path) && !guessed.contains(&set);
+            delta.disputed = is_disputed || sets::delta(db, set, &delta.path)?.is_some_and(is_out_of_step);
+            add_delta(db, &to.workspace, set, &delta)?;
         }
     }
     Ok(())

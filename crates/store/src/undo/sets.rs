@@ -11,7 +11,7 @@ use super::{Error, Result, Undo, encoding, now};
 use crate::database::micros;
 
 /// A set's row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SetId(pub(super) i64);
 
 /// What made a set.
@@ -33,7 +33,7 @@ pub struct Head {
 pub enum Phase {
     /// Its deltas are being carried out.
     Writing,
-    /// A command is running, and it takes every change to the checkpoint.
+    /// A command is running, and it takes the changes to the checkpoint that it claims.
     Command,
     /// The same for a background job.
     Job,
@@ -233,7 +233,7 @@ impl Undo {
     }
 }
 
-fn close(db: &Connection, set: SetId, phase: Phase, notes: &[String]) -> Result<usize> {
+pub(super) fn close(db: &Connection, set: SetId, phase: Phase, notes: &[String]) -> Result<usize> {
     let mut update =
         db.prepare_cached("UPDATE sets SET phase = ?, notes = ?, time = ?, owner = NULL WHERE number = ?")?;
     Ok(update.execute(params![phase.name(), notes.join("\n"), now(), set.0])?)

@@ -7,7 +7,7 @@ use super::{
     Call, Description, Halt, count, diff, error,
     record::Intent,
     replace::{Miss, replace},
-    store,
+    store::{self, Target},
 };
 use crate::{
     Done, Failure,
@@ -17,30 +17,37 @@ use crate::{
 };
 
 pub fn edit_file(call: &Call, args: &EditFileArgs) -> Result<Done, Halt> {
-    let place = call.reach_writable(&args.path, Last::Target)?;
+    let mut place = call.reach_writable(&args.path, Last::Target)?;
     let shown = call.show(&place.path);
-    let existing =
-        store::claim(call, &place, "edit")?.ok_or_else(|| call.failed("edit", &place.path, Errno::ENOENT))?;
+    let target = store::claim(call, &place, "edit")?;
+    let old = target.bytes().ok_or_else(|| call.failed("edit", &place.path, Errno::ENOENT))?;
     // The seal comes before the search, so that a file which has changed is reported as such.
     call.checkpoint(
         &place,
-        |sealer| _ = sealer.bytes(&existing.bytes),
+        |sealer| _ = sealer.bytes(old),
         || {
-            let (_, edit) = apply(&existing.bytes, args, &shown, usize::MAX)?;
+            let (_, edit) = apply(old, args, &shown, usize::MAX)?;
             let summary = format!("Edit {shown} ({})", count(edit.replacements, "replacement", "replacements"));
-            Ok(Description { diff: edit.diff, ..summary.into() })
+            Ok(Description { diff: edit.diff, is_protected: target.is_protected(), ..summary.into() })
         },
     )?;
 
-    let (bytes, mut output) = apply(&existing.bytes, args, &shown, MAX_DIFF_BYTES)?;
-    call.record(&place, Intent::Write { old: Some(&existing.bytes), new: &bytes })?;
-    existing.rewrite(&bytes).map_err(|error| call.failed("edit", &place.path, error))?;
+    let (bytes, mut output) = apply(old, args, &shown, MAX_DIFF_BYTES)?;
     let mut note = String::new();
     if output.diff.len() > MAX_DIFF_BYTES {
         output.diff.truncate(output.diff.floor_char_boundary(MAX_DIFF_BYTES));
         note = "The whole edit was made, but its diff is cut short.".into();
     }
-    Ok(Done { output: Output::EditFile(output), note })
+    match &target {
+        Target::Existing(existing) => {
+            call.record(&place, Intent::Write { old: Some(old), new: &bytes })?;
+            existing.rewrite(&bytes).map_err(|error| call.failed("edit", &place.path, error))?;
+            call.record_own_secret(&place, &bytes);
+            Ok(Done { output: Output::EditFile(output), note })
+        }
+        Target::Protected(draft) => Err(draft.hold(call, &mut place, bytes, Output::EditFile(output))),
+        Target::New => unreachable!("a new file has no bytes"),
+    }
 }
 
 /// The file's new bytes, and the report on them.

@@ -6,6 +6,7 @@
 pub(crate) mod diff;
 mod edit;
 mod grep;
+mod held;
 mod list;
 mod read;
 mod record;
@@ -96,6 +97,7 @@ struct Description {
     summary: String,
     diff: String,
     warning: Option<String>,
+    is_protected: bool,
 }
 
 impl From<String> for Description {
@@ -141,8 +143,14 @@ impl<'a> Call<'a> {
         };
         match self.clearance {
             None => {
-                let Description { summary, diff, warning } = describe()?;
-                Err(Halt::Planned(Plan { summary: name::one_line(&summary), diff, warning, seal: seal() }))
+                let Description { summary, diff, warning, is_protected } = describe()?;
+                Err(Halt::Planned(Plan {
+                    summary: name::one_line(&summary),
+                    diff,
+                    warning,
+                    is_protected,
+                    seal: seal(),
+                }))
             }
             Some(Clearance::Approved(shown)) if shown != seal() => error(format!(
                 "{} changed while the call awaited approval, so nothing was done. Look at it again, then repeat \
@@ -293,7 +301,7 @@ impl<'a> Call<'a> {
     ) -> Result<(), Failure> {
         protection.objection(path, kind, inode).map_or(Ok(()), |why| {
             Err(Failure::Denied(format!(
-                "{} is protected: {why}. Nothing was changed. Tell the user what should change there.",
+                "{} is protected: {why}. Nothing was changed. If the task needs this, do it with bash, or tell the user.",
                 self.show(path)
             )))
         })

@@ -7,6 +7,7 @@ use std::{
 
 use nix::fcntl::OFlag;
 use palier_api::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
+use palier_changes::Content;
 
 use super::{Call, Halt, count};
 use crate::{
@@ -20,6 +21,19 @@ use crate::{
 pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
     let place = call.reach(&args.path, Last::Target)?;
     let failed = |error| call.failed("read", &place.path, error);
+    if let Some(Content::File { bytes, .. }) = call.held_at(&place)
+        && let Some((encoding, text)) = Encoding::of(&bytes).and_then(|it| Some((it, it.decode(&bytes)?)))
+    {
+        call.checkpoint(&place, |_| {}, || Ok(format!("Read the held {}", call.show(&place.path)).into()))?;
+        let (output, more) =
+            page(&mut text.as_bytes(), args.offset(), args.limit.unwrap_or(DEFAULT_LINES)).map_err(failed)?;
+        let note =
+            format!("This version is held for the user's approval, and is not live. {more}").trim_end().to_owned();
+        return Ok(Done {
+            output: Output::ReadFile(ReadFileOutput { encoding: encoding.label().into(), ..output }),
+            note,
+        });
+    }
     let opened = Opened::new(call.open(&place, "read", OFlag::O_RDONLY)?).map_err(failed)?;
     call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
     call.checkpoint(&place, |_| {}, || Ok(format!("Read {}", call.show(&place.path)).into()))?;

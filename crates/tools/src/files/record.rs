@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_changes::{Delta, State, words};
+use palier_changes::{Batch, Delta, State, Why, words};
 
 use super::Call;
 use crate::{
@@ -21,6 +21,8 @@ use crate::{
 pub enum Intent<'a> {
     /// These bytes, in place of any old ones.
     Write { old: Option<&'a [u8]>, new: &'a [u8] },
+    /// Only the directories above it.
+    Parents,
     /// Nothing.
     Delete,
     /// The tree that is now here.
@@ -77,6 +79,17 @@ impl Call<'_> {
         _ = saver.flush();
     }
 
+    /// If the file that was just written is a secret, and was new or the agent's own before, tells the store that it is.
+    pub(super) fn record_own_secret(&self, place: &Place, content: &[u8]) {
+        let was_own = place.stat.is_none_or(|stat| self.workspace.guard.is_own_secret(stat.mark()));
+        if was_own && self.is_unstored(&place.path, content) && !self.workspace.is_scratch(&place.path) {
+            let own_secrets =
+                Vec::from_iter(sys::stat(&place.path).map(|stat| (place.path.clone().into(), stat.mark())));
+            // At worst it is hidden like any other.
+            _ = self.vault.save(Batch { own_secrets, ..Batch::default() });
+        }
+    }
+
     fn describe(&self, place: &Place, intent: Intent, each: &mut Sink) -> io::Result<()> {
         for dir in place.missing_dirs() {
             each(Delta::new(dir, State::Absent, State::Dir { mode: NEW_DIR }), None, None)?;
@@ -84,15 +97,19 @@ impl Call<'_> {
         let (from, to) = match intent {
             Intent::Write { old, new } => {
                 let mode = place.stat.map_or(NEW_FILE, |stat| stat.mode);
-                let before = old.map_or(State::Absent, |old| State::file(old, mode));
+                let own = place.stat.map(|stat| stat.mark()).filter(|mark| self.workspace.guard.is_own_secret(*mark));
+                let old = old.filter(|_| own.is_none());
+                let unstored = own.map(|mark| State::LeftOut { why: Why::Secret, mark });
+                let before = old.map(|old| State::file(old, mode)).or(unstored).unwrap_or_default();
                 let is_unstored = self.is_unstored(&place.path, new);
                 let after = match is_unstored {
-                    true => State::LeftOut { why: palier_changes::Why::Secret, mark: [0; 3] },
+                    true => State::LeftOut { why: Why::Secret, mark: [0; 3] },
                     false => State::file(new, mode),
                 };
                 let new = (!is_unstored).then(|| new.to_vec());
                 return each(Delta::new(&place.path, before, after), old.map(<[u8]>::to_vec), new);
             }
+            Intent::Parents => return Ok(()),
             Intent::Delete => (place, None),
             Intent::Move(from) => (from, Some(&place.path)),
         };

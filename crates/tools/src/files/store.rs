@@ -18,7 +18,7 @@ use nix::{
     unistd::{UnlinkatFlags, unlinkat},
 };
 
-use super::{Call, error};
+use super::{Call, error, held::Draft};
 use crate::{
     Failure,
     guard::Protection,
@@ -34,13 +34,37 @@ pub struct Existing {
     pub bytes: Vec<u8>,
 }
 
-/// Refuses a write to a protected path, and opens the file if there is one.
-pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Option<Existing>, Failure> {
+/// What a write goes to.
+pub enum Target {
+    New,
+    Existing(Existing),
+    Protected(Draft),
+}
+
+impl Target {
+    /// What it holds so far.
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::New => None,
+            Self::Existing(existing) => Some(&existing.bytes),
+            Self::Protected(draft) => draft.bytes(),
+        }
+    }
+
+    pub fn is_protected(&self) -> bool {
+        matches!(self, Self::Protected(_))
+    }
+}
+
+/// Refuses a write that no yes could allow, and opens the file if there is one to change.
+pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Target, Failure> {
     let sightings = call.survey(&[place]);
     let protection = Protection::new(&call.workspace.guard, &sightings);
-    call.refuse_protected(&protection, &place.path, Kind::File, None)?;
+    if let Err(refusal) = call.refuse_protected(&protection, &place.path, Kind::File, None) {
+        return call.draft(place, &sightings, &protection)?.map(Target::Protected).ok_or(refusal);
+    }
     if place.stat.is_none() {
-        return Ok(None);
+        return Ok(Target::New);
     }
     let failed = |error| call.failed(verb, &place.path, error);
     let file = call.open(place, verb, OFlag::O_RDWR)?;
@@ -52,7 +76,7 @@ pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Option<Existing>,
     call.refuse_secret(&sightings, &place.path, &opened)?;
     call.refuse_protected(&protection, &place.path, Kind::File, Some(opened.stat.inode))?;
     let bytes = opened.bytes(MAX_FILE_BYTES).map_err(failed)?;
-    Ok(Some(Existing { file: opened.file, bytes }))
+    Ok(Target::Existing(Existing { file: opened.file, bytes }))
 }
 
 /// Any process that can read a file can lock it for ever, so the wait has an end.

@@ -194,6 +194,12 @@ struct Inspection<'a> {
 }
 
 impl Inspection<'_> {
+    /// Whether a path lies in a clone or a worktree that is deleted as a whole, and takes its protected files with it.
+    fn is_in_doomed_checkout(&self, path: &Path) -> bool {
+        let mut tops = path.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.source.1));
+        matches!(self.reach, Reach::Tree) && tops.any(|dir| sys::kind(&dir.join(".git")).is_some())
+    }
+
     fn visit(&mut self, dir: BorrowedFd, name: &OsStr, relative: &Path, depth: usize) -> Result<Node, Failure> {
         let (call, verb) = (self.call, self.verb);
         let below = |top: &PathBuf| if depth == 0 { top.clone() } else { top.join(relative) };
@@ -207,7 +213,9 @@ impl Inspection<'_> {
                 Err(Failure::NeedsApproval) => self.needs_approval = true,
                 ruling => ruling?,
             }
-            call.refuse_protected(&self.protection, &resolved, stat.kind, Some(stat.inode))?;
+            if !self.is_in_doomed_checkout(&resolved) {
+                call.refuse_protected(&self.protection, &resolved, stat.kind, Some(stat.inode))?;
+            }
         }
         let is_secret = call.may_be_secret(&path, &stat) && self.secrets.include_at(dir, name.as_ref(), &path, &stat);
         if is_secret || self.secret_links.contains(&path) {

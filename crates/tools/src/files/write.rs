@@ -4,7 +4,11 @@ use std::io;
 
 use palier_api::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
 
-use super::{Call, Description, Halt, count, diff, error, record::Intent, store};
+use super::{
+    Call, Description, Halt, count, diff, error,
+    record::Intent,
+    store::{self, Target},
+};
 use crate::{Done, resolve::Last, text::Encoding};
 
 pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
@@ -21,8 +25,8 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
         return error(format!("Cannot write {}: that spells a directory. Name a file in it.", args.path));
     }
     let shown = call.show(&place.path);
-    let existing = store::claim(call, &place, "write")?;
-    let old = existing.as_ref().map(|existing| existing.bytes.as_slice());
+    let target = store::claim(call, &place, "write")?;
+    let (old, is_protected) = (target.bytes(), target.is_protected());
     let old_encoding = old.and_then(Encoding::of);
     let encoding = old_encoding.unwrap_or(Encoding::Utf8);
     let text = args.content.strip_prefix('\u{feff}').filter(|_| encoding.is_marked()).unwrap_or(&args.content);
@@ -40,25 +44,34 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
                 (Some(old), None) => format!("Overwrite the binary file {shown} ({} to {size})", old.len()),
             };
             let diff = diff::unified(&shown, old_text.as_deref(), Some(text), usize::MAX);
-            Ok(Description { summary, diff, warning: call.foresee(&place, Intent::Write { old, new: &new })? })
+            Ok(Description {
+                summary,
+                diff,
+                warning: call.foresee(&place, Intent::Write { old, new: &new })?,
+                is_protected,
+            })
         },
     )?;
 
     let bytes = store::encode(encoding, text, &shown)?;
+    let output = Output::WriteFile(WriteFileOutput { bytes_written: bytes.len() as u64, created: old.is_none() });
+    if let Target::Protected(draft) = &target {
+        return Err(draft.hold(call, &mut place, bytes, output));
+    }
     let lasting = call.record(&place, Intent::Write { old, new: &bytes })?;
     let made = [place.missing_dirs(), vec![place.path.clone()]].concat();
-    let written = match &existing {
-        Some(existing) => existing.rewrite(&bytes),
-        None => store::create(&mut place, &bytes).map(|()| call.record_modes(&made, &bytes)),
+    let written = match &target {
+        Target::Existing(existing) => existing.rewrite(&bytes),
+        _ => store::create(&mut place, &bytes).map(|()| call.record_modes(&made, &bytes)),
     };
     match written {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
         written => written.map_err(|error| call.failed("write", &place.path, error))?,
     }
+    call.record_own_secret(&place, &bytes);
     let note = match encoding {
         Encoding::Utf8 => lasting.unwrap_or_default(),
         kept => format!("The file keeps its encoding, {}.", kept.label()),
     };
-    let output = WriteFileOutput { bytes_written: bytes.len() as u64, created: existing.is_none() };
-    Ok(Some(Done { output: Output::WriteFile(output), note }))
+    Ok(Some(Done { output, note }))
 }

@@ -70,11 +70,7 @@ impl Setting {
 
 /// The settings of one file, without those of its includes.
 pub fn read(file: &Path) -> Option<Vec<Setting>> {
-    read_real(&sys::trace(file).end)
-}
-
-fn read_real(file: &Path) -> Option<Vec<Setting>> {
-    parse(&sys::read_small(file, MAX_CONFIG_BYTES)?)
+    parse(&sys::read_small(&sys::trace(file).end, MAX_CONFIG_BYTES)?)
 }
 
 /// What a config names that git would obey.
@@ -84,6 +80,27 @@ pub struct Named {
     pub includes: Vec<PathBuf>,
     /// Every `core.hooksPath`, as written.
     pub hooks: Vec<PathBuf>,
+    /// Every `core.worktree`, as written.
+    pub worktrees: Vec<PathBuf>,
+}
+
+impl Named {
+    /// What one file's text names. `place` gives the file that an include's value stands for.
+    pub fn in_text(bytes: &[u8], place: impl Fn(&Path) -> Option<PathBuf>) -> Option<Self> {
+        let settings = parse(bytes)?;
+        let values = |wanted: fn(&Setting) -> bool| settings.iter().filter(move |it| wanted(it)).map(Setting::path);
+        Some(Self {
+            includes: values(Setting::is_include).filter_map(place).collect(),
+            hooks: values(|it| it.is("core", "hookspath")).map(Path::to_owned).collect(),
+            worktrees: values(|it| it.is("core", "worktree")).map(Path::to_owned).collect(),
+        })
+    }
+}
+
+/// A path that is protected in any case, beneath the directory that a `core.worktree` names. To protect it as a target
+/// keeps that directory from becoming a symlink, through which the person's next checkout would write.
+pub fn anchor_of(git_dir: &Path, worktree: &Path) -> PathBuf {
+    sys::trace(&git_dir.join(worktree)).end.join(".gitconfig")
 }
 
 /// Reads `files` and their includes. `place` gives the file that an include's value names, from a directory.
@@ -97,16 +114,12 @@ pub fn follow(files: Vec<PathBuf>, place: impl Fn(&Path, &Path) -> Option<PathBu
         if !seen.insert((sys::trace(dir).end, real.clone())) {
             continue;
         }
-        for setting in read_real(&real).unwrap_or_default() {
-            if setting.is("core", "hookspath") {
-                named.hooks.push(setting.path().to_owned());
-            } else if setting.is_include()
-                && let Some(included) = place(setting.path(), dir)
-            {
-                named.includes.push(included.clone());
-                files.push_back(included);
-            }
-        }
+        let text = sys::read_small(&real, MAX_CONFIG_BYTES).unwrap_or_default();
+        let Named { includes, hooks, worktrees } = Named::in_text(&text, |value| place(value, dir)).unwrap_or_default();
+        files.extend(includes.iter().cloned());
+        named.includes.extend(includes);
+        named.hooks.extend(hooks);
+        named.worktrees.extend(worktrees);
     }
     named
 }

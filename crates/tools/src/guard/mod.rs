@@ -5,18 +5,20 @@
 //! [`Sightings`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then drawn from those.
 //! The file tools get their sightings from a [`Survey`], and the shell's index from inotify.
 
-pub mod names;
 mod protection;
 mod secrets;
 mod survey;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     ffi::OsStr,
     path::{Path, PathBuf},
+    sync::{PoisonError, RwLock},
 };
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use palier_changes::Mark;
+pub use palier_workspace::names;
+use palier_workspace::{Patterns, Protected, ProtectedSpec};
 pub use protection::{Protection, Reason};
 pub use secrets::Secrets;
 pub use survey::Survey;
@@ -51,10 +53,11 @@ pub struct Guard {
     watch: Watch,
     pub named: NamedFiles,
     pub repository: Option<Repository>,
-    /// The workspace, then the grants, then what the repository adds.
-    roots: Vec<PathBuf>,
-    secrets: Gitignore,
-    protected: Gitignore,
+    /// What is protected by its path alone.
+    pub protected: Protected,
+    secrets: Patterns,
+    /// The secrets that agents made and that nobody else has changed.
+    own_secrets: RwLock<HashSet<Mark>>,
     global_git: GlobalGit,
     home: Option<PathBuf>,
     commits: Commits,
@@ -69,13 +72,16 @@ impl Guard {
         watch: Watch,
     ) -> Result<Self, OpenError> {
         roots.extend(repository.iter().flat_map(|found| [found.top.clone(), found.common_dir.clone()]));
+        let invalid = |list| move |error: ignore::Error| OpenError::Glob { list, reason: error.to_string() };
+        let (patterns, exempt) = (spec.protected.clone(), named.write.clone());
         Ok(Self {
             watch,
             named,
             repository,
-            roots,
-            secrets: globs("secrets", &spec.secrets)?,
-            protected: globs("protected", &spec.protected)?,
+            secrets: Patterns::new(&spec.secrets).map_err(invalid("secrets"))?,
+            protected: Protected::new(ProtectedSpec { roots, patterns, exempt, ..Default::default() })
+                .map_err(invalid("protected"))?,
+            own_secrets: RwLock::default(),
             global_git: spec.global_git.clone(),
             home: spec.home.clone(),
             commits: Commits::default(),
@@ -87,27 +93,20 @@ impl Guard {
         self.watch == Watch::Off
     }
 
-    /// The part of a path whose names count. Those above the root do not: a workspace may well lie in `.claude`.
-    fn relative<'p>(&self, path: &'p Path) -> &'p Path {
-        let from_workspace = path.strip_prefix(&self.roots[0]).ok();
-        let from_outermost = || {
-            self.roots.iter().filter_map(|root| path.strip_prefix(root).ok()).max_by_key(|rest| rest.as_os_str().len())
-        };
-        from_workspace.or_else(from_outermost).unwrap_or("".as_ref())
+    /// Says which secrets agents made, and whether that is news.
+    pub fn set_own_secrets(&self, marks: &[Mark]) -> bool {
+        let marks: HashSet<_> = marks.iter().copied().collect();
+        let mut own = self.own_secrets.write().unwrap_or_else(PoisonError::into_inner);
+        std::mem::replace(&mut *own, marks) != *own
     }
 
-    fn matches(&self, globs: &Gitignore, path: &Path, kind: Kind) -> bool {
-        !globs.is_empty() && {
-            let relative = self.relative(path);
-            // A symlink may stand where a pattern expects a directory.
-            let as_dir = matches!(kind, Kind::Dir | Kind::Symlink);
-            !relative.as_os_str().is_empty() && globs.matched_path_or_any_parents(relative, as_dir).is_ignore()
-        }
+    pub fn is_own_secret(&self, mark: Mark) -> bool {
+        self.own_secrets.read().unwrap_or_else(PoisonError::into_inner).contains(&mark)
     }
 
     /// Whether the profile's `secrets` name this path, or a directory above it.
     pub fn is_listed_secret(&self, path: &Path, kind: Kind) -> bool {
-        self.matches(&self.secrets, path, kind)
+        !self.secrets.is_empty() && self.secrets.matches(self.protected.relative(path), kind)
     }
 
     /// A directory named `.env` is a virtualenv, so the built-in names are for files and symlinks only.
@@ -124,18 +123,17 @@ impl Guard {
 
     /// Whether this path, or a directory above it, has a protected name other than git's.
     pub fn has_protected_name(&self, path: &Path, kind: Kind) -> bool {
-        self.relative(path).iter().take_while(|name| !names::is_vendored(name)).any(names::is_protected)
-            || self.matches(&self.protected, path, kind)
+        self.protected.has_name(path, kind)
     }
 
     /// Whether this lies among installed packages.
     pub fn is_vendored(&self, path: &Path) -> bool {
-        self.relative(path).iter().any(names::is_vendored)
+        self.protected.relative(path).iter().any(names::is_vendored)
     }
 
     /// Whether this is a `.git`, or lies in one or in the repository's directories elsewhere.
     pub fn is_in_git(&self, path: &Path) -> bool {
-        self.relative(path).iter().any(names::is_dot_git)
+        self.protected.relative(path).iter().any(names::is_dot_git)
             || self.repository.as_ref().is_some_and(|found| path.starts_with(&found.common_dir))
     }
 
@@ -145,12 +143,12 @@ impl Guard {
         name == "HEAD"
             || names::is_dot_git(name)
             || self.has_secret_name(path, kind)
-            || (names::is_protected(name) || !self.protected.is_empty()) && self.has_protected_name(path, kind)
+            || (names::is_protected(name) || self.protected.has_patterns()) && self.has_protected_name(path, kind)
     }
 
     /// Whether `HEAD` of the nearest repository has these bytes at this path.
     fn is_committed(&self, path: &Path, content: impl FnOnce() -> Option<Vec<u8>>) -> bool {
-        let mut tops = path.ancestors().skip(1).take_while(|dir| self.roots.iter().any(|root| dir.starts_with(root)));
+        let mut tops = path.ancestors().skip(1).take_while(|dir| self.protected.covers(dir));
         let nearest = tops.find_map(|dir| match &self.repository {
             Some(own) if own.top == dir => Some(own.clone()),
             _ => Repository::as_claimed(dir),
@@ -173,16 +171,4 @@ pub fn beneath<'m, T>(map: &'m BTreeMap<PathBuf, T>, top: &'m Path) -> impl Iter
 pub fn take_beneath<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) -> Vec<(PathBuf, T)> {
     let paths: Vec<_> = beneath(map, top).map(|(path, _)| path.clone()).collect();
     paths.iter().filter_map(|path| map.remove_entry(path)).collect()
-}
-
-fn globs(list: &'static str, lines: &[String]) -> Result<Gitignore, OpenError> {
-    let invalid = |error: ignore::Error| OpenError::Glob { list, reason: error.to_string() };
-    let mut builder = GitignoreBuilder::new(".");
-    builder.case_insensitive(true).map_err(invalid)?.allow_unclosed_class(false);
-    for line in lines {
-        // In a `.gitignore`, `./x` matches nothing. Here that would leave a secret in the open.
-        let line = line.strip_prefix("./").map_or_else(|| line.clone(), |rest| format!("/{rest}"));
-        builder.add_line(None, &line).map_err(invalid)?;
-    }
-    builder.build().map_err(invalid)
 }

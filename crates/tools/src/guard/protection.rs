@@ -5,6 +5,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use palier_workspace::ProtectedSpec;
+
 use super::{Guard, Sightings, beneath, file_name, names};
 use crate::{
     git::{Repository, config, is_git_dir},
@@ -37,14 +39,15 @@ pub struct Protection<'a> {
     pub git_dirs: BTreeSet<PathBuf>,
     /// Where git looks for hooks, with symlinks followed.
     pub hook_dirs: BTreeSet<PathBuf>,
+    hooks_paths: BTreeSet<PathBuf>,
     /// The protected files, by inode, and whether each has other names.
     pub inodes: BTreeMap<Inode, bool>,
 }
 
 impl<'a> Protection<'a> {
     pub fn new(guard: &'a Guard, sightings: &Sightings) -> Self {
-        let (paths, git_dirs, hook_dirs, inodes) = Default::default();
-        let mut this = Self { guard, paths, git_dirs, hook_dirs, inodes };
+        let (paths, git_dirs, hook_dirs, hooks_paths, inodes) = Default::default();
+        let mut this = Self { guard, paths, git_dirs, hook_dirs, hooks_paths, inodes };
         let mut pending = Vec::new();
         let mut repositories = Vec::from_iter(guard.repository.clone());
         for (path, &kind) in sightings {
@@ -105,6 +108,11 @@ impl<'a> Protection<'a> {
         let files = vec![repository.common_dir.join("config"), repository.git_dir.join("config.worktree")];
         let named = config::follow(files, |value, dir| config::locate(value, dir, home));
         pending.extend(named.includes.iter().flat_map(|file| destination(file)));
+        pending.extend(named.worktrees.iter().map(|dir| (config::anchor_of(&repository.git_dir, dir), Reason::Target)));
+        let is_exposed =
+            |dir: &&PathBuf| dir.is_relative() && !dir.starts_with("~") && !dir.iter().any(names::is_protected);
+        let plain = |dir: &PathBuf| dir.iter().filter(|name| *name != ".").collect::<PathBuf>();
+        self.hooks_paths.extend(named.hooks.iter().filter(is_exposed).map(plain));
         let hooks = named.hooks.iter().chain(guard.global_git.hooks.iter().filter(|dir| dir.is_relative()));
         for dir in hooks.filter_map(|value| config::locate(value, &repository.top, home)) {
             self.add_hooks(&dir, pending);
@@ -114,8 +122,9 @@ impl<'a> Protection<'a> {
     /// Protects a path, and finds what it and its content are linked to: `hooks/pre-commit` is often a symlink to
     /// a script in the checkout.
     fn add(&mut self, path: PathBuf, reason: Reason, pending: &mut VecDeque<(PathBuf, Reason)>) {
-        let within_reach = self.guard.roots.iter().any(|root| path.starts_with(root));
-        if !within_reach || self.reason(&path).is_some() {
+        // A supervisor leaves git's sample hooks alone, unless one is a target.
+        let is_sample = names::is_sample_hook(file_name(&path)) && !self.paths.contains_key(&path);
+        if !self.guard.protected.covers(&path) || self.reason(&path).is_some() && !is_sample {
             return;
         }
         self.paths.insert(path.clone(), reason);
@@ -165,10 +174,34 @@ impl<'a> Protection<'a> {
         }
     }
 
+    /// All this, as a supervisor needs it.
+    pub fn spec(&self) -> ProtectedSpec {
+        let targets = self.paths.iter().filter(|(_, reason)| matches!(reason, Reason::Link | Reason::Target));
+        let mut spec = ProtectedSpec {
+            targets: targets.map(|(path, _)| path.clone()).collect(),
+            hooks_paths: self.hooks_paths.iter().cloned().collect(),
+            git_dirs: self.git_dirs.iter().cloned().collect(),
+            linked: self.inodes.iter().filter(|(_, linked)| **linked).map(|(inode, _)| *inode).collect(),
+            ..self.guard.protected.spec.clone()
+        };
+        // A relative `core.hooksPath` in the global config also counts in repositories that are yet to be made.
+        let hooks = self.guard.global_git.hooks.iter().filter(|dir| dir.is_relative());
+        spec.patterns.extend(hooks.filter_map(|dir| {
+            let names =
+                dir.iter().filter(|name| *name != ".").map(|name| name.to_str().filter(|name| is_literal(name)));
+            Some(format!("**/{}/", names.collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())?.join("/")))
+        }));
+        spec
+    }
+
     /// The protected files that have other names.
     pub fn linked(&self) -> HashSet<Inode> {
         self.inodes.iter().filter(|(_, linked)| **linked).map(|(inode, _)| *inode).collect()
     }
+}
+
+fn is_literal(name: &str) -> bool {
+    name != ".." && !name.contains(['*', '?', '[', '{', '\\'])
 }
 
 /// Where a path leads, and the symlinks on the way.

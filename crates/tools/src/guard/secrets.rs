@@ -50,7 +50,8 @@ impl<'a> Secrets<'a> {
         let Opened { stat, head, .. } = opened;
         let uncommitted = |path: &Path| !self.guard.is_committed(path, || opened.bytes(MAX_FILE_BYTES).ok());
         let own = self.is_named(path) || may_be_key(path, stat) && names::is_private_key(head);
-        own && uncommitted(path) || self.other_names(stat).iter().any(|name| name != path && uncommitted(name))
+        (own && uncommitted(path) || self.other_names(stat).iter().any(|name| name != path && uncommitted(name)))
+            && !self.guard.is_own_secret(stat.mark())
     }
 
     /// Like [`Self::include`] for a file that is not open. One that looks suspect and cannot be read is a secret.

@@ -47,7 +47,7 @@ impl Survey {
             return Arc::default();
         }
         let start = Instant::now();
-        self.dirs.entry(guard.roots[0].clone()).or_default();
+        self.dirs.entry(guard.protected.spec.roots[0].clone()).or_default();
         self.read(guard, self.stale());
         self.due = Some(Instant::now() + INTERVAL.max(start.elapsed() * 100));
         self.sightings.clone()

@@ -8,9 +8,14 @@ use std::{
     time::SystemTime,
 };
 
+use palier_changes::Mark;
+use palier_workspace::ProtectedSpec;
 use serde::{Deserialize, Serialize};
 
-use super::tree::{Change, Tree};
+use super::{
+    Guarding,
+    tree::{Change, Tree},
+};
 use crate::{
     guard::{Guard, Protection, Reason, Secrets, beneath, file_name, names},
     path_bytes,
@@ -24,8 +29,8 @@ pub struct Masks {
     /// Secrets and their hard links, Unix sockets, and directories that are secret or could not be read.
     #[serde(with = "path_bytes::list")]
     pub hidden: Vec<PathBuf>,
-    /// The topmost protected files, directories and symlinks, and the symlinks that make a secret of their target.
-    /// A symlink here means the link itself.
+    /// The symlinks that make a secret of their target, and with no supervisor the topmost protected files, directories
+    /// and symlinks. A symlink here means the link itself.
     #[serde(with = "path_bytes::list")]
     pub read_only: Vec<PathBuf>,
     /// Directories that must not be renamed, since that would take a mask's path away from under it.
@@ -34,6 +39,8 @@ pub struct Masks {
     /// Not for mounting: the protected paths and the hooks that exist, by which new ones are told afterwards.
     #[serde(with = "path_bytes::list")]
     pub protected: Vec<PathBuf>,
+    /// Not for mounting: what a supervisor must know.
+    pub supervised: ProtectedSpec,
 }
 
 impl Masks {
@@ -55,6 +62,8 @@ pub struct Findings {
     /// The protected paths that exist where commands can write.
     pub protected: BTreeMap<PathBuf, Reason>,
     pub git_dirs: BTreeSet<PathBuf>,
+    /// The hidden files.
+    pub secrets: Vec<(PathBuf, Mark)>,
     /// A change at, above or beneath one of these may change the masks.
     inputs: BTreeMap<PathBuf, ()>,
     /// So may one to these files, by any name.
@@ -63,7 +72,7 @@ pub struct Findings {
 
 impl Findings {
     /// `writable` are the trees in which commands can write. Elsewhere, only hiding is of any use.
-    pub fn new(guard: &Guard, tree: &Tree, writable: &[PathBuf]) -> Self {
+    pub fn new(guard: &Guard, tree: &Tree, writable: &[PathBuf], guarding: Guarding) -> Self {
         let secrets = Secrets::new(guard, &tree.sightings);
         let protection = Protection::new(guard, &tree.sightings);
         let covered =
@@ -98,14 +107,17 @@ impl Findings {
         let mut protected = protection.paths.clone();
         protected.retain(|path, _| can_write(path) && covered(path) && !sys::is_absent(path));
         protected.retain(|path, _| !guard.named.write.contains(path));
-        let mut read_only: BTreeSet<_> = protected.keys().chain(secrets.links()).cloned().collect();
+        let mut read_only: BTreeSet<_> =
+            protected.keys().filter(|_| guarding == Guarding::Mounts).chain(secrets.links()).cloned().collect();
         for dir in protection.hook_dirs.iter().filter(|dir| can_write(dir) && covered(dir)) {
             let hooks = sys::entries_of(dir).unwrap_or_default().into_iter();
             for (name, _) in hooks.filter(|(name, _)| !names::is_inert_hook(name)) {
                 protected.entry(dir.join(name)).or_insert(Reason::Hook);
             }
         }
-        let linked_protected = protection.linked();
+        let mut linked_protected = protection.linked();
+        let supervised = protection.spec();
+        linked_protected.retain(|_| guarding == Guarding::Mounts);
         if !linked_secrets.is_empty() || !linked_protected.is_empty() {
             for (path, inode) in linked_files(tree) {
                 if linked_secrets.contains(&inode) && !guard.named.shown.contains(&path) {
@@ -138,14 +150,17 @@ impl Findings {
             read_only: topmost(&read_only),
             pinned,
             protected: protected.keys().cloned().collect(),
+            supervised,
         };
 
         let identify = |path| fs::symlink_metadata(path).ok().map(|found| (found.ino(), found.created().ok()));
+        let marked = |path: &PathBuf| Some((path.clone(), sys::stat(path).filter(|it| it.kind == Kind::File)?.mark()));
         let traced = secrets.traces.iter().flat_map(|trace| trace.links.iter().chain([&trace.end]));
         let inputs = traced.chain(protection.paths.keys()).chain(&masks.hidden).chain(&masks.read_only);
         Self {
             identities: masks.paths().map(identify).collect(),
             inputs: inputs.map(|path| (path.clone(), ())).collect(),
+            secrets: masks.hidden.iter().filter_map(marked).collect(),
             git_dirs: protection.git_dirs,
             masks,
             protected,

@@ -3,6 +3,7 @@
 mod aside;
 mod masks;
 mod tree;
+mod vet;
 
 use std::{
     collections::BTreeSet,
@@ -13,11 +14,25 @@ use std::{
 pub use aside::{Fate, SetAside};
 use masks::Findings;
 pub use masks::Masks;
+use palier_changes::{Mark, RefFile};
+use palier_workspace::{Proposal, Protected, git::Refs, names};
+use serde::{Deserialize, Serialize};
 use tree::{News, Tree};
+use vet::Vetter;
+pub use vet::{Note, Tips, Vetting, notes_on};
 
-use crate::{Workspace, guard::Guard};
+use crate::{Repository, Workspace, guard::Guard};
 
 const MAX_STIRRED: usize = 10_000;
+
+/// What keeps commands from changing protected files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Guarding {
+    /// Read-only mounts, and [`Index::set_aside`] for what is new.
+    Mounts,
+    /// A supervisor, which has [`Index::vet`] decide.
+    Supervisor,
+}
 
 /// What is secret and what is protected in the trees of [`Workspace::index_roots`].
 pub struct Index {
@@ -26,7 +41,14 @@ pub struct Index {
     writable: Vec<PathBuf>,
     tree: Tree,
     findings: Findings,
+    guarding: Guarding,
+    /// Whether the findings must be drawn again, whatever has happened in the tree.
+    is_stale: bool,
     generation: u64,
+    refs: Refs,
+    /// What has appeared among the repositories' references since that was last asked.
+    tips: Vec<RefFile>,
+    vetter: Vetter,
     /// Where things have happened since that was last asked. Nothing, if it may be anywhere.
     stirred: Option<BTreeSet<PathBuf>>,
 }
@@ -50,9 +72,24 @@ impl Index {
             tree: Tree::new(guard.clone(), workspace.index_roots(), budget),
             guard,
             findings: Findings::default(),
+            guarding: Guarding::Mounts,
+            is_stale: false,
             generation: 0,
+            refs: Refs::default(),
+            tips: Vec::new(),
+            vetter: Vetter::default(),
             stirred: None,
         }
+    }
+
+    /// Chooses what its masks are for, before the first refresh.
+    pub fn for_guarding(self, guarding: Guarding) -> Self {
+        Self { guarding, ..self }
+    }
+
+    /// Says which secrets agents made. Those get no mask.
+    pub fn set_own_secrets(&mut self, marks: &[Mark]) {
+        self.is_stale |= self.guard.set_own_secrets(marks);
     }
 
     /// The masks as they are now, and their generation. That number changes when the masks do, and when a masked
@@ -75,13 +112,42 @@ impl Index {
                 changes.iter().any(|change| change.replaced && self.findings.masks.lists(&change.path)),
             ),
         };
-        if stale {
-            let new = Findings::new(&self.guard, &self.tree, &self.writable);
+        if std::mem::take(&mut self.is_stale) || stale {
+            let new = Findings::new(&self.guard, &self.tree, &self.writable, self.guarding);
             let differs = new.masks != self.findings.masks || new.identities != self.findings.identities;
             self.generation += u64::from(differs || replaced);
             self.findings = new;
+            self.read_refs();
         }
         (self.generation, &self.findings.masks)
+    }
+
+    /// The files that the last refresh hid.
+    pub fn secrets(&self) -> &[(PathBuf, Mark)] {
+        &self.findings.secrets
+    }
+
+    /// Reads the references, though no event may have told of a change: a new hard link raises none.
+    pub fn read_refs(&mut self) {
+        // A `HEAD` suffices: the rest of a repository can be added unheard.
+        let heads = self.tree.sightings.keys().filter(|path| path.ends_with("HEAD") && !names::is_among_refs(path));
+        let dirs = heads.filter_map(|head| head.parent()).chain(self.findings.git_dirs.iter().map(PathBuf::as_path));
+        for dir in BTreeSet::from_iter(dirs) {
+            self.tips.extend(self.refs.read(dir, &Repository::of_git_dir(dir, dir.to_owned()).common_dir));
+        }
+    }
+
+    /// What refreshes have found among the repositories' references since this was last asked.
+    pub fn take_tips(&mut self) -> Vec<RefFile> {
+        std::mem::take(&mut self.tips)
+    }
+
+    /// Decides what may go live of a proposal, given what has been noted of its file.
+    pub fn vet(&mut self, proposal: &Proposal, notes: &[Note], tips: Option<Tips>) -> Vetting {
+        match Protected::new(self.findings.masks.supervised.clone()) {
+            Ok(protected) => self.vetter.vet(&protected, proposal, notes, tips),
+            Err(_) => Vetting::Done(Default::default(), Vec::new()),
+        }
     }
 
     /// The directories in which refreshes have found changes since this was last asked. Nothing, if it may be any.

@@ -257,3 +257,9 @@ impl Vault for Sink {
         NoVault.is_disguised(dir)
     }
 }
+
+/// Fails unless a write has come back, to be held for a person's yes.
+#[track_caller]
+pub fn assert_held<T: Debug>(outcome: Result<T, Failure>) {
+    assert!(matches!(outcome, Err(Failure::Held(_))), "{outcome:?}");
+}

@@ -68,7 +68,7 @@ fn a_grant_gives_what_it_names_and_no_more() {
     assert_denied(f.run(write("own", "new")), "read-only");
     assert_denied(f.run(read("../one/other")), "outside");
     assert_denied(f.run(delete("../one/file")), "granted path");
-    assert_denied(f.run(write("../out/.envrc", "new")), "protected");
+    assert_held(f.run(write("../out/.envrc", "new")));
     f.run(write("../out/a", "new")).unwrap();
     f.run(edit("../one/file", "old", "new")).unwrap();
     assert_eq!(

@@ -4,10 +4,27 @@ use palier_tools::Index;
 
 use crate::fixture::*;
 
+/// A write to the file is held, and nothing else can change it.
 #[track_caller]
 fn assert_protected(f: &Fixture, path: &str) {
+    [write(path, "x"), edit(path, "old", "x")].into_iter().for_each(|call| assert_held(f.run(call)));
+    assert_fixed(f, path);
+    assert_eq!(f.content(path), "old");
+}
+
+/// Not even a person's yes lets a file tool write it.
+#[track_caller]
+fn assert_closed(f: &Fixture, path: &str) {
     let before = f.content(path);
-    for call in [write(path, "x"), edit(path, "old", "x"), delete(path), rename(path, "moved")] {
+    [write(path, "x"), edit(path, "old", "x")].into_iter().for_each(|call| assert_denied(f.run(call), "is protected"));
+    assert_fixed(f, path);
+    assert_eq!(f.text(path), before);
+}
+
+#[track_caller]
+fn assert_fixed(f: &Fixture, path: &str) {
+    let before = f.content(path);
+    for call in [delete(path), rename(path, "moved")] {
         assert_denied(f.run(call), "is protected");
     }
     assert_eq!(f.text(path), before);
@@ -22,12 +39,12 @@ fn listed_names_are_protected_at_any_depth_and_in_any_case() {
     for path in
         [".mcp.json", "a/.envrc", ".vibe/agents/x.toml", "b/.VSCode/tasks.json", ".git/hooks/pre-commit", "ci/a.yml"]
     {
-        assert_denied(f.run(write(path, "x")), "is protected");
+        assert_held(f.run(write(path, "x")));
         assert!(!f.has(path));
         f.put(path, "old");
         assert_protected(&f, path);
     }
-    assert_protected(&f, ".git/config");
+    assert_closed(&f, ".git/config");
     for path in [".git/HEAD", ".git/commondir", ".GIT/x", "sub/.git", "node_modules/x/.git/config"] {
         assert_denied(f.run(write(path, "x")), "git's own");
     }
@@ -60,15 +77,16 @@ fn what_git_s_config_names_is_protected() {
     f.git("init -q nested");
     f.git("-C nested config core.hooksPath scripts");
     f.put("nested/scripts/post-merge", "old");
-    for path in ["tools/hooks/pre-push", "conf/first", "conf/second", "global/pre-commit", "nested/scripts/post-merge"]
-    {
+    for path in ["tools/hooks/pre-push", "global/pre-commit", "nested/scripts/post-merge"] {
         assert_protected(&f, path);
+    }
+    ["conf/first", "conf/second"].iter().for_each(|path| assert_fixed(&f, path));
+    for path in ["conf/first", "conf/second", "later/hooks/pre-commit"] {
+        assert_held(f.run(write(path, "x")));
     }
     f.put("mine/hooks/pre-commit", "x");
     f.link("link", "mine");
-    for call in
-        [write("later/hooks/pre-commit", "x"), rename("mine", "later"), rename("link", "later"), rename("tools", "x")]
-    {
+    for call in [rename("mine", "later"), rename("link", "later"), rename("tools", "x")] {
         assert_denied(f.run(call), "is protected");
     }
     f.run(write("later/other", "x")).unwrap();
@@ -84,10 +102,10 @@ fn links_carry_protection() {
     f.link(".mcp.json", "not-yet.json");
     f.hard_link("x/twin", ".envrc");
     f.hard_link("x/config-twin", ".git/config");
-    ["scripts/check", "editor/real/tasks.json", "x/twin", "x/config-twin"]
-        .iter()
-        .for_each(|path| assert_protected(&f, path));
-    for call in [write("not-yet.json", "x"), write(".vscode/new", "x"), delete("hop"), delete(".vscode")] {
+    ["scripts/check", "editor/real/tasks.json"].iter().for_each(|path| assert_protected(&f, path));
+    ["x/twin", "x/config-twin"].iter().for_each(|path| assert_closed(&f, path));
+    ["not-yet.json", ".vscode/new"].iter().for_each(|path| assert_held(f.run(write(path, "x"))));
+    for call in [delete("hop"), delete(".vscode")] {
         assert_denied(f.run(call), "is protected");
     }
     f.run(write("hop/other", "x")).unwrap();
@@ -113,7 +131,7 @@ fn no_move_takes_protection_away_or_gives_it() {
 fn a_bare_repository_can_be_neither_changed_nor_built() {
     let f = Fixture::new();
     f.git("init -q --bare remote");
-    assert_protected(&f, "remote/config");
+    assert_closed(&f, "remote/config");
     for (first, second) in [("a/config", "a/HEAD"), ("b/HEAD", "b/config")] {
         f.run(write(first, "x")).unwrap();
         assert_denied(f.run(write(second, "x")), "for a repository");
@@ -141,7 +159,7 @@ fn what_the_global_config_names_is_protected_whatever_the_condition() {
         assert!(masks.read_only.iter().any(|mask| f.at(path).starts_with(mask)), "{path}");
     }
     for path in existing.into_iter().chain(["new"]) {
-        assert!(matches!(f.run(write(path, "planted")), Err(palier_tools::Failure::Denied(_))), "{path}");
+        assert_held(f.run(write(path, "planted")));
     }
     f.run(write("dotfiles/other", "new")).unwrap();
 }

@@ -20,6 +20,7 @@ use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 use super::cgroup::Cgroup;
 use super::host::Host;
 use super::keeper::Keeper;
+use crate::channel::Channel;
 use crate::{Error, Result};
 
 /// Where the shell notes its last directory and, after a NUL, any variables to keep.
@@ -121,16 +122,24 @@ impl Shell {
         let (order, cwd_note, (go_reader, go)) = (note("order")?, note("cwd")?, io::pipe()?);
         // The child's end of this pipe closes when it executes, or says why it could not.
         let (mut failure, mut failure_writer) = io::pipe()?;
+        let (ours, theirs) = Channel::pair()?;
         let Fork::Parent(pid) = keeper.host.single_threaded.fork()? else {
             let inherited = [(cwd_note.as_fd(), CWD_NOTE), (go_reader.as_fd(), GO), (order.as_fd(), ORDER)];
-            let Err(error) = become_bash(keeper, cgroup, &streams, &inherited);
+            let Err(error) = become_bash(keeper, cgroup, &streams, &inherited, &theirs);
             let _ = failure_writer.write_all(error.to_string().as_bytes());
             process::exit(126)
         };
-        drop(failure_writer);
+        drop((failure_writer, theirs));
         let mut message = String::new();
         failure.read_to_string(&mut message)?;
-        if message.is_empty() { Ok(Self { pid, go, order, cwd_note }) } else { Err(Error::Other(message)) }
+        if !message.is_empty() {
+            return Err(Error::Other(message));
+        }
+        if let Some(supervisor) = &mut keeper.supervisor {
+            let listener = ours.receive_with::<()>()?.and_then(|((), mut files)| files.pop());
+            supervisor.attach(listener.ok_or_else(|| Error::Other("the shell died as it started".to_owned()))?.into());
+        }
+        Ok(Self { pid, go, order, cwd_note })
     }
 
     /// Gives the shell its command, and the code to run just before it.
@@ -158,8 +167,9 @@ fn become_bash(
     cgroup: Option<&Cgroup>,
     streams: &Streams,
     inherited: &[(std::os::fd::BorrowedFd<'_>, i32)],
+    to_keeper: &Channel,
 ) -> Result<Infallible> {
-    let Keeper { host, confinement, early_environment, .. } = keeper;
+    let Keeper { host, confinement, early_environment, supervisor, open_files, .. } = keeper;
     // A session of its own: no terminal to read, and `kill 0` reaches nothing outside.
     rustix::process::setsid().step("start a session")?;
     host.reserved.clear();
@@ -172,9 +182,13 @@ fn become_bash(
     }
     cgroup.map(Cgroup::join).transpose()?;
     set_limits(host, cgroup.is_some())?;
+    setrlimit(Resource::Nofile, *open_files).step("set a resource limit")?;
     process::reset_signals()?;
 
     confinement.restrict_files()?;
+    if let Some(supervisor) = supervisor {
+        to_keeper.send_with(&(), &[supervisor.filter.install()?.as_fd()])?;
+    }
     Ok(process::exec(&host.bash, &[c"bash", c"--norc", c"-c", SCRIPT], early_environment)?)
 }
 

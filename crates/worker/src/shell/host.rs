@@ -70,21 +70,22 @@ pub(crate) fn serve(channel: Channel, spec: Spec) -> Result<()> {
 impl Host {
     fn serve(mut self, channel: Channel) -> Result<()> {
         process::set_reaping(Reaping::Automatic)?;
-        while let Some((request, mut files)) = channel.receive_with()? {
+        while let Some((request, files)) = channel.receive_with()? {
             match request {
                 Request::Listen(port) => listen(&channel, port)?,
                 Request::Placeholders(paths) => {
                     self.root.as_mut().map(|root| root.set_placeholders(&paths)).transpose()?;
                 }
                 Request::Prepare(preparation) => {
+                    let mut files = files.into_iter();
                     let control =
-                        Channel::from(files.pop().ok_or_else(|| Error::Other("a keeper needs a socket".to_owned()))?);
+                        Channel::from(files.next().ok_or_else(|| Error::Other("a keeper needs a socket".to_owned()))?);
                     match self.fork_keeper(&preparation) {
                         Ok(Fork::Parent(_)) => {}
                         Ok(Fork::Child) => {
                             // Nothing nearer to a command than the host may speak as the host.
                             drop(channel);
-                            keeper::run(self, &preparation, &control)
+                            keeper::run(self, &preparation, &control, files.next().zip(files.next()))
                         }
                         Err(error) => drop(control.send(&Report::Failed(error.to_string()))),
                     }

@@ -4,11 +4,11 @@ use std::ffi::CString;
 use std::io::pipe;
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::poll::PollTimeout;
 use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use palier_sandbox::process;
 use palier_sandbox::{Access, Confinement, Step, open_exact};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::cgroup::Cgroup;
@@ -17,13 +17,14 @@ use super::host::Host;
 use super::preview::{self, Decoys};
 use super::running::{Bounds, Running, adopt_children, wait};
 use super::variables::{Environment, Variables};
-use super::{Ending, Order, Preparation, Report, masks};
+use super::{Ending, Order, Preparation, Reach, Report, masks};
 use crate::channel::Channel;
+use crate::supervisor::{Setup, Supervisor};
 use crate::{Error, Result};
 
-/// The whole life of a keeper, which has just been forked from `host`.
-pub fn run(host: Host, preparation: &Preparation, control: &Channel) -> ! {
-    if let Err(error) = Keeper::set_up(host, preparation).and_then(|keeper| keeper.serve(control)) {
+/// The whole life of a keeper, which has just been forked from `host`. `links` are its supervisor's socket and lock.
+pub fn run(host: Host, preparation: &Preparation, control: &Channel, links: Option<(OwnedFd, OwnedFd)>) -> ! {
+    if let Err(error) = Keeper::set_up(host, preparation, links).and_then(|keeper| keeper.serve(control)) {
         // If the daemon has gone, there is nobody to tell.
         let _ = control.send(&Report::Failed(error.to_string()));
     }
@@ -37,6 +38,9 @@ pub struct Keeper {
     environment: Environment,
     /// The same, as a shell is started with it.
     pub early_environment: Vec<CString>,
+    pub supervisor: Option<Supervisor>,
+    /// The limit that commands get. A supervisor needs a descriptor for each held file.
+    pub open_files: Rlimit,
     /// For the first command alone.
     terminal: Option<(OwnedFd, OwnedFd)>,
     /// Present exactly for a preview.
@@ -46,7 +50,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    fn set_up(mut host: Host, preparation: &Preparation) -> Result<Self> {
+    fn set_up(mut host: Host, preparation: &Preparation, links: Option<(OwnedFd, OwnedFd)>) -> Result<Self> {
         let child_ended = adopt_children()?;
         // Commands inherit this. If the machine runs out of memory, they go before the user's own programs.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
@@ -62,17 +66,42 @@ impl Keeper {
         }
         if let Some(root) = &host.root {
             root.enter(extra, &mut host.rules)?;
-            let granted = extra.iter().filter(|extra| extra.reach == super::Reach::Write);
+            let granted = extra.iter().filter(|extra| extra.reach == Reach::Write);
             let writable = root.writable().chain(granted.map(|extra| extra.path.as_path()));
             masks::apply(&preparation.masks, writable, &host.spec.places.support())?;
         }
         let terminal = preparation.terminal.then(|| open_terminal(&mut host)).transpose()?;
 
         // After the mounts, which the filter forbids. The rules' descriptors close here, so no fork has to copy them.
-        let confinement = Confinement::for_children(&std::mem::take(&mut host.rules), &host.filter)?;
+        let mut rules = std::mem::take(&mut host.rules);
+        let confinement = Confinement::for_children(&rules, &host.filter)?;
+        let open_files = getrlimit(Resource::Nofile);
+        let supervise = |hearing| {
+            let (daemon, lock) = links.ok_or_else(|| Error::Other("a supervisor needs a socket".to_owned()))?;
+            cgroups.iter().try_for_each(|dir| Ok::<_, Error>(rules.allow_open(dir.try_clone()?, Access::Manage)?))?;
+            Confinement::restrict_parent(&rules, &host.filter)?;
+            setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).step("raise a limit")?;
+            let mut protected = preparation.masks.supervised.clone();
+            protected.exempt.push(host.spec.places.home());
+            let writable = host.view.exposures.iter().chain(extra).filter(|had| had.reach == Reach::Write);
+            let (writable, withheld) = (writable.map(|had| had.path.clone()).collect(), host.spec.cgroup.clone());
+            Supervisor::new(Setup { hearing, protected, writable, withheld, lock: lock.into(), daemon: daemon.into() })
+        };
+        let supervisor = preparation.hearing.map(supervise).transpose()?;
         let environment = host.environment(preparation);
         let early_environment = early_environment(&environment.all)?;
-        Ok(Self { host, confinement, environment, early_environment, terminal, decoys, cgroups, child_ended })
+        Ok(Self {
+            host,
+            confinement,
+            environment,
+            early_environment,
+            supervisor,
+            open_files,
+            terminal,
+            decoys,
+            cgroups,
+            child_ended,
+        })
     }
 
     /// Runs commands until the daemon lets go, or one leaves a process that cannot be killed.
@@ -104,10 +133,14 @@ impl Keeper {
         let Host { spec, root, .. } = &self.host;
         let tmp = root.is_none().then_some(&*spec.places.tmp);
         let mut running = Running::new(Bounds { limits: &spec.limits, is_alone: root.is_some(), tmp }, shell.pid);
-        let started = self.start(&mut shell, theirs, control);
+        let mut supervisor = self.supervisor.take();
+        let started = self.start(&mut shell, theirs, control, supervisor.as_mut());
+        running.supervisor = supervisor;
         let watched =
             started.and_then(|kept| running.watch(control, &self.child_ended, self.decoys.as_mut()).map(|()| kept));
         let leftovers = running.end_all();
+        self.supervisor = running.supervisor.take();
+        self.supervisor.iter_mut().for_each(Supervisor::finish);
         let kept = watched?;
         Ok(Ending {
             is_clean: !running.reap(),
@@ -121,11 +154,17 @@ impl Keeper {
     }
 
     /// Hands the daemon its ends of the streams, waits for a command, and starts it. Gives its kept variables.
-    fn start(&self, shell: &mut Shell, streams: Vec<OwnedFd>, control: &Channel) -> Result<Option<Variables>> {
+    fn start(
+        &self,
+        shell: &mut Shell,
+        streams: Vec<OwnedFd>,
+        control: &Channel,
+        mut supervisor: Option<&mut Supervisor>,
+    ) -> Result<Option<Variables>> {
         control.send_with(&Report::Waiting, &streams.iter().map(AsFd::as_fd).collect::<Vec<_>>())?;
         drop(streams);
         loop {
-            let [ordered, ended] = wait(control, &self.child_ended, PollTimeout::NONE)?;
+            let [ordered, ended] = wait(control, &self.child_ended, None, supervisor.as_deref_mut())?;
             // The signal may be left over from the command before.
             if ended && !matches!(waitpid(shell.pid, Some(WaitPidFlag::WNOHANG)), Ok(WaitStatus::StillAlive)) {
                 return Err(Error::Other("the waiting shell died".to_owned()));
@@ -137,7 +176,8 @@ impl Keeper {
                         "the working directory {cwd:?} is gone. The next command starts in the workspace"
                     )));
                 }
-                Some(Some(Order::Start { command, cwd, has_input, variables })) => {
+                Some(Some(Order::Start { command, cwd, has_input, variables, briefing })) => {
+                    supervisor.map(|supervisor| supervisor.begin(briefing)).transpose()?;
                     let prelude = variables.as_ref().map(|kept| self.environment.restore(kept)).unwrap_or_default();
                     return shell.start(&command, &cwd, has_input, &prelude).map(|()| variables);
                 }

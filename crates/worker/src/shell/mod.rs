@@ -6,7 +6,8 @@
 //!
 //! A process under Landlock can never mount, so the **host** stays unconfined. It holds the session's namespaces and
 //! its prepared root, reads nothing that a command wrote, and forks **keepers**. A keeper mounts a set of masks.
-//! For each command it forks the process that confines itself and becomes `bash`, and later ends whatever is left.
+//! For each command it forks the process that confines itself and becomes `bash`, is its
+//! [supervisor](crate::supervisor), and later ends whatever is left.
 //!
 //! All of that happens before the command is known, and a keeper is used again for as long as its masks are current.
 //! So a call finds `bash` already running.
@@ -34,6 +35,7 @@ use std::path::PathBuf;
 pub(crate) use command::{Streams, noted_cwd};
 pub(crate) use home::LINKS_RECORD;
 pub(crate) use host::serve;
+use palier_sandbox::notify::Hearing;
 use palier_sandbox::{Abi, Isolation, Network};
 use palier_tools::{Masks, Repository, ShellFiles, path_bytes};
 pub use preview::layer_of;
@@ -45,6 +47,8 @@ pub(crate) use shared::allow_reading;
 pub use variables::{VariableChanges, Variables};
 pub use view::{Exposure, Reach, View};
 pub(crate) use watch::descendants;
+
+use crate::supervisor::Briefing;
 
 /// What a shell host is for. It answers with a `Result<Ready, Unready>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -154,6 +158,8 @@ pub struct Ready {
     pub home: Option<std::ffi::OsString>,
     /// The variables taken from hidden files, to be redacted.
     pub secrets: Vec<(String, String)>,
+    /// Why commands can have no supervisor, if they cannot.
+    pub why_unsupervised: Option<String>,
     /// What could not be provided.
     pub warnings: Vec<String>,
 }
@@ -170,8 +176,9 @@ pub enum Unready {
 /// Everything that the daemon can ask of a shell host.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// Fork a keeper, which takes the socket that comes with this. There is no answer.
-    Prepare(Preparation),
+    /// Fork a keeper, which takes the socket that comes with this. For a supervisor, its own socket and the workspace's
+    /// lock follow. There is no answer.
+    Prepare(Box<Preparation>),
     /// Listen on a port of the private loopback. The answer is a `Result<(), String>` and the sockets.
     Listen(u16),
     /// Have an empty file at each of these paths, in place of the last such list. A socket may come with this, which
@@ -188,6 +195,8 @@ pub struct Preparation {
     pub extra: Vec<Exposure>,
     /// The password with which the proxy gives this command more hosts.
     pub proxy_token: Option<String>,
+    /// What its supervisor hears, if it has one.
+    pub hearing: Option<Hearing>,
     /// Whether it gets a terminal.
     pub terminal: bool,
     /// Makes it a preview, which has one command and gets no grant, not even those in `extra`.
@@ -227,6 +236,7 @@ pub enum Order {
         has_input: bool,
         /// What earlier commands have left, if the session keeps variables.
         variables: Option<Variables>,
+        briefing: Briefing,
     },
     /// Signal the command's process group.
     Signal(i32),

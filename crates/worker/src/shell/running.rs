@@ -4,8 +4,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::WaitPidFlag;
@@ -18,6 +16,7 @@ use super::preview::Decoys;
 use super::{Breach, Limits, Order, watch};
 use crate::Result;
 use crate::channel::Channel;
+use crate::supervisor::{Supervisor, wait_for};
 
 /// How often a running command's use of memory, processes and space is added up.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
@@ -42,11 +41,19 @@ pub fn resize(terminal: BorrowedFd<'_>, (ws_row, ws_col): (u16, u16)) {
     );
 }
 
-/// Waits until there is an order, or a child has ended, and says which.
-pub fn wait(control: &Channel, child_ended: &SignalFd, timeout: PollTimeout) -> Result<[bool; 2]> {
-    let mut sources = [control.as_fd(), child_ended.as_fd()].map(|source| PollFd::new(source, PollFlags::POLLIN));
-    poll(&mut sources, timeout).or_else(|errno| if errno == Errno::EINTR { Ok(0) } else { Err(errno) }).step("wait")?;
-    let [ordered, ended] = sources.map(|source| source.any().unwrap_or(true));
+/// Waits until there is an order, or a child has ended, and says which. A supervisor goes on serving meanwhile.
+pub fn wait(
+    control: &Channel,
+    child_ended: &SignalFd,
+    deadline: Option<Instant>,
+    supervisor: Option<&mut Supervisor>,
+) -> Result<[bool; 2]> {
+    let sources = [control.as_fd(), child_ended.as_fd()];
+    let events = match supervisor {
+        Some(supervisor) => supervisor.serve(&sources, deadline)?,
+        None => wait_for(sources.into_iter(), deadline)?,
+    };
+    let [ordered, ended] = [0, 1].map(|source| !events[source].is_empty());
     if ended {
         child_ended.read_signal().step("read SIGCHLD")?;
     }
@@ -68,13 +75,14 @@ pub struct Running<'a> {
     child: Pid,
     /// What [`Order::Resize`] acts on.
     pub terminal: Option<OwnedFd>,
+    pub(super) supervisor: Option<Supervisor>,
     code: Option<i32>,
     pub breach: Option<Breach>,
 }
 
 impl<'a> Running<'a> {
     pub fn new(bounds: Bounds<'a>, child: Pid) -> Self {
-        Self { bounds, child, terminal: None, code: None, breach: None }
+        Self { bounds, child, terminal: None, supervisor: None, code: None, breach: None }
     }
 
     /// The shell's exit code. One that has not been collected was killed.
@@ -88,9 +96,8 @@ impl<'a> Running<'a> {
         let mut kill_at = None;
         let mut tmp = watch::TmpWatch::default();
         loop {
-            let wake = kill_at.unwrap_or(next_look).saturating_duration_since(Instant::now());
-            let timeout = PollTimeout::try_from(wake + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX);
-            let [ordered, ended] = wait(control, child_ended, timeout)?;
+            let wake = Some(kill_at.unwrap_or(next_look));
+            let [ordered, ended] = wait(control, child_ended, wake, self.supervisor.as_mut())?;
             if ended {
                 let others_remain = self.reap();
                 // While stopping, the shell's children get the rest of their time to clean up.
@@ -165,7 +172,10 @@ impl<'a> Running<'a> {
         const MOMENT: Duration = Duration::from_millis(200);
         let since = Instant::now();
         while self.code.is_some() && self.reap() && since.elapsed() < MOMENT {
-            std::thread::sleep(Duration::from_millis(1));
+            let served = self.supervisor.as_mut().map(|supervisor| supervisor.serve(&[], Some(Instant::now())));
+            if served.is_none_or(|served| served.is_err()) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         }
         let mut leftovers = Vec::new();
         if self.code.is_some() && self.reap() {

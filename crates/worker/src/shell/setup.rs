@@ -73,6 +73,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
     let metadata = if changes_nothing && root.is_none() { Metadata::Frozen } else { Metadata::Changeable };
     let filter = Filter::with_metadata(spec.abi, role, metadata)?;
     let bash = find_bash(&view)?;
+    let why_unsupervised = crate::supervisor::why_unavailable(&single_threaded)?;
     let (exposures, repository) = (view.exposures.clone(), view.repository.clone());
     let host = Host {
         _claim: claim,
@@ -100,7 +101,7 @@ pub fn set_up(spec: Spec, single_threaded: SingleThreaded) -> Result<(Host, Read
         ));
     }
     let (files, home) = (host.view.shell_files(&host.spec), host.view.toolchains.env.get("HOME").cloned());
-    Ok((host, Ready { files, home, repository, exposed: exposures, secrets, warnings }, proxy))
+    Ok((host, Ready { files, home, repository, exposed: exposures, secrets, why_unsupervised, warnings }, proxy))
 }
 
 /// Runs `work` on the child's side of a fork, and tells the parent whether it worked.

@@ -160,7 +160,7 @@ FILES = [
         b"obId\x12&\n\x0cwait_seconds\x18\x02 \x01(\rH"
         b"\x00R\x0bwaitSeconds\x88\x01\x01B\x0f\n\r_wait_"
         b'seconds"$\n\x0bJobStopArgs\x12\x15\n\x06j'
-        b'ob_id\x18\x01 \x01(\tR\x05jobId"\xa2\x03\n\nBash'
+        b'ob_id\x18\x01 \x01(\tR\x05jobId"\xe0\x03\n\nBash'
         b"Output\x12\x16\n\x06stdout\x18\x01 \x01(\tR\x06std"
         b"out\x12\x16\n\x06stderr\x18\x02 \x01(\tR\x06stderr"
         b"\x12 \n\texit_code\x18\x03 \x01(\x05H\x00R\x08exit"
@@ -174,48 +174,50 @@ FILES = [
         b"\x03(\x0b2\x11.palier.v1.ChangeR\x07cha"
         b"nges\x12!\n\x0cmore_changes\x18\x0b \x01(\x04R"
         b'\x0bmoreChanges\x12"\n\npreview_id\x18'
-        b"\x0c \x01(\tH\x02R\tpreviewId\x88\x01\x01B\x0c\n\n_e"
-        b"xit_codeB\t\n\x07_job_idB\r\n\x0b_pre"
-        b'view_id"H\n\x13AskUserQuestionA'
-        b"rgs\x121\n\tquestions\x18\x01 \x03(\x0b2\x13.pa"
-        b"lier.v1.QuestionR\tquestions"
-        b'"\xef\x01\n\x08Question\x12\x1a\n\x08question\x18\x01'
-        b" \x01(\tR\x08question\x12\x1b\n\x06header\x18\x02 "
-        b"\x01(\tH\x00R\x06header\x88\x01\x01\x123\n\x07options"
-        b"\x18\x03 \x03(\x0b2\x19.palier.v1.Question"
-        b"OptionR\x07options\x12&\n\x0cmulti_se"
-        b"lect\x18\x04 \x01(\x08H\x01R\x0bmultiSelect\x88\x01"
-        b'\x01\x12"\n\nhide_other\x18\x05 \x01(\x08H\x02R\thi'
-        b"deOther\x88\x01\x01B\t\n\x07_headerB\x0f\n\r_m"
-        b'ulti_selectB\r\n\x0b_hide_other"'
-        b"\x90\x01\n\x0eQuestionOption\x12\x14\n\x05label"
-        b"\x18\x01 \x01(\tR\x05label\x12%\n\x0bdescriptio"
-        b"n\x18\x02 \x01(\tH\x00R\x0bdescription\x88\x01\x01\x12("
-        b"\n\x04risk\x18\x03 \x01(\x0e2\x0f.palier.v1.Ri"
-        b"skH\x01R\x04risk\x88\x01\x01B\x0e\n\x0c_descripti"
-        b'onB\x07\n\x05_risk"D\n\x15AskUserQuest'
-        b"ionOutput\x12+\n\x07answers\x18\x01 \x03(\x0b2"
-        b"\x11.palier.v1.AnswerR\x07answers"
-        b'"o\n\x06Answer\x12\x1a\n\x08question\x18\x01 \x01('
-        b"\tR\x08question\x12\x16\n\x06answer\x18\x02 \x01(\t"
-        b"R\x06answer\x12\x19\n\x08is_other\x18\x03 \x01(\x08R"
-        b"\x07isOther\x12\x16\n\x06labels\x18\x04 \x03(\tR\x06l"
-        b'abels"\xa3\x01\n\x13ReportAmbiguityAr'
-        b"gs\x12\x1a\n\x08question\x18\x01 \x01(\tR\x08quest"
-        b"ion\x123\n\x07options\x18\x02 \x03(\x0b2\x19.pali"
-        b"er.v1.QuestionOptionR\x07optio"
-        b"ns\x12#\n\rdefault_taken\x18\x03 \x01(\tR\x0c"
-        b"defaultTaken\x12\x16\n\x06reason\x18\x04 \x01("
-        b'\tR\x06reason"\x17\n\x15ReportAmbiguit'
-        b"yOutput*~\n\tEntryKind\x12\x1a\n\x16ENT"
-        b"RY_KIND_UNSPECIFIED\x10\x00\x12\x13\n\x0fEN"
-        b"TRY_KIND_FILE\x10\x01\x12\x12\n\x0eENTRY_KI"
-        b"ND_DIR\x10\x02\x12\x16\n\x12ENTRY_KIND_SYML"
-        b"INK\x10\x03\x12\x14\n\x10ENTRY_KIND_OTHER\x10\x04"
-        b"*H\n\x04Risk\x12\x14\n\x10RISK_UNSPECIFIE"
-        b"D\x10\x00\x12\r\n\tRISK_SAFE\x10\x01\x12\x0c\n\x08RISK_"
-        b"LOW\x10\x02\x12\r\n\tRISK_HIGH\x10\x03b\x06proto"
-        b"3"
+        b"\x0c \x01(\tH\x02R\tpreviewId\x88\x01\x01\x12\x12\n\x04he"
+        b"ld\x18\r \x03(\tR\x04held\x12\x1c\n\x07held_id\x18\x0e"
+        b" \x01(\tH\x03R\x06heldId\x88\x01\x01B\x0c\n\n_exit_"
+        b"codeB\t\n\x07_job_idB\r\n\x0b_preview"
+        b'_idB\n\n\x08_held_id"H\n\x13AskUserQ'
+        b"uestionArgs\x121\n\tquestions\x18\x01 "
+        b"\x03(\x0b2\x13.palier.v1.QuestionR\tq"
+        b'uestions"\xef\x01\n\x08Question\x12\x1a\n\x08qu'
+        b"estion\x18\x01 \x01(\tR\x08question\x12\x1b\n\x06h"
+        b"eader\x18\x02 \x01(\tH\x00R\x06header\x88\x01\x01\x123\n"
+        b"\x07options\x18\x03 \x03(\x0b2\x19.palier.v1."
+        b"QuestionOptionR\x07options\x12&\n\x0c"
+        b"multi_select\x18\x04 \x01(\x08H\x01R\x0bmulti"
+        b'Select\x88\x01\x01\x12"\n\nhide_other\x18\x05 \x01'
+        b"(\x08H\x02R\thideOther\x88\x01\x01B\t\n\x07_head"
+        b"erB\x0f\n\r_multi_selectB\r\n\x0b_hid"
+        b'e_other"\x90\x01\n\x0eQuestionOption\x12'
+        b"\x14\n\x05label\x18\x01 \x01(\tR\x05label\x12%\n\x0bde"
+        b"scription\x18\x02 \x01(\tH\x00R\x0bdescript"
+        b"ion\x88\x01\x01\x12(\n\x04risk\x18\x03 \x01(\x0e2\x0f.pali"
+        b"er.v1.RiskH\x01R\x04risk\x88\x01\x01B\x0e\n\x0c_d"
+        b'escriptionB\x07\n\x05_risk"D\n\x15AskU'
+        b"serQuestionOutput\x12+\n\x07answer"
+        b"s\x18\x01 \x03(\x0b2\x11.palier.v1.AnswerR"
+        b'\x07answers"o\n\x06Answer\x12\x1a\n\x08quest'
+        b"ion\x18\x01 \x01(\tR\x08question\x12\x16\n\x06answ"
+        b"er\x18\x02 \x01(\tR\x06answer\x12\x19\n\x08is_othe"
+        b"r\x18\x03 \x01(\x08R\x07isOther\x12\x16\n\x06labels\x18"
+        b'\x04 \x03(\tR\x06labels"\xa3\x01\n\x13ReportAmb'
+        b"iguityArgs\x12\x1a\n\x08question\x18\x01 \x01("
+        b"\tR\x08question\x123\n\x07options\x18\x02 \x03("
+        b"\x0b2\x19.palier.v1.QuestionOptio"
+        b"nR\x07options\x12#\n\rdefault_taken"
+        b"\x18\x03 \x01(\tR\x0cdefaultTaken\x12\x16\n\x06rea"
+        b'son\x18\x04 \x01(\tR\x06reason"\x17\n\x15Report'
+        b"AmbiguityOutput*~\n\tEntryKin"
+        b"d\x12\x1a\n\x16ENTRY_KIND_UNSPECIFIED"
+        b"\x10\x00\x12\x13\n\x0fENTRY_KIND_FILE\x10\x01\x12\x12\n\x0e"
+        b"ENTRY_KIND_DIR\x10\x02\x12\x16\n\x12ENTRY_K"
+        b"IND_SYMLINK\x10\x03\x12\x14\n\x10ENTRY_KIND"
+        b"_OTHER\x10\x04*H\n\x04Risk\x12\x14\n\x10RISK_UN"
+        b"SPECIFIED\x10\x00\x12\r\n\tRISK_SAFE\x10\x01\x12"
+        b"\x0c\n\x08RISK_LOW\x10\x02\x12\r\n\tRISK_HIGH\x10"
+        b"\x03b\x06proto3"
     ),
     (
         b"\n\x15palier/v1/agent.proto\x12\tpa"

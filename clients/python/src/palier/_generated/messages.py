@@ -494,11 +494,15 @@ class BashOutput(Output):
     cwd: str
     """The directory in which the next command starts."""
     changes: list[Change] = dataclasses.field(default_factory=list)
-    """What changed in the workspace while it ran, whoever changed it. For a preview, what it would change."""
+    """What it changed in the workspace. For a preview, what it would change."""
     more_changes: int
     """How many more paths changed than `changes` has room for."""
     preview_id: str | None = None
     """Set if the changes were made on a copy, and wait to be applied."""
+    held: list[str] = dataclasses.field(default_factory=list)
+    """The protected files in which what it wrote is not live, but waits for a person's approval."""
+    held_id: str | None = None
+    """The id under which a person can see and apply those."""
 
 
 @dataclasses.dataclass(frozen=True)

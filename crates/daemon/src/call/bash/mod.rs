@@ -8,18 +8,21 @@ use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
+use palier_changes::{Why, rebuildable};
 use palier_policy::{Access, BashCall, Decision, Review, Scope};
 use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Kind, digest};
 use palier_tools::name;
+use palier_worker::recorder::LeftOut;
 use palier_worker::shell::{Layers, Variables};
+use palier_worker::supervisor::Briefing;
 use serde_json::{Value, json};
 
-pub(super) use self::result::{output_of, record_set_aside, report, summarize};
+pub(super) use self::result::{output_of, record_guarded, report, summarize};
 use super::jobs::make_room_for_job;
 use super::{Call, Console, Done, Outcome, Stopped};
-use crate::history::{History, Vigil};
+use crate::history::{History, Vigil, supervision};
 use crate::session::Session;
 use crate::shell::{Command, Input, Launch, Process, Shell};
 use crate::{limits, lock};
@@ -43,7 +46,7 @@ impl Request<'_> {
         timeout_of(&self.arguments, &self.input)
     }
 
-    pub fn launch(&self, extra: Vec<Access>, preview: Option<Layers>) -> Launch {
+    pub fn launch(&self, extra: Vec<Access>, preview: Option<Layers>, briefing: Briefing) -> Launch {
         let has_input = self.input.is_live() || self.arguments.stdin.is_some();
         Launch {
             command: self.arguments.command.clone(),
@@ -53,6 +56,7 @@ impl Request<'_> {
             has_input,
             terminal: self.terminal,
             preview,
+            briefing,
         }
     }
 }
@@ -182,7 +186,7 @@ impl Call {
         }
         let command = Command::new(self.cancelled.clone());
         command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), Some(vigil)).await;
-        record_set_aside(&self.session, &command, &self.event(Kind::Report));
+        record_guarded(&self.session, &command, &self.event(Kind::Report));
         match command.finish.get().map(|finish| &finish.ending) {
             Some(Ok(ending)) => {
                 *lock(&shell.cwd) = ending.cwd.clone().unwrap_or_else(|| request.cwd.clone());
@@ -190,24 +194,47 @@ impl Call {
             }
             _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
         }
-        let (output, notes) = report(shell, &command, &request.cwd)?;
+        let (mut output, mut notes) = report(shell, &command, &request.cwd)?;
+        if let Some(held) = command.finish.get().and_then(|finish| finish.aftermath.held.as_ref()) {
+            Box::pin(self.offer_after(held, &mut output, &mut notes)).await;
+        }
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
+    }
+
+    /// What a command's supervisor is told. It must come before the checkpoint.
+    pub(super) async fn briefing(&self, request: &Request<'_>) -> Outcome<Briefing> {
+        let history = self.history()?;
+        let left_out = history.left_out();
+        let unlisted = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
+        // A supervisor knows the usual names by itself, and a large project has thousands of those.
+        let unlisted =
+            unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !dir.file_name().is_some_and(rebuildable::is_named));
+        Ok(Briefing {
+            held: history.held().await?.to_vec(),
+            since: supervision::file_time(),
+            unlisted: unlisted.cloned().collect(),
+            is_job: request.arguments.background(),
+        })
     }
 
     /// Checkpoints the workspace, and starts the command under masks that are current.
     async fn start(&self, request: &Request<'_>) -> Outcome<(Process, Vigil)> {
         let (shell, extra) = (request.shell, self.extra_access(request.access.clone()));
-        let history = self.session.history.as_ref().filter(|_| shell.can_change_workspace(&extra));
+        let unrecorded = self.unrecorded(shell, &extra);
+        let history =
+            self.session.history.as_ref().filter(|_| shell.can_change_workspace(&extra) || !unrecorded.is_empty());
         if let Some(history) = history {
             self.await_checkpoint(history).await?;
         }
         let phase = if request.arguments.background() { Phase::Job } else { Phase::Command };
         let did_not_run = |error| Stopped::error(format!("The command did not run: {error}."));
         let record = history.map(|history| (history, self.head(), phase));
-        let mut vigil = Vigil::begin(shell.index(&extra)?, record).await.map_err(did_not_run)?;
-        vigil.puts_back = shell.spec().isolation == Isolation::LandlockOnly;
-        vigil.unrecorded = self.unrecorded(shell, &extra);
-        match shell.launch(request.launch(extra, None), &vigil.snapshot).await {
+        let (index, briefing) = (shell.index(&extra)?, self.briefing(request).await?);
+        let guarding = index.guarding();
+        let mut vigil = Vigil::begin(index, record, guarding).await.map_err(did_not_run)?;
+        vigil.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
+        vigil.unrecorded = unrecorded;
+        match shell.launch(request.launch(extra, None, briefing), &vigil.snapshot).await {
             Ok(process) => Ok((process, vigil)),
             Err(error) => {
                 vigil.end().await;

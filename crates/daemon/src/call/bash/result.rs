@@ -8,6 +8,7 @@ use palier_tools::{Fate, SetAside, name};
 use palier_worker::shell::Spec;
 use serde_json::{Value, json};
 
+use crate::call::held::record_held;
 use crate::call::{Outcome, Stopped};
 use crate::history::changes_of;
 use crate::session::Session;
@@ -37,7 +38,9 @@ pub fn output_of(
     let running = finish.is_none();
     let ((stdout, stdout_dropped), (stderr, stderr_dropped)) =
         (lock(&command.stdout).take(running), lock(&command.stderr).take(running));
-    let notes = finish.map(|finish| remark(finish, &stdout, &stderr)).unwrap_or_default();
+    let held = finish.and_then(|finish| finish.aftermath.held.as_ref());
+    let mut notes = finish.map(|finish| remark(finish, &stdout, &stderr)).unwrap_or_default();
+    notes.extend(held.map(|held| held.note(workspace)));
     let exit_code = match finish.map(|finish| &finish.ending) {
         Some(Err(why)) => return Err(Stopped::error(format!("{why}\n{}", notes.join("\n")).trim_end())),
         Some(Ok(ending)) => Some(ending.code),
@@ -46,7 +49,7 @@ pub fn output_of(
     let dropped_bytes = stdout_dropped + stderr_dropped;
     let deltas = finish.map(|finish| &finish.aftermath.deltas[..]).unwrap_or_default();
     let (changes, more_changes) = changes_of(workspace, deltas, limits::RESULT_CHANGES);
-    let output = v1::BashOutput {
+    let mut output = v1::BashOutput {
         stdout,
         stderr,
         exit_code,
@@ -59,15 +62,22 @@ pub fn output_of(
         cwd: name::escape(next_cwd),
         ..v1::BashOutput::default()
     };
+    held.iter().for_each(|held| held.list_in(&mut output, workspace));
     Ok((output, notes))
 }
 
-/// The model is told what was set aside, but the operator must not depend on the model to hear of it.
-pub fn record_set_aside(session: &Session, command: &Command, call: &Event) {
+/// The model is told what was held or set aside, but the operator must not depend on the model to hear of it.
+pub fn record_guarded(session: &Session, command: &Command, call: &Event) {
     let record = |subject: String, outcome: &str, by: &str| {
         let event = Event { kind: Kind::Report, subject, outcome: outcome.into(), by: by.into(), ..call.clone() };
         session.journal().audit.record(event);
     };
+    command
+        .finish
+        .get()
+        .iter()
+        .flat_map(|finish| &finish.aftermath.held)
+        .for_each(|held| record_held(session, held, call));
     match command.finish.get().map(|finish| &finish.aftermath.set_aside) {
         Some(Ok(set_aside)) => {
             for SetAside { path, fate } in set_aside {

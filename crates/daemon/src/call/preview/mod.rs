@@ -90,7 +90,7 @@ impl Call {
                 Err(stopped) => Err(stopped),
             };
             // Where nobody has said no, the operator can still say yes.
-            let Replay { outcome, notes: more } = match applied {
+            let Replay { outcome, notes: more, held } = match applied {
                 Err(stopped) if stopped.status != Status::Declined && !self.cancelled.is_cancelled() => {
                     let message = format!(
                         "{} The user can still have its changes with `palier apply {}`.",
@@ -103,6 +103,7 @@ impl Call {
             (output.changes, output.more_changes) =
                 changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
             notes.extend(more);
+            self.offer_applied(held, &mut output, &mut notes).await;
         } else if !scratch.layers.trees.is_empty() {
             self.commit("build outputs, caches and /tmp, which need no approval")?;
             let handles = request.shell.scratch.get();
@@ -135,12 +136,13 @@ impl Call {
             Some(rule) => rule,
             None => self.ask_about(request, self.effects(history, request, &set, deltas).await?).await?,
         };
-        let Replay { outcome, mut notes } = self.apply_set(request.shell, &set, &by).await?;
+        let Replay { outcome, mut notes, held } = self.apply_set(request.shell, &set, &by).await?;
         let summary = history.summary(&outcome.deltas).await.unwrap_or_else(|_| words::summary(&outcome.deltas));
         notes.insert(0, format!("Applied: it {summary}. The command did not run again."));
         let (changes, more_changes) = changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
         let cwd = name::escape(&request.cwd);
-        let output = v1::BashOutput { exit_code: Some(0), changes, more_changes, cwd, ..v1::BashOutput::default() };
+        let mut output = v1::BashOutput { exit_code: Some(0), changes, more_changes, cwd, ..v1::BashOutput::default() };
+        self.offer_applied(held, &mut output, &mut notes).await;
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 
@@ -155,7 +157,7 @@ impl Call {
             Some(paths) => Err(Stopped::error(format!(
                 "Nothing was applied, because of changes to {paths} since the command began. Run it again."
             ))),
-            None if replay.outcome.deltas.is_empty() => {
+            None if replay.outcome.deltas.is_empty() && replay.held.is_none() => {
                 let notes = replay.notes.join(" ");
                 Err(Stopped::error(
                     format!("Nothing was applied: the changes were dropped, or are there already. {notes}").trim_end(),
@@ -187,7 +189,9 @@ impl Call {
             super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
         self.session.redactor.text(&mut approval.diff);
         approval.warnings.extend(set.notes.iter().cloned().chain(self.kept_variables(request)));
-        approval.warnings.extend(planted.map(|paths| format!("New protected files will be set aside: {paths}.")));
+        approval.warnings.extend(planted.map(|paths| {
+            format!("What it chose for these protected files will be held, and asked about by itself: {paths}.")
+        }));
         let bash = Some(v1::BashArgs { apply: None, ..request.arguments.clone() });
         Ok(v1::Approval { bash, cwd: name::escape(&request.cwd), effects: Some(effects), ..approval })
     }
@@ -207,7 +211,9 @@ impl Call {
         let mut scratch = Scratch::new(history.layers().join(&self.id));
         let layers = Layers { dir: scratch.layers.dir.clone() };
         let snapshot = shell.index(&[])?.masks().await?;
-        let process = shell.launch(request.launch(self.extra_access(None), Some(layers)), &snapshot).await;
+        let process = shell
+            .launch(request.launch(self.extra_access(None), Some(layers), self.briefing(request).await?), &snapshot)
+            .await;
         let process = process.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
         let (command, timeout) = (Command::new(self.cancelled.child_token()), request.timeout());

@@ -95,7 +95,7 @@ pub async fn replay(
     if !dry_run {
         daemon.audit.record(event(Kind::Result, if went_well { "ok" } else { "error" }));
     }
-    let Replay { outcome, notes } = replayed?;
+    let Replay { outcome, notes, held } = replayed?;
     let conflicts = outcome.conflicts.iter().map(|path| words::path(&head.workspace, path));
     let message = match (words::some_of(conflicts), outcome.done) {
         (Some(paths), true) => format!("Later changes were overridden, and undoing this brings them back: {paths}."),
@@ -103,7 +103,9 @@ pub async fn replay(
             "Nothing was changed, because of later changes to {paths}. Name other paths, or force it: what is there \
              now is then stored first."
         ),
-        (None, _) if outcome.deltas.is_empty() => format!("There is nothing to {tool} in {}.", head.subject),
+        (None, _) if outcome.deltas.is_empty() && held.is_none() => {
+            format!("There is nothing to {tool} in {}.", head.subject)
+        }
         (None, _) => String::new(),
     };
     let conflicts =
@@ -131,8 +133,9 @@ pub async fn drop(daemon: &Daemon, request: v1::DropChangesRequest) -> Result<St
         daemon.history_of(&workspace).await?.forget().await?;
         return Ok(daemon.collect_layers().await.map(|()| String::new())?);
     }
-    let (_, Chosen { set, sets, .. }, _frozen) = choose(daemon, &selection, Wanted::Pending).await?;
+    let (history, Chosen { set, sets, .. }, _frozen) = choose(daemon, &selection, Wanted::Pending).await?;
     daemon.histories.store.run(move |undo| sets.into_iter().try_for_each(|set| undo.discard(set))).await?;
+    history.reload_held();
     daemon.collect_layers().await?;
     Ok(set.head.id)
 }

@@ -1,7 +1,7 @@
 //! The built-in lists: what a name, or the first bytes of a file, give away. Letter case never matters, since it
 //! does not on every file system.
 
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use memchr::memmem;
 
@@ -42,7 +42,7 @@ const PROTECTED: &[&str] = &[
 /// What decides, in a git directory, which programs git runs.
 pub const GIT_CONTROLS: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
 
-/// What is added to the name of a protected file that a command made.
+/// What is added to the name of something that is moved out of the way.
 pub const SET_ASIDE: &str = ".set-aside";
 
 /// Packages often ship their authors' editor settings, which nothing reads from there.
@@ -72,13 +72,27 @@ pub fn is_protected(name: &OsStr) -> bool {
     listed(name.as_bytes(), PROTECTED)
 }
 
+/// Whether a new file of this name makes a git directory of its own.
+pub fn is_head(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case("HEAD")
+}
+
+/// Whether a path lies among a `.git`'s references or their logs.
+pub fn is_among_refs(path: &Path) -> bool {
+    path.ancestors().any(|dir| dir.ends_with(".git/refs") || dir.ends_with(".git/logs"))
+}
+
 pub fn is_set_aside(name: &OsStr) -> bool {
     memmem::find(name.as_bytes(), SET_ASIDE.as_bytes()).is_some()
 }
 
+pub fn is_sample_hook(name: &OsStr) -> bool {
+    name.as_bytes().ends_with(b".sample")
+}
+
 /// Whether git would never run a hook of this name.
 pub fn is_inert_hook(name: &OsStr) -> bool {
-    name.as_bytes().ends_with(b".sample") || is_set_aside(name)
+    is_sample_hook(name) || is_set_aside(name)
 }
 
 pub fn is_vendored(name: &OsStr) -> bool {

@@ -1,4 +1,4 @@
-//! The few ways in which this crate touches an untrusted tree. No open waits, and none follows a final symlink.
+//! The few ways in which Palier touches an untrusted tree. No open waits, and none follows a final symlink.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -15,11 +15,14 @@ use std::{
 use nix::{
     dir::{Dir, Type},
     errno::Errno,
-    fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat, renameat2},
+    fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, readlinkat, renameat, renameat2},
     libc,
     sys::stat::{FileStat, Mode, fstat, fstatat},
 };
+use palier_changes::{Content, Mark};
 
+/// The largest protected file that an agent can change.
+pub const MAX_CONTENT_BYTES: usize = 32 << 20;
 /// The most symlinks in one path, as in the kernel.
 pub const MAX_LINKS: usize = 40;
 /// How much of a file is read on opening it. Most files fit, and then one read serves the guard and the tool.
@@ -60,7 +63,7 @@ pub struct Stat {
 
 impl Stat {
     /// What a rename keeps, and a write does not. A directory is the same one whatever happens in it.
-    pub fn mark(&self) -> [u64; 3] {
+    pub fn mark(&self) -> Mark {
         if self.kind == Kind::Dir { [self.inode.1, 0, 0] } else { [self.inode.1, self.size, self.modified] }
     }
 
@@ -109,6 +112,27 @@ pub fn kind(path: &Path) -> Option<Kind> {
 /// Whether nothing is there for certain. A path that cannot be searched may be reachable again in a moment.
 pub fn is_absent(path: &Path) -> bool {
     stat_at(AT_FDCWD, path).is_err_and(|errno| errno != Errno::EACCES)
+}
+
+/// Whether a file or a symlink may be there. One whose path is too long to look up can still be reached by a descriptor.
+pub fn may_be_file(path: &Path) -> bool {
+    let unseen = || !is_absent(path) || path.as_os_str().len() >= libc::PATH_MAX as usize;
+    kind(path).map_or_else(unseen, |kind| matches!(kind, Kind::File | Kind::Symlink))
+}
+
+/// What a protected file holds, or nothing if there is none.
+pub fn content_at(dir: impl AsFd, name: &OsStr) -> io::Result<Option<Content>> {
+    match stat_at(&dir, name) {
+        Err(Errno::ENOENT | Errno::ENOTDIR) => Ok(None),
+        Ok(Stat { kind: Kind::Symlink, .. }) => Ok(Some(Content::Link(readlinkat(dir, name)?.into()))),
+        Ok(Stat { kind: Kind::File, size, .. }) if size > MAX_CONTENT_BYTES as u64 => Err(Errno::EFBIG.into()),
+        Ok(Stat { kind: Kind::File, .. }) => {
+            let opened = Opened::at(dir, name)?;
+            Ok(Some(Content::File { bytes: opened.bytes(MAX_CONTENT_BYTES)?.into(), mode: opened.stat.mode }))
+        }
+        Ok(Stat { kind: Kind::Dir, .. }) => Err(Errno::EISDIR.into()),
+        found => Err(found.err().unwrap_or(Errno::EPERM).into()),
+    }
 }
 
 /// A handle on a directory, good only as the base of other calls.
@@ -173,7 +197,7 @@ pub fn set_aside(dir: impl AsFd, name: &OsStr, stem: &OsStr) -> nix::Result<OsSt
     let mut number = 1_u64;
     loop {
         let mut aside = stem.to_owned();
-        aside.push(crate::guard::names::SET_ASIDE);
+        aside.push(crate::names::SET_ASIDE);
         aside.extend((number > 1).then(|| OsString::from(format!("-{number}"))));
         match rename_new(&dir, name, &dir, &aside) {
             Err(Errno::EEXIST) => number += 1,

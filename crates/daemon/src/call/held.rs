@@ -1,0 +1,130 @@
+//! Asking a person about what a call has written to protected files.
+
+use palier_api::v1::tool_result::Output;
+use palier_api::v1::{self, Status};
+use palier_changes::{Held, name, words};
+use palier_policy::Decision;
+use palier_store::{Event, Kind};
+
+use super::{Call, Outcome, Stopped};
+use crate::history::{HeldSet, How, Replay};
+use crate::limits;
+use crate::session::Session;
+
+/// What a person is told before they say yes.
+pub(super) const PROTECTED: &str = "This is protected: programs outside the sandbox obey it, with all your rights.";
+
+impl Call {
+    /// Ends a file tool's write to a protected file. `approver` is who has already seen it and said yes, if anybody.
+    pub(super) async fn write_protected(&self, (write, output): (Held, Output), approver: Option<String>) -> Outcome {
+        let (history, store) = (self.history()?, &self.daemon.histories.store);
+        let done = || self.finish(Ok(palier_tools::Done { output, note: String::new() }));
+        let earlier = Vec::from_iter(history.held().await?.iter().filter(|held| held.path == write.path).cloned());
+        let (path, is_live) = (write.path.clone(), write.live.as_ref() == Some(&write.content));
+        let Some(held) =
+            history.hold(&self.head(), None, Vec::from_iter((!is_live).then_some(write)), vec![path]).await?
+        else {
+            return done();
+        };
+        let applied = match approver {
+            Some(by) => self.make_live(&held, &by).await,
+            None => self.offer(&held).await,
+        };
+        match applied {
+            Ok(_) => done(),
+            Err(stopped) if stopped.status == Status::Declined => {
+                store.run(move |undo| undo.discard(held.set)).await?;
+                history.hold(&self.head(), None, earlier, Vec::new()).await.map_err(Stopped::from).and(Err(stopped))
+            }
+            Err(Stopped { status, message }) => {
+                record_held(&self.session, &held, &self.event(Kind::Report));
+                let note = held.note(history.workspace());
+                Err(Stopped {
+                    status,
+                    message: if status == Status::Error { format!("{message} {note}") } else { note },
+                })
+            }
+        }
+    }
+
+    /// Shows a person the held files, and makes them live on a yes. Otherwise they stay held.
+    async fn offer(&self, held: &HeldSet) -> Outcome<Replay> {
+        let (history, set) = (self.history()?, held.set);
+        let deltas = self.daemon.histories.store.run(move |undo| undo.unspent(&[set])).await?;
+        let paths = words::some_of(deltas.iter().map(|delta| words::path(history.workspace(), &delta.path)));
+        let summary = format!("Make live what it wrote to {}", paths.unwrap_or_default());
+        let mut approval = super::approval::showing(summary, history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
+        self.session.redactor.text(&mut approval.diff);
+        approval.warnings.push(PROTECTED.to_owned());
+        let by = self.approve(approval, Vec::new(), |_| async { Decision::Ask }).await?;
+        self.make_live(held, &by).await
+    }
+
+    async fn make_live(&self, held: &HeldSet, by: &str) -> Outcome<Replay> {
+        self.commit(by)?;
+        let (history, set) = (self.history()?, held.set);
+        let index = match self.session.site.shell() {
+            Some(shell) => shell.index(&[])?,
+            None => self.daemon.indexes.get(history.index_spec().await?)?,
+        };
+        let replay = history.apply(index, self.head(), vec![set], &How::default()).await?;
+        match replay.outcome.done && replay.outcome.failed.is_empty() && !replay.outcome.deltas.is_empty() {
+            true => Ok(replay),
+            false => Err(Stopped::error(
+                format!("The user said yes, but the file changed meanwhile. {}", replay.notes.join(" ")).trim_end(),
+            )),
+        }
+    }
+
+    /// The same for what the apply of a preview has had held.
+    pub(super) async fn offer_applied(
+        &self,
+        held: Option<HeldSet>,
+        output: &mut v1::BashOutput,
+        notes: &mut Vec<String>,
+    ) {
+        if let Some(held) = held {
+            held.list_in(output, &self.session.rights.workspace);
+            record_held(&self.session, &held, &self.event(Kind::Report));
+            Box::pin(self.offer_after(&held, output, notes)).await;
+        }
+    }
+
+    /// Offers what a command has had held, if anybody is there to ask, and adds the outcome to its result.
+    pub(super) async fn offer_after(&self, held: &HeldSet, output: &mut v1::BashOutput, notes: &mut Vec<String>) {
+        if self.session.rights.subagent || !self.daemon.prompts.has_watchers() {
+            return;
+        }
+        let workspace = &self.session.rights.workspace;
+        match self.offer(held).await {
+            Ok(replay) => {
+                let (changes, more) =
+                    crate::history::changes_of(workspace, &replay.outcome.deltas, limits::RESULT_CHANGES);
+                output.changes.retain(|old| changes.iter().all(|new| new.path != old.path));
+                output.changes.extend(changes);
+                (output.more_changes, output.held, output.held_id) = (output.more_changes + more, Vec::new(), None);
+                notes.retain(|note| *note != held.note(workspace));
+                notes.push("The user approved its changes to protected files, which are now live.".to_owned());
+            }
+            Err(Stopped { status: Status::Declined, message }) => {
+                notes.push(message.replacen("Nothing was done.", "The held files stay held.", 1));
+            }
+            Err(Stopped { status: Status::Error, message }) => notes.push(message),
+            Err(_) => {}
+        }
+    }
+}
+
+/// The operator must not depend on the model to hear of held files.
+pub(super) fn record_held(session: &Session, held: &HeldSet, call: &Event) {
+    for path in held.paths.iter().take(limits::RESULT_CHANGES) {
+        let (subject, by) = (name::escape(path), format!("it is a protected file, and waits as {}", held.id));
+        session.journal().audit.record(Event {
+            kind: Kind::Report,
+            subject,
+            outcome: "held".into(),
+            by,
+            ..call.clone()
+        });
+    }
+}

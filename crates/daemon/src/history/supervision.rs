@@ -1,0 +1,103 @@
+//! Answering a command's supervisor.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use palier_changes::words;
+use palier_worker::supervisor::{Question, Refusal};
+use palier_workspace::{ProtectedSpec, Verdict};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Vigil;
+use super::clerk::reply;
+use crate::worker::Link;
+
+/// The time in nanoseconds since 1970. No file that changes from now on gets an earlier one.
+pub fn file_time() -> u64 {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
+}
+
+/// Answers one question. With no `vigil` the command runs on a copy, where nothing is live and nothing is recorded:
+/// its changes are screened if they are applied.
+pub async fn answer(vigil: Option<&mut Vigil>, link: &mut Link, question: Question) -> io::Result<()> {
+    let Some(vigil) = vigil else {
+        return match question {
+            Question::Vet(it) => reply(link, Ok(Verdict::allowing(it.content))).await,
+            Question::CatchUp => reply(link, Ok(u64::MAX)).await,
+            Question::Protected => reply(link, Ok(None::<ProtectedSpec>)).await,
+            _ => reply(link, Ok(())).await,
+        };
+    };
+    let no_record = || io::Error::other("the command can change nothing");
+    match question {
+        Question::OpenClaims => match &vigil.record {
+            None => reply(link, Ok(())).await,
+            Some(record) => {
+                let set = record.set;
+                vigil.has_claims = true;
+                match record.history.store.quick(move |undo| undo.open_claims(set)).await {
+                    Ok(log) => link.send(&Ok::<_, String>(()), &[log.as_fd()]).await,
+                    failed => reply(link, failed.map(drop)).await,
+                }
+            }
+        },
+        Question::CatchUp => {
+            let now = file_time();
+            let looked =
+                async { vigil.record.as_ref().ok_or_else(no_record)?.history.turn().await.look_if_running(None).await };
+            reply(link, looked.await.map(|()| now)).await
+        }
+        Question::Protected => {
+            let found = vigil.look().await.map(|snapshot| Some(snapshot.masks.supervised.clone()));
+            reply(link, found).await
+        }
+        Question::Vet(proposal) => {
+            let verdict = async { vigil.look().await.map(drop).and(vigil.index.vet(proposal).await) };
+            reply(link, verdict.await).await
+        }
+        Question::Retire(proposal) => reply(link, vigil.index.retire(proposal).await).await,
+        Question::Hold(held, released) => {
+            let earlier = vigil.held.as_ref().map(|held| held.set);
+            let stored = async {
+                let record = vigil.record.as_ref().ok_or_else(no_record)?;
+                record.history.hold(&record.head, earlier, held, released).await
+            };
+            match stored.await {
+                Ok(held) => vigil.held = held,
+                Err(error) => vigil.notes.push(format!("Warning: what it wrote to protected files is lost: {error}.")),
+            }
+            reply(link, Ok(())).await
+        }
+        Question::Refused(path, refusal) => {
+            vigil.notes.push(explain(vigil.index.workspace(), &path, refusal));
+            reply(link, Ok(())).await
+        }
+    }
+}
+
+fn explain(workspace: &Path, path: &Path, refusal: Refusal) -> String {
+    let path = words::path(workspace, path);
+    match refusal {
+        Refusal::HardLink => {
+            format!("Palier refused to write or link {path}: it is, or may be, another name of a protected file.")
+        }
+        Refusal::Repository => format!(
+            "Palier refused to make a git repository around {path}, which git would then obey. Make the repository \
+             first, and write that afterwards."
+        ),
+        Refusal::Unsearchable => format!(
+            "Palier refused to move or use {path}, which it cannot search for protected files. Make all the \
+             directories in it readable first."
+        ),
+        Refusal::TooMuch => format!(
+            "Nothing was written or moved to {path}. It is protected, and Palier holds at most 4,096 such files, of 32 \
+             MiB each and 64 MiB in all."
+        ),
+        Refusal::Unseen => format!(
+            "Palier kept git from its index, since this command could not see the held {path}, and git would have \
+             recorded it wrongly. Later commands do see it: run the rest again."
+        ),
+    }
+}

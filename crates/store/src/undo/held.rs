@@ -1,0 +1,84 @@
+//! Held files: what agents have written to protected files, as pending sets.
+//!
+//! A set never changes but to lose a path. So what a person applies by its id is what they saw under that id.
+
+use std::path::{Path, PathBuf};
+
+use palier_changes::{Batch, Content, Delta, Held, State};
+use rusqlite::params;
+
+use super::{Destination, Head, Phase, Result, Room, SetId, Undo, encoding};
+
+/// The tool of such a set. Its seal is the id of the call that wrote the files.
+pub const HELD: &str = "held";
+
+const SETS: &str = "SELECT number FROM sets WHERE workspace = ?1 AND phase = 'pending' AND tool = 'held'";
+
+impl Undo {
+    /// Holds files under `head`, in place of what was held at their paths and at `released`.
+    pub fn hold(&self, head: &Head, held: &[Held], released: &[PathBuf]) -> Result<Option<SetId>> {
+        let delta = |it: &Held| {
+            Delta::new(&it.path, it.live.as_ref().map(Content::state).unwrap_or_default(), it.content.state())
+        };
+        let blobs = held.iter().flat_map(|it| it.live.iter().chain([&it.content])).filter_map(Content::bytes);
+        let batch =
+            Batch { blobs: blobs.cloned().collect(), deltas: held.iter().map(delta).collect(), ..Batch::default() };
+        let to = Destination { workspace: head.workspace.clone(), checkpoint: None, set: None, room: Room::Overdraft };
+        let opening = (!held.is_empty()).then(|| (head.clone(), Phase::Drafting));
+        let set = self.begin_and_save(opening.as_ref(), &to, &batch)?.set;
+        self.write(|db| {
+            let mut supersede = db.prepare(&format!("UPDATE deltas SET spent = 1 WHERE path = ?2 AND number IN ({SETS})"))?;
+            for path in held.iter().map(|it| &it.path).chain(released) {
+                supersede.execute([encoding::bytes(&head.workspace), encoding::bytes(path)])?;
+            }
+            let sql = format!("DELETE FROM sets WHERE seal = ?2 AND number IN ({SETS})
+                               AND NOT EXISTS (SELECT 1 FROM deltas WHERE deltas.number = sets.number AND (NOT spent OR spent_by))");
+            db.execute(&sql, params![encoding::bytes(&head.workspace), head.seal])?;
+            set.map_or(Ok(0), |set| super::sets::close(db, set, Phase::Pending, &[]))
+        })?;
+        Ok(set)
+    }
+
+    /// What is held in a workspace.
+    pub fn held(&self, workspace: &Path) -> Result<Vec<Held>> {
+        let mut query = self.connection.prepare_cached(SETS)?;
+        let sets = query.query_and_then([encoding::bytes(workspace)], |row| row.get(0).map(SetId))?;
+        Ok(sets.map(|set| self.held_in(set?)).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// What one set still holds.
+    pub fn held_in(&self, set: SetId) -> Result<Vec<Held>> {
+        let mut held = Vec::new();
+        for Delta { path, old, new, .. } in self.unspent(&[set])? {
+            let live = self.content(&old)?;
+            held.extend(self.content(&new)?.map(|content| Held { path, live, content }));
+        }
+        Ok(held)
+    }
+
+    /// Whether a set is one of held files.
+    pub fn is_held(&self, set: SetId) -> Result<bool> {
+        Ok(self.connection.prepare_cached("SELECT 1 FROM sets WHERE number = ? AND tool = 'held'")?.exists([set.0])?)
+    }
+
+    /// Drops what the calls of `sets` have written at the paths that `covers`, since those calls are undone.
+    pub fn release_held(&self, sets: &[SetId], covers: impl Fn(&Path) -> bool) -> Result<()> {
+        let sql = "SELECT held.number FROM sets AS held JOIN sets AS call ON held.seal = call.id
+                   WHERE call.number = ? AND held.phase = 'pending' AND held.tool = 'held'";
+        let mut query = self.connection.prepare(sql)?;
+        for set in sets {
+            let held: Result<Vec<_>> = query.query_and_then([set.0], |row| Ok(SetId(row.get(0)?)))?.collect();
+            self.spend(&held?, None, &covers)?;
+        }
+        Ok(())
+    }
+
+    /// What a file or a symlink in this state holds.
+    pub fn content(&self, state: &State) -> Result<Option<Content>> {
+        Ok(match state {
+            State::File { hash, mode, .. } => Some(Content::File { bytes: self.load(*hash)?.into(), mode: *mode }),
+            State::Link(target) => Some(Content::Link(target.clone())),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The one-line files that lead git to a directory, where it obeys the config and the hooks.
+//!
+//! One is harmless if it leads to a place where those are protected too, by a way that cannot be redirected later.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::{Protected, names, sys};
+
+/// Whether these bytes at `path` are such as `git worktree` and `git submodule` write.
+pub fn is_harmless(protected: &Protected, path: &Path, bytes: &[u8]) -> bool {
+    let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else { return false };
+    // A directory of either kind stays a git directory whatever is taken out of it.
+    let is_fixed = |dir: &Path| {
+        dir.file_name().is_some_and(names::is_dot_git) && protected.covers(dir)
+            || [&protected.spec.roots, &protected.spec.git_dirs].iter().all(|list| list.iter().any(|it| it == dir))
+    };
+    if !names::is_dot_git(name) {
+        let main = dir.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
+        let is_in_git = main.is_some_and(|main| is_fixed(main) || main.ancestors().any(is_fixed) && name == "gitdir");
+        return is_in_git && (name == "gitdir" || bytes == b"../..\n");
+    }
+    let text = bytes.strip_prefix(b"gitdir: ").and_then(|rest| rest.strip_suffix(b"\n"));
+    let Some(target) = text.and_then(|text| plain_path(dir, text)) else { return false };
+    // Renaming a directory above both has this file checked again. Any other could be swapped for a symlink.
+    let holds_it = |git_dir: &Path| {
+        let is_root = protected.spec.roots.iter().any(|root| root == git_dir);
+        is_fixed(git_dir) && (is_root || git_dir.parent().is_some_and(|top| dir.starts_with(top)))
+    };
+    // Hooks that were written before this made a checkout of its directory have not been vetted.
+    let has_hooks = |hooks: &PathBuf| {
+        let hooks = dir.join(hooks);
+        sys::entries_of(&hooks)
+            .map_or_else(|_| !sys::is_absent(&hooks) || sys::may_be_file(&hooks), |entries| !entries.is_empty())
+            || !sys::trace(&hooks).links.is_empty()
+    };
+    let mut shelves = target.ancestors().skip(1).filter(|it| it.ends_with("modules") || it.ends_with("worktrees"));
+    shelves.any(|shelf| shelf.parent().is_some_and(holds_it))
+        && !names::is_among_refs(&target)
+        && !protected.spec.hooks_paths.iter().any(has_hooks)
+}
+
+/// The place that `text` names from `dir`, if it goes up, then down, and through no symlink.
+pub(super) fn plain_path(dir: &Path, text: &[u8]) -> Option<PathBuf> {
+    let path = Path::new(OsStr::from_bytes(text));
+    let mut after_start = path.components().skip_while(|part| !matches!(part, Component::Normal(_)));
+    let is_plain = after_start.all(|part| part != Component::ParentDir) && !text.iter().any(u8::is_ascii_control);
+    let trace = sys::trace(&dir.join(path));
+    (is_plain && trace.links.is_empty()).then_some(trace.end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ProtectedSpec;
+
+    #[test]
+    fn only_a_pointer_into_an_enclosing_repository_is_harmless() {
+        let protected = Protected::new(ProtectedSpec { roots: vec!["/none/w".into()], ..Default::default() }).unwrap();
+        let check = |path, text: &str| is_harmless(&protected, &Path::new("/none/w").join(path), text.as_bytes());
+        assert!(check("wt/.git", "gitdir: /none/w/.git/worktrees/wt\n"));
+        assert!(check("a/lib/.git", "gitdir: ../.git/modules/lib\n"));
+        assert!(check(".git/worktrees/wt/commondir", "../..\n"));
+        for text in ["/tmp/x", "../other/.git/modules/x", "../a/../.git/modules/x", "/none/.git/modules/x", "../.git"] {
+            assert!(!check("wt/.git", &format!("gitdir: {text}\n")), "{text}");
+        }
+        assert!(!check(".git/commondir", "../..\n") && !check("bare/worktrees/wt/commondir", "../..\n"));
+    }
+}

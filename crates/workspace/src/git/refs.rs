@@ -1,0 +1,70 @@
+//! The commits that a repository's references lead to.
+
+use std::collections::{HashMap, HashSet};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use gix_hash::ObjectId;
+use palier_changes::RefFile;
+
+use crate::sys::{self, Kind, Stat};
+
+const MAX_FILE_BYTES: usize = 64 << 20;
+
+/// What has been read of some repositories, so that only news is given.
+#[derive(Default)]
+pub struct Refs {
+    /// By a git directory and the directory of its objects.
+    files: HashMap<(PathBuf, PathBuf), HashMap<PathBuf, Stat>>,
+    ids: HashMap<PathBuf, HashSet<ObjectId>>,
+}
+
+impl Refs {
+    /// The files with new ids in `git_dir`, which belongs to the repository whose objects are in `common_dir`.
+    pub fn read(&mut self, git_dir: &Path, common_dir: &Path) -> Vec<RefFile> {
+        let key = (git_dir.to_owned(), common_dir.to_owned());
+        let parts =
+            ["HEAD", "commondir"].iter().filter(|_| !self.files.contains_key(&key)).map(|part| git_dir.join(part));
+        let parts: Vec<_> = parts.collect();
+        let (files, known) = (self.files.entry(key).or_default(), self.ids.entry(common_dir.to_owned()).or_default());
+        let (mut found, mut all_new) = (Vec::new(), Vec::new());
+        for path in reference_files(git_dir) {
+            let Some(stat) = sys::stat(&path).filter(|stat| files.get(&path) != Some(stat)) else { continue };
+            files.extend(stat.is_settled().then(|| (path.clone(), stat)));
+            let text = sys::read_small(&path, MAX_FILE_BYTES).unwrap_or_default();
+            let ids = text.split(|byte| !byte.is_ascii_hexdigit()).filter_map(|word| ObjectId::from_hex(word).ok());
+            let new: HashSet<_> = ids.filter(|id| !id.is_null() && !known.contains(id)).collect();
+            if !new.is_empty() || stat.linked {
+                found.push(RefFile {
+                    repository: common_dir.to_owned(),
+                    path,
+                    inode: stat.inode.1,
+                    is_linked: stat.linked,
+                    new_parts: parts.clone(),
+                    ids: new.iter().map(|id| id.as_bytes().to_vec()).collect(),
+                });
+            }
+            all_new.extend(new);
+        }
+        known.extend(all_new);
+        found
+    }
+}
+
+/// `HEAD` and its kin, the branches and tags, and the logs of `HEAD` and of the stash.
+fn reference_files(git_dir: &Path) -> Vec<PathBuf> {
+    let names = sys::entries_of(git_dir).unwrap_or_default().into_iter().map(|(name, _)| name);
+    let mut files: Vec<_> =
+        names.filter(|name| name.as_bytes().ends_with(b"HEAD")).map(|it| git_dir.join(it)).collect();
+    let others = ["packed-refs", "logs/HEAD", "logs/refs/stash"].map(|name| git_dir.join(name));
+    // Behind a symlink, it could be written under another path.
+    files.extend(others.into_iter().filter(|file| sys::trace(file).links.is_empty()));
+    let mut pending = vec![git_dir.join("refs")];
+    while let Some(dir) = pending.pop() {
+        for (name, kind) in sys::entries_of(&dir).unwrap_or_default() {
+            if kind == Kind::Dir { &mut pending } else { &mut files }.push(dir.join(name));
+        }
+    }
+    files.retain(|file| file.extension().is_none_or(|extension| extension != "lock"));
+    files
+}
