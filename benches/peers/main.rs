@@ -16,7 +16,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -25,6 +25,7 @@ const PARTS: [(&str, Part); 10] = [
     ("bash", shell::spawn),
     ("checkpoint", shell::checkpoint),
     ("build", shell::build),
+    ("install", shell::install),
     ("memory", memory::measure),
     ("scale", scale::measure),
 ];

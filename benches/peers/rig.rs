@@ -107,6 +107,14 @@ impl Rig {
         Ok(opened.into_inner().session.ok_or("no session")?.id)
     }
 
+    /// A session on the tier that has no namespaces.
+    pub fn open_bare(&self, profile: &str, workspace: &Path, environment: HashMap<String, String>) -> Result<String> {
+        fs::write(self.dirs.config_file(), "tier = \"landlock\"")?;
+        let session = self.open_with(profile, workspace, environment);
+        fs::remove_file(self.dirs.config_file())?;
+        session
+    }
+
     pub fn close(&self, session_id: String) -> Result {
         self.runtime.block_on(self.client.clone().agent.close_session(v1::CloseSessionRequest { session_id }))?;
         Ok(())

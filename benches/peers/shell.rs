@@ -12,9 +12,7 @@ pub fn spawn(rig: &Rig) -> Result {
     for (files, work) in [(100, "`bash` running `true`, 100 files"), (50_000, "the same, 50,000 files")] {
         let workspace = rig.workspace(files)?;
         let session = rig.open(SHELL, &workspace)?;
-        std::fs::write(rig.dirs.config_file(), "tier = \"landlock\"")?;
-        let bare = rig.open(SHELL, &workspace)?;
-        std::fs::remove_file(rig.dirs.config_file())?;
+        let bare = rig.open_bare(SHELL, &workspace, rig.env.clone())?;
         let runners = vec![
             timed("Palier", || rig.run(&session, "true")),
             timed("Palier, Landlock only", || rig.run(&bare, "true")),
@@ -73,4 +71,37 @@ pub fn build(rig: &Rig) -> Result {
         race(work, turns, 1, vec![timed("Palier", || rig.run(&session, &confined)), program("unconfined", plain)])?;
     }
     Ok(())
+}
+
+/// What a web project starts with. With their dependencies, these are a little over 20,000 files.
+const PACKAGES: &str = "eslint@8.57.1 jest@29.7.0 webpack@5.94.0 typescript@5.6.3 date-fns@2.30.0 rxjs@7.8.1 lodash@4.17.21 \
+                        core-js@3.38.1";
+
+/// From a lock file and a warm cache, since waiting for the network would hide the cost of confinement.
+pub fn install(rig: &Rig) -> Result {
+    const INSTALL: &str = "npm install --prefer-offline --no-audit --no-fund --no-update-notifier --silent";
+    let is_for_npm = |name: &str| ["PATH", "NODE_EXTRA_CA_CERTS"].contains(&name) || name.starts_with("npm_config_");
+    let mut env = rig.env.clone();
+    env.extend(std::env::vars().filter(|(name, _)| is_for_npm(name)));
+    let outside = |script: &str, dir: &Path| succeed(rig.bash(script, dir).envs(&env));
+    let (plain, confined, bare) = (rig.dir("plain")?, rig.dir("confined")?, rig.dir("bare")?);
+    let first =
+        format!("set -e; echo {{}} > package.json; {INSTALL} {PACKAGES}; cp *.json ../confined; cp *.json ../bare");
+    let files = outside(&format!("{first}; find node_modules -type f | wc -l"), &plain)?;
+
+    let profile = format!("{SHELL}\n[palier]\nhosts = [\"*\"]");
+    let (confined, bare) =
+        (rig.open_with(&profile, &confined, env.clone())?, rig.open_bare(&profile, &bare, env.clone())?);
+    let afresh = |run: &dyn Fn(&str) -> Result| {
+        run("rm -rf node_modules")?;
+        rustix::fs::sync();
+        let start = Instant::now();
+        run(INSTALL).map(|()| start.elapsed())
+    };
+    let runners: Vec<Runner> = vec![
+        ("Palier", Box::new(|| afresh(&|script| rig.run(&confined, script)))),
+        ("Palier, Landlock only", Box::new(|| afresh(&|script| rig.run(&bare, script)))),
+        ("unconfined", Box::new(|| afresh(&|script| outside(script, &plain).map(drop)))),
+    ];
+    race(&format!("`npm install`, {} files", files.trim()), 9, 1, runners)
 }
