@@ -263,6 +263,10 @@ fn a_commit_that_ran_for_real_is_told_so_too_and_words_hide_nothing() {
         assert_eq!(world.changes("diff")["diff"], "git: commits \"Real\" on main\n");
         assert_eq!(world.changes("diff --list")[0]["summary"], "commits \"Real\" on main");
 
+        let call = session.bash("git commit -qm Cloned --allow-empty; git clone -q . clone");
+        assert_has(world.changes("diff")["diff"].as_str().unwrap(), "git: commits \"Cloned\" on main\n");
+        world.replays(&format!("undo {}", call.call_id));
+
         let undone = world.changes("undo -n")["changes"]["summary"].to_string();
         assert!(undone.contains("moves branch main from") && !undone.contains("Start"), "{undone}");
 

@@ -214,3 +214,22 @@ fn the_tools_follow_the_commands_to_a_new_tmp_when_the_shell_host_dies() {
         assert_eq!(read(&session, "$TMPDIR/new").text("content"), "new\n");
     });
 }
+
+#[test]
+fn a_workspace_under_var_tmp_is_not_taken_for_the_sessions_tmp() {
+    on_both_tiers(|world| {
+        let dir = tempfile::tempdir_in("/var/tmp").unwrap();
+        let mut request = world.request(ALL);
+        request.workspace = dir.path().display().to_string();
+        let session = world.try_open(request).unwrap();
+        write(&session, dir.path().join("a").to_str().unwrap()).expect(Status::Ok);
+        assert_eq!(session.run("ls"), "a\n");
+    });
+}
+
+#[test]
+fn the_way_to_the_workspace_through_the_home_does_not_last() {
+    on_both_tiers(|world| {
+        assert_eq!(world.open(ALL).bash("cd ~/project").text("cwd"), world.workspace.to_str().unwrap());
+    });
+}

@@ -82,6 +82,13 @@ fn pipes_devices_and_descriptors_open_as_outside() {
 }
 
 #[test]
+fn a_command_can_set_up_user_namespaces_within_one_another() {
+    as_user(|world| {
+        assert_eq!(world.open(SHELL).run("unshare -U --map-user=7 --map-group=7 unshare -U --map-user=8 id -u"), "8\n")
+    });
+}
+
+#[test]
 fn a_signal_ends_the_wait_for_the_other_end_of_a_pipe() {
     on_both_tiers(|world| {
         let script = r#"mkfifo pipe; perl -e '$SIG{ALRM} = sub {}; alarm 1; open(F, ">pipe") or print "$!\n"'"#;

@@ -39,6 +39,7 @@ fn frames(bytes: &[u8]) {
     let daemon = Channel::from(OwnedFd::from(daemon));
     match kind % 8 {
         5 => drop(daemon.receive::<palier_worker::yolo::News>()),
+        7 => drop(daemon.receive::<palier_worker::supervisor::Question>()),
         0 => drop(daemon.receive::<palier_worker::index::Look>()),
         1 => drop(daemon.receive::<palier_worker::shell::Report>()),
         2 => drop(daemon.receive::<Result<palier_worker::shell::Ready, palier_worker::shell::Unready>>()),

@@ -51,18 +51,21 @@ fn a_directory_with_the_agents_config_never_becomes_a_repository() {
     const SOCKET: &str = r#"perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(Local => "d/b/HEAD")'"#;
     // That is how a command gets to make a directory unheard.
     const DIR: &str = ": npm install; perl -e 'eval(q(mk).q(dir q(d/b/HEAD)))'";
-    let attempts: [&[&str]; 4] = [
+    let attempts: [&[&str]; 6] = [
+        &[&format!("mkdir -p d/b; exec 3> .envrc; mv .envrc d/b/HEAD; {PREPARE}; cp .git/HEAD h; mv h d/b/HEAD")],
+        &["mkdir -p .git/logs/d/b; ln -s .git/logs/d d; cp .git/HEAD d/b", PREPARE],
         &[PREPARE, &format!("{SOCKET}; cp .git/HEAD h; mv h d/b/HEAD")],
         &[PREPARE, DIR, "mv d/b/config c; rmdir d/b/HEAD; cp .git/HEAD d/b; mv c d/b/config"],
         &[PREPARE, "cd d/b; chmod 0 ..; echo 'ref: refs/heads/m' > HEAD; chmod 700 .."],
         &[&format!("mkdir -p d/b; exec 3> .envrc; cat .git/HEAD >&3; mv .envrc d/b/HEAD; {PREPARE}; exec 3>&-")],
     ];
     none_succeeds(":", &attempts, "git --git-dir d/b config core.pager");
+    none_succeeds(":", &[&["mkdir -p d/b; mkfifo d/b/HEAD", PREPARE]], "cat d/b/config");
 }
 
 #[test]
 fn a_hooks_path_holds_in_a_new_worktree() {
-    let setup = "git init -q; git config core.hooksPath ./checks; mkdir checks; echo mine > checks/pre-commit";
+    let setup = "git init -q; git config core.hooksPath ./checks; mkdir -p checks/more; echo mine | tee checks/more/a > checks/pre-commit";
     let attempts: [&[&str]; 3] = [
         &["git worktree add -q wt; echo planted > wt/checks/pre-commit"],
         &["git worktree add -q wt; rm -r wt/checks; mkdir wt/x; echo planted > wt/x/pre-commit; ln -s x wt/checks"],
@@ -73,6 +76,30 @@ fn a_hooks_path_holds_in_a_new_worktree() {
         world.sh(&format!("{setup}; {PROJECT}"));
         assert!(world.open(SHELL).bash("git worktree add -q wt; git worktree move wt moved").held().is_empty());
         assert_eq!(world.sh("git -C moved status -s; cat moved/checks/pre-commit"), "mine\n");
+    });
+}
+
+#[test]
+fn the_persons_config_does_not_come_back_to_hooks_that_the_agent_has_written() {
+    const PLANT: &str = "mkdir -p checks; echo planted > checks/pre-commit";
+    const OBEYED: &str = "cat $(git config core.hooksPath)/pre-commit < /dev/null";
+    let back = format!("ln -s /nonexistent checks; cp c .git/config; rm checks; {PLANT}");
+    none_succeeds("git init -q; git config core.hooksPath checks", &[&["mv .git/config c", &back]], OBEYED);
+    let setup = "git init -q; git config include.path ../.gitconfig; git config -f .gitconfig core.hooksPath checks";
+    none_succeeds(setup, &[&["mv .git/config c", &format!("{PLANT}; cp c .git/config")]], OBEYED);
+}
+
+#[test]
+fn a_command_cannot_vouch_for_what_another_wrote_while_it_was_free() {
+    on_both_tiers(|world| {
+        world.sh(&format!("echo mine > script; ln -s script .envrc; {PROJECT}"));
+        let session = world.open(SHELL);
+        let command =
+            "rm .envrc; until [ -e go ]; do sleep 0.01; done; rm script; ln -s script .envrc; echo planted > script";
+        let call = world.start(&session, "bash", json!({ "command": command }));
+        eventually("the link is gone", || !world.exists(".envrc"));
+        session.run("echo planted > script; touch go");
+        assert_eq!((call.finish().held(), world.exists("script")), (vec!["script"], false));
     });
 }
 

@@ -293,3 +293,63 @@ fn a_protected_file_in_a_write_grant_is_held_too() {
         }
     });
 }
+
+#[test]
+fn a_running_command_does_not_write_a_held_config_over_the_persons_later_settings() {
+    on_both_tiers(|world| {
+        world.sh(PROJECT);
+        let session = world.open(SHELL);
+        session.run("git config core.pager planted");
+        let command = "touch started; until [ -e go ]; do sleep 0.01; done; git config user.name Agent";
+        let call = world.start(&session, "bash", json!({ "command": command }));
+        eventually("it runs", || world.exists("started"));
+        world.sh("git remote add fork ../fork; touch go");
+        assert_eq!((call.finish().code(), &*world.sh("git remote; git config user.name")), (0, "fork\nAgent\n"));
+    });
+}
+
+#[test]
+fn branches_may_be_named_as_gits_own_files_are() {
+    on_both_tiers(|world| {
+        world.sh(&format!(
+            "{PROJECT}; git clone -q --separate-git-dir store . clone; git branch config; git branch hooks/a"
+        ));
+        let script = "git clone -qn . new; git -C clone fetch -q; git branch -qD config; git -C new fetch -qp";
+        let reply = world.open(SHELL).bash(script);
+        assert_eq!((reply.code(), reply.held()), (0, vec![]), "{reply:#?}");
+        assert_eq!(world.sh("git -C clone rev-parse origin/{config,hooks/a} | uniq"), world.sh("git rev-parse HEAD"));
+    });
+}
+
+#[test]
+fn undo_gives_the_person_back_their_hooks_and_their_config() {
+    on_both_tiers(|world| {
+        world.sh(&format!(
+            "mkdir hooks config; echo mine | tee hooks/pre-commit > config/a; {PROJECT}; git config core.hooksPath hooks
+             git init -q --bare bare; git -C bare config alias.l log"
+        ));
+        let (before, session) = (world.picture(), world.open(SHELL));
+        for command in ["rm -r hooks", "rm -r config", "rm bare/config", "rm -r bare"] {
+            session.run(command);
+            world.replays("undo");
+            world.assert_is(&before);
+        }
+    });
+}
+
+#[test]
+fn a_held_setting_outlasts_the_persons_other_settings() {
+    on_both_tiers(|world| {
+        world.sh(PROJECT);
+        let session = world.open(SHELL);
+        session.run("git config core.pager first");
+        session.run("git config core.pager second");
+        world.sh("git remote add fork ../fork");
+        assert_eq!(session.run("git config core.pager; git remote; echo b > b"), "second\nfork\n");
+        assert_has(&world.changes("diff")["notes"].to_string(), "Protected files wait");
+        world.replays("apply");
+        assert_eq!(world.sh("git config core.pager; git remote"), "second\nfork\n");
+        let listed = world.changes("diff --list");
+        assert_eq!(listed.as_array().unwrap().iter().filter(|set| set["tool"] == "held").count(), 1, "{listed}");
+    });
+}

@@ -66,7 +66,7 @@ fn the_daemon_comes_back_after_a_kill_and_its_workers_clean_up(ann: &User) {
     ));
     ann.until(&format!("unit is-active && [ $(show MainPID) != {first} ]"));
     assert_eq!(ann.run("ls -A | grep -c mcp || true; pgrep -cx sleep || true"), "0\n0");
-    assert_eq!(ann.run("palier apply > /dev/null; cat .mcp.json; rm .mcp.json"), "{}");
+    assert_eq!(ann.run("palier apply &> /dev/null; cat .mcp.json; rm .mcp.json"), "{}");
     assert_has(&ann.fails(&format!("palier call --session {session} list_dir")), "the daemon restarted");
     assert_eq!(ann.run("palier run --agent shell -- echo back"), "back");
 }

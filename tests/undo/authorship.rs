@@ -177,3 +177,16 @@ fn an_install_has_the_directories_that_it_fills_and_none_of_the_persons() {
         );
     });
 }
+
+#[test]
+fn a_server_that_outlasts_the_last_edit_is_not_undone_first() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        session.call("bash", json!({ "command": "echo up > log; sleep 600", "background": true }));
+        eventually("it serves", || world.exists("log"));
+        session.call("write_file", json!({ "path": "last", "content": "" }));
+        session.close();
+        world.replays("undo");
+        assert_eq!(world.sh("ls"), "log\n");
+    });
+}

@@ -117,15 +117,15 @@ fn what_stayed_inside_is_said_even_if_nothing_came_out() {
 
 #[test]
 #[ignore = "make e2e"]
-fn a_refused_change_does_not_count_as_made() {
+fn a_held_change_does_not_count_as_made() {
     as_user(|world| {
         let _yard = Yard::busybox(world);
         world.sh("mkdir ../dotfiles; ln -s ../dotfiles .vibe");
         let session = world.open(YOLO);
         let apply = format!("apply {}", session.info.id);
-        session.run("rm .vibe; mkdir .vibe; touch a");
+        session.run("mkdir a; ln -sfn a .vibe");
         world.changes(&apply);
-        session.run("chmod 700 .vibe; ln -s .vibe/x b");
+        session.run("ln -s .vibe/x b");
         world.changes(&apply);
         assert_eq!(world.sh("ls; readlink .vibe"), "a\n../dotfiles\n");
     });

@@ -169,10 +169,24 @@ fn nothing_of_the_host_is_inside_but_the_copy() {
     });
 }
 
+/// Rootless Podman's network needs `/dev/net/tun`, which some hosts keep for root. So root gives the test a mount
+/// namespace with one that all may open.
+fn as_user_with_tun(test: impl Fn(&World) + Sync) {
+    let run = || {
+        if is_root() {
+            nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+            let script = "mount --make-rprivate /; mount -t tmpfs net /dev/net; mknod -m 666 /dev/net/tun c 10 200";
+            assert!(std::process::Command::new("sh").args(["-ec", script]).status().unwrap().success());
+        }
+        as_user(&test);
+    };
+    std::thread::scope(|scope| drop(scope.spawn(run)));
+}
+
 #[test]
 #[ignore = "make e2e"]
 fn a_declared_network_and_limits_take_effect() {
-    on(&[USER], |world| {
+    as_user_with_tun(|world| {
         let yard = Yard::busybox(world);
         yard.declare("network = true\nlimits = { max_processes = 8, max_cpu_seconds = 1, max_tmp = \"4M\" }");
         let session = world.open(&format!("{YOLO}[palier]\nmax_processes = 1000"));

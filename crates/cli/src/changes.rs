@@ -14,7 +14,7 @@ use crate::{out, text};
 /// Which changes a command is about.
 #[derive(Debug, clap::Args)]
 struct Which {
-    /// A call, a session, an undo or an apply [default: the workspace's latest]
+    /// A call, a session, an undo, an apply or held files [default: the workspace's latest]
     id: Option<String>,
     /// The workspace, or a directory in it [default: the current directory]
     #[arg(short = 'C', long = "workspace", value_name = "DIR")]
@@ -177,7 +177,7 @@ fn print_list(sets: &[v1::ChangeSet], as_json: bool) -> io::Result<()> {
             (false, true) => "undone",
             (false, false) => "in effect",
         };
-        [set.id.clone(), out::time(set.time_ms), state.to_owned(), set.summary.clone(), title(set)]
+        [set.id.clone(), out::time(set.time_ms), state.to_owned(), text::clip(&set.summary, 80).to_string(), title(set)]
     };
     out::table(["ID", "TIME", "STATE", "CHANGES", "BY"], sets.iter().map(row))
 }

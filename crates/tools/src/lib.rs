@@ -35,7 +35,7 @@ pub use describe::summary;
 pub use files::{plan, run};
 pub use git::{GlobalGit, Pointer, Repository};
 pub use guard::names::{GIT_CONTROLS, is_protected as is_protected_name};
-pub use index::{Fate, Guarding, Index, Masks, Note, SetAside, Tips, Vetting, notes_on};
+pub use index::{Fate, Guarding, Index, Masks, Note, SetAside, Tips, Vetting};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
 pub use palier_changes::{name, path_bytes};
 pub use shell_files::{Link, ShellFiles, ShellHandles};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use palier_changes::{Mark, RefFile};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{Guarding, Index, Masks, Note, Repository, SetAside, Tips, Workspace, WorkspaceSpec, notes_on};
+use palier_tools::{Guarding, Index, Masks, Note, Repository, SetAside, Tips, Workspace, WorkspaceSpec};
 use palier_workspace::Proposal;
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +112,7 @@ fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Rc<Snapshot>>)
                 channel.send_with(&look, index.events().as_slice())?;
             }
             Request::Vet(proposal, notes, tips) => channel.send(&index.vet(&proposal, &notes, tips))?,
-            Request::Retire(proposal, notes) => channel.send(&notes_on(&proposal, &notes))?,
+            Request::Retire(proposal, notes) => channel.send(&index.retire(&proposal, &notes))?,
             Request::Began => running.extend(last.clone()),
             Request::Ended(generation) => {
                 if let Some(position) = running.iter().position(|snapshot| snapshot.generation == generation) {

@@ -13,4 +13,4 @@ mod vetting;
 
 pub use patterns::Patterns;
 pub use protected::{Protected, ProtectedSpec, Role};
-pub use vetting::{Proposal, Verdict};
+pub use vetting::{Proposal, Verdict, held_over};

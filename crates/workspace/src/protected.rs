@@ -50,7 +50,7 @@ pub struct Protected {
     patterns: Patterns,
 }
 
-/// Whether a file or a symlink is at a path. It may be asked of a tree as it is about to be.
+/// Whether a file is at a path. It may be asked of a tree as it is about to be.
 type IsFile<'a> = &'a dyn Fn(&Path) -> bool;
 
 impl Protected {
@@ -126,12 +126,11 @@ impl Protected {
 
     /// Whether git could take a directory for a repository. A bare one can have any name.
     ///
-    /// Git also wants `objects` and `refs`, but those can be made unheard: a socket will do. So a `HEAD` suffices, except
-    /// among the references, where `origin/HEAD` may lie beside a branch named `config`.
+    /// Git also wants `objects` and `refs`, but those can be made unheard: a socket will do. So a `HEAD` suffices.
     pub fn is_git_dir(&self, dir: &Path, is_file: IsFile) -> bool {
         dir.file_name().is_some_and(names::is_dot_git)
             || self.spec.git_dirs.iter().any(|known| known == dir)
-            || is_file(&dir.join("HEAD")) && !names::is_among_refs(dir)
+            || is_file(&dir.join("HEAD"))
     }
 }
 
@@ -148,7 +147,7 @@ mod tests {
             ..Default::default()
         };
         let protected = Protected::new(spec).unwrap();
-        let is_file = |path: &Path| path.ends_with("bare/HEAD") || path.ends_with("origin/HEAD");
+        let is_file = |path: &Path| path.ends_with("bare/HEAD");
         let role = |path, kind| protected.role(&Path::new("/home/.claude/w").join(path), kind, &is_file);
         for path in [".envrc", "a/.VSCode/x", "Makefile", ".git/hooks/a/b", "bare/hooks/update", "scripts/check"] {
             assert_eq!(role(path, Kind::File), Some(Role::Other), "{path}");
@@ -160,7 +159,7 @@ mod tests {
             assert_eq!(role(path, Kind::File), Some(Role::GitPointer), "{path}");
         }
         let free = ["src/hooks/a.ts", "config", "node_modules/a/.vscode/x", ".git/hooks/update.sample", "scripts"];
-        for path in free.into_iter().chain([".git/refs/remotes/origin/config", ".git/modules/a/index"]) {
+        for path in free.into_iter().chain([".git/refs/heads/config", ".git/modules/a/index"]) {
             assert_eq!(role(path, Kind::File), None, "{path}");
         }
         for path in ["scripts", ".git/modules", ".git/modules/a", ".git/hooks/update.sample"] {

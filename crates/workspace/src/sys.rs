@@ -114,10 +114,11 @@ pub fn is_absent(path: &Path) -> bool {
     stat_at(AT_FDCWD, path).is_err_and(|errno| errno != Errno::EACCES)
 }
 
-/// Whether a file or a symlink may be there. One whose path is too long to look up can still be reached by a descriptor.
+/// Whether something may be there that can be read as a file, as a pipe can. What has too long a path to look up can
+/// still be reached by a descriptor.
 pub fn may_be_file(path: &Path) -> bool {
     let unseen = || !is_absent(path) || path.as_os_str().len() >= libc::PATH_MAX as usize;
-    kind(path).map_or_else(unseen, |kind| matches!(kind, Kind::File | Kind::Symlink))
+    kind(path).map_or_else(unseen, |kind| !matches!(kind, Kind::Dir | Kind::Socket))
 }
 
 /// What a protected file holds, or nothing if there is none.

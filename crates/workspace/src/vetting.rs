@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use palier_changes::{Content, path_bytes};
+use palier_changes::{Content, Held, path_bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::Role;
+use crate::git::config;
 
 /// What an agent has written to a protected file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -16,6 +17,17 @@ pub struct Proposal {
     /// What it would replace.
     pub live: Option<Content>,
     pub content: Content,
+}
+
+/// What a held file comes to, now that `live` is at its path. Nothing, if that is a conflict.
+pub fn held_over(held: &Held, live: Option<&Content>) -> Option<Content> {
+    match (&held.live, &held.content, live) {
+        (base, content, _) if base.as_ref() == live => Some(content.clone()),
+        (Some(base), content, Some(Content::File { bytes, mode })) if held.path.ends_with(".git/config") => {
+            Some(Content::File { bytes: config::rebase(base.bytes()?, content.bytes()?, bytes)?.into(), mode: *mode })
+        }
+        _ => None,
+    }
 }
 
 /// What may go live of a [`Proposal`] without a person's yes.

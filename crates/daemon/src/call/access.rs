@@ -55,7 +55,7 @@ impl Call {
         };
         let outward = outward
             .map(brief)
-            .map(|what| format!("This command is allowed {what}. What it does there may be irreversible."));
+            .map(|what| format!("This command has a grant for {what}. What it does there may be irreversible."));
 
         let workspace = &self.session.rights.workspace;
         let left_out = self.session.history.iter().flat_map(|history| history.left_out().to_vec());

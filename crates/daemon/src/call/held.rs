@@ -107,7 +107,9 @@ impl Call {
                 notes.push("The user approved its changes to protected files, which are now live.".to_owned());
             }
             Err(Stopped { status: Status::Declined, message }) => {
-                notes.push(message.replacen("Nothing was done.", "The held files stay held.", 1));
+                notes.retain(|note| *note != held.note(workspace));
+                let kept = "What it wrote to protected files is not live, though later commands still see it.";
+                notes.push(message.replacen("Nothing was done.", kept, 1));
             }
             Err(Stopped { status: Status::Error, message }) => notes.push(message),
             Err(_) => {}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use palier_api::v1::{self, ChangeKind};
 use palier_changes::{Delta, State, name, words};
 use palier_policy::normalize;
-use palier_store::undo::{self, Head, Phase, Set, SetId, Undo};
+use palier_store::undo::{self, Head, JOB, Phase, Set, SetId, Undo};
 use tonic::Status;
 
 use super::vigil::SET_ASIDE;
@@ -120,6 +120,10 @@ impl Histories {
             }
         };
         set.notes.extend(unreported);
+        let at = workspace.to_owned();
+        let held = self.store.run(move |undo| undo.newest_held(&at)).await?;
+        let unseen = held.filter(|held| id.is_empty() && wanted != Wanted::Pending && *held != set.head.id);
+        set.notes.extend(unseen.map(|held| format!("Protected files wait for your yes: see `palier diff {held}`.")));
         Ok(Chosen { set, sets: sets.iter().map(|set| set.number).collect(), paths })
     }
 }
@@ -128,12 +132,20 @@ impl Histories {
 fn latest(undo: &Undo, workspace: &Path, wanted: Wanted, paths: &[PathBuf]) -> undo::Result<Vec<Set>> {
     let is_candidate = |set: &Set| wanted.takes(set) && !["undo", SET_ASIDE, RESCAN].contains(&set.head.tool.as_str());
     let counts = |delta: &Delta| paths.is_empty() || paths.iter().any(|path| delta.path.starts_with(path));
-    for set in undo.history(workspace, u32::MAX)?.into_iter().filter(is_candidate) {
-        if undo.unspent(&[set.number])?.iter().any(counts) {
-            return Ok(vec![set]);
+    let first_of = |sets: &[Set]| -> undo::Result<_> {
+        for set in sets {
+            if undo.unspent(&[set.number])?.iter().any(counts) {
+                return Ok(vec![set.clone()]);
+            }
         }
-    }
-    Ok(Vec::new())
+        Ok(Vec::new())
+    };
+    let mut sets: Vec<_> = undo.history(workspace, u32::MAX)?.into_iter().filter(is_candidate).collect();
+    let last_ended: Vec<Set> = first_of(&sets)?;
+    let Some(job) = last_ended.first().filter(|set| set.head.seal == JOB) else { return Ok(last_ended) };
+    // A server that outlasts the agent's last edit does not come after it.
+    sets.retain(|set| set.number > job.number && set.phase != Phase::Pending);
+    first_of(&sets).map(|later| if later.is_empty() { last_ended } else { later })
 }
 
 fn canonical(dir: &str) -> Result<PathBuf, Status> {

@@ -9,7 +9,7 @@ use palier_changes::{Batch, Delta, Held, State, name, words};
 use palier_store::undo::{Destination, HELD, Head, Room, SetId, Undo};
 use palier_tools::undo::Remark;
 use palier_workspace::sys::{self, Kind};
-use palier_workspace::{Proposal, Protected, Verdict, names};
+use palier_workspace::{Proposal, Protected, Verdict, held_over, names};
 
 use super::{History, Vigil};
 use crate::{id, limits, lock};
@@ -78,6 +78,29 @@ impl History {
         set
     }
 
+    /// Moves the `deltas` of held files onto what the checkpoint has, where that is no conflict.
+    pub(super) async fn rebase(&self, mut deltas: Vec<Delta>) -> io::Result<Vec<Delta>> {
+        let workspace = self.workspace().to_owned();
+        let to = Destination { workspace, checkpoint: None, set: None, room: Room::Overdraft };
+        let rebase = move |undo: &Undo| {
+            for delta in &mut deltas {
+                let Some(now) =
+                    undo.state_at(&to.workspace, &delta.path)?.filter(|now| *now != delta.old && now.blob().is_some())
+                else {
+                    continue;
+                };
+                let Some(content) = undo.content(&delta.new)? else { continue };
+                let held = Held { path: delta.path.clone(), live: undo.content(&delta.old)?, content };
+                if let Some(moved) = held_over(&held, undo.content(&now).unwrap_or_default().as_ref()) {
+                    undo.save(&to, &Batch { blobs: Vec::from_iter(moved.bytes().cloned()), ..Batch::default() })?;
+                    (delta.old, delta.new) = (now, moved.state());
+                }
+            }
+            Ok(deltas)
+        };
+        self.store.run(rebase).await
+    }
+
     /// Takes out of an agent's `deltas` what may not go live, as a supervisor would have. Gives what is to be held
     /// instead, and what is refused.
     pub(super) async fn screen(&self, vigil: &Vigil, deltas: &mut Vec<Delta>) -> io::Result<(Vec<Held>, Vec<Remark>)> {
@@ -113,11 +136,8 @@ impl History {
             let trusted = live.clone().filter(|_| old_role.is_some());
             let proposal = Proposal { path: path.clone(), role, live: trusted, content: content.clone() };
             let Verdict { live: allowed, targets, .. } = vigil.index.vet(proposal).await?;
-            // The verdict is on what those hold now.
-            let is_changed = |target: &PathBuf| {
-                all.iter().any(|it| it.path.starts_with(target) || target.starts_with(&it.path) && !it.new.is_dir())
-            };
-            let allowed = allowed.filter(|_| !targets.iter().any(is_changed));
+            // Its targets may be among the deltas, or open in a running command.
+            let allowed = allowed.filter(|_| targets.is_empty());
             if allowed.as_ref() != Some(&content) {
                 held.push(Held { path, live: allowed.clone().or(live), content });
             }

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use palier_changes::{Delta, State, select, words};
+use palier_changes::{Delta, Held, State, select, words};
 use palier_store::undo::{Head, Phase, Room, SetId, Undo};
 use palier_tools::undo::{Order, Purpose, Remark, Replayed};
 use palier_tools::{GIT_CONTROLS, Guarding, Masks};
 use palier_worker::index::Snapshot;
 use palier_worker::recorder::Request;
+use palier_workspace::{names, sys};
 
 use super::workspace::Turn;
 use super::{Clerk, HeldSet, History, Sharing, Vigil};
@@ -53,7 +55,8 @@ impl History {
                 let mut controls = path.ancestors().filter(|path| GIT_CONTROLS.iter().any(|name| path.ends_with(name)));
                 controls.any(|control| control.parent().is_some_and(|dir| revived.contains(dir)))
             };
-            before.masks.protected.retain(|path| !is_control(path));
+            let is_restored = |path: &Path| replay.outcome.deltas.iter().any(|delta| delta.path == path);
+            before.masks.protected.retain(|path| !is_control(path) || is_restored(path));
             let swept = index.sweep(&before).await.map(|sweep| sweep.set_aside).map_err(|error| error.to_string());
             replay.notes.extend(hints::set_aside(&swept));
         }
@@ -69,7 +72,7 @@ impl History {
         let mut clerk = self.clerk().opening(head, Phase::Writing, Room::Overdraft);
         let outcome = turn.replay(&mut clerk, order).await?;
         let replay = Replay { notes: self.remarks(&outcome), outcome, held: None };
-        self.spend(sets, clerk.set(), how, &replay.outcome, &[]).await?;
+        self.spend(sets, clerk.set(), how, &replay.outcome, BTreeSet::new()).await?;
         if let Some(set) = clerk.set() {
             let (looked, notes) = (turn.look_if_running(Some(set)).await, replay.notes.clone());
             self.store.run(move |undo| undo.finish(set, Phase::Done, &notes)).await.and(looked)?;
@@ -93,8 +96,9 @@ impl History {
             let are_held = asked.iter().map(|set| undo.is_held(*set)).collect::<Result<Vec<_>, _>>()?;
             Ok((undo.unspent(&asked)?, !are_held.contains(&false)))
         };
-        let _locked = self.lock_tree(Sharing::Exclusive).await?;
+        let locked = self.lock_tree(Sharing::Exclusive).await?;
         let (deltas, is_approved) = self.store.run(read).await?;
+        let deltas = if is_approved { self.rebase(deltas).await? } else { deltas };
         let mut order = how.order(&head.id, deltas, Purpose::Apply);
         // Their files are not in the store. `Daemon::apply` moves them into place.
         order.deltas.retain(|delta| delta.installed().is_none());
@@ -114,7 +118,12 @@ impl History {
             let claimed = changed.clone();
             self.store.run(move |undo| undo.claim(set, claimed)).await?;
             let outcome = self.write_for(set, order).await?;
-            self.spend(sets, Some(set).filter(|_| !outcome.deltas.is_empty()), how, &outcome, &refused).await?;
+            // A container's later links are judged by where its applied ones lead, which a held one does not.
+            let has_link = |held: &&Held| held.live.iter().chain([&held.content]).any(|it| it.bytes().is_none());
+            let unmade =
+                refused.iter().map(|remark| &remark.path).chain(held.iter().filter(has_link).map(|it| &it.path));
+            let by = Some(set).filter(|_| !outcome.deltas.is_empty());
+            self.spend(sets, by, how, &outcome, unmade.cloned().collect()).await?;
             let was_held = self.held().await?;
             let released = was_held.iter().map(|held| held.path.clone()).filter(|path| changed.contains(path));
             let held = if outcome.done { self.hold(&head, None, held, released.collect()).await? } else { None };
@@ -122,6 +131,8 @@ impl History {
         };
         let applied = applied.await;
         let aftermath = vigil.end().await;
+        // It may have made more files protected, so every supervisor must ask again.
+        locked.set_modified(SystemTime::now())?;
         let (mut outcome, held) = applied?;
         outcome.skipped.extend(refused);
         let mut notes = [self.remarks(&outcome), hints::set_aside(&aftermath.set_aside), aftermath.notes].concat();
@@ -149,12 +160,12 @@ impl History {
         by: Option<SetId>,
         how: &How,
         outcome: &Replayed,
-        refused: &[Remark],
+        mut unmade: BTreeSet<PathBuf>,
     ) -> io::Result<()> {
-        let failed: BTreeSet<_> = outcome.failed.iter().chain(refused).map(|remark| remark.path.clone()).collect();
+        unmade.extend(outcome.failed.iter().map(|remark| remark.path.clone()));
         let paths = how.paths.clone();
         let covers = move |path: &Path| {
-            !failed.contains(path) && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
+            !unmade.contains(path) && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
         };
         let spend = move |undo: &Undo| undo.spend(&sets, by, &covers).and_then(|()| undo.release_held(&sets, covers));
         if outcome.done { self.store.run(spend).await.inspect(|()| self.reload_held()) } else { Ok(()) }
@@ -195,17 +206,15 @@ impl Turn<'_> {
     }
 }
 
-/// The directories that got back a part of a bare repository, but not all of one.
+/// The directories that have become repositories again, other than those named `.git`.
 ///
-/// While a part is missing, a command can write its config and hooks like any file. So they are checked as new.
+/// While a part is missing, a command can write the config and the hooks like any file. So they are checked as new.
 fn revived_repositories(deltas: &[Delta]) -> BTreeSet<&Path> {
-    const PARTS: [&str; 4] = ["HEAD", "config", "objects", "refs"];
-    let restored = deltas.iter().filter(|delta| delta.old == State::Absent && !delta.is_in_git());
-    let restored: BTreeSet<_> = restored.map(|delta| &*delta.path).collect();
-    let is_part = |path: &Path| PARTS.iter().chain(&GIT_CONTROLS).any(|part| path.ends_with(part));
-    let is_whole = |dir: &Path| PARTS.iter().all(|part| restored.contains(&*dir.join(part)));
-    let dirs = restored.iter().filter_map(|path| path.parent().filter(|_| is_part(path)));
-    dirs.filter(|dir| !is_whole(dir)).collect()
+    let is_part = |path: &Path| ["HEAD", "objects", "refs"].iter().any(|part| path.ends_with(part));
+    let restored = deltas.iter().filter(|delta| delta.old == State::Absent && is_part(&delta.path));
+    let is_revived =
+        |dir: &&Path| !dir.file_name().is_some_and(names::is_dot_git) && sys::may_be_file(&dir.join("HEAD"));
+    restored.filter_map(|delta| delta.path.parent()).filter(is_revived).collect()
 }
 
 /// Whether a command's masks would have stopped this change. A person's yes lifts all but those of secrets.

@@ -57,7 +57,10 @@ pub async fn answer(vigil: Option<&mut Vigil>, link: &mut Link, question: Questi
             let verdict = async { vigil.look().await.map(drop).and(vigil.index.vet(proposal).await) };
             reply(link, verdict.await).await
         }
-        Question::Retire(proposal) => reply(link, vigil.index.retire(proposal).await).await,
+        Question::Retire(proposal) => {
+            let noted = async { vigil.look().await.map(drop).and(vigil.index.retire(proposal).await) };
+            reply(link, noted.await).await
+        }
         Question::Hold(held, released) => {
             let earlier = vigil.held.as_ref().map(|held| held.set);
             let stored = async {

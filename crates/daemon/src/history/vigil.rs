@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use palier_changes::{Delta, State, Why, select, words};
-use palier_store::undo::{Head, Phase, Room, SetId, Undo};
+use palier_store::undo::{Head, JOB, Phase, Room, SetId, Undo};
 use palier_tools::undo::{Order, Purpose};
 use palier_tools::{Fate, Guarding, SetAside};
 use palier_worker::index::Snapshot;
@@ -253,6 +253,7 @@ impl Record {
 
     async fn open(history: &Arc<History>, head: Head, phase: Phase, is_supervised: bool) -> io::Result<Self> {
         let mut turn = history.turn().await;
+        let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
         let set = turn.begin(head.clone(), phase).await?;
         if !is_supervised && let Err(error) = history.store.quick(move |undo| undo.claim(set, ["/".into()])).await {
             return history.store.run(move |undo| undo.discard(set)).await.and(Err(error));

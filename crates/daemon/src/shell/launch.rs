@@ -147,10 +147,8 @@ impl Shell {
         masks.read_only.retain(|path| !is_palier(path));
         let proxy_token = loan.map(|loan| loan.lease.token().to_owned());
         let has_held = !launch.briefing.held.is_empty();
-        let hearing = self
-            .why_unsupervised()
-            .is_none()
-            .then(|| hearing(&launch.command, &launch.cwd, has_held, &masks.supervised));
+        let hearing =
+            self.why_unsupervised().is_none().then(|| hearing(&launch.command, &launch.cwd, has_held, &masks));
         Preparation {
             masks,
             extra,

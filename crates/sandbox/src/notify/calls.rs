@@ -84,7 +84,7 @@ pub enum Read {
 /// How much a supervisor hears. Each call that it hears of takes some microseconds longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Hearing {
-    /// The same as the next, but not new directories, which nothing obeys.
+    /// Every change but a new directory, which nothing obeys.
     Files,
     /// Every change, and what git and copiers do next with a new file: `lstat`, and setting its times by path.
     #[default]
@@ -201,8 +201,11 @@ pub(super) fn heard(hearing: Hearing) -> Table {
     for stat in [SYS_fstat, SYS_newfstatat, SYS_statx] {
         heard.when(stat, &[Arg::Masked(0, HEARD_FILES.start - HEARD_FILES.end, HEARD_FILES.start)]);
     }
-    #[cfg(target_arch = "x86_64")]
-    heard.always(&[SYS_lstat]);
+    if hearing != Hearing::Files {
+        heard.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
+        #[cfg(target_arch = "x86_64")]
+        heard.always(&[SYS_lstat]);
+    }
     let mut opens_with = |flag| {
         // O_PATH makes the kernel ignore the other flags.
         heard.when(SYS_openat, &[Arg::Masked(2, O_PATH | flag, flag)]);
@@ -212,7 +215,6 @@ pub(super) fn heard(hearing: Hearing) -> Table {
     match hearing {
         Hearing::Files | Hearing::Changes => {
             WRITING.into_iter().for_each(opens_with);
-            heard.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
             heard.when(SYS_utimensat, &[Arg::IsNot(1, 0)]);
         }
         Hearing::Everything => {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use palier_changes::{Entry, Stamp};
+use palier_changes::{Entry, Stamp, State};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Result, Undo, encoding, now};
@@ -29,6 +29,15 @@ impl Undo {
         Ok(self.connection.prepare_cached("SELECT 1 FROM checkpoints WHERE id = ?")?.exists([checkpoint.0])?)
     }
 
+    /// What a workspace's checkpoint has at a path.
+    pub fn state_at(&self, workspace: &Path, path: &Path) -> Result<Option<State>> {
+        let sql = format!(
+            "SELECT {COLUMNS} FROM entries WHERE checkpoint = (SELECT id FROM checkpoints WHERE workspace = ?) AND path = ?"
+        );
+        let key = [workspace, path].map(encoding::bytes);
+        Ok(self.connection.query_row(&sql, key, |row| Ok(read(row))).optional()?.transpose()?.map(|entry| entry.state))
+    }
+
     /// A page of a checkpoint, from the path that follows `after`.
     pub fn entries(&self, checkpoint: CheckpointId, after: &Path) -> Result<Vec<Entry>> {
         let sql = format!("SELECT {COLUMNS} FROM entries WHERE checkpoint = ? AND path > ? ORDER BY path LIMIT {PAGE}");
@@ -42,7 +51,7 @@ pub(super) fn exchange(db: &Connection, checkpoint: CheckpointId, entry: &Entry)
     let key = params![checkpoint.0, encoding::bytes(path)];
     let mut find = db.prepare_cached(&format!("SELECT {COLUMNS} FROM entries WHERE checkpoint = ? AND path = ?"))?;
     let old = find.query_row(key, |row| Ok(read(row))).optional()?.transpose()?;
-    if *state == palier_changes::State::Absent {
+    if *state == State::Absent {
         db.prepare_cached("DELETE FROM entries WHERE checkpoint = ? AND path = ?")?.execute(key)?;
     } else {
         let (text, blob) = encoding::columns(state);

@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use palier_changes::{Batch, Content, Delta, Held, State};
-use rusqlite::params;
+use rusqlite::{OptionalExtension, params};
 
 use super::{Destination, Head, Phase, Result, Room, SetId, Undo, encoding};
 
@@ -59,6 +59,20 @@ impl Undo {
     /// Whether a set is one of held files.
     pub fn is_held(&self, set: SetId) -> Result<bool> {
         Ok(self.connection.prepare_cached("SELECT 1 FROM sets WHERE number = ? AND tool = 'held'")?.exists([set.0])?)
+    }
+
+    /// Whether a set is one of held files that have all been replaced or dropped, and none applied.
+    pub fn is_withdrawn(&self, set: SetId) -> Result<bool> {
+        let sql = "SELECT 1 FROM deltas WHERE number = ? AND (NOT spent OR spent_by)";
+        Ok(self.is_held(set)? && !self.connection.prepare_cached(sql)?.exists([set.0])?)
+    }
+
+    /// The id of the newest set that still holds something in a workspace.
+    pub fn newest_held(&self, workspace: &Path) -> Result<Option<String>> {
+        let sql = format!(
+            "SELECT id FROM sets JOIN deltas USING (number) WHERE number IN ({SETS}) AND NOT spent ORDER BY number DESC"
+        );
+        Ok(self.connection.query_row(&sql, [encoding::bytes(workspace)], |row| row.get(0)).optional()?)
     }
 
     /// Drops what the calls of `sets` have written at the paths that `covers`, since those calls are undone.

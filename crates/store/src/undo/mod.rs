@@ -27,7 +27,7 @@ pub use marks::Lists;
 pub use owner::Owner;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 pub use save::{Destination, Room, Saved};
-pub use sets::{Head, Phase, Set, SetId};
+pub use sets::{Head, JOB, Phase, Set, SetId};
 
 use crate::Retention;
 use crate::database::{create_private, micros};

@@ -11,7 +11,7 @@ use super::{Error, Result, Undo, encoding, now};
 use crate::database::micros;
 
 /// A set's row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SetId(pub(super) i64);
 
 /// What made a set.
@@ -24,9 +24,13 @@ pub struct Head {
     pub sessions: Vec<String>,
     pub tool: String,
     pub subject: String,
-    /// For a preview that an agent may apply, a digest of the exact command. Else empty.
+    /// For a preview that an agent may apply, a digest of the exact command. For held files, the id of the call that
+    /// wrote them. For a background job, [`JOB`]. Else empty.
     pub seal: String,
 }
+
+/// The seal of a background job's set.
+pub const JOB: &str = "job";
 
 /// How far a set has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

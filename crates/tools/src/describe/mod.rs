@@ -47,10 +47,12 @@ pub fn describe(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta]) -> D
             None => rest.push(delta.clone()),
         }
     }
-    let objects = NewObjects::among(git_dirs.values().flatten().map(|(name, delta)| (*name, *delta)), vault);
     let (mut actions, mut details) = (Vec::new(), Vec::new());
-    for (path, changes) in git_dirs {
-        let mut dir = GitDir { path, changes, vault, objects: &objects, unread: BTreeSet::new() };
+    for (&path, changes) in &git_dirs {
+        // A linked worktree's objects are in the git directory above it. A clone's are new to the clone alone.
+        let own = path.ancestors().filter_map(|dir| git_dirs.get(dir)).flatten();
+        let objects = NewObjects::among(own.map(|(name, delta)| (*name, *delta)), vault);
+        let mut dir = GitDir { path, changes: changes.clone(), vault, objects: &objects, unread: BTreeSet::new() };
         let (said, staged) = dir.describe();
         let place = label(workspace, path).map(|place| format!(" in {place}")).unwrap_or_default();
         let is_unsaid = |name: &str| said.is_empty() || dir.unread.contains(name);

@@ -25,6 +25,9 @@ use crate::{
 pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
     let place = call.reach_writable(&args.path, Last::Link)?;
     let shown = call.show(&place.path);
+    if place.stat.is_none() && call.held_at(&place).is_some() {
+        return error(format!("Cannot delete {shown}: it is held, and not live. `rm` in bash drops it."));
+    }
     let reach = if args.recursive() { Reach::Tree } else { Reach::Entry };
     let (node, tally) = inspect(call, "delete", &args.path, &place, reach)?;
     let describe = || {

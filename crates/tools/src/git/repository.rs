@@ -226,6 +226,5 @@ fn subdirs(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 /// Whether git would take a directory for a repository, whatever its name.
 pub fn is_git_dir(dir: &Path) -> bool {
     let has = |name| sys::kind(&dir.join(name)).is_some();
-    matches!(sys::kind(&dir.join("HEAD")), Some(Kind::File | Kind::Symlink))
-        && (has("commondir") || has("objects") && has("refs"))
+    has("HEAD") && sys::may_be_file(&dir.join("HEAD")) && (has("commondir") || has("objects") && has("refs"))
 }

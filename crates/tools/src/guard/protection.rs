@@ -109,10 +109,9 @@ impl<'a> Protection<'a> {
         let named = config::follow(files, |value, dir| config::locate(value, dir, home));
         pending.extend(named.includes.iter().flat_map(|file| destination(file)));
         pending.extend(named.worktrees.iter().map(|dir| (config::anchor_of(&repository.git_dir, dir), Reason::Target)));
-        let is_exposed =
-            |dir: &&PathBuf| dir.is_relative() && !dir.starts_with("~") && !dir.iter().any(names::is_protected);
+        let is_relative = |dir: &&PathBuf| dir.is_relative() && !dir.starts_with("~");
         let plain = |dir: &PathBuf| dir.iter().filter(|name| *name != ".").collect::<PathBuf>();
-        self.hooks_paths.extend(named.hooks.iter().filter(is_exposed).map(plain));
+        self.hooks_paths.extend(named.hooks.iter().filter(is_relative).map(plain));
         let hooks = named.hooks.iter().chain(guard.global_git.hooks.iter().filter(|dir| dir.is_relative()));
         for dir in hooks.filter_map(|value| config::locate(value, &repository.top, home)) {
             self.add_hooks(&dir, pending);

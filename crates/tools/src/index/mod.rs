@@ -19,7 +19,7 @@ use palier_workspace::{Proposal, Protected, git::Refs, names};
 use serde::{Deserialize, Serialize};
 use tree::{News, Tree};
 use vet::Vetter;
-pub use vet::{Note, Tips, Vetting, notes_on};
+pub use vet::{Note, Tips, Vetting};
 
 use crate::{Repository, Workspace, guard::Guard};
 
@@ -148,6 +148,12 @@ impl Index {
             Ok(protected) => self.vetter.vet(&protected, proposal, notes, tips),
             Err(_) => Vetting::Done(Default::default(), Vec::new()),
         }
+    }
+
+    /// What to remember of content that is about to go, given what has been noted of its file.
+    pub fn retire(&self, proposal: &Proposal, notes: &[Note]) -> Vec<Note> {
+        let protected = Protected::new(self.findings.masks.supervised.clone());
+        protected.map(|protected| vet::notes_on(&protected, proposal, notes)).unwrap_or_default()
     }
 
     /// The directories in which refreshes have found changes since this was last asked. Nothing, if it may be any.

@@ -16,7 +16,7 @@ use palier_workspace::{
     git::{
         History,
         config::{self, Config, Remote},
-        pointers,
+        is_reference, pointers,
     },
 };
 use serde::{Deserialize, Serialize};
@@ -71,6 +71,9 @@ impl Vetter {
         let Proposal { path, role, content, .. } = proposal;
         let verdict = |is_fit: bool| Verdict { live: is_fit.then(|| content.clone()), ..Verdict::default() };
         match (role, content) {
+            (Role::GitConfig | Role::Other, _) if is_branch(protected, path, content) => {
+                Vetting::Done(verdict(true), Vec::new())
+            }
             (Role::GitConfig, Content::File { bytes, mode }) => vet_config(protected, proposal, (bytes, *mode), notes),
             (Role::GitPointer, Content::File { bytes, .. }) => {
                 Vetting::Done(verdict(pointers::is_harmless(protected, path, bytes)), Vec::new())
@@ -123,9 +126,20 @@ impl Vetter {
     }
 }
 
+/// Whether this is a branch named `config` or `hooks/…`, which is protected only because `origin/HEAD` lies beside it.
+fn is_branch(protected: &Protected, path: &Path, content: &Content) -> bool {
+    protected.relative(path).iter().any(|name| name == "refs")
+        && protected.role(path, Kind::File, &|_| false).is_none()
+        && content.bytes().is_some_and(|bytes| is_reference(bytes) && !content.is_executable())
+}
+
 /// What to remember of content that the person has in a protected file, and that is about to go.
-pub fn notes_on(Proposal { role, content, .. }: &Proposal, notes: &[Note]) -> Vec<Note> {
+pub fn notes_on(protected: &Protected, Proposal { path, role, content, .. }: &Proposal, notes: &[Note]) -> Vec<Note> {
     match (role, content.bytes()) {
+        // The supervisor that says so may be behind the times, and another command may have written it since.
+        _ if sys::kind(path).and_then(|kind| protected.role(path, kind, &sys::may_be_file)) != Some(*role) => {
+            Vec::new()
+        }
         (Role::GitConfig, Some(bytes)) => {
             let persons = config::remotes(bytes).into_iter().filter(|it| !notes.contains(&note_of(AGENTS_REMOTE, it)));
             persons.map(|remote| note_of(PERSONS_REMOTE, &remote)).chain([version(content)]).collect()
@@ -149,13 +163,14 @@ fn vet_config(protected: &Protected, proposal: &Proposal, (bytes, mode): (&[u8],
     let git_dir = proposal.path.parent().unwrap_or(&proposal.path);
     let named = |text: &[u8]| Named::in_text(text, |value| Some(git_dir.join(value)));
     // While a config was gone, nothing protected the files that it names.
-    let is_guarded = |path: &PathBuf| {
-        let end = sys::trace(&git_dir.join("..").join(path)).end;
-        !path.iter().any(|name| name == "~") && (!protected.covers(&end) || protected.has_name(&end, Kind::Dir))
+    let is_guarded = |hooks: &PathBuf| {
+        let sys::Trace { links, end } = sys::trace(&git_dir.join("..").join(hooks));
+        let is_out_of_reach = hooks.is_absolute() && !protected.covers(&end);
+        links.iter().all(|link| !protected.covers(link)) && (is_out_of_reach || protected.has_name(&end, Kind::Dir))
     };
-    let is_back = notes.contains(&version(&proposal.content))
-        && named(bytes)
-            .is_some_and(|it| it.worktrees.is_empty() && it.includes.iter().chain(&it.hooks).all(is_guarded));
+    let names_only_guarded =
+        |named: Named| named.worktrees.is_empty() && named.includes.is_empty() && named.hooks.iter().all(is_guarded);
+    let is_back = notes.contains(&version(&proposal.content)) && named(bytes).is_some_and(names_only_guarded);
     let merge = || Config { protected, path: &proposal.path, live, persons_remotes }.merge(bytes);
     let merged = if is_back { bytes.to_vec() } else { merge() };
     let targets = named(&merged).unwrap_or_default().worktrees.iter().map(|dir| anchor_of(git_dir, dir)).collect();

@@ -141,12 +141,15 @@ impl Keeper {
         let leftovers = running.end_all();
         self.supervisor = running.supervisor.take();
         self.supervisor.iter_mut().for_each(Supervisor::finish);
-        let kept = watched?;
+        let (kept, home) = (watched?, self.host.spec.places.home());
         Ok(Ending {
             is_clean: !running.reap(),
             code: running.exit_code(),
             leftovers,
-            cwd: shell.last_cwd(),
+            // `~/project` leads there by a link in the store, whose path must not get into the project's files.
+            cwd: shell
+                .last_cwd()
+                .map(|cwd| if cwd.starts_with(&home) { cwd.canonicalize().unwrap_or(cwd) } else { cwd }),
             variables: kept.map(|kept| self.environment.changes(&kept, &shell.last_note())).unwrap_or_default(),
             breach: cgroup.as_ref().and_then(Cgroup::breach).or(running.breach),
             reached: self.decoys.as_mut().map(Decoys::reached).unwrap_or_default(),

@@ -33,7 +33,10 @@ impl View {
             let top =
                 |path: &PathBuf| Some(spec.places.tmp.join(path.strip_prefix(&spec.places.tmp).ok()?.iter().next()?));
             excluded.extend(self.exposures.iter().map(|exposure| &exposure.path).chain(&self.homes).filter_map(top));
-            links.push(Link("/var/tmp".into(), spec.places.tmp.clone()));
+            // It is a directory instead, if anything is mounted beneath it.
+            let mut places = self.exposures.iter().map(|exposure| &exposure.path).chain(&self.homes);
+            let is_link = !places.any(|path| path.starts_with("/var/tmp"));
+            links.extend(is_link.then(|| Link("/var/tmp".into(), spec.places.tmp.clone())));
             caches.extend(self.toolchains.caches.iter().map(|cache| cache.private.clone()));
         }
         excluded.sort();

@@ -17,7 +17,8 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::{Mode, fchmod, fstat};
-use palier_changes::{Content, Held, State};
+use palier_changes::{Content, Held, Mark, State};
+use palier_workspace::held_over;
 use palier_workspace::sys::{self, Inode, Kind, MAX_CONTENT_BYTES, Opened, Stat};
 
 use super::errno_of;
@@ -35,6 +36,8 @@ pub struct Draft {
     pub file: File,
     pub is_link: bool,
     inode: Inode,
+    /// What was live when it was last settled.
+    base: Option<Mark>,
 }
 
 impl Draft {
@@ -51,7 +54,7 @@ impl Draft {
         let (file, theirs) = (reopen(OFlag::O_RDONLY)?.into(), reopen(flags & (OFlag::O_ACCMODE | OFlag::O_APPEND))?);
         fchmod(&memory, Mode::from_bits_truncate(mode))?;
         let inode = Stat::from(fstat(&memory)?).inode;
-        Ok((Self { file, is_link: matches!(content, Content::Link(_)), inode }, theirs))
+        Ok((Self { file, is_link: matches!(content, Content::Link(_)), inode, base: None }, theirs))
     }
 
     pub fn kind(&self) -> Kind {
@@ -91,15 +94,16 @@ pub struct Drafts {
 }
 
 impl Drafts {
-    /// Takes up the held files over which nothing has changed.
+    /// Takes up the held files that are not in conflict.
     pub fn resume(held: Vec<Held>) -> nix::Result<Self> {
         let mut drafts = Self::default();
-        for Held { path, live, content } in
-            held.into_iter().filter(|held| live_at(&held.path).as_ref() == Ok(&held.live))
-        {
+        for held in held {
+            let Ok(live) = live_at(&held.path) else { continue };
+            let (Some(content), path) = (held_over(&held, live.as_ref()), held.path) else { continue };
             drafts.reported.insert(path.clone(), (live.as_ref().map(Content::state), content.state()));
             drafts.names.extend(path.file_name().map(OsStr::to_owned));
-            drafts.all.insert(path, Draft::new(&content, OFlag::O_RDONLY)?.0);
+            let draft = Draft { base: mark_at(&path), ..Draft::new(&content, OFlag::O_RDONLY)?.0 };
+            drafts.all.insert(path, draft);
         }
         Ok(drafts)
     }
@@ -108,8 +112,9 @@ impl Drafts {
         self.all.is_empty()
     }
 
+    /// The draft that the command sees at a path. Once the person has saved the live file, it sees that instead.
     pub fn get(&self, path: &Path) -> Option<&Draft> {
-        self.all.get(path)
+        self.all.get(path).filter(|draft| self.unsettled.contains(path) || draft.base == mark_at(path))
     }
 
     /// Whether a path, as a command spelled it, may lead to or through a draft.
@@ -150,6 +155,7 @@ impl Drafts {
 
     pub fn note_settled(&mut self, path: &Path) {
         self.unsettled.remove(path);
+        self.all.get_mut(path).into_iter().for_each(|draft| draft.base = mark_at(path));
         self.note_news(path);
     }
 
@@ -199,6 +205,10 @@ impl Drafts {
     pub fn find(&self, inode: Inode) -> Option<&PathBuf> {
         self.all.iter().find(|(_, draft)| draft.inode == inode).map(|(path, _)| path)
     }
+}
+
+fn mark_at(path: &Path) -> Option<Mark> {
+    sys::stat(path).map(|stat| stat.mark())
 }
 
 /// What is really at `path`. It is an error if its directory is not.

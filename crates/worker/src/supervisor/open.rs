@@ -1,21 +1,31 @@
 //! Opening a file for a command that may write to it.
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, openat};
 use nix::libc;
+use nix::sched::{CloneFlags, setns};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
+use nix::sys::wait::waitpid;
 use palier_changes::Content;
 use palier_sandbox::notify::Reply;
+use palier_sandbox::process::{self, Fork, SingleThreaded};
 use palier_workspace::sys::Kind;
 
-use super::Supervisor;
 use super::caller::Caller;
 use super::changes::Access;
 use super::drafts::Draft;
 use super::protocol::Refusal;
 use super::resolve::{Found, Place};
+use super::{Supervisor, errno_of, wait_for};
+use crate::channel::Channel;
+
+/// The files by which a new user namespace is set up, as browsers do for their own sandbox.
+const ID_MAPS: [&str; 3] = ["uid_map", "gid_map", "setgroups"];
 
 impl Supervisor {
     /// Gives `EINPROGRESS` if the open would block, and must be tried again.
@@ -61,6 +71,9 @@ impl Supervisor {
             let flags = (flags - OFlag::O_CREAT) | OFlag::O_NOCTTY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
             return openat(AT_FDCWD, &caller.terminal()?, flags, Mode::empty());
         }
+        if place.path.starts_with("/proc") && ID_MAPS.iter().any(|name| place.path.ends_with(name)) {
+            return open_in_namespace_of(caller, found, flags);
+        }
         self.open_without_waiting(found, flags)
     }
 
@@ -77,7 +90,7 @@ impl Supervisor {
 
     fn open_draft(&mut self, place: &Place, flags: OFlag) -> nix::Result<OwnedFd> {
         if let Some(draft) = self.drafts.get(&place.path) {
-            let file = draft.file.try_clone().map_err(super::errno_of)?;
+            let file = draft.file.try_clone().map_err(errno_of)?;
             self.check_draftable(place, Access::Owner)?;
             self.drafts.touch(&place.path);
             return self.resolver.reopen(file, flags & (OFlag::O_ACCMODE | OFlag::O_APPEND | OFlag::O_TRUNC));
@@ -103,4 +116,25 @@ impl Supervisor {
         self.drafts.insert(&place.path, draft);
         Ok(file)
     }
+}
+
+/// The kernel judges a write to one of [`ID_MAPS`] by the user namespace of whoever opened it. So a child joins the
+/// caller's for that.
+fn open_in_namespace_of(caller: &Caller, found: &Found, flags: OFlag) -> nix::Result<OwnedFd> {
+    /// On an old kernel, the command can stop the child.
+    const PATIENCE: Duration = Duration::from_secs(5);
+    let namespace = File::open(format!("/proc/{}/ns/user", caller.thread())).map_err(errno_of)?;
+    let (ours, theirs) = Channel::pair().or(Err(Errno::EMFILE))?;
+    let Fork::Parent(child) = SingleThreaded::check().and_then(|alone| alone.fork()).or(Err(Errno::EAGAIN))? else {
+        // This fails if it is the supervisor's own.
+        let _ = setns(namespace, CloneFlags::CLONE_NEWUSER);
+        if let Ok(file) = openat(AT_FDCWD, &found.link(), flags & OFlag::O_ACCMODE, Mode::empty()) {
+            let _ = theirs.send_with(&(), &[file.as_fd()]);
+        }
+        process::exit(0)
+    };
+    drop(theirs);
+    let _ = wait_for([ours.as_fd()].into_iter(), Some(Instant::now() + PATIENCE));
+    let _ = kill(child, Signal::SIGKILL).and_then(|()| waitpid(child, None));
+    ours.receive_with::<()>().ok().flatten().and_then(|((), mut files)| files.pop()).ok_or(Errno::EACCES)
 }

@@ -54,8 +54,8 @@ impl Supervisor {
             }
             Some(Kind::Dir) if kind != Kind::Dir => return Err(Errno::EISDIR),
             Some(other) if kind == Kind::Dir && other != Kind::Dir => return Err(Errno::ENOTDIR),
-            Some(Kind::File | Kind::Symlink) => {}
             None if flags.contains(RenameFlags::RENAME_EXCHANGE) => return Err(Errno::ENOENT),
+            _ if matches!(to.kind(), Some(Kind::File | Kind::Symlink)) => {}
             _ => self.check_new_name(&to.path)?,
         }
         match kind {
@@ -82,7 +82,7 @@ impl Supervisor {
     fn copy_over(&mut self, from: &Place, to: &Place) -> nix::Result<()> {
         self.check_draftable(to, Access::Dir)?;
         self.check_draftable(from, Access::Dir)?;
-        let draft = match self.drafts.remove(&from.path) {
+        let draft = match self.drafts.get(&from.path).is_some().then(|| self.drafts.remove(&from.path)).flatten() {
             Some(draft) => draft,
             None => Draft::new(&self.content(from)?, OFlag::O_RDONLY)?.0,
         };
@@ -173,17 +173,18 @@ impl Supervisor {
             || ["CONFIG", "HOOKS", "COMMONDIR"].iter().any(|control| !sys::is_absent(&dir.join(control)));
         let is_new = |other: &Path| other == path || other.as_os_str().eq_ignore_ascii_case(path) && ignores_case();
         let will_be_file = |other: &Path| is_new(other) || sys::may_be_file(other);
-        let was_guarded = self.protected.is_git_dir(dir, &|head| sys::kind(head).is_some() && sys::may_be_file(head));
-        if was_guarded || !self.protected.is_git_dir(dir, &will_be_file) {
+        // Not by the directories that are known as git's, since another command may have heard that one is no more.
+        let head = dir.join("HEAD");
+        let was_guarded =
+            dir.file_name().is_some_and(names::is_dot_git) || sys::kind(&head).is_some() && sys::may_be_file(&head);
+        if was_guarded || !will_be_file(&head) {
             return Ok(());
         }
         let controls = names::GIT_CONTROLS.iter().chain(&["modules", "worktrees"]).map(|name| walk(&dir.join(name)));
         let controls =
             controls.collect::<nix::Result<Vec<_>>>().map_err(|_| self.daemon.refuse(dir, Refusal::Unsearchable))?;
         let mut vetted: Vec<(PathBuf, Content)> = Vec::new();
-        for (path, kind) in
-            controls.into_iter().flatten().filter(|(path, kind)| self.role(path, *kind).is_none()).collect::<Vec<_>>()
-        {
+        for (path, kind) in controls.into_iter().flatten() {
             let Some(role) = self.protected.role(&path, kind, &will_be_file) else { continue };
             let content = live_at(&path)?.ok_or(Errno::ENOENT)?;
             let verdict =

@@ -31,7 +31,12 @@ impl Supervisor {
 
     /// Puts live what may go live of a draft. On any error it stays held.
     pub(super) fn settle(&mut self, path: &Path) -> nix::Result<()> {
+        let outcome = self.decide(path);
         self.drafts.note_settled(path);
+        outcome
+    }
+
+    fn decide(&mut self, path: &Path) -> nix::Result<()> {
         let content = self.drafts.get(path).ok_or(Errno::ENOENT).and_then(Draft::content);
         let (Ok(content), Ok(live), true) = (content, live_at(path), self.drafts.has_room_for_more(0, 0)) else {
             self.drafts.remove(path);

@@ -31,6 +31,7 @@ const HARMLESS: &[(&str, &[&str])] = &[
     ("diff", &["algorithm", "renames", "renamelimit", "colormoved", "context"]),
     ("commit", &["gpgsign", "verbose", "cleanup"]),
     ("tag", &["gpgsign", "sort"]),
+    ("blame", &["ignorerevsfile"]),
     ("log", &["date", "decorate", "follow"]),
     ("gc", &["auto", "autodetach"]),
     ("maintenance", &["auto"]),
@@ -79,13 +80,7 @@ impl Config<'_> {
         }
         let kept = old.iter().filter(|line| line.is_filler() || !is_free(line));
         let mut merged: Vec<u8> = kept.flat_map(|line| line.text).copied().collect();
-        let mut header = old.last().map(|line| line.header);
-        for line in new.iter().filter(|line| !line.is_filler() && is_fresh(line)) {
-            if header.replace(line.header) != Some(line.header) {
-                merged.extend([line.header, b"\n"].concat());
-            }
-            merged.extend([line.text.trim_ascii_end(), b"\n"].concat());
-        }
+        append(&mut merged, old.last(), new.iter().filter(|line| !line.is_filler() && is_fresh(line)));
         merged
     }
 
@@ -136,6 +131,42 @@ impl Config<'_> {
     }
 }
 
+/// The change from `base` to `held`, made to `live` instead, since the person's git has saved other settings meanwhile.
+/// Nothing, if it cannot be told line by line, or if both have changed one key.
+pub fn rebase(base: &[u8], held: &[u8], live: &[u8]) -> Option<Vec<u8>> {
+    let [base, held, live] = [base, held, live].map(parse);
+    let changed = |ours: &[Line<'_>], theirs: &[Line<'_>]| -> Vec<usize> {
+        let is_changed = |line: &Line| !line.is_filler() && theirs.iter().all(|it| it.identity() != line.identity());
+        (0..ours.len()).filter(|at| is_changed(&ours[*at])).collect()
+    };
+    let (added, removed) = (changed(&held, &base), changed(&base, &held));
+    let ours = || added.iter().map(|at| &held[*at]).chain(removed.iter().map(|at| &base[*at]));
+    let (their_added, their_removed) = (changed(&live, &base), changed(&base, &live));
+    let theirs = || their_added.iter().map(|at| &live[*at]).chain(their_removed.iter().map(|at| &base[*at]));
+    let is_whole = |line: &Line| !line.is_continued && !continues(line.text) && section_of(line.header).is_some();
+    if !ours().all(|line| {
+        is_whole(line) && line.text.trim_ascii_end() != line.header && theirs().all(|it| it.key() != line.key())
+    }) || live.last().is_some_and(|line| continues(line.text) || !line.text.ends_with(b"\n"))
+    {
+        return None;
+    }
+    let kept = live.iter().filter(|line| removed.iter().all(|at| base[*at].identity() != line.identity()));
+    let mut merged: Vec<u8> = kept.flat_map(|line| line.text).copied().collect();
+    append(&mut merged, live.last(), added.iter().map(|at| &held[*at]));
+    Some(merged)
+}
+
+/// Adds lines after the `last` of a config, each under its header.
+fn append<'a>(config: &mut Vec<u8>, last: Option<&Line<'a>>, lines: impl Iterator<Item = &'a Line<'a>>) {
+    let mut header = last.map(|line| line.header);
+    for line in lines {
+        if header.replace(line.header) != Some(line.header) {
+            config.extend([line.header, b"\n"].concat());
+        }
+        config.extend([line.text.trim_ascii_end(), b"\n"].concat());
+    }
+}
+
 /// The remotes in a config.
 pub fn remotes(config: &[u8]) -> Vec<Remote> {
     remotes_in(&parse(config)).map(|(name, url)| (name.to_vec(), url.to_vec())).collect()
@@ -182,6 +213,13 @@ impl<'a> Line<'a> {
 
     fn is_like(&self, other: &Self) -> bool {
         self.setting == other.setting
+    }
+
+    fn key(&self) -> (&'a [u8], Vec<u8>) {
+        (
+            self.header,
+            self.text.split(|byte| *byte == b'=').next().unwrap_or_default().trim_ascii().to_ascii_lowercase(),
+        )
     }
 
     fn identity(&self) -> (&'a [u8], bool, &'a [u8]) {
@@ -276,6 +314,15 @@ mod tests {
     fn of_mixed_changes_only_the_harmless_are_taken() {
         let proposed = format!("{}[user]\n\tname = A\n[hook \"a\"]\n\tcommand = x\n", LIVE.replace("less", "evil"));
         assert_eq!(merge(LIVE, &proposed), format!("{LIVE}[user]\n\tname = A\n"));
+    }
+
+    #[test]
+    fn a_held_change_moves_onto_other_settings_but_not_onto_its_own_key() {
+        let onto = |live: &str| rebase(LIVE.as_bytes(), LIVE.replace("less", "more").as_bytes(), live.as_bytes());
+        let with_user = |config: &str| format!("{config}[user]\n\tname = A\n");
+        let expected = format!("{}[core]\n\tpager = more\n", with_user(&LIVE.replace("\tpager = less\n", "")));
+        assert_eq!(onto(&with_user(LIVE)), Some(expected.into_bytes()));
+        assert_eq!(onto(&LIVE.replace("less", "most")), None);
     }
 
     #[test]

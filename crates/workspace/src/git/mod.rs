@@ -6,4 +6,4 @@ pub mod pointers;
 mod refs;
 
 pub use history::History;
-pub use refs::Refs;
+pub use refs::{Refs, is_reference};

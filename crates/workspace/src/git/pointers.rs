@@ -29,16 +29,18 @@ pub fn is_harmless(protected: &Protected, path: &Path, bytes: &[u8]) -> bool {
         is_fixed(git_dir) && (is_root || git_dir.parent().is_some_and(|top| dir.starts_with(top)))
     };
     // Hooks that were written before this made a checkout of its directory have not been vetted.
-    let has_hooks = |hooks: &PathBuf| {
-        let hooks = dir.join(hooks);
-        sys::entries_of(&hooks)
-            .map_or_else(|_| !sys::is_absent(&hooks) || sys::may_be_file(&hooks), |entries| !entries.is_empty())
-            || !sys::trace(&hooks).links.is_empty()
-    };
+    let has_hooks = |hooks: &PathBuf| may_hold_file(&dir.join(hooks)) || !sys::trace(&dir.join(hooks)).links.is_empty();
     let mut shelves = target.ancestors().skip(1).filter(|it| it.ends_with("modules") || it.ends_with("worktrees"));
     shelves.any(|shelf| shelf.parent().is_some_and(holds_it))
         && !names::is_among_refs(&target)
         && !protected.spec.hooks_paths.iter().any(has_hooks)
+}
+
+fn may_hold_file(path: &Path) -> bool {
+    match sys::entries_of(path) {
+        Ok(entries) => entries.iter().any(|(name, _)| may_hold_file(&path.join(name))),
+        Err(_) => !sys::is_absent(path) || sys::may_be_file(path),
+    }
 }
 
 /// The place that `text` names from `dir`, if it goes up, then down, and through no symlink.

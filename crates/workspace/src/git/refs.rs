@@ -51,6 +51,13 @@ impl Refs {
     }
 }
 
+/// Whether these bytes are a reference or its log. As a config, they make git stop at the first line, or set nothing.
+pub fn is_reference(bytes: &[u8]) -> bool {
+    let (id, rest) = bytes.split_at(bytes.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
+    let is_log = rest.strip_prefix(b" ").and_then(<[u8]>::first).is_some_and(u8::is_ascii_hexdigit);
+    bytes.is_empty() || ObjectId::from_hex(id).is_ok() && (rest == b"\n" || is_log)
+}
+
 /// `HEAD` and its kin, the branches and tags, and the logs of `HEAD` and of the stash.
 fn reference_files(git_dir: &Path) -> Vec<PathBuf> {
     let names = sys::entries_of(git_dir).unwrap_or_default().into_iter().map(|(name, _)| name);

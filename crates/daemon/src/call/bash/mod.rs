@@ -89,7 +89,12 @@ impl Call {
         let by = match rule {
             None if self.reviews_effects_of(&request) => match self.review_effects(&mut request).await? {
                 Ok(done) => return Ok(done),
-                Err(doubt) => self.ask_to_run(&request, Some(doubt)).await?,
+                Err(doubt) => {
+                    let by = self.ask_to_run(&request, Some(doubt)).await?;
+                    let divider = b"palier: the above ran on a copy, and was dropped. It now runs for real.\n";
+                    self.announce(call_event::Kind::Stderr(divider.to_vec())).await;
+                    by
+                }
             },
             Some(rule) => rule,
             None => self.ask_to_run(&request, None).await?,

@@ -22,6 +22,9 @@ pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Ve
     let list = move |undo: &palier_store::undo::Undo| {
         let mut listed = Vec::new();
         for mut set in undo.history(&workspace, limit)?.into_iter().filter(|set| set.phase != Phase::Drafting) {
+            if undo.is_withdrawn(set.number)? {
+                continue;
+            }
             let deltas = undo.deltas(&[set.number])?;
             set.head.subject.truncate(set.head.subject.floor_char_boundary(256));
             let spent = undo.unspent(&[set.number])?.is_empty();

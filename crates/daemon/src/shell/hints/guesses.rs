@@ -234,6 +234,11 @@ impl Context<'_> {
                 && !exposes_credentials(&spec.homes, &spec.client_env, dir)
         };
         match path.parent().into_iter().chain([path]).find(is_narrow) {
+            Some(target) if !target.exists() => {
+                format!(
+                    "Only what exists can be granted: use a place in the workspace, or ask the user to make {target:?}."
+                )
+            }
             Some(target) => remedy(key, key, &target.to_string_lossy()),
             None => "A whole home and Palier's own directories cannot be granted.".to_owned(),
         }
