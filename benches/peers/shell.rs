@@ -49,7 +49,12 @@ pub fn checkpoint(rig: &Rig) -> Result {
     let unchanged = vec![timed("Palier", || rig.run(&session, "true")), status()];
     race("`true` with its checkpoints, 50,000 files", 10, 10, unchanged)?;
     let changed = vec![timed("Palier", || rig.run(&session, "echo $RANDOM > changed.txt")), status()];
-    race("the same, changing one file", 10, 10, changed)
+    race("the same, changing one file", 10, 10, changed)?;
+    for (work, script) in [("`git status`", "git status"), ("`git add`, whose reads are heard", "git add -nu")] {
+        let plain = program("unconfined", rig.bash(script, &workspace));
+        race(work, 5, 3, vec![timed("Palier", || rig.run(&session, script)), plain])?;
+    }
+    Ok(())
 }
 
 /// The work is this repository's own: a small crate from nothing, and the tests of another.
