@@ -220,7 +220,7 @@ fn no_socket_outside_can_be_reached() {
         world.write(world.home.join("docs/readme"), "");
         let session = world.open(&format!("{SHELL}read = [\"~/docs\"]"));
         session.run("true");
-        // They appear after the session has opened and a keeper has been made ready.
+        // They appear after the session has opened and a monitor has been made ready.
         let mut listeners = Vec::from(paths.each_ref().map(|path| UnixListener::bind(path).unwrap()));
         listeners.push(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap());
 

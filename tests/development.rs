@@ -302,7 +302,7 @@ fn headless_chromium_renders_a_page() {
 fn commands_run_however_many_entries_path_has() {
     on_both_tiers(|world| {
         world.sh("mkdir -p ~/tools/{1..210}");
-        // Each entry costs the shell host a descriptor, so these move its own across the numbers that bash is given.
+        // Each entry costs the launcher a descriptor, so these move its own across the numbers that bash is given.
         for count in (0..=210).step_by(6) {
             let entries = String::from_iter((1..=count).map(|n| format!("{}/tools/{n}:", world.home.display())));
             let session = open_with(world, SHELL, &[("PATH", entries + "/usr/bin:/bin")]);

@@ -13,7 +13,7 @@ fn no_hint_advises_exposing_credentials() {
             ".netrc",
             ".docker/config.json",
             "deploy/server.key",
-            "vault/api-token.txt",
+            "store/api-token.txt",
         ];
         let stores = stores.map(|name| world.write(world.home.join(name), "hunter2"));
         world.profile("dev", SHELL);

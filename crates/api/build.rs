@@ -1,18 +1,7 @@
-//! Compiles the API with protox, so that building needs no `protoc`.
+//! Generates the gRPC services. Their messages are in `palier-types`, which workers use without tonic.
 
-use std::{env, error::Error, fs, path::PathBuf};
-
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=../../proto");
-    let mut compiler = protox::Compiler::new(["../../proto"])?;
-    compiler.include_source_info(true).include_imports(true);
-    compiler.open_files(["palier/v1/agent.proto", "palier/v1/operator.proto"])?;
-    let descriptors = PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin");
-    fs::write(descriptors, compiler.encode_file_descriptor_set())?;
-
-    // The serde derives carry the tools' messages to workers. JSON goes through `palier_api::json` instead.
-    tonic_prost_build::configure()
-        .type_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
-        .compile_fds(compiler.file_descriptor_set())?;
-    Ok(())
+    let files = protox::compile(["palier/v1/agent.proto", "palier/v1/operator.proto"], ["../../proto"])?;
+    Ok(tonic_prost_build::configure().extern_path(".palier.v1", "::palier_types::v1").compile_fds(files)?)
 }

@@ -32,7 +32,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use markdown::{Example, Mark};
-use run::Kit;
+use run::Installation;
 
 use crate::harness::*;
 
@@ -49,19 +49,19 @@ fn documents() -> Vec<Vec<Example>> {
     names.iter().map(|name| read(name).unwrap()).collect()
 }
 
-fn kit() -> Kit {
+fn installation() -> Installation {
     let tools = PathBuf::from(std::env::var_os("PALIER_TEST_TOOLS").expect("run this test through `make e2e`"));
-    Kit::new(Path::new(CHECKOUT), &tools)
+    Installation::new(Path::new(CHECKOUT), &tools)
 }
 
 /// What went wrong with each example that is marked to run.
-fn failures(kit: &Kit, examples: impl IntoIterator<Item = Example>) -> Vec<String> {
+fn failures(installation: &Installation, examples: impl IntoIterator<Item = Example>) -> Vec<String> {
     let failures = Mutex::new(Vec::new());
     for example in examples {
         let Mark::Run(plan) = &example.mark else { continue };
         println!("running {}", example.place);
         as_user(|world| {
-            let failure = kit.run(world, &example, plan).err();
+            let failure = installation.run(world, &example, plan).err();
             failures.lock().unwrap().extend(failure.map(|failure| format!("{}: {failure}", example.place)));
         });
     }
@@ -83,14 +83,14 @@ fn the_examples_in_the_documents_run() {
     let mut examples: Vec<_> = documents().into_iter().flatten().collect();
     examples.retain(|example| example.place.starts_with(&only));
     assert!(examples.iter().any(|example| matches!(example.mark, Mark::Run(_))), "there is nothing to run");
-    let failures = failures(&kit(), examples);
+    let failures = failures(&installation(), examples);
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
 }
 
 #[test]
 #[ignore = "make e2e"]
 fn an_example_that_is_wrong_is_caught() {
-    let kit = kit();
+    let installation = installation();
     for (mark, language, code, expected) in [
         ("", "console", "$ echo one \\\n  two three\none … three", None),
         ("", "console", "$ echo one\ntwo", Some("did not print")),
@@ -101,7 +101,7 @@ fn an_example_that_is_wrong_is_caught() {
         ("skip: gone", "sh", "true", Some("no line starts")),
     ] {
         let text = format!("<!-- run {mark} -->\n```{language}\n{code}\n```\n");
-        let failures = failures(&kit, markdown::examples("a.md", &text).unwrap());
+        let failures = failures(&installation, markdown::examples("a.md", &text).unwrap());
         assert_eq!(failures.len(), usize::from(expected.is_some()), "{text}{failures:?}");
         assert_has(&failures.concat(), expected.unwrap_or_default());
     }

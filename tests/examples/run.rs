@@ -16,13 +16,13 @@ use crate::harness::World;
 const SECONDS: &str = "180";
 
 /// What examples need of the checkout and of the installed tools, where an ordinary user can reach it.
-pub struct Kit(TempDir);
+pub struct Installation(TempDir);
 
-impl Kit {
+impl Installation {
     pub fn new(checkout: &Path, tools: &Path) -> Self {
-        let kit = Self(tempfile::Builder::new().prefix("palier-examples-").tempdir_in("/tmp").unwrap());
-        fs::set_permissions(kit.0.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        fs::create_dir(kit.path("bin")).unwrap();
+        let installation = Self(tempfile::Builder::new().prefix("palier-examples-").tempdir_in("/tmp").unwrap());
+        fs::set_permissions(installation.0.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        fs::create_dir(installation.path("bin")).unwrap();
         for (source, name) in [
             (tools.join("python-client"), "venv"),
             (tools.join("clients/node_modules"), "node_modules"),
@@ -34,10 +34,11 @@ impl Kit {
         ] {
             let source = source.canonicalize().unwrap_or_else(|error| panic!("{}: {error}", source.display()));
             // Hard links, where the file system allows them.
-            let copy = |flags| Command::new("cp").arg(flags).arg(&source).arg(kit.path(name)).output().unwrap();
+            let copy =
+                |flags| Command::new("cp").arg(flags).arg(&source).arg(installation.path(name)).output().unwrap();
             assert!(copy("-alT").status.success() || copy("-aT").status.success(), "cannot copy {name}");
         }
-        kit
+        installation
     }
 
     fn path(&self, name: &str) -> PathBuf {

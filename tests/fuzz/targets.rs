@@ -9,13 +9,13 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use palier_api::v1::tool_call;
+use palier_channel::Channel;
 use palier_policy::{BashCall, Config, Context, Decision, Dirs, Env, Hosts, Level, Origin, Profile, Rights, Tool};
 use palier_proxy::{Connection, Proxy, Upstream};
 use palier_tools::undo::Replayed;
 use palier_tools::{Done, Failure, FileCall, name};
-use palier_worker::channel::Channel;
-use palier_worker::vault::{Message, Question};
-use palier_worker::yolo::tunnel;
+use palier_workers::container::tunnel;
+use palier_workers::store_client::{Message, Question};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 type Target = fn(&[u8]);
@@ -38,18 +38,18 @@ fn frames(bytes: &[u8]) {
     drop(worker);
     let daemon = Channel::from(OwnedFd::from(daemon));
     match kind % 8 {
-        5 => drop(daemon.receive::<palier_worker::yolo::News>()),
-        7 => drop(daemon.receive::<palier_worker::supervisor::Question>()),
-        0 => drop(daemon.receive::<palier_worker::index::Look>()),
-        1 => drop(daemon.receive::<palier_worker::shell::Report>()),
-        2 => drop(daemon.receive::<Result<palier_worker::shell::Ready, palier_worker::shell::Unready>>()),
+        5 => drop(daemon.receive::<palier_workers::container::News>()),
+        7 => drop(daemon.receive::<palier_supervisor::Question>()),
+        0 => drop(daemon.receive::<palier_workers::index::Look>()),
+        1 => drop(daemon.receive::<palier_launcher::Report>()),
+        2 => drop(daemon.receive::<Result<palier_launcher::Ready, palier_launcher::Unready>>()),
         3 => drop(daemon.receive::<Message<Result<Replayed, String>>>()),
         _ => match daemon.receive::<Message<Result<Done, Failure>>>() {
             Ok(Some(Message::Answer(Ok(done)))) => drop(palier_api::json::output(&done.output)),
             Ok(Some(Message::Question(Question::Save(batch)))) => {
-                let deltas = palier_changes::compose(batch.deltas);
-                let said = palier_changes::words::lasting("/w".as_ref(), &deltas).unwrap_or_default();
-                assert!(!(said + &palier_changes::words::summary(&deltas)).contains(char::is_control));
+                let deltas = palier_types::compose(batch.deltas);
+                let said = palier_types::words::lasting("/w".as_ref(), &deltas).unwrap_or_default();
+                assert!(!(said + &palier_types::words::summary(&deltas)).contains(char::is_control));
             }
             _ => {}
         },

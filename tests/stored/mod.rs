@@ -3,9 +3,9 @@
 use std::fs;
 use std::time::Duration;
 
-use palier_changes::Hash;
 use palier_store::Retention;
 use palier_store::undo::Undo;
+use palier_types::Hash;
 use rustix::process::Signal;
 use serde_json::Value;
 

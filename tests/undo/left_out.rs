@@ -18,9 +18,9 @@ fn is_stored(world: &World, content: &str) -> bool {
 #[test]
 fn secrets_are_never_stored() {
     on_both_tiers(|world| {
-        world.sh("echo hunter-1 > .env; ln .env copy; echo hunter-2 > own.vault; echo hunter-3 > real; ln -s real .env.local
+        world.sh("echo hunter-1 > .env; ln .env copy; echo hunter-2 > own.store; echo hunter-3 > real; ln -s real .env.local
                   printf -- '-----BEGIN RSA PRIVATE KEY-----\\nhunter-4\\n' > deploy; echo ordinary > plain; mkdir d; echo hunter-5 > d/.env");
-        let session = world.open(&format!("{EVERY_TOOL}secrets = [\"*.vault\"]"));
+        let session = world.open(&format!("{EVERY_TOOL}secrets = [\"*.store\"]"));
         session.run("echo hunter-$((3 + 3)) > .env.new; rm plain");
         session.call("write_file", json!({ "path": "d/.env.x", "content": "hunter-7" })).expect(Status::Ok);
         assert_has(

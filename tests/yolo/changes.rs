@@ -61,7 +61,7 @@ fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
         world.write("a", "old");
         let session = world.open(YOLO);
         let is_inside = "[ -e /run/.containerenv -a -x /.palier/palier ]";
-        let others = "ps -o pid,comm | awk -v keeper=$PPID '$2 == \"palier-worker\" && $1 != keeper { print $1 }'";
+        let others = "ps -o pid,comm | awk -v monitor=$PPID '$2 == \"palier-worker\" && $1 != monitor { print $1 }'";
         assert_eq!(session.bash(&format!("{is_inside} && kill -9 $({others}) && touch b")).changes(), ["created b"]);
         assert_has(&session.bash(&format!("{is_inside} && rm -r \"$PWD\"")).changes().join(","), "deleted a,deleted b");
         session.run("echo new > c");

@@ -56,10 +56,10 @@ fn the_next_start_removes_a_dead_daemons_containers_and_no_others() {
 
         let session = world.open(YOLO);
         session.run("echo work > done");
-        // A porter ends with its daemon, unless it cannot run.
+        // A container init ends with its daemon, unless it cannot run.
         let name = format!("palier-{}", session.info.id);
-        let porter = yard.podman.run(&["inspect", "--format={{.State.Pid}}", &name]).trim().parse().unwrap();
-        kill_process(Pid::from_raw(porter).unwrap(), Signal::STOP).unwrap();
+        let container_init = yard.podman.run(&["inspect", "--format={{.State.Pid}}", &name]).trim().parse().unwrap();
+        kill_process(Pid::from_raw(container_init).unwrap(), Signal::STOP).unwrap();
         world.stop_daemon(Signal::KILL);
         let before = yard.containers();
         world.start_daemon();

@@ -89,7 +89,7 @@ impl Which {
                 .iter()
                 .chain(&self.named_paths)
                 .chain(&self.paths)
-                .map(|path| palier_changes::name::escape(path))
+                .map(|path| palier_types::name::escape(path))
                 .collect(),
         }))
     }

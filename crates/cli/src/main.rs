@@ -73,8 +73,8 @@ const READER_GONE: u8 = 141;
 fn main() -> ExitCode {
     // Before anything that could start a thread: the kernel confines only the thread that asks.
     match std::env::args_os().nth(1) {
-        Some(first) if first == palier_worker::ARGUMENT => return palier_worker::main(),
-        Some(first) if first == palier_worker::yolo::ARGUMENT => return palier_worker::yolo::main(),
+        Some(first) if first == palier_workers::ARGUMENT => return palier_workers::main(),
+        Some(first) if first == palier_workers::container::ARGUMENT => return palier_workers::container::main(),
         _ => {}
     }
     let outcome = match Command::parse() {

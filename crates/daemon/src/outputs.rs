@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use palier_changes::{Delta, words};
+use palier_launcher::remove_tree;
 use palier_store::undo::{Head, Phase, SetId, Undo};
 use palier_tools::outputs::{Action, Layers, Purpose, Tally, Tree};
 use palier_tools::undo::{Remark, Replayed};
-use palier_worker::shell::remove_tree;
-use palier_worker::{Assignment, index, installer};
+use palier_types::{Delta, words};
+use palier_workers::{Assignment, index, installer};
 
 use crate::history::{History, How, Replay};
 use crate::shell::Index;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use palier_policy::{FileRules, Level};
 use palier_tools::WorkspaceSpec;
-use palier_worker::{Assignment, files, probe};
+use palier_workers::{Assignment, files, probe};
 
 use crate::session::landlock_abi;
 use crate::worker::Worker;

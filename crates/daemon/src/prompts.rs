@@ -12,10 +12,10 @@ use crate::{limits, lock};
 
 /// Every session's pending prompts.
 #[derive(Default)]
-pub struct Prompts(Mutex<Board>);
+pub struct Prompts(Mutex<Pending>);
 
 #[derive(Default)]
-struct Board {
+struct Pending {
     /// Oldest first.
     pending: Vec<(Prompt, oneshot::Sender<AnswerPromptRequest>)>,
     watchers: Vec<Watcher>,
@@ -33,7 +33,7 @@ impl Watcher {
     }
 }
 
-impl Board {
+impl Pending {
     /// An approver that has gone, or has stopped reading, is detached.
     fn announce(&mut self, prompt: &Prompt, change: &Change) {
         self.watchers.retain(|watcher| !watcher.sees(prompt) || watcher.changes.try_send(change.clone()).is_ok());
@@ -53,44 +53,44 @@ impl Prompts {
     /// Attaches an approver, for as long as it keeps the receiver.
     pub fn watch(&self, session_id: String) -> mpsc::Receiver<Change> {
         const BACKLOG: usize = 1024;
-        let mut board = lock(&self.0);
-        let (changes, receiver) = mpsc::channel(board.pending.len() + BACKLOG);
+        let mut state = lock(&self.0);
+        let (changes, receiver) = mpsc::channel(state.pending.len() + BACKLOG);
         let watcher = Watcher { session_id, changes };
-        let pending = board.pending.iter().map(|(prompt, _)| prompt).filter(|prompt| watcher.sees(prompt));
+        let pending = state.pending.iter().map(|(prompt, _)| prompt).filter(|prompt| watcher.sees(prompt));
         for change in pending.cloned().map(Change::Prompt).chain([Change::Attached(v1::Attached {})]) {
             let _ = watcher.changes.try_send(change);
         }
-        board.watchers.push(watcher);
+        state.watchers.push(watcher);
         receiver
     }
 
     /// Whether any approver is attached.
     pub fn has_watchers(&self) -> bool {
-        let mut board = lock(&self.0);
-        board.watchers.retain(|watcher| !watcher.changes.is_closed());
-        !board.watchers.is_empty()
+        let mut state = lock(&self.0);
+        state.watchers.retain(|watcher| !watcher.changes.is_closed());
+        !state.watchers.is_empty()
     }
 
     /// Shows `prompt` to the approvers, or gives `None` if none would see it.
     pub fn post(&self, prompt: Prompt) -> Option<Posted<'_>> {
-        let mut board = lock(&self.0);
-        board.announce(&prompt, &Change::Prompt(prompt.clone()));
-        if !board.watchers.iter().any(|watcher| watcher.sees(&prompt)) {
+        let mut state = lock(&self.0);
+        state.announce(&prompt, &Change::Prompt(prompt.clone()));
+        if !state.watchers.iter().any(|watcher| watcher.sees(&prompt)) {
             return None;
         }
         let (reply, answer) = oneshot::channel();
         let id = prompt.id.clone();
-        board.pending.push((prompt, reply));
+        state.pending.push((prompt, reply));
         Some(Posted { prompts: self, id, answer, settlement: Settlement::Withdrawn })
     }
 
     /// Hands an answer to the call that waits for it. One that does not fit leaves the prompt pending.
     pub fn answer(&self, answer: AnswerPromptRequest) -> Result<(), Status> {
-        let mut board = lock(&self.0);
+        let mut state = lock(&self.0);
         let gone = || Status::not_found("that prompt has been answered, has been withdrawn or has expired");
-        let (prompt, _) = board.pending.iter().find(|(prompt, _)| prompt.id == answer.prompt_id).ok_or_else(gone)?;
+        let (prompt, _) = state.pending.iter().find(|(prompt, _)| prompt.id == answer.prompt_id).ok_or_else(gone)?;
         check(prompt, &answer).map_err(Status::invalid_argument)?;
-        let reply = board.settle(&answer.prompt_id, Settlement::Answered).ok_or_else(gone)?;
+        let reply = state.settle(&answer.prompt_id, Settlement::Answered).ok_or_else(gone)?;
         reply.send(answer).map_err(|_| gone())
     }
 }

@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
-use palier_worker::Assignment;
-use palier_worker::channel::{Incoming, Outgoing};
+use palier_channel::{Incoming, Outgoing, Reply};
+use palier_workers::Assignment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
@@ -44,6 +44,30 @@ impl Link {
         }
     }
 
+    /// Sends a request, and waits for its answer. Cancelling this leaves the link unusable.
+    pub async fn ask<R: Serialize, T: DeserializeOwned>(
+        &mut self,
+        request: impl FnOnce(Reply<T>) -> R,
+    ) -> io::Result<T> {
+        Ok(self.ask_with(request, &[]).await?.0)
+    }
+
+    /// The same, with descriptors both ways.
+    pub async fn ask_with<R: Serialize, T: DeserializeOwned>(
+        &mut self,
+        request: impl FnOnce(Reply<T>) -> R,
+        files: &[BorrowedFd<'_>],
+    ) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.send(&Reply::request(request), files).await?;
+        let (answer, files) = self.receive_with::<Result<T, String>>().await?;
+        Ok((answer.map_err(io::Error::other)?, files))
+    }
+
+    /// Answers a request of the worker's.
+    pub async fn reply<T: Serialize>(&mut self, to: Reply<T>, answer: io::Result<T>) -> io::Result<()> {
+        self.send(&to.frame(answer), &[]).await
+    }
+
     /// Receives a frame and its descriptors. Cancelling this loses nothing.
     pub async fn receive_with<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
         let frame = self.socket.async_io(Interest::READABLE, || self.incoming.receive(self.socket.as_fd())).await?;
@@ -69,13 +93,13 @@ impl Worker {
         // This names the running binary even after an upgrade has replaced its file, so the frames always agree.
         let process = Command::new("/proc/self/exe")
             .arg0("palier")
-            .arg(palier_worker::ARGUMENT)
+            .arg(palier_workers::ARGUMENT)
             .env_clear()
             .current_dir("/")
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // A shell host has directories to remove, and does so when its link closes.
+            // A launcher has directories to remove, and does so when its link closes.
             .kill_on_drop(!matches!(assignment, Assignment::Shell(_)))
             .spawn()?;
         link.send(assignment, held).await?;

@@ -117,10 +117,10 @@ impl Link {
             let request = v1::WatchPromptsRequest { session_id: self.session.id.clone() };
             // The daemon has attached the approver by the time it replies.
             let mut changes = self.client.clone().operator.watch_prompts(request).await?.into_inner();
-            let (board, prompts) = watch::channel(HashMap::new());
+            let (state, prompts) = watch::channel(HashMap::new());
             tokio::spawn(async move {
-                while let Some(Ok(Some(change))) = unless_closed(&board, changes.message()).await {
-                    board.send_modify(|pending| match change.kind {
+                while let Some(Ok(Some(change))) = unless_closed(&state, changes.message()).await {
+                    state.send_modify(|pending| match change.kind {
                         Some(Change::Prompt(prompt)) => drop(pending.insert(prompt.id.clone(), Arc::new(prompt))),
                         Some(Change::Settled(settled)) => drop(pending.remove(&settled.prompt_id)),
                         Some(Change::Attached(_)) | None => {}

@@ -104,7 +104,7 @@ pub fn take_inherited(count: u16) -> Result<Vec<OwnedFd>> {
 }
 
 /// Lets the next program that is executed find `file` as descriptor `number`, which must be free.
-pub fn bequeath(file: impl std::os::fd::AsFd, number: i32) -> Result<()> {
+pub fn inherit_as(file: impl std::os::fd::AsFd, number: i32) -> Result<()> {
     use std::os::fd::{AsRawFd, IntoRawFd};
     let copy = rustix::io::fcntl_dupfd_cloexec(file, number).step("pass on a descriptor")?;
     if copy.as_raw_fd() != number {

@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use palier_changes::{Batch, Delta, Entry, Hash, Stamp, State};
 use palier_store::Retention;
 use palier_store::undo::{Destination, Error, Head, Phase, Room, SetId, Undo};
+use palier_types::{Batch, Delta, Entry, Hash, Stamp, State};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 

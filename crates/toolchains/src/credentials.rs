@@ -80,7 +80,7 @@ pub(crate) const CREDENTIALS: &[&str] = &[
     ".ssh",
     ".terraform.d/credentials.tfrc.json",
     ".terraformrc",
-    ".vault-token",
+    ".store-token",
     ".vibe/.env",
     ".yarnrc",
     ".yarnrc.yml",

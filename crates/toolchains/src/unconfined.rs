@@ -40,7 +40,7 @@ impl SystemProgram {
     }
 }
 
-/// Polls, since the shell host must not start a thread.
+/// Polls, since the launcher must not start a thread.
 fn read_until(mut pipe: ChildStdout, deadline: Instant) -> Option<Vec<u8>> {
     let (mut output, mut chunk) = (Vec::new(), [0; 8192]);
     loop {

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use palier_api::v1::{DeletePathArgs, EditFileArgs, GrepArgs, ListDirArgs, MovePathArgs, ReadFileArgs, WriteFileArgs};
+use palier_types::v1::{
+    DeletePathArgs, EditFileArgs, GrepArgs, ListDirArgs, MovePathArgs, ReadFileArgs, WriteFileArgs,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{Failure, limits::*, name, name::Anchor};

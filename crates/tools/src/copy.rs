@@ -12,7 +12,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_changes::{Blob, State, Vault, Why};
+use palier_types::{Blob, State, UndoStore, Why};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -21,28 +21,28 @@ use crate::{
     limits::is_too_deep,
     path_bytes,
     sys::{self, Kind, Opened, Stat},
-    undo::{At, Eye},
+    undo::{At, StateReader},
 };
 
 /// About how much is sent at a time.
 const LOAD_BYTES: usize = 4 << 20;
-/// About what a parcel weighs without its content.
+/// About what a entry weighs without its content.
 const PARCEL_BYTES: usize = 1 << 10;
 
 /// One path of the workspace, or a piece of a very large file. A directory comes before what it holds.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Parcel {
+pub struct CopyEntry {
     #[serde(with = "path_bytes")]
     pub path: PathBuf,
     /// What undo would record there. Nothing, beneath what it leaves out.
     pub state: Option<State>,
     /// Nothing, if it stays behind.
-    pub cargo: Option<Cargo>,
+    pub payload: Option<Payload>,
 }
 
 /// What is to be made at a path.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Cargo {
+pub enum Payload {
     Dir {
         mode: u32,
     },
@@ -60,12 +60,13 @@ pub enum Cargo {
 /// Reads the workspace, and hands it to `send` in loads of a bounded size.
 pub fn pack(
     workspace: &Workspace,
-    vault: &dyn Vault,
-    send: &mut dyn FnMut(Vec<Parcel>) -> io::Result<()>,
+    store: &dyn UndoStore,
+    send: &mut dyn FnMut(Vec<CopyEntry>) -> io::Result<()>,
 ) -> io::Result<()> {
     let (sightings, top) = (workspace.sightings(), workspace.path());
-    let (eye, secrets) = (Eye::new(workspace, &sightings, vault), Secrets::new(&workspace.guard, &sightings));
-    let mut packer = Packer { eye, secrets, send, load: Vec::new(), weight: 0 };
+    let (state_reader, secrets) =
+        (StateReader::new(workspace, &sightings, store), Secrets::new(&workspace.guard, &sightings));
+    let mut packer = Packer { state_reader, secrets, send, load: Vec::new(), weight: 0 };
     packer.visit(At::new(&sys::descend(AT_FDCWD, top.parent().unwrap_or(top))?, top), Way::Both)?;
     packer.flush()
 }
@@ -78,10 +79,10 @@ enum Way {
 }
 
 struct Packer<'a> {
-    eye: Eye<'a>,
+    state_reader: StateReader<'a>,
     secrets: Secrets<'a>,
-    send: &'a mut dyn FnMut(Vec<Parcel>) -> io::Result<()>,
-    load: Vec<Parcel>,
+    send: &'a mut dyn FnMut(Vec<CopyEntry>) -> io::Result<()>,
+    load: Vec<CopyEntry>,
     weight: usize,
 }
 
@@ -91,16 +92,16 @@ impl Packer<'_> {
         if stat.kind == Kind::Dir {
             return self.visit_dir(at, &stat, way);
         }
-        let seen = self.eye.see(at, &stat);
-        let file = |bytes: Vec<u8>| Cargo::File { mode: stat.mode, modified: stat.modified, bytes: bytes.into() };
+        let seen = self.state_reader.see(at, &stat);
+        let file = |bytes: Vec<u8>| Payload::File { mode: stat.mode, modified: stat.modified, bytes: bytes.into() };
         let large = (seen.state.left_out() == Some(Why::TooLarge)).then(|| Opened::at(at.dir, at.name).ok()).flatten();
         let large = large.filter(|opened| !self.secrets.include(at.path, opened));
-        let cargo = match &seen.state {
+        let payload = match &seen.state {
             State::Absent => return Ok(()),
-            State::Link(target) => Some(Cargo::Link(target.clone())),
+            State::Link(target) => Some(Payload::Link(target.clone())),
             _ => seen.content.or(large.as_ref().map(|_| Vec::new())).map(file),
         };
-        self.add(at.path, (way == Way::Both).then_some(seen.state), cargo)?;
+        self.add(at.path, (way == Way::Both).then_some(seen.state), payload)?;
         let Some(Opened { file, stat, .. }) = large else { return Ok(()) };
         // No further than its size, or a file that grows would never end.
         let mut rest = file.take(stat.size);
@@ -109,7 +110,7 @@ impl Packer<'_> {
             if rest.by_ref().take(LOAD_BYTES as u64).read_to_end(&mut piece)? == 0 {
                 return Ok(());
             }
-            self.add(at.path, None, Some(Cargo::More(piece.into())))?;
+            self.add(at.path, None, Some(Payload::More(piece.into())))?;
         }
     }
 
@@ -117,8 +118,8 @@ impl Packer<'_> {
         let listing = sys::open_dir(at.dir, at.name).and_then(|dir| Ok((sys::entries(&dir)?, dir)));
         let listing = listing.ok().filter(|_| !is_too_deep(at.path));
         let why = match way {
-            Way::Both => self.eye.shuns(at)?,
-            Way::In => self.eye.is_excluded(at.path).then_some(Why::Excluded),
+            Way::Both => self.state_reader.shuns(at)?,
+            Way::In => self.state_reader.is_excluded(at.path).then_some(Why::Excluded),
         };
         let why = why.or(listing.is_none().then_some(Why::Unreadable));
         let holds_packages = |(entries, _): &(Vec<(std::ffi::OsString, Kind)>, _)| {
@@ -130,19 +131,19 @@ impl Packer<'_> {
         self.add(
             at.path,
             (way == Way::Both).then_some(state),
-            listing.as_ref().map(|_| Cargo::Dir { mode: stat.mode }),
+            listing.as_ref().map(|_| Payload::Dir { mode: stat.mode }),
         )?;
         let Some((entries, dir)) = listing else { return Ok(()) };
         let way = if why.is_some() { Way::In } else { way };
         entries.iter().try_for_each(|(name, _)| self.visit(At::new(&dir, &at.path.join(name)), way))
     }
 
-    fn add(&mut self, path: &Path, state: Option<State>, cargo: Option<Cargo>) -> io::Result<()> {
-        self.weight += match &cargo {
-            Some(Cargo::File { bytes, .. } | Cargo::More(bytes)) => PARCEL_BYTES + bytes.len(),
+    fn add(&mut self, path: &Path, state: Option<State>, payload: Option<Payload>) -> io::Result<()> {
+        self.weight += match &payload {
+            Some(Payload::File { bytes, .. } | Payload::More(bytes)) => PARCEL_BYTES + bytes.len(),
             _ => PARCEL_BYTES,
         };
-        self.load.push(Parcel { path: path.to_owned(), state, cargo });
+        self.load.push(CopyEntry { path: path.to_owned(), state, payload });
         if self.weight < LOAD_BYTES { Ok(()) } else { self.flush() }
     }
 
@@ -172,21 +173,21 @@ impl Unpacker {
         Ok(Self { dirs: Vec::new(), last: None })
     }
 
-    /// Writes one parcel.
-    pub fn put(&mut self, path: &Path, cargo: &Cargo) -> io::Result<()> {
-        let bytes = match cargo {
-            Cargo::Dir { mode } => {
+    /// Writes one entry.
+    pub fn put(&mut self, path: &Path, payload: &Payload) -> io::Result<()> {
+        let bytes = match payload {
+            Payload::Dir { mode } => {
                 self.dirs.push((path.to_owned(), *mode));
                 return fs::create_dir_all(path);
             }
-            Cargo::Link(target) => return symlink(target, path),
-            Cargo::File { mode, modified, bytes } => {
+            Payload::Link(target) => return symlink(target, path),
+            Payload::File { mode, modified, bytes } => {
                 let file = File::create_new(path)?;
                 file.set_permissions(Permissions::from_mode(*mode))?;
                 self.last = Some((file, SystemTime::UNIX_EPOCH + Duration::from_nanos(*modified)));
                 bytes
             }
-            Cargo::More(bytes) => bytes,
+            Payload::More(bytes) => bytes,
         };
         let (file, modified) = self.last.as_mut().ok_or(io::ErrorKind::InvalidData)?;
         file.write_all(bytes)?;

@@ -37,6 +37,6 @@ pub use git::{GlobalGit, Pointer, Repository};
 pub use guard::names::{GIT_CONTROLS, is_protected as is_protected_name};
 pub use index::{Fate, Guarding, Index, Masks, Note, SetAside, Tips, Vetting};
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
-pub use palier_changes::{name, path_bytes};
+pub use palier_types::{name, path_bytes};
 pub use shell_files::{Link, ShellFiles, ShellHandles};
 pub use workspace::{AgentsFiles, OpenError, Workspace, WorkspaceSpec};

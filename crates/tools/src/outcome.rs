@@ -3,8 +3,8 @@
 use std::{io, path::Path};
 
 use nix::errno::Errno;
-use palier_api::v1::tool_result::Output;
-use palier_changes::Held;
+use palier_types::Held;
+use palier_types::v1::tool_result::Output;
 use serde::{Deserialize, Serialize};
 
 /// A profile's rules for the paths of one tool.

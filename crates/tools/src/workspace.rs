@@ -8,13 +8,13 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_changes::{Held, Mark};
+use palier_types::{Held, Mark};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     files::IGNORE_FILES,
     git::{GlobalGit, Repository},
-    guard::{Guard, NamedFiles, Sightings, Survey, Watch},
+    guard::{Guard, NamedFiles, NotableEntries, Survey, Watch},
     name, path_bytes,
     shell_files::Shell,
     sys::{self, Kind},
@@ -192,7 +192,7 @@ impl Workspace {
     }
 
     /// The sightings of the whole workspace, as they are now.
-    pub(crate) fn sightings(&self) -> Arc<Sightings> {
+    pub(crate) fn sightings(&self) -> Arc<NotableEntries> {
         self.survey.lock().unwrap_or_else(PoisonError::into_inner).all(&self.guard)
     }
 

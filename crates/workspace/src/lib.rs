@@ -9,8 +9,10 @@ pub mod names;
 mod patterns;
 mod protected;
 pub mod sys;
+mod trace;
 mod vetting;
 
 pub use patterns::Patterns;
 pub use protected::{Protected, ProtectedSpec, Role};
+pub use trace::Trace;
 pub use vetting::{Proposal, Verdict, held_over};

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use palier_changes::path_bytes;
+use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::{Inode, Kind};

@@ -19,7 +19,7 @@ use nix::{
     libc,
     sys::stat::{FileStat, Mode, fstat, fstatat},
 };
-use palier_changes::{Content, Mark};
+use palier_types::{Content, Mark};
 
 /// The largest protected file that an agent can change.
 pub const MAX_CONTENT_BYTES: usize = 32 << 20;

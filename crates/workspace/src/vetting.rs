@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use palier_changes::{Content, Held, path_bytes};
+use palier_types::{Content, Held, path_bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::Role;

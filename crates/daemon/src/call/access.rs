@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use palier_api::v1;
-use palier_changes::{Why, name, words};
+use palier_launcher::Reach;
 use palier_policy::{Access, Hosts, Scope};
 use palier_sandbox::Isolation;
-use palier_worker::recorder::LeftOut;
-use palier_worker::shell::Reach;
+use palier_types::{Why, name, words};
+use palier_workers::recorder::LeftOut;
 
 use super::{Call, Outcome, Stopped};
 use crate::session::check_grant;

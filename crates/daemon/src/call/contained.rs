@@ -118,7 +118,7 @@ impl Call {
 
 /// That the container is gone matters more than how a call found out.
 async fn failure(guest: &Guest, otherwise: String) -> Stopped {
-    Stopped::error(guest.container.obituary().await.unwrap_or(otherwise))
+    Stopped::error(guest.container.why_gone().await.unwrap_or(otherwise))
 }
 
 fn is_output_of(tool: Tool, output: &Output) -> bool {

@@ -8,13 +8,13 @@ use palier_policy::{Decision, Scope, Tool};
 use palier_store::digest;
 use palier_store::undo::{Phase, Room};
 use palier_tools::{AgentsFiles, Clearance, Failure, FileCall, Plan, name};
-use palier_worker::files::Request;
+use palier_workers::files::Request;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::held::PROTECTED;
 use super::{Call, Done, Outcome, Stopped};
-use crate::history::{Clerk, Sharing};
+use crate::history::{Sharing, StoreAccess};
 
 impl Call {
     pub(super) async fn run_file_tool(&self, tool: Tool, call: FileCall) -> Outcome {
@@ -33,7 +33,7 @@ impl Call {
 
         // The seal ties the yes to what was shown: if the file changes meanwhile, nothing is written.
         let request = Request::Plan(&call, self.agents_files(&call).await?);
-        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&request, &mut self.clerk())).await??;
+        let plan = self.unless_cancelled(self.ask_worker::<Plan>(&request, &mut self.store_access())).await??;
         let Plan { summary, diff, warning, is_protected, seal } = plan.map_err(stopped)?;
         let mut approval = super::approval::showing(summary, diff);
         approval.warnings.extend(warning.into_iter().chain(is_protected.then(|| PROTECTED.to_owned())));
@@ -91,7 +91,7 @@ impl Call {
             Box::pin(self.change(tool, &request)).await
         } else {
             self.record(self.decision("allowed", by));
-            self.unless_cancelled(self.ask_worker(&request, &mut self.clerk())).await?
+            self.unless_cancelled(self.ask_worker(&request, &mut self.store_access())).await?
         }
     }
 
@@ -101,9 +101,9 @@ impl Call {
         let _locked =
             history.lock_tree(if tool == Tool::MovePath { Sharing::Exclusive } else { Sharing::Shared }).await?;
         history.note_changes(None).await;
-        let mut clerk = self.clerk().opening(self.head(), Phase::Writing, Room::Required);
-        let done = self.ask_worker::<palier_tools::Done>(request, &mut clerk).await;
-        let Some(set) = clerk.set() else { return done };
+        let mut store_access = self.store_access().opening(self.head(), Phase::Writing, Room::Required);
+        let done = self.ask_worker::<palier_tools::Done>(request, &mut store_access).await;
+        let Some(set) = store_access.set() else { return done };
         let closed = match &done {
             Ok(Ok(_) | Err(Failure::Held(_))) => {
                 history.note_changes(Some(set)).await;
@@ -117,16 +117,17 @@ impl Call {
         done
     }
 
-    fn clerk(&self) -> Clerk {
-        Clerk::new(&self.daemon.histories.store, &self.session.rights.workspace).within(self.session.writable_roots())
+    fn store_access(&self) -> StoreAccess {
+        StoreAccess::new(&self.daemon.histories.store, &self.session.rights.workspace)
+            .within(self.session.writable_roots())
     }
 
     async fn ask_worker<T: DeserializeOwned>(
         &self,
         request: &Request<&FileCall>,
-        clerk: &mut Clerk,
+        store_access: &mut StoreAccess,
     ) -> Outcome<Result<T, Failure>> {
-        self.session.site.files()?.ask(request, clerk).await.map_err(|error| {
+        self.session.executor.files()?.ask(request, store_access).await.map_err(|error| {
             tracing::warn!(%error, "a file worker failed");
             Stopped::error(format!("The file worker failed: {error}. The next call gets a new one."))
         })

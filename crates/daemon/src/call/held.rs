@@ -2,9 +2,9 @@
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status};
-use palier_changes::{Held, name, words};
 use palier_policy::Decision;
 use palier_store::{Event, Kind};
+use palier_types::{Held, name, words};
 
 use super::{Call, Outcome, Stopped};
 use crate::history::{HeldSet, How, Replay};
@@ -63,7 +63,7 @@ impl Call {
     async fn make_live(&self, held: &HeldSet, by: &str) -> Outcome<Replay> {
         self.commit(by)?;
         let (history, set) = (self.history()?, held.set);
-        let index = match self.session.site.shell() {
+        let index = match self.session.executor.shell() {
             Some(shell) => shell.index(&[])?,
             None => self.daemon.indexes.get(history.index_spec().await?)?,
         };

@@ -62,7 +62,7 @@ impl Call {
     }
 
     async fn news(&self, job: &Command, job_id: String) -> Outcome {
-        let (output, notes) = match self.session.site.guest() {
+        let (output, notes) = match self.session.executor.guest() {
             Some(guest) => self.report_from(guest, job).await?,
             None => report(shell_of(&self.session)?, job, &self.session.rights.workspace)?,
         };
@@ -83,6 +83,6 @@ pub(super) fn make_room_for_job(jobs: &Jobs) -> Outcome<()> {
 
 fn find_job(session: &Session, job_id: &str) -> Outcome<Arc<Command>> {
     let find = |jobs: &Jobs| lock(jobs).iter().find(|(id, _)| id == job_id).map(|(_, job)| Arc::clone(job));
-    let job = session.site.jobs().and_then(find);
+    let job = session.executor.jobs().and_then(find);
     job.ok_or_else(|| Stopped::error("`job_id` names no job of this session. A job ends with its session."))
 }

@@ -140,7 +140,7 @@ enum Request {
 impl Request {
     fn tool(&self) -> Tool {
         match self {
-            Self::File(call) => palier_worker::files::tool_of(call),
+            Self::File(call) => palier_workers::files::tool_of(call),
             Self::Bash(_) => Tool::Bash,
             Self::JobOutput(_) => Tool::JobOutput,
             Self::JobStop(_) => Tool::JobStop,
@@ -244,9 +244,9 @@ impl Call {
 
         self.check(self.session.rights.decide_tool(tool))?;
         // The large futures are boxed, or every small read would have to allocate and copy room for them.
-        match (request, self.session.site.guest()) {
+        match (request, self.session.executor.guest()) {
             (Request::File(call), None) => {
-                let call = call.expand(&self.session.site.files()?.anchors).map_err(files::stopped)?;
+                let call = call.expand(&self.session.executor.files()?.anchors).map_err(files::stopped)?;
                 self.run_file_tool(tool, call).await
             }
             (Request::File(call), Some(guest)) => Box::pin(self.run_file_tool_in(guest, tool, call)).await,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use palier_policy::{Container, ContainerNetwork, Engine};
 use tokio::process::Command;
 
-use super::kit::Kit;
+use super::bundle::Bundle;
 
 /// Where an engine and its helpers are looked for. The daemon's own `PATH` may hold a directory that an agent writes.
 const PATH: &str = "/run/wrappers/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:\
@@ -40,8 +40,8 @@ pub fn command(engine: &Path) -> Command {
     command
 }
 
-/// The arguments that start a porter in a new container.
-pub fn run_arguments(declared: &Container, name: &str, label: &str, kit: &Kit) -> Vec<OsString> {
+/// The arguments that start a container init in a new container.
+pub fn run_arguments(declared: &Container, name: &str, label: &str, bundle: &Bundle) -> Vec<OsString> {
     let mut options = vec![
         "--rm".to_owned(),
         "--interactive".to_owned(),
@@ -72,9 +72,9 @@ pub fn run_arguments(declared: &Container, name: &str, label: &str, kit: &Kit) -
     options.extend(limits.max_processes.map(|count| format!("--pids-limit={}", count.saturating_add(64))));
     options.extend(limits.max_tmp.map(|bytes| format!("--tmpfs=/tmp:rw,exec,mode=1777,size={bytes}")));
 
-    let (program, arguments) = kit.command_line();
+    let (program, arguments) = bundle.command_line();
     let options =
-        options.into_iter().map(OsString::from).chain([kit.volume(), format!("--entrypoint={program}").into()]);
+        options.into_iter().map(OsString::from).chain([bundle.volume(), format!("--entrypoint={program}").into()]);
     // The operator's come first, so that where both say something, these count.
     let theirs = ["run"].into_iter().chain(declared.engine_args.iter().map(String::as_str)).map(OsString::from);
     theirs.chain(options).chain([declared.image.clone()].into_iter().chain(arguments).map(OsString::from)).collect()

@@ -1,6 +1,6 @@
 //! Refusing the `engine_args` that would bring in a socket of the host's, or undo what Palier sets.
 //!
-//! This goes by where sockets come to be. What is there now, whoever mounts it, the porter finds from inside.
+//! This goes by where sockets come to be. What is there now, whoever mounts it, the container init finds from inside.
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};

@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use palier_worker::mounts::{self, Mount};
+use palier_launcher::mounts::{self, Mount};
 
 /// What Docker, Podman and Kubernetes put in a container.
 const MARKERS: [&str; 4] =

@@ -7,17 +7,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use palier_api::v1::TerminalSize;
+use palier_launcher::Limits;
 use palier_policy::{Engine, Level};
 use palier_tools::{Done, Failure, FileCall, WorkspaceSpec};
-use palier_worker::shell::Limits;
-use palier_worker::yolo::tunnel::Shape;
-use palier_worker::yolo::{FileScope, Launch, Task};
+use palier_workers::container::tunnel::Shape;
+use palier_workers::container::{FileScope, Launch, Task};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::Semaphore;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::Container;
-use crate::session::Terms;
+use crate::session::SessionSettings;
 use crate::shell::{Jobs, Stdin, Streams, rows_and_columns};
 use crate::worker::Link;
 use crate::{Daemon, limits, lock};
@@ -27,7 +27,7 @@ pub struct Guest {
     /// A subagent's, which keeps the container until it has closed.
     stay: Mutex<Option<TaskTrackerToken>>,
     scope: FileScope,
-    file_turns: Semaphore,
+    file_slots: Semaphore,
     env: BTreeMap<String, String>,
     pub limits: Limits,
     /// Where the next command starts.
@@ -39,7 +39,7 @@ impl Guest {
     /// Starts a container, or joins that of a parent.
     pub async fn enter(
         daemon: &Daemon,
-        terms: &Terms,
+        settings: &SessionSettings,
         declared: &palier_policy::Container,
         workspace: &WorkspaceSpec,
         session_id: &str,
@@ -47,13 +47,13 @@ impl Guest {
     ) -> io::Result<Self> {
         let (container, stay) = match parent {
             Some(Self { container, .. }) => (Arc::clone(container), Some(container.subagents.token())),
-            None => (Container::start(daemon, terms, declared, workspace, session_id).await?, None),
+            None => (Container::start(daemon, settings, declared, workspace, session_id).await?, None),
         };
-        let rights = &terms.rights;
+        let rights = &settings.rights;
         let env = match declared.engine {
-            Engine::Host => terms.env.clone(),
+            Engine::Host => settings.env.clone(),
             _ => {
-                let terminal = terms.env.iter().filter(|(name, _)| ["TERM", "COLORTERM"].contains(&name.as_str()));
+                let terminal = settings.env.iter().filter(|(name, _)| ["TERM", "COLORTERM"].contains(&name.as_str()));
                 let granted = rights.grants.env.iter().filter(|(name, _)| *name != "SSH_AUTH_SOCK");
                 terminal.chain(granted).map(|(name, value)| (name.clone(), value.clone())).collect()
             }
@@ -71,7 +71,7 @@ impl Guest {
             container,
             stay: stay.into(),
             scope: FileScope { workspace: as_seen_inside(workspace), rules, env: env.clone() },
-            file_turns: Semaphore::new(limits::FILE_WORKERS),
+            file_slots: Semaphore::new(limits::FILE_WORKERS),
             env,
             limits,
             cwd: workspace.path.clone().into(),
@@ -80,11 +80,11 @@ impl Guest {
     }
 
     pub async fn run_file_tool(&self, call: FileCall) -> io::Result<Result<Done, Failure>> {
-        let _turn = self.file_turns.acquire().await.map_err(io::Error::other)?;
-        self.container.porter.begin(&Task::File(self.scope.clone(), call)).await?.receive().await
+        let _slot = self.file_slots.acquire().await.map_err(io::Error::other)?;
+        self.container.container_init.begin(&Task::File(self.scope.clone(), call)).await?.receive().await
     }
 
-    /// Starts a command, and gives the link to its keeper.
+    /// Starts a command, and gives the link to its monitor.
     pub async fn launch(
         &self,
         command: String,
@@ -115,7 +115,7 @@ impl Guest {
             terminal: terminal.map(rows_and_columns),
             limits: self.limits,
         };
-        Ok((self.container.porter.begin_with(&Task::Command(launch), shape, ends).await?, streams))
+        Ok((self.container.container_init.begin_with(&Task::Command(launch), shape, ends).await?, streams))
     }
 
     /// Every call and job must have ended. The container goes with the session that it was made for.

@@ -1,17 +1,17 @@
 //! Where `yolo` sessions run: a container of their own around a copy of the workspace, or the daemon's own.
 //!
-//! Nothing inside is believed. What a container can do to the host is to send bytes to [`porter`], and what it says
-//! of the workspace reaches the store only through [`ledger`].
+//! Nothing inside is believed. What a container can do to the host is to send bytes to [`container_init`], and what it says
+//! of the workspace reaches the store only through [`copy_state`].
 
+mod bundle;
+mod container_init;
+mod copy_state;
 mod engine;
 mod engine_args;
+mod engine_registry;
 mod evidence;
 mod guest;
-mod kit;
-mod ledger;
 mod offer;
-mod porter;
-mod roll;
 mod tracker;
 
 use std::io;
@@ -21,22 +21,22 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 pub use guest::Guest;
-use palier_changes::words;
 use palier_policy::{Dirs, Engine};
 use palier_store::undo::{Head, Owner, Phase};
 use palier_tools::WorkspaceSpec;
 use palier_tools::undo::Depth;
-use palier_worker::yolo::Task;
+use palier_types::words;
+use palier_workers::container::Task;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::kit::Kit;
-use self::porter::Porter;
-use self::roll::Roll;
+use self::bundle::Bundle;
+use self::container_init::ContainerInit;
+use self::engine_registry::EngineRegistry;
 use self::tracker::Tracker;
-use crate::history::{Aftermath, History, Record};
-use crate::session::{Terms, landlock_abi};
+use crate::history::{CommandEffects, History, Record};
+use crate::session::{SessionSettings, landlock_abi};
 use crate::{Daemon, limits, lock};
 
 /// How long a container has to say what it holds, when the operator or the daemon's end is waiting.
@@ -44,9 +44,9 @@ const LAST_LOOK: Duration = Duration::from_secs(20);
 
 /// A daemon's containers.
 pub struct Containers {
-    roll: Roll,
+    engine_registry: EngineRegistry,
     /// Made when the first container needs it.
-    kit: OnceCell<Kit>,
+    bundle: OnceCell<Bundle>,
     open: Mutex<Vec<Weak<Container>>>,
     /// Each lasts until a container has been removed.
     removals: TaskTracker,
@@ -55,9 +55,9 @@ pub struct Containers {
 impl Containers {
     /// Starts to remove the containers of daemons that have died.
     pub fn new(dirs: &Dirs, owner: &Owner) -> Self {
-        let (roll, removals) = (Roll::new(dirs, owner), TaskTracker::new());
-        removals.spawn(roll.clone().remove_orphans());
-        Self { roll, kit: OnceCell::new(), open: Mutex::default(), removals }
+        let (engine_registry, removals) = (EngineRegistry::new(dirs, owner), TaskTracker::new());
+        removals.spawn(engine_registry.clone().remove_orphans());
+        Self { engine_registry, bundle: OnceCell::new(), open: Mutex::default(), removals }
     }
 
     /// Brings the pending changes of a workspace's containers up to date, and keeps them so while the result is held.
@@ -66,15 +66,15 @@ impl Containers {
         let mut frozen = Vec::new();
         for container in open.iter().filter(|container| container.workspace == workspace) {
             if let Changes::Copied(tracker) = &container.changes {
-                let mut turn = pin!(Arc::clone(tracker).lock_owned());
-                let mut tracker = match tokio::time::timeout(LAST_LOOK, &mut turn).await {
+                let mut locking = pin!(Arc::clone(tracker).lock_owned());
+                let mut tracker = match tokio::time::timeout(LAST_LOOK, &mut locking).await {
                     Ok(tracker) => tracker,
                     Err(_) => {
                         std::mem::take(&mut *lock(&container.give_way)).cancel();
-                        turn.await
+                        locking.await
                     }
                 };
-                tracker.refresh(&container.porter, LAST_LOOK).await;
+                tracker.refresh(&container.container_init, LAST_LOOK).await;
                 frozen.push(tracker);
             }
         }
@@ -83,11 +83,11 @@ impl Containers {
 
     /// Waits until every container is removed. Every session must have closed.
     pub async fn shut_down(&self) {
-        self.roll.stopping.cancel();
+        self.engine_registry.stopping.cancel();
         self.removals.close();
         self.removals.wait().await;
-        self.kit.get().into_iter().for_each(Kit::remove);
-        self.roll.strike_own().await;
+        self.bundle.get().into_iter().for_each(Bundle::remove);
+        self.engine_registry.strike_own().await;
     }
 }
 
@@ -98,7 +98,7 @@ pub struct Container {
     pub session_id: String,
     pub warnings: Vec<String>,
     workspace: PathBuf,
-    porter: Porter,
+    container_init: ContainerInit,
     changes: Changes,
     /// Cancelled and replaced when the operator has waited too long for the looks that calls have begun.
     give_way: Mutex<CancellationToken>,
@@ -120,22 +120,22 @@ pub struct Watch(io::Result<Option<Record>>);
 impl Container {
     async fn start(
         daemon: &Daemon,
-        terms: &Terms,
+        settings: &SessionSettings,
         declared: &palier_policy::Container,
         workspace: &WorkspaceSpec,
         session_id: &str,
     ) -> io::Result<Arc<Self>> {
         let mut warnings = Vec::new();
-        let (porter, changes) = match declared.engine {
-            Engine::Host => Self::in_place(daemon, terms, workspace).await?,
-            _ => Self::around_a_copy(daemon, terms, declared, workspace, session_id, &mut warnings).await?,
+        let (container_init, changes) = match declared.engine {
+            Engine::Host => Self::in_place(daemon, settings, workspace).await?,
+            _ => Self::around_a_copy(daemon, settings, declared, workspace, session_id, &mut warnings).await?,
         };
         let container = Arc::new(Self {
             declared: declared.clone(),
             session_id: session_id.to_owned(),
             warnings,
             workspace: workspace.path.clone(),
-            porter,
+            container_init,
             changes,
             give_way: Mutex::default(),
             subagents: TaskTracker::new(),
@@ -146,9 +146,13 @@ impl Container {
         Ok(container)
     }
 
-    async fn in_place(daemon: &Daemon, terms: &Terms, workspace: &WorkspaceSpec) -> io::Result<(Porter, Changes)> {
-        evidence::check(Path::new("/"), &terms.homes).map_err(io::Error::other)?;
-        if !terms.is_writable() {
+    async fn in_place(
+        daemon: &Daemon,
+        settings: &SessionSettings,
+        workspace: &WorkspaceSpec,
+    ) -> io::Result<(ContainerInit, Changes)> {
+        evidence::check(Path::new("/"), &settings.homes).map_err(io::Error::other)?;
+        if !settings.is_writable() {
             return Err(io::Error::other("with engine = \"host\", nothing could keep the workspace read-only"));
         }
         let history = match landlock_abi() {
@@ -156,20 +160,21 @@ impl Container {
             Err(error) => Err(error.to_string()),
         };
         history.iter().for_each(History::warm_up);
-        Ok((Porter::in_place(&daemon.containers)?, Changes::InPlace(history)))
+        Ok((ContainerInit::in_place(&daemon.containers)?, Changes::InPlace(history)))
     }
 
     async fn around_a_copy(
         daemon: &Daemon,
-        terms: &Terms,
+        settings: &SessionSettings,
         declared: &palier_policy::Container,
         workspace: &WorkspaceSpec,
         session_id: &str,
         warnings: &mut Vec<String>,
-    ) -> io::Result<(Porter, Changes)> {
+    ) -> io::Result<(ContainerInit, Changes)> {
         let (containers, store) = (&daemon.containers, &daemon.histories.store);
-        let private = [&terms.homes[..], &terms.own_dirs, std::slice::from_ref(&workspace.path)].concat();
-        let shared = engine_args::check(&declared.engine_args, &private, &terms.own_dirs).map_err(io::Error::other)?;
+        let private = [&settings.homes[..], &settings.own_dirs, std::slice::from_ref(&workspace.path)].concat();
+        let shared =
+            engine_args::check(&declared.engine_args, &private, &settings.own_dirs).map_err(io::Error::other)?;
         let shared = words::some_of(shared.iter().map(|path| format!("{path:?}")));
         warnings.extend(shared.map(|paths| format!("engine_args lets the container write to the host, in {paths}")));
         let abi = landlock_abi().map_err(io::Error::other)?;
@@ -178,14 +183,14 @@ impl Container {
         let history = daemon.histories.join(workspace).await?;
         let workspace = &WorkspaceSpec { secrets: history.secrets(), ..workspace.clone() };
 
-        let kit = containers.kit.get_or_try_init(|| Kit::make(store.owner.dir.join("kit"))).await?;
-        containers.roll.enter(&engine)?;
+        let bundle = containers.bundle.get_or_try_init(|| Bundle::make(store.owner.dir.join("bundle"))).await?;
+        containers.engine_registry.enter(&engine)?;
         let name = format!("palier-{session_id}");
-        let arguments = engine::run_arguments(declared, &name, &containers.roll.label(), kit);
-        let porter = Porter::in_container(containers, &engine, &arguments, name)?;
+        let arguments = engine::run_arguments(declared, &name, &containers.engine_registry.label(), bundle);
+        let container_init = ContainerInit::in_container(containers, &engine, &arguments, name)?;
         let furnish = async {
             // The engine may have an image to pull.
-            let inspect = async { porter.begin(&Task::Inspect).await?.receive::<Option<String>>().await };
+            let inspect = async { container_init.begin(&Task::Inspect).await?.receive::<Option<String>>().await };
             let inspected = tokio::time::timeout(limits::CONTAINER_START, inspect).await;
             if let Some(socket) = inspected.map_err(|_| io::Error::other("it did not start in time"))?? {
                 return Err(io::Error::other(format!(
@@ -197,16 +202,16 @@ impl Container {
                 workspace: workspace.path.clone(),
                 sessions: vec![session_id.to_owned()],
                 tool: "container".to_owned(),
-                subject: terms.rights.name.clone(),
+                subject: settings.rights.name.clone(),
                 seal: String::new(),
             };
-            Tracker::copy_in(store, &porter, head, abi, workspace, warnings).await
+            Tracker::copy_in(store, &container_init, head, abi, workspace, warnings).await
         };
         match furnish.await {
-            Ok(tracker) => Ok((porter, Changes::Copied(Arc::new(tracker.into())))),
+            Ok(tracker) => Ok((container_init, Changes::Copied(Arc::new(tracker.into())))),
             Err(error) => {
-                let error = porter.last_words().await.map_or(error, io::Error::other);
-                porter.end().await;
+                let error = container_init.exit_reason().await.map_or(error, io::Error::other);
+                container_init.end().await;
                 Err(error)
             }
         }
@@ -226,11 +231,11 @@ impl Container {
     }
 
     /// Comes after it. If `hurry` is cancelled, what has changed in a copy is left for the next look.
-    pub async fn changes_since(&self, Watch(record): Watch, hurry: &CancellationToken) -> Aftermath {
+    pub async fn changes_since(&self, Watch(record): Watch, hurry: &CancellationToken) -> CommandEffects {
         let found = match (&self.changes, record) {
             (Changes::Copied(tracker), _) => {
                 let give_way = lock(&self.give_way).clone();
-                let look = async { tracker.lock().await.look(&self.porter, Depth::Events).await };
+                let look = async { tracker.lock().await.look(&self.container_init, Depth::Events).await };
                 let overdue = || Err(io::Error::other("the container took too long to say"));
                 let look = async { give_way.run_until_cancelled(look).await.unwrap_or_else(overdue) };
                 let looked = hurry.run_until_cancelled(look).await.unwrap_or_else(|| Ok(Default::default()));
@@ -243,12 +248,12 @@ impl Container {
             (_, Err(error)) => Err(format!("what it changed is not listed, and cannot be undone: {error}")),
         };
         let (deltas, notes) = found.unwrap_or_else(|why| (Vec::new(), vec![format!("Warning: {why}.")]));
-        Aftermath { deltas, notes, ..Aftermath::default() }
+        CommandEffects { deltas, notes, ..CommandEffects::default() }
     }
 
     /// Says that the container is gone, if that is why a task has failed.
-    pub async fn obituary(&self) -> Option<String> {
-        let words = self.porter.last_words().await?;
+    pub async fn why_gone(&self) -> Option<String> {
+        let words = self.container_init.exit_reason().await?;
         Some(match self.changes {
             Changes::Copied(_) => format!(
                 "The container is gone: {words}. Open a new session. What earlier calls changed in the workspace is \
@@ -264,8 +269,8 @@ impl Container {
         self.subagents.close();
         self.subagents.wait().await;
         if let Changes::Copied(tracker) = &self.changes {
-            tracker.lock().await.close(&self.porter, LAST_LOOK).await;
+            tracker.lock().await.close(&self.container_init, LAST_LOOK).await;
         }
-        self.porter.end().await;
+        self.container_init.end().await;
     }
 }

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use palier_changes::{Batch, Delta, words};
 use palier_store::undo::{self, Destination, Head, Phase, Room, Undo};
+use palier_types::{Batch, Delta, words};
 
-use super::ledger::Ledger;
+use super::copy_state::CopyState;
 
-/// What a ledger offers. Working that out can take long, so it is done before the store is locked.
+/// What a copy state offers. Working that out can take long, so it is done before the store is locked.
 pub struct Offer {
     deltas: BTreeMap<PathBuf, Delta>,
     withheld: Option<String>,
 }
 
 impl Offer {
-    pub fn of(ledger: &Ledger) -> Self {
-        Self { deltas: ledger.offer(), withheld: ledger.withheld(None) }
+    pub fn of(copy_state: &CopyState) -> Self {
+        Self { deltas: copy_state.offer(), withheld: copy_state.withheld(None) }
     }
 
     /// Makes this the pending set. That is found anew each time, since the operator may have dropped it.
@@ -24,7 +24,7 @@ impl Offer {
         mut self,
         undo: &Undo,
         head: &Head,
-        ledger: &mut Ledger,
+        copy_state: &mut CopyState,
         trouble: Option<String>,
     ) -> undo::Result<()> {
         let set = undo.named(&head.id)?.into_iter().find(|set| set.head.id == head.id);
@@ -34,8 +34,8 @@ impl Offer {
         let is_overtaken = |delta: &&Delta| !is_among(&unspent, delta) && self.deltas.get(&delta.path) != Some(delta);
         let overtaken: Vec<_> = stored.iter().filter(is_overtaken).collect();
         if !overtaken.is_empty() {
-            overtaken.into_iter().for_each(|delta| ledger.rebase(&delta.path, &delta.new));
-            self = Self::of(ledger);
+            overtaken.into_iter().for_each(|delta| copy_state.rebase(&delta.path, &delta.new));
+            self = Self::of(copy_state);
         }
         let carried_on = |delta: &Delta| self.deltas.get(&delta.path).filter(|now| now.old == delta.old).cloned();
         let kept: Vec<_> = stored.iter().filter_map(carried_on).collect();
@@ -58,7 +58,7 @@ impl Offer {
             undo.save(&to, &Batch { deltas: fresh, ..Batch::default() })?;
             undo.offer(set, &notes)?;
         }
-        ledger.tidy();
+        copy_state.tidy();
         Ok(())
     }
 }

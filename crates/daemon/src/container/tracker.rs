@@ -9,30 +9,30 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use palier_changes::{Batch, Delta, Why, words};
 use palier_policy::{FileRules, ToolSet};
 use palier_sandbox::Abi;
 use palier_store::undo::{Destination, Head, Phase, Room, SetId, Undo};
 use palier_tools::WorkspaceSpec;
-use palier_tools::copy::{Cargo, Parcel};
+use palier_tools::copy::{CopyEntry, Payload};
 use palier_tools::undo::Depth;
-use palier_worker::yolo::{News, Packed, Task};
-use palier_worker::{Assignment, files};
+use palier_types::{Batch, Delta, Why, words};
+use palier_workers::container::{News, Packed, Task};
+use palier_workers::{Assignment, files};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::container_init::ContainerInit;
+use super::copy_state::CopyState;
 use super::guest::as_seen_inside;
-use super::ledger::Ledger;
 use super::offer::Offer;
-use super::porter::Porter;
-use crate::history::{Clerk, Store};
+use crate::history::{Store, StoreAccess};
 use crate::worker::{Link, Worker};
 use crate::{id, limits};
 
-/// How long a look may take. A new scribe reads every file.
+/// How long a look may take. A new change reporter reads every file.
 const LOOK: Duration = Duration::from_secs(600);
-/// How long a scribe that knows the workspace may be silent. A command may have stopped it.
+/// How long a change reporter that knows the workspace may be silent. A command may have stopped it.
 const SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Tracker {
@@ -41,10 +41,10 @@ pub struct Tracker {
     /// Absent once it is closed.
     mirror: Option<SetId>,
     workspace: WorkspaceSpec,
-    ledger: Arc<Mutex<Ledger>>,
-    /// It is taken out while it works, so a look that fails or is dropped ends it, and the next starts from the ledger.
-    scribe: Option<Link>,
-    /// Whether the offer may be behind the ledger.
+    copy_state: Arc<Mutex<CopyState>>,
+    /// It is taken out while it works, so a look that fails or is dropped ends it, and the next starts from the copy state.
+    change_reporter: Option<Link>,
+    /// Whether the offer may be behind the copy state.
     is_stale: bool,
     has_told_where: bool,
 }
@@ -53,7 +53,7 @@ impl Tracker {
     /// Copies the workspace into the container. `warnings` gets what a user would miss there.
     pub async fn copy_in(
         store: &Store,
-        porter: &Porter,
+        container_init: &ContainerInit,
         head: Head,
         abi: Abi,
         workspace: &WorkspaceSpec,
@@ -65,44 +65,49 @@ impl Tracker {
             store: store.clone(),
             head,
             workspace: as_seen_inside(workspace),
-            ledger: Arc::new(Ledger::new(workspace.path.clone(), BTreeMap::new()).into()),
-            scribe: None,
+            copy_state: Arc::new(CopyState::new(workspace.path.clone(), BTreeMap::new()).into()),
+            change_reporter: None,
             is_stale: false,
             has_told_where: false,
         };
         let spec =
             files::Spec { abi, workspace: workspace.clone(), tools: ToolSet::default(), rules: FileRules::default() };
-        let copied = tracker.ferry(porter, spec, warnings).await;
+        let copied = tracker.transfer(container_init, spec, warnings).await;
         copied.map_err(|error| io::Error::other(format!("the workspace could not be copied: {error}")))?;
-        timeout(LOOK, tracker.listen(porter, Depth::Rescan, &mut Vec::new())).await??;
-        tracker.ledger.lock().await.open();
+        timeout(LOOK, tracker.listen(container_init, Depth::Rescan, &mut Vec::new())).await??;
+        tracker.copy_state.lock().await.open();
         Ok(tracker)
     }
 
     /// Carries what a confined packer reads to the container, and to the mirror.
-    async fn ferry(&mut self, porter: &Porter, spec: files::Spec, warnings: &mut Vec<String>) -> io::Result<()> {
+    async fn transfer(
+        &mut self,
+        container_init: &ContainerInit,
+        spec: files::Spec,
+        warnings: &mut Vec<String>,
+    ) -> io::Result<()> {
         let top = self.workspace.path.clone();
         let mut packer = Worker::start(&Assignment::Packer(spec), &[]).await?;
-        let mut unpacker = porter.begin(&Task::Unpack(self.workspace.clone())).await?;
-        let (mut clerk, mut missed) = (Clerk::new(&self.store, &top).within(Vec::new()), Vec::new());
+        let mut unpacker = container_init.begin(&Task::Unpack(self.workspace.clone())).await?;
+        let (mut store_access, mut missed) = (StoreAccess::new(&self.store, &top).within(Vec::new()), Vec::new());
         let lacks_git = loop {
-            let load = match clerk.attend(&mut packer.link).await?.0 {
+            let load = match store_access.attend(&mut packer.link).await?.0 {
                 Packed::Load(load) => load,
                 Packed::End(ended) => break ended.map_err(io::Error::other)?,
             };
-            let cargo: Vec<_> = load.iter().filter(|parcel| parcel.cargo.is_some()).collect();
+            let payload: Vec<_> = load.iter().filter(|entry| entry.payload.is_some()).collect();
             // An unpacker that has failed has said why.
-            if !cargo.is_empty() && unpacker.send(&cargo, &[]).await.is_err() {
+            if !payload.is_empty() && unpacker.send(&payload, &[]).await.is_err() {
                 break false;
             }
             let mut batch = Batch::default();
-            for Parcel { path, state, cargo } in load {
+            for CopyEntry { path, state, payload } in load {
                 let Some(state) = state else { continue };
-                self.ledger.lock().await.rebase(&path, &state);
-                match (state.left_out(), cargo) {
+                self.copy_state.lock().await.rebase(&path, &state);
+                match (state.left_out(), payload) {
                     (Some(why), _) if path == top => return Err(io::Error::other(format!("it is {why}"))),
                     (Some(why @ (Why::Secret | Why::Excluded | Why::Unreadable)), _) => missed.push((path, why)),
-                    (None, Some(Cargo::File { bytes, .. })) => {
+                    (None, Some(Payload::File { bytes, .. })) => {
                         batch.blobs.push(bytes);
                         batch.deltas.push(Delta::new(path, state.clone(), state));
                     }
@@ -112,7 +117,7 @@ impl Tracker {
             let to = self.destination()?;
             self.store.run(move |undo| undo.save(&to, &batch)).await?;
         };
-        let _ = unpacker.send(&Vec::<Parcel>::new(), &[]).await;
+        let _ = unpacker.send(&Vec::<CopyEntry>::new(), &[]).await;
         unpacker.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
         let missed = words::left_out(&top, missed.iter().map(|(path, why)| (&**path, *why)));
         warnings.extend(missed.map(|list| format!("not copied into the container: {list}")));
@@ -133,14 +138,18 @@ impl Tracker {
     }
 
     /// Brings the offer up to date. Gives what has changed since the last look, and what a model should know of that.
-    pub async fn look(&mut self, porter: &Porter, depth: Depth) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    pub async fn look(
+        &mut self,
+        container_init: &ContainerInit,
+        depth: Depth,
+    ) -> io::Result<(Vec<Delta>, Vec<String>)> {
         let mut deltas = Vec::new();
-        let looked = timeout(LOOK, self.listen(porter, depth, &mut deltas)).await;
+        let looked = timeout(LOOK, self.listen(container_init, depth, &mut deltas)).await;
         self.publish(None).await?;
         looked??;
-        let judge = |ledger: &Ledger| {
-            let deltas = palier_changes::compose(deltas);
-            (Vec::from_iter(ledger.withheld(Some(&deltas))), deltas)
+        let judge = |copy_state: &CopyState| {
+            let deltas = palier_types::compose(deltas);
+            (Vec::from_iter(copy_state.withheld(Some(&deltas))), deltas)
         };
         let (mut notes, deltas) = self.consult(judge).await?;
         if !deltas.is_empty() && !std::mem::replace(&mut self.has_told_where, true) {
@@ -154,13 +163,13 @@ impl Tracker {
     }
 
     /// Reads the whole copy, for the operator. If that fails, the offer says so.
-    pub async fn refresh(&mut self, porter: &Porter, patience: Duration) {
+    pub async fn refresh(&mut self, container_init: &ContainerInit, patience: Duration) {
         if self.mirror.is_none() {
             return;
         }
-        let looked = timeout(patience, self.listen(porter, Depth::Rescan, &mut Vec::new())).await;
+        let looked = timeout(patience, self.listen(container_init, Depth::Rescan, &mut Vec::new())).await;
         let trouble = looked.map_err(io::Error::from).flatten().err().map(|error| {
-            let error = palier_changes::name::one_line(&error.to_string());
+            let error = palier_types::name::one_line(&error.to_string());
             format!(
                 "Changes since the last call that ended may be missing: the container could not be read ({error:.200})."
             )
@@ -172,52 +181,52 @@ impl Tracker {
     }
 
     /// Takes a last look, and leaves only the offer.
-    pub async fn close(&mut self, porter: &Porter, patience: Duration) {
-        self.refresh(porter, patience).await;
+    pub async fn close(&mut self, container_init: &ContainerInit, patience: Duration) {
+        self.refresh(container_init, patience).await;
         if let Some(mirror) = self.mirror.take() {
             let _ = self.store.run(move |undo| undo.discard(mirror)).await;
         }
     }
 
-    async fn listen(&mut self, porter: &Porter, depth: Depth, heard: &mut Vec<Delta>) -> io::Result<()> {
-        if let Some(scribe) = self.scribe.take()
-            && self.hear(scribe, depth, SILENCE, heard).await.is_ok()
+    async fn listen(&mut self, container_init: &ContainerInit, depth: Depth, heard: &mut Vec<Delta>) -> io::Result<()> {
+        if let Some(change_reporter) = self.change_reporter.take()
+            && self.hear(change_reporter, depth, SILENCE, heard).await.is_ok()
         {
             return Ok(());
         }
-        let mut scribe = porter.begin(&Task::Scribe(self.workspace.clone())).await?;
-        let beliefs = self.consult(Ledger::beliefs).await?;
+        let mut change_reporter = container_init.begin(&Task::ChangeReporter(self.workspace.clone())).await?;
+        let beliefs = self.consult(CopyState::beliefs).await?;
         for page in beliefs.chunks(4096).chain([&[][..]]) {
-            scribe.send(&page, &[]).await?;
+            change_reporter.send(&page, &[]).await?;
         }
-        self.hear(scribe, Depth::Rescan, LOOK, heard).await
+        self.hear(change_reporter, Depth::Rescan, LOOK, heard).await
     }
 
     async fn hear(
         &mut self,
-        mut scribe: Link,
+        mut change_reporter: Link,
         depth: Depth,
         silence: Duration,
         heard: &mut Vec<Delta>,
     ) -> io::Result<()> {
-        scribe.send(&depth, &[]).await?;
+        change_reporter.send(&depth, &[]).await?;
         while heard.len() <= limits::CONTAINER_CHANGES {
-            let (entries, blobs) = match timeout(silence, scribe.receive()).await?? {
+            let (entries, blobs) = match timeout(silence, change_reporter.receive()).await?? {
                 News::Changed(entries, blobs) => (entries, blobs),
                 News::End(ended) => {
                     ended.map_err(|error| io::Error::other(format!("{error:.500}")))?;
-                    self.scribe = Some(scribe);
+                    self.change_reporter = Some(change_reporter);
                     return Ok(());
                 }
             };
-            let (mut ledger, to) = (Arc::clone(&self.ledger).lock_owned().await, self.destination()?);
+            let (mut copy_state, to) = (Arc::clone(&self.copy_state).lock_owned().await, self.destination()?);
             let keep = move |undo: &Undo| {
-                let batch = match ledger.vet(entries, blobs) {
+                let batch = match copy_state.vet(entries, blobs) {
                     Ok(batch) => batch,
                     Err(refusal) => return Ok(Err(refusal)),
                 };
                 undo.save(&to, &batch)?;
-                ledger.note(&batch.deltas);
+                copy_state.note(&batch.deltas);
                 Ok(Ok(batch.deltas))
             };
             self.is_stale = true;
@@ -229,17 +238,17 @@ impl Tracker {
     async fn publish(&mut self, trouble: Option<String>) -> io::Result<()> {
         if self.is_stale {
             let offer = self.consult(Offer::of).await?;
-            let (mut ledger, head) = (Arc::clone(&self.ledger).lock_owned().await, self.head.clone());
-            self.store.run(move |undo| offer.publish(undo, &head, &mut ledger, trouble)).await?;
+            let (mut copy_state, head) = (Arc::clone(&self.copy_state).lock_owned().await, self.head.clone());
+            self.store.run(move |undo| offer.publish(undo, &head, &mut copy_state, trouble)).await?;
             self.is_stale = false;
         }
         Ok(())
     }
 
-    /// A container chooses how much work its ledger is, so that holds up neither the daemon's thread nor the store.
-    async fn consult<T: Send + 'static>(&self, work: impl FnOnce(&Ledger) -> T + Send + 'static) -> io::Result<T> {
-        let ledger = Arc::clone(&self.ledger).lock_owned().await;
-        Ok(spawn_blocking(move || work(&ledger)).await?)
+    /// A container chooses how much work its copy state is, so that holds up neither the daemon's thread nor the store.
+    async fn consult<T: Send + 'static>(&self, work: impl FnOnce(&CopyState) -> T + Send + 'static) -> io::Result<T> {
+        let copy_state = Arc::clone(&self.copy_state).lock_owned().await;
+        Ok(spawn_blocking(move || work(&copy_state)).await?)
     }
 }
 

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use palier_api::v1::{self, ChangeKind};
-use palier_changes::{Delta, State, name, words};
 use palier_policy::normalize;
 use palier_store::undo::{self, Head, JOB, Phase, Set, SetId, Undo};
+use palier_types::{Delta, State, name, words};
 use tonic::Status;
 
-use super::vigil::SET_ASIDE;
+use super::recording::SET_ASIDE;
 use super::workspace::RESCAN;
 use super::{Histories, How};
 use crate::id;

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use palier_api::v1;
-use palier_changes::{Batch, Delta, Held, State, name, words};
 use palier_store::undo::{Destination, HELD, Head, Room, SetId, Undo};
 use palier_tools::undo::Remark;
+use palier_types::{Batch, Delta, Held, State, name, words};
 use palier_workspace::sys::{self, Kind};
 use palier_workspace::{Proposal, Protected, Verdict, held_over, names};
 
-use super::{History, Vigil};
+use super::{History, Recording};
 use crate::{id, limits, lock};
 
 /// The files that one call has had held.
@@ -103,8 +103,12 @@ impl History {
 
     /// Takes out of an agent's `deltas` what may not go live, as a supervisor would have. Gives what is to be held
     /// instead, and what is refused.
-    pub(super) async fn screen(&self, vigil: &Vigil, deltas: &mut Vec<Delta>) -> io::Result<(Vec<Held>, Vec<Remark>)> {
-        let protected = Protected::new(vigil.snapshot.masks.supervised.clone()).map_err(io::Error::other)?;
+    pub(super) async fn screen(
+        &self,
+        recording: &Recording,
+        deltas: &mut Vec<Delta>,
+    ) -> io::Result<(Vec<Held>, Vec<Remark>)> {
+        let protected = Protected::new(recording.snapshot.masks.supervised.clone()).map_err(io::Error::other)?;
         let all = std::mem::take(deltas);
         let change_at = |path: &Path| all.binary_search_by(|delta| delta.path.as_path().cmp(path)).ok();
         let will_be_file =
@@ -126,7 +130,7 @@ impl History {
             let (live, content) =
                 self.store.run(move |undo| Ok((undo.content(&states.0)?, undo.content(&states.1)?))).await?;
             if let (Some(role), Some(content)) = (old_role, live.clone()) {
-                vigil.index.retire(Proposal { path: path.clone(), role, live: None, content }).await?;
+                recording.index.retire(Proposal { path: path.clone(), role, live: None, content }).await?;
             }
             let Some((role, content)) = role.zip(content) else {
                 deltas.push(delta);
@@ -135,7 +139,7 @@ impl History {
             // What was not protected so far may be an agent's too.
             let trusted = live.clone().filter(|_| old_role.is_some());
             let proposal = Proposal { path: path.clone(), role, live: trusted, content: content.clone() };
-            let Verdict { live: allowed, targets, .. } = vigil.index.vet(proposal).await?;
+            let Verdict { live: allowed, targets, .. } = recording.index.vet(proposal).await?;
             // Its targets may be among the deltas, or open in a running command.
             let allowed = allowed.filter(|_| targets.is_empty());
             if allowed.as_ref() != Some(&content) {

@@ -3,15 +3,15 @@
 //! The daemon keeps the store and never opens a workspace. A workspace's recorder does, and never opens the store.
 
 mod catalog;
-mod clerk;
 mod held;
 mod recorder;
+mod recording;
 mod recovery;
 mod replay;
 mod store;
+mod store_access;
 mod summary;
 pub mod supervision;
-mod vigil;
 mod workspace;
 
 use std::io;
@@ -21,18 +21,18 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use catalog::{Chosen, Wanted, changes_of, describe};
-pub use clerk::Clerk;
 pub use held::HeldSet;
 use palier_policy::{Config, Dirs, real};
 use palier_store::undo::Lists;
 use palier_tools::{GlobalGit, WorkspaceSpec};
-use palier_worker::recorder::Spec;
+use palier_workers::recorder::Spec;
+pub use recording::{CommandEffects, Record, Recording};
 pub use replay::{How, Replay};
 pub use store::{OwnSecrets, Store};
-pub use vigil::{Aftermath, Record, Vigil};
+pub use store_access::StoreAccess;
 pub use workspace::{History, Sharing};
 
-use crate::lingering::Lingering;
+use crate::idle_cache::IdleCache;
 use crate::session::{client_env, landlock_abi};
 use crate::{id, lock};
 
@@ -42,7 +42,7 @@ const COLLECTION: Duration = Duration::from_secs(3600);
 /// The history of every workspace.
 pub struct Histories {
     pub store: Store,
-    all: Mutex<Lingering<History>>,
+    all: Mutex<IdleCache<History>>,
     next_collection: Mutex<Instant>,
 }
 
@@ -71,7 +71,7 @@ impl Histories {
         let abi = landlock_abi().map_err(io::Error::other)?;
         let mut all = lock(&self.all);
         if let Some(history) = all.iter().find(|history| history.workspace() == workspace.path) {
-            history.set_terms(workspace);
+            history.set_settings(workspace);
             return Ok(Arc::clone(history));
         }
         let layers = self.store.owner.dir.join(id::new('w'));

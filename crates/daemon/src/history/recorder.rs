@@ -8,11 +8,11 @@ use std::time::Instant;
 use palier_store::undo::CheckpointId;
 use palier_tools::Repository;
 use palier_tools::undo::Depth;
-use palier_worker::Assignment;
-use palier_worker::recorder::{LeftOut, Look, Request, Spec};
+use palier_workers::Assignment;
+use palier_workers::recorder::{LeftOut, Look, Request, Spec};
 use serde::de::DeserializeOwned;
 
-use super::{Clerk, Store};
+use super::{Store, StoreAccess};
 use crate::worker::Worker;
 
 pub struct Recorder {
@@ -49,7 +49,12 @@ impl Recorder {
     }
 
     /// Brings the checkpoint up to date, and gives what it leaves out if that has changed.
-    pub async fn look(&mut self, store: &Store, clerk: &mut Clerk, depth: Depth) -> io::Result<Option<Vec<LeftOut>>> {
+    pub async fn look(
+        &mut self,
+        store: &Store,
+        store_access: &mut StoreAccess,
+        depth: Depth,
+    ) -> io::Result<Option<Vec<LeftOut>>> {
         let is_rescan = depth == Depth::Rescan || self.checkpoint.is_none();
         if is_rescan {
             let workspace = self.spec.workspace.path.clone();
@@ -58,8 +63,8 @@ impl Recorder {
                 return Err(io::Error::other("the checkpoint has been collected"));
             }
         }
-        clerk.to.checkpoint = self.checkpoint;
-        let (Look { left_out, is_watching }, mut files) = self.ask(clerk, &Request::Look(depth)).await?;
+        store_access.to.checkpoint = self.checkpoint;
+        let (Look { left_out, is_watching }, mut files) = self.ask(store_access, &Request::Look(depth)).await?;
         self.events = files.pop();
         self.rescanned = if is_rescan { Some(Instant::now()) } else { self.rescanned }.filter(|_| is_watching);
         Ok(left_out)
@@ -67,11 +72,11 @@ impl Recorder {
 
     pub async fn ask<T: DeserializeOwned>(
         &mut self,
-        clerk: &mut Clerk,
+        store_access: &mut StoreAccess,
         request: &Request,
     ) -> io::Result<(T, Vec<OwnedFd>)> {
         self.worker.link.send(request, &[]).await?;
-        let (answer, files) = clerk.attend::<Result<T, String>>(&mut self.worker.link).await?;
+        let (answer, files) = store_access.attend::<Result<T, String>>(&mut self.worker.link).await?;
         Ok((answer.map_err(io::Error::other)?, files))
     }
 

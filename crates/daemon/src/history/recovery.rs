@@ -3,13 +3,13 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use palier_changes::Delta;
+use palier_launcher::remove_tree;
 use palier_policy::{Config, Dirs};
 use palier_store::undo::{Phase, Set, SetId};
-use palier_worker::recorder::Request;
-use palier_worker::shell::remove_tree;
+use palier_types::Delta;
+use palier_workers::recorder::Request;
 
-use super::workspace::Turn;
+use super::workspace::RecorderLock;
 use super::{Histories, History};
 use crate::shell::Indexes;
 
@@ -46,7 +46,7 @@ impl Histories {
                             tracing::warn!(%error, "the references of an interrupted command could not be read");
                         }
                     }
-                    history.turn().await.desk.unfinished.push((number, last_seen + AFTER_A_BEAT));
+                    history.lock_recorder().await.state.unfinished.push((number, last_seen + AFTER_A_BEAT));
                     tokio::spawn(async move { history.rescan().await });
                 }
                 _ => {
@@ -74,17 +74,17 @@ impl Histories {
 impl History {
     /// Closes the set of a change that was cut off, and gives what had been done.
     pub async fn settle(&self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
-        self.turn().await.settle(set, id).await
+        self.lock_recorder().await.settle(set, id).await
     }
 }
 
-impl Turn<'_> {
+impl RecorderLock<'_> {
     pub async fn settle(&mut self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
         let store = &self.history.store;
         let request = Request::Settle(id.to_owned(), store.run(move |undo| undo.deltas(&[set])).await?);
-        let mut settled = self.ask::<Vec<Delta>>(&mut self.history.clerk(), &request).await;
+        let mut settled = self.ask::<Vec<Delta>>(&mut self.history.store_access(), &request).await;
         if settled.is_err() {
-            settled = self.ask(&mut self.history.clerk(), &request).await;
+            settled = self.ask(&mut self.history.store_access(), &request).await;
         }
         // Even so the set is closed, with all that it meant to do: the old contents are there for an undo.
         let note = match &settled {

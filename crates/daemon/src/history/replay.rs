@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use palier_changes::{Delta, Held, State, select, words};
 use palier_store::undo::{Head, Phase, Room, SetId, Undo};
 use palier_tools::undo::{Order, Purpose, Remark, Replayed};
 use palier_tools::{GIT_CONTROLS, Guarding, Masks};
-use palier_worker::index::Snapshot;
-use palier_worker::recorder::Request;
+use palier_types::{Delta, Held, State, select, words};
+use palier_workers::index::Snapshot;
+use palier_workers::recorder::Request;
 use palier_workspace::{names, sys};
 
-use super::workspace::Turn;
-use super::{Clerk, HeldSet, History, Sharing, Vigil};
+use super::workspace::RecorderLock;
+use super::{HeldSet, History, Recording, Sharing, StoreAccess};
 use crate::shell::{Index, Indexes, hints};
 
 /// How much of some changes to carry out, and how.
@@ -64,17 +64,17 @@ impl History {
     }
 
     async fn take_back(&self, head: Head, sets: Vec<SetId>, how: &How) -> io::Result<Replay> {
-        let mut turn = self.turn().await;
-        turn.look_if_running(None).await?;
+        let mut recorder_lock = self.lock_recorder().await;
+        recorder_lock.look_if_running(None).await?;
         let asked = sets.clone();
         let deltas = self.store.run(move |undo| undo.unspent(&asked)).await?;
         let order = how.order(&head.id, deltas.into_iter().map(Delta::reversed).collect(), Purpose::Undo);
-        let mut clerk = self.clerk().opening(head, Phase::Writing, Room::Overdraft);
-        let outcome = turn.replay(&mut clerk, order).await?;
+        let mut store_access = self.store_access().opening(head, Phase::Writing, Room::Overdraft);
+        let outcome = recorder_lock.replay(&mut store_access, order).await?;
         let replay = Replay { notes: self.remarks(&outcome), outcome, held: None };
-        self.spend(sets, clerk.set(), how, &replay.outcome, BTreeSet::new()).await?;
-        if let Some(set) = clerk.set() {
-            let (looked, notes) = (turn.look_if_running(Some(set)).await, replay.notes.clone());
+        self.spend(sets, store_access.set(), how, &replay.outcome, BTreeSet::new()).await?;
+        if let Some(set) = store_access.set() {
+            let (looked, notes) = (recorder_lock.look_if_running(Some(set)).await, replay.notes.clone());
             self.store.run(move |undo| undo.finish(set, Phase::Done, &notes)).await.and(looked)?;
         }
         Ok(replay)
@@ -102,16 +102,17 @@ impl History {
         let mut order = how.order(&head.id, deltas, Purpose::Apply);
         // Their files are not in the store. `Daemon::apply` moves them into place.
         order.deltas.retain(|delta| delta.installed().is_none());
-        let vigil = Vigil::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
-        let set = vigil.set().unwrap_or_else(|| unreachable!("it has a record"));
-        let masks = &vigil.snapshot.masks;
+        let recording =
+            Recording::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
+        let set = recording.set().unwrap_or_else(|| unreachable!("it has a record"));
+        let masks = &recording.snapshot.masks;
         let refused = order.deltas.extract_if(.., |delta| is_guarded(masks, delta, is_approved));
         let why = || "it is a secret or a protected file, or holds one".to_owned();
         let mut refused: Vec<_> = refused.map(|delta| Remark { path: delta.path, why: why() }).collect();
 
         let applied = async {
             let (held, more) =
-                if is_approved { Default::default() } else { self.screen(&vigil, &mut order.deltas).await? };
+                if is_approved { Default::default() } else { self.screen(&recording, &mut order.deltas).await? };
             refused.extend(more);
             let changed = order.deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());
             let changed: Vec<_> = changed.map(|delta| delta.path.clone()).collect();
@@ -130,26 +131,26 @@ impl History {
             Ok::<_, io::Error>((outcome, held))
         };
         let applied = applied.await;
-        let aftermath = vigil.end().await;
+        let effects = recording.end().await;
         // It may have made more files protected, so every supervisor must ask again.
         locked.set_modified(SystemTime::now())?;
         let (mut outcome, held) = applied?;
         outcome.skipped.extend(refused);
-        let mut notes = [self.remarks(&outcome), hints::set_aside(&aftermath.set_aside), aftermath.notes].concat();
+        let mut notes = [self.remarks(&outcome), hints::set_aside(&effects.set_aside), effects.notes].concat();
         notes.extend(held.as_ref().map(|held| held.note(self.workspace())));
-        let deltas = if outcome.done { aftermath.deltas } else { outcome.deltas };
+        let deltas = if outcome.done { effects.deltas } else { outcome.deltas };
         Ok(Replay { outcome: Replayed { deltas, ..outcome }, notes, held })
     }
 
     /// Carries out `order` in place of the command whose set is `set`.
     async fn write_for(&self, set: SetId, order: Order) -> io::Result<Replayed> {
-        let mut turn = self.turn().await;
+        let mut recorder_lock = self.lock_recorder().await;
         self.store.run(move |undo| undo.advance(set, Phase::Writing)).await?;
-        let mut clerk = self.clerk();
-        (clerk.to.set, clerk.to.room) = (Some(set), Room::Overdraft);
-        let outcome = turn.replay(&mut clerk, order).await?;
+        let mut store_access = self.store_access();
+        (store_access.to.set, store_access.to.room) = (Some(set), Room::Overdraft);
+        let outcome = recorder_lock.replay(&mut store_access, order).await?;
         self.store.run(move |undo| undo.advance(set, Phase::Command)).await?;
-        turn.look(Room::IfAny, Some(set)).await?;
+        recorder_lock.look(Room::IfAny, Some(set)).await?;
         Ok(outcome)
     }
 
@@ -187,12 +188,12 @@ impl History {
     }
 }
 
-impl Turn<'_> {
-    /// Leaves the clerk's set open with just what was done. On an error it has been settled and closed.
-    pub async fn replay(&mut self, clerk: &mut Clerk, order: Order) -> io::Result<Replayed> {
+impl RecorderLock<'_> {
+    /// Leaves the store access's set open with just what was done. On an error it has been settled and closed.
+    pub async fn replay(&mut self, store_access: &mut StoreAccess, order: Order) -> io::Result<Replayed> {
         let id = order.id.clone();
-        let outcome = self.ask::<Replayed>(clerk, &Request::Replay(order)).await;
-        match (outcome, clerk.set()) {
+        let outcome = self.ask::<Replayed>(store_access, &Request::Replay(order)).await;
+        match (outcome, store_access.set()) {
             (outcome, None) => outcome,
             (Ok(outcome), Some(set)) => {
                 let done = if outcome.done { outcome.deltas.clone() } else { Vec::new() };

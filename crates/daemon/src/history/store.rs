@@ -7,9 +7,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, mpsc};
 
-use palier_changes::Mark;
 use palier_store::Retention;
 use palier_store::undo::{self, Owner, Undo};
+use palier_types::Mark;
 use tokio::sync::oneshot;
 
 use crate::lock;

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use palier_changes::{Delta, words};
-use palier_worker::recorder::Request;
+use palier_types::{Delta, words};
+use palier_workers::recorder::Request;
 
 use super::History;
 
@@ -13,6 +13,6 @@ impl History {
         if !deltas.iter().any(|delta| delta.is_in_git() || !delta.path.starts_with(self.workspace())) {
             return Ok(words::summary(deltas));
         }
-        self.turn().await.ask(&mut self.clerk(), &Request::Summary(deltas.to_vec())).await
+        self.lock_recorder().await.ask(&mut self.store_access(), &Request::Summary(deltas.to_vec())).await
     }
 }

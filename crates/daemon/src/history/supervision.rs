@@ -4,13 +4,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use palier_changes::words;
-use palier_worker::supervisor::{Question, Refusal};
+use palier_supervisor::{Question, Refusal};
+use palier_types::words;
 use palier_workspace::{ProtectedSpec, Verdict};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Vigil;
-use super::clerk::reply;
+use super::Recording;
+use super::store_access::reply;
 use crate::worker::Link;
 
 /// The time in nanoseconds since 1970. No file that changes from now on gets an earlier one.
@@ -19,10 +19,10 @@ pub fn file_time() -> u64 {
     now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
 }
 
-/// Answers one question. With no `vigil` the command runs on a copy, where nothing is live and nothing is recorded:
+/// Answers one question. With no `recording` the command runs on a copy, where nothing is live and nothing is recorded:
 /// its changes are screened if they are applied.
-pub async fn answer(vigil: Option<&mut Vigil>, link: &mut Link, question: Question) -> io::Result<()> {
-    let Some(vigil) = vigil else {
+pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question: Question) -> io::Result<()> {
+    let Some(recording) = recording else {
         return match question {
             Question::Vet(it) => reply(link, Ok(Verdict::allowing(it.content))).await,
             Question::CatchUp => reply(link, Ok(u64::MAX)).await,
@@ -32,11 +32,11 @@ pub async fn answer(vigil: Option<&mut Vigil>, link: &mut Link, question: Questi
     };
     let no_record = || io::Error::other("the command can change nothing");
     match question {
-        Question::OpenClaims => match &vigil.record {
+        Question::OpenClaims => match &recording.record {
             None => reply(link, Ok(())).await,
             Some(record) => {
                 let set = record.set;
-                vigil.has_claims = true;
+                recording.has_claims = true;
                 match record.history.store.quick(move |undo| undo.open_claims(set)).await {
                     Ok(log) => link.send(&Ok::<_, String>(()), &[log.as_fd()]).await,
                     failed => reply(link, failed.map(drop)).await,
@@ -45,36 +45,47 @@ pub async fn answer(vigil: Option<&mut Vigil>, link: &mut Link, question: Questi
         },
         Question::CatchUp => {
             let now = file_time();
-            let looked =
-                async { vigil.record.as_ref().ok_or_else(no_record)?.history.turn().await.look_if_running(None).await };
+            let looked = async {
+                recording
+                    .record
+                    .as_ref()
+                    .ok_or_else(no_record)?
+                    .history
+                    .lock_recorder()
+                    .await
+                    .look_if_running(None)
+                    .await
+            };
             reply(link, looked.await.map(|()| now)).await
         }
         Question::Protected => {
-            let found = vigil.look().await.map(|snapshot| Some(snapshot.masks.supervised.clone()));
+            let found = recording.look().await.map(|snapshot| Some(snapshot.masks.supervised.clone()));
             reply(link, found).await
         }
         Question::Vet(proposal) => {
-            let verdict = async { vigil.look().await.map(drop).and(vigil.index.vet(proposal).await) };
+            let verdict = async { recording.look().await.map(drop).and(recording.index.vet(proposal).await) };
             reply(link, verdict.await).await
         }
         Question::Retire(proposal) => {
-            let noted = async { vigil.look().await.map(drop).and(vigil.index.retire(proposal).await) };
+            let noted = async { recording.look().await.map(drop).and(recording.index.retire(proposal).await) };
             reply(link, noted.await).await
         }
         Question::Hold(held, released) => {
-            let earlier = vigil.held.as_ref().map(|held| held.set);
+            let earlier = recording.held.as_ref().map(|held| held.set);
             let stored = async {
-                let record = vigil.record.as_ref().ok_or_else(no_record)?;
+                let record = recording.record.as_ref().ok_or_else(no_record)?;
                 record.history.hold(&record.head, earlier, held, released).await
             };
             match stored.await {
-                Ok(held) => vigil.held = held,
-                Err(error) => vigil.notes.push(format!("Warning: what it wrote to protected files is lost: {error}.")),
+                Ok(held) => recording.held = held,
+                Err(error) => {
+                    recording.notes.push(format!("Warning: what it wrote to protected files is lost: {error}."))
+                }
             }
             reply(link, Ok(())).await
         }
         Question::Refused(path, refusal) => {
-            vigil.notes.push(explain(vigil.index.workspace(), &path, refusal));
+            recording.notes.push(explain(recording.index.workspace(), &path, refusal));
             reply(link, Ok(())).await
         }
     }

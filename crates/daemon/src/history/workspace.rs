@@ -8,18 +8,18 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use palier_api::v1::CallProgress;
-use palier_changes::{Delta, Held};
 use palier_store::undo::{Head, Phase, Room, SetId};
 use palier_tools::undo::{Depth, Harvest};
 use palier_tools::{Guarding, WorkspaceSpec};
-use palier_worker::index;
-use palier_worker::recorder::{LeftOut, Request, Spec};
+use palier_types::{Delta, Held};
+use palier_workers::index;
+use palier_workers::recorder::{LeftOut, Request, Spec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::recorder::Recorder;
-use super::{Clerk, Store};
+use super::{Store, StoreAccess};
 use crate::{id, lock};
 
 /// A session that opens has the workspace read again, unless that was done this recently.
@@ -35,7 +35,7 @@ pub struct History {
     workspace: PathBuf,
     /// A recorder that was started for another is replaced.
     spec: Mutex<Spec>,
-    desk: tokio::sync::Mutex<Desk>,
+    state: tokio::sync::Mutex<RecorderState>,
     /// How many commands are running.
     pub(super) running: AtomicUsize,
     progress: watch::Sender<CallProgress>,
@@ -52,9 +52,9 @@ pub enum Sharing {
     Exclusive,
 }
 
-/// What the holder of a workspace's turn has.
+/// What the holder of a recorder's lock has.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct RecorderState {
     /// It is taken out while it works, so a request that fails or is dropped kills it rather than leave half a frame.
     recorder: Option<Recorder>,
     /// The sets of commands after which the workspace could not be read. The next look closes them.
@@ -65,19 +65,19 @@ pub(super) struct Desk {
 }
 
 /// The right to use a workspace's recorder.
-pub(super) struct Turn<'a> {
+pub(super) struct RecorderLock<'a> {
     pub history: &'a History,
-    pub desk: MutexGuard<'a, Desk>,
+    pub state: MutexGuard<'a, RecorderState>,
 }
 
 impl History {
     pub(super) fn new(store: Store, spec: Spec) -> Self {
-        let (desk, running, progress, left_out, held) = Default::default();
+        let (state, running, progress, left_out, held) = Default::default();
         Self {
             store,
             workspace: spec.workspace.path.clone(),
             spec: spec.into(),
-            desk,
+            state,
             running,
             progress,
             left_out,
@@ -89,7 +89,7 @@ impl History {
         &self.workspace
     }
 
-    pub(super) fn set_terms(&self, workspace: WorkspaceSpec) {
+    pub(super) fn set_settings(&self, workspace: WorkspaceSpec) {
         lock(&self.spec).workspace = workspace;
     }
 
@@ -98,9 +98,9 @@ impl History {
         lock(&self.spec).workspace.secrets.clone()
     }
 
-    /// A clerk that stores nothing, until it is told otherwise.
-    pub fn clerk(&self) -> Clerk {
-        Clerk::new(&self.store, &self.workspace)
+    /// A store access that stores nothing, until it is told otherwise.
+    pub fn store_access(&self) -> StoreAccess {
+        StoreAccess::new(&self.store, &self.workspace)
     }
 
     /// Where the layers of previews go.
@@ -118,7 +118,7 @@ impl History {
         self.progress.subscribe()
     }
 
-    /// Keeps commands from changing the workspace until the result is dropped. Take it before a turn, never during one.
+    /// Keeps commands from changing the workspace until the result is dropped. Take it before the recorder's lock, never while that is held.
     pub async fn lock_tree(&self, sharing: Sharing) -> io::Result<File> {
         type Lock<E> = fn(&File) -> Result<(), E>;
         let (try_lock, wait): (Lock<TryLockError>, Lock<io::Error>) = match sharing {
@@ -132,44 +132,44 @@ impl History {
         tokio::task::spawn_blocking(move || wait(&file).map(|()| file)).await?
     }
 
-    pub(super) async fn turn(&self) -> Turn<'_> {
-        Turn { history: self, desk: self.desk.lock().await }
+    pub(super) async fn lock_recorder(&self) -> RecorderLock<'_> {
+        RecorderLock { history: self, state: self.state.lock().await }
     }
 
     /// Starts on the checkpoint, for a session with a shell. If that fails, so will its first command, and say why.
     pub fn warm_up(self: &Arc<Self>) {
         let history = Arc::clone(self);
         tokio::spawn(async move {
-            let mut turn = history.turn().await;
-            turn.desk.recorder.take_if(|recorder| !recorder.is_in_place());
-            let rescanned = turn.desk.recorder.as_ref().and_then(|recorder| recorder.rescanned);
+            let mut recorder_lock = history.lock_recorder().await;
+            recorder_lock.state.recorder.take_if(|recorder| !recorder.is_in_place());
+            let rescanned = recorder_lock.state.recorder.as_ref().and_then(|recorder| recorder.rescanned);
             let _ = match rescanned {
-                Some(when) if when.elapsed() > FRESH => turn.rescan().await,
-                _ => turn.look(Room::Required, None).await.map(drop),
+                Some(when) if when.elapsed() > FRESH => recorder_lock.rescan().await,
+                _ => recorder_lock.look(Room::Required, None).await.map(drop),
             };
         });
     }
 
     /// Brings the checkpoint up to date.
     pub async fn catch_up(&self) -> io::Result<()> {
-        self.turn().await.look(Room::Required, None).await.map(drop)
+        self.lock_recorder().await.look(Room::Required, None).await.map(drop)
     }
 
     /// Puts what has changed so far down to the commands that are running, if any, except what `explained` has done.
     /// It comes before and after a file tool's change. If it fails, they are merely put down for that change too.
     pub async fn note_changes(&self, explained: Option<SetId>) {
         if self.running.load(Ordering::Relaxed) > 0 {
-            let _ = self.turn().await.look_if_running(explained).await;
+            let _ = self.lock_recorder().await.look_if_running(explained).await;
         }
     }
 
     /// Records all that has changed, whatever inotify has said, as far as it concerns any call.
     pub async fn rescan(&self) -> io::Result<()> {
-        let mut turn = self.turn().await;
-        turn.desk.recorder.take_if(|recorder| !recorder.is_in_place());
-        match turn.desk.is_unchecked || !turn.desk.unfinished.is_empty() {
-            true => turn.rescan().await,
-            false => turn.look_if_running(None).await,
+        let mut recorder_lock = self.lock_recorder().await;
+        recorder_lock.state.recorder.take_if(|recorder| !recorder.is_in_place());
+        match recorder_lock.state.is_unchecked || !recorder_lock.state.unfinished.is_empty() {
+            true => recorder_lock.rescan().await,
+            false => recorder_lock.look_if_running(None).await,
         }
     }
 
@@ -181,40 +181,41 @@ impl History {
         began: u64,
         stop: &CancellationToken,
     ) -> io::Result<(Harvest, Option<SetId>)> {
-        let mut clerk = self.clerk().opening(head, Phase::Drafting, Room::Spare);
-        let harvest = async { self.turn().await.ask(&mut clerk, &Request::Harvest(layers, began)).await };
+        let mut store_access = self.store_access().opening(head, Phase::Drafting, Room::Spare);
+        let harvest =
+            async { self.lock_recorder().await.ask(&mut store_access, &Request::Harvest(layers, began)).await };
         let harvest =
             stop.run_until_cancelled(harvest).await.unwrap_or_else(|| Err(io::Error::other("it was cancelled")));
-        if let (Err(_), Some(set)) = (&harvest, clerk.set()) {
+        if let (Err(_), Some(set)) = (&harvest, store_access.set()) {
             self.store.run(move |undo| undo.discard(set)).await?;
         }
-        Ok((harvest?, clerk.set()))
+        Ok((harvest?, store_access.set()))
     }
 
     /// Changes as a unified diff, which may run a little over `most` bytes.
     pub async fn diff(&self, deltas: Vec<Delta>, most: usize) -> io::Result<String> {
-        self.turn().await.ask(&mut self.clerk(), &Request::Diff(deltas, most)).await
+        self.lock_recorder().await.ask(&mut self.store_access(), &Request::Diff(deltas, most)).await
     }
 
     /// What an index of the workspace would be started with, where no session has one.
     pub async fn index_spec(&self) -> io::Result<index::Spec> {
-        let mut turn = self.turn().await;
-        let recorder = turn.take_recorder().await?;
-        let Recorder { spec, repository, .. } = turn.desk.recorder.insert(recorder);
+        let mut recorder_lock = self.lock_recorder().await;
+        let recorder = recorder_lock.take_recorder().await?;
+        let Recorder { spec, repository, .. } = recorder_lock.state.recorder.insert(recorder);
         let workspace = WorkspaceSpec { write: Vec::new(), ..spec.workspace.clone() };
         Ok(index::Spec { abi: spec.abi, workspace, repository: repository.clone(), guarding: Guarding::Supervisor })
     }
 
     /// Forgets the workspace's changes and its checkpoint.
     pub async fn forget(&self) -> io::Result<()> {
-        let (mut turn, workspace) = (self.turn().await, self.workspace.clone());
-        (turn.desk.recorder, turn.desk.is_unchecked) = (None, false);
+        let (mut recorder_lock, workspace) = (self.lock_recorder().await, self.workspace.clone());
+        (recorder_lock.state.recorder, recorder_lock.state.is_unchecked) = (None, false);
         self.store.run(move |undo| undo.forget(&workspace)).await.inspect(|()| self.reload_held())
     }
 
     /// Starts on what must be done before the recorder goes, and says whether there was anything.
     pub(super) fn retire(self: &Arc<Self>) -> bool {
-        let has_work = self.desk.try_lock().is_ok_and(|desk| desk.is_unchecked);
+        let has_work = self.state.try_lock().is_ok_and(|state| state.is_unchecked);
         let history = Arc::clone(self);
         match has_work {
             true => drop(tokio::spawn(async move { history.shut_down().await })),
@@ -227,36 +228,40 @@ impl History {
         /// A first checkpoint can take minutes, and is taken up again where it was left.
         const PATIENCE: Duration = Duration::from_secs(10);
         let last_look = async {
-            let mut turn = self.turn().await;
-            if turn.desk.is_unchecked {
-                let _ = turn.rescan().await;
+            let mut recorder_lock = self.lock_recorder().await;
+            if recorder_lock.state.is_unchecked {
+                let _ = recorder_lock.rescan().await;
             }
-            (turn.desk.recorder, turn.desk.is_unchecked) = (None, false);
+            (recorder_lock.state.recorder, recorder_lock.state.is_unchecked) = (None, false);
         };
         let _ = tokio::time::timeout(PATIENCE, last_look).await;
     }
 }
 
-impl Turn<'_> {
+impl RecorderLock<'_> {
     async fn take_recorder(&mut self) -> io::Result<Recorder> {
         let spec = lock(&self.history.spec).clone();
-        match self.desk.recorder.take().and_then(|mut it| (it.spec == spec && it.is_alive()).then_some(it)) {
+        match self.state.recorder.take().and_then(|mut it| (it.spec == spec && it.is_alive()).then_some(it)) {
             Some(recorder) => Ok(recorder),
             None => Recorder::start(&self.history.store, spec).await,
         }
     }
 
-    pub async fn ask<T: DeserializeOwned>(&mut self, clerk: &mut Clerk, request: &Request) -> io::Result<T> {
+    pub async fn ask<T: DeserializeOwned>(
+        &mut self,
+        store_access: &mut StoreAccess,
+        request: &Request,
+    ) -> io::Result<T> {
         let mut recorder = self.take_recorder().await?;
-        let (answer, _) = recorder.ask(clerk, request).await?;
-        self.desk.recorder = Some(recorder);
+        let (answer, _) = recorder.ask(store_access, request).await?;
+        self.state.recorder = Some(recorder);
         Ok(answer)
     }
 
     /// Whether a look would find nothing to do.
     pub fn is_current(&self) -> bool {
         let is_current = |recorder: &Recorder| recorder.is_current() && recorder.spec == *lock(&self.history.spec);
-        self.desk.recorder.as_ref().is_some_and(is_current) && self.desk.unfinished.is_empty()
+        self.state.recorder.as_ref().is_some_and(is_current) && self.state.unfinished.is_empty()
     }
 
     /// Brings the checkpoint up to date, and says whether all contents found room. What differs goes to the commands
@@ -266,7 +271,7 @@ impl Turn<'_> {
             return Ok(true);
         }
         // A look is safe to repeat, so a recorder that has died, or has lost its checkpoint, is replaced.
-        let is_new = self.desk.recorder.is_none();
+        let is_new = self.state.recorder.is_none();
         match self.scan(Depth::Events, room, explained).await {
             Err(_) if !is_new => self.scan(Depth::Events, room, explained).await,
             looked => looked,
@@ -283,19 +288,19 @@ impl Turn<'_> {
 
     async fn scan(&mut self, depth: Depth, room: Room, explained: Option<SetId>) -> io::Result<bool> {
         let History { store, progress, left_out, .. } = self.history;
-        let mut clerk = self.history.clerk();
-        (clerk.to.room, clerk.to.set, clerk.progress) = (room, explained, Some(progress.clone()));
+        let mut store_access = self.history.store_access();
+        (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
         let mut recorder = self.take_recorder().await?;
         let is_first = recorder.checkpoint.is_none();
         let [before, after] = [(); 2].map(|()| self.history.workspace.clone());
         store.quick(move |undo| undo.begin_look(&before)).await?;
-        if let Some(found) = recorder.look(store, &mut clerk, depth).await?.or(is_first.then(Vec::new)) {
+        if let Some(found) = recorder.look(store, &mut store_access, depth).await?.or(is_first.then(Vec::new)) {
             *lock(left_out) = found.into();
         }
         store.quick(move |undo| undo.end_look(&after)).await?;
         // One that believes a content stored that is not must start again from what the store has.
-        self.desk.recorder = Some(recorder).filter(|_| clerk.is_complete);
-        while let Some((set, end)) = self.desk.unfinished.pop() {
+        self.state.recorder = Some(recorder).filter(|_| store_access.is_complete);
+        while let Some((set, end)) = self.state.unfinished.pop() {
             store.run(move |undo| undo.dispute_after(set, end)).await?;
             store
                 .run(move |undo| {
@@ -303,16 +308,16 @@ impl Turn<'_> {
                 })
                 .await?;
         }
-        Ok(clerk.is_complete)
+        Ok(store_access.is_complete)
     }
 
     /// Reads the whole workspace. What that finds and inotify did not report may be a command's doing, through a hard
     /// link elsewhere, so it is kept as a set of its own.
     async fn rescan(&mut self) -> io::Result<()> {
         self.look(Room::IfAny, None).await?;
-        let went_by_events = self.desk.recorder.as_ref().is_some_and(|recorder| recorder.rescanned.is_some());
+        let went_by_events = self.state.recorder.as_ref().is_some_and(|recorder| recorder.rescanned.is_some());
         let store = &self.history.store;
-        if !std::mem::take(&mut self.desk.is_unchecked) || !went_by_events {
+        if !std::mem::take(&mut self.state.is_unchecked) || !went_by_events {
             return self.scan(Depth::Rescan, Room::IfAny, None).await.map(drop);
         }
         let head = Head {
@@ -337,14 +342,14 @@ impl Turn<'_> {
         for _ in 0..2 {
             self.look(Room::Required, None).await?;
             let (head, checkpoint) =
-                (head.clone(), self.desk.recorder.as_ref().and_then(|recorder| recorder.checkpoint));
+                (head.clone(), self.state.recorder.as_ref().and_then(|recorder| recorder.checkpoint));
             let begin = move |undo: &palier_store::undo::Undo| match checkpoint {
                 Some(checkpoint) if undo.keeps(checkpoint)? => undo.begin(&head, phase).map(Some),
                 _ => Ok(None),
             };
             match self.history.store.quick(begin).await? {
                 Some(set) => return Ok(set),
-                None => self.desk.recorder = None,
+                None => self.state.recorder = None,
             }
         }
         Err(io::Error::other("the checkpoint keeps being collected"))

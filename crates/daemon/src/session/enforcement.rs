@@ -1,11 +1,11 @@
 //! What the kernel enforces for a session, and what it cannot: the one list of gaps.
 
 use palier_api::v1::{Enforcement, Gap, Tier};
+use palier_launcher::Reach;
 use palier_policy::{Class, ContainerNetwork, Engine, Level};
 use palier_sandbox::{Abi, Isolation, Role};
-use palier_worker::shell::Reach;
 
-use super::Terms;
+use super::SessionSettings;
 use crate::container::Container;
 use crate::shell::Shell;
 
@@ -16,11 +16,11 @@ pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
 }
 
 /// The protections and abilities that this host cannot give. The file tools lack none on any supported kernel.
-pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
+pub fn gaps(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
     let Some(shell) = shell else { return Vec::new() };
     let (isolation, network) = (shell.spec().isolation, shell.spec().network);
     let bare = isolation == Isolation::LandlockOnly;
-    let hosts = &terms.rights.grants.hosts;
+    let hosts = &settings.rights.grants.hosts;
     let namespaces = match shell.why_no_namespaces() {
         None => "Remove tier = \"landlock\" from config.toml.".to_owned(),
         Some(why) => format!("Allow user namespaces, as docs/shell.md shows. Here Palier {why}."),
@@ -43,7 +43,7 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
         ("secrets", bare, "Commands can read and change the secrets in the workspace.", namespaces.clone()),
         (
             "protected-files",
-            bare && terms.is_writable() && unsupervised.is_some(),
+            bare && settings.is_writable() && unsupervised.is_some(),
             "Commands can change git hooks, git config and agent config, which run outside the sandbox, until they end \
              and the changes are put back.",
             namespaces.clone(),
@@ -104,8 +104,8 @@ pub fn gaps(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
 }
 
 /// What is in force.
-pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
-    let tools = terms.rights.tools;
+pub fn describe(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Enforcement {
+    let tools = settings.rights.tools;
     let may = match (tools.has(Class::Remove), tools.has(Class::Write)) {
         (true, _) => "read, write, rename and delete",
         (false, true) => "read, create and modify, but not delete, rename, link or chmod,",
@@ -132,7 +132,7 @@ pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
     ));
     protections
         .push(format!("Landlock: besides, they can read only what all may read of /etc, and {}.", paths(Reach::Read)));
-    let hosts = &terms.rights.grants.hosts;
+    let hosts = &settings.rights.grants.hosts;
     protections.extend(match spec.isolation {
         _ if hosts.is_open() => None,
         Isolation::LandlockOnly => Some("Seccomp: commands cannot make network sockets.".to_owned()),
@@ -159,8 +159,8 @@ pub fn describe(terms: &Terms, abi: Abi, shell: Option<&Shell>) -> Enforcement {
 }
 
 /// What a session in a container lacks.
-pub fn gaps_in(terms: &Terms, container: &Container) -> Vec<Gap> {
-    let is_held_back = terms.rights.level < Level::Yolo || terms.rights.subagent && !terms.is_writable();
+pub fn gaps_in(settings: &SessionSettings, container: &Container) -> Vec<Gap> {
+    let is_held_back = settings.rights.level < Level::Yolo || settings.rights.subagent && !settings.is_writable();
     let level = is_held_back.then(|| Gap {
         name: "subagent-level".into(),
         description:

@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use palier_store::undo::Owner;
 use palier_tools::{Anchors, FileCall};
-use palier_worker::Assignment;
-use palier_worker::files::{Request, Spec};
+use palier_workers::Assignment;
+use palier_workers::files::{Request, Spec};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
-use crate::history::Clerk;
+use crate::history::StoreAccess;
 use crate::shell::{ScratchHandles, ScratchSlot, Shell};
 use crate::worker::Worker;
 use crate::{limits, lock};
@@ -23,7 +23,7 @@ pub struct FileWorkers {
     owner: Owner,
     scratch: Option<ScratchSlot>,
     idle: Mutex<Vec<FileWorker>>,
-    turns: Semaphore,
+    slots: Semaphore,
 }
 
 struct FileWorker {
@@ -44,7 +44,7 @@ impl FileWorkers {
             owner,
             scratch: shell.map(|shell| shell.scratch.clone()),
             idle: Mutex::default(),
-            turns: Semaphore::new(limits::FILE_WORKERS),
+            slots: Semaphore::new(limits::FILE_WORKERS),
         };
         let first = workers.start_one().await?;
         lock(&workers.idle).push(first);
@@ -59,8 +59,12 @@ impl FileWorkers {
     }
 
     /// Has a worker answer `request`. If that fails or is cancelled, the worker is killed, and a new one takes over.
-    pub async fn ask<T: DeserializeOwned>(&self, request: &Request<&FileCall>, clerk: &mut Clerk) -> io::Result<T> {
-        let _turn = self.turns.acquire().await.map_err(io::Error::other)?;
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        request: &Request<&FileCall>,
+        store_access: &mut StoreAccess,
+    ) -> io::Result<T> {
+        let _slot = self.slots.acquire().await.map_err(io::Error::other)?;
         let current = self.scratch.as_ref().map(ScratchSlot::get);
         let is_current =
             |idle: &FileWorker| idle.scratch.as_ref().map(Arc::as_ptr) == current.as_ref().map(Arc::as_ptr);
@@ -76,7 +80,7 @@ impl FileWorkers {
                 break idle;
             }
         };
-        let (answer, _) = clerk.attend(&mut chosen.worker.link).await?;
+        let (answer, _) = store_access.attend(&mut chosen.worker.link).await?;
         lock(&self.idle).push(chosen);
         Ok(answer)
     }

@@ -1,18 +1,19 @@
 //! Sessions: an agent's rights, its workers, and what people have granted it.
 
 mod enforcement;
+mod executor;
 mod file_workers;
 mod open;
 mod registry;
 mod saved;
-mod site;
-mod terms;
+mod settings;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 pub use enforcement::landlock_abi;
+pub use executor::Executor;
 pub use open::{client_env, open};
 use palier_api::v1;
 use palier_policy::{Access, Review, Rights, Scope};
@@ -20,8 +21,7 @@ use palier_store::{Audit, Event, Kind};
 use prost::Message;
 pub use registry::Sessions;
 pub use saved::{Holder, SavedGrants};
-pub use site::Site;
-pub use terms::{Terms, check_grant};
+pub use settings::{SessionSettings, check_grant};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -37,7 +37,7 @@ pub struct Session {
     pub rights: Rights,
     pub parent: Option<Arc<Session>>,
     pub approval_timeout: Duration,
-    pub site: Site,
+    pub executor: Executor,
     /// Present exactly when the session can change files or run commands on the host.
     pub history: Option<Arc<History>>,
     /// What people are asked about, as far as this host allows what the profile chose.
@@ -221,6 +221,6 @@ impl Session {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
-        self.site.shut_down().await;
+        self.executor.shut_down().await;
     }
 }

@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::site::Ready;
-use super::{Holder, Journal, SavedGrants, Session, Site, Terms, Usage};
+use super::executor::Ready;
+use super::{Executor, Holder, Journal, SavedGrants, Session, SessionSettings, Usage};
 use crate::shell::Shell;
 use crate::{Daemon, id, limits, lock};
 
@@ -56,21 +56,21 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
-    let (terms, workspace) = settle(daemon, request, parent.clone()).await?;
+    let (settings, workspace) = settle(daemon, request, parent.clone()).await?;
     let journal = Journal {
         audit: daemon.audit.clone(),
         session: id::new('s'),
-        agent: terms.rights.name.clone(),
-        workspace: terms.rights.workspace.display().to_string(),
+        agent: settings.rights.name.clone(),
+        workspace: settings.rights.workspace.display().to_string(),
     };
-    let Ready { site, history, review, enforcement, gaps, warnings } =
-        Site::start(daemon, &terms, workspace, &journal, parent.as_deref()).await?;
+    let Ready { executor, history, review, enforcement, gaps, warnings } =
+        Executor::start(daemon, &settings, workspace, &journal, parent.as_deref()).await?;
 
     // Nothing is awaited from here until the session is listed, so it misses no grant that is saved or revoked.
-    let holder = Holder::of(&terms);
+    let holder = Holder::of(&settings);
     let saved = holder.as_ref().map(|holder| SavedGrants(&daemon.dirs).of(holder)).unwrap_or_default();
-    let rights = &terms.rights;
-    let default_idle_timeout = u32::try_from(terms.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
+    let rights = &settings.rights;
+    let default_idle_timeout = u32::try_from(settings.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
     let description = v1::Session {
         id: journal.session.clone(),
         agent: rights.name.clone(),
@@ -88,12 +88,12 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     };
     let session = Arc::new(Session {
         description,
-        rights: terms.rights,
+        rights: settings.rights,
         closing: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.closing.child_token()),
         parent,
-        approval_timeout: terms.config.approval_timeout,
-        redactor: site.shell().map(Shell::redactor).unwrap_or_default(),
-        site,
+        approval_timeout: settings.config.approval_timeout,
+        redactor: executor.shell().map(Shell::redactor).unwrap_or_default(),
+        executor,
         history,
         review,
         tasks: TaskTracker::new(),
@@ -101,7 +101,7 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         questions_asked: Mutex::new(0),
         granted: watch::Sender::new(saved.grants.into_iter().map(|saved| (saved.id, saved.scope)).collect()),
         holder,
-        accesses: terms.accesses,
+        accesses: settings.accesses,
         reports: Mutex::default(),
         usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
         journal,
@@ -115,7 +115,7 @@ async fn settle(
     daemon: &Arc<Daemon>,
     request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
-) -> Result<(Terms, WorkspaceSpec), Status> {
+) -> Result<(SessionSettings, WorkspaceSpec), Status> {
     let allowed = allowed(&request)?;
     let source =
         request.profile.ok_or_else(|| Status::invalid_argument("a profile's name, path or text is required"))?;
@@ -130,10 +130,10 @@ async fn settle(
         // Read afresh, so that a change applies to the next session.
         let stale = daemon.reload().err().map(|error| format!("the last good config is in force: {error}"));
         let config = lock(&daemon.config).clone();
-        let mut terms = Terms::settle(&daemon.dirs, config, &source, allowed, spelling, env, parent)?;
-        terms.rights.warnings.extend(stale);
-        let workspace = terms.workspace_spec();
-        Ok((terms, workspace))
+        let mut settings = SessionSettings::resolve(&daemon.dirs, config, &source, allowed, spelling, env, parent)?;
+        settings.rights.warnings.extend(stale);
+        let workspace = settings.workspace_spec();
+        Ok((settings, workspace))
     };
     tokio::task::spawn_blocking(settle).await.map_err(|error| Status::internal(error.to_string()))?
 }

@@ -102,7 +102,7 @@ impl Sessions {
         }
         for session in sessions {
             let allowed = Duration::from_secs(session.description.idle_timeout_seconds.into());
-            session.site.shell().iter().for_each(|shell| shell.rest());
+            session.executor.shell().iter().for_each(|shell| shell.rest());
             if lock(&session.usage).last.elapsed() >= allowed {
                 self.begin_closing(&session, "it expired");
             }

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use palier_api::v1;
-use palier_changes::name;
 use palier_policy::{Access, Dirs, Hosts, Scope, Tool};
+use palier_types::name;
 use serde::{Deserialize, Serialize};
 
-use super::{Terms, check_grant};
+use super::{SessionSettings, check_grant};
 
 /// How a saved grant's id starts. That of a session's starts with `g`.
 const ID_PREFIX: char = 'w';
@@ -29,7 +29,7 @@ pub struct Holder {
 
 impl Holder {
     /// `None` for a subagent, which has only its parent's grants, and where no grant counts.
-    pub fn of(Terms { rights, profile, .. }: &Terms) -> Option<Self> {
+    pub fn of(SessionSettings { rights, profile, .. }: &SessionSettings) -> Option<Self> {
         (rights.remember && !rights.subagent && rights.container.is_none()).then(|| Self {
             workspace: rights.workspace.display().to_string(),
             agent: rights.name.clone(),

@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use palier_api::v1::call_event::Kind as Event;
-use palier_sandbox::notify::Hearing;
-use palier_worker::index::Snapshot;
-use palier_worker::shell::{Ending, Order, Report};
+use palier_launcher::{Ending, Order, Report};
+use palier_sandbox::notify::Interception;
+use palier_workers::index::Snapshot;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::launch::Keeper;
+use super::launch::Monitor;
 use super::network::Loan;
 use super::output::Capture;
 use super::{Input, Shell, Stdin};
-use crate::history::{Aftermath, Vigil, supervision};
+use crate::history::{CommandEffects, Recording, supervision};
 use crate::lock;
 use crate::redact::{self, Redactor};
 use crate::worker::Link;
@@ -60,7 +60,7 @@ struct Drain<'a> {
 
 /// A command that has just been started.
 pub struct Process {
-    pub(super) keeper: Keeper,
+    pub(super) monitor: Monitor,
     pub(super) streams: Streams,
     pub(super) loan: Option<Loan>,
     pub(super) started: Instant,
@@ -77,11 +77,11 @@ pub enum Stop {
 
 /// How a command ended.
 pub struct Finish {
-    /// What its keeper reported, or why there is no report.
+    /// What its monitor reported, or why there is no report.
     pub ending: Result<Ending, String>,
     pub stop: Option<Stop>,
     /// What it changed and planted.
-    pub aftermath: Aftermath,
+    pub effects: CommandEffects,
     /// The hosts that the proxy refused while it ran.
     pub missing_hosts: Vec<String>,
     /// The masks that it ran under.
@@ -125,45 +125,45 @@ impl Command {
         input: &mut Input,
         timeout: Option<Duration>,
         events: Option<&mpsc::Sender<Event>>,
-        vigil: Option<Vigil>,
+        recording: Option<Recording>,
     ) {
-        let Process { mut keeper, streams: Streams { stdout, stderr, stdin }, loan, started } = process;
-        let (snapshot, questions) = (Arc::clone(&keeper.snapshot), Arc::clone(&keeper.questions));
-        let hearing = keeper.preparation.hearing;
+        let Process { mut monitor, streams: Streams { stdout, stderr, stdin }, loan, started } = process;
+        let (snapshot, questions) = (Arc::clone(&monitor.snapshot), Arc::clone(&monitor.questions));
+        let interception = monitor.preparation.interception;
         let ended = CancellationToken::new();
         // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
         let supervise = async {
-            let supervised = self.attend(&mut keeper.control, stdin, input, timeout).await;
+            let supervised = self.attend(&mut monitor.control, stdin, input, timeout).await;
             ended.cancel();
             drop(loan);
             // Otherwise it is dropped here, which has it kill whatever is left.
             match supervised.0 {
-                Ok(Ending { is_clean: true, .. }) => shell.retain(keeper),
-                _ => drop(keeper),
+                Ok(Ending { is_clean: true, .. }) => shell.retain(monitor),
+                _ => drop(monitor),
             }
             supervised
         };
         let guard = async {
-            let (mut vigil, mut questions) = (vigil, questions.lock().await);
+            let (mut recording, mut questions) = (recording, questions.lock().await);
             let mut is_listening = true;
             loop {
                 tokio::select! {
                     biased;
                     () = ended.cancelled() => break,
                     question = questions.receive(), if is_listening => is_listening = match question {
-                        Ok(question) => Box::pin(supervision::answer(vigil.as_mut(), &mut questions, question)).await.is_ok(),
+                        Ok(question) => Box::pin(supervision::answer(recording.as_mut(), &mut questions, question)).await.is_ok(),
                         Err(_) => false,
                     },
-                    () = tokio::time::sleep(SWEEP_INTERVAL), if self.is_job => if let Some(vigil) = &mut vigil {
-                        vigil.sweep().await;
+                    () = tokio::time::sleep(SWEEP_INTERVAL), if self.is_job => if let Some(recording) = &mut recording {
+                        recording.sweep().await;
                     },
                 }
             }
             drop(questions);
-            if let Some(vigil) = vigil { vigil.end().await } else { Aftermath::default() }
+            if let Some(recording) = recording { recording.end().await } else { CommandEffects::default() }
         };
         let drain = Drain { redactor: &shell.redactor, ended: &ended, lag: Duration::ZERO };
-        let ((ending, stop), mut aftermath, (), ()) = tokio::join!(
+        let ((ending, stop), mut effects, (), ()) = tokio::join!(
             supervise,
             guard,
             self.drain_both(&drain, stdout, stderr, events),
@@ -171,12 +171,12 @@ impl Command {
         );
 
         let has_failed = ending.as_ref().is_ok_and(|ending| ending.code != 0);
-        if has_failed && aftermath.held.is_some() && hearing != Some(Hearing::Everything) {
+        if has_failed && effects.held.is_some() && interception != Some(Interception::Everything) {
             let note = "This command could not read back the files that were held. If that made it fail, run it again.";
-            aftermath.notes.push(note.to_owned());
+            effects.notes.push(note.to_owned());
         }
         let missing_hosts = shell.gateway.missing_grants(started);
-        let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts, snapshot });
+        let _ = self.finish.set(Finish { ending, stop, effects, missing_hosts, snapshot });
         self.done.cancel();
     }
 
@@ -187,7 +187,7 @@ impl Command {
         input: &mut Input,
         timeout: Option<Duration>,
         events: Option<&mpsc::Sender<Event>>,
-        changes: impl Future<Output = Aftermath>,
+        changes: impl Future<Output = CommandEffects>,
     ) {
         let ended = CancellationToken::new();
         let supervise = async {
@@ -197,16 +197,15 @@ impl Command {
             (supervised, changes.await)
         };
         let drain = Drain { redactor: &Redactor::default(), ended: &ended, lag: Duration::from_secs(5) };
-        let (((ending, stop), aftermath), ()) =
-            tokio::join!(supervise, self.drain_both(&drain, stdout, stderr, events));
-        // A keeper there can say anything.
+        let (((ending, stop), effects), ()) = tokio::join!(supervise, self.drain_both(&drain, stdout, stderr, events));
+        // A monitor there can say anything.
         let ending = ending.map_err(|why| format!("{why:.1000}")).map(|mut ending| {
             ending.cwd.take_if(|cwd| !cwd.is_absolute() || cwd.as_os_str().len() > 4096);
             ending.leftovers = ending.leftovers.iter().take(4096).map(|name| format!("{name:.64}")).collect();
             ending
         });
         let snapshot = Arc::new(Snapshot::default());
-        let _ = self.finish.set(Finish { ending, stop, aftermath, missing_hosts: Vec::new(), snapshot });
+        let _ = self.finish.set(Finish { ending, stop, effects, missing_hosts: Vec::new(), snapshot });
         self.done.cancel();
     }
 
@@ -231,9 +230,9 @@ impl Command {
         timeout: Option<Duration>,
         orders: &mut mpsc::Receiver<Order>,
     ) -> (Result<Ending, String>, Option<Stop>) {
-        /// A keeper needs six seconds at worst. On an old kernel with no namespaces, a command can freeze it.
+        /// A monitor needs six seconds at worst. On an old kernel with no namespaces, a command can freeze it.
         const PATIENCE: Duration = Duration::from_secs(10);
-        const KEEPER_DIED: &str = "The command's keeper died, so how it ended is unknown.";
+        const MONITOR_DIED: &str = "The command's monitor died, so how it ended is unknown.";
         const UNSTOPPABLE: &str = "The command could not be ended, and may still be running.";
         let mut stop = None;
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout.unwrap_or(Duration::MAX)));
@@ -243,7 +242,7 @@ impl Command {
                 report = control.receive() => return match report {
                     Ok(Report::Ended(ending)) => (Ok(ending), stop),
                     Ok(Report::Failed(why)) => (Err(format!("The command did not run: {why}.")), stop),
-                    Ok(Report::Waiting) | Err(_) => (Err(KEEPER_DIED.to_owned()), stop),
+                    Ok(Report::Waiting) | Err(_) => (Err(MONITOR_DIED.to_owned()), stop),
                 },
                 () = &mut deadline => match stop {
                     Some(_) => return (Err(UNSTOPPABLE.to_owned()), stop),
@@ -261,7 +260,7 @@ impl Command {
             if matches!(order, Order::Stop) {
                 deadline.as_mut().reset(tokio::time::Instant::now() + PATIENCE);
             }
-            // If the keeper has just gone, its report is waiting.
+            // If the monitor has just gone, its report is waiting.
             let _ = control.send(&order, &[]).await;
         }
     }

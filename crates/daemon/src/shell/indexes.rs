@@ -6,21 +6,21 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use palier_changes::Mark;
 use palier_policy::Access;
 use palier_tools::{Guarding, Note, SetAside, Tips, Vetting};
-use palier_worker::Assignment;
-use palier_worker::index::{Look, Request, Snapshot, Spec};
+use palier_types::Mark;
+use palier_workers::Assignment;
+use palier_workers::index::{Look, Request, Snapshot, Spec};
 use palier_workspace::{Proposal, Verdict};
 
 use crate::history::{OwnSecrets, Store};
-use crate::lingering::Lingering;
+use crate::idle_cache::IdleCache;
 use crate::lock;
 use crate::worker::Worker;
 
 /// Every index.
 #[derive(Clone)]
-pub struct Indexes(Arc<Mutex<Lingering<Index>>>, Store);
+pub struct Indexes(Arc<Mutex<IdleCache<Index>>>, Store);
 
 impl Indexes {
     pub fn new(store: Store) -> Self {
@@ -75,7 +75,7 @@ pub struct Sweep {
     /// The protected files that were made inert.
     pub set_aside: Vec<SetAside>,
     /// The directories in which anything has changed. Nothing, if it may be any.
-    pub stirred: Option<Vec<PathBuf>>,
+    pub changed_dirs: Option<Vec<PathBuf>>,
 }
 
 /// What a look is for, besides fresh masks.
@@ -117,19 +117,20 @@ impl Live {
             own_secrets: self.own_secrets.keys().copied().collect(),
         };
         self.worker.link.send(&request, &[]).await?;
-        let (Look { snapshot, set_aside, stirred, secrets, tips }, mut files) = self.worker.link.receive_with().await?;
+        let (Look { snapshot, set_aside, changed_dirs, secrets, tips }, mut files) =
+            self.worker.link.receive_with().await?;
         self.last = snapshot.map(Arc::new).or(self.last.take());
         self.events = files.pop();
         self.secrets = secrets.into_iter().map(|(path, mark)| (path.into(), mark)).collect();
         if !tips.is_empty() {
             store.run(move |undo| undo.note_tips(&tips)).await?;
         }
-        Ok(Sweep { set_aside, stirred: stirred.map(|dirs| dirs.into_iter().map(PathBuf::from).collect()) })
+        Ok(Sweep { set_aside, changed_dirs: changed_dirs.map(|dirs| dirs.into_iter().map(PathBuf::from).collect()) })
     }
 
     async fn step(&mut self, store: &Store, occasion: &Occasion<'_>) -> io::Result<(Arc<Snapshot>, Sweep)> {
         let is_current = !occasion.has_new_claims && self.is_current(store, occasion.before);
-        let mut sweep = Sweep { set_aside: Vec::new(), stirred: Some(Vec::new()) };
+        let mut sweep = Sweep { set_aside: Vec::new(), changed_dirs: Some(Vec::new()) };
         if !is_current {
             sweep = self.look(store, occasion).await?;
         }
@@ -138,8 +139,8 @@ impl Live {
             let made = store.quick(move |undo| undo.made_by_commands(secrets, &own)).await?;
             if !made.is_empty() {
                 store.add_own_secrets(made).await?;
-                let more = self.look(store, &Occasion::default()).await?.stirred;
-                sweep.stirred = sweep.stirred.zip(more).map(|(some, more)| [some, more].concat());
+                let more = self.look(store, &Occasion::default()).await?.changed_dirs;
+                sweep.changed_dirs = sweep.changed_dirs.zip(more).map(|(some, more)| [some, more].concat());
             }
         }
         if let Some(notice) = &occasion.notice {

@@ -1,4 +1,4 @@
-//! Getting a keeper whose masks are fresh, and starting a command in it.
+//! Getting a monitor whose masks are fresh, and starting a command in it.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -7,18 +7,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use palier_api::v1::TerminalSize;
+use palier_launcher::{Layers, Order, Preparation, Reach, Report, Request, Unready, Variables, remove_tree, resize};
 use palier_policy::{Access, Hosts};
 use palier_sandbox::{Isolation, Role};
-use palier_worker::index::Snapshot;
-use palier_worker::shell::{
-    Layers, Order, Preparation, Reach, Report, Request, Unready, Variables, remove_tree, resize,
-};
-use palier_worker::supervisor::Briefing;
+use palier_supervisor::CommandContext;
+use palier_workers::index::Snapshot;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::command::{Process, Streams};
-use super::hearing::hearing;
 use super::input::{Stdin, rows_and_columns};
+use super::interception::interception;
 use super::network::Loan;
 use super::spec::exposure_of;
 use super::{Shell, start_host};
@@ -39,17 +37,17 @@ pub struct Launch {
     pub terminal: Option<TerminalSize>,
     /// Makes it a preview, from which `extra` is withheld like every other grant.
     pub preview: Option<Layers>,
-    pub briefing: Briefing,
+    pub context: CommandContext,
 }
 
-/// How many keepers wait. With two, one gets its next process ready while the other runs a command.
-const IDLE_KEEPERS: usize = 2;
+/// How many monitors wait. With two, one gets its next process ready while the other runs a command.
+const IDLE_MONITORS: usize = 2;
 
 /// How long they wait. Each takes a megabyte or two, and saves a few milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
-/// The daemon's end of a keeper.
-pub(super) struct Keeper {
+/// The daemon's end of a monitor.
+pub(super) struct Monitor {
     pub control: Link,
     /// Where its supervisor asks.
     pub questions: Arc<tokio::sync::Mutex<Link>>,
@@ -64,8 +62,8 @@ impl Shell {
     pub async fn launch(&self, launch: Launch, snapshot: &Arc<Snapshot>) -> io::Result<Process> {
         self.show_worktrees().await?;
         let loan = if launch.preview.is_none() { self.lend_hosts(&launch.extra).await? } else { None };
-        let (keeper, streams) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
-        Ok(Process { keeper, streams, loan, started: Instant::now() })
+        let (monitor, streams) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
+        Ok(Process { monitor, streams, loan, started: Instant::now() })
     }
 
     /// Why commands cannot be run on a copy here, as the rest of a sentence. It is found out by trying, once.
@@ -94,16 +92,16 @@ impl Shell {
         snapshot: &Arc<Snapshot>,
         launch: &Launch,
         loan: Option<&Loan>,
-    ) -> io::Result<(Keeper, Streams)> {
+    ) -> io::Result<(Monitor, Streams)> {
         let preparation = self.preparation(snapshot, launch, loan);
         let idle = launch.preview.is_none().then(|| {
             let mut idle = lock(&self.idle);
-            idle.retain(|keeper| Arc::ptr_eq(&keeper.snapshot, snapshot));
-            idle.iter().position(|keeper| keeper.preparation == preparation).and_then(|at| idle.remove(at))
+            idle.retain(|monitor| Arc::ptr_eq(&monitor.snapshot, snapshot));
+            idle.iter().position(|monitor| monitor.preparation == preparation).and_then(|at| idle.remove(at))
         });
         // One that cannot take the order has died unused, so a new one can safely be tried.
-        if let Some(mut keeper) = idle.flatten()
-            && let Ok(streams) = start(&mut keeper.control, launch).await
+        if let Some(mut monitor) = idle.flatten()
+            && let Ok(streams) = start(&mut monitor.control, launch).await
         {
             // A session that has run two commands under the same masks will probably run more.
             if lock(&self.idle).is_empty()
@@ -111,27 +109,27 @@ impl Shell {
             {
                 self.retain(second);
             }
-            return Ok((keeper, streams));
+            return Ok((monitor, streams));
         }
-        let mut keeper = self.prepare(preparation, snapshot).await?;
-        let streams = start(&mut keeper.control, launch).await?;
-        Ok((keeper, streams))
+        let mut monitor = self.prepare(preparation, snapshot).await?;
+        let streams = start(&mut monitor.control, launch).await?;
+        Ok((monitor, streams))
     }
 
-    /// Keeps a keeper that runs nothing for a later command. A loan, a terminal or a preview is for one command only.
-    pub(super) fn retain(&self, keeper: Keeper) {
+    /// Keeps a monitor that runs nothing for a later command. A loan, a terminal or a preview is for one command only.
+    pub(super) fn retain(&self, monitor: Monitor) {
         let mut idle = lock(&self.idle);
-        let Preparation { proxy_token, terminal, preview, .. } = &keeper.preparation;
+        let Preparation { proxy_token, terminal, preview, .. } = &monitor.preparation;
         if proxy_token.is_none() && !terminal && preview.is_none() {
-            idle.push_back(Keeper { idle_since: Instant::now(), ..keeper });
-            let excess = idle.len().saturating_sub(IDLE_KEEPERS);
+            idle.push_back(Monitor { idle_since: Instant::now(), ..monitor });
+            let excess = idle.len().saturating_sub(IDLE_MONITORS);
             idle.drain(..excess);
         }
     }
 
-    /// Lets go of the keepers that have waited for long.
+    /// Lets go of the monitors that have waited for long.
     pub fn rest(&self) {
-        lock(&self.idle).retain(|keeper| keeper.idle_since.elapsed() < IDLE_TIME);
+        lock(&self.idle).retain(|monitor| monitor.idle_since.elapsed() < IDLE_TIME);
     }
 
     fn preparation(&self, snapshot: &Snapshot, launch: &Launch, loan: Option<&Loan>) -> Preparation {
@@ -146,14 +144,14 @@ impl Shell {
         masks.hidden.retain(|path| !is_granted(path) && !is_palier(path));
         masks.read_only.retain(|path| !is_palier(path));
         let proxy_token = loan.map(|loan| loan.lease.token().to_owned());
-        let has_held = !launch.briefing.held.is_empty();
-        let hearing =
-            self.why_unsupervised().is_none().then(|| hearing(&launch.command, &launch.cwd, has_held, &masks));
+        let has_held = !launch.context.held.is_empty();
+        let interception =
+            self.why_unsupervised().is_none().then(|| interception(&launch.command, &launch.cwd, has_held, &masks));
         Preparation {
             masks,
             extra,
             proxy_token,
-            hearing,
+            interception,
             terminal: launch.terminal.is_some(),
             preview: launch.preview.clone(),
         }
@@ -174,19 +172,19 @@ impl Shell {
         Role::Command(self.spec.isolation, self.spec.network).has_private_network()
     }
 
-    /// Has the host fork a keeper. It gets ready by itself, and reads its first order when it is.
-    async fn prepare(&self, preparation: Preparation, snapshot: &Arc<Snapshot>) -> io::Result<Keeper> {
+    /// Has the host fork a monitor. It gets ready by itself, and reads its first order when it is.
+    async fn prepare(&self, preparation: Preparation, snapshot: &Arc<Snapshot>) -> io::Result<Monitor> {
         let ((control, theirs), (questions, supervisors)) = (Link::pair()?, Link::pair()?);
         let lock = self.store.tree_lock(&self.spec.workspace.path)?;
         let files = [theirs.as_fd(), supervisors.as_fd(), lock.as_fd()];
         let request = Request::Prepare(preparation.clone().into());
         let mut host = self.host.lock().await;
         if self.revive(&mut host).await?.link.send(&request, &files).await.is_err() {
-            tracing::warn!("the shell host died; starting another");
+            tracing::warn!("the launcher died; starting another");
             *host = None;
             self.revive(&mut host).await?.link.send(&request, &files).await?;
         }
-        Ok(Keeper {
+        Ok(Monitor {
             control,
             questions: Arc::new(questions.into()),
             preparation,
@@ -210,7 +208,7 @@ impl Shell {
                 }
                 Ok(_) => {
                     return Err(io::Error::other(
-                        "the shell host died, and the workspace has changed since: open a new session",
+                        "the launcher died, and the workspace has changed since: open a new session",
                     ));
                 }
                 Err(Unready::NoNamespaces(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
@@ -220,12 +218,12 @@ impl Shell {
     }
 }
 
-/// Gives a keeper its command.
+/// Gives a monitor its command.
 async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     let mut files = match control.receive_with().await? {
         (Report::Waiting, files) => files.into_iter(),
         (Report::Failed(why), _) => return Err(io::Error::other(why)),
-        (Report::Ended(_), _) => return Err(io::Error::other("the keeper has no shell waiting")),
+        (Report::Ended(_), _) => return Err(io::Error::other("the monitor has no shell waiting")),
     };
     let (stdout, stderr, mut stdin) = (files.next(), files.next(), files.next().filter(|_| launch.has_input));
     if let (Some(size), Some(master)) = (launch.terminal, &stdout) {
@@ -239,6 +237,6 @@ async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     let streams = Streams { stdout: stdout?, stderr: stderr?, stdin };
     let has_input = launch.has_input && launch.terminal.is_none();
     let (command, cwd, variables) = (launch.command.clone(), launch.cwd.clone(), launch.variables.clone());
-    control.send(&Order::Start { command, cwd, has_input, variables, briefing: launch.briefing.clone() }, &[]).await?;
+    control.send(&Order::Start { command, cwd, has_input, variables, context: launch.context.clone() }, &[]).await?;
     Ok(streams)
 }

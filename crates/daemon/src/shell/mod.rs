@@ -2,10 +2,10 @@
 
 mod cgroup;
 mod command;
-mod hearing;
 pub mod hints;
 mod indexes;
 mod input;
+mod interception;
 mod launch;
 mod network;
 mod output;
@@ -23,27 +23,27 @@ pub use cgroup::delegated_cgroup;
 pub use command::{Command, Finish, Process, Stop, Streams};
 pub use indexes::{Index, Indexes, Sweep};
 pub use input::{Input, Stdin, rows_and_columns};
+use palier_launcher::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
 use palier_tools::{Anchors, Guarding, ShellFiles, WorkspaceSpec};
-use palier_worker::shell::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
-use palier_worker::{Assignment, index};
+use palier_workers::{Assignment, index};
 pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
 
-use self::launch::Keeper;
 pub use self::launch::Launch;
+use self::launch::Monitor;
 use self::network::Gateway;
 use crate::history::Store;
 use crate::redact::Redactor;
-use crate::session::{Journal, Terms};
+use crate::session::{Journal, SessionSettings};
 use crate::worker::Worker;
 use crate::{Daemon, lock};
 
 /// A session's background jobs, oldest first, each with its id.
 pub type Jobs = Mutex<Vec<(String, Arc<Command>)>>;
 
-/// A shell host, and the state that carries over from one command to the next.
+/// A launcher, and the state that carries over from one command to the next.
 pub struct Shell {
     spec: Spec,
     ready: Ready,
@@ -55,8 +55,8 @@ pub struct Shell {
     gateway: Gateway,
     /// `None` after the host has died, until the next command starts another.
     host: tokio::sync::Mutex<Option<Worker>>,
-    /// Keepers whose next shell is confined and waiting for its command.
-    idle: Mutex<VecDeque<Keeper>>,
+    /// Monitors whose next shell is confined and waiting for its command.
+    idle: Mutex<VecDeque<Monitor>>,
     /// The host's sockets that lay in exposed directories when the session opened. The index covers only the
     /// workspace and the grants, where sockets come and go; these are the system's and the toolchains'.
     host_sockets: Vec<PathBuf>,
@@ -73,27 +73,27 @@ pub struct Shell {
 }
 
 impl Shell {
-    /// Starts a shell host on the best tier that works here.
+    /// Starts a launcher on the best tier that works here.
     pub async fn start(
         daemon: &Daemon,
-        terms: &Terms,
+        settings: &SessionSettings,
         abi: Abi,
         workspace: WorkspaceSpec,
         journal: &Journal,
     ) -> io::Result<Self> {
-        let gateway = Gateway::new(terms, journal.clone());
+        let gateway = Gateway::new(settings, journal.clone());
         let first =
-            if terms.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
-        let mut spec = spec_of(&daemon.dirs, terms, abi, first, daemon.cgroup.clone())?;
+            if settings.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
+        let mut spec = spec_of(&daemon.dirs, settings, abi, first, daemon.cgroup.clone())?;
         let mut why_no_namespaces = None;
         let (host, ready, scratch) = loop {
             let may_fall_back =
-                terms.config.tier == TierChoice::Auto && !daemon.namespaces_worked.load(Ordering::Relaxed);
+                settings.config.tier == TierChoice::Auto && !daemon.namespaces_worked.load(Ordering::Relaxed);
             match start_host(&spec, &gateway).await? {
                 Ok(started) => break started,
                 Err(Unready::NoNamespaces(why)) if may_fall_back => {
                     why_no_namespaces = Some(why);
-                    spec = spec_of(&daemon.dirs, terms, abi, Isolation::LandlockOnly, daemon.cgroup.clone())?;
+                    spec = spec_of(&daemon.dirs, settings, abi, Isolation::LandlockOnly, daemon.cgroup.clone())?;
                 }
                 Err(Unready::NoNamespaces(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
             }
@@ -112,7 +112,7 @@ impl Shell {
             idle: Mutex::default(),
             worktrees: Mutex::default(),
             why_no_previews: tokio::sync::OnceCell::new(),
-            variables: terms.rights.keep_variables.then(Mutex::default),
+            variables: settings.rights.keep_variables.then(Mutex::default),
             jobs: Mutex::default(),
             scratch: ScratchSlot::new(scratch),
             spec,

@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
+use palier_launcher::{Exposure, Reach, Request, Spec};
 use palier_policy::Hosts;
 use palier_proxy::{Connection, Lease, Proxy, Reason, Upstream};
 use palier_sandbox::Isolation;
 use palier_store::{Event, Kind};
-use palier_worker::shell::{Exposure, Reach, Request, Spec};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::lock;
-use crate::session::{Journal, Terms};
+use crate::session::{Journal, SessionSettings};
 use crate::worker::Worker;
 
 /// How many refused connections are remembered for hints.
@@ -42,7 +42,7 @@ pub struct Loan {
 }
 
 impl Gateway {
-    pub fn new(terms: &Terms, journal: Journal) -> Self {
+    pub fn new(settings: &SessionSettings, journal: Journal) -> Self {
         let refusals = Arc::<Mutex<VecDeque<_>>>::default();
         let seen = Arc::clone(&refusals);
         let observe = move |connection: Connection| {
@@ -60,8 +60,8 @@ impl Gateway {
                 seen.truncate(REFUSALS_KEPT);
             }
         };
-        let hosts = &terms.rights.grants.hosts;
-        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&terms.env), Arc::new(observe));
+        let hosts = &settings.rights.grants.hosts;
+        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&settings.env), Arc::new(observe));
         Self { proxy, ports: hosts.forwards(), serving: Mutex::default(), lent_ports: Mutex::default(), refusals }
     }
 

@@ -1,39 +1,39 @@
-//! Turning a session's terms into what its shell host is told.
+//! Turning a session's settings into what its launcher is told.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use palier_launcher::{Exposure, Limits, Places, Reach, Spec};
 use palier_policy::{Access, BashCall, Decision, Dirs};
 use palier_sandbox::{Abi, Isolation, Network};
-use palier_worker::shell::{Exposure, Limits, Places, Reach, Spec};
 
-use crate::session::Terms;
+use crate::session::SessionSettings;
 use crate::{id, limits};
 
 /// The spec of a host on one tier. It creates nothing.
 pub fn spec_of(
     dirs: &Dirs,
-    terms: &Terms,
+    settings: &SessionSettings,
     abi: Abi,
     isolation: Isolation,
     cgroup: Option<PathBuf>,
 ) -> io::Result<Spec> {
-    if isolation == Isolation::LandlockOnly && terms.holds_palier() {
+    if isolation == Isolation::LandlockOnly && settings.holds_palier() {
         return Err(io::Error::other(
             "the workspace holds Palier's own directories, and only the namespaces tier can keep commands out of them",
         ));
     }
-    let rights = &terms.rights;
-    let reach = if terms.is_writable() { Reach::Write } else { Reach::Read };
+    let rights = &settings.rights;
+    let reach = if settings.is_writable() { Reach::Write } else { Reach::Read };
     Ok(Spec {
         abi,
         isolation,
         network: if rights.grants.hosts.is_open() { Network::Open } else { Network::Closed },
         workspace: Exposure { path: rights.workspace.clone(), reach },
-        spelling: terms.spelling.clone(),
-        grants: terms.accesses.iter().filter_map(exposure_of).collect(),
-        grant_spellings: terms.spellings.clone(),
-        client_env: terms.env.clone(),
+        spelling: settings.spelling.clone(),
+        grants: settings.accesses.iter().filter_map(exposure_of).collect(),
+        grant_spellings: settings.spellings.clone(),
+        client_env: settings.env.clone(),
         granted_env: rights.grants.env.keys().cloned().collect(),
         has_hosts: !rights.grants.hosts.is_empty(),
         asks: !matches!(
@@ -41,12 +41,12 @@ pub fn spec_of(
             Decision::Allow { .. }
         ),
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
-        homes: terms.homes.clone(),
-        own_dirs: terms.own_dirs.clone(),
-        trusted_git_dirs: terms.pointers.targets(),
-        git_spellings: terms.pointers.trusted.iter().map(|pointer| pointer.spelling.clone()).collect(),
-        places: places(dirs, terms, isolation)?,
-        limits: limits_of(terms),
+        homes: settings.homes.clone(),
+        own_dirs: settings.own_dirs.clone(),
+        trusted_git_dirs: settings.pointers.targets(),
+        git_spellings: settings.pointers.trusted.iter().map(|pointer| pointer.spelling.clone()).collect(),
+        places: places(dirs, settings, isolation)?,
+        limits: limits_of(settings),
         cgroup,
     })
 }
@@ -62,12 +62,12 @@ pub fn exposure_of(access: &Access) -> Option<Exposure> {
     Some(Exposure { path: path.clone(), reach })
 }
 
-fn places(dirs: &Dirs, terms: &Terms, isolation: Isolation) -> io::Result<Places> {
+fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::Result<Places> {
     let state = palier_policy::real(&dirs.state);
     let name = id::new('h');
     let session = state.join("sessions").join(&name);
-    let lasting = match terms.is_writable() {
-        true => palier_toolchains::lasting_dir(&state, &terms.rights.workspace),
+    let lasting = match settings.is_writable() {
+        true => palier_toolchains::lasting_dir(&state, &settings.rights.workspace),
         // A read-only shell runs unasked, so it must not be able to plant a program for another session to find.
         false => session.clone(),
     };
@@ -79,7 +79,7 @@ fn places(dirs: &Dirs, terms: &Terms, isolation: Isolation) -> io::Result<Places
     Ok(Places { state, lasting, session, tmp })
 }
 
-fn limits_of(terms: &Terms) -> Limits {
+fn limits_of(settings: &SessionSettings) -> Limits {
     let machine = limits::machine_memory();
     let (memory, tmp) = (machine / 4 * 3, machine / 4);
     let defaults = palier_policy::Limits {
@@ -88,7 +88,7 @@ fn limits_of(terms: &Terms) -> Limits {
         max_cpu_seconds: None,
         max_tmp: Some(tmp),
     };
-    let chosen = terms.rights.limits(defaults);
+    let chosen = settings.rights.limits(defaults);
     Limits {
         memory: chosen.max_memory.unwrap_or(memory),
         memory_chosen: chosen.max_memory != defaults.max_memory,

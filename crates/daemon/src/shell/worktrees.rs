@@ -8,9 +8,9 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use palier_launcher::{Reach, Request};
 use palier_sandbox::Isolation;
 use palier_tools::Repository;
-use palier_worker::shell::{Reach, Request};
 use tokio_util::sync::CancellationToken;
 
 use super::Shell;

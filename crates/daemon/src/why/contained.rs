@@ -1,36 +1,42 @@
 //! `palier why` for an agent that runs in a container, where the question is what of the host it has.
 
-use palier_changes::{NoVault, name};
 use palier_policy::{Container, ContainerNetwork, Dirs, Engine, Tool};
 use palier_tools::{Failure, FileCall, Ruling, Workspace};
+use palier_types::{NoStore, name};
 
 use super::{Action, Explanation, is_socket, lacking, locate, says};
-use crate::session::Terms;
+use crate::session::SessionSettings;
 
-pub fn explain(dirs: &Dirs, terms: &Terms, declared: &Container, action: Action, target: &str) -> Vec<Explanation> {
-    let (verdict, rule, change) = answer(dirs, terms, declared, action, target);
+pub fn explain(
+    dirs: &Dirs,
+    settings: &SessionSettings,
+    declared: &Container,
+    action: Action,
+    target: &str,
+) -> Vec<Explanation> {
+    let (verdict, rule, change) = answer(dirs, settings, declared, action, target);
     let file_tool = match action {
         Action::Read => Some(Tool::ReadFile),
         Action::Write => Some(Tool::WriteFile),
         Action::Exec | Action::Connect => None,
     };
-    let each = |tool| lacking(terms, tool).unwrap_or_else(|| says(tool, verdict, &rule, change.clone()));
+    let each = |tool| lacking(settings, tool).unwrap_or_else(|| says(tool, verdict, &rule, change.clone()));
     file_tool.into_iter().chain([Tool::Bash]).map(each).collect()
 }
 
 fn answer(
     dirs: &Dirs,
-    terms: &Terms,
+    settings: &SessionSettings,
     declared: &Container,
     action: Action,
     target: &str,
 ) -> (&'static str, String, Option<String>) {
-    let (table, workspace) = (format!("[containers.{}]", declared.name), &terms.rights.workspace);
+    let (table, workspace) = (format!("[containers.{}]", declared.name), &settings.rights.workspace);
     let path = locate(dirs, workspace, target);
     let is_secret = || {
         let read = FileCall::ReadFile(palier_api::v1::ReadFileArgs { path: name::escape(&path), ..Default::default() });
-        Workspace::open(&terms.workspace_spec()).is_ok_and(|workspace| {
-            let planned = palier_tools::plan(&workspace, &read, &|_: &std::path::Path| Ruling::Allow, &NoVault);
+        Workspace::open(&settings.workspace_spec()).is_ok_and(|workspace| {
+            let planned = palier_tools::plan(&workspace, &read, &|_: &std::path::Path| Ruling::Allow, &NoStore);
             matches!(planned, Err(Failure::Denied(_)))
         })
     };

@@ -8,17 +8,17 @@ mod contained;
 use std::path::{Path, PathBuf};
 
 use palier_api::v1;
-use palier_changes::NoVault;
+use palier_launcher::{Reach, Spec, View};
 use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Scope, Tool, real};
 use palier_sandbox::{Isolation, Role};
 use palier_tools::{Failure, FileCall, Guarding, Index, Ruling, Workspace, name};
-use palier_worker::shell::{Reach, Spec, View};
+use palier_types::NoStore;
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind};
 use serde::Serialize;
 use tonic::Status;
 
-use crate::session::{Holder, SavedGrants, Terms, check_grant, client_env, landlock_abi};
+use crate::session::{Holder, SavedGrants, SessionSettings, check_grant, client_env, landlock_abi};
 use crate::shell::spec_of;
 
 /// What to explain.
@@ -58,7 +58,7 @@ pub fn explain(
     target: &str,
 ) -> Result<Vec<Explanation>, Status> {
     let source = request.profile.ok_or_else(|| Status::invalid_argument("a profile is required"))?;
-    let terms = Terms::settle(
+    let settings = SessionSettings::resolve(
         dirs,
         Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?,
         &source,
@@ -67,24 +67,25 @@ pub fn explain(
         client_env(request.environment.into_iter().collect())?,
         None,
     )?;
-    if let Some(declared) = &terms.rights.container {
-        return Ok(contained::explain(dirs, &terms, declared, action, target));
+    if let Some(declared) = &settings.rights.container {
+        return Ok(contained::explain(dirs, &settings, declared, action, target));
     }
     let tier = session.enforcement.as_ref().map(v1::Enforcement::tier).unwrap_or_default();
     let is_supervised = session.gaps.iter().all(|gap| gap.name != "supervisor");
     let guarding = if is_supervised { Guarding::Supervisor } else { Guarding::Mounts };
     let isolation = if tier == v1::Tier::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
     let abi = landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
-    let spec = spec_of(dirs, &terms, abi, isolation, None)?;
+    let spec = spec_of(dirs, &settings, abi, isolation, None)?;
     let workspace =
-        Workspace::open(&terms.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Workspace::open(&settings.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
     let view = View::of(&spec, None);
-    let workspace = match terms.rights.tools.contains(Tool::Bash) {
+    let workspace = match settings.rights.tools.contains(Tool::Bash) {
         true => workspace.with_shell(&view.shell_files(&spec), None),
         false => workspace,
     };
-    let saved = Holder::of(&terms).into_iter().flat_map(|holder| SavedGrants(dirs).of(&holder).grants);
-    let case = Case { saved: saved.map(|saved| saved.scope).collect(), dirs, terms, spec, view, workspace, guarding };
+    let saved = Holder::of(&settings).into_iter().flat_map(|holder| SavedGrants(dirs).of(&holder).grants);
+    let case =
+        Case { saved: saved.map(|saved| saved.scope).collect(), dirs, settings, spec, view, workspace, guarding };
 
     let path = locate(dirs, case.workspace.path(), target);
     Ok(match action {
@@ -121,7 +122,7 @@ fn authority(target: &str) -> &str {
 
 struct Case<'a> {
     dirs: &'a Dirs,
-    terms: Terms,
+    settings: SessionSettings,
     spec: Spec,
     view: View,
     workspace: Workspace,
@@ -138,7 +139,7 @@ fn says(tool: Tool, verdict: &'static str, rule: impl Into<String>, change: Opti
 }
 
 /// The answer for a tool that the agent does not have.
-fn lacking(Terms { rights, profile, .. }: &Terms, tool: Tool) -> Option<Explanation> {
+fn lacking(SessionSettings { rights, profile, .. }: &SessionSettings, tool: Tool) -> Option<Explanation> {
     let Decision::Deny { message } = rights.decide_tool(tool) else { return None };
     let change = match tool.level() > rights.level {
         true => format!("set safety = \"{}\" at {}", tool.level(), profile.cite("safety")),
@@ -155,7 +156,7 @@ fn lacking(Terms { rights, profile, .. }: &Terms, tool: Tool) -> Option<Explanat
 
 impl Case<'_> {
     fn file_tool(&self, tool: Tool, path: &Path) -> Explanation {
-        if let Some(lacking) = lacking(&self.terms, tool) {
+        if let Some(lacking) = lacking(&self.settings, tool) {
             return lacking;
         }
         let access = if tool == Tool::ReadFile { Access::Read(path.into()) } else { Access::Write(path.into()) };
@@ -170,19 +171,19 @@ impl Case<'_> {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
             _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
         };
-        let plan = || palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoVault);
+        let plan = || palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoStore);
         let is_protected = match (!is_scratch).then(plan) {
             Some(Err(Failure::Denied(rule))) => return says(tool, "denied", rule, None),
             plan => plan.is_some_and(|plan| plan.is_ok_and(|plan| plan.is_protected)),
         };
-        match self.terms.rights.decide_file(tool, path, &self.saved) {
+        match self.settings.rights.decide_file(tool, path, &self.saved) {
             Decision::Allow { .. } | Decision::Ask if is_protected => says(tool, "asks", HELD, None),
             Decision::Allow { rule } => says(tool, "allowed", format!("{place}; {rule}"), None),
             Decision::Ask => says(
                 tool,
                 "asks",
                 place,
-                Some(format!("auto_approve = true at {}", self.terms.profile.cite("auto_approve"))),
+                Some(format!("auto_approve = true at {}", self.settings.profile.cite("auto_approve"))),
             ),
             Decision::Deny { message } => says(tool, "denied", message, None),
         }
@@ -191,7 +192,7 @@ impl Case<'_> {
     /// Why the file tools share a path with commands, if they do, and whether it is in the commands' `/tmp` or home.
     fn shared_place(&self, path: &Path, wanted: Reach) -> Option<(String, bool)> {
         let rule =
-            self.view.rule_for(&self.spec, path, wanted).filter(|_| self.terms.rights.tools.contains(Tool::Bash))?;
+            self.view.rule_for(&self.spec, path, wanted).filter(|_| self.settings.rights.tools.contains(Tool::Bash))?;
         let files = self.view.shell_files(&self.spec);
         let is_scratch = path.starts_with(&files.home) || path.parent() == Some(&files.tmp);
         (is_scratch || files.read.iter().any(|top| path.starts_with(top))).then(|| (rule.to_owned(), is_scratch))
@@ -204,11 +205,11 @@ impl Case<'_> {
 
     /// Why a path is the agent's to use, if it is.
     fn place(&self, access: &Access) -> Option<String> {
-        let mut grants = self.terms.accesses.iter().zip(&self.terms.spellings);
+        let mut grants = self.settings.accesses.iter().zip(&self.settings.spellings);
         if let Some((granted, spelling)) = grants.find(|(granted, _)| granted.covers(access)) {
-            let line = self.terms.rights.grants.line(&Access::Read(spelling.clone()));
-            let line = line.or_else(|| self.terms.profile.line("palier.sockets")).unwrap_or_default();
-            return Some(format!("{}:{line} grants {granted}", self.terms.profile.file));
+            let line = self.settings.rights.grants.line(&Access::Read(spelling.clone()));
+            let line = line.or_else(|| self.settings.profile.line("palier.sockets")).unwrap_or_default();
+            return Some(format!("{}:{line} grants {granted}", self.settings.profile.file));
         }
         let inside =
             matches!(access, Access::Read(path) | Access::Write(path) if path.starts_with(self.workspace.path()));
@@ -232,11 +233,11 @@ impl Case<'_> {
             return Some(why);
         }
         if let Access::Read(path) | Access::Write(path) = access
-            && palier_toolchains::exposes_credentials(&self.terms.homes, &self.terms.env, path)
+            && palier_toolchains::exposes_credentials(&self.settings.homes, &self.settings.env, path)
         {
             return Some(format!("{path:?} may hold credentials, so do this step yourself, or grant less than that"));
         }
-        let profile = &self.terms.profile;
+        let profile = &self.settings.profile;
         let at = profile.cite(&format!("palier.{key}"));
         let then = match &profile.path {
             None => format!(" (first copy the profile to {})", self.dirs.profile_dirs()[0].display()),
@@ -255,7 +256,7 @@ impl Case<'_> {
     }
 
     fn in_shell(&self, explain: impl FnOnce() -> Explanation) -> Explanation {
-        lacking(&self.terms, Tool::Bash).unwrap_or_else(explain)
+        lacking(&self.settings, Tool::Bash).unwrap_or_else(explain)
     }
 
     fn shell_path(&self, path: &Path, wanted: Reach) -> Explanation {
@@ -266,7 +267,7 @@ impl Case<'_> {
                     Tool::Bash,
                     "denied",
                     "the workspace is read-only",
-                    Some(format!("edit {}", self.terms.profile.cite("palier.workspace"))),
+                    Some(format!("edit {}", self.settings.profile.cite("palier.workspace"))),
                 ),
                 false => self.beyond_profile(&access, "it is not among the places that commands are given"),
             };
@@ -302,7 +303,9 @@ impl Case<'_> {
     fn command(&self, command: &str) -> Explanation {
         let program = command.split_whitespace().next().unwrap_or_default();
         let on_path = || {
-            std::env::split_paths(self.terms.env.get("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
+            std::env::split_paths(self.settings.env.get("PATH")?)
+                .map(|dir| dir.join(program))
+                .find(|path| path.is_file())
         };
         let program = match program.contains('/') {
             true => Some(locate(self.dirs, self.workspace.path(), program)),
@@ -313,10 +316,11 @@ impl Case<'_> {
         {
             return unreadable;
         }
-        let allowlist = format!("add it to allowlist under [tools.bash] at {}", self.terms.profile.cite("tools.bash"));
-        match self.terms.rights.decide_bash(BashCall::new(command), &self.saved) {
+        let allowlist =
+            format!("add it to allowlist under [tools.bash] at {}", self.settings.profile.cite("tools.bash"));
+        match self.settings.rights.decide_bash(BashCall::new(command), &self.saved) {
             Decision::Allow { rule } => says(Tool::Bash, "allowed", rule, None),
-            Decision::Ask if self.terms.rights.singles_out(command) => {
+            Decision::Ask if self.settings.rights.singles_out(command) => {
                 let rule = "it matches ask_before or sensitive_patterns, or might match a deny rule";
                 says(Tool::Bash, "asks", rule, Some("answer its prompt with \"always, in this workspace\"".to_owned()))
             }
@@ -335,8 +339,8 @@ impl Case<'_> {
     }
 
     fn host(&self, wanted: &Hosts) -> Explanation {
-        let granted = &self.terms.rights.grants.hosts;
-        let rule = format!("hosts at {} covers it", self.terms.profile.cite("palier.hosts"));
+        let granted = &self.settings.rights.grants.hosts;
+        let rule = format!("hosts at {} covers it", self.settings.profile.cite("palier.hosts"));
         if !granted.covers(wanted) {
             self.beyond_profile(&Access::Host(wanted.clone()), "commands reach no host unless it is granted")
         } else if granted.is_open() || self.role().has_private_network() {

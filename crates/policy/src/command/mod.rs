@@ -81,13 +81,13 @@ impl CommandRules {
     }
 
     pub fn singles_out(&self, line: &str) -> bool {
-        self.doubts(&self.parse(line, &[]), line, "")
+        self.needs_prompt(&self.parse(line, &[]), line, "")
     }
 
     /// The grants that would let this line run again without a prompt, and little else.
     pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
         let script = Script::parse(line);
-        let commands = script.plain().filter(|_| !self.doubts(&script, line, stdin));
+        let commands = script.plain().filter(|_| !self.needs_prompt(&script, line, stdin));
         let prefixes = commands.and_then(|commands| commands.iter().map(prefix::of).collect::<Option<Vec<_>>>());
         match prefixes {
             Some(mut prefixes) => {
@@ -112,7 +112,7 @@ impl CommandRules {
     /// A denial, or a prompt that no allow list can spare.
     fn objection(&self, script: &Script, line: &str, stdin: &str) -> Option<Decision> {
         let denial = self.tables.iter().find_map(|rule| denial(rule, script));
-        denial.map(Decision::deny).or_else(|| self.doubts(script, line, stdin).then_some(Decision::Ask))
+        denial.map(Decision::deny).or_else(|| self.needs_prompt(script, line, stdin).then_some(Decision::Ask))
     }
 
     fn standing(&self, listed: impl Fn(&Rule<List>) -> Option<Located<String>>) -> Option<Decision> {
@@ -120,9 +120,9 @@ impl CommandRules {
     }
 
     /// Whether the line might run something that is denied, or does run something that is always asked about.
-    fn doubts(&self, script: &Script, line: &str, stdin: &str) -> bool {
+    fn needs_prompt(&self, script: &Script, line: &str, stdin: &str) -> bool {
         let mut guarded = self.tables.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
-        guarded.any(|entry| script.is_doubtful() || entry.value.find_in(script) != Match::No)
+        guarded.any(|entry| script.is_ambiguous() || entry.value.find_in(script) != Match::No)
             || recognise::any(&self.ask_before, script, line, stdin)
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the simple commands of a command line, with tree-sitter's grammar for bash.
 //!
 //! That grammar is made for editors and is more forgiving than bash. Wherever the two could read a line differently,
-//! the line is marked doubtful.
+//! the line is marked ambiguous.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -55,7 +55,7 @@ pub(super) struct Script {
     /// It has more than simple commands, operators and harmless redirections.
     fancy: bool,
     /// It may run a command that is not in `commands`.
-    doubtful: bool,
+    ambiguous: bool,
     /// The reason for doubt is that it could not be parsed, or hands a shell code that is not in `commands`.
     pub has_unread_code: bool,
 }
@@ -63,7 +63,7 @@ pub(super) struct Script {
 impl Script {
     /// A line that nobody needed parsed. Nothing is known of it.
     pub fn unread() -> Self {
-        Self { doubtful: true, has_unread_code: true, ..Self::default() }
+        Self { ambiguous: true, has_unread_code: true, ..Self::default() }
     }
 
     pub fn parse(line: &str) -> Self {
@@ -84,18 +84,18 @@ impl Script {
             budget = left;
             script.read(&inner, deadline, &mut pending);
         }
-        script.doubtful |= script.has_unread_code;
+        script.ambiguous |= script.has_unread_code;
         script.deadline = Some(Instant::now() + MAX_TIME);
         script
     }
 
     /// The line's commands, if they are all that there is to it.
     pub fn plain(&self) -> Option<&[Simple]> {
-        (!self.fancy && !self.doubtful && self.own > 0).then(|| &self.commands[..self.own])
+        (!self.fancy && !self.ambiguous && self.own > 0).then(|| &self.commands[..self.own])
     }
 
-    pub fn is_doubtful(&self) -> bool {
-        self.doubtful
+    pub fn is_ambiguous(&self) -> bool {
+        self.ambiguous
     }
 
     pub fn is_overdue(&self) -> bool {
@@ -111,7 +111,7 @@ impl Script {
         let root = tree.root_node();
         self.has_unread_code |= root.has_error();
         // To the grammar a carriage return or a form feed is a space. To bash it is a letter.
-        self.doubtful |= source.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
+        self.ambiguous |= source.contains(|c: char| c.is_control() && c != '\n' && c != '\t')
             || !is_blank(source.get(..root.start_byte()), true)
             || !is_blank(source.get(root.end_byte()..), true);
         let mut cursor = root.walk();
@@ -135,21 +135,21 @@ impl Script {
     fn visit(&mut self, node: Node<'_>, source: &str, pending: &mut Vec<String>) -> bool {
         let text = source.get(node.byte_range()).unwrap_or_default();
         match node.kind() {
-            "program" | "list" | "pipeline" => self.doubtful |= !has_blank_gaps(node, source, true),
-            "redirected_statement" => self.doubtful |= !has_blank_gaps(node, source, false),
+            "program" | "list" | "pipeline" => self.ambiguous |= !has_blank_gaps(node, source, true),
+            "redirected_statement" => self.ambiguous |= !has_blank_gaps(node, source, false),
             "command" | "declaration_command" | "unset_command" => {
-                self.doubtful |= !has_blank_gaps(node, source, false);
+                self.ambiguous |= !has_blank_gaps(node, source, false);
                 self.fancy |= node.kind() != "command";
                 self.add_command(node, source, pending);
             }
             "file_redirect" => {
                 // The grammar takes `push` in `git >/dev/null push` for a second file. It is an argument.
-                self.doubtful |= node.children_by_field_name("destination", &mut node.walk()).count() > 1;
+                self.ambiguous |= node.children_by_field_name("destination", &mut node.walk()).count() > 1;
                 self.fancy |= !HARMLESS.contains(&text.replace(' ', "").as_str());
             }
             "heredoc_redirect" => {
                 self.fancy |= !self.is_message(node, source);
-                self.doubtful |= node.child_by_field_name("argument").is_some() || heredoc_may_run(node, source);
+                self.ambiguous |= node.child_by_field_name("argument").is_some() || heredoc_may_run(node, source);
             }
             "heredoc_body" | "heredoc_start" | "heredoc_end" => {}
             // It is mere text, and `add_command` has judged whether it is quoted. Only a deny rule need see the `cat`.
@@ -159,7 +159,7 @@ impl Script {
             }
             "comment" => {
                 let before = source.get(..node.start_byte()).unwrap_or_default();
-                self.doubtful |= !(before.is_empty() || before.ends_with([' ', '\t', '\n']));
+                self.ambiguous |= !(before.is_empty() || before.ends_with([' ', '\t', '\n']));
             }
             "raw_string" | "heredoc_content" => {}
             // The parts of a word. `add_command` has judged the word as a whole.
@@ -176,7 +176,7 @@ impl Script {
             kind if node.is_named() => {
                 self.fancy |= !matches!(kind, "word" | "string_content");
                 // A substitution that the grammar left as text, as it does inside `${x:-...}`.
-                self.doubtful |= node.child_count() == 0 && (text.contains('`') || text.contains("$("));
+                self.ambiguous |= node.child_count() == 0 && (text.contains('`') || text.contains("$("));
             }
             _ => {}
         }
@@ -221,7 +221,7 @@ impl Script {
         let words: Vec<_> = spans.into_iter().map(|span| source.get(span).map_or(Word::Complex, Word::read)).collect();
         self.fancy |= words.contains(&Word::Complex);
         let inside = wrappers::look_inside(&words);
-        self.doubtful |= inside.doubtful;
+        self.ambiguous |= inside.ambiguous;
         self.has_unread_code |= inside.has_unread_code;
         pending.extend(inside.scripts);
         self.commands.push(Simple { words, starts: inside.starts, innermost: inside.innermost });

@@ -32,7 +32,7 @@ pub(super) struct Inside {
     pub innermost: usize,
     /// Text that it hands to a shell.
     pub scripts: Vec<String>,
-    pub doubtful: bool,
+    pub ambiguous: bool,
     /// It hands a shell code that is not in `scripts`: its input, or text with a variable in it.
     pub has_unread_code: bool,
 }
@@ -41,7 +41,7 @@ pub(super) fn look_inside(words: &[Word]) -> Inside {
     let mut inside = Inside { starts: starts(words), ..Inside::default() };
     if inside.starts.len() > MAX_STARTS {
         inside.starts.truncate(MAX_STARTS);
-        inside.doubtful = true;
+        inside.ambiguous = true;
     }
     for (at, certainty) in inside.starts.clone() {
         if certainty == Certainty::Likely {
@@ -51,7 +51,7 @@ pub(super) fn look_inside(words: &[Word]) -> Inside {
             inside.has_unread_code |= words[at].program().is_some_and(|program| SHELLS.contains(&program));
         }
     }
-    inside.doubtful |= inside.has_unread_code;
+    inside.ambiguous |= inside.has_unread_code;
     inside
 }
 
@@ -91,12 +91,12 @@ impl Inside {
     fn examine(&mut self, words: &[Word], at: usize) {
         let arguments = &words[at + 1..];
         let (Some(text), Some(program)) = (words[at].literal(), words[at].program()) else {
-            self.doubtful = true;
+            self.ambiguous = true;
             return;
         };
         if at > 0 && text.contains(' ') {
             // A whole command in one word, as `watch` and `env -S` take it.
-            self.doubtful |= text.starts_with('-');
+            self.ambiguous |= text.starts_with('-');
             self.scripts.push(text.to_owned());
         } else if program == "eval" || program == "trap" {
             self.innermost = words.len() - 1;
@@ -108,9 +108,9 @@ impl Inside {
             self.examine_shell(words, at);
         } else if EVALUATORS.contains(&program) {
             let hides_code = |text: &str| text.contains('[') && (text.contains("$(") || text.contains('`'));
-            self.doubtful |= arguments.iter().filter_map(Word::literal).any(hides_code);
+            self.ambiguous |= arguments.iter().filter_map(Word::literal).any(hides_code);
         } else {
-            self.doubtful |= REBINDERS.contains(&program);
+            self.ambiguous |= REBINDERS.contains(&program);
         }
     }
 
@@ -128,11 +128,11 @@ impl Inside {
                 self.has_unread_code |= word.literal().is_none();
                 self.scripts.extend(word.literal().map(str::to_owned));
             }
-            self.doubtful |= self.innermost <= flag;
+            self.ambiguous |= self.innermost <= flag;
         } else {
             let file = arguments().map(|(_, word)| word).find(|word| !is_option(word));
             let is_stream = |file: &str| file.starts_with("/dev/") || file.starts_with("/proc/");
-            self.doubtful |= file.and_then(Word::literal).is_none();
+            self.ambiguous |= file.and_then(Word::literal).is_none();
             self.has_unread_code |= file
                 .is_none_or(|file| *file == Word::Complex || file.literal().is_some_and(is_stream))
                 || arguments().any(|(_, word)| has_flag(word, 's') || has_flag(word, 'o'));

@@ -72,7 +72,7 @@ impl Backwards {
 mod tests {
     use libc::*;
 
-    use super::super::calls::{Hearing, heard};
+    use super::super::calls::{Interception, heard};
     use super::{Arg, BpfProgram, compile};
 
     fn notifies(program: &BpfProgram, number: u32, arguments: [c_int; 6]) -> bool {
@@ -95,8 +95,8 @@ mod tests {
     #[test]
     fn the_program_hears_exactly_what_its_table_lists() {
         let values = [0, 1, 4, 8, 1007, 1008, AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH, O_CREAT, O_RDWR | O_PATH];
-        for hearing in [Hearing::Files, Hearing::Changes, Hearing::Everything] {
-            let (table, program) = (heard(hearing).0, compile(heard(hearing)).unwrap());
+        for interception in [Interception::Files, Interception::Changes, Interception::Everything] {
+            let (table, program) = (heard(interception).0, compile(heard(interception)).unwrap());
             for (number, choice) in (0..500).flat_map(|number| (0..values.len().pow(3)).map(move |it| (number, it))) {
                 let arguments = [0, 1, 2, 2, 0, 0].map(|digit| values[choice / values.len().pow(digit) % values.len()]);
                 let holds = |arg: &Arg| match *arg {

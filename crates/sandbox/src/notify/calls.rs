@@ -83,7 +83,7 @@ pub enum Read {
 
 /// How much a supervisor hears. Each call that it hears of takes some microseconds longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Hearing {
+pub enum Interception {
     /// Every change but a new directory, which nothing obeys.
     Files,
     /// Every change, and what git and copiers do next with a new file: `lstat`, and setting its times by path.
@@ -191,7 +191,7 @@ const CONDITIONAL: &[(c_long, Decode)] = &[
 ];
 
 /// The calls that go to the supervisor.
-pub(super) fn heard(hearing: Hearing) -> Table {
+pub(super) fn heard(interception: Interception) -> Table {
     let numbers = |rows: &[(c_long, Decode)]| rows.iter().map(|(number, _)| *number).collect::<Vec<_>>();
     let listens = SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int;
     let mut heard = Table::default();
@@ -201,7 +201,7 @@ pub(super) fn heard(hearing: Hearing) -> Table {
     for stat in [SYS_fstat, SYS_newfstatat, SYS_statx] {
         heard.when(stat, &[Arg::Masked(0, HEARD_FILES.start - HEARD_FILES.end, HEARD_FILES.start)]);
     }
-    if hearing != Hearing::Files {
+    if interception != Interception::Files {
         heard.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
         #[cfg(target_arch = "x86_64")]
         heard.always(&[SYS_lstat]);
@@ -212,12 +212,12 @@ pub(super) fn heard(hearing: Hearing) -> Table {
         #[cfg(target_arch = "x86_64")]
         heard.when(SYS_open, &[Arg::Masked(1, O_PATH | flag, flag)]);
     };
-    match hearing {
-        Hearing::Files | Hearing::Changes => {
+    match interception {
+        Interception::Files | Interception::Changes => {
             WRITING.into_iter().for_each(opens_with);
             heard.when(SYS_utimensat, &[Arg::IsNot(1, 0)]);
         }
-        Hearing::Everything => {
+        Interception::Everything => {
             opens_with(0);
             heard.always(&numbers(READS));
             // With AT_EMPTY_PATH these are `fstat`.
@@ -225,7 +225,7 @@ pub(super) fn heard(hearing: Hearing) -> Table {
             heard.when(SYS_statx, &[Arg::Masked(2, AT_EMPTY_PATH, 0)]);
         }
     }
-    if hearing == Hearing::Files {
+    if interception == Interception::Files {
         heard.0.retain(|number, _| !matches!(decode(*number, [0; 6]), Syscall::Change(_, Change::MakeDir { .. })));
     }
     heard

@@ -9,7 +9,7 @@ pub mod files;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-pub use calls::{Address, Change, HEARD_FILES, Hearing, PathArg, Read, Syscall};
+pub use calls::{Address, Change, HEARD_FILES, Interception, PathArg, Read, Syscall};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 use seccompiler::BpfProgram;
@@ -24,9 +24,11 @@ const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
 pub struct NotifyFilter(BpfProgram);
 
 impl NotifyFilter {
-    /// The filter for `hearing`.
-    pub fn new(hearing: Hearing) -> Result<Self> {
-        bpf::compile(calls::heard(hearing)).map(Self).ok_or_else(|| Error::other("compile seccomp rules", "too many"))
+    /// The filter for `interception`.
+    pub fn new(interception: Interception) -> Result<Self> {
+        bpf::compile(calls::heard(interception))
+            .map(Self)
+            .ok_or_else(|| Error::other("compile seccomp rules", "too many"))
     }
 
     /// Puts the calling process under the filter, and gives the descriptor for a [`Listener`].

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use palier_changes::{Entry, Stamp, State};
+use palier_types::{Entry, Stamp, State};
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::{Result, Undo, encoding, now};

@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use palier_changes::{Claim, Entry, Mark, State, Why, Written};
+use palier_types::{Claim, Entry, Mark, State, Why, Written};
 
 use super::{Error, Result, SetId, Undo};
 

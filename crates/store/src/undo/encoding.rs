@@ -7,7 +7,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use palier_changes::{Hash, State, Why};
+use palier_types::{Hash, State, Why};
 use rusqlite::Row;
 
 use super::{Error, Result};

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use palier_changes::{Batch, Content, Delta, Held, State};
+use palier_types::{Batch, Content, Delta, Held, State};
 use rusqlite::{OptionalExtension, params};
 
 use super::{Destination, Head, Phase, Result, Room, SetId, Undo, encoding};

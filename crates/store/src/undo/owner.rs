@@ -23,8 +23,8 @@ impl Owner {
         let all = state_dir.canonicalize()?.join("daemons");
         DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
         // Nobody looks for the dead between the making of a directory and its locking.
-        let turn = File::open(&all)?;
-        turn.lock()?;
+        let all_locked = File::open(&all)?;
+        all_locked.lock()?;
         let dir = all.join(format!("{:016x}", RandomState::new().hash_one(std::process::id())));
         DirBuilder::new().mode(0o700).create(&dir)?;
         let lock = File::open(&dir)?;
@@ -55,8 +55,8 @@ impl Owner {
     /// The directories of daemons that have gone.
     pub fn abandoned(&self) -> io::Result<Vec<PathBuf>> {
         let all = self.dir.parent().unwrap_or(&self.dir);
-        let turn = File::open(all)?;
-        turn.lock()?;
+        let all_locked = File::open(all)?;
+        all_locked.lock()?;
         let names = fs::read_dir(all)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
         Ok(names.filter(|name| !self.is_alive(name)).map(|name| all.join(name)).collect())
     }

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use palier_changes::{Author, Mark, RefFile};
+use palier_types::{Author, Mark, RefFile};
 use rusqlite::{Connection, params};
 
 use super::{Error, Result, Undo, encoding, marks, now};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use palier_changes::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
+use palier_types::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::claims::{Logs, Part};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use palier_changes::{Delta, compose};
+use palier_types::{Delta, compose};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::{Error, Result, Undo, encoding, now};

@@ -12,7 +12,7 @@ use std::{
 };
 
 use gix_hash::Kind;
-use palier_changes::{Delta, State, Vault, name, words};
+use palier_types::{Delta, State, UndoStore, name, words};
 
 use self::objects::NewObjects;
 use crate::Workspace;
@@ -33,13 +33,13 @@ pub struct Description {
 }
 
 /// The changes in a few words, such as `modifies 2 files, commits "Count words" on main`.
-pub fn summary(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta]) -> String {
-    let Description { actions, rest, .. } = describe(workspace, vault, deltas);
+pub fn summary(workspace: &Workspace, store: &dyn UndoStore, deltas: &[Delta]) -> String {
+    let Description { actions, rest, .. } = describe(workspace, store, deltas);
     let files = (!rest.is_empty() || actions.is_empty()).then(|| words::summary(&rest));
     Vec::from_iter(files.into_iter().chain(words::some_of(actions))).join(", ")
 }
 
-pub fn describe(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta]) -> Description {
+pub fn describe(workspace: &Workspace, store: &dyn UndoStore, deltas: &[Delta]) -> Description {
     let (mut git_dirs, mut rest) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
     for delta in deltas {
         match locate(workspace, delta) {
@@ -51,8 +51,8 @@ pub fn describe(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta]) -> D
     for (&path, changes) in &git_dirs {
         // A linked worktree's objects are in the git directory above it. A clone's are new to the clone alone.
         let own = path.ancestors().filter_map(|dir| git_dirs.get(dir)).flatten();
-        let objects = NewObjects::among(own.map(|(name, delta)| (*name, *delta)), vault);
-        let mut dir = GitDir { path, changes: changes.clone(), vault, objects: &objects, unread: BTreeSet::new() };
+        let objects = NewObjects::among(own.map(|(name, delta)| (*name, *delta)), store);
+        let mut dir = GitDir { path, changes: changes.clone(), store, objects: &objects, unread: BTreeSet::new() };
         let (said, staged) = dir.describe();
         let place = label(workspace, path).map(|place| format!(" in {place}")).unwrap_or_default();
         let is_unsaid = |name: &str| said.is_empty() || dir.unread.contains(name);
@@ -90,7 +90,7 @@ fn label(workspace: &Workspace, dir: &Path) -> Option<String> {
 struct GitDir<'a> {
     path: &'a Path,
     changes: BTreeMap<&'a str, &'a Delta>,
-    vault: &'a dyn Vault,
+    store: &'a dyn UndoStore,
     objects: &'a NewObjects<'a>,
     /// The files of which no sense could be made.
     unread: BTreeSet<&'a str>,
@@ -133,7 +133,7 @@ impl<'a> GitDir<'a> {
     /// What a changed file held before and after. Nothing is no bytes.
     fn contents(&mut self, name: &'a str) -> Option<[Vec<u8>; 2]> {
         let Delta { old, new, .. } = self.changes.get(name)?;
-        let load = |state: &State| state.blob().map_or(Some(Vec::new()), |hash| self.vault.load(hash).ok());
+        let load = |state: &State| state.blob().map_or(Some(Vec::new()), |hash| self.store.load(hash).ok());
         let contents = load(old).zip(load(new)).map(Into::into);
         self.unread.extend(contents.is_none().then_some(name));
         contents

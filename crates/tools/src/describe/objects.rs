@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gix_hash::ObjectId;
 use gix_object::{CommitRef, Kind};
-use palier_changes::{Delta, Hash, State, Vault, name};
+use palier_types::{Delta, Hash, State, UndoStore, name};
 
 /// A larger commit is not read, and its branch is just said to move.
 const MAX_COMMIT_BYTES: usize = 256 << 10;
@@ -14,13 +14,13 @@ const MAX_QUOTED_CHARS: usize = 72;
 /// The loose objects that are new, each with the name under which its file is stored.
 pub struct NewObjects<'a> {
     files: HashMap<ObjectId, Hash>,
-    vault: &'a dyn Vault,
+    store: &'a dyn UndoStore,
 }
 
 impl<'a> NewObjects<'a> {
-    pub fn among<'d>(changes: impl Iterator<Item = (&'d str, &'d Delta)>, vault: &'a dyn Vault) -> Self {
+    pub fn among<'d>(changes: impl Iterator<Item = (&'d str, &'d Delta)>, store: &'a dyn UndoStore) -> Self {
         let new = changes.filter(|(_, delta)| delta.old == State::Absent);
-        Self { files: new.filter_map(|(name, delta)| loose_id(name).zip(delta.new.blob())).collect(), vault }
+        Self { files: new.filter_map(|(name, delta)| loose_id(name).zip(delta.new.blob())).collect(), store }
     }
 
     /// The subjects of the new commits that lead to `tip`, oldest first, and the commit that they follow.
@@ -37,7 +37,7 @@ impl<'a> NewObjects<'a> {
 
     /// A commit's subject, quoted, and its first parent.
     fn commit(&self, id: ObjectId) -> Option<(String, Option<ObjectId>)> {
-        let (file, mut bytes) = (self.vault.load(*self.files.get(&id)?).ok()?, vec![0; MAX_COMMIT_BYTES]);
+        let (file, mut bytes) = (self.store.load(*self.files.get(&id)?).ok()?, vec![0; MAX_COMMIT_BYTES]);
         let (_, _, length) = gix_zlib::Inflate::default().once(&file, &mut bytes).ok()?;
         let (_, _, start) = gix_object::decode::loose_header(&bytes[..length]).ok()?;
         let body = bytes.get(start..length)?;

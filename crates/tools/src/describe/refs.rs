@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gix_hash::ObjectId;
-use palier_changes::{State, name, words};
+use palier_types::{State, name, words};
 
 use super::{GitDir, objects::quote};
 use crate::{limits::MAX_FILE_BYTES, sys};
@@ -144,7 +144,7 @@ impl<'a> GitDir<'a> {
     /// The entries of a reference's reflog before and after, if that has changed.
     fn logged(&self, name: &str) -> Option<[Vec<(ObjectId, String)>; 2]> {
         let log = self.changes.get(&*format!("logs/{name}"))?;
-        let load = |state: &State| state.blob().and_then(|hash| self.vault.load(hash).ok()).unwrap_or_default();
+        let load = |state: &State| state.blob().and_then(|hash| self.store.load(hash).ok()).unwrap_or_default();
         Some([&log.old, &log.new].map(|state| entries(&load(state))))
     }
 

@@ -1,7 +1,7 @@
 //! `edit_file`.
 
 use nix::errno::Errno;
-use palier_api::v1::{EditFileArgs, EditFileOutput, tool_result::Output};
+use palier_types::v1::{EditFileArgs, EditFileOutput, tool_result::Output};
 
 use super::{
     Call, Description, Halt, count, diff, error,

@@ -3,14 +3,14 @@
 
 use std::{os::fd::AsFd, sync::PoisonError};
 
-use palier_api::v1::tool_result::Output;
-use palier_changes::{Content, Held};
+use palier_types::v1::tool_result::Output;
+use palier_types::{Content, Held};
 use palier_workspace::{Protected, Role};
 
 use super::{Call, Halt, record::Intent};
 use crate::{
     Failure,
-    guard::{Protection, Sightings},
+    guard::{NotableEntries, Protection},
     resolve::Place,
     sys::{self, Kind, Opened},
 };
@@ -60,7 +60,7 @@ impl Call<'_> {
     pub(super) fn draft(
         &self,
         place: &Place,
-        sightings: &Sightings,
+        sightings: &NotableEntries,
         protection: &Protection,
     ) -> Result<Option<Draft>, Failure> {
         let role =

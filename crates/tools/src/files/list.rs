@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, path::PathBuf, time::Instant};
 
 use nix::errno::Errno;
-use palier_api::v1::{Entry, EntryKind, ListDirArgs, ListDirOutput, tool_result::Output};
+use palier_types::v1::{Entry, EntryKind, ListDirArgs, ListDirOutput, tool_result::Output};
 
 use super::{Call, Halt, count, error};
 use crate::{

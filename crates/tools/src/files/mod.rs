@@ -22,34 +22,39 @@ use std::{
 
 pub(crate) use grep::IGNORE_FILES;
 use nix::{errno::Errno, fcntl::OFlag};
-use palier_changes::{Vault, words::count};
+use palier_types::{UndoStore, words::count};
 pub(crate) use store::Existing;
 
 use crate::{
     Clearance, Done, Failure, FileCall, PathRules, Plan, Ruling, Seal, Workspace,
-    guard::{Protection, Secrets, Sightings},
+    guard::{NotableEntries, Protection, Secrets},
     name,
     resolve::{Last, Place},
     sys::{self, Inode, Kind, Opened},
 };
 
-/// Carries out a call. What it changes goes to `vault` first.
+/// Carries out a call. What it changes goes to `store` first.
 pub fn run(
     workspace: &Workspace,
     call: &FileCall,
     rules: &dyn PathRules,
-    vault: &dyn Vault,
+    store: &dyn UndoStore,
     clearance: Clearance,
 ) -> Result<Done, Failure> {
-    Call { workspace, rules, vault, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
+    Call { workspace, rules, store, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
         Halt::Failed(failure) => failure,
         Halt::Planned(_) => unreachable!("a call with a clearance does not stop at its checkpoint"),
     })
 }
 
 /// Says what a call would do, or why it would fail, and changes nothing.
-pub fn plan(workspace: &Workspace, call: &FileCall, rules: &dyn PathRules, vault: &dyn Vault) -> Result<Plan, Failure> {
-    match (Call { workspace, rules, vault, clearance: None }).dispatch(call) {
+pub fn plan(
+    workspace: &Workspace,
+    call: &FileCall,
+    rules: &dyn PathRules,
+    store: &dyn UndoStore,
+) -> Result<Plan, Failure> {
+    match (Call { workspace, rules, store, clearance: None }).dispatch(call) {
         Err(Halt::Planned(plan)) => Ok(plan),
         Err(Halt::Failed(failure)) => Err(failure),
         Ok(_) => unreachable!("every tool passes its checkpoint"),
@@ -110,7 +115,7 @@ impl From<String> for Description {
 struct Call<'a> {
     workspace: &'a Workspace,
     rules: &'a dyn PathRules,
-    vault: &'a dyn Vault,
+    store: &'a dyn UndoStore,
     /// Nothing while planning.
     clearance: Option<Clearance>,
 }
@@ -240,7 +245,7 @@ impl<'a> Call<'a> {
     }
 
     /// The sightings for reading one file.
-    fn glance(&self, place: &Place, opened: &Opened) -> Arc<Sightings> {
+    fn glance(&self, place: &Place, opened: &Opened) -> Arc<NotableEntries> {
         if opened.stat.linked || !place.links.is_empty() {
             return self.survey(&[place]);
         }
@@ -249,7 +254,7 @@ impl<'a> Call<'a> {
 
     /// The sightings of the whole workspace, and those on the way to `places`, which may lie where the survey does
     /// not go.
-    fn survey(&self, places: &[&Place]) -> Arc<Sightings> {
+    fn survey(&self, places: &[&Place]) -> Arc<NotableEntries> {
         let guard = &self.workspace.guard;
         let mut sightings = self.workspace.sightings();
         for place in places {
@@ -271,11 +276,11 @@ impl<'a> Call<'a> {
         sightings
     }
 
-    fn secrets<'s>(&'s self, sightings: &'s Sightings) -> Secrets<'s> {
+    fn secrets<'s>(&'s self, sightings: &'s NotableEntries) -> Secrets<'s> {
         Secrets::new(&self.workspace.guard, sightings)
     }
 
-    fn refuse_secret(&self, sightings: &Sightings, path: &Path, opened: &Opened) -> Result<(), Failure> {
+    fn refuse_secret(&self, sightings: &NotableEntries, path: &Path, opened: &Opened) -> Result<(), Failure> {
         let is_secret = self.may_be_secret(path, &opened.stat) && self.secrets(sightings).include(path, opened);
         if is_secret { Err(self.secret(path)) } else { Ok(()) }
     }

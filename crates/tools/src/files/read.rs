@@ -6,8 +6,8 @@ use std::{
 };
 
 use nix::fcntl::OFlag;
-use palier_api::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
-use palier_changes::Content;
+use palier_types::Content;
+use palier_types::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
 
 use super::{Call, Halt, count};
 use crate::{

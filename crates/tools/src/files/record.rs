@@ -7,14 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_changes::{Batch, Delta, State, Why, words};
+use palier_types::{Batch, Delta, State, Why, words};
 
 use super::Call;
 use crate::{
     Failure,
     resolve::Place,
     sys,
-    undo::{At, Eye, Saver},
+    undo::{At, Saver, StateReader},
 };
 
 /// What a tool is about to put at a place.
@@ -35,7 +35,7 @@ impl Call<'_> {
         if self.workspace.guard.is_off() || self.workspace.is_scratch(&place.path) {
             return Ok(None);
         }
-        let mut saver = Saver::new(self.vault);
+        let mut saver = Saver::new(self.store);
         let mut unstored = Vec::new();
         let recorded = self.describe(place, intent, &mut |delta, old, new| {
             if delta.old.left_out().or(delta.new.left_out()).is_some() {
@@ -63,7 +63,7 @@ impl Call<'_> {
 
     /// The modes of what is new were guessed. Where the umask or an ACL has chosen others, this tells the store.
     pub(super) fn record_modes(&self, made: &[PathBuf], content: &[u8]) {
-        let mut saver = Saver::new(self.vault);
+        let mut saver = Saver::new(self.store);
         let made = made.iter().filter(|path| !self.workspace.is_scratch(path));
         for (path, stat) in made.filter_map(|path| Some((path, sys::stat(path)?))) {
             let new = match (stat.kind, stat.mode) {
@@ -86,7 +86,7 @@ impl Call<'_> {
             let own_secrets =
                 Vec::from_iter(sys::stat(&place.path).map(|stat| (place.path.clone().into(), stat.mark())));
             // At worst it is hidden like any other.
-            _ = self.vault.save(Batch { own_secrets, ..Batch::default() });
+            _ = self.store.save(Batch { own_secrets, ..Batch::default() });
         }
     }
 
@@ -115,7 +115,7 @@ impl Call<'_> {
         };
         let sightings = self.survey(&[from]);
         let top = At { dir: from.dir.as_fd(), name: &from.name, path: &from.path };
-        Eye::new(self.workspace, &sightings, self.vault).walk(top, &mut |path, _, seen| {
+        StateReader::new(self.workspace, &sightings, self.store).walk(top, &mut |path, _, seen| {
             each(Delta::new(path, seen.state.clone(), State::Absent), seen.content, None)?;
             let Some(to) = to else { return Ok(()) };
             let below = path.strip_prefix(&from.path).unwrap_or(path);

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 use memchr::{memchr, memchr_iter, memmem};
-use palier_api::v1::EditFileArgs;
+use palier_types::v1::EditFileArgs;
 
 use crate::limits::MAX_FILE_BYTES;
 

@@ -11,7 +11,7 @@ use nix::{
     errno::Errno,
     unistd::{UnlinkatFlags, unlinkat},
 };
-use palier_api::v1::{DeletePathArgs, DeletePathOutput, MovePathArgs, MovePathOutput, tool_result::Output};
+use palier_types::v1::{DeletePathArgs, DeletePathOutput, MovePathArgs, MovePathOutput, tool_result::Output};
 
 use super::{Call, Description, Halt, Sealer, count, error, record::Intent};
 use crate::{

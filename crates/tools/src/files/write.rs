@@ -2,7 +2,7 @@
 
 use std::io;
 
-use palier_api::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
+use palier_types::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
 
 use super::{
     Call, Description, Halt, count, diff, error,

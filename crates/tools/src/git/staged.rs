@@ -2,7 +2,7 @@
 
 use gix_hash::Kind;
 use gix_index::{State, decode::Options, entry::Flags};
-use palier_changes::Hash;
+use palier_types::Hash;
 
 /// A hash that is the same for two indexes that differ only by a refresh. Anything odd gives none.
 pub fn gist(index: &[u8]) -> Option<Hash> {

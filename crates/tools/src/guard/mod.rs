@@ -2,7 +2,7 @@
 //!
 //! Most files can be judged by their own name and content. The rest are marked by something elsewhere: a symlink
 //! named `.env`, another hard link, a line in git's config. So the work has two steps. A walk collects
-//! [`Sightings`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then drawn from those.
+//! [`NotableEntries`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then drawn from those.
 //! The file tools get their sightings from a [`Survey`], and the shell's index from inotify.
 
 mod protection;
@@ -16,7 +16,7 @@ use std::{
     sync::{PoisonError, RwLock},
 };
 
-use palier_changes::Mark;
+use palier_types::Mark;
 pub use palier_workspace::names;
 use palier_workspace::{Patterns, Protected, ProtectedSpec};
 pub use protection::{Protection, Reason};
@@ -30,7 +30,7 @@ use crate::{
 };
 
 /// The entries for which [`Guard::is_notable`] holds, by absolute path.
-pub type Sightings = BTreeMap<PathBuf, Kind>;
+pub type NotableEntries = BTreeMap<PathBuf, Kind>;
 
 /// The files and sockets outside the checkout that a grant names exactly. That is the operator's explicit choice, so a
 /// granted directory around one does not take it back.
@@ -137,7 +137,7 @@ impl Guard {
             || self.repository.as_ref().is_some_and(|found| path.starts_with(&found.common_dir))
     }
 
-    /// Whether an entry belongs in the [`Sightings`]. It is asked of every entry, so it looks only at the path.
+    /// Whether an entry belongs in the [`NotableEntries`]. It is asked of every entry, so it looks only at the path.
     pub fn is_notable(&self, path: &Path, kind: Kind) -> bool {
         let name = file_name(path);
         name == "HEAD"

@@ -7,7 +7,7 @@ use std::{
 
 use palier_workspace::ProtectedSpec;
 
-use super::{Guard, Sightings, beneath, file_name, names};
+use super::{Guard, NotableEntries, beneath, file_name, names};
 use crate::{
     git::{Repository, config, is_git_dir},
     sys::{self, Inode, Kind},
@@ -45,7 +45,7 @@ pub struct Protection<'a> {
 }
 
 impl<'a> Protection<'a> {
-    pub fn new(guard: &'a Guard, sightings: &Sightings) -> Self {
+    pub fn new(guard: &'a Guard, sightings: &NotableEntries) -> Self {
         let (paths, git_dirs, hook_dirs, hooks_paths, inodes) = Default::default();
         let mut this = Self { guard, paths, git_dirs, hook_dirs, hooks_paths, inodes };
         let mut pending = Vec::new();

@@ -9,7 +9,7 @@ use std::{
 
 use nix::fcntl::AT_FDCWD;
 
-use super::{Guard, Sightings, file_name, names};
+use super::{Guard, NotableEntries, file_name, names};
 use crate::{
     limits::MAX_FILE_BYTES,
     sys::{self, HEAD_BYTES, Inode, Kind, Opened, Stat, Trace},
@@ -18,7 +18,7 @@ use crate::{
 /// The secrets as of one call.
 pub struct Secrets<'a> {
     guard: &'a Guard,
-    sightings: &'a Sightings,
+    sightings: &'a NotableEntries,
     /// Where the symlinks with a secret's name lead.
     pub traces: Vec<Trace>,
     /// The names that mark each inode. Few files have two names, so few calls need this.
@@ -26,7 +26,7 @@ pub struct Secrets<'a> {
 }
 
 impl<'a> Secrets<'a> {
-    pub fn new(guard: &'a Guard, sightings: &'a Sightings) -> Self {
+    pub fn new(guard: &'a Guard, sightings: &'a NotableEntries) -> Self {
         let links =
             sightings.iter().filter(|(path, kind)| **kind == Kind::Symlink && guard.has_secret_name(path, **kind));
         let traces = links.filter_map(|(link, _)| {

@@ -12,7 +12,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Guard, Sightings, names, take_beneath};
+use super::{Guard, NotableEntries, names, take_beneath};
 use crate::{
     sys::{self, Kind, Stat},
     threads::on_each_processor,
@@ -28,7 +28,7 @@ const SHARE: usize = 128;
 #[derive(Default)]
 pub struct Survey {
     dirs: BTreeMap<PathBuf, Listing>,
-    sightings: Arc<Sightings>,
+    sightings: Arc<NotableEntries>,
     due: Option<Instant>,
 }
 
@@ -42,7 +42,7 @@ struct Listing {
 
 impl Survey {
     /// The sightings of the whole workspace, as they are now.
-    pub fn all(&mut self, guard: &Guard) -> Arc<Sightings> {
+    pub fn all(&mut self, guard: &Guard) -> Arc<NotableEntries> {
         if guard.is_off() {
             return Arc::default();
         }
@@ -53,8 +53,8 @@ impl Survey {
         self.sightings.clone()
     }
 
-    /// Sightings that are up to date at least for the directories above `file`.
-    pub fn above(&mut self, guard: &Guard, file: &Path) -> Arc<Sightings> {
+    /// NotableEntries that are up to date at least for the directories above `file`.
+    pub fn above(&mut self, guard: &Guard, file: &Path) -> Arc<NotableEntries> {
         if self.dirs.len() <= SMALL_TREE || self.due.is_none_or(|due| Instant::now() >= due) {
             return self.all(guard);
         }

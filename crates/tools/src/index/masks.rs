@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use palier_changes::Mark;
+use palier_types::Mark;
 use palier_workspace::ProtectedSpec;
 use serde::{Deserialize, Serialize};
 

@@ -14,7 +14,7 @@ use std::{
 pub use aside::{Fate, SetAside};
 use masks::Findings;
 pub use masks::Masks;
-use palier_changes::{Mark, RefFile};
+use palier_types::{Mark, RefFile};
 use palier_workspace::{Proposal, Protected, git::Refs, names};
 use serde::{Deserialize, Serialize};
 use tree::{News, Tree};
@@ -23,7 +23,7 @@ pub use vet::{Note, Tips, Vetting};
 
 use crate::{Repository, Workspace, guard::Guard};
 
-const MAX_STIRRED: usize = 10_000;
+const MAX_CHANGED_DIRS: usize = 10_000;
 
 /// What keeps commands from changing protected files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,7 +50,7 @@ pub struct Index {
     tips: Vec<RefFile>,
     vetter: Vetter,
     /// Where things have happened since that was last asked. Nothing, if it may be anywhere.
-    stirred: Option<BTreeSet<PathBuf>>,
+    changed_dirs: Option<BTreeSet<PathBuf>>,
 }
 
 impl Index {
@@ -78,7 +78,7 @@ impl Index {
             refs: Refs::default(),
             tips: Vec::new(),
             vetter: Vetter::default(),
-            stirred: None,
+            changed_dirs: None,
         }
     }
 
@@ -98,10 +98,12 @@ impl Index {
     /// When nothing has happened this is one `read`.
     pub fn refresh(&mut self) -> (u64, &Masks) {
         let news = self.tree.update();
-        self.stirred = match (self.stirred.take(), &news) {
-            (Some(mut stirred), News::Changes(changes)) if stirred.len() + changes.len() <= MAX_STIRRED => {
-                stirred.extend(changes.iter().filter_map(|change| change.path.parent()).map(Path::to_owned));
-                Some(stirred)
+        self.changed_dirs = match (self.changed_dirs.take(), &news) {
+            (Some(mut changed_dirs), News::Changes(changes))
+                if changed_dirs.len() + changes.len() <= MAX_CHANGED_DIRS =>
+            {
+                changed_dirs.extend(changes.iter().filter_map(|change| change.path.parent()).map(Path::to_owned));
+                Some(changed_dirs)
             }
             _ => None,
         };
@@ -157,8 +159,8 @@ impl Index {
     }
 
     /// The directories in which refreshes have found changes since this was last asked. Nothing, if it may be any.
-    pub fn take_stirred(&mut self) -> Option<BTreeSet<PathBuf>> {
-        self.stirred.replace(BTreeSet::new())
+    pub fn take_changed_dirs(&mut self) -> Option<BTreeSet<PathBuf>> {
+        self.changed_dirs.replace(BTreeSet::new())
     }
 
     /// The queue of events, if every directory is watched. While it is empty, a refresh would find nothing new.

@@ -9,7 +9,7 @@ use std::{
 use nix::{errno::Errno, fcntl::AT_FDCWD};
 
 use crate::{
-    guard::{Guard, Sightings, file_name, names, take_beneath},
+    guard::{Guard, NotableEntries, file_name, names, take_beneath},
     limits::is_too_deep,
     sys::{self, HEAD_BYTES, Kind, Opened},
     watches::Watches,
@@ -37,7 +37,7 @@ pub struct Tree {
     /// Every directory that was read.
     pub dirs: BTreeMap<PathBuf, ()>,
     /// The guard's notable entries, and also sockets and files that hold a key.
-    pub sightings: Sightings,
+    pub sightings: NotableEntries,
     /// The directories that could not be read, and so may hold anything.
     pub blind: BTreeMap<PathBuf, ()>,
 }

@@ -10,7 +10,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_changes::{Author, Content, Hash, path_bytes};
+use palier_types::{Author, Content, Hash, path_bytes};
 use palier_workspace::{
     Proposal, Protected, Role, Verdict,
     git::{

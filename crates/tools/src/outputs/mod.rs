@@ -31,11 +31,11 @@ const NODE_CACHES: [&str; 5] = [".cache", ".tmp", ".vite", ".vite-temp", ".vites
 /// What tools write into the home when they merely run. Anything else there may be a program or a setting.
 const HOME_CACHES: [&str; 15] = [
     ".cache",
-    ".cargo/.global-cache",
-    ".cargo/.package-cache",
-    ".cargo/.package-cache-mutate",
-    ".cargo/git",
-    ".cargo/registry",
+    ".payload/.global-cache",
+    ".payload/.package-cache",
+    ".payload/.package-cache-mutate",
+    ".payload/git",
+    ".payload/registry",
     ".config/go/telemetry",
     ".gradle/.tmp",
     ".gradle/caches",

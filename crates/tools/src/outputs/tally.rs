@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_changes::{name, words};
+use palier_types::{name, words};
 use serde::{Deserialize, Serialize};
 
 use crate::{guard::file_name, path_bytes};

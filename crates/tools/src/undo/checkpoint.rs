@@ -9,12 +9,12 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_changes::{Entry, Stamp, State, Vault, Why, rebuildable};
+use palier_types::{Entry, Stamp, State, UndoStore, Why, rebuildable};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Eye, Saver,
-    eye::{At, Seen, left_out, list},
+    Saver, StateReader,
+    state_reader::{At, Seen, left_out, list},
 };
 use crate::{
     Workspace,
@@ -51,11 +51,11 @@ struct Known {
 
 impl Checkpoint {
     /// Takes up what the store has. The first update then reads only what has changed since.
-    pub fn resume(workspace: &Workspace, vault: &dyn Vault) -> io::Result<Self> {
+    pub fn resume(workspace: &Workspace, store: &dyn UndoStore) -> io::Result<Self> {
         let mut known = BTreeMap::new();
-        let mut page = vault.checkpoint("".as_ref())?;
+        let mut page = store.checkpoint("".as_ref())?;
         while let Some(last) = page.last() {
-            let next = vault.checkpoint(&last.path)?;
+            let next = store.checkpoint(&last.path)?;
             let split = |Entry { path, state, stamp, is_settled }| (path, Known { state, stamp, is_settled });
             known.extend(std::mem::replace(&mut page, next).into_iter().map(split));
         }
@@ -79,7 +79,7 @@ impl Checkpoint {
     }
 
     /// Stores what has changed. After an error this checkpoint is ahead of the store, and must be resumed anew.
-    pub fn update(&mut self, workspace: &Workspace, vault: &dyn Vault, depth: Depth) -> io::Result<()> {
+    pub fn update(&mut self, workspace: &Workspace, store: &dyn UndoStore, depth: Depth) -> io::Result<()> {
         let touched = self.watches.drain(&self.roots).filter(|_| depth == Depth::Events);
         let tops = match &touched {
             Some(touched) => self.places_to_look(touched.keys()),
@@ -97,8 +97,8 @@ impl Checkpoint {
         };
         let sightings = workspace.sightings();
         let mut scan = Scan {
-            eye: Eye::new(workspace, &sightings, vault),
-            saver: Saver::new(vault),
+            state_reader: StateReader::new(workspace, &sightings, store),
+            saver: Saver::new(store),
             stored_dirs: before.values().filter(|was| is_stored_dir(was)).map(|was| identity(was.stamp)).collect(),
             secrets: before
                 .values()
@@ -145,7 +145,7 @@ impl Checkpoint {
 /// One update.
 struct Scan<'a> {
     checkpoint: &'a mut Checkpoint,
-    eye: Eye<'a>,
+    state_reader: StateReader<'a>,
     saver: Saver<'a>,
     /// What was known of the paths that have not been come to yet. What is left at the end is gone.
     before: BTreeMap<PathBuf, Known>,
@@ -182,7 +182,7 @@ impl Scan<'_> {
             self.record(&path, Seen::default(), None)?;
         }
         let Checkpoint { roots, known, watches, .. } = &mut *self.checkpoint;
-        let is_open = |root: &PathBuf| sys::entries_of(root).is_ok() || self.eye.is_excluded(root);
+        let is_open = |root: &PathBuf| sys::entries_of(root).is_ok() || self.state_reader.is_excluded(root);
         if tops.iter().any(|top| roots.contains(top))
             && !roots.iter().all(|root| known.contains_key(root) && is_open(root))
         {
@@ -201,8 +201,8 @@ impl Scan<'_> {
                 && known.stamp == stamp_of(&stat)
                 && known.state.left_out().is_none()
                 && !self.touched.contains_key(at.path)
-                && !self.eye.is_named_secret(at.path)
-                && !self.eye.is_excluded(at.path)
+                && !self.state_reader.is_named_secret(at.path)
+                && !self.state_reader.is_excluded(at.path)
         };
         if self.before.get(at.path).is_some_and(is_current) {
             self.note_links(at.path, Some(&stat));
@@ -223,13 +223,13 @@ impl Scan<'_> {
             Some(_) => beneath(&self.before, at.path).nth(1).is_some(),
             None => self.stored_dirs.contains(&identity(stamp)),
         };
-        let is_looked_into = was_stored && !self.eye.is_excluded(at.path);
-        if let Some(why) = if is_looked_into { None } else { self.eye.shuns(at)? } {
+        let is_looked_into = was_stored && !self.state_reader.is_excluded(at.path);
+        if let Some(why) = if is_looked_into { None } else { self.state_reader.shuns(at)? } {
             return self.keep(at.path, left_out(why, stat).into(), stamp, true);
         }
 
         self.checkpoint.watches.add(at.path);
-        self.keep(at.path, self.eye.see(at, stat), stamp, true)?;
+        self.keep(at.path, self.state_reader.see(at, stat), stamp, true)?;
         if let Ok((dir, names)) = list(at) {
             return names.iter().try_for_each(|name| self.visit(At::new(&dir, &at.path.join(name))));
         }
@@ -252,9 +252,13 @@ impl Scan<'_> {
                     // Asked before the file is read, since it is a write during the read that must show.
                     let is_settled = stat.is_settled();
                     self.note_links(at.path, Some(&stat));
-                    let is_renamed_secret = self.secrets.contains(&stat.mark()) && !self.eye.is_named_secret(at.path);
-                    let seen =
-                        if is_renamed_secret { left_out(Why::Secret, &stat).into() } else { self.eye.see(at, &stat) };
+                    let is_renamed_secret =
+                        self.secrets.contains(&stat.mark()) && !self.state_reader.is_named_secret(at.path);
+                    let seen = if is_renamed_secret {
+                        left_out(Why::Secret, &stat).into()
+                    } else {
+                        self.state_reader.see(at, &stat)
+                    };
                     self.keep(at.path, seen, stamp_of(&stat), is_settled)?;
                 }
             }

@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use palier_changes::{Delta, State, Vault, words};
+use palier_types::{Delta, State, UndoStore, words};
 
 use crate::{Workspace, describe::Description, files::diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
 
 /// The diff of `deltas`. It starts with a line for each thing that happened in git, and ends with those of git's own
 /// files that the lines do not cover. It stops growing once it is longer than `most` bytes.
-pub fn diff(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta], most: usize) -> String {
-    let Description { actions, details, rest } = crate::describe::describe(workspace, vault, deltas);
+pub fn diff(workspace: &Workspace, store: &dyn UndoStore, deltas: &[Delta], most: usize) -> String {
+    let Description { actions, details, rest } = crate::describe::describe(workspace, store, deltas);
     let (in_git, others): (Vec<_>, Vec<_>) = rest.iter().partition(|delta| delta.is_in_git());
     // What is new or changed comes before what is deleted, of which a name says enough.
     let (deleted, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|delta| delta.new == State::Absent);
@@ -24,7 +24,7 @@ pub fn diff(workspace: &Workspace, vault: &dyn Vault, deltas: &[Delta], most: us
             continue;
         }
         let read = |state: &State| {
-            let bytes = state.blob().map(|hash| vault.load(hash).ok().filter(|bytes| bytes.len() <= MAX_FILE_BYTES));
+            let bytes = state.blob().map(|hash| store.load(hash).ok().filter(|bytes| bytes.len() <= MAX_FILE_BYTES));
             bytes.map(|bytes| Some(Encoding::of(bytes.as_ref()?)?.decode(bytes.as_ref()?)?.into_owned()))
         };
         let (before, after) = if old.blob() == new.blob() { (None, None) } else { (read(old), read(new)) };

@@ -7,12 +7,12 @@ use std::{
 };
 
 use nix::fcntl::{AT_FDCWD, OFlag};
-use palier_changes::{Delta, MAX_STORED_BYTES, State, Vault, Why};
+use palier_types::{Delta, MAX_STORED_BYTES, State, UndoStore, Why};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Eye, Saver,
-    eye::{At, Seen, left_out, list},
+    Saver, StateReader,
+    state_reader::{At, Seen, left_out, list},
 };
 use crate::{
     Workspace,
@@ -41,15 +41,15 @@ pub struct Harvest {
 /// since 1970: a file that has changed since then may not be the one that the command saw.
 pub fn harvest(
     workspace: &Workspace,
-    vault: &dyn Vault,
+    store: &dyn UndoStore,
     layers: &[(PathBuf, PathBuf)],
     began: u64,
 ) -> io::Result<Harvest> {
     let sightings = workspace.sightings();
     let mut reaper = Reaper {
-        real: Eye::new(workspace, &sightings, vault),
-        layer: Eye::new(workspace, &sightings, vault).prying(),
-        saver: Saver::new(vault),
+        real: StateReader::new(workspace, &sightings, store),
+        layer: StateReader::new(workspace, &sightings, store).prying(),
+        saver: Saver::new(store),
         modes: Modes::default(),
         harvest: Harvest::default(),
         began,
@@ -84,8 +84,8 @@ enum Beneath {
 }
 
 struct Reaper<'a> {
-    real: Eye<'a>,
-    layer: Eye<'a>,
+    real: StateReader<'a>,
+    layer: StateReader<'a>,
     saver: Saver<'a>,
     modes: Modes,
     harvest: Harvest,

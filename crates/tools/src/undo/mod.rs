@@ -8,17 +8,16 @@
 
 mod checkpoint;
 mod diff;
-mod eye;
 mod layer;
 mod objects;
 mod plan;
 mod replay;
 mod saver;
 mod settle;
+mod state_reader;
 
 pub use checkpoint::{Checkpoint, Depth};
 pub use diff::diff;
-pub(crate) use eye::{At, Eye};
 pub use layer::{Harvest, MAX_HARVEST_BYTES, harvest};
 pub(crate) use layer::{is_opaque, is_whiteout};
 pub use plan::{Order, Purpose};
@@ -26,3 +25,4 @@ pub use replay::{Remark, Replayed, replay};
 pub use saver::BATCH_ROWS;
 pub(crate) use saver::Saver;
 pub use settle::settle;
+pub(crate) use state_reader::{At, StateReader};

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_changes::{Delta, State};
+use palier_types::{Delta, State};
 
 use crate::{
     git::is_git_dir,

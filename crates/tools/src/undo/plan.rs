@@ -8,13 +8,12 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_changes::{Delta, State, Why};
+use palier_types::{Delta, State, Why};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Eye, Saver,
-    eye::{At, Seen},
-    objects,
+    Saver, StateReader, objects,
+    state_reader::{At, Seen},
 };
 use crate::{
     modes::Modes,
@@ -80,15 +79,15 @@ pub struct Plan {
 
 /// The way to paths whose directories may have been shut.
 pub struct Reach<'a> {
-    pub eye: Eye<'a>,
+    pub state_reader: StateReader<'a>,
     pub modes: Modes,
 }
 
 impl Reach<'_> {
     /// Opens the parent of a path in a writable root, through no link, and opens up the directories on the way.
     pub fn parent(&mut self, path: &Path) -> io::Result<OwnedFd> {
-        let roots = self.eye.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
-        let roots: Vec<_> = roots.chain(self.eye.workspace.recorded_roots()).collect();
+        let roots = self.state_reader.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
+        let roots: Vec<_> = roots.chain(self.state_reader.workspace.recorded_roots()).collect();
         let is_inside = |path: &Path| roots.iter().any(|root| path.starts_with(root));
         if !is_inside(path) || path.components().any(|part| part == std::path::Component::ParentDir) {
             return Err(io::Error::other("it lies outside the workspace"));
@@ -113,7 +112,7 @@ impl Reach<'_> {
         };
         let at = At::new(&dir, path);
         let stat = at.stat().map(|stat| Stat { mode: self.modes.of(path).unwrap_or(stat.mode), ..stat });
-        Ok((stat, stat.map(|stat| self.eye.see(at, &stat)).unwrap_or_default()))
+        Ok((stat, stat.map(|stat| self.state_reader.see(at, &stat)).unwrap_or_default()))
     }
 }
 

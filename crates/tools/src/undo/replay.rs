@@ -20,13 +20,13 @@ use nix::{
     sys::stat::{Mode, fchmod, mkdirat},
     unistd::{UnlinkatFlags, symlinkat, unlinkat},
 };
-use palier_changes::{Delta, Hash, MAX_STORED_BYTES, State, Vault, Why};
+use palier_types::{Delta, Hash, MAX_STORED_BYTES, State, UndoStore, Why};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Eye, Order, Purpose, Saver,
-    eye::At,
+    Order, Purpose, Saver, StateReader,
     plan::{Action, Reach, Step, plan},
+    state_reader::At,
 };
 use crate::{
     Workspace,
@@ -68,10 +68,11 @@ pub struct Remark {
 }
 
 /// Carries out `order`. What it replaces is stored first, and a conflict that is not forced stops it before it starts.
-pub fn replay(workspace: &Workspace, vault: &dyn Vault, order: &Order) -> io::Result<Replayed> {
+pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io::Result<Replayed> {
     let sightings = workspace.sightings();
-    let mut reach = Reach { eye: Eye::new(workspace, &sightings, vault).prying(), modes: Modes::default() };
-    let mut saver = Saver::new(vault);
+    let mut reach =
+        Reach { state_reader: StateReader::new(workspace, &sightings, store).prying(), modes: Modes::default() };
+    let mut saver = Saver::new(store);
     let plan = plan(&mut reach, order, Some(&mut saver).filter(|_| !order.dry_run))?;
     let mut outcome = Replayed {
         done: !order.dry_run && (order.force || plan.conflicts.is_empty()),
@@ -149,7 +150,7 @@ impl Hands<'_> {
 
     /// An undo writes through hard links, as the call did. So it must for a granted file, whose directory is closed.
     fn keeps_inode(&self, step: &Step, is_mode_only: bool) -> bool {
-        let is_root = self.reach.eye.workspace.roots.iter().any(|root| root.path == step.delta.path);
+        let is_root = self.reach.state_reader.workspace.roots.iter().any(|root| root.path == step.delta.path);
         let is_linked = step.stat.is_some_and(|stat| stat.linked);
         self.order.purpose == Purpose::Undo && (is_root || is_linked || is_mode_only)
     }
@@ -159,7 +160,7 @@ impl Hands<'_> {
             let file = modes::while_open(at.dir, at.name, || Ok(sys::open_file(at.dir, at.name, OFlag::O_RDWR)?))?;
             let existing = Existing::lock(file, MAX_STORED_BYTES)?;
             match Hash::of(&existing.bytes) {
-                found if found == old => existing.rewrite(&self.reach.eye.vault.load(new)?)?,
+                found if found == old => existing.rewrite(&self.reach.state_reader.store.load(new)?)?,
                 // Another of its names has been dealt with.
                 found if found == new => {}
                 _ => return Err(overtaken()),
@@ -190,7 +191,7 @@ impl Hands<'_> {
         let draft = self.draft(at, new)?;
         let is_as_stored = |name| {
             let at = At { name, ..at };
-            at.stat().is_some_and(|stat| stat.kind != Kind::Dir && self.reach.eye.see(at, &stat).state == *old)
+            at.stat().is_some_and(|stat| stat.kind != Kind::Dir && self.reach.state_reader.see(at, &stat).state == *old)
         };
         if *new == State::Absent {
             sys::rename_new(at.dir, at.name, at.dir, &draft)?;
@@ -209,10 +210,9 @@ impl Hands<'_> {
                 swap()?;
                 // It may have been saved once more in that instant.
                 let ours = At { name: &draft, ..at };
-                match ours
-                    .stat()
-                    .is_some_and(|stat| stat.kind == Kind::Dir || self.reach.eye.see(ours, &stat).state == *new)
-                {
+                match ours.stat().is_some_and(|stat| {
+                    stat.kind == Kind::Dir || self.reach.state_reader.see(ours, &stat).state == *new
+                }) {
                     true => remove(at.dir, &draft)?,
                     false => self.move_aside(ours, new)?,
                 }
@@ -232,7 +232,7 @@ impl Hands<'_> {
     fn draft(&self, at: At, state: &State) -> io::Result<OsString> {
         let name = draft_name(&self.order.id, at.path);
         let made = match state {
-            State::File { hash, mode, .. } => self.reach.eye.vault.load(*hash).and_then(|content| {
+            State::File { hash, mode, .. } => self.reach.state_reader.store.load(*hash).and_then(|content| {
                 let mut file = sys::create_file(at.dir, &name)?;
                 fchmod(&file, Mode::from_bits_truncate(*mode) - Mode::S_ISUID)?;
                 file.write_all(&content)?;

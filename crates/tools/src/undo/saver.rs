@@ -2,7 +2,7 @@
 
 use std::io;
 
-use palier_changes::{Batch, Blob, Delta, Entry, Vault};
+use palier_types::{Batch, Blob, Delta, Entry, UndoStore};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// About what a row weighs.
@@ -11,15 +11,15 @@ const ROW_BYTES: usize = 1 << 10;
 pub const BATCH_ROWS: usize = BATCH_BYTES / ROW_BYTES;
 
 pub struct Saver<'a> {
-    vault: &'a dyn Vault,
+    store: &'a dyn UndoStore,
     batch: Batch,
     weight: usize,
     pub progress: (u64, u64),
 }
 
 impl<'a> Saver<'a> {
-    pub fn new(vault: &'a dyn Vault) -> Self {
-        Self { vault, batch: Batch::default(), weight: 0, progress: (0, 0) }
+    pub fn new(store: &'a dyn UndoStore) -> Self {
+        Self { store, batch: Batch::default(), weight: 0, progress: (0, 0) }
     }
 
     pub fn entry(&mut self, entry: Entry, content: Option<Vec<u8>>) -> io::Result<()> {
@@ -48,7 +48,7 @@ impl<'a> Saver<'a> {
     pub fn flush(&mut self) -> io::Result<()> {
         match std::mem::take(&mut self.weight) {
             0 => Ok(()),
-            _ => self.vault.save(Batch { progress: self.progress, ..std::mem::take(&mut self.batch) }),
+            _ => self.store.save(Batch { progress: self.progress, ..std::mem::take(&mut self.batch) }),
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use palier_changes::{Delta, State, Vault};
+use palier_types::{Delta, State, UndoStore};
 
 use super::{
-    Eye, Order, Purpose,
-    eye::At,
+    Order, Purpose, StateReader,
     plan::Reach,
     replay::{Hands, draft_name, remove},
+    state_reader::At,
 };
 use crate::{Workspace, modes::Modes, sys::Kind};
 
@@ -19,9 +19,10 @@ const SECTOR: usize = 512;
 ///
 /// A file is written only if it holds nothing but parts of its old and its new content, each in its place. Anything
 /// else is a later edit.
-pub fn settle(workspace: &Workspace, vault: &dyn Vault, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
+pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
     let sightings = workspace.sightings();
-    let reach = Reach { eye: Eye::new(workspace, &sightings, vault).prying(), modes: Modes::default() };
+    let reach =
+        Reach { state_reader: StateReader::new(workspace, &sightings, store).prying(), modes: Modes::default() };
     let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
     let mut hands = Hands { reach, order: &order, syncs_each: true, moved_aside: Vec::new() };
     let mut done = Vec::new();
@@ -40,12 +41,12 @@ pub fn settle(workspace: &Workspace, vault: &dyn Vault, id: &str, intended: Vec<
                 done.push(Delta { new: seen.state, ..delta });
             }
             (State::Absent, State::File { .. }, State::File { hash, .. })
-                if is_torn(None, &seen.content.clone().unwrap_or_default(), &vault.load(*hash)?) =>
+                if is_torn(None, &seen.content.clone().unwrap_or_default(), &store.load(*hash)?) =>
             {
                 remove(at.dir, at.name)?;
             }
             (State::File { hash: old, mode, .. }, State::File { hash: now, .. }, State::File { hash: new, .. })
-                if is_torn(Some(&vault.load(*old)?), &seen.content.unwrap_or_default(), &vault.load(*new)?) =>
+                if is_torn(Some(&store.load(*old)?), &seen.content.unwrap_or_default(), &store.load(*new)?) =>
             {
                 hands.rewrite(at, *now, *old, *mode)?;
             }
@@ -60,11 +61,11 @@ fn clear_draft(hands: &mut Hands, at: At, delta: &Delta) -> io::Result<()> {
     let name = draft_name(&hands.order.id, at.path);
     let draft = At { name: &name, ..at };
     let Some(stat) = draft.stat() else { return Ok(()) };
-    let seen = hands.reach.eye.see(draft, &stat);
+    let seen = hands.reach.state_reader.see(draft, &stat);
     let is_ours = stat.kind != Kind::File
         || seen.state.blob().is_some() && seen.state.blob() == delta.old.blob()
         || match (&seen.content, delta.new.blob()) {
-            (Some(content), Some(new)) => hands.reach.eye.vault.load(new)?.starts_with(content),
+            (Some(content), Some(new)) => hands.reach.state_reader.store.load(new)?.starts_with(content),
             _ => false,
         };
     if is_ours && remove(at.dir, &name).is_ok() { Ok(()) } else { hands.move_aside(draft, &seen.state) }

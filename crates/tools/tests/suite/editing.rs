@@ -6,8 +6,8 @@ use std::{
     thread,
 };
 
-use palier_api::v1::{tool_result::Output, *};
 use palier_tools::{limits::*, *};
+use palier_types::v1::{tool_result::Output, *};
 
 use crate::fixture::*;
 

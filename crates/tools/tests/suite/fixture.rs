@@ -8,9 +8,9 @@ use std::{
     process::Command,
 };
 
-use palier_api::v1::{tool_result::Output, *};
-use palier_changes::{Batch, Hash, NoVault, Vault};
 use palier_tools::*;
+use palier_types::v1::{tool_result::Output, *};
+use palier_types::{Batch, Hash, NoStore, UndoStore};
 use tempfile::TempDir;
 
 pub const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n-----END OPENSSH PRIVATE KEY-----\n";
@@ -240,21 +240,21 @@ pub fn is_unprivileged() -> bool {
 /// A store that takes everything, and keeps nothing.
 pub struct Sink;
 
-impl Vault for Sink {
+impl UndoStore for Sink {
     fn save(&self, _: Batch) -> io::Result<()> {
         Ok(())
     }
 
     fn load(&self, hash: Hash) -> io::Result<Vec<u8>> {
-        NoVault.load(hash)
+        NoStore.load(hash)
     }
 
-    fn checkpoint(&self, after: &Path) -> io::Result<Vec<palier_changes::Entry>> {
-        NoVault.checkpoint(after)
+    fn checkpoint(&self, after: &Path) -> io::Result<Vec<palier_types::Entry>> {
+        NoStore.checkpoint(after)
     }
 
     fn is_disguised(&self, dir: &Path) -> io::Result<bool> {
-        NoVault.is_disguised(dir)
+        NoStore.is_disguised(dir)
     }
 }
 

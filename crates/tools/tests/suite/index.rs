@@ -16,14 +16,14 @@ fn hidden(f: &Fixture, index: &mut Index) -> Vec<String> {
 #[test]
 fn masks_are_topmost_sorted_and_pinned() {
     let mut f = Fixture::repository();
-    f.reopen(|spec| spec.secrets = vec!["/conf/vault/".into()]);
-    for path in ["a/.env", "conf/vault/x", "b/c/.claude/.mcp.json", "node_modules/x/.vscode/y", "shared/rc"] {
+    f.reopen(|spec| spec.secrets = vec!["/conf/store/".into()]);
+    for path in ["a/.env", "conf/store/x", "b/c/.claude/.mcp.json", "node_modules/x/.vscode/y", "shared/rc"] {
         f.put(path, "x");
     }
     f.link(".envrc", "shared/rc");
     let _socket = UnixListener::bind(f.at("a/socket")).unwrap();
     let masks = Index::new(&f.workspace).refresh().1.clone();
-    assert_eq!(f.relative(&masks.hidden), ["a/.env", "a/socket", "conf/vault"]);
+    assert_eq!(f.relative(&masks.hidden), ["a/.env", "a/socket", "conf/store"]);
     assert_eq!(f.relative(&masks.read_only), [".envrc", ".git/config", ".git/hooks", "b/c/.claude", "shared/rc"]);
     assert_eq!(f.relative(&masks.pinned), [".git", "a", "b", "b/c", "conf", "shared"]);
 }

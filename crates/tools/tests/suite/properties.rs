@@ -22,7 +22,7 @@ fn joined(parts: &'static [&'static str], most: usize, separator: &'static str) 
 
 const TEXT: &[&str] = &["a", "b", "é", "\t", " ", "\n", "\r\n", "\r"];
 const STEPS: &[&str] = &["..", "..", ".", "", "d", "ws", "up", "out", "back", "outside", "file", "new", r"\x2e\x2e"];
-const NAMES: &[&str] = &["a", "a", "b", "b", "vault", ".env", ".vscode", "node_modules", ".git", "HEAD", "config"];
+const NAMES: &[&str] = &["a", "a", "b", "b", "store", ".env", ".vscode", "node_modules", ".git", "HEAD", "config"];
 
 proptest! {
     #![proptest_config(config(2000))]
@@ -90,7 +90,7 @@ proptest! {
         steps in vec((0..9, joined(NAMES, 3, "/"), joined(NAMES, 2, "/"), any::<bool>()), 1..40),
     ) {
         let mut f = Fixture::new();
-        f.reopen(|spec| spec.secrets = vec!["/a/vault".into()]);
+        f.reopen(|spec| spec.secrets = vec!["/a/store".into()]);
         let mut index = Index::new(&f.workspace);
         let mut last = { let (generation, masks) = index.refresh(); (generation, masks.clone()) };
         for (action, path, other, look) in steps {

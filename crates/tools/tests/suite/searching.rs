@@ -1,7 +1,7 @@
 //! `grep`.
 
-use palier_api::v1::GrepArgs;
 use palier_tools::{FileCall, limits::*};
+use palier_types::v1::GrepArgs;
 
 use crate::fixture::*;
 

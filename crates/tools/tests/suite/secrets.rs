@@ -68,10 +68,10 @@ fn a_secret_can_be_listed_and_created_but_its_tree_stays() {
 #[test]
 fn the_profile_adds_secrets() {
     let mut f = Fixture::new();
-    f.reopen(|spec| spec.secrets = ["*.token", "./conf/vault/", "!public.token"].map(String::from).into());
-    ["x/a.token", "conf/vault/d/a", "public.token", "vault/a"].iter().for_each(|path| f.put(path, "hunter2"));
-    ["x/a.token", "conf/vault/d/a"].iter().for_each(|path| assert_secret(&f, path));
-    ["public.token", "vault/a"].iter().for_each(|path| assert_open(&f, path));
+    f.reopen(|spec| spec.secrets = ["*.token", "./conf/store/", "!public.token"].map(String::from).into());
+    ["x/a.token", "conf/store/d/a", "public.token", "store/a"].iter().for_each(|path| f.put(path, "hunter2"));
+    ["x/a.token", "conf/store/d/a"].iter().for_each(|path| assert_secret(&f, path));
+    ["public.token", "store/a"].iter().for_each(|path| assert_open(&f, path));
     f.spec.secrets = vec!["[".into()];
     assert!(palier_tools::Workspace::open(&f.spec).err().unwrap().to_string().contains("`secrets`"));
 }

@@ -13,7 +13,7 @@ use std::time::Instant;
 use gix_hash::ObjectId;
 use gix_object::tree::EntryKind;
 use gix_object::{Data, Find};
-use palier_changes::{Author, Content};
+use palier_types::{Author, Content};
 
 const MAX_OBJECT_BYTES: usize = 32 << 20;
 const MAX_REMEMBERED: usize = 200_000;

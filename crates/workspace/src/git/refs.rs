@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use gix_hash::ObjectId;
-use palier_changes::RefFile;
+use palier_types::RefFile;
 
 use crate::sys::{self, Kind, Stat};
 

@@ -8,21 +8,21 @@ use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
-use palier_changes::{Why, rebuildable};
+use palier_launcher::{Layers, Variables};
 use palier_policy::{Access, BashCall, Decision, Review, Scope};
 use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Kind, digest};
+use palier_supervisor::CommandContext;
 use palier_tools::name;
-use palier_worker::recorder::LeftOut;
-use palier_worker::shell::{Layers, Variables};
-use palier_worker::supervisor::Briefing;
+use palier_types::{Why, rebuildable};
+use palier_workers::recorder::LeftOut;
 use serde_json::{Value, json};
 
 pub(super) use self::result::{output_of, record_guarded, report, summarize};
 use super::jobs::make_room_for_job;
 use super::{Call, Console, Done, Outcome, Stopped};
-use crate::history::{History, Vigil, supervision};
+use crate::history::{History, Recording, supervision};
 use crate::session::Session;
 use crate::shell::{Command, Input, Launch, Process, Shell};
 use crate::{limits, lock};
@@ -46,7 +46,7 @@ impl Request<'_> {
         timeout_of(&self.arguments, &self.input)
     }
 
-    pub fn launch(&self, extra: Vec<Access>, preview: Option<Layers>, briefing: Briefing) -> Launch {
+    pub fn launch(&self, extra: Vec<Access>, preview: Option<Layers>, context: CommandContext) -> Launch {
         let has_input = self.input.is_live() || self.arguments.stdin.is_some();
         Launch {
             command: self.arguments.command.clone(),
@@ -56,7 +56,7 @@ impl Request<'_> {
             has_input,
             terminal: self.terminal,
             preview,
-            briefing,
+            context,
         }
     }
 }
@@ -89,8 +89,8 @@ impl Call {
         let by = match rule {
             None if self.reviews_effects_of(&request) => match self.review_effects(&mut request).await? {
                 Ok(done) => return Ok(done),
-                Err(doubt) => {
-                    let by = self.ask_to_run(&request, Some(doubt)).await?;
+                Err(difference) => {
+                    let by = self.ask_to_run(&request, Some(difference)).await?;
                     let divider = b"palier: the above ran on a copy, and was dropped. It now runs for real.\n";
                     self.announce(call_event::Kind::Stderr(divider.to_vec())).await;
                     by
@@ -111,8 +111,8 @@ impl Call {
             && access.is_none()
     }
 
-    /// Asks about the command itself. `doubt` is why its run on a copy was dropped, if it had one.
-    async fn ask_to_run(&self, request: &Request<'_>, doubt: Option<String>) -> Outcome<String> {
+    /// Asks about the command itself. `difference` is why its run on a copy was dropped, if it had one.
+    async fn ask_to_run(&self, request: &Request<'_>, difference: Option<String>) -> Outcome<String> {
         // The prompt says what undo leaves out, which only a checkpoint shows.
         if let Some(history) = self.session.history.as_ref().filter(|_| self.daemon.prompts.has_watchers()) {
             self.await_checkpoint(history).await?;
@@ -127,17 +127,17 @@ impl Call {
                 Access::Host(hosts) => asked.host = Some(hosts.to_string()),
             }
         }
-        let doubt = doubt.map(|doubt| format!("Its run on a copy was dropped: {doubt}."));
-        let mut warnings = Vec::from_iter(doubt.clone());
+        let difference = difference.map(|difference| format!("Its run on a copy was dropped: {difference}."));
+        let mut warnings = Vec::from_iter(difference.clone());
         warnings.extend(self.kept_variables(request));
         warnings.extend(self.lasting_effects(request.shell, request.access.as_ref()));
-        let spent = doubt.is_some() && request.input.is_spent();
+        let spent = difference.is_some() && request.input.is_spent();
         warnings.extend(spent.then(|| "That run has taken the input so far, which this one will not get.".to_owned()));
         let cwd = name::escape(&request.cwd);
         let approved =
             self.ask_about(request, v1::Approval { bash: Some(shown), cwd, warnings, ..Default::default() }).await;
         approved.map_err(|stopped| Stopped {
-            message: [stopped.message].into_iter().chain(doubt).collect::<Vec<_>>().join(" "),
+            message: [stopped.message].into_iter().chain(difference).collect::<Vec<_>>().join(" "),
             ..stopped
         })
     }
@@ -180,17 +180,17 @@ impl Call {
 
     async fn run_for_real(&self, mut request: Request<'_>) -> Outcome {
         let (shell, timeout) = (request.shell, request.timeout());
-        let (process, vigil) = self.start(&request).await?;
+        let (process, recording) = self.start(&request).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
         if request.arguments.background() {
             let mut input = request.input;
             return Ok(self.start_job(&shell.jobs, &request.cwd, move |session, job| async move {
-                let Some(shell) = session.site.shell() else { return };
-                job.run(shell, process, &mut input, timeout, None, Some(vigil)).await;
+                let Some(shell) = session.executor.shell() else { return };
+                job.run(shell, process, &mut input, timeout, None, Some(recording)).await;
             }));
         }
         let command = Command::new(self.cancelled.clone());
-        command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), Some(vigil)).await;
+        command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), Some(recording)).await;
         record_guarded(&self.session, &command, &self.event(Kind::Report));
         match command.finish.get().map(|finish| &finish.ending) {
             Some(Ok(ending)) => {
@@ -200,21 +200,21 @@ impl Call {
             _ => lock(&shell.cwd).clone_from(&shell.spec().workspace.path),
         }
         let (mut output, mut notes) = report(shell, &command, &request.cwd)?;
-        if let Some(held) = command.finish.get().and_then(|finish| finish.aftermath.held.as_ref()) {
+        if let Some(held) = command.finish.get().and_then(|finish| finish.effects.held.as_ref()) {
             Box::pin(self.offer_after(held, &mut output, &mut notes)).await;
         }
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 
     /// What a command's supervisor is told. It must come before the checkpoint.
-    pub(super) async fn briefing(&self, request: &Request<'_>) -> Outcome<Briefing> {
+    pub(super) async fn context(&self, request: &Request<'_>) -> Outcome<CommandContext> {
         let history = self.history()?;
         let left_out = history.left_out();
         let unlisted = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
         // A supervisor knows the usual names by itself, and a large project has thousands of those.
         let unlisted =
             unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !dir.file_name().is_some_and(rebuildable::is_named));
-        Ok(Briefing {
+        Ok(CommandContext {
             held: history.held().await?.to_vec(),
             since: supervision::file_time(),
             unlisted: unlisted.cloned().collect(),
@@ -223,7 +223,7 @@ impl Call {
     }
 
     /// Checkpoints the workspace, and starts the command under masks that are current.
-    async fn start(&self, request: &Request<'_>) -> Outcome<(Process, Vigil)> {
+    async fn start(&self, request: &Request<'_>) -> Outcome<(Process, Recording)> {
         let (shell, extra) = (request.shell, self.extra_access(request.access.clone()));
         let unrecorded = self.unrecorded(shell, &extra);
         let history =
@@ -234,15 +234,15 @@ impl Call {
         let phase = if request.arguments.background() { Phase::Job } else { Phase::Command };
         let did_not_run = |error| Stopped::error(format!("The command did not run: {error}."));
         let record = history.map(|history| (history, self.head(), phase));
-        let (index, briefing) = (shell.index(&extra)?, self.briefing(request).await?);
+        let (index, context) = (shell.index(&extra)?, self.context(request).await?);
         let guarding = index.guarding();
-        let mut vigil = Vigil::begin(index, record, guarding).await.map_err(did_not_run)?;
-        vigil.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
-        vigil.unrecorded = unrecorded;
-        match shell.launch(request.launch(extra, None, briefing), &vigil.snapshot).await {
-            Ok(process) => Ok((process, vigil)),
+        let mut recording = Recording::begin(index, record, guarding).await.map_err(did_not_run)?;
+        recording.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
+        recording.unrecorded = unrecorded;
+        match shell.launch(request.launch(extra, None, context), &recording.snapshot).await {
+            Ok(process) => Ok((process, recording)),
             Err(error) => {
-                vigil.end().await;
+                recording.end().await;
                 Err(did_not_run(error))
             }
         }
@@ -254,7 +254,7 @@ fn not_undoable(error: std::io::Error) -> Stopped {
 }
 
 pub(super) fn shell_of(session: &Session) -> Outcome<&Shell> {
-    session.site.shell().ok_or_else(|| Stopped::denied("This session has no shell."))
+    session.executor.shell().ok_or_else(|| Stopped::denied("This session has no shell."))
 }
 
 pub(super) fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<(), String> {

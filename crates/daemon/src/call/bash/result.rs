@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use palier_api::v1;
+use palier_launcher::Spec;
 use palier_store::{Event, Kind, digest};
 use palier_tools::{Fate, SetAside, name};
-use palier_worker::shell::Spec;
 use serde_json::{Value, json};
 
 use crate::call::held::record_held;
@@ -38,7 +38,7 @@ pub fn output_of(
     let running = finish.is_none();
     let ((stdout, stdout_dropped), (stderr, stderr_dropped)) =
         (lock(&command.stdout).take(running), lock(&command.stderr).take(running));
-    let held = finish.and_then(|finish| finish.aftermath.held.as_ref());
+    let held = finish.and_then(|finish| finish.effects.held.as_ref());
     let mut notes = finish.map(|finish| remark(finish, &stdout, &stderr)).unwrap_or_default();
     notes.extend(held.map(|held| held.note(workspace)));
     let exit_code = match finish.map(|finish| &finish.ending) {
@@ -47,7 +47,7 @@ pub fn output_of(
         None => None,
     };
     let dropped_bytes = stdout_dropped + stderr_dropped;
-    let deltas = finish.map(|finish| &finish.aftermath.deltas[..]).unwrap_or_default();
+    let deltas = finish.map(|finish| &finish.effects.deltas[..]).unwrap_or_default();
     let (changes, more_changes) = changes_of(workspace, deltas, limits::RESULT_CHANGES);
     let mut output = v1::BashOutput {
         stdout,
@@ -76,9 +76,9 @@ pub fn record_guarded(session: &Session, command: &Command, call: &Event) {
         .finish
         .get()
         .iter()
-        .flat_map(|finish| &finish.aftermath.held)
+        .flat_map(|finish| &finish.effects.held)
         .for_each(|held| record_held(session, held, call));
-    match command.finish.get().map(|finish| &finish.aftermath.set_aside) {
+    match command.finish.get().map(|finish| &finish.effects.set_aside) {
         Some(Ok(set_aside)) => {
             for SetAside { path, fate } in set_aside {
                 let outcome = if matches!(fate, Fate::Stuck(_)) { "error" } else { "set_aside" };

@@ -1,6 +1,6 @@
 //! Running a command on a copy of the workspace, and applying what it changed there.
 
-mod doubts;
+mod differences;
 mod trees;
 
 use std::path::PathBuf;
@@ -9,14 +9,14 @@ use std::time::{Duration, SystemTime};
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
-use palier_changes::{Batch, Delta, State, Why, name, words};
+use palier_launcher::{Layers, VariableChanges};
 use palier_policy::Decision;
 use palier_store::undo::{Destination, Head, Phase, Room, Set, SetId, Undo};
 use palier_tools::outputs::Action;
-use palier_worker::shell::{Layers, VariableChanges};
+use palier_types::{Batch, Delta, State, Why, name, words};
 use rustix::fs::statvfs;
 
-use self::doubts::{left_behind, unappliable};
+use self::differences::{left_behind, unappliable};
 use self::trees::Scratch;
 use super::bash::{Request, report};
 use super::{Call, Done, Outcome, Stopped};
@@ -38,7 +38,7 @@ struct Preview {
     cwd: PathBuf,
     variables: VariableChanges,
     /// Why the real thing might have gone otherwise, as the rest of a sentence.
-    doubt: Option<String>,
+    difference: Option<String>,
 }
 
 /// Why a command is run on a copy.
@@ -53,12 +53,12 @@ enum Occasion {
 impl Call {
     /// Serves a call that has `preview`.
     pub(super) async fn preview(&self, request: &mut Request<'_>) -> Outcome {
-        let Preview { mut output, mut notes, set, deltas, scratch, doubt, .. } =
+        let Preview { mut output, mut notes, set, deltas, scratch, difference, .. } =
             self.try_out(request, Occasion::Asked).await?;
         let history = self.history()?;
         output.preview_id = set.map(|set| set.head.id);
         notes.extend(scratch.unkept(history.workspace()).filter(|_| output.preview_id.is_none()));
-        notes.extend(doubt.map(|doubt| format!("A copy cannot stand in for this command: {doubt}.")));
+        notes.extend(difference.map(|difference| format!("A copy cannot stand in for this command: {difference}.")));
         notes.push(match &output.preview_id {
             None => "This ran on a copy, and there is nothing to apply.".to_owned(),
             Some(id) => format!(
@@ -72,12 +72,12 @@ impl Call {
 
     /// Tries a command, and asks about what it changed. If a copy cannot show that, it gives the reason instead.
     pub(super) async fn review_effects(&self, request: &mut Request<'_>) -> Outcome<Result<Done, String>> {
-        let Preview { mut output, mut notes, set, deltas, scratch, cwd, variables, doubt } =
+        let Preview { mut output, mut notes, set, deltas, scratch, cwd, variables, difference } =
             self.try_out(request, Occasion::Review).await?;
         let history = self.history()?;
-        if let Some(doubt) = doubt {
+        if let Some(difference) = difference {
             self.discard(set).await?;
-            return Ok(Err(doubt));
+            return Ok(Err(difference));
         }
         if let Some(set) = set {
             let mut approval = self.effects(history, request, &set, deltas).await?;
@@ -212,7 +212,7 @@ impl Call {
         let layers = Layers { dir: scratch.layers.dir.clone() };
         let snapshot = shell.index(&[])?.masks().await?;
         let process = shell
-            .launch(request.launch(self.extra_access(None), Some(layers), self.briefing(request).await?), &snapshot)
+            .launch(request.launch(self.extra_access(None), Some(layers), self.context(request).await?), &snapshot)
             .await;
         let process = process.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
@@ -237,8 +237,8 @@ impl Call {
         let cwd = ending.and_then(|ending| ending.cwd.clone()).unwrap_or_else(|| request.cwd.clone());
         let variables = ending.map(|ending| ending.variables.clone()).unwrap_or_default();
         if filled {
-            let doubt = Some("it wrote more than a copy has room for, and was ended".to_owned());
-            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, cwd, variables, doubt });
+            let difference = Some("it wrote more than a copy has room for, and was ended".to_owned());
+            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, cwd, variables, difference });
         }
 
         let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
@@ -259,7 +259,7 @@ impl Call {
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
         if let Some(why) = unappliable(history.workspace(), &deltas, &harvest, &outputs) {
             self.discard(set).await?;
-            return Ok(Preview { output, notes, set: None, deltas, scratch, cwd, variables, doubt: Some(why) });
+            return Ok(Preview { output, notes, set: None, deltas, scratch, cwd, variables, difference: Some(why) });
         }
         if set.is_some()
             && !scratch.layers.trees.is_empty()
@@ -268,8 +268,8 @@ impl Call {
             return self.discard(set).await.and(Err(unkept(error)));
         }
         let reached = ending.map(|ending| ending.reached).unwrap_or_default();
-        let doubt = doubts::wanted_more(&self.session, request, &self.extra_access(None), reached, &output);
-        Ok(Preview { output, notes, set, deltas, scratch, cwd, variables, doubt })
+        let difference = differences::wanted_more(&self.session, request, &self.extra_access(None), reached, &output);
+        Ok(Preview { output, notes, set, deltas, scratch, cwd, variables, difference })
     }
 
     /// Adds a preview's installs to its set, and closes that as pending.

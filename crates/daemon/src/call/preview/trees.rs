@@ -4,10 +4,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use palier_changes::words;
+use palier_launcher::{layer_of, remove_tree};
 use palier_tools::outputs::{Action, Layers, Purpose, Tree};
 use palier_tools::undo::Harvest;
-use palier_worker::shell::{layer_of, remove_tree};
+use palier_types::words;
 
 use crate::history::History;
 use crate::outputs::Outputs;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_api::v1;
-use palier_changes::{name, select, words};
 use palier_store::undo::{Head, Phase, Set};
 use palier_store::{Event, Kind};
+use palier_types::{name, select, words};
 use serde_json::json;
 use tonic::Status;
 

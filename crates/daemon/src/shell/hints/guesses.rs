@@ -4,11 +4,11 @@
 
 use std::path::{Path, PathBuf};
 
+use palier_launcher::Reach;
 use palier_policy::normalize;
 use palier_sandbox::{Isolation, Network};
 use palier_toolchains::exposes_credentials;
 use palier_tools::Masks;
-use palier_worker::shell::Reach;
 
 use super::remedy;
 use crate::shell::{Finish, Shell};

@@ -2,8 +2,8 @@
 
 mod guesses;
 
+use palier_launcher::{Ending, ExceededLimit, Limits};
 use palier_tools::{Fate, SetAside};
-use palier_worker::shell::{Breach, Ending, Limits};
 
 pub use self::guesses::guesses;
 use super::{Finish, Stop};
@@ -25,7 +25,7 @@ pub fn facts(limits: &Limits, setter: &str, finish: &Finish) -> Vec<String> {
         );
     }
     if let Ok(ending) = &finish.ending {
-        notes.extend(breach(ending, limits, setter));
+        notes.extend(exceeded_limit(ending, limits, setter));
         if !ending.leftovers.is_empty() && finish.stop.is_none() {
             let names = ending.leftovers.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
             notes.push(format!(
@@ -35,8 +35,8 @@ pub fn facts(limits: &Limits, setter: &str, finish: &Finish) -> Vec<String> {
             ));
         }
     }
-    notes.extend(set_aside(&finish.aftermath.set_aside));
-    notes.extend_from_slice(&finish.aftermath.notes);
+    notes.extend(set_aside(&finish.effects.set_aside));
+    notes.extend_from_slice(&finish.effects.notes);
     notes.extend(finish.missing_hosts.iter().map(|host| {
         format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
     }));
@@ -58,13 +58,13 @@ pub fn set_aside(found: &Result<Vec<SetAside>, String>) -> Vec<String> {
     stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside).chain(more).collect()
 }
 
-fn breach(ending: &Ending, limits: &Limits, setter: &str) -> Option<String> {
-    let by_rlimit = (ending.code == 128 + rustix::process::Signal::XCPU.as_raw()).then_some(Breach::Cpu);
-    let (limit, key) = match ending.breach.or(by_rlimit)? {
-        Breach::Memory => (format!("{} MiB of memory", limits.memory >> 20), "max_memory"),
-        Breach::Processes => (format!("{} processes", limits.processes), "max_processes"),
-        Breach::Cpu => (format!("{} s of CPU time", limits.cpu_seconds?), "max_cpu_seconds"),
-        Breach::Tmp => (format!("{} MiB of temporary space", limits.tmp >> 20), "max_tmp"),
+fn exceeded_limit(ending: &Ending, limits: &Limits, setter: &str) -> Option<String> {
+    let by_rlimit = (ending.code == 128 + rustix::process::Signal::XCPU.as_raw()).then_some(ExceededLimit::Cpu);
+    let (limit, key) = match ending.exceeded_limit.or(by_rlimit)? {
+        ExceededLimit::Memory => (format!("{} MiB of memory", limits.memory >> 20), "max_memory"),
+        ExceededLimit::Processes => (format!("{} processes", limits.processes), "max_processes"),
+        ExceededLimit::Cpu => (format!("{} s of CPU time", limits.cpu_seconds?), "max_cpu_seconds"),
+        ExceededLimit::Tmp => (format!("{} MiB of temporary space", limits.tmp >> 20), "max_tmp"),
     };
     Some(format!("The command went over its limit of {limit}. {setter} {key}."))
 }

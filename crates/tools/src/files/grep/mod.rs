@@ -20,7 +20,7 @@ use std::{
 
 pub use ignores::IGNORE_FILES;
 use nix::fcntl::OFlag;
-use palier_api::v1::{GrepArgs, GrepOutput, tool_result::Output};
+use palier_types::v1::{GrepArgs, GrepOutput, tool_result::Output};
 use search::{Found, Query, Searchers};
 use walk::{Batch, Glob, Walk};
 

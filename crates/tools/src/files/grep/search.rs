@@ -8,7 +8,7 @@ use std::{
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use palier_api::v1::{GrepArgs, GrepMatch};
+use palier_types::v1::{GrepArgs, GrepMatch};
 
 use crate::{
     Failure,

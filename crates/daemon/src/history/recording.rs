@@ -1,0 +1,301 @@
+//! Watching over a workspace while a command runs: what it changes is recorded. If it has no supervisor, what it
+//! plants is made inert afterwards.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use palier_store::undo::{Head, JOB, Phase, Room, SetId, Undo};
+use palier_tools::undo::{Order, Purpose};
+use palier_tools::{Fate, Guarding, SetAside};
+use palier_types::{Delta, State, Why, select, words};
+use palier_workers::index::Snapshot;
+use palier_workers::recorder::LeftOut;
+
+use super::{HeldSet, History};
+use crate::id;
+use crate::shell::{Index, Sweep};
+
+/// How many protected files a job remembers for its result.
+const MAX_SET_ASIDE: usize = 1000;
+
+/// It must be given to [`Recording::end`].
+pub struct Recording {
+    pub(super) index: Arc<Index>,
+    /// The masks for the command.
+    pub snapshot: Arc<Snapshot>,
+    /// Absent if the command cannot change the workspace.
+    pub(super) record: Option<Record>,
+    /// Whether changes are told from others' by claims, and protected files are guarded as they are written.
+    is_supervised: bool,
+    pub(super) has_claims: bool,
+    pub(super) held: Option<HeldSet>,
+    /// What the supervisor has refused.
+    pub(super) notes: Vec<String>,
+    /// Whether no mount guards the protected files, so that changes to them must be taken back.
+    pub puts_back: bool,
+    /// What the command can write and no checkpoint covers.
+    pub unrecorded: Vec<PathBuf>,
+    set_aside: Vec<SetAside>,
+    /// The directories in which things have happened. Nothing, if it may be any.
+    changed_dirs: Option<BTreeSet<PathBuf>>,
+}
+
+/// A set that takes the changes to the workspace that it claims, until it is ended.
+pub struct Record {
+    pub(super) history: Arc<History>,
+    pub(super) head: Head,
+    pub(super) set: SetId,
+    began: SystemTime,
+}
+
+/// What a command has left.
+#[derive(Debug)]
+pub struct CommandEffects {
+    /// The protected files that it made or changed, or why they could not be looked for.
+    pub set_aside: Result<Vec<SetAside>, String>,
+    pub held: Option<HeldSet>,
+    pub deltas: Vec<Delta>,
+    /// What was refused, and what cannot be undone.
+    pub notes: Vec<String>,
+}
+
+impl Default for CommandEffects {
+    fn default() -> Self {
+        Self { set_aside: Ok(Vec::new()), held: None, deltas: Vec::new(), notes: Vec::new() }
+    }
+}
+
+impl Recording {
+    /// Checkpoints the workspace, then takes the masks, which must be the fresher of the two.
+    pub async fn begin(
+        index: Arc<Index>,
+        record: Option<(&Arc<History>, Head, Phase)>,
+        guarding: Guarding,
+    ) -> io::Result<Self> {
+        let is_supervised = guarding == Guarding::Supervisor;
+        let record = match record {
+            Some((history, head, phase)) => Some(Record::open(history, head, phase, is_supervised).await?),
+            None => None,
+        };
+        match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
+            (Ok(snapshot), record) => {
+                let (has_claims, held, notes, puts_back, unrecorded, set_aside) = Default::default();
+                let changed_dirs = Some(BTreeSet::new());
+                Ok(Self {
+                    index,
+                    snapshot,
+                    record,
+                    is_supervised,
+                    has_claims,
+                    held,
+                    notes,
+                    puts_back,
+                    unrecorded,
+                    set_aside,
+                    changed_dirs,
+                })
+            }
+            (Err(error), Some(record)) => record.end().await.and(Err(error)),
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// The set that takes the command's changes.
+    pub fn set(&self) -> Option<SetId> {
+        self.record.as_ref().map(|record| record.set)
+    }
+
+    /// Makes inert what has been planted so far. If this fails, so will the last one, which is reported.
+    pub async fn sweep(&mut self) {
+        if self.is_supervised {
+            return;
+        }
+        let _ = self.put_back().await;
+        if let Ok(sweep) = self.index.sweep(&self.snapshot).await {
+            let _ = self.take_up(sweep).await;
+        }
+    }
+
+    /// The masks as they are by now.
+    pub(super) async fn look(&mut self) -> io::Result<Arc<Snapshot>> {
+        let (snapshot, sweep) = self.index.look(false).await?;
+        self.take_up(sweep).await.map(|()| snapshot)
+    }
+
+    /// The command has ended.
+    pub async fn end(mut self) -> CommandEffects {
+        // First, or a changed git config would make protected files of whatever it names.
+        let put_back = self.put_back().await;
+        let sweep = match self.is_supervised {
+            true => self.index.look(self.has_claims).await.map(|(_, sweep)| sweep),
+            false => self.index.end(&self.snapshot).await,
+        };
+        // Until its references have been read, its claims are what tells its commits from the person's.
+        let keeps_claims = sweep.is_err();
+        let swept = match sweep {
+            Ok(sweep) => self.take_up(sweep).await,
+            Err(error) => Err(error),
+        };
+        let unseen = self.unseen();
+        let set_aside = put_back.and(swept).map(|()| self.set_aside).map_err(|error| error.to_string());
+        let (deltas, notes) = match self.record {
+            Some(record) => record.close(unseen, keeps_claims).await.unwrap_or_else(|error| {
+                (Vec::new(), vec![format!("Warning: what the command changed could not be recorded yet: {error}.")])
+            }),
+            None => (Vec::new(), unseen.notes(self.index.workspace(), &[])),
+        };
+        CommandEffects { set_aside, held: self.held, deltas, notes: [self.notes, notes].concat() }
+    }
+
+    async fn take_up(&mut self, Sweep { set_aside, changed_dirs }: Sweep) -> io::Result<()> {
+        self.changed_dirs = self.changed_dirs.take().zip(changed_dirs).map(|(mut all, more)| {
+            all.extend(more);
+            all
+        });
+        let planted: Vec<_> = set_aside.iter().map(|each| each.path.clone()).collect();
+        self.set_aside.extend(set_aside.into_iter().take(MAX_SET_ASIDE.saturating_sub(self.set_aside.len())));
+        let Some(record) = self.record.as_ref().filter(|_| !planted.is_empty()) else { return Ok(()) };
+        let mut recorder_lock = record.history.lock_recorder().await;
+        recorder_lock.look(Room::IfAny, None).await?;
+        record.expunge(record.set, planted).await
+    }
+
+    /// Takes back what any running command has done to the protected files.
+    async fn put_back(&mut self) -> io::Result<()> {
+        let Some(record) = self.record.as_ref().filter(|_| self.puts_back) else { return Ok(()) };
+        let Record { history, head, .. } = record;
+        let mut recorder_lock = history.lock_recorder().await;
+        recorder_lock.look(Room::IfAny, None).await?;
+        // Of all that are running, since one that began after a file was changed knows it only as changed.
+        let workspace = head.workspace.clone();
+        let deltas = history.store.quick(move |undo| undo.deltas(&undo.running(&workspace)?)).await?;
+        let is_new = |path: &Path| deltas.iter().any(|delta| delta.path == path && delta.old == State::Absent);
+        let is_changed = |top: &Path| deltas.iter().any(|delta| delta.path.starts_with(top));
+        let masks = &self.snapshot.masks;
+        let changed = masks.protected.iter().chain(&masks.read_only).filter(|top| is_changed(top) && !is_new(top));
+        let changed: Vec<_> = changed.cloned().collect();
+        if changed.is_empty() {
+            return Ok(());
+        }
+
+        let id = id::new('u');
+        let deltas = select(deltas.into_iter().map(Delta::reversed).collect(), &changed);
+        let order = Order { id: id.clone(), deltas, purpose: Purpose::Protect, force: true, dry_run: false };
+        let head = Head {
+            id: id.clone(),
+            tool: SET_ASIDE.to_owned(),
+            subject: head.id.clone(),
+            sessions: Vec::new(),
+            ..head.clone()
+        };
+        let mut store_access = history.store_access().opening(head, Phase::Writing, Room::Overdraft);
+        let outcome = recorder_lock.replay(&mut store_access, order).await?;
+        if let Some(set) = store_access.set() {
+            let looked = recorder_lock.look(Room::IfAny, Some(set)).await;
+            let expunged = record.expunge(set, changed).await;
+            history.store.run(move |undo| undo.finish(set, Phase::Done, &[])).await.and(looked).and(expunged)?;
+        }
+        let stuck =
+            outcome.failed.into_iter().chain(outcome.skipped).map(|remark| (remark.path, Fate::Stuck(remark.why)));
+        let restored =
+            outcome.deltas.into_iter().filter(|delta| !delta.new.is_dir() || !delta.old.is_like(&State::Absent));
+        let restored = restored.map(|delta| (delta.path, Fate::PutBack(id.clone())));
+        let room = MAX_SET_ASIDE.saturating_sub(self.set_aside.len());
+        self.set_aside.extend(stuck.chain(restored).map(|(path, fate)| SetAside { path, fate }).take(room));
+        Ok(())
+    }
+
+    /// The places that no checkpoint covers, and in which things have happened.
+    fn unseen(&self) -> Unseen {
+        let is_changed_dirs = |top: &&PathBuf| {
+            let has_any = |all: &BTreeSet<PathBuf>| {
+                all.range::<PathBuf, _>(*top..).next().is_some_and(|dir| dir.starts_with(top))
+            };
+            self.changed_dirs.as_ref().is_none_or(has_any)
+        };
+        let left_out = self.record.as_ref().map(|record| record.history.left_out()).unwrap_or_default();
+        let shunned = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
+        let places =
+            shunned.map(|LeftOut(dir, _)| dir).chain(&self.unrecorded).filter(is_changed_dirs).cloned().collect();
+        Unseen { places, is_certain: self.changed_dirs.is_some() }
+    }
+}
+
+#[derive(Default)]
+struct Unseen {
+    places: Vec<PathBuf>,
+    is_certain: bool,
+}
+
+impl Unseen {
+    /// Says all that cannot be undone of a command that made `deltas`.
+    fn notes(&self, workspace: &Path, deltas: &[Delta]) -> Vec<String> {
+        let is_listed = |place: &PathBuf| deltas.binary_search_by(|delta| delta.path.cmp(place)).is_ok();
+        let places = self.places.iter().filter(|place| !is_listed(place)).map(|place| words::path(workspace, place));
+        let any = if self.is_certain { "Changes" } else { "Any changes" };
+        let unseen =
+            words::some_of(places).map(|list| format!("{any} in {list} are not listed, and cannot be undone."));
+        words::lasting(workspace, deltas).into_iter().chain(unseen).collect()
+    }
+}
+
+/// The tool of a set that put protected files back. Undoing it makes the command's change after all.
+pub const SET_ASIDE: &str = "set_aside";
+
+impl Record {
+    /// Checkpoints the workspace, and opens a set that takes whatever no other claims.
+    pub async fn begin(history: &Arc<History>, head: Head, phase: Phase) -> io::Result<Self> {
+        Self::open(history, head, phase, false).await
+    }
+
+    async fn open(history: &Arc<History>, head: Head, phase: Phase, is_supervised: bool) -> io::Result<Self> {
+        let mut recorder_lock = history.lock_recorder().await;
+        let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
+        let set = recorder_lock.begin(head.clone(), phase).await?;
+        if !is_supervised && let Err(error) = history.store.quick(move |undo| undo.claim(set, ["/".into()])).await {
+            return history.store.run(move |undo| undo.discard(set)).await.and(Err(error));
+        }
+        recorder_lock.state.is_unchecked = true;
+        history.running.fetch_add(1, Ordering::Relaxed);
+        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now() })
+    }
+
+    /// Closes one that no recording has: it gives the changes, and says what cannot be undone.
+    pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
+        self.close(Unseen::default(), false).await
+    }
+
+    async fn expunge(&self, spared: SetId, paths: Vec<PathBuf>) -> io::Result<()> {
+        let (workspace, began) = (self.head.workspace.clone(), self.began);
+        let expunge =
+            move |undo: &Undo| paths.iter().try_for_each(|path| undo.expunge(spared, &workspace, began, path));
+        self.history.store.run(expunge).await
+    }
+
+    /// Gives the command's changes, and says what cannot be undone.
+    async fn close(self, unseen: Unseen, keeps_claims: bool) -> io::Result<(Vec<Delta>, Vec<String>)> {
+        let Self { history, set, .. } = self;
+        let mut recorder_lock = history.lock_recorder().await;
+        let mut notes = Vec::new();
+        let was_quiet = recorder_lock.is_current();
+        let looked = recorder_lock.look(Room::IfAny, None).await;
+        history.running.fetch_sub(1, Ordering::Relaxed);
+        if !looked.inspect_err(|_| recorder_lock.state.unfinished.push((set, SystemTime::now())))? {
+            notes.push("The undo store is now full. This can be undone, but no further change can be made.".to_owned());
+        }
+        let workspace = history.workspace().to_owned();
+        let finish = move |undo: &Undo| {
+            notes.extend(unseen.notes(&workspace, &undo.deltas(&[set])?));
+            let deltas = undo.finish(set, Phase::Done, &notes)?;
+            if !keeps_claims {
+                undo.release_claims(set);
+            }
+            Ok((deltas, notes))
+        };
+        if was_quiet { history.store.quick(finish).await } else { history.store.run(finish).await }
+    }
+}

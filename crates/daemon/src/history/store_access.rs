@@ -1,0 +1,114 @@
+//! Serving a worker's questions to the store while it works on one request.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use palier_api::v1::CallProgress;
+use palier_store::undo::{Destination, Head, Phase, Room, SetId};
+use palier_types::{Batch, Blob};
+use palier_workers::store_client::{Message, Question};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::Store;
+use crate::worker::Link;
+
+/// What one request of one worker may do in the store.
+pub struct StoreAccess {
+    store: Store,
+    pub(super) to: Destination,
+    /// The set to open when the first delta comes. With neither that nor an open one, no delta is taken.
+    opening: Option<(Head, Phase)>,
+    /// Where the deltas must lie, for a file worker. A recorder's are held to its roots by the kernel, when it replays.
+    roots: Option<Vec<PathBuf>>,
+    pub(super) progress: Option<watch::Sender<CallProgress>>,
+    /// Whether all contents have found room.
+    pub(super) is_complete: bool,
+}
+
+impl StoreAccess {
+    /// One that stores nothing.
+    pub fn new(store: &Store, workspace: &Path) -> Self {
+        let to = Destination { workspace: workspace.to_owned(), checkpoint: None, set: None, room: Room::Required };
+        Self { store: store.clone(), to, opening: None, roots: None, progress: None, is_complete: true }
+    }
+
+    /// Lets the worker fill a new set.
+    pub fn opening(self, head: Head, phase: Phase, room: Room) -> Self {
+        Self { opening: Some((head, phase)), to: Destination { room, ..self.to }, ..self }
+    }
+
+    /// Makes it a file worker's, which can read nothing from the store, and record changes only in `roots`.
+    pub fn within(self, roots: Vec<PathBuf>) -> Self {
+        Self { roots: Some(roots), ..self }
+    }
+
+    /// The set that the worker has filled, if it has begun to.
+    pub fn set(&self) -> Option<SetId> {
+        self.to.set
+    }
+
+    /// Answers the worker's questions until it gives its own answer.
+    pub async fn attend<T: DeserializeOwned>(&mut self, link: &mut Link) -> io::Result<(T, Vec<OwnedFd>)> {
+        loop {
+            match link.receive_with().await? {
+                (Message::Answer(answer), files) => return Ok((answer, files)),
+                (Message::Question(question), _) => Box::pin(self.serve(question, link)).await?,
+            }
+        }
+    }
+
+    async fn serve(&mut self, question: Question, link: &mut Link) -> io::Result<()> {
+        let (store, workspace) = (self.store.clone(), self.to.workspace.clone());
+        match (question, self.to.checkpoint) {
+            (Question::Save(batch), _) => reply(link, self.save(batch).await).await,
+            (Question::IsDisguised(dir), _) => {
+                reply(link, store.quick(move |undo| undo.is_disguised(&workspace, &dir)).await).await
+            }
+            (Question::Load(hash), _) if self.roots.is_none() => {
+                reply(link, store.run(move |undo| undo.load(hash).map(Blob::from)).await).await
+            }
+            (Question::Checkpoint(after), Some(checkpoint)) => {
+                reply(link, store.run(move |undo| undo.entries(checkpoint, &after)).await).await
+            }
+            _ => Err(overstepped()),
+        }
+    }
+
+    async fn save(&mut self, mut batch: Batch) -> io::Result<()> {
+        let is_inside =
+            |path: &Path| self.roots.as_ref().is_none_or(|roots| roots.iter().any(|top| path.starts_with(top)));
+        if !batch.deltas.iter().all(|delta| is_inside(&delta.path)) {
+            return Err(overstepped());
+        }
+        if !batch.own_secrets.is_empty() {
+            let secrets: Vec<_> = batch.own_secrets.drain(..).map(|(path, mark)| (PathBuf::from(path), mark)).collect();
+            let is_writer =
+                self.roots.is_some() && self.to.set.is_some() && secrets.iter().all(|(path, _)| is_inside(path));
+            return if is_writer { self.store.add_own_secrets(secrets).await } else { Err(overstepped()) };
+        }
+        let opening = self.opening.take_if(|_| !batch.deltas.is_empty());
+        let has_place = (self.to.set.is_some() || opening.is_some() || !batch.entries.is_empty())
+            && (self.to.checkpoint.is_some() || batch.entries.is_empty());
+        if !has_place {
+            return Err(overstepped());
+        }
+        let (to, (done, total)) = (self.to.clone(), batch.progress);
+        let saved = self.store.run(move |undo| undo.begin_and_save(opening.as_ref(), &to, &batch)).await?;
+        self.to.set = saved.set;
+        self.is_complete &= saved.has_contents;
+        if let Some(progress) = self.progress.as_ref().filter(|_| done < total) {
+            progress.send_replace(CallProgress { done, total });
+        }
+        Ok(())
+    }
+}
+
+pub(super) async fn reply(link: &mut Link, reply: io::Result<impl serde::Serialize + Send + Sync>) -> io::Result<()> {
+    link.send(&reply.map_err(|error| error.to_string()), &[]).await
+}
+
+fn overstepped() -> io::Error {
+    io::Error::other("the worker asked the store for something that its task does not need")
+}

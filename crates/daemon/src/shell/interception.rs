@@ -1,0 +1,99 @@
+//! Choosing how much a command's supervisor hears.
+//!
+//! A command sees a held file only if its reads are heard, which adds some microseconds to each and cannot be turned on
+//! once it runs. Builds, installs and searches read a great deal and seldom meet a protected file, so they do without.
+//! Either way every change to a file is heard.
+
+use std::path::{Path, PathBuf};
+
+use palier_policy::normalize;
+use palier_sandbox::notify::Interception;
+use palier_tools::Masks;
+use palier_workspace::sys::Kind;
+use palier_workspace::{Protected, names};
+
+/// The words that name git, a program that runs it, or its files.
+const GIT: [&str; 7] = ["git", ".git", "gh", "glab", "pre-commit", "lefthook", "husky"];
+/// The programs that put files in place which the command line does not name, often to be looked at next.
+const COPIERS: [&str; 8] = ["sh", "bash", "cp", "rsync", "tar", "unzip", "patch", "npx"];
+const INSTALLS: [&str; 5] = ["install", "i", "ci", "add", "update"];
+/// What git is asked most, and what goes around that.
+const LOOKS: [&str; 9] = ["status", "diff", "log", "show", "grep", "blame", "ls-files", "rev-parse", "describe"];
+const FILTERS: [&str; 9] = ["cd", "ls", "echo", "cat", "head", "tail", "grep", "sort", "wc"];
+/// How many words of a long command are tried as paths.
+const MAX_PATHS: usize = 200;
+
+/// Reads are heard if anything is held already, or if the command names one of those, a script or a protected file.
+pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) -> Interception {
+    let protected = &masks.supervised;
+    let words = || command.split(|c: char| !c.is_alphanumeric() && !"._-+@/".contains(c)).filter(|it| !it.is_empty());
+    let is_telling = |name: &str| {
+        GIT.contains(&name) || COPIERS.contains(&name) || name.ends_with(".sh") || names::is_protected(name.as_ref())
+    };
+    let names_other = || {
+        Protected::new(protected.clone()).is_ok_and(|protected| {
+            let is_protected = |path: &Path| protected.role(path, Kind::File, &|_| false).is_some();
+            words().take(MAX_PATHS).any(|word| is_protected(&normalize(&cwd.join(word))))
+        })
+    };
+    let installs_with = |programs: &[&str]| {
+        let installs = |(program, verb)| programs.contains(&program) && INSTALLS.contains(&verb);
+        words().zip(words().skip(1)).any(installs)
+    };
+    // Lefthook installs itself twice, and the second time goes by the hooks that it finds.
+    let is_lefthook = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().contains("lefthook"));
+    let runs_lefthook = || installs_with(&["npm", "pnpm", "yarn", "bun"]) && masks.protected.iter().any(is_lefthook);
+    let has_others = !protected.patterns.is_empty() || protected.targets.iter().any(|it| it.starts_with(cwd));
+    let is_named = || words().flat_map(|word| word.split('/')).any(is_telling) || has_others && names_other();
+    match has_held || is_named() || runs_lefthook() {
+        true if !has_held && only_looks(command) => Interception::Files,
+        true => Interception::Everything,
+        // For each file that it unpacks, npm makes two directories that are there already.
+        false if installs_with(&["npm"]) && words().all(|word| word != "mkdir") => Interception::Files,
+        false => Interception::Changes,
+    }
+}
+
+/// Whether a line only looks at a repository. Git then checks each of its files, and writes none of them.
+fn only_looks(command: &str) -> bool {
+    let looks = |part: &str| match Vec::from_iter(part.split_whitespace().filter(|word| *word != "--no-pager"))[..] {
+        ["git", "-C", _, verb, ..] | ["git", verb, ..] => LOOKS.contains(&verb),
+        [program, ..] => FILTERS.contains(&program),
+        [] => true,
+    };
+    let command = command.replace("2>&1", "");
+    !command.contains(['>', '(', '`']) && command.split([';', '&', '|', '\n']).all(looks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_are_heard_where_a_held_file_is_likely_to_be_read_back() {
+        let of = |command, protected: &str| {
+            interception(
+                command,
+                "/w".as_ref(),
+                false,
+                &Masks { protected: vec![protected.into()], ..Masks::default() },
+            )
+        };
+        for command in [
+            "cd a && git add .",
+            "touch ./.vscode/x",
+            "scripts/setup.sh",
+            "tar xf a.tgz",
+            "pnpm install",
+            "git show a:b > c",
+        ] {
+            assert_eq!(of(command, "/w/lefthook.yml"), Interception::Everything, "{command}");
+        }
+        for command in ["true", "cargo test", "npm test", "pnpm install", "mkdir a; npm ci"] {
+            assert_eq!(of(command, "/w/.husky"), Interception::Changes, "{command}");
+        }
+        for command in ["npm ci", "cat ./.vscode/x", "git status -s && git -C a --no-pager diff 2>&1 | head"] {
+            assert_eq!(of(command, "/w/.husky"), Interception::Files, "{command}");
+        }
+    }
+}

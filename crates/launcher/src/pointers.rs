@@ -1,0 +1,84 @@
+//! Which of a repository's pointers to other directories a person made.
+//!
+//! A `.git` file or link and `objects/info/alternates` widen what a session reaches, and an agent can write them. So
+//! the store notes each directory that commands could ever write. A pointer counts if it lies in no such directory, or
+//! if it led to the same place before the first command could change it.
+//!
+//! A directory is known by its inode and its time of birth. So the notes follow it when it is moved, and do not apply
+//! to a fresh clone at the same path.
+
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use palier_tools::{Pointer, Repository};
+
+use crate::LINKS_RECORD;
+
+/// The pointers of a workspace's repository.
+#[derive(Default)]
+pub struct Pointers {
+    /// Those that sessions follow.
+    pub trusted: Vec<Pointer>,
+    /// Those that they do not.
+    pub untrusted: Vec<Pointer>,
+    git_dir: Option<PathBuf>,
+}
+
+impl Pointers {
+    /// Judges the pointers of the canonical `workspace` by the notes in Palier's `state`. It changes nothing.
+    pub fn of(state: &Path, workspace: &Path, never_expose: &[PathBuf]) -> Self {
+        let mut found = Self::default();
+        let repository = Repository::discover_asking(workspace, never_expose, &mut |pointer| {
+            // In this order, since another session notes its pointers first, and then what it can write.
+            let is_untouched = pointer.files.iter().all(|file| !file.ancestors().any(|dir| was_writable(state, dir)));
+            let is_trusted = !pointer.is_foreign
+                && (is_untouched || note_of_pointer(state, pointer).is_ok_and(|note| note.exists()));
+            if is_trusted { &mut found.trusted } else { &mut found.untrusted }.push(pointer.clone());
+            is_trusted
+        });
+        Self { git_dir: repository.map(|repository| repository.common_dir), ..found }
+    }
+
+    /// Where the trusted ones lead.
+    pub fn targets(&self) -> Vec<PathBuf> {
+        self.trusted.iter().map(|pointer| pointer.target.clone()).collect()
+    }
+
+    /// Notes the trusted pointers, and that commands are about to be able to write the workspace and its git directory.
+    pub fn note_workspace(&self, state: &Path, workspace: &Path) -> io::Result<()> {
+        self.trusted.iter().try_for_each(|pointer| create(&note_of_pointer(state, pointer)?))?;
+        self.git_dir.as_deref().into_iter().chain([workspace]).try_for_each(|dir| note_writable(state, dir))
+    }
+}
+
+/// Notes that commands are about to be able to write `path`.
+pub fn note_writable(state: &Path, path: &Path) -> io::Result<()> {
+    create(&note_of(state, path, b"")?)
+}
+
+fn was_writable(state: &Path, path: &Path) -> bool {
+    // Palier 0.1 left no such notes, only the workspace's lasting directory.
+    let lasting = palier_toolchains::lasting_dir(state, path);
+    let was_before_notes = lasting.exists() && !lasting.join(LINKS_RECORD).exists();
+    was_before_notes || note_of(state, path, b"").and_then(|note| note.try_exists()).unwrap_or(true)
+}
+
+fn note_of_pointer(state: &Path, pointer: &Pointer) -> io::Result<PathBuf> {
+    note_of(state, &pointer.owner, pointer.target.as_os_str().as_bytes())
+}
+
+/// The empty file that stands for a statement `about` what is at `path`.
+fn note_of(state: &Path, path: &Path, about: &[u8]) -> io::Result<PathBuf> {
+    let found = fs::symlink_metadata(path)?;
+    let born = found.created().ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    let identity = format!("{} {} ", found.ino(), born.unwrap_or_default().as_nanos());
+    Ok(state.join("written").join(&blake3::hash(&[identity.as_bytes(), about].concat()).to_hex()[..24]))
+}
+
+fn create(note: &Path) -> io::Result<()> {
+    fs::create_dir_all(note.parent().unwrap_or(note))?;
+    fs::File::create(note).map(drop)
+}

@@ -1,0 +1,191 @@
+//! Watching a command run, and ending every process of it.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::wait::WaitPidFlag;
+use nix::unistd::{Pid, getpid};
+use palier_sandbox::Step;
+use palier_sandbox::process::{self, Reaping};
+use rustix::process::WaitOptions;
+
+use super::preview::Decoys;
+use super::{ExceededLimit, Limits, Order, watch};
+use crate::Result;
+use palier_channel::Channel;
+use palier_supervisor::{Supervisor, wait_for};
+
+/// How often a running command's use of memory, processes and space is added up.
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a command has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// Makes the calling process one that keeps commands, and gives what tells it that a child has ended.
+pub fn adopt_children() -> Result<SignalFd> {
+    // Orphans come to this process, as they do anyway where it is process 1.
+    nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
+    process::set_reaping(Reaping::ByWaiting)?;
+    let child_ended = SigSet::from(Signal::SIGCHLD);
+    child_ended.thread_block().step("block SIGCHLD")?;
+    Ok(SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC).step("watch for SIGCHLD")?)
+}
+
+/// Sets a terminal's size.
+pub fn resize(terminal: BorrowedFd<'_>, (ws_row, ws_col): (u16, u16)) {
+    let _ = rustix::termios::tcsetwinsize(
+        terminal,
+        rustix::termios::Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 },
+    );
+}
+
+/// Waits until there is an order, or a child has ended, and says which. A supervisor goes on serving meanwhile.
+pub fn wait(
+    control: &Channel,
+    child_ended: &SignalFd,
+    deadline: Option<Instant>,
+    supervisor: Option<&mut Supervisor>,
+) -> Result<[bool; 2]> {
+    let sources = [control.as_fd(), child_ended.as_fd()];
+    let events = match supervisor {
+        Some(supervisor) => supervisor.serve(&sources, deadline)?,
+        None => wait_for(sources.into_iter(), deadline)?,
+    };
+    let [ordered, ended] = [0, 1].map(|source| !events[source].is_empty());
+    if ended {
+        child_ended.read_signal().step("read SIGCHLD")?;
+    }
+    Ok([ordered, ended])
+}
+
+/// What a command is held to.
+pub struct Bounds<'a> {
+    pub limits: &'a Limits,
+    /// Whether its monitor was given a pid namespace of its own.
+    pub is_alone: bool,
+    /// Its temporary directory, if that has to be measured.
+    pub tmp: Option<&'a Path>,
+}
+
+/// A shell, with all that it starts.
+pub struct Running<'a> {
+    bounds: Bounds<'a>,
+    child: Pid,
+    /// What [`Order::Resize`] acts on.
+    pub terminal: Option<OwnedFd>,
+    pub(crate) supervisor: Option<Supervisor>,
+    code: Option<i32>,
+    pub exceeded_limit: Option<ExceededLimit>,
+}
+
+impl<'a> Running<'a> {
+    pub fn new(bounds: Bounds<'a>, child: Pid) -> Self {
+        Self { bounds, child, terminal: None, supervisor: None, code: None, exceeded_limit: None }
+    }
+
+    /// The shell's exit code. One that has not been collected was killed.
+    pub fn exit_code(&self) -> i32 {
+        self.code.unwrap_or(128 + Signal::SIGKILL as i32)
+    }
+
+    /// Returns when the shell has ended, or must be killed.
+    pub fn watch(&mut self, control: &Channel, child_ended: &SignalFd, mut decoys: Option<&mut Decoys>) -> Result<()> {
+        let mut next_look = Instant::now() + WATCH_INTERVAL;
+        let mut kill_at = None;
+        let mut tmp = watch::TmpWatch::default();
+        loop {
+            let wake = Some(kill_at.unwrap_or(next_look));
+            let [ordered, ended] = wait(control, child_ended, wake, self.supervisor.as_mut())?;
+            if ended {
+                let others_remain = self.reap();
+                // While stopping, the shell's children get the rest of their time to clean up.
+                if self.code.is_some() && !(others_remain && kill_at.is_some()) {
+                    return Ok(());
+                }
+            }
+            if ordered {
+                match control.receive()? {
+                    Some(Order::Signal(number)) => {
+                        let _ = Signal::try_from(number).and_then(|signal| killpg(self.child, signal));
+                    }
+                    Some(Order::Resize(size)) => {
+                        self.terminal.iter().for_each(|terminal| resize(terminal.as_fd(), size))
+                    }
+                    Some(Order::Stop) => {
+                        self.signal_all(Signal::SIGTERM);
+                        kill_at.get_or_insert(Instant::now() + GRACE);
+                    }
+                    Some(Order::Start { .. }) | None => return Ok(()),
+                }
+            }
+            if Instant::now() >= kill_at.unwrap_or(next_look) {
+                if kill_at.is_none() {
+                    self.exceeded_limit =
+                        watch::exceeded_limit(self.bounds.limits).or_else(|| self.exceeded_tmp(&mut tmp));
+                }
+                if kill_at.is_some() || self.exceeded_limit.is_some() {
+                    return Ok(());
+                }
+                decoys.iter_mut().for_each(|decoys| decoys.turn_away());
+                next_look = Instant::now() + WATCH_INTERVAL;
+            }
+        }
+    }
+
+    fn exceeded_tmp(&self, tmp: &mut watch::TmpWatch) -> Option<ExceededLimit> {
+        tmp.is_overfilled_by_us(self.bounds.tmp?, self.bounds.limits.tmp).then_some(ExceededLimit::Tmp)
+    }
+
+    /// Collects the children that have ended, and says whether any remain.
+    pub fn reap(&mut self) -> bool {
+        // Not with nix, which has no names for the real-time signals, and loses a child that one has killed.
+        let any_kind = WaitOptions::from_bits_retain(WaitPidFlag::__WALL.bits().cast_unsigned());
+        loop {
+            match rustix::process::wait(WaitOptions::NOHANG | any_kind) {
+                Ok(None) => return true,
+                Ok(Some((pid, status))) if pid.as_raw_pid() == self.child.as_raw() => {
+                    self.code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
+                }
+                Err(rustix::io::Errno::CHILD) => return false,
+                Ok(_) | Err(_) => {}
+            }
+        }
+    }
+
+    fn signal_all(&self, signal: Signal) {
+        // To process 1 of a namespace, -1 means all others in it, at once. To any other process it means far more.
+        if self.bounds.is_alone && getpid() == Pid::from_raw(1) {
+            let _ = kill(Pid::from_raw(-1), signal);
+        } else {
+            for process in watch::descendants() {
+                let _ = kill(process.pid, signal);
+            }
+        }
+    }
+
+    /// Kills every descendant, waits until none is left, and names those that had outlived the shell.
+    pub fn end_all(&mut self) -> Vec<String> {
+        /// A process that is stuck in the kernel is already dying, and must not hold up the result for ever.
+        const PATIENCE: Duration = Duration::from_secs(5);
+        /// A process substitution, as in `> >(tee log)`, ends by itself a moment after the shell.
+        const MOMENT: Duration = Duration::from_millis(200);
+        let since = Instant::now();
+        while self.code.is_some() && self.reap() && since.elapsed() < MOMENT {
+            let served = self.supervisor.as_mut().map(|supervisor| supervisor.serve(&[], Some(Instant::now())));
+            if served.is_none_or(|served| served.is_err()) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+        let mut leftovers = Vec::new();
+        if self.code.is_some() && self.reap() {
+            leftovers.extend(watch::descendants().into_iter().filter(|left| !left.is_zombie).map(|left| left.name));
+        }
+        while self.reap() && since.elapsed() < PATIENCE {
+            self.signal_all(Signal::SIGKILL);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        leftovers
+    }
+}

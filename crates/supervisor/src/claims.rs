@@ -1,0 +1,185 @@
+//! Logging which paths a command changes, and what it leaves there.
+//!
+//! Writes to an open file are not heard. So a claim lasts until nobody has the file open for writing, and then says what
+//! the file holds. If a checkpoint finds something else there, someone else has changed it too.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::fcntl::{AT_FDCWD, OFlag};
+use palier_sandbox::notify::files::may_have_writer;
+use palier_types::{Claim, Hash, Mark, Written, rebuildable};
+use palier_workspace::Protected;
+use palier_workspace::sys::{self, Kind, Opened, Stat};
+
+use super::protocol::{Daemon, Question};
+
+/// A larger file is known by its size, since the command waits while it is read.
+const MAX_HASHED_BYTES: usize = 4 << 20;
+
+#[derive(Default)]
+pub struct Claims {
+    /// Opened for the first claim. The inner `None` is a command whose changes are not recorded.
+    log: Option<Option<File>>,
+    since: u64,
+    /// The directories that are claimed as a whole, and whether the log has that yet.
+    unlisted: HashMap<PathBuf, bool>,
+    /// The claims that have not ended, each with the time at which it began.
+    open: HashMap<PathBuf, Instant>,
+    /// The file that the command was found to have open at such a path.
+    writing: HashMap<PathBuf, Stat>,
+    /// When each of those is next looked at.
+    schedule: BTreeSet<(Instant, PathBuf)>,
+    /// What the others have left.
+    left: HashMap<PathBuf, Mark>,
+    /// The directories whose age has been looked at.
+    parents: HashSet<PathBuf>,
+    made: HashSet<u64>,
+    linked: HashSet<u64>,
+}
+
+impl Claims {
+    pub fn new(since: u64, unlisted: Vec<PathBuf>) -> Self {
+        Self { since, unlisted: unlisted.into_iter().map(|dir| (dir, false)).collect(), ..Self::default() }
+    }
+
+    /// The directory that is claimed as a whole, at or above `path`.
+    pub fn unlisted_above<'p>(&self, protected: &Protected, path: &'p Path) -> Option<&'p Path> {
+        let is_unlisted =
+            |dir: &&Path| dir.file_name().is_some_and(rebuildable::is_named) || self.unlisted.contains_key(*dir);
+        path.ancestors().take(protected.relative(path).iter().count()).filter(is_unlisted).last()
+    }
+
+    /// Claims a path that holds `before`. It must come before the change, which must not be made if it fails.
+    pub fn begin(
+        &mut self,
+        daemon: &Daemon,
+        protected: &Protected,
+        path: &Path,
+        before: Option<Stat>,
+    ) -> nix::Result<()> {
+        self.writing.remove(path);
+        if !protected.covers(path) || self.open.contains_key(path) {
+            return Ok(());
+        }
+        if let Some(dir) = self.unlisted_above(protected, path) {
+            if self.unlisted.get(dir) != Some(&true) {
+                self.append(daemon, &Claim::Within(dir.to_owned()))?;
+                self.unlisted.insert(dir.to_owned(), true);
+            }
+            return Ok(());
+        }
+        // What someone else has written must be stored, and put down to them, before it is overwritten.
+        let is_foreign = |stat: Stat| stat.changed >= self.since && self.left.get(path) != Some(&stat.mark());
+        if before.filter(|stat| stat.kind != Kind::Dir).is_some_and(is_foreign) {
+            self.since = daemon.ask(&Question::CatchUp)?;
+        }
+        self.append(daemon, &Claim::Begin(path.to_owned(), before.map(|stat| stat.mark())))?;
+        let now = Instant::now();
+        self.open.insert(path.to_owned(), now);
+        self.schedule.insert((now, path.to_owned()));
+        Ok(())
+    }
+
+    /// Claims the directories above a path that are younger than the checkpoint, for a command that makes them unheard.
+    pub fn begin_new_parents(&mut self, daemon: &Daemon, protected: &Protected, path: &Path) -> nix::Result<()> {
+        let since = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.since);
+        for dir in self.unlisted_above(protected, path).unwrap_or(path).ancestors().skip(1) {
+            let is_young = || dir.metadata().and_then(|it| it.created()).is_ok_and(|born| born >= since);
+            if !self.parents.insert(dir.to_owned()) || !is_young() {
+                break;
+            }
+            self.begin(daemon, protected, dir, None)?;
+        }
+        Ok(())
+    }
+
+    /// Claims a file under all its names.
+    pub fn begin_inode(&mut self, daemon: &Daemon, inode: u64) -> nix::Result<()> {
+        if self.linked.insert(inode) { self.append(daemon, &Claim::Inode(inode)) } else { Ok(()) }
+    }
+
+    /// Notes that the command has made what is at a path that it has claimed.
+    pub fn note_made(&mut self, path: &Path) {
+        if !self.open.contains_key(path) {
+            return;
+        }
+        self.made.extend(sys::stat(path).map(|stat| stat.inode.1));
+        // A build directory of its own making holds nobody else's work.
+        if let Some(dir) = path.parent().filter(|_| path.file_name().is_some_and(rebuildable::is_marker))
+            && sys::stat(dir).is_some_and(|stat| self.made.contains(&stat.inode.1))
+        {
+            self.unlisted.entry(dir.to_owned()).or_default();
+        }
+    }
+
+    /// Notes that a directory has a new name.
+    pub fn note_moved(&mut self, from: &Path, to: &Path) {
+        if self.unlisted.remove(from).is_some() {
+            self.unlisted.entry(to.to_owned()).or_default();
+        }
+    }
+
+    pub fn next_look(&self) -> Option<Instant> {
+        self.schedule.first().map(|(due, _)| *due)
+    }
+
+    /// Ends the claims on files that have been closed. The longer one stays open, the less often it is looked at.
+    pub fn end_closed(&mut self) {
+        let now = Instant::now();
+        while self.next_look().is_some_and(|due| due <= now)
+            && let Some((_, path)) = self.schedule.pop_first()
+        {
+            if !self.end(&path, false) {
+                let age = now - self.open[&path];
+                self.schedule.insert((Instant::now() + (age / 4).min(Duration::from_millis(250)), path));
+            }
+        }
+    }
+
+    pub fn end_all(&mut self) {
+        for (_, path) in std::mem::take(&mut self.schedule) {
+            self.end(&path, true);
+        }
+    }
+
+    fn end(&mut self, path: &Path, is_over: bool) -> bool {
+        let (mut stat, mut hash) = (sys::stat(path), None);
+        let writing = self.writing.remove(path);
+        if writing.is_some_and(|ours| stat.is_none_or(|stat| stat.inode != ours.inode)) {
+            // Someone else has saved another file over it, or deleted it.
+            stat = writing;
+        } else if let Some(found) = stat.filter(|stat| stat.kind == Kind::File) {
+            let file = sys::open_file(AT_FDCWD, path, OFlag::O_RDONLY).ok();
+            if !is_over && file.as_ref().is_none_or(|file| may_have_writer(file.as_fd())) {
+                self.writing.insert(path.to_owned(), found);
+                return false;
+            }
+            let opened = file.and_then(|file| Opened::new(file).ok());
+            stat = opened.as_ref().map(|opened| opened.stat).or(stat);
+            hash = opened.and_then(|opened| opened.bytes(MAX_HASHED_BYTES).ok()).map(|bytes| Hash::of(&bytes));
+        }
+        let written = stat.map(|stat| Written { mark: stat.mark(), hash, is_made: self.made.contains(&stat.inode.1) });
+        self.left.extend(written.map(|written| (path.to_owned(), written.mark)));
+        self.open.remove(path);
+        // If this is lost, the claim merely lasts as long as the command.
+        let _ = self.write(&Claim::End(path.to_owned(), written));
+        true
+    }
+
+    fn append(&mut self, daemon: &Daemon, claim: &Claim) -> nix::Result<()> {
+        if self.log.is_none() {
+            self.log = Some(daemon.ask_with::<()>(&Question::OpenClaims)?.1.pop().map(File::from));
+        }
+        self.write(claim)
+    }
+
+    fn write(&mut self, claim: &Claim) -> nix::Result<()> {
+        let Some(Some(log)) = &mut self.log else { return Ok(()) };
+        log.write_all(&claim.encode()).map_err(super::errno_of)
+    }
+}

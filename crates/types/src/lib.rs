@@ -1,0 +1,24 @@
+//! The plain types that Palier's processes share. Nothing here touches a file.
+//!
+//! They are the API's messages ([`v1`]), the [`State`] of a path, a [`Delta`] between two states, and the
+//! [`UndoStore`] trait through which a worker reaches the store.
+
+mod claim;
+mod delta;
+mod held;
+pub mod name;
+pub mod path_bytes;
+pub mod rebuildable;
+mod state;
+mod store;
+pub mod v1;
+pub mod words;
+
+pub use claim::{Claim, Written};
+pub use delta::{Delta, compose, select};
+pub use held::{Author, Content, Held, RefFile};
+pub use state::{Hash, Mark, Stamp, State, Why};
+pub use store::{Batch, Blob, Entry, NoStore, UndoStore};
+
+/// The largest file that is stored, in bytes.
+pub const MAX_STORED_BYTES: usize = 100 << 20;

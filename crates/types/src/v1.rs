@@ -1,0 +1,15 @@
+//! The messages of `palier.v1`, generated from `proto/`.
+
+#![allow(clippy::large_enum_variant)]
+
+include!(concat!(env!("OUT_DIR"), "/palier.v1.rs"));
+
+/// The API as an encoded `FileDescriptorSet`, comments included. gRPC reflection serves it.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+impl Status {
+    /// The status as JSON and the audit log spell it, such as `no_approver`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase()
+    }
+}

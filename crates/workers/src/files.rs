@@ -1,0 +1,108 @@
+//! The file worker: runs one session's file tools, one call at a time.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
+use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
+use palier_tools::{AgentsFiles, Clearance, FileCall, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
+use serde::{Deserialize, Serialize};
+
+use crate::store_client::Remote;
+use crate::{Error, Result, report_ready};
+use palier_channel::Channel;
+use palier_launcher::allow_reading;
+
+/// What a file worker is for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// The Landlock ABI to use.
+    pub abi: Abi,
+    /// The directories, whose paths are canonical.
+    pub workspace: WorkspaceSpec,
+    /// The session's tools, from which the kernel's rules follow.
+    pub tools: ToolSet,
+    /// The profile's rules on paths.
+    pub rules: FileRules,
+}
+
+/// Everything that the daemon can ask of a file worker. Each answer comes in a [`Message`](crate::store_client::Message).
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<Call = FileCall> {
+    /// Say what a call would do. The answer is a `Result<Plan, Failure>`.
+    Plan(Call, AgentsFiles),
+    /// Do it. The answer is a `Result<Done, Failure>`.
+    Run(Call, AgentsFiles, Clearance),
+}
+
+/// The tool that a call is for.
+pub fn tool_of(call: &FileCall) -> Tool {
+    match call {
+        FileCall::ReadFile(_) => Tool::ReadFile,
+        FileCall::Grep(_) => Tool::Grep,
+        FileCall::ListDir(_) => Tool::ListDir,
+        FileCall::WriteFile(_) => Tool::WriteFile,
+        FileCall::EditFile(_) => Tool::EditFile,
+        FileCall::DeletePath(_) => Tool::DeletePath,
+        FileCall::MovePath(_) => Tool::MovePath,
+    }
+}
+
+/// The places of a session's commands, and the descriptors that came with the assignment.
+type Shell<'a> = (&'a ShellFiles, &'a [OwnedFd]);
+
+pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Result<()> {
+    let (workspace, judge) = report_ready(channel, enter(spec, shell))?;
+    let store = Remote(channel);
+    while let Some(request) = channel.receive::<Request>()? {
+        let (Request::Plan(call, files) | Request::Run(call, files, _)) = &request;
+        workspace.set_agents_files(files.clone());
+        // The daemon has judged the path as it was spelled. This judges what it turns out to name.
+        let rules = |path: &Path| ruling(&judge, tool_of(call), path);
+        match request {
+            Request::Plan(..) => store.answer(palier_tools::plan(&workspace, call, &rules, &store))?,
+            Request::Run(_, _, clearance) => {
+                store.answer(palier_tools::run(&workspace, call, &rules, &store, clearance))?
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Opens the workspace, then confines the process to it.
+pub(crate) fn enter(spec: &Spec, shell: Option<Shell>) -> Result<(Workspace, FileJudge)> {
+    let mut workspace = Workspace::open(&spec.workspace)?;
+    let judge = spec.rules.compile().map_err(|error| Error::Other(error.to_string()))?;
+
+    let (role, changes) = match (spec.tools.has(Class::Remove), spec.tools.has(Class::Write)) {
+        (true, _) => (Role::Manager, Access::Manage),
+        (false, true) => (Role::Editor, Access::Edit),
+        (false, false) => (Role::Reader, Access::Read),
+    };
+    let mut rules = Rules::default();
+    rules.allow(&spec.workspace.path, if spec.workspace.writable { changes } else { Access::Read })?;
+    for path in spec.workspace.read.iter().chain(&workspace.outside_reads()) {
+        rules.allow(path, Access::Read)?;
+    }
+    for path in &spec.workspace.write {
+        rules.allow(path, changes)?;
+    }
+    if let Some((files, handles)) = shell {
+        let [_lock, tmp, home] = handles else { return Err(Error::Other("a shell has two handles".to_owned())) };
+        rules.allow_open(tmp.try_clone()?, changes)?;
+        rules.allow_open(home.try_clone()?, changes)?;
+        // A toolchain that has gone since the session opened simply gets no rule.
+        files.read.iter().for_each(|path| drop(allow_reading(path, &mut rules)));
+        workspace = workspace.with_shell(files, Some(ShellHandles { tmp: tmp.try_clone()?, home: home.try_clone()? }));
+    }
+    confine(&rules, &Filter::new(spec.abi, role)?)?;
+    Ok((workspace, judge))
+}
+
+pub(crate) fn ruling(judge: &FileJudge, tool: Tool, path: &Path) -> Ruling {
+    match judge.decide(tool, path) {
+        Decision::Allow { .. } => Ruling::Allow,
+        Decision::Ask => Ruling::Ask,
+        Decision::Deny { message } => Ruling::Deny(message),
+    }
+}

@@ -1,0 +1,111 @@
+//! The confined side of Palier: the processes that touch a workspace.
+//!
+//! A worker is the `palier` binary executed again, with an empty environment and a socket to the daemon as its
+//! standard input. Its first frame, an [`Assignment`], says what it is. It is synchronous, and it ends when the socket
+//! closes. Whatever it sends back is untrusted.
+
+pub mod container;
+pub mod files;
+pub mod index;
+pub mod installer;
+pub mod probe;
+pub mod recorder;
+pub mod store_client;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::process::ExitCode;
+
+use palier_sandbox::{Step, process};
+use serde::{Deserialize, Serialize};
+
+use palier_channel::Channel;
+
+/// The argument that makes the binary a worker.
+pub const ARGUMENT: &str = "__worker";
+
+/// What a new worker is to be. Its first answer, a `Result`, says whether it is ready.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Assignment {
+    /// Runs the file tools of one session. If that has a shell, the two handles of its host follow the lock.
+    Files(files::Spec, Option<Box<palier_tools::ShellFiles>>),
+    /// Keeps the index of one workspace.
+    Index(index::Spec),
+    /// Keeps the checkpoint of one workspace, and carries out its undos and applies.
+    Recorder(recorder::Spec),
+    /// Moves one preview's build outputs and installs into place.
+    Installer(installer::Spec),
+    /// Starts the commands of one session.
+    Shell(Box<palier_launcher::Spec>),
+    /// Reads a workspace for a container. Its answers are [`container::Packed`].
+    Packer(files::Spec),
+    /// Tries forbidden system calls, for `palier doctor`.
+    Probe(probe::Spec),
+}
+
+/// Why a worker stops.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Sandbox(#[from] palier_sandbox::Error),
+    #[error(transparent)]
+    Workspace(#[from] palier_tools::OpenError),
+    #[error(transparent)]
+    Launcher(#[from] palier_launcher::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Other(String),
+}
+
+type Result<T> = std::result::Result<T, Error>;
+
+/// The whole life of a worker process.
+pub fn main() -> ExitCode {
+    exit_code(work())
+}
+
+fn exit_code(outcome: Result<()>) -> ExitCode {
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("palier worker: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn work() -> Result<()> {
+    process::close_inherited()?;
+    let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?).step("replace standard input")?;
+    // It would otherwise show as `exe`, after the link through which it was executed.
+    nix::sys::prctl::set_name(c"palier-worker").step("name the process")?;
+    // Out of the daemon's session, a worker has no terminal, and outlives a signal to the daemon's process group for
+    // long enough to clean up.
+    rustix::process::setsid().step("start a session")?;
+
+    // What comes with the assignment is a lock, which tells the next daemon that this process may still be writing,
+    // or the handles that its spec speaks of.
+    let (assignment, files) = channel.receive_with()?.unzip();
+    let files = files.unwrap_or_default();
+    match assignment {
+        Some(Assignment::Files(spec, shell)) => {
+            files::serve(&channel, &spec, shell.as_deref().map(|shell| (shell, &files[..])))
+        }
+        Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
+        Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
+        Some(Assignment::Installer(spec)) => installer::serve(&channel, &spec, files.first()),
+        Some(Assignment::Shell(spec)) => Ok(palier_launcher::serve(channel, *spec)?),
+        Some(Assignment::Packer(spec)) => container::pack(&channel, &spec),
+        Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
+        None => Ok(()),
+    }
+}
+
+/// Tells the daemon whether setting up worked, and goes on only if it did.
+fn report_ready<T>(channel: &Channel, setup: Result<T>) -> Result<T> {
+    channel.send(&setup.as_ref().map(drop).map_err(Error::to_string))?;
+    setup
+}
