@@ -12,10 +12,11 @@ use palier_api::v1::tool_call;
 use palier_channel::Channel;
 use palier_policy::{BashCall, Config, Context, Decision, Dirs, Env, Hosts, Level, Origin, Profile, Rights, Tool};
 use palier_proxy::{Connection, Proxy, Upstream};
-use palier_tools::undo::Replayed;
-use palier_tools::{Done, Failure, FileCall, name};
+use palier_tools::FileCall;
 use palier_workers::container::tunnel;
 use palier_workers::store_client::{Message, Question};
+use palier_workspace::undo::Replayed;
+use palier_workspace::{Done, Failure, name};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 type Target = fn(&[u8]);

@@ -10,10 +10,10 @@ use std::{fs, io};
 
 use palier_launcher::remove_tree;
 use palier_store::undo::{Head, Phase, SetId, Undo};
-use palier_tools::outputs::{Action, Layers, Purpose, Tally, Tree};
-use palier_tools::undo::{Remark, Replayed};
 use palier_types::{Delta, words};
 use palier_workers::{Assignment, index, installer};
+use palier_workspace::outputs::{Action, Layers, Purpose, Tally, Tree};
+use palier_workspace::undo::{Remark, Replayed};
 
 use crate::history::{History, How, Replay};
 use crate::shell::Index;

@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 
 use palier_policy::{FileRules, Level};
-use palier_tools::WorkspaceSpec;
 use palier_workers::{Assignment, files, probe};
+use palier_workspace::WorkspaceSpec;
 
 use crate::session::landlock_abi;
 use crate::worker::Worker;

@@ -39,7 +39,7 @@ pub use home::LINKS_RECORD;
 pub use host::serve;
 use palier_sandbox::notify::Interception;
 use palier_sandbox::{Abi, Isolation, Network};
-use palier_tools::{Masks, Repository, ShellFiles, path_bytes};
+use palier_workspace::{Masks, Repository, ShellFiles, path_bytes};
 pub use preview::layer_of;
 pub use running::resize;
 pub use running::{Bounds, Running, adopt_children};

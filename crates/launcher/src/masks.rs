@@ -6,7 +6,7 @@ use std::path::Path;
 
 use palier_sandbox::mount::{self, Mount, Writes};
 use palier_sandbox::open_exact;
-use palier_tools::Masks;
+use palier_workspace::Masks;
 
 use crate::Result;
 

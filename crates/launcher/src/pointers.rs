@@ -13,7 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use palier_tools::{Pointer, Repository};
+use palier_workspace::{Pointer, Repository};
 
 use crate::LINKS_RECORD;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use palier_sandbox::mount::{Mount, Writes};
 use palier_sandbox::{Isolation, Rules, open_exact};
-use palier_tools::{Link, ShellFiles};
+use palier_workspace::{Link, ShellFiles};
 
 use super::host::Host;
 use super::{Exposure, Reach, Spec, View};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use palier_sandbox::{Access, Isolation, Network, Rules};
 use palier_toolchains::{Input, Plan};
-use palier_tools::{Repository, path_bytes};
+use palier_workspace::{Repository, path_bytes};
 use serde::{Deserialize, Serialize};
 
 use super::Spec;

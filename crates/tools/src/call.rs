@@ -7,7 +7,7 @@ use palier_types::v1::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, limits::*, name, name::Anchor};
+use palier_workspace::{Failure, limits::*, name, name::Anchor};
 
 /// One call of a file tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

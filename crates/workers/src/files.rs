@@ -5,7 +5,8 @@ use std::path::Path;
 
 use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{AgentsFiles, Clearance, FileCall, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
+use palier_tools::FileCall;
+use palier_workspace::{AgentsFiles, Clearance, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::store_client::Remote;

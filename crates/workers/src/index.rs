@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{Guarding, Index, Masks, Note, Repository, SetAside, Tips, Workspace, WorkspaceSpec};
 use palier_types::{Mark, RefFile};
 use palier_workspace::Proposal;
+use palier_workspace::{Guarding, Index, Masks, Note, Repository, SetAside, Tips, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -39,7 +39,7 @@ pub enum Request {
         /// Whether a command has just ended, whose changes to references must be found now.
         reads_refs: bool,
     },
-    /// Decide what may go live, given the notes on that file. The answer is a [`Vetting`](palier_tools::Vetting).
+    /// Decide what may go live, given the notes on that file. The answer is a [`Vetting`](palier_workspace::Vetting).
     Vet(Proposal, Vec<Note>, Option<Tips>),
     /// Say what to note of content that is about to go, given the notes so far. The answer is more notes.
     Retire(Proposal, Vec<Note>),

@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::outputs::{Action, Layers, Purpose, Tally};
-use palier_tools::{Workspace, WorkspaceSpec};
+use palier_workspace::outputs::{Action, Layers, Purpose, Tally};
+use palier_workspace::{Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;

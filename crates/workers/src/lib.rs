@@ -29,7 +29,7 @@ pub const ARGUMENT: &str = "__worker";
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Assignment {
     /// Runs the file tools of one session. If that has a shell, the two handles of its host follow the lock.
-    Files(files::Spec, Option<Box<palier_tools::ShellFiles>>),
+    Files(files::Spec, Option<Box<palier_workspace::ShellFiles>>),
     /// Keeps the index of one workspace.
     Index(index::Spec),
     /// Keeps the checkpoint of one workspace, and carries out its undos and applies.
@@ -50,7 +50,7 @@ enum Error {
     #[error(transparent)]
     Sandbox(#[from] palier_sandbox::Error),
     #[error(transparent)]
-    Workspace(#[from] palier_tools::OpenError),
+    Workspace(#[from] palier_workspace::OpenError),
     #[error(transparent)]
     Launcher(#[from] palier_launcher::Error),
     #[error(transparent)]

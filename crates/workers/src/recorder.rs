@@ -5,9 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine, open_exact};
-use palier_tools::undo::{self, Checkpoint, Depth, Order};
-use palier_tools::{Repository, Workspace, WorkspaceSpec};
 use palier_types::{Delta, Why, path_bytes};
+use palier_workspace::undo::{self, Checkpoint, Depth, Order};
+use palier_workspace::{Repository, Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -86,7 +86,9 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
                 store.answer(said(undo::harvest(&workspace, &store, &layers, began)))?;
             }
             Request::Diff(deltas, most) => store.answer(said(Ok(undo::diff(&workspace, &store, &deltas, most))))?,
-            Request::Summary(deltas) => store.answer(said(Ok(palier_tools::summary(&workspace, &store, &deltas))))?,
+            Request::Summary(deltas) => {
+                store.answer(said(Ok(palier_workspace::summary(&workspace, &store, &deltas))))?
+            }
         }
     }
     Ok(())

@@ -4,15 +4,41 @@
 //! before it exists. What an agent writes there goes live only if the person already had it ([`git::History`]), or if it
 //! is of a form that runs nothing ([`git::config`], [`git::pointers`]).
 
+pub mod copy;
+mod describe;
+pub mod diff;
 pub mod git;
+pub mod guard;
+mod index;
+pub mod limits;
+mod modes;
 pub mod names;
+mod outcome;
+pub mod outputs;
 mod patterns;
 mod protected;
+mod repository;
+pub mod resolve;
+pub mod rewrite;
+mod shell_files;
 pub mod sys;
+pub mod text;
+pub mod threads;
 mod trace;
+pub mod undo;
 mod vetting;
+mod watches;
+mod workspace;
 
+pub use describe::summary;
+pub use index::{Fate, Guarding, Index, Masks, Note, SetAside, Tips, Vetting};
+pub use names::{GIT_CONTROLS, is_protected as is_protected_name};
+pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
+pub use palier_types::{name, path_bytes};
 pub use patterns::Patterns;
 pub use protected::{Protected, ProtectedSpec, Role};
+pub use repository::{GlobalGit, Pointer, Repository};
+pub use shell_files::{Link, ShellFiles, ShellHandles};
 pub use trace::Trace;
 pub use vetting::{Proposal, Verdict, held_over};
+pub use workspace::{AgentsFiles, IGNORE_FILES, OpenError, Workspace, WorkspaceSpec};

@@ -28,7 +28,7 @@ impl Call {
             self.record(self.decision("allowed", &by));
             (self.unless_cancelled(guest.run_file_tool(call)).await, Vec::new())
         };
-        let palier_tools::Done { output, note } = match done? {
+        let palier_workspace::Done { output, note } = match done? {
             Ok(done) => done.map_err(files::stopped)?,
             Err(error) => return Err(failure(guest, format!("The tool's worker failed: {error}.")).await),
         };

@@ -7,8 +7,9 @@ use palier_api::v1::tool_result::Output;
 use palier_policy::{Decision, Scope, Tool};
 use palier_store::digest;
 use palier_store::undo::{Phase, Room};
-use palier_tools::{AgentsFiles, Clearance, Failure, FileCall, Plan, name};
+use palier_tools::FileCall;
 use palier_workers::files::Request;
+use palier_workspace::{AgentsFiles, Clearance, Failure, Plan, name};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -83,7 +84,7 @@ impl Call {
         call: &FileCall,
         clearance: Clearance,
         by: &str,
-    ) -> Outcome<Result<palier_tools::Done, Failure>> {
+    ) -> Outcome<Result<palier_workspace::Done, Failure>> {
         let request = Request::Run(call, self.agents_files(call).await?, clearance);
         if tool.changes_files() {
             self.commit(by)?;
@@ -96,13 +97,17 @@ impl Call {
     }
 
     /// The worker stores what it is about to do. Unless it then says that all was done, the files are looked at.
-    async fn change(&self, tool: Tool, request: &Request<&FileCall>) -> Outcome<Result<palier_tools::Done, Failure>> {
+    async fn change(
+        &self,
+        tool: Tool,
+        request: &Request<&FileCall>,
+    ) -> Outcome<Result<palier_workspace::Done, Failure>> {
         let history = self.history()?;
         let _locked =
             history.lock_tree(if tool == Tool::MovePath { Sharing::Exclusive } else { Sharing::Shared }).await?;
         history.note_changes(None).await;
         let mut store_access = self.store_access().opening(self.head(), Phase::Writing, Room::Required);
-        let done = self.ask_worker::<palier_tools::Done>(request, &mut store_access).await;
+        let done = self.ask_worker::<palier_workspace::Done>(request, &mut store_access).await;
         let Some(set) = store_access.set() else { return done };
         let closed = match &done {
             Ok(Ok(_) | Err(Failure::Held(_))) => {
@@ -134,8 +139,8 @@ impl Call {
     }
 
     /// A command may have written a value from `env_from` to a file.
-    pub(super) fn finish(&self, done: Result<palier_tools::Done, Failure>) -> Outcome {
-        let palier_tools::Done { mut output, note } = done.map_err(stopped)?;
+    pub(super) fn finish(&self, done: Result<palier_workspace::Done, Failure>) -> Outcome {
+        let palier_workspace::Done { mut output, note } = done.map_err(stopped)?;
         let redact = |text: &mut String| self.session.redactor.text(text);
         match &mut output {
             Output::ReadFile(read) => redact(&mut read.content),

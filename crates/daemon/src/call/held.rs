@@ -18,7 +18,7 @@ impl Call {
     /// Ends a file tool's write to a protected file. `approver` is who has already seen it and said yes, if anybody.
     pub(super) async fn write_protected(&self, (write, output): (Held, Output), approver: Option<String>) -> Outcome {
         let (history, store) = (self.history()?, &self.daemon.histories.store);
-        let done = || self.finish(Ok(palier_tools::Done { output, note: String::new() }));
+        let done = || self.finish(Ok(palier_workspace::Done { output, note: String::new() }));
         let earlier = Vec::from_iter(history.held().await?.iter().filter(|held| held.path == write.path).cloned());
         let (path, is_live) = (write.path.clone(), write.live.as_ref() == Some(&write.content));
         let Some(held) =

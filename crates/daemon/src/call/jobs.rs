@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use palier_api::v1;
 use palier_api::v1::tool_result::Output;
 use palier_store::{Event, Kind};
-use palier_tools::name;
+use palier_workspace::name;
 use serde_json::json;
 
 use super::bash::{record_guarded, report, shell_of};

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use palier_api::v1;
 use palier_store::undo::{Destination, HELD, Head, Room, SetId, Undo};
-use palier_tools::undo::Remark;
 use palier_types::{Batch, Delta, Held, State, name, words};
 use palier_workspace::sys::{self, Kind};
+use palier_workspace::undo::Remark;
 use palier_workspace::{Proposal, Protected, Verdict, held_over, names};
 
 use super::{History, Recording};

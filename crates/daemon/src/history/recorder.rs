@@ -6,10 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use palier_store::undo::CheckpointId;
-use palier_tools::Repository;
-use palier_tools::undo::Depth;
 use palier_workers::Assignment;
 use palier_workers::recorder::{LeftOut, Look, Request, Spec};
+use palier_workspace::Repository;
+use palier_workspace::undo::Depth;
 use serde::de::DeserializeOwned;
 
 use super::{Store, StoreAccess};

@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use palier_store::undo::{Head, JOB, Phase, Room, SetId, Undo};
-use palier_tools::undo::{Order, Purpose};
-use palier_tools::{Fate, Guarding, SetAside};
 use palier_types::{Delta, State, Why, select, words};
 use palier_workers::index::Snapshot;
 use palier_workers::recorder::LeftOut;
+use palier_workspace::undo::{Order, Purpose};
+use palier_workspace::{Fate, Guarding, SetAside};
 
 use super::{HeldSet, History};
 use crate::id;

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_store::undo::{Head, Phase, Room, SetId, Undo};
-use palier_tools::undo::{Order, Purpose, Remark, Replayed};
-use palier_tools::{GIT_CONTROLS, Guarding, Masks};
 use palier_types::{Delta, Held, State, select, words};
 use palier_workers::index::Snapshot;
 use palier_workers::recorder::Request;
+use palier_workspace::undo::{Order, Purpose, Remark, Replayed};
+use palier_workspace::{GIT_CONTROLS, Guarding, Masks};
 use palier_workspace::{names, sys};
 
 use super::workspace::RecorderLock;

@@ -9,11 +9,11 @@ use std::time::{Duration, SystemTime};
 
 use palier_api::v1::CallProgress;
 use palier_store::undo::{Head, Phase, Room, SetId};
-use palier_tools::undo::{Depth, Harvest};
-use palier_tools::{Guarding, WorkspaceSpec};
 use palier_types::{Delta, Held};
 use palier_workers::index;
 use palier_workers::recorder::{LeftOut, Request, Spec};
+use palier_workspace::undo::{Depth, Harvest};
+use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
 use tokio_util::sync::CancellationToken;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use palier_api::v1::{Enforcement, Gap};
 use palier_policy::{Container, Review, Tool};
-use palier_tools::WorkspaceSpec;
 use palier_workers::files;
+use palier_workspace::WorkspaceSpec;
 use tonic::Status;
 
 use super::file_workers::FileWorkers;

@@ -7,7 +7,7 @@ use std::time::{Instant, SystemTime};
 use palier_api::v1;
 use palier_policy::{Access, Env, Hosts, Level};
 use palier_store::{Event, Kind};
-use palier_tools::WorkspaceSpec;
+use palier_workspace::WorkspaceSpec;
 use serde_json::json;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;

@@ -8,8 +8,8 @@ use palier_launcher::pointers::{Pointers, note_writable};
 use palier_policy::{
     Access, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
 };
-use palier_tools::{GlobalGit, Pointer, WorkspaceSpec};
 use palier_workspace::Trace;
+use palier_workspace::{GlobalGit, Pointer, WorkspaceSpec};
 use tonic::Status;
 
 /// What a session is to be.

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use palier_policy::Access;
-use palier_tools::{Guarding, Note, SetAside, Tips, Vetting};
 use palier_types::Mark;
 use palier_workers::Assignment;
 use palier_workers::index::{Look, Request, Snapshot, Spec};
+use palier_workspace::{Guarding, Note, SetAside, Tips, Vetting};
 use palier_workspace::{Proposal, Verdict};
 
 use crate::history::{OwnSecrets, Store};

@@ -26,8 +26,9 @@ pub use input::{Input, Stdin, rows_and_columns};
 use palier_launcher::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
-use palier_tools::{Anchors, Guarding, ShellFiles, WorkspaceSpec};
+use palier_tools::Anchors;
 use palier_workers::{Assignment, index};
+use palier_workspace::{Guarding, ShellFiles, WorkspaceSpec};
 pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use palier_launcher::{Reach, Request};
 use palier_sandbox::Isolation;
-use palier_tools::Repository;
+use palier_workspace::Repository;
 use tokio_util::sync::CancellationToken;
 
 use super::Shell;

@@ -1,8 +1,9 @@
 //! `palier why` for an agent that runs in a container, where the question is what of the host it has.
 
 use palier_policy::{Container, ContainerNetwork, Dirs, Engine, Tool};
-use palier_tools::{Failure, FileCall, Ruling, Workspace};
+use palier_tools::FileCall;
 use palier_types::{NoStore, name};
+use palier_workspace::{Failure, Ruling, Workspace};
 
 use super::{Action, Explanation, is_socket, lacking, locate, says};
 use crate::session::SessionSettings;

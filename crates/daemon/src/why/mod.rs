@@ -11,10 +11,11 @@ use palier_api::v1;
 use palier_launcher::{Reach, Spec, View};
 use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Scope, Tool, real};
 use palier_sandbox::{Isolation, Role};
-use palier_tools::{Failure, FileCall, Guarding, Index, Ruling, Workspace, name};
+use palier_tools::FileCall;
 use palier_types::NoStore;
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind};
+use palier_workspace::{Failure, Guarding, Index, Ruling, Workspace, name};
 use serde::Serialize;
 use tonic::Status;
 

@@ -4,13 +4,13 @@ use nix::errno::Errno;
 use palier_types::v1::{EditFileArgs, EditFileOutput, tool_result::Output};
 
 use super::{
-    Call, Description, Halt, count, diff, error,
+    Call, Description, Halt, count, error,
     record::Intent,
     replace::{Miss, replace},
     store::{self, Target},
 };
-use crate::{
-    Done, Failure,
+use palier_workspace::{
+    Done, Failure, diff,
     limits::{MAX_DIFF_BYTES, MAX_FILE_BYTES},
     resolve::Last,
     text::Encoding,

@@ -8,7 +8,7 @@ use palier_types::{Content, Held};
 use palier_workspace::{Protected, Role};
 
 use super::{Call, Halt, record::Intent};
-use crate::{
+use palier_workspace::{
     Failure,
     guard::{NotableEntries, Protection},
     resolve::Place,

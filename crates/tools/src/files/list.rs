@@ -6,9 +6,8 @@ use nix::errno::Errno;
 use palier_types::v1::{Entry, EntryKind, ListDirArgs, ListDirOutput, tool_result::Output};
 
 use super::{Call, Halt, count, error};
-use crate::{
+use palier_workspace::{
     Done, Failure,
-    call::or_workspace,
     guard::names,
     limits::{MAX_ENTRIES, MAX_RESULT_BYTES, SCAN_TIME},
     name,
@@ -16,6 +15,8 @@ use crate::{
     sys::{self, Kind},
     text,
 };
+
+use crate::call::or_workspace;
 
 pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
     let typed = or_workspace(&args.path);

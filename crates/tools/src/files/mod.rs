@@ -3,7 +3,6 @@
 //! Planning and running are the same code. Each tool makes its checks and then passes [`Call::checkpoint`], before
 //! which it changes nothing. A plan stops there, and an approved run compares its seal there.
 
-pub(crate) mod diff;
 mod edit;
 mod grep;
 mod held;
@@ -20,18 +19,18 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-pub(crate) use grep::IGNORE_FILES;
 use nix::{errno::Errno, fcntl::OFlag};
 use palier_types::{UndoStore, words::count};
-pub(crate) use store::Existing;
 
-use crate::{
-    Clearance, Done, Failure, FileCall, PathRules, Plan, Ruling, Seal, Workspace,
+use palier_workspace::{
+    Clearance, Done, Failure, PathRules, Plan, Ruling, Seal, Workspace,
     guard::{NotableEntries, Protection, Secrets},
     name,
     resolve::{Last, Place},
     sys::{self, Inode, Kind, Opened},
 };
+
+use crate::FileCall;
 
 /// Carries out a call. What it changes goes to `store` first.
 pub fn run(

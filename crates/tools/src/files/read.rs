@@ -10,7 +10,7 @@ use palier_types::Content;
 use palier_types::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
 
 use super::{Call, Halt, count};
-use crate::{
+use palier_workspace::{
     Done,
     limits::{DEFAULT_LINES, MAX_PAGE_BYTES, SCAN_TIME},
     resolve::Last,

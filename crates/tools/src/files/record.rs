@@ -10,7 +10,7 @@ use std::{
 use palier_types::{Batch, Delta, State, Why, words};
 
 use super::Call;
-use crate::{
+use palier_workspace::{
     Failure,
     resolve::Place,
     sys,

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use memchr::{memchr, memchr_iter, memmem};
 use palier_types::v1::EditFileArgs;
 
-use crate::limits::MAX_FILE_BYTES;
+use palier_workspace::limits::MAX_FILE_BYTES;
 
 const MAX_LINES_NAMED: usize = 20;
 /// Decoding makes up to three bytes of one, so text up to this size may still encode within the limit.

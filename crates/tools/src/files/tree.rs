@@ -14,7 +14,7 @@ use nix::{
 use palier_types::v1::{DeletePathArgs, DeletePathOutput, MovePathArgs, MovePathOutput, tool_result::Output};
 
 use super::{Call, Description, Halt, Sealer, count, error, record::Intent};
-use crate::{
+use palier_workspace::{
     Done, Failure,
     guard::{Protection, Secrets},
     limits::{MAX_TREE_DEPTH, MAX_TREE_ENTRIES},

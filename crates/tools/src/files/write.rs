@@ -5,11 +5,11 @@ use std::io;
 use palier_types::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
 
 use super::{
-    Call, Description, Halt, count, diff, error,
+    Call, Description, Halt, count, error,
     record::Intent,
     store::{self, Target},
 };
-use crate::{Done, resolve::Last, text::Encoding};
+use palier_workspace::{Done, diff, resolve::Last, text::Encoding};
 
 pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
     // When two calls create one file, the loser starts again, and its checks then see the winner's file.

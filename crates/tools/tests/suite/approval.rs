@@ -3,6 +3,7 @@
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use palier_tools::*;
+use palier_workspace::*;
 
 use crate::fixture::*;
 

@@ -6,8 +6,9 @@ use std::{
     thread,
 };
 
-use palier_tools::{limits::*, *};
+use palier_tools::*;
 use palier_types::v1::{tool_result::Output, *};
+use palier_workspace::{limits::*, *};
 
 use crate::fixture::*;
 

@@ -11,6 +11,7 @@ use std::{
 use palier_tools::*;
 use palier_types::v1::{tool_result::Output, *};
 use palier_types::{Batch, Hash, NoStore, UndoStore};
+use palier_workspace::*;
 use tempfile::TempDir;
 
 pub const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n-----END OPENSSH PRIVATE KEY-----\n";

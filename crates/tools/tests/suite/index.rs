@@ -5,7 +5,7 @@ use std::{
     os::unix::{fs::PermissionsExt, net::UnixListener},
 };
 
-use palier_tools::Index;
+use palier_workspace::Index;
 
 use crate::fixture::*;
 

@@ -7,7 +7,8 @@ use std::{
     path::Path,
 };
 
-use palier_tools::{Index, name, plan};
+use palier_tools::plan;
+use palier_workspace::{Index, name};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
 use crate::fixture::*;

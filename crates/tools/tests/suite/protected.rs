@@ -1,6 +1,6 @@
 //! Protected files, as the file tools and the index see them.
 
-use palier_tools::Index;
+use palier_workspace::Index;
 
 use crate::fixture::*;
 
@@ -152,7 +152,7 @@ fn what_the_global_config_names_is_protected_whatever_the_condition() {
     let existing = ["dotfiles/main", "work", "all-hooks/pre-commit", "nested/own-hooks/pre-push"];
     existing[2..].iter().for_each(|path| _ = f.run(write(path, "old")).unwrap());
 
-    let global = palier_tools::GlobalGit::read(&Default::default(), Some(&f.base));
+    let global = palier_workspace::GlobalGit::read(&Default::default(), Some(&f.base));
     f.reopen(|spec| spec.global_git = global);
     let masks = Index::new(&f.workspace).refresh().1.clone();
     for path in existing {

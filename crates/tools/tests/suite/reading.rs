@@ -6,8 +6,8 @@ use std::{
     os::unix::{ffi::OsStrExt, net::UnixListener},
 };
 
-use palier_tools::limits::*;
 use palier_types::v1::{EntryKind, tool_result::Output};
+use palier_workspace::limits::*;
 
 use crate::fixture::*;
 

@@ -1,6 +1,6 @@
 //! Which repository a workspace belongs to.
 
-use palier_tools::Repository;
+use palier_workspace::Repository;
 
 use crate::fixture::*;
 

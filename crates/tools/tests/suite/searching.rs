@@ -1,7 +1,8 @@
 //! `grep`.
 
-use palier_tools::{FileCall, limits::*};
+use palier_tools::FileCall;
 use palier_types::v1::GrepArgs;
+use palier_workspace::limits::*;
 
 use crate::fixture::*;
 

@@ -2,7 +2,7 @@
 
 use std::{fs, thread, time::Duration};
 
-use palier_tools::Index;
+use palier_workspace::Index;
 
 use crate::fixture::*;
 
@@ -73,7 +73,7 @@ fn the_profile_adds_secrets() {
     ["x/a.token", "conf/store/d/a"].iter().for_each(|path| assert_secret(&f, path));
     ["public.token", "store/a"].iter().for_each(|path| assert_open(&f, path));
     f.spec.secrets = vec!["[".into()];
-    assert!(palier_tools::Workspace::open(&f.spec).err().unwrap().to_string().contains("`secrets`"));
+    assert!(palier_workspace::Workspace::open(&f.spec).err().unwrap().to_string().contains("`secrets`"));
 }
 
 #[test]

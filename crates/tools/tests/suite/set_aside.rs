@@ -5,7 +5,7 @@ use std::{
     os::unix::fs::PermissionsExt,
 };
 
-use palier_tools::{Fate, Index, SetAside};
+use palier_workspace::{Fate, Index, SetAside};
 
 use crate::fixture::*;
 

@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use palier_tools::undo::Checkpoint;
-use palier_tools::{Workspace, WorkspaceSpec};
 use palier_types::{Batch, Entry, Hash, NoStore, Stamp, State, UndoStore, Why};
+use palier_workspace::undo::Checkpoint;
+use palier_workspace::{Workspace, WorkspaceSpec};
 
 use super::News;
 use crate::Result;

@@ -3,9 +3,10 @@
 use std::io;
 use std::path::Path;
 
-use palier_tools::copy::{self, CopyEntry, Unpacker};
-use palier_tools::{Anchors, Clearance, Done, Failure, FileCall, Ruling, Workspace, WorkspaceSpec};
+use palier_tools::{Anchors, FileCall};
 use palier_types::{Batch, Entry, Hash, NoStore, UndoStore};
+use palier_workspace::copy::{self, CopyEntry, Unpacker};
+use palier_workspace::{Clearance, Done, Failure, Ruling, Workspace, WorkspaceSpec};
 
 use super::{FileScope, Packed, monitor};
 use crate::files::{Spec, enter, ruling, tool_of};

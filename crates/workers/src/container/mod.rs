@@ -22,10 +22,11 @@ use std::path::PathBuf;
 
 pub use init::main;
 use palier_policy::FileRules;
-use palier_tools::copy::CopyEntry;
-use palier_tools::undo::BATCH_ROWS;
-use palier_tools::{FileCall, WorkspaceSpec};
+use palier_tools::FileCall;
 use palier_types::{Blob, Entry, path_bytes};
+use palier_workspace::WorkspaceSpec;
+use palier_workspace::copy::CopyEntry;
+use palier_workspace::undo::BATCH_ROWS;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 

@@ -14,9 +14,9 @@ use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Kind, digest};
 use palier_supervisor::CommandContext;
-use palier_tools::name;
 use palier_types::{Why, rebuildable};
 use palier_workers::recorder::LeftOut;
+use palier_workspace::name;
 use serde_json::{Value, json};
 
 pub(super) use self::result::{output_of, record_guarded, report, summarize};

@@ -5,7 +5,7 @@ use std::path::Path;
 use palier_api::v1;
 use palier_launcher::Spec;
 use palier_store::{Event, Kind, digest};
-use palier_tools::{Fate, SetAside, name};
+use palier_workspace::{Fate, SetAside, name};
 use serde_json::{Value, json};
 
 use crate::call::held::record_held;

@@ -12,8 +12,8 @@ use palier_api::v1::{self, Status, call_event};
 use palier_launcher::{Layers, VariableChanges};
 use palier_policy::Decision;
 use palier_store::undo::{Destination, Head, Phase, Room, Set, SetId, Undo};
-use palier_tools::outputs::Action;
 use palier_types::{Batch, Delta, State, Why, name, words};
+use palier_workspace::outputs::Action;
 use rustix::fs::statvfs;
 
 use self::differences::{left_behind, unappliable};
@@ -181,7 +181,7 @@ impl Call {
         let mut effects = describe(set, &deltas, limits::RESULT_CHANGES);
         effects.summary = history.summary(&deltas).await?;
         self.session.redactor.text(&mut effects.summary);
-        let is_protected = |delta: &&Delta| delta.path.iter().any(palier_tools::is_protected_name);
+        let is_protected = |delta: &&Delta| delta.path.iter().any(palier_workspace::is_protected_name);
         let planted = words::some_of(
             deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
         );

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use palier_launcher::{layer_of, remove_tree};
-use palier_tools::outputs::{Action, Layers, Purpose, Tree};
-use palier_tools::undo::Harvest;
 use palier_types::words;
+use palier_workspace::outputs::{Action, Layers, Purpose, Tree};
+use palier_workspace::undo::Harvest;
 
 use crate::history::History;
 use crate::outputs::Outputs;

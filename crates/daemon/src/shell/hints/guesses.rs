@@ -8,7 +8,7 @@ use palier_launcher::Reach;
 use palier_policy::normalize;
 use palier_sandbox::{Isolation, Network};
 use palier_toolchains::exposes_credentials;
-use palier_tools::Masks;
+use palier_workspace::Masks;
 
 use super::remedy;
 use crate::shell::{Finish, Shell};

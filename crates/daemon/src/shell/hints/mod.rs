@@ -3,7 +3,7 @@
 mod guesses;
 
 use palier_launcher::{Ending, ExceededLimit, Limits};
-use palier_tools::{Fate, SetAside};
+use palier_workspace::{Fate, SetAside};
 
 pub use self::guesses::guesses;
 use super::{Finish, Stop};

@@ -13,14 +13,11 @@ use ignore::{
     gitignore::{Gitignore, GitignoreBuilder},
 };
 
-use crate::{
-    Workspace,
-    git::Repository,
+use palier_workspace::{
+    IGNORE_FILES, Repository, Workspace,
     sys::{self, Kind, Opened},
 };
 
-/// A later one overrides an earlier one.
-pub const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".rgignore"];
 const MAX_IGNORE_BYTES: usize = 1 << 20;
 
 /// The rules in force in a directory, the innermost last.

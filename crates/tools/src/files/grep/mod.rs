@@ -18,22 +18,22 @@ use std::{
     time::Instant,
 };
 
-pub use ignores::IGNORE_FILES;
 use nix::fcntl::OFlag;
 use palier_types::v1::{GrepArgs, GrepOutput, tool_result::Output};
 use search::{Found, Query, Searchers};
 use walk::{Batch, Glob, Walk};
 
 use super::{Call, Halt, count};
-use crate::{
+use palier_workspace::{
     Done, Failure,
-    call::or_workspace,
     guard::Secrets,
     limits::SCAN_TIME,
     resolve::{Last, Place},
     sys::{self, Kind, Opened},
     threads::on_each_processor,
 };
+
+use crate::call::or_workspace;
 
 pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
     let typed = or_workspace(&args.path);

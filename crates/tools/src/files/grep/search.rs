@@ -10,7 +10,7 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use palier_types::v1::{GrepArgs, GrepMatch};
 
-use crate::{
+use palier_workspace::{
     Failure,
     limits::{DEFAULT_MATCHES, MAX_LINE_BYTES, MAX_RESULT_BYTES, MAX_WINDOW_BYTES, SCAN_TIME},
     sys::Opened,

@@ -10,7 +10,7 @@ use std::{
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::{below, ignores::Ignores};
-use crate::{
+use palier_workspace::{
     Failure, Workspace,
     guard::names,
     limits::MAX_TREE_DEPTH,

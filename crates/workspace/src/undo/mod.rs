@@ -23,6 +23,6 @@ pub(crate) use layer::{is_opaque, is_whiteout};
 pub use plan::{Order, Purpose};
 pub use replay::{Remark, Replayed, replay};
 pub use saver::BATCH_ROWS;
-pub(crate) use saver::Saver;
+pub use saver::Saver;
 pub use settle::settle;
-pub(crate) use state_reader::{At, StateReader};
+pub use state_reader::{At, StateReader};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use palier_types::{Delta, State, UndoStore, words};
 
-use crate::{Workspace, describe::Description, files::diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
+use crate::{Workspace, describe::Description, diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
 
 /// The diff of `deltas`. It starts with a line for each thing that happened in git, and ends with those of git's own
 /// files that the lines do not cover. It stops growing once it is longer than `most` bytes.

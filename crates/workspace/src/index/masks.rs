@@ -8,8 +8,8 @@ use std::{
     time::SystemTime,
 };
 
+use crate::ProtectedSpec;
 use palier_types::Mark;
-use palier_workspace::ProtectedSpec;
 use serde::{Deserialize, Serialize};
 
 use super::{

@@ -16,16 +16,16 @@ use std::{
     sync::{PoisonError, RwLock},
 };
 
+pub use crate::names;
+use crate::{Patterns, Protected, ProtectedSpec};
 use palier_types::Mark;
-pub use palier_workspace::names;
-use palier_workspace::{Patterns, Protected, ProtectedSpec};
 pub use protection::{Protection, Reason};
 pub use secrets::Secrets;
 pub use survey::Survey;
 
 use crate::{
     OpenError, WorkspaceSpec,
-    git::{Commits, GlobalGit, Repository},
+    repository::{Commits, GlobalGit, Repository},
     sys::{HEAD_BYTES, Kind},
 };
 

@@ -11,11 +11,11 @@ use std::{
     sync::Arc,
 };
 
+use crate::{Proposal, Protected, git::Refs, names};
 pub use aside::{Fate, SetAside};
 use masks::Findings;
 pub use masks::Masks;
 use palier_types::{Mark, RefFile};
-use palier_workspace::{Proposal, Protected, git::Refs, names};
 use serde::{Deserialize, Serialize};
 use tree::{News, Tree};
 use vet::Vetter;

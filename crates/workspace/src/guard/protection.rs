@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_workspace::ProtectedSpec;
+use crate::ProtectedSpec;
 
 use super::{Guard, NotableEntries, beneath, file_name, names};
 use crate::{
-    git::{Repository, config, is_git_dir},
+    repository::{Repository, config, is_git_dir},
     sys::{self, Inode, Kind},
 };
 

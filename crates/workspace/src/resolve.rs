@@ -104,7 +104,7 @@ struct Walk<'w> {
 }
 
 impl Workspace {
-    pub(crate) fn resolve(&self, typed: &str, last: Last) -> Result<Place<'_>, Failure> {
+    pub fn resolve(&self, typed: &str, last: Last) -> Result<Place<'_>, Failure> {
         let dir = self.roots[0].handle.as_ref().map(|fd| Handle::Root(fd.as_fd()));
         let mut walk = Walk { workspace: self, pending: vec![], path: self.path().to_owned(), dir, links: vec![] };
         walk.queue(&name::unescape(typed));
@@ -121,7 +121,7 @@ impl Workspace {
 
     /// The path as it was asked for: absolute, with `..` taken by the letter, and no symlink followed but the one
     /// by which the client reached a root. Rules are written for such paths as much as for resolved ones.
-    pub(crate) fn requested(&self, typed: &str) -> PathBuf {
+    pub fn requested(&self, typed: &str) -> PathBuf {
         let mut path = self.path().to_owned();
         for component in name::unescape(typed).components() {
             match component {

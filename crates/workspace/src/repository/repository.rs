@@ -177,7 +177,7 @@ impl Repository {
     }
 
     /// What git would make of `top/.git`, taken on trust. It must never decide what a session can reach.
-    pub(crate) fn as_claimed(top: &Path) -> Option<Self> {
+    pub fn as_claimed(top: &Path) -> Option<Self> {
         let dot_git = sys::trace(&top.join(".git")).end;
         let git_dir = match sys::kind(&dot_git)? {
             Kind::Dir => dot_git,

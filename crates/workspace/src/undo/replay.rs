@@ -30,10 +30,10 @@ use super::{
 };
 use crate::{
     Workspace,
-    files::Existing,
     guard::file_name,
     modes::{self, Modes},
     path_bytes,
+    rewrite::Existing,
     sys::{self, Kind},
 };
 

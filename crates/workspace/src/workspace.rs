@@ -12,13 +12,15 @@ use palier_types::{Held, Mark};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    files::IGNORE_FILES,
-    git::{GlobalGit, Repository},
     guard::{Guard, NamedFiles, NotableEntries, Survey, Watch},
     name, path_bytes,
+    repository::{GlobalGit, Repository},
     shell_files::Shell,
     sys::{self, Kind},
 };
+
+/// The files that say what a search leaves out. A later one overrides an earlier one.
+pub const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".rgignore"];
 
 /// What the daemon tells a worker about a session's files. Paths are absolute unless a field says otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +80,7 @@ pub enum OpenError {
 }
 
 /// The workspace, a grant, or a place that is shared with commands.
-pub(crate) struct Root {
+pub struct Root {
     pub path: PathBuf,
     pub spelling: PathBuf,
     pub writable: bool,
@@ -98,12 +100,12 @@ impl Root {
 /// An open workspace. Its only descriptors are `O_PATH` handles on its roots.
 pub struct Workspace {
     /// The workspace itself comes first.
-    pub(crate) roots: Vec<Root>,
-    pub(crate) shell: Shell,
-    pub(crate) guard: Arc<Guard>,
-    pub(crate) survey: Mutex<Survey>,
-    pub(crate) unrecorded: Vec<PathBuf>,
-    pub(crate) held: Mutex<Vec<Held>>,
+    pub roots: Vec<Root>,
+    pub shell: Shell,
+    pub guard: Arc<Guard>,
+    pub survey: Mutex<Survey>,
+    pub unrecorded: Vec<PathBuf>,
+    pub held: Mutex<Vec<Held>>,
 }
 
 impl Workspace {
@@ -192,7 +194,7 @@ impl Workspace {
     }
 
     /// The sightings of the whole workspace, as they are now.
-    pub(crate) fn sightings(&self) -> Arc<NotableEntries> {
+    pub fn sightings(&self) -> Arc<NotableEntries> {
         self.survey.lock().unwrap_or_else(PoisonError::into_inner).all(&self.guard)
     }
 
@@ -202,7 +204,7 @@ impl Workspace {
     }
 
     /// A resolved path as the tools take it: relative where it lies in the workspace.
-    pub(crate) fn show(&self, path: &Path) -> String {
+    pub fn show(&self, path: &Path) -> String {
         name::relative(self.path(), path)
     }
 }

@@ -3,6 +3,7 @@
 mod commits;
 pub mod config;
 mod global;
+#[allow(clippy::module_inception)]
 mod repository;
 mod staged;
 

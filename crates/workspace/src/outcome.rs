@@ -86,7 +86,7 @@ pub enum Failure {
 
 impl Failure {
     /// Explains a failed system call. `action` completes "Cannot …", such as "read src/main.rs".
-    pub(crate) fn os(action: &str, error: impl Into<io::Error>) -> Self {
+    pub fn os(action: &str, error: impl Into<io::Error>) -> Self {
         let error = error.into();
         match error.raw_os_error().map(Errno::from_raw) {
             Some(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => Self::Denied(format!(

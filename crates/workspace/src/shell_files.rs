@@ -44,7 +44,7 @@ pub struct ShellHandles {
 
 /// A workspace's further roots. Those that can be written are scratch places, of which nothing is recorded.
 #[derive(Default)]
-pub(crate) struct Shell {
+pub struct Shell {
     pub roots: Vec<Root>,
     pub files: Option<ShellFiles>,
 }
@@ -74,35 +74,35 @@ impl Workspace {
     }
 
     /// Whether a resolved path lies in the workspace or a grant.
-    pub(crate) fn is_own(&self, path: &Path) -> bool {
+    pub fn is_own(&self, path: &Path) -> bool {
         self.roots.iter().any(|root| path.starts_with(&root.path))
     }
 
     /// Whether a resolved path lies in the commands' `/tmp` or home.
-    pub(crate) fn is_scratch(&self, path: &Path) -> bool {
+    pub fn is_scratch(&self, path: &Path) -> bool {
         // A toolchain may be mounted under /tmp, and the home may lie there.
         let holders = self.shell.roots.iter().filter(|root| path.starts_with(&root.path));
         holders.max_by_key(|root| root.path.as_os_str().len()).is_some_and(|root| root.writable) && !self.is_own(path)
     }
 
     /// Whether the tools may change what is at a resolved path.
-    pub(crate) fn is_writable(&self, path: &Path) -> bool {
+    pub fn is_writable(&self, path: &Path) -> bool {
         self.roots.iter().any(|root| root.writable && path.starts_with(&root.path)) || self.is_scratch(path)
     }
 
     /// Whether a way down from one of the commands' places ends before this entry.
-    pub(crate) fn is_excluded(&self, path: &Path) -> bool {
+    pub fn is_excluded(&self, path: &Path) -> bool {
         self.shell.files.iter().flat_map(|files| &files.excluded).any(|top| top == path)
             && !path.parent().is_some_and(|dir| self.is_own(dir))
     }
 
     /// Whether a resolved path is a root or holds one.
-    pub(crate) fn holds_root(&self, path: &Path) -> bool {
+    pub fn holds_root(&self, path: &Path) -> bool {
         self.roots.iter().chain(&self.shell.roots).any(|root| root.path.starts_with(path))
     }
 
     /// What to add to the refusal of a path that leads outside.
-    pub(crate) fn other_places(&self, typed: &str) -> &'static str {
+    pub fn other_places(&self, typed: &str) -> &'static str {
         match &self.shell.files {
             None => " Only an agent with `bash` also has a /tmp, a home of its own and the system's files.",
             Some(files) if files.tmp != Path::new("/tmp") && Path::new(typed).starts_with("/tmp") => {

@@ -9,9 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::fcntl::AT_FDCWD;
-use palier_types::{Author, Content, Hash, path_bytes};
-use palier_workspace::{
+use crate::{
     Proposal, Protected, Role, Verdict,
     git::{
         History,
@@ -19,12 +17,14 @@ use palier_workspace::{
         is_reference, pointers,
     },
 };
+use nix::fcntl::AT_FDCWD;
+use palier_types::{Author, Content, Hash, path_bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Repository,
-    git::config::{Named, anchor_of},
     guard::file_name,
+    repository::config::{Named, anchor_of},
     sys::{self, Kind},
 };
 
