@@ -185,7 +185,7 @@ fn become_bash(
     setrlimit(Resource::Nofile, *open_files).step("set a resource limit")?;
     process::reset_signals()?;
 
-    confinement.restrict_files()?;
+    confinement.enforce()?;
     if let Some(supervisor) = supervisor {
         to_monitor.send_with(&(), &[supervisor.filter.install()?.as_fd()])?;
     }

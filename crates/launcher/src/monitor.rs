@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use palier_sandbox::process;
-use palier_sandbox::{Access, Confinement, Step, open_exact};
+use palier_sandbox::{Access, Ruleset, Step, open_exact};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
@@ -34,7 +34,7 @@ pub fn run(host: Host, preparation: &Preparation, control: &Channel, links: Opti
 /// What a monitor's commands have in common.
 pub struct Monitor {
     pub host: Host,
-    pub confinement: Confinement,
+    pub confinement: Ruleset,
     environment: Environment,
     /// The same, as a shell is started with it.
     pub early_environment: Vec<CString>,
@@ -74,12 +74,13 @@ impl Monitor {
 
         // After the mounts, which the filter forbids. The rules' descriptors close here, so no fork has to copy them.
         let mut rules = std::mem::take(&mut host.rules);
-        let confinement = Confinement::for_children(&rules, &host.filter)?;
+        let confinement = rules.compile(&host.filter)?;
+        host.filter.enforce()?;
         let open_files = getrlimit(Resource::Nofile);
         let supervise = |interception| {
             let (daemon, lock) = links.ok_or_else(|| Error::Other("a supervisor needs a socket".to_owned()))?;
             cgroups.iter().try_for_each(|dir| Ok::<_, Error>(rules.allow_open(dir.try_clone()?, Access::Manage)?))?;
-            Confinement::restrict_parent(&rules, &host.filter)?;
+            rules.compile(&host.filter)?.enforce()?;
             setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).step("raise a limit")?;
             let mut protected = preparation.masks.supervised.clone();
             protected.exempt.push(host.spec.places.home());

@@ -1,79 +1,17 @@
 //! Landlock: which files a process may touch.
 
-use std::fmt;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
+    Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, RulesetStatus, Scope, make_bitflags,
 };
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities, set_no_new_privs};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Role, Step};
-
-/// A version of Landlock's ABI that this kernel has and that Palier can work with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Abi(u32);
-
-impl Abi {
-    /// ABI 1 forbids every rename between directories, which breaks ordinary builds.
-    pub const OLDEST: Self = Self(2);
-
-    /// Asks the kernel.
-    pub fn detect() -> Result<Self> {
-        const QUERY_VERSION: u32 = 1;
-        // SAFETY: with the version flag, a null attribute and a size of 0, the kernel reads no memory and makes no
-        // descriptor. The landlock crate keeps its own copy of this query private.
-        let version =
-            unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0, QUERY_VERSION) };
-        match u32::try_from(version) {
-            Ok(version) if version >= Self::OLDEST.0 => Ok(Self(version)),
-            _ => Err(Error::other(
-                "use Landlock",
-                "this kernel lacks ABI 2 or later. Palier needs Linux 5.19 or later, with `landlock` in the `lsm=` \
-                 boot parameter, and a container's seccomp profile must let Landlock's system calls through",
-            )),
-        }
-    }
-
-    /// This ABI, but no newer than `version`: how an older kernel would be treated.
-    pub fn capped(self, version: u32) -> Self {
-        Self(self.0.min(version).max(Self::OLDEST.0))
-    }
-
-    /// The version's number.
-    pub fn number(self) -> u32 {
-        self.0
-    }
-
-    /// Whether Landlock stops truncation.
-    pub fn guards_truncation(self) -> bool {
-        self.0 >= 3
-    }
-
-    /// Whether Landlock stops signals and abstract sockets at the sandbox's edge.
-    pub fn has_scopes(self) -> bool {
-        self.0 >= 6
-    }
-
-    /// Whether Landlock stops connections to sockets in the file system.
-    pub fn guards_socket_paths(self) -> bool {
-        self.0 >= 9
-    }
-
-    /// Later versions add nothing that Palier uses.
-    fn known(self) -> ABI {
-        ABI::from(self.0.min(9) as i32)
-    }
-}
-
-impl fmt::Display for Abi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+use crate::{Abi, Error, Filter, Result, Role, Step};
 
 /// What a process may do with a file, or beneath a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,8 +77,11 @@ impl Rules {
         Ok(())
     }
 
-    pub(crate) fn compile(&self, abi: Abi, role: Role) -> Result<Ruleset> {
-        self.create(abi, role).map(Ruleset).map_err(|cause| Error::other("make the Landlock ruleset", cause))
+    /// Hands the rules to the kernel, for a process that will also be under `filter`. Nothing is enforced yet.
+    pub fn compile(&self, filter: &Filter) -> Result<Ruleset> {
+        self.create(filter.abi, filter.role)
+            .map(Ruleset)
+            .map_err(|cause| Error::other("make the Landlock ruleset", cause))
     }
 
     fn create(&self, abi: Abi, role: Role) -> std::result::Result<RulesetCreated, RulesetError> {
@@ -169,10 +110,19 @@ impl Rules {
 
 /// Rules that the kernel has accepted.
 #[derive(Debug)]
-pub(crate) struct Ruleset(RulesetCreated);
+pub struct Ruleset(RulesetCreated);
 
 impl Ruleset {
-    pub(crate) fn enforce(&self) -> Result<()> {
+    /// Takes away the calling thread's privileges, and holds it to these rules for good.
+    ///
+    /// Each call makes a new Landlock domain, from which the processes of the enclosing one cannot be traced.
+    pub fn enforce(&self) -> Result<()> {
+        // Landlock requires this. It also stops exec from giving root its capabilities back.
+        set_no_new_privs(true).step("forbid new privileges")?;
+        // Root, and the owner of a user namespace, could otherwise override file permissions and undo mounts.
+        let none = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .step("drop capabilities")?;
         match self.0.try_clone().step("copy the Landlock ruleset")?.restrict_self().map(|status| status.ruleset) {
             Ok(RulesetStatus::FullyEnforced) => Ok(()),
             Ok(status) => Err(Error::other("apply Landlock", format!("the ruleset is {status:?}"))),

@@ -14,10 +14,11 @@ use nix::libc;
 use nix::sys::stat::{Mode, umask};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
-use palier_sandbox::notify::{Address, HEARD_FILES, Listener, Notification};
+use palier_sandbox::notify::{Listener, Notification};
 use palier_workspace::sys;
 
 use super::errno_of;
+use crate::calls::{Address, INTERCEPTED_FILES};
 
 /// No page is smaller, so a read that stays within this much either works whole or not at all.
 const PAGE: u64 = 4096;
@@ -95,9 +96,9 @@ impl<'a> Caller<'a> {
         Ok(String::from_utf8_lossy(value.ok_or(Errno::EIO)?.trim_ascii()).into_owned())
     }
 
-    /// A number for a new descriptor, whose `fstat` will be heard.
-    pub fn heard_number(&self) -> Option<i32> {
-        HEARD_FILES.rev().find(|number| sys::is_absent(format!("/proc/{}/fd/{number}", self.thread()).as_ref()))
+    /// A number for a new descriptor, whose `fstat` will be intercepted.
+    pub fn intercepted_number(&self) -> Option<i32> {
+        INTERCEPTED_FILES.rev().find(|number| sys::is_absent(format!("/proc/{}/fd/{number}", self.thread()).as_ref()))
     }
 
     /// Whether a signal that asks it to stop waiting is held up by this call.

@@ -8,11 +8,12 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
 use nix::libc;
 use nix::sys::stat::{FchmodatFlags, Mode, SFlag, fchmod, fchmodat, mkdirat, mknodat};
 use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, ftruncate, linkat, symlinkat, unlinkat};
-use palier_sandbox::notify::{Change, Interception, PathArg, Reply};
+use palier_sandbox::notify::Reply;
 use palier_types::Content;
 use palier_workspace::sys::{self, Kind, Stat};
 
 use super::caller::Caller;
+use super::calls::{Change, Interception, PathArg};
 use super::drafts::{Draft, live_at};
 use super::protocol::Refusal;
 use super::resolve::{Found, Place};

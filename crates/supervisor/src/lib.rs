@@ -9,6 +9,7 @@
 //! looked at, since another thread could have rewritten them.
 
 mod caller;
+mod calls;
 mod changes;
 mod claims;
 mod drafts;
@@ -28,13 +29,15 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal};
 use palier_sandbox::Step;
-use palier_sandbox::notify::{Interception, Listener, Notification, NotifyFilter, Reply, Syscall};
+use palier_sandbox::notify::{Listener, Notification, NotifyFilter, Reply};
 use palier_sandbox::process::{self, Fork, SingleThreaded};
 use palier_workspace::sys::{self, Kind};
 use palier_workspace::{Protected, ProtectedSpec, Role};
 pub use protocol::{CommandContext, Question, Refusal};
 
 use self::caller::{Caller, Umasks};
+pub use self::calls::Interception;
+use self::calls::{Syscall, decode, intercepted};
 use self::claims::Claims;
 use self::drafts::Drafts;
 use self::protocol::Daemon;
@@ -65,7 +68,7 @@ pub fn why_unavailable(single_threaded: &SingleThreaded) -> Result<Option<String
     let (ours, theirs) = Channel::pair()?;
     let Fork::Parent(child) = single_threaded.fork()? else {
         drop(ours);
-        let listener = NotifyFilter::new(Interception::Changes).and_then(|filter| filter.install());
+        let listener = NotifyFilter::new(intercepted(Interception::Changes)).and_then(|filter| filter.install());
         let _ = theirs.send(&listener.as_ref().err().map(ToString::to_string));
         let _ = theirs.receive::<()>();
         process::exit(0)
@@ -121,7 +124,7 @@ impl Supervisor {
         // See `may_have_writer`.
         SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
         Ok(Self {
-            filter: NotifyFilter::new(interception)?,
+            filter: NotifyFilter::new(intercepted(interception))?,
             protected: Protected::new(protected).map_err(|error| Error::Other(error.to_string()))?,
             daemon: Daemon::new(daemon),
             resolver: Resolver::new(withheld).step("open the root")?,
@@ -193,7 +196,7 @@ impl Supervisor {
     fn answer(&mut self, call: &Notification) {
         let Some(listener) = self.listener.take() else { return };
         let caller = Caller::new(&listener, call);
-        let reply = match call.call {
+        let reply = match decode(call.number, call.arguments) {
             // Whatever its arguments are by now, the kernel holds a read to the command's own rules.
             Syscall::Read(path, read) => Ok(self.view(&caller, path, read).unwrap_or(Reply::Continue)),
             Syscall::Change(path, change) => self.locked(|this| this.change(&caller, path, change)),

@@ -58,7 +58,7 @@ impl Supervisor {
             }
         };
         let is_executable = place.stat().map_or(mode.bits(), |stat| stat.mode) & 0o111 != 0;
-        let number = self.drafts.get(&place.path).and_then(|_| caller.heard_number());
+        let number = self.drafts.get(&place.path).and_then(|_| caller.intercepted_number());
         Ok(Reply::File { file, number, closes_on_exec: flags.contains(OFlag::O_CLOEXEC), is_sole: is_executable })
     }
 

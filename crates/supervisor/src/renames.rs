@@ -9,13 +9,13 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, RenameFlags, renameat2};
 use nix::unistd::{UnlinkatFlags, unlinkat};
-use palier_sandbox::notify::Interception;
 use palier_sandbox::notify::files::may_have_writer;
 use palier_types::Content;
 use palier_workspace::sys::{self, Kind};
 use palier_workspace::{Proposal, names};
 
 use super::Supervisor;
+use super::calls::Interception;
 use super::changes::Access;
 use super::drafts::{Draft, live_at, parent_of};
 use super::protocol::Refusal;

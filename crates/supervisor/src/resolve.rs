@@ -12,10 +12,10 @@ use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, readlin
 use nix::libc;
 use nix::sys::stat::{FileStat, Mode, fstat};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
-use palier_sandbox::notify::PathArg;
 use palier_workspace::sys::{self, Kind, MAX_LINKS, Stat};
 
 use super::caller::Caller;
+use super::calls::PathArg;
 use super::drafts::Drafts;
 
 const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);

@@ -11,14 +11,15 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::libc;
+use palier_sandbox::notify::Reply;
 use palier_sandbox::notify::files::{Disguise, stat_bytes, statx_bytes};
-use palier_sandbox::notify::{Address, PathArg, Read, Reply};
 use palier_types::Hash;
 use palier_workspace::Role;
 use palier_workspace::sys::{self, Kind};
 
 use super::Supervisor;
 use super::caller::Caller;
+use super::calls::{Address, PathArg, Read};
 use super::drafts::{Draft, live_at};
 use super::resolve::Found;
 
@@ -87,7 +88,7 @@ impl Supervisor {
             Read::Open { flags } => {
                 let flags = OFlag::from_bits_retain(flags);
                 let file = self.resolver.reopen(file, flags | OFlag::O_NONBLOCK)?;
-                let number = draft.and_then(|_| caller.heard_number());
+                let number = draft.and_then(|_| caller.intercepted_number());
                 Ok(Reply::File { file, number, closes_on_exec: flags.contains(OFlag::O_CLOEXEC), is_sole: false })
             }
             Read::Stat { into } => caller.write(into, &stat_bytes(file, disguise(kind)?)?).map(|()| Reply::Value(0)),

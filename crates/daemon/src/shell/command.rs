@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use palier_api::v1::call_event::Kind as Event;
 use palier_launcher::{Ending, Order, Report};
-use palier_sandbox::notify::Interception;
+use palier_supervisor::Interception;
 use palier_workers::index::Snapshot;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;

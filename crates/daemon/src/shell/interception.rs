@@ -7,7 +7,7 @@
 use std::path::{Path, PathBuf};
 
 use palier_policy::normalize;
-use palier_sandbox::notify::Interception;
+use palier_supervisor::Interception;
 use palier_workspace::Masks;
 use palier_workspace::sys::Kind;
 use palier_workspace::{Protected, names};

@@ -7,7 +7,7 @@
 use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
 use seccompiler::{BpfProgram, sock_filter};
 
-use crate::syscalls::{Arg, Table};
+use crate::{Arg, Table};
 
 /// Where the call's number and the low half of its first argument lie in `struct seccomp_data`.
 const NUMBER: u32 = 0;
@@ -49,14 +49,14 @@ impl Backwards {
             let (then, otherwise) = (self.search(high), self.search(low));
             return self.jump(BPF_JGE, high[0].0 as u32, then, otherwise);
         }
-        rows.iter().fold(ALLOW, |next, (number, sets)| {
-            let then = if sets.is_empty() { NOTIFY } else { sets.iter().fold(ALLOW, |next, set| self.all(set, next)) };
+        rows.iter().fold(ALLOW, |next, (number, rules)| {
+            let then = rules.iter().fold(ALLOW, |next, rule| self.all(rule, next));
             self.jump(BPF_JEQ, *number as u32, then, next)
         })
     }
 
-    fn all(&mut self, set: &[Arg], otherwise: Label) -> Label {
-        set.iter().fold(NOTIFY, |then, arg| {
+    fn all(&mut self, conditions: &[Arg], otherwise: Label) -> Label {
+        conditions.iter().fold(NOTIFY, |then, arg| {
             let (Arg::Is(index, value) | Arg::IsNot(index, value) | Arg::Masked(index, _, value)) = *arg;
             let (equal, unequal) = if matches!(arg, Arg::IsNot(..)) { (otherwise, then) } else { (then, otherwise) };
             self.jump(BPF_JEQ, value as u32, equal, unequal);
@@ -72,8 +72,7 @@ impl Backwards {
 mod tests {
     use libc::*;
 
-    use super::super::calls::{Interception, heard};
-    use super::{Arg, BpfProgram, compile};
+    use super::{Arg, BpfProgram, Table, compile};
 
     fn notifies(program: &BpfProgram, number: u32, arguments: [c_int; 6]) -> bool {
         let (mut at, mut value) = (0, 0);
@@ -93,19 +92,28 @@ mod tests {
     }
 
     #[test]
-    fn the_program_hears_exactly_what_its_table_lists() {
-        let values = [0, 1, 4, 8, 1007, 1008, AT_FDCWD, AT_SYMLINK_NOFOLLOW, AT_EMPTY_PATH, O_CREAT, O_RDWR | O_PATH];
-        for interception in [Interception::Files, Interception::Changes, Interception::Everything] {
-            let (table, program) = (heard(interception).0, compile(heard(interception)).unwrap());
-            for (number, choice) in (0..500).flat_map(|number| (0..values.len().pow(3)).map(move |it| (number, it))) {
+    fn the_program_intercepts_exactly_what_a_table_of_any_size_lists() {
+        let values = [0, 1, 4, 8, 1007, 1008, AT_FDCWD, AT_EMPTY_PATH, O_CREAT];
+        let rules: [&[Arg]; 5] = [
+            &[],
+            &[Arg::Is(0, AT_FDCWD), Arg::IsNot(3, 0)],
+            &[],
+            &[Arg::Masked(1, -16, 1008)],
+            &[Arg::Masked(2, O_CREAT | 1, O_CREAT)],
+        ];
+        for size in [0, 1, 3, 4, 7, 8, 40] {
+            let mut table = Table::default();
+            // Some numbers get two rules, and some none.
+            (0..size).for_each(|row| table.when(row * row % 59, rules[row as usize % rules.len()]));
+            let (listed, program) = (table.0.clone(), compile(table).unwrap());
+            for (number, choice) in (0..64).flat_map(|number| (0..values.len().pow(3)).map(move |it| (number, it))) {
                 let arguments = [0, 1, 2, 2, 0, 0].map(|digit| values[choice / values.len().pow(digit) % values.len()]);
                 let holds = |arg: &Arg| match *arg {
                     Arg::Is(index, value) => arguments[usize::from(index)] == value,
                     Arg::IsNot(index, value) => arguments[usize::from(index)] != value,
                     Arg::Masked(index, mask, value) => arguments[usize::from(index)] & mask == value,
                 };
-                let matches = |sets: &Vec<Vec<Arg>>| sets.is_empty() || sets.iter().any(|set| set.iter().all(holds));
-                let expected = table.get(&number.into()).is_some_and(matches);
+                let expected = listed.get(&number.into()).into_iter().flatten().any(|rule| rule.iter().all(holds));
                 assert_eq!(notifies(&program, number, arguments), expected, "{number} {arguments:?}");
             }
         }

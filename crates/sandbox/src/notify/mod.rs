@@ -1,20 +1,18 @@
-//! Seccomp user notification: how a supervisor hears of a command's system calls, and answers them.
+//! Seccomp user notification: how a supervisor intercepts a command's system calls, and answers them.
 //!
 //! The caller's other threads can rewrite its memory while it waits. So [`Reply::Continue`] is only for a call that
 //! would be harmless with any arguments. For every other, the supervisor copies them once and acts on the copy.
 
 mod bpf;
-mod calls;
 pub mod files;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-pub use calls::{Address, Change, HEARD_FILES, Interception, PathArg, Read, Syscall};
 use nix::errno::Errno;
 use nix::unistd::Pid;
 use seccompiler::BpfProgram;
 
-use crate::{Error, Result, Step};
+use crate::{Error, Result, Step, Table};
 
 /// A signal that comes before the supervisor has taken a call restarts it, and does not fail it. Since Linux 7.4.
 const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
@@ -24,11 +22,9 @@ const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
 pub struct NotifyFilter(BpfProgram);
 
 impl NotifyFilter {
-    /// The filter for `interception`.
-    pub fn new(interception: Interception) -> Result<Self> {
-        bpf::compile(calls::heard(interception))
-            .map(Self)
-            .ok_or_else(|| Error::other("compile seccomp rules", "too many"))
+    /// The filter that intercepts the calls in `table`.
+    pub fn new(table: Table) -> Result<Self> {
+        bpf::compile(table).map(Self).ok_or_else(|| Error::other("compile seccomp rules", "too many"))
     }
 
     /// Puts the calling process under the filter, and gives the descriptor for a [`Listener`].
@@ -56,7 +52,8 @@ pub struct Notification {
     id: u64,
     /// The thread that made it.
     pub thread: Pid,
-    pub call: Syscall,
+    pub number: libc::c_long,
+    pub arguments: [u64; 6],
 }
 
 /// What a call comes to.
@@ -107,8 +104,8 @@ impl Listener {
         let mut raw = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
         // SAFETY: the request names the size of a `seccomp_notif`, which is all that the kernel writes.
         Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut raw) }).ok()?;
-        let call = calls::decode(raw.data.nr.into(), raw.data.args);
-        Some(Notification { id: raw.id, thread: Pid::from_raw(raw.pid as i32), call })
+        let (number, arguments) = (raw.data.nr.into(), raw.data.args);
+        Some(Notification { id: raw.id, thread: Pid::from_raw(raw.pid as i32), number, arguments })
     }
 
     /// Whether the call still waits. If so, what was read under its thread's id since it came was that thread's.

@@ -1,55 +1,73 @@
 //! The system calls that commands may not make. They run anything, so this is a deny-list.
+//!
+//! `tests/denials.rs` makes each of these calls, and fails if a rule here has no case there.
 
 use libc::*;
 
-use super::{Arg, Isolation, Metadata, Network, Role, Table};
+use super::role::{Isolation, Metadata, Network, Role};
+use super::table::{Arg, Table};
 use crate::Abi;
 
-pub(super) fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadata: Metadata) -> Table {
-    /// `open_tree_attr`, which has this number on every architecture.
-    const OPEN_TREE_ATTR: c_long = 467;
-    let role = Role::Command(isolation, network);
+// The libc crate has no names for these. Their numbers are the same on every architecture.
+const SETXATTRAT: c_long = 463;
+const REMOVEXATTRAT: c_long = 466;
+const OPEN_TREE_ATTR: c_long = 467;
+const FILE_SETATTR: c_long = 469;
+const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
+
+/// The calls that fail with `EPERM` in a command.
+pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadata: Metadata) -> Table {
     let mut deny = Table::default();
-    // Mounts hold the masks in place, and a file handle opens a file by a route that has no path.
-    deny.always(&[SYS_mount, SYS_umount2, SYS_pivot_root, SYS_mount_setattr, SYS_move_mount, SYS_open_tree]);
-    deny.always(&[OPEN_TREE_ATTR, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick, SYS_open_by_handle_at]);
-    // The user's keyrings and the kernel's log belong to no namespace.
-    deny.always(&[SYS_keyctl, SYS_add_key, SYS_request_key, SYS_syslog]);
-    // Much attacked, and not needed to build software.
-    deny.always(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd, SYS_kexec_load, SYS_init_module, SYS_finit_module]);
-    // Typing into a terminal.
+    // Masks are mounts, so changing or copying a mount could uncover a secret or make a read-only file writable.
+    deny.always(&[SYS_mount, SYS_umount2, SYS_pivot_root, SYS_mount_setattr, SYS_move_mount]);
+    deny.always(&[SYS_open_tree, OPEN_TREE_ATTR, SYS_fsopen, SYS_fsconfig, SYS_fsmount, SYS_fspick]);
+    // A file handle opens a file without a path, and so without passing its mask.
+    deny.always(&[SYS_open_by_handle_at]);
+    // The user's keyrings hold credentials, and no namespace or Landlock rule hides them.
+    deny.always(&[SYS_keyctl, SYS_add_key, SYS_request_key]);
+    // The kernel's log tells of the whole machine.
+    deny.always(&[SYS_syslog]);
+    // Kernel exploits rely on these, and building software does not.
+    deny.always(&[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd]);
+    // These load code into the kernel. Commands also lack the capability for them.
+    deny.always(&[SYS_kexec_load, SYS_init_module, SYS_finit_module]);
+    // These type or paste into a terminal, where a shell outside could read it as a command.
     deny.when(SYS_ioctl, &[Arg::Is(1, TIOCSTI as c_int)]);
     deny.when(SYS_ioctl, &[Arg::Is(1, TIOCLINUX as c_int)]);
-    // Btrfs makes, snapshots and deletes subvolumes by these, unseen by Landlock and by the supervisor.
+    // Btrfs creates, snapshots and deletes subvolumes by these, unseen by Landlock and by the supervisor.
     for request in [0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x943f] {
         deny.when(SYS_ioctl, &[Arg::Masked(1, 0xffff, request)]);
     }
     // A setuid file would hand the user's identity to whoever runs it outside.
-    for (call, mode) in [(SYS_fchmod, 1), (SYS_fchmodat, 2), (SYS_fchmodat2, 2)] {
-        deny.when(call, &[Arg::Masked(mode, S_ISUID as c_int, S_ISUID as c_int)]);
-    }
+    let sets_setuid = |mode| [Arg::Masked(mode, S_ISUID as c_int, S_ISUID as c_int)];
+    deny.when(SYS_fchmod, &sets_setuid(1));
+    deny.when(SYS_fchmodat, &sets_setuid(2));
+    deny.when(SYS_fchmodat2, &sets_setuid(2));
     #[cfg(target_arch = "x86_64")]
-    deny.when(SYS_chmod, &[Arg::Masked(1, S_ISUID as c_int, S_ISUID as c_int)]);
+    deny.when(SYS_chmod, &sets_setuid(1));
+    // Process 1 is the monitor. If its limit on descriptors were lowered, it could not watch the command.
+    deny.when(SYS_prlimit64, &[Arg::Is(0, 1)]);
 
-    // Every family but these: AF_VSOCK, for one, crosses network namespaces.
-    let mut families = vec![AF_NETLINK];
-    if isolation == Isolation::Namespaces || network == Network::Open {
-        families.extend([AF_INET, AF_INET6]);
+    // Other families can leave a network namespace, as AF_VSOCK does, or load a seldom used part of the kernel.
+    deny.when(SYS_socket, &[AF_NETLINK, AF_INET, AF_INET6, AF_UNIX].map(|family| Arg::IsNot(0, family)));
+    deny.when(SYS_socketpair, &[Arg::IsNot(0, AF_UNIX)]);
+    // Programs list interfaces by NETLINK_ROUTE. The other protocols, netfilter above all, only add attack surface.
+    deny.when(SYS_socket, &[Arg::Is(0, AF_NETLINK), Arg::IsNot(2, NETLINK_ROUTE)]);
+    if isolation == Isolation::LandlockOnly && network == Network::Closed {
+        // With no network namespace, these would be on the host's network.
+        deny.when(SYS_socket, &[Arg::Is(0, AF_INET)]);
+        deny.when(SYS_socket, &[Arg::Is(0, AF_INET6)]);
     }
-    if role.has_unix_sockets(abi) {
-        families.push(AF_UNIX);
-    } else {
-        // A pair of streams stays a pair, but a datagram socket can be aimed at any address afterwards.
+    if !Role::Command(isolation, network).has_unix_sockets(abi) {
+        // Nothing else would keep it from connecting to the host's sockets.
+        deny.when(SYS_socket, &[Arg::Is(0, AF_UNIX)]);
+        // A pair of streams stays a pair, but a datagram socket can send to any address. A raw one is the same.
         deny.when(SYS_socketpair, &[Arg::Masked(1, 0xf, SOCK_DGRAM)]);
         deny.when(SYS_socketpair, &[Arg::Masked(1, 0xf, SOCK_RAW)]);
     }
-    deny.when(SYS_socket, &families.into_iter().map(|family| Arg::IsNot(0, family)).collect::<Vec<_>>());
-    deny.when(SYS_socketpair, &[Arg::IsNot(0, AF_UNIX)]);
-    // Listing interfaces is routine. The rest of netlink, netfilter above all, is attack surface.
-    deny.when(SYS_socket, &[Arg::Is(0, AF_NETLINK), Arg::IsNot(2, NETLINK_ROUTE)]);
 
     if !abi.guards_truncation() {
-        // Opening for writing is judged by Landlock. These empty a file without doing so.
+        // This Landlock judges only opens for writing, and these empty a file without one.
         deny.always(&[SYS_truncate]);
         for mode in [O_RDONLY, O_ACCMODE] {
             deny.when(SYS_openat, &[Arg::Masked(2, O_TRUNC | O_ACCMODE, O_TRUNC | mode)]);
@@ -58,25 +76,26 @@ pub(super) fn command_denials(abi: Abi, isolation: Isolation, network: Network, 
         }
     }
     if metadata == Metadata::Frozen {
-        /// `setxattrat`, `removexattrat` and `file_setattr`, which have these numbers on every architecture.
-        const RECENT: [c_long; 3] = [463, 466, 469];
-        const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
+        // Landlock does not see a change of mode, owner or times.
         deny.always(&[SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat, SYS_utimensat]);
-        deny.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr]);
-        deny.always(&RECENT);
         #[cfg(target_arch = "x86_64")]
         deny.always(&[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat]);
+        // Nor one of extended attributes, which include access control lists.
+        deny.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SETXATTRAT]);
+        deny.always(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, REMOVEXATTRAT]);
+        // Nor one of the flags that `chattr` sets.
+        deny.always(&[FILE_SETATTR]);
         deny.when(SYS_ioctl, &[Arg::Is(1, FS_IOC_SETFLAGS as c_int)]);
         deny.when(SYS_ioctl, &[Arg::Is(1, FS_IOC_FSSETXATTR)]);
     }
-    // Process 1 is the monitor. With no descriptors to spare, it could not watch the command's limits.
-    deny.when(SYS_prlimit64, &[Arg::Is(0, 1)]);
     if isolation == Isolation::LandlockOnly {
-        // With no namespaces these reach the user's other processes: a limit can kill one.
+        // With no pid namespace this reaches the user's other processes, and a low limit can kill one.
         deny.when(SYS_prlimit64, &[Arg::IsNot(0, 0)]);
+        // With no IPC namespace these reach their shared memory, semaphores and message queues.
         deny.always(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl]);
         deny.always(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink]);
-        // The other tier leaves these to browsers, which build a sandbox of their own.
+        // A user namespace gives capabilities, and with them more of the kernel to attack. The other tier allows
+        // these for browsers, which build a sandbox of their own.
         deny.always(&[SYS_unshare, SYS_setns]);
         deny.when(SYS_clone, &[Arg::Masked(0, CLONE_NEWUSER, CLONE_NEWUSER)]);
     }

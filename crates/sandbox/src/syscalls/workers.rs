@@ -2,7 +2,8 @@
 
 use libc::*;
 
-use super::{Arg, RENAMEAT, Role, Table};
+use super::role::Role;
+use super::table::{Arg, RENAMEAT, Table};
 
 pub(super) fn worker_allowances(role: Role) -> Table {
     let mut allow = Table::default();

@@ -1,8 +1,7 @@
-//! The system calls that a supervisor hears of. One table makes the filter and decodes what comes through it.
+//! The system calls that a supervisor intercepts. One table makes the filter and decodes what comes through it.
 
-use libc::*;
-
-use crate::syscalls::{Arg, RENAMEAT, Table};
+use nix::libc::*;
+use palier_sandbox::{Arg, RENAMEAT, Table};
 
 /// Where something lies in the caller's memory.
 pub type Address = u64;
@@ -81,7 +80,7 @@ pub enum Read {
     Incidental,
 }
 
-/// How much a supervisor hears. Each call that it hears of takes some microseconds longer.
+/// How much a supervisor intercepts. Each intercepted call takes some microseconds longer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Interception {
     /// Every change but a new directory, which nothing obeys.
@@ -93,9 +92,9 @@ pub enum Interception {
     Everything,
 }
 
-/// The descriptors whose `fstat` is heard. Programs seldom get this far, so a supervisor can put its drafts here at no
+/// The descriptors whose `fstat` is intercepted. Programs seldom get this far, so a supervisor can put its drafts here at no
 /// cost to other files.
-pub const HEARD_FILES: std::ops::Range<c_int> = 1008..1024;
+pub const INTERCEPTED_FILES: std::ops::Range<c_int> = 1008..1024;
 
 type Decode = fn([u64; 6]) -> Syscall;
 
@@ -174,7 +173,7 @@ const READS: &[(c_long, Decode)] = &[
     (SYS_readlink, |[path, into, size, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Link { into, size })),
 ];
 
-/// The calls that are heard only with certain arguments, which [`heard`] names.
+/// The calls that are intercepted only with certain arguments, which [`intercepted`] names.
 const CONDITIONAL: &[(c_long, Decode)] = &[
     (SYS_openat, |[dir, path, flags, mode, ..]| open(dir, path, flags, mode)),
     (SYS_fstat, |[file, into, ..]| Syscall::Read(open_file(file), Read::Stat { into })),
@@ -191,48 +190,51 @@ const CONDITIONAL: &[(c_long, Decode)] = &[
 ];
 
 /// The calls that go to the supervisor.
-pub(super) fn heard(interception: Interception) -> Table {
+pub fn intercepted(interception: Interception) -> Table {
     let numbers = |rows: &[(c_long, Decode)]| rows.iter().map(|(number, _)| *number).collect::<Vec<_>>();
     let listens = SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int;
-    let mut heard = Table::default();
-    heard.always(&numbers(CHANGES));
-    heard.when(SYS_seccomp, &[Arg::Masked(1, listens, listens)]);
-    heard.when(SYS_prctl, &[Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)]);
+    let mut intercepted = Table::default();
+    intercepted.always(&numbers(CHANGES));
+    intercepted.when(SYS_seccomp, &[Arg::Masked(1, listens, listens)]);
+    intercepted.when(SYS_prctl, &[Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)]);
     for stat in [SYS_fstat, SYS_newfstatat, SYS_statx] {
-        heard.when(stat, &[Arg::Masked(0, HEARD_FILES.start - HEARD_FILES.end, HEARD_FILES.start)]);
+        intercepted
+            .when(stat, &[Arg::Masked(0, INTERCEPTED_FILES.start - INTERCEPTED_FILES.end, INTERCEPTED_FILES.start)]);
     }
     if interception != Interception::Files {
-        heard.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
+        intercepted.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
         #[cfg(target_arch = "x86_64")]
-        heard.always(&[SYS_lstat]);
+        intercepted.always(&[SYS_lstat]);
     }
     let mut opens_with = |flag| {
         // O_PATH makes the kernel ignore the other flags.
-        heard.when(SYS_openat, &[Arg::Masked(2, O_PATH | flag, flag)]);
+        intercepted.when(SYS_openat, &[Arg::Masked(2, O_PATH | flag, flag)]);
         #[cfg(target_arch = "x86_64")]
-        heard.when(SYS_open, &[Arg::Masked(1, O_PATH | flag, flag)]);
+        intercepted.when(SYS_open, &[Arg::Masked(1, O_PATH | flag, flag)]);
     };
     match interception {
         Interception::Files | Interception::Changes => {
             WRITING.into_iter().for_each(opens_with);
-            heard.when(SYS_utimensat, &[Arg::IsNot(1, 0)]);
+            intercepted.when(SYS_utimensat, &[Arg::IsNot(1, 0)]);
         }
         Interception::Everything => {
             opens_with(0);
-            heard.always(&numbers(READS));
+            intercepted.always(&numbers(READS));
             // With AT_EMPTY_PATH these are `fstat`.
-            heard.when(SYS_newfstatat, &[Arg::Masked(3, AT_EMPTY_PATH, 0)]);
-            heard.when(SYS_statx, &[Arg::Masked(2, AT_EMPTY_PATH, 0)]);
+            intercepted.when(SYS_newfstatat, &[Arg::Masked(3, AT_EMPTY_PATH, 0)]);
+            intercepted.when(SYS_statx, &[Arg::Masked(2, AT_EMPTY_PATH, 0)]);
         }
     }
     if interception == Interception::Files {
-        heard.0.retain(|number, _| !matches!(decode(*number, [0; 6]), Syscall::Change(_, Change::MakeDir { .. })));
+        intercepted
+            .0
+            .retain(|number, _| !matches!(decode(*number, [0; 6]), Syscall::Change(_, Change::MakeDir { .. })));
     }
-    heard
+    intercepted
 }
 
 /// The call that has this number and these registers.
-pub(super) fn decode(number: c_long, arguments: [u64; 6]) -> Syscall {
+pub fn decode(number: c_long, arguments: [u64; 6]) -> Syscall {
     let row = CONDITIONAL.iter().chain(CHANGES).chain(READS).find(|(known, _)| *known == number);
     row.map_or(Syscall::Skipped(ENOSYS), |(_, decode)| decode(arguments))
 }
@@ -281,4 +283,24 @@ fn chmod(path: PathArg, mode: u64) -> Syscall {
 
 fn set_attribute(path: PathArg, [_, name, value, size, flags, _]: [u64; 6]) -> Syscall {
     change(path, Change::SetAttribute { name, value, size, flags: flags as c_int })
+}
+
+#[cfg(test)]
+mod tests {
+    use palier_sandbox::notify::NotifyFilter;
+
+    use super::*;
+
+    #[test]
+    fn every_filter_compiles_and_intercepts_changes_whatever_their_arguments() {
+        for interception in [Interception::Files, Interception::Changes, Interception::Everything] {
+            NotifyFilter::new(intercepted(interception)).unwrap();
+            let Table(table) = intercepted(interception);
+            for (number, decode) in CHANGES {
+                let makes_dir = matches!(decode([0; 6]), Syscall::Change(_, Change::MakeDir { .. }));
+                let is_always = table.get(number).is_some_and(|rules| rules.iter().any(Vec::is_empty));
+                assert_eq!(is_always, !makes_dir || interception != Interception::Files, "call {number}");
+            }
+        }
+    }
 }

@@ -1,0 +1,74 @@
+//! The kinds of process that are confined.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Abi;
+
+/// What kind of process is confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// A worker that reads files.
+    Reader,
+    /// A worker that also creates and modifies them.
+    Editor,
+    /// A worker that also deletes and renames them.
+    Manager,
+    /// The index worker, which also changes modes, to get at the files that it must set aside. It takes no path from
+    /// an agent. No file worker may have this role: Landlock does not confine `chmod`.
+    Indexer,
+    /// The recorder, which also makes symbolic links, to put them back. It takes no path from an agent either.
+    Recorder,
+    /// The parser of commands, which opens nothing.
+    Parser,
+    /// The proxy, which carries bytes between the sockets that it is given.
+    Proxy,
+    /// The undo store, which also locks its database.
+    Store,
+    /// A command.
+    Command(Isolation, Network),
+}
+
+/// What surrounds a command besides Landlock and seccomp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Isolation {
+    /// User, mount, pid and IPC namespaces, and a network namespace unless the network is open.
+    Namespaces,
+    /// Nothing.
+    LandlockOnly,
+}
+
+/// Whether a command shares the host's network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Network {
+    /// It does not.
+    Closed,
+    /// It does.
+    Open,
+}
+
+/// Whether a command can change the mode, owner, times and attributes of files. Landlock sees none of those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Metadata {
+    /// Wherever mounts and file permissions let it.
+    Changeable,
+    /// Nowhere.
+    Frozen,
+}
+
+impl Role {
+    /// Whether the process has a network namespace with nothing in it but a loopback.
+    pub fn has_private_network(self) -> bool {
+        self == Self::Command(Isolation::Namespaces, Network::Closed)
+    }
+
+    /// Whether the process may make Unix sockets: only where the host's own are out of its reach.
+    pub fn has_unix_sockets(self, abi: Abi) -> bool {
+        match self {
+            Self::Command(Isolation::Namespaces, Network::Closed) => true,
+            // Abstract sockets belong to the network namespace, which here is the host's.
+            Self::Command(Isolation::Namespaces, Network::Open) => abi.has_scopes(),
+            Self::Command(Isolation::LandlockOnly, _) => abi.guards_socket_paths(),
+            _ => false,
+        }
+    }
+}
