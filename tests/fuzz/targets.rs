@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use palier_api::v1::tool_call;
 use palier_channel::Channel;
+use palier_parser::parse;
 use palier_policy::{BashCall, Config, Context, Decision, Dirs, Env, Hosts, Level, Origin, Profile, Rights, Tool};
 use palier_proxy::{Connection, Proxy, Upstream};
 use palier_tools::FileCall;
@@ -98,7 +99,7 @@ fn profiles(bytes: &[u8]) {
     let Some(rights) = resolve(Origin::Untrusted, bytes) else { return };
     assert!(rights.grants.is_empty() && rights.level < Level::Yolo && rights.review == palier_policy::Review::Commands);
     let writes = [Tool::WriteFile, Tool::DeletePath].map(|tool| rights.decide_file(tool, Path::new("a"), &[]));
-    assert!(!writes.into_iter().chain([rights.decide_bash(BashCall::new("ls"), &[])]).any(is_allowed));
+    assert!(!writes.into_iter().chain([rights.decide_bash(BashCall::new("ls", &parse("ls")), &[])]).any(is_allowed));
 }
 
 fn is_allowed(decision: Decision) -> bool {
@@ -112,10 +113,16 @@ fn commands(bytes: &[u8]) {
         resolve(Origin::Operator, profile.as_bytes()).unwrap()
     });
     let line = String::from_utf8_lossy(bytes);
-    let call = BashCall::new(&line);
+    let script = parse(&line);
+    let call = BashCall::new(&line, &script);
+    // A parser that has been taken over can describe a line as anything at all.
+    if let Ok(forged) = postcard::from_bytes(bytes) {
+        let _ = RIGHTS.decide_bash(BashCall::new(&line, &forged), &[]);
+    }
     match RIGHTS.decide_bash(call, &[]) {
         Decision::Allow { .. } => {
-            assert!(!is_allowed(RIGHTS.decide_bash(BashCall::new(&format!("{line}\n\nother")), &[])))
+            let longer = format!("{line}\n\nother");
+            assert!(!is_allowed(RIGHTS.decide_bash(BashCall::new(&longer, &parse(&longer)), &[])))
         }
         Decision::Ask => {
             let scopes = RIGHTS.propose_bash(call, &[]);

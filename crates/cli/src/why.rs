@@ -49,7 +49,8 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         Action::Connect => palier_daemon::Action::Connect,
     };
     let mut answers =
-        palier_daemon::explain(&Dirs::from_env()?, request, &session, action, &args.target).map_err(Fault)?;
+        palier_daemon::explain(&Dirs::from_env()?, request, &session, action, &args.target, palier_parser::parse)
+            .map_err(Fault)?;
     let allowed = answers.iter().any(|answer| answer.verdict != "denied");
     if args.json {
         out::json(&json!({ "allowed": allowed, "tools": answers }))?;

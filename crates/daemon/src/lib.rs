@@ -12,6 +12,7 @@ mod lifetime;
 mod limits;
 mod listen;
 mod outputs;
+mod parser;
 mod probe;
 mod prompts;
 mod redact;

@@ -21,6 +21,7 @@ mod pins;
 mod profile;
 mod rights;
 mod scope;
+pub mod script;
 mod spelling;
 mod units;
 

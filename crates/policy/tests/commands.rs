@@ -1,9 +1,10 @@
 use std::time::{Duration, Instant};
 
+use palier_policy::script::{Coverage, Script};
 use palier_policy::{Access, BashCall, Rights, Scope};
 
 use crate::Verdict::{self, Allow, Ask, Deny};
-use crate::{bash, operators, verdict};
+use crate::{bash, operators, parsed, verdict};
 
 pub fn with_rules(rules: &str) -> Rights {
     operators(&format!("safety = 'destructive'\n[tools.bash]\n{rules}"))
@@ -57,8 +58,8 @@ fn an_allow_rule_covers_nothing_chained_nested_or_redirected() {
 #[test]
 fn a_session_grant_covers_nothing_chained_nested_or_redirected() {
     let rights = with_rules("allowlist = ['ls']");
-    let scopes = rights.propose_bash(BashCall::new("git status -s"), &[]);
-    let decide = |line| verdict(rights.decide_bash(BashCall::new(line), &scopes));
+    let scopes = rights.propose_bash(parsed("git status -s"), &[]);
+    let decide = |line| verdict(rights.decide_bash(parsed(line), &scopes));
     assert_eq!([decide("git status ."), decide("ls && git status")], [Allow, Allow]);
     for line in SMUGGLED {
         assert_eq!(decide(line), Ask, "{line}");
@@ -103,16 +104,16 @@ fn a_deny_rule_leaves_ordinary_commands_alone() {
 fn only_an_exact_grant_settles_a_doubt_and_none_lifts_a_denial() {
     let rights = denying();
     for (line, after) in [("git -C . push", Allow), ("git push", Deny)] {
-        let scopes = rights.propose_bash(BashCall::new(line), &[]);
+        let scopes = rights.propose_bash(parsed(line), &[]);
         assert_eq!(scopes, [Scope::Command { command: line.to_owned(), stdin: None }]);
-        assert_eq!(verdict(rights.decide_bash(BashCall::new(line), &scopes)), after);
+        assert_eq!(verdict(rights.decide_bash(parsed(line), &scopes)), after);
     }
 }
 
 #[test]
 fn a_prefix_is_offered_only_where_arguments_do_not_change_the_risk() {
     let rights = with_rules("");
-    let offer = |line| rights.propose_bash(BashCall::new(line), &[]);
+    let offer = |line| rights.propose_bash(parsed(line), &[]);
     let prefix = |words: &str| Scope::Prefix(words.split(' ').map(str::to_owned).collect());
     assert_eq!(offer("cargo test -q 2>&1 | tail -5"), [prefix("cargo test"), prefix("tail")]);
     assert_eq!(offer("npm run build -- --watch"), [prefix("npm run build")]);
@@ -126,7 +127,7 @@ fn a_grant_covers_neither_other_input_nor_other_access() {
     let rights = with_rules("");
     let (data, within, write) =
         (Access::Read("/data".into()), Access::Read("/data/a".into()), Access::Write("/data".into()));
-    let call = BashCall { command: "python3", stdin: "print(1)", access: Some(&data), variables: None };
+    let call = BashCall { stdin: "print(1)", access: Some(&data), ..parsed("python3") };
     let scopes = rights.propose_bash(call, &[]);
     let decide = |call| verdict(rights.decide_bash(call, &scopes));
     assert_eq!([decide(call), decide(BashCall { access: Some(&within), ..call })], [Allow, Allow]);
@@ -146,4 +147,37 @@ fn hostile_lines_take_bounded_time_and_stack() {
         }
     }
     assert_eq!(bash(&with_rules("permission = 'always'"), &"(".repeat(1 << 20)), Allow);
+}
+
+#[test]
+fn a_line_that_the_parser_failed_on_is_never_treated_more_leniently() {
+    let failed = |rights: &Rights, scopes| {
+        verdict(rights.decide_bash(BashCall { command: "ls", ..BashCall::default() }, scopes))
+    };
+    let exact = [Scope::Command { command: "ls".to_owned(), stdin: None }];
+    let prefix = [Scope::Prefix(vec!["ls".to_owned()])];
+    assert_eq!([failed(&denying(), &[]), failed(&denying(), &exact)], [Deny, Deny]);
+    assert_eq!(failed(&with_rules("permission = 'never'\nallowlist = ['ls']"), &[]), Deny);
+    assert_eq!(failed(&with_rules("allowlist = ['ls']"), &[]), Ask);
+    assert_eq!(failed(&with_rules(""), &prefix), Ask);
+    assert_eq!(failed(&with_rules("permission = 'always'\nsensitive_patterns = ['curl']"), &[]), Ask);
+    assert_eq!(failed(&with_rules("permission = 'always'\n[palier]\nask_before = ['git push']"), &[]), Ask);
+    assert_eq!(failed(&with_rules("permission = 'always'"), &[]), Allow);
+}
+
+#[test]
+fn positions_that_are_out_of_range_allow_nothing() {
+    let rights = with_rules("allowlist = ['ls']\ndenylist = ['rm', 'mkfs*']");
+    let spoilers: [fn(&mut Script); 4] = [
+        |script| script.coverage = Coverage::Plain { own: 2 },
+        |script| script.commands[0].innermost = usize::MAX,
+        |script| script.commands[0].starts[0].0 = usize::MAX,
+        |script| script.commands[0].words.clear(),
+    ];
+    for spoil in spoilers {
+        let mut script = palier_parser::parse("ls");
+        assert_eq!(verdict(rights.decide_bash(BashCall::new("ls", &script), &[])), Allow);
+        spoil(&mut script);
+        assert_eq!(verdict(rights.decide_bash(BashCall::new("ls", &script), &[])), Ask, "{script:?}");
+    }
 }

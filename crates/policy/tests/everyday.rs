@@ -4,7 +4,7 @@ use palier_policy::{BashCall, Catalog, Rights, Tool};
 
 use crate::Verdict::{Allow, Ask};
 use crate::commands::expect;
-use crate::{child, file, operators, untrusted, verdict};
+use crate::{child, file, operators, parsed, untrusted, verdict};
 
 fn everyday() -> Rights {
     operators(Catalog::built_in("everyday").unwrap())
@@ -47,18 +47,18 @@ fn pushing_and_publishing_are_asked_about_in_any_usual_form() {
         "$PY -m twine upload dist/*", "uv run twine upload x", "./mvnw -q clean deploy", "mvn $OPTS deploy",
         "./gradlew :a:publish", "dotnet nuget push a", &long,
     ]);
-    let fed = |command| verdict(rights.decide_bash(BashCall { stdin: "git push\n", ..BashCall::new(command) }, &[]));
+    let fed = |command| verdict(rights.decide_bash(BashCall { stdin: "git push\n", ..parsed(command) }, &[]));
     assert_eq!([fed("bash"), fed("cat > notes")], [Ask, Allow]);
 }
 
 #[test]
 fn a_grant_for_one_push_covers_no_other_and_no_new_variables() {
-    let (rights, push) = (everyday(), BashCall::new("git push origin topic"));
+    let (rights, push) = (everyday(), parsed("git push origin topic"));
     let scopes = rights.propose_bash(push, &[]);
     let variables = Some(blake3::hash(b"GIT_DIR"));
-    let calls = [push, BashCall::new("git push origin topic -f"), BashCall { variables, ..push }];
+    let calls = [push, parsed("git push origin topic -f"), BashCall { variables, ..push }];
     assert_eq!(calls.map(|call| verdict(rights.decide_bash(call, &scopes))), [Allow, Ask, Ask]);
-    assert_eq!(verdict(rights.decide_bash(BashCall { variables, ..BashCall::new("git status") }, &[])), Allow);
+    assert_eq!(verdict(rights.decide_bash(BashCall { variables, ..parsed("git status") }, &[])), Allow);
 }
 
 #[test]

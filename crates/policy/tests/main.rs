@@ -66,8 +66,13 @@ fn file(rights: &Rights, tool: Tool, path: &str) -> Verdict {
     verdict(rights.decide_file(tool, Path::new(path), &[]))
 }
 
+/// A call of `command`, with what the parser finds in it.
+fn parsed(command: &str) -> BashCall<'_> {
+    BashCall::new(command, Box::leak(Box::new(palier_parser::parse(command))))
+}
+
 fn bash(rights: &Rights, command: &str) -> Verdict {
-    verdict(rights.decide_bash(BashCall::new(command), &[]))
+    verdict(rights.decide_bash(parsed(command), &[]))
 }
 
 fn warns(rights: &Rights, text: &str) -> bool {

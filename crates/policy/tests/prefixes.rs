@@ -1,10 +1,10 @@
 //! What a remembered prefix covers.
 
-use palier_policy::{BashCall, Scope};
+use palier_policy::Scope;
 
 use crate::Verdict::{Allow, Ask, Deny};
 use crate::commands::{expect, with_rules};
-use crate::verdict;
+use crate::{parsed, verdict};
 
 /// A command that is approved, what its prefix then covers, and what it does not. The last two follow the prefix.
 #[rustfmt::skip]
@@ -52,12 +52,12 @@ const CASES: &[(&str, &[&str], &[&str])] = &[
 fn a_prefix_covers_no_argument_that_deletes_overwrites_or_runs_something() {
     let rights = with_rules("");
     for (prefix, covered, uncovered) in CASES {
-        let scopes = rights.propose_bash(BashCall::new(prefix), &[]);
+        let scopes = rights.propose_bash(parsed(prefix), &[]);
         assert_eq!(scopes, [Scope::Prefix(prefix.split(' ').map(str::to_owned).collect())]);
         for (arguments, wanted) in covered.iter().map(|a| (a, Allow)).chain(uncovered.iter().map(|a| (a, Ask))) {
             let line = format!("{prefix} {arguments}");
-            assert_eq!(verdict(rights.decide_bash(BashCall::new(&line), &scopes)), wanted, "{line}");
-            let offer = rights.propose_bash(BashCall::new(&line), &[]);
+            assert_eq!(verdict(rights.decide_bash(parsed(&line), &scopes)), wanted, "{line}");
+            let offer = rights.propose_bash(parsed(&line), &[]);
             assert_eq!(offer == [Scope::Command { command: line.clone(), stdin: None }], wanted == Ask, "{line}");
         }
     }
@@ -68,7 +68,7 @@ fn a_verb_that_is_not_known_gets_no_prefix() {
     for line in
         ["git gc", "git update-ref a b", "git co main", "git worktree remove a", "cargo clean", "pip uninstall a"]
     {
-        let offer = with_rules("").propose_bash(BashCall::new(line), &[]);
+        let offer = with_rules("").propose_bash(parsed(line), &[]);
         assert_eq!(offer, [Scope::Command { command: line.to_owned(), stdin: None }]);
     }
 }
@@ -95,9 +95,9 @@ fn a_commit_whose_message_is_a_here_document_is_like_any_other() {
     expect(&listed, Allow, &commits);
     expect(&with_rules("denylist = ['cat']"), Deny, &commits[..2]);
     let asking = with_rules("");
-    let scopes = asking.propose_bash(BashCall::new(commits[1]), &[]);
+    let scopes = asking.propose_bash(parsed(commits[1]), &[]);
     for line in commits {
-        assert_eq!(verdict(asking.decide_bash(BashCall::new(line), &scopes)), Allow, "{line}");
+        assert_eq!(verdict(asking.decide_bash(parsed(line), &scopes)), Allow, "{line}");
     }
     #[rustfmt::skip]
     expect(&listed, Ask, &[

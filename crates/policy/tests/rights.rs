@@ -1,9 +1,9 @@
 use std::path::Path;
 
-use palier_policy::{Access, BashCall, Config, Container, Decision, Level, Limits, Origin, Scope, Tool};
+use palier_policy::{Access, Config, Container, Decision, Level, Limits, Origin, Scope, Tool};
 
 use crate::Verdict::{Allow, Ask, Deny};
-use crate::{bash, child, file, operators, parse, resolve, untrusted, verdict, warns};
+use crate::{bash, child, file, operators, parse, parsed, resolve, untrusted, verdict, warns};
 
 const GENEROUS: &str = "safety = 'destructive'\nauto_approve = true\n\
     [tools.bash]\nallowlist = ['ls']\ndenylist = ['rm']\n\
@@ -76,7 +76,7 @@ fn a_read_only_shell_runs_unasked_only_while_it_can_change_nothing() {
     assert!(rights.tools.iter().all(|tool| !tool.changes_files()));
     assert_eq!(bash(&rights, "git log"), Allow);
     let granted = [Scope::Access(Access::Write("/data".into()))];
-    assert_eq!(verdict(rights.decide_bash(BashCall::new("git log"), &granted)), Ask);
+    assert_eq!(verdict(rights.decide_bash(parsed("git log"), &granted)), Ask);
     assert_eq!(bash(&untrusted(text), "git log"), Ask);
     for more in ["hosts = ['npm']", "read = ['/data']", "[tools.bash]\npermission = 'ask'"] {
         assert_eq!(bash(&operators(&format!("{text}{more}")), "git log"), Ask, "{more}");
@@ -88,7 +88,7 @@ fn a_read_only_shell_runs_unasked_only_while_it_can_change_nothing() {
 #[test]
 fn without_remember_nothing_is_offered_or_honoured() {
     let rights = operators("safety = 'destructive'\n[palier]\nremember = false");
-    assert_eq!((rights.propose_tool(Tool::WriteFile), rights.propose_bash(BashCall::new("ls"), &[])), (vec![], vec![]));
+    assert_eq!((rights.propose_tool(Tool::WriteFile), rights.propose_bash(parsed("ls"), &[])), (vec![], vec![]));
     let scopes = operators("").propose_tool(Tool::WriteFile);
     assert_eq!(verdict(operators("").decide_file(Tool::WriteFile, Path::new("a"), &scopes)), Allow);
     assert_eq!(verdict(rights.decide_file(Tool::WriteFile, Path::new("a"), &scopes)), Ask);

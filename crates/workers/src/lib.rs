@@ -8,6 +8,7 @@ pub mod container;
 pub mod files;
 pub mod index;
 pub mod installer;
+pub mod parser;
 pub mod probe;
 pub mod recorder;
 pub mod store_client;
@@ -40,6 +41,8 @@ pub enum Assignment {
     Shell(Box<palier_launcher::Spec>),
     /// Reads a workspace for a container. Its answers are [`container::Packed`].
     Packer(files::Spec),
+    /// Parses the command lines of one session.
+    Parser(palier_sandbox::Abi),
     /// Tries forbidden system calls, for `palier doctor`.
     Probe(probe::Spec),
 }
@@ -99,6 +102,7 @@ fn work() -> Result<()> {
         Some(Assignment::Installer(spec)) => installer::serve(&channel, &spec, files.first()),
         Some(Assignment::Shell(spec)) => Ok(palier_launcher::serve(channel, *spec)?),
         Some(Assignment::Packer(spec)) => container::pack(&channel, &spec),
+        Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),
     }

@@ -56,7 +56,11 @@ impl Call {
             make_room_for_job(&guest.jobs)?;
         }
         let (session, command) = (Arc::clone(&self.session), arguments.command.clone());
-        let decide = move || session.rights.decide_bash(BashCall::new(&command), &[]);
+        let script = if session.rights.needs_script(&[]) { session.parse(&command).await } else { None };
+        let decide = move || {
+            let call = BashCall { command: &command, script: script.as_ref(), ..BashCall::default() };
+            session.rights.decide_bash(call, &[])
+        };
         self.commit(&self.allowance(tokio::task::spawn_blocking(decide).await.map_err(std::io::Error::from)?)?)?;
 
         let (live, terminal) = console.map_or((None, None), |console| (Some(console.input), console.terminal));

@@ -16,6 +16,7 @@ pub use enforcement::landlock_abi;
 pub use executor::Executor;
 pub use open::{client_env, open};
 use palier_api::v1;
+use palier_policy::script::Script;
 use palier_policy::{Access, Review, Rights, Scope};
 use palier_store::{Audit, Event, Kind};
 use prost::Message;
@@ -27,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::history::History;
+use crate::parser::Parser;
 use crate::redact::Redactor;
 use crate::{id, limits, lock};
 
@@ -38,6 +40,7 @@ pub struct Session {
     pub parent: Option<Arc<Session>>,
     pub approval_timeout: Duration,
     pub executor: Executor,
+    parser: Parser,
     /// Present exactly when the session can change files or run commands on the host.
     pub history: Option<Arc<History>>,
     /// What people are asked about, as far as this host allows what the profile chose.
@@ -103,6 +106,11 @@ impl Session {
 
     pub fn journal(&self) -> &Journal {
         &self.journal
+    }
+
+    /// The commands in `line`, unless the parser fails or the session closes first.
+    pub async fn parse(&self, line: &str) -> Option<Script> {
+        self.closing.run_until_cancelled(self.parser.parse(line)).await.flatten()
     }
 
     /// The workspace, and the paths that the profile lets tools write.
@@ -221,6 +229,7 @@ impl Session {
         self.closing.cancel();
         self.tasks.close();
         self.tasks.wait().await;
+        self.parser.shut_down().await;
         self.executor.shut_down().await;
     }
 }

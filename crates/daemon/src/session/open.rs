@@ -15,7 +15,8 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::executor::Ready;
-use super::{Executor, Holder, Journal, SavedGrants, Session, SessionSettings, Usage};
+use super::{Executor, Holder, Journal, SavedGrants, Session, SessionSettings, Usage, landlock_abi};
+use crate::parser::Parser;
 use crate::shell::Shell;
 use crate::{Daemon, id, limits, lock};
 
@@ -94,6 +95,7 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         approval_timeout: settings.config.approval_timeout,
         redactor: executor.shell().map(Shell::redactor).unwrap_or_default(),
         executor,
+        parser: Parser::new(landlock_abi().ok()),
         history,
         review,
         tasks: TaskTracker::new(),
@@ -107,6 +109,11 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         journal,
     });
     daemon.sessions.insert(Arc::clone(&session), slot)?;
+    if session.rights.needs_script(&session.scopes()) {
+        // Start the parser now, so that the first command does not wait for it.
+        let opened = Arc::clone(&session);
+        session.tasks.spawn(async move { opened.parse("true").await });
+    }
     Ok(session)
 }
 

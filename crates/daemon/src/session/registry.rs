@@ -103,6 +103,7 @@ impl Sessions {
         for session in sessions {
             let allowed = Duration::from_secs(session.description.idle_timeout_seconds.into());
             session.executor.shell().iter().for_each(|shell| shell.rest());
+            session.parser.expire();
             if lock(&session.usage).last.elapsed() >= allowed {
                 self.begin_closing(&session, "it expired");
             }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use palier_launcher::{Exposure, Limits, Places, Reach, Spec};
-use palier_policy::{Access, BashCall, Decision, Dirs};
+use palier_policy::{Access, Dirs};
 use palier_sandbox::{Abi, Isolation, Network};
 
 use crate::session::SessionSettings;
@@ -36,10 +36,7 @@ pub fn spec_of(
         client_env: settings.env.clone(),
         granted_env: rights.grants.env.keys().cloned().collect(),
         has_hosts: !rights.grants.hosts.is_empty(),
-        asks: !matches!(
-            rights.decide_bash(BashCall::new("./a-program-that-no-rule-names"), &[]),
-            Decision::Allow { .. }
-        ),
+        asks: !rights.allows_unlisted_commands(),
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
         homes: settings.homes.clone(),
         own_dirs: settings.own_dirs.clone(),

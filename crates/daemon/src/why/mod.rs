@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use palier_api::v1;
 use palier_launcher::{Reach, Spec, View};
+use palier_policy::script::Script;
 use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Scope, Tool, real};
 use palier_sandbox::{Isolation, Role};
 use palier_tools::FileCall;
@@ -51,12 +52,15 @@ pub struct Explanation {
 }
 
 /// Explains `action` on `target` for `session`, which `request` has opened.
+///
+/// The caller supplies `parse`, so that nothing in the daemon's crate can parse a command outside a worker.
 pub fn explain(
     dirs: &Dirs,
     request: v1::OpenSessionRequest,
     session: &v1::Session,
     action: Action,
     target: &str,
+    parse: fn(&str) -> Script,
 ) -> Result<Vec<Explanation>, Status> {
     let source = request.profile.ok_or_else(|| Status::invalid_argument("a profile is required"))?;
     let settings = SessionSettings::resolve(
@@ -96,7 +100,7 @@ pub fn explain(
         Action::Write => {
             vec![case.file_tool(Tool::WriteFile, &path), case.in_shell(|| case.shell_path(&path, Reach::Write))]
         }
-        Action::Exec => vec![case.in_shell(|| case.command(target))],
+        Action::Exec => vec![case.in_shell(|| case.command(target, &parse(target)))],
         Action::Connect if is_socket(target) => vec![case.in_shell(|| case.socket(&path))],
         Action::Connect => {
             let hosts =
@@ -301,7 +305,7 @@ impl Case<'_> {
         }
     }
 
-    fn command(&self, command: &str) -> Explanation {
+    fn command(&self, command: &str, script: &Script) -> Explanation {
         let program = command.split_whitespace().next().unwrap_or_default();
         let on_path = || {
             std::env::split_paths(self.settings.env.get("PATH")?)
@@ -319,9 +323,10 @@ impl Case<'_> {
         }
         let allowlist =
             format!("add it to allowlist under [tools.bash] at {}", self.settings.profile.cite("tools.bash"));
-        match self.settings.rights.decide_bash(BashCall::new(command), &self.saved) {
+        let call = BashCall::new(command, script);
+        match self.settings.rights.decide_bash(call, &self.saved) {
             Decision::Allow { rule } => says(Tool::Bash, "allowed", rule, None),
-            Decision::Ask if self.settings.rights.singles_out(command) => {
+            Decision::Ask if self.settings.rights.singles_out(call) => {
                 let rule = "it matches ask_before or sensitive_patterns, or might match a deny rule";
                 says(Tool::Bash, "asks", rule, Some("answer its prompt with \"always, in this workspace\"".to_owned()))
             }

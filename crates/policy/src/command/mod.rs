@@ -2,28 +2,26 @@
 //!
 //! The two directions are not symmetric. To be allowed, a line must be *plain*: simple commands and the operators
 //! between them, each command covered by a rule. To be denied, a command may be found anywhere, however it is nested,
-//! quoted or wrapped. Between the two lies *doubt*, which goes to a person.
+//! quoted or wrapped. A line that is neither goes to a person.
 //!
 //! These lists save prompts and catch mistakes. They are not the boundary: any program can run another, and it is the
 //! kernel that confines them all.
 
-mod arguments;
-mod heredoc;
+mod ask_before;
+mod line;
 mod pattern;
-mod prefix;
-mod recognise;
-mod script;
-mod word;
-mod wrappers;
 
+pub(crate) use line::Line;
 pub(crate) use pattern::CommandPattern;
 
+use std::collections::BTreeSet;
+
 use self::pattern::Match;
-use self::script::{Script, Simple};
 use crate::decision::{Decision, Permission, Rule, Stance};
 use crate::document::Located;
 use crate::level::Tool;
 use crate::scope::Scope;
+use crate::script::{Command, Script};
 use crate::spelling::quoted;
 
 type List = Vec<Located<CommandPattern>>;
@@ -39,14 +37,13 @@ pub(crate) struct CommandRules {
 
 impl CommandRules {
     /// The decision on a command line, or `None` if no rule and no grant has anything to say.
-    pub fn decide(&self, line: &str, stdin: &str, scopes: &[Scope]) -> Option<Decision> {
-        let script = self.parse(line, scopes);
-        let objection = self.objection(&script, line, stdin);
+    pub fn decide(&self, line: &Line<'_>, scopes: &[Scope]) -> Option<Decision> {
+        let objection = self.objection(line);
         if matches!(objection, Some(Decision::Deny { .. })) {
             return objection;
         }
         // A person who approved these very bytes has already settled any doubt about them.
-        if let Some(scope) = scopes.iter().find(|scope| is_exact(scope, line, stdin)) {
+        if let Some(scope) = scopes.iter().find(|scope| is_exact(scope, line)) {
             return Some(Decision::allow(scope.rule()));
         }
         if objection.is_some() {
@@ -55,15 +52,17 @@ impl CommandRules {
         if let Some(scope) = scopes.iter().find(|scope| **scope == Scope::Tool(Tool::Bash)) {
             return Some(Decision::allow(scope.rule()));
         }
-        let whole = self.standing(|rule| listed_whole(rule, &script));
+        let whole = self.by_tables(|rule| listed_whole(rule, line.script));
         if matches!(whole, Some(Decision::Allow { .. })) {
             return whole;
         }
         // Otherwise each command of a chain needs a yes of its own, from a grant or from the profile.
-        let each = script.plain().into_iter().flatten().map(|command| {
-            let granted = prefix::of(command).map(Scope::Prefix).filter(|scope| scopes.contains(scope));
+        let each = line.script.plain().into_iter().flatten().map(|command| {
+            let granted = command.grantable_prefix.clone().map(Scope::Prefix).filter(|scope| scopes.contains(scope));
             let granted = granted.map(|scope| Decision::allow(scope.rule()));
-            granted.or_else(|| self.standing(|rule| listed(rule, command).cloned().map(cited))).unwrap_or(Decision::Ask)
+            granted
+                .or_else(|| self.by_tables(|rule| listed(rule, command).cloned().map(cited)))
+                .unwrap_or(Decision::Ask)
         });
         let mut distinct = Vec::new();
         for decision in each {
@@ -75,55 +74,41 @@ impl CommandRules {
     }
 
     /// The decision if no allow list and no grant counts, while all that restricts still does.
-    pub fn decide_unnamed(&self, line: &str, stdin: &str) -> Option<Decision> {
-        let script = self.parse(line, &[]);
-        self.objection(&script, line, stdin).or_else(|| self.standing(|_| None))
-    }
-
-    pub fn singles_out(&self, line: &str) -> bool {
-        self.needs_prompt(&self.parse(line, &[]), line, "")
+    pub fn decide_unnamed(&self, line: &Line<'_>) -> Option<Decision> {
+        self.objection(line).or_else(|| self.by_tables(|_| None))
     }
 
     /// The grants that would let this line run again without a prompt, and little else.
-    pub fn propose(&self, line: &str, stdin: &str) -> Vec<Scope> {
-        let script = Script::parse(line);
-        let commands = script.plain().filter(|_| !self.needs_prompt(&script, line, stdin));
-        let prefixes = commands.and_then(|commands| commands.iter().map(prefix::of).collect::<Option<Vec<_>>>());
-        match prefixes {
-            Some(mut prefixes) => {
-                prefixes.sort();
-                prefixes.dedup();
-                prefixes.into_iter().map(Scope::Prefix).collect()
-            }
-            None => vec![Scope::Command { command: line.to_owned(), stdin: input_hash(stdin) }],
+    pub fn propose(&self, line: &Line<'_>) -> Vec<Scope> {
+        let commands = line.script.plain().filter(|_| !self.needs_prompt(line));
+        let prefix = |command: &Command| command.grantable_prefix.clone();
+        match commands.and_then(|commands| commands.iter().map(prefix).collect::<Option<BTreeSet<_>>>()) {
+            Some(prefixes) => prefixes.into_iter().map(Scope::Prefix).collect(),
+            None => vec![Scope::Command { command: line.text.to_owned(), stdin: input_hash(line.stdin) }],
         }
     }
 
-    /// Parses the line only if a list or a grant needs that.
-    fn parse(&self, line: &str, scopes: &[Scope]) -> Script {
-        let has_lists =
-            |rule: &Rule<List>| !(rule.allow.is_empty() && rule.deny.is_empty() && rule.sensitive.is_empty());
-        let needed = !self.ask_before.is_empty()
-            || self.tables.iter().any(has_lists)
-            || scopes.iter().any(|scope| matches!(scope, Scope::Prefix(_)));
-        if needed { Script::parse(line) } else { Script::unread() }
+    /// Whether any table has a list of commands.
+    pub fn has_lists(&self) -> bool {
+        self.tables.iter().any(|rule| !(rule.allow.is_empty() && rule.deny.is_empty() && rule.sensitive.is_empty()))
     }
 
     /// A denial, or a prompt that no allow list can spare.
-    fn objection(&self, script: &Script, line: &str, stdin: &str) -> Option<Decision> {
-        let denial = self.tables.iter().find_map(|rule| denial(rule, script));
-        denial.map(Decision::deny).or_else(|| self.needs_prompt(script, line, stdin).then_some(Decision::Ask))
+    fn objection(&self, line: &Line<'_>) -> Option<Decision> {
+        let denial = self.tables.iter().find_map(|rule| denial(rule, line));
+        denial.map(Decision::deny).or_else(|| self.needs_prompt(line).then_some(Decision::Ask))
     }
 
-    fn standing(&self, listed: impl Fn(&Rule<List>) -> Option<Located<String>>) -> Option<Decision> {
+    /// What the tables come to, given a way to find the entry of each that allows the line.
+    fn by_tables(&self, listed: impl Fn(&Rule<List>) -> Option<Located<String>>) -> Option<Decision> {
         Stance::settle(self.tables.iter().map(|rule| rule.stance(listed(rule))))
     }
 
     /// Whether the line might run something that is denied, or does run something that is always asked about.
-    fn needs_prompt(&self, script: &Script, line: &str, stdin: &str) -> bool {
+    pub fn needs_prompt(&self, line: &Line<'_>) -> bool {
         let mut guarded = self.tables.iter().flat_map(|rule| rule.deny.iter().chain(&rule.sensitive));
-        guarded.any(|entry| script.is_ambiguous() || entry.value.find_in(script) != Match::No)
-            || recognise::any(&self.ask_before, script, line, stdin)
+        guarded.any(|entry| line.script.is_ambiguous() || entry.value.find_in(line) != Match::No)
+            || ask_before::any(&self.ask_before, line)
     }
 }
 
@@ -131,15 +116,15 @@ fn input_hash(stdin: &str) -> Option<blake3::Hash> {
     (!stdin.is_empty()).then(|| blake3::hash(stdin.as_bytes()))
 }
 
-fn is_exact(scope: &Scope, line: &str, input: &str) -> bool {
-    matches!(scope, Scope::Command { command, stdin } if command == line && *stdin == input_hash(input))
+fn is_exact(scope: &Scope, line: &Line<'_>) -> bool {
+    matches!(scope, Scope::Command { command, stdin } if command == line.text && *stdin == input_hash(line.stdin))
 }
 
 fn cited(entry: Located<CommandPattern>) -> Located<String> {
     Located { value: entry.value.text().to_owned(), line: entry.line }
 }
 
-fn listed<'a>(rule: &'a Rule<List>, command: &Simple) -> Option<&'a Located<CommandPattern>> {
+fn listed<'a>(rule: &'a Rule<List>, command: &Command) -> Option<&'a Located<CommandPattern>> {
     rule.allow.iter().find(|entry| entry.value.allows(command))
 }
 
@@ -149,15 +134,23 @@ fn listed_whole(rule: &Rule<List>, script: &Script) -> Option<Located<String>> {
     entries.first().map(|entry| cited((*entry).clone()))
 }
 
-fn denial(rule: &Rule<List>, script: &Script) -> Option<String> {
-    if let Some(entry) = rule.deny.iter().find(|entry| entry.value.find_in(script) == Match::Yes) {
+fn denial(rule: &Rule<List>, line: &Line<'_>) -> Option<String> {
+    // A prompt would not do here: a yes, an exact grant or a container would then lift a deny rule.
+    if let Some(entry) = rule.deny.first().filter(|_| !line.is_parsed) {
+        return Some(format!(
+            "The command was not run: Palier's parser failed, so it could not be checked against {}. Try again, or \
+             write it more simply.",
+            rule.cite("denylist", entry.line)
+        ));
+    }
+    if let Some(entry) = rule.deny.iter().find(|entry| entry.value.find_in(line) == Match::Yes) {
         return Some(format!(
             "The command was not run: it matches {}. No approval lifts a deny rule, and another spelling is not a way \
              around it: do without, or ask the user to change the profile.",
             rule.cite(&format!("denylist {}", quoted(entry.value.text())), entry.line)
         ));
     }
-    let never = rule.says(Permission::Never).filter(|_| listed_whole(rule, script).is_none())?;
+    let never = rule.says(Permission::Never).filter(|_| listed_whole(rule, line.script).is_none())?;
     let listed: Vec<_> = rule.allow.iter().map(|entry| entry.value.text()).collect();
     Some(format!(
         "The command was not run: {} allows only commands that start with one of {listed:?}, with no substitution, \

@@ -2,11 +2,9 @@
 
 use globset::GlobSet;
 
-use super::recognise;
-use super::script::{Script, Simple, without_spaces};
-use super::word::{Word, basename};
-use super::wrappers::Certainty;
+use super::line::{Line, without_spaces};
 use crate::files::{self, bad_glob};
+use crate::script::{Certainty, Command, Word, basename, size_of_words, spells, starts_with};
 
 /// Whether a command is one that an entry names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,14 +67,14 @@ impl CommandPattern {
         matches!(self.form, Form::Prefix(_))
     }
 
-    pub(super) fn allows(&self, command: &Simple) -> bool {
+    pub(super) fn allows(&self, command: &Command) -> bool {
         matches!(&self.form, Form::Prefix(words) if command.is_within(words))
     }
 
     /// Whether `words` plainly start with the command that the entry names.
     pub(super) fn starts(&self, words: &[Word]) -> bool {
         match &self.form {
-            Form::Prefix(prefix) => recognise::is_command(prefix, words),
+            Form::Prefix(prefix) => is_command(prefix, words),
             Form::Glob(_) => {
                 // The first letters rule out most words, and spare joining the rest.
                 let start = self.text.split(['*', '?', '[', '{', ' ']).next().unwrap_or_default();
@@ -90,29 +88,48 @@ impl CommandPattern {
         }
     }
 
-    pub(super) fn is_fragment_of(&self, line: &str) -> bool {
-        matches!(&self.form, Form::Fragment(fragment) if without_spaces(line).contains(fragment))
+    pub(super) fn is_fragment_of(&self, line: &Line<'_>) -> bool {
+        matches!(&self.form, Form::Fragment(fragment) if line.has_fragment(fragment))
     }
 
     /// Looks for the entry anywhere in the line, as a deny list needs.
-    pub(super) fn find_in(&self, script: &Script) -> Match {
+    pub(super) fn find_in(&self, line: &Line<'_>) -> Match {
         if let Form::Fragment(fragment) = &self.form {
-            return if script.squeezed.contains(fragment) { Match::Yes } else { Match::No };
+            return if line.has_fragment(fragment) { Match::Yes } else { Match::No };
         }
-        if script.is_overdue() {
-            return Match::Maybe;
+        let mut best = Match::No;
+        for command in &line.script.commands {
+            let mut open_ended = false;
+            for (at, _) in &command.starts {
+                let program = command.words.get(*at..=*at).unwrap_or_default();
+                if !line.spend(1 + size_of_words(program)) {
+                    return best.max(Match::Maybe);
+                }
+                // `xargs` adds arguments that nobody has seen.
+                open_ended |= program.first().and_then(Word::program) == Some("xargs");
+            }
+            for (at, certainty) in &command.starts {
+                let words = command.words.get(*at..).unwrap_or_default();
+                if self.reads_arguments_of(words) && !line.spend(size_of_words(words)) {
+                    return best.max(Match::Maybe);
+                }
+                let found = self.compare(words, open_ended);
+                best = best.max(if *certainty == Certainty::Likely { found } else { found.min(Match::Maybe) });
+            }
         }
-        let matches = script.commands.iter().flat_map(|command| {
-            // `xargs` adds arguments that nobody has seen.
-            let open_ended = command.starts.iter().any(|(at, _)| command.words[*at].program() == Some("xargs"));
-            command.starts.iter().map(move |(at, certainty)| {
-                let found = self.compare(&command.words[*at..], open_ended);
-                if *certainty == Certainty::Likely { found } else { found.min(Match::Maybe) }
-            })
-        });
-        matches.max().unwrap_or(Match::No)
+        best
     }
 
+    /// Whether comparing the entry with `words` goes beyond the program's name.
+    fn reads_arguments_of(&self, words: &[Word]) -> bool {
+        match &self.form {
+            Form::Prefix(prefix) => words.first().and_then(Word::program) == Some(basename(&prefix[0])),
+            Form::Glob(_) => true,
+            Form::Standalone | Form::Fragment(_) => false,
+        }
+    }
+
+    /// `open_ended` says that more arguments may be added to `words` when the command runs.
     fn compare(&self, words: &[Word], open_ended: bool) -> Match {
         let Some(program) = words.first().and_then(Word::program) else { return Match::Maybe };
         match &self.form {
@@ -143,8 +160,7 @@ impl CommandPattern {
 /// `Yes` if the arguments start with `wanted`. `Maybe` if they could come to the same thing, as `git -C . push` and
 /// `git $verb` could for `git push`, or `rm -f -r` for `rm -rf`.
 fn compare_arguments(wanted: &[String], arguments: &[Word]) -> Match {
-    if wanted.len() <= arguments.len() && wanted.iter().zip(arguments).all(|(want, word)| word.literal() == Some(want))
-    {
+    if starts_with(arguments, wanted) {
         return Match::Yes;
     }
     let (options, operands): (Vec<_>, Vec<_>) =
@@ -176,4 +192,35 @@ fn could_lead_with(mut operands: &[&str], arguments: &[Word]) -> bool {
         after_option = text.starts_with('-');
     }
     operands.is_empty()
+}
+
+/// Whether `words` are the command that `wanted` starts, with any options in between.
+fn is_command(wanted: &[String], words: &[Word]) -> bool {
+    /// Git's own options that take a value. Its others take none, so `git --no-pager stash push` is no push.
+    const GIT_VALUES: [&str; 7] =
+        ["-C", "-c", "--attr-source", "--config-env", "--git-dir", "--namespace", "--work-tree"];
+    let (Some((program, wanted)), Some((first, arguments))) = (wanted.split_first(), words.split_first()) else {
+        return false;
+    };
+    // `$GIT push` is known by its arguments.
+    if first.program().map_or(wanted.is_empty(), |name| name != basename(program)) {
+        return false;
+    }
+    let (options, operands): (Vec<_>, Vec<_>) = wanted.iter().partition(|word| word.starts_with('-'));
+    let has = |option: &str| arguments.iter().filter_map(Word::literal).any(|word| spells(word, option));
+    let has_each_letter = |option: &str| option.chars().skip(1).all(|c| c != '-' && has(&format!("-{c}")));
+
+    let mut operands = operands.into_iter().peekable();
+    let mut may_be_value = false;
+    for argument in arguments {
+        let Some(next) = operands.peek() else { break };
+        may_be_value = match argument.literal() {
+            Some(text) if text == *next => operands.next().is_none(),
+            Some(text) if text.starts_with('-') && program == "git" => GIT_VALUES.contains(&text),
+            Some(text) if text.starts_with(['-', '+']) => text.starts_with('-') && !text.contains('='),
+            Some(_) if !may_be_value => return false,
+            _ => false,
+        };
+    }
+    operands.next().is_none() && options.into_iter().all(|option| has(option) || has_each_letter(option))
 }

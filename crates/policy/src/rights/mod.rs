@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 pub use grants::{EnvFrom, Grants};
 pub use resolve::{Context, ResolveError, Summary};
 
-use crate::command::CommandRules;
+use crate::command::{CommandRules, Line};
 use crate::container::Container;
 use crate::decision::Decision;
 use crate::files::{FileJudge, FileRules};
@@ -17,6 +17,7 @@ use crate::level::{Class, Level, Tool, ToolSet};
 use crate::paths;
 use crate::profile::{Limits, Review, WorkspaceMode};
 use crate::scope::{Access, Scope};
+use crate::script::{Certainty, Command, Coverage, Script, Word};
 
 /// A client's environment.
 pub type Env = BTreeMap<String, String>;
@@ -26,6 +27,8 @@ pub type Env = BTreeMap<String, String>;
 pub struct BashCall<'a> {
     /// The command line.
     pub command: &'a str,
+    /// What the parser found in it. This is `None` if the parser failed, or if [`Rights::needs_script`] is false.
+    pub script: Option<&'a Script>,
     /// The text for its standard input, or nothing.
     pub stdin: &'a str,
     /// What it asks for beyond the profile. Check it with [`Dirs::check_grant`](crate::Dirs::check_grant) first.
@@ -36,8 +39,12 @@ pub struct BashCall<'a> {
 
 impl<'a> BashCall<'a> {
     /// A command with no input, that asks for nothing more.
-    pub fn new(command: &'a str) -> Self {
-        Self { command, ..Self::default() }
+    pub fn new(command: &'a str, script: &'a Script) -> Self {
+        Self { command, script: Some(script), ..Self::default() }
+    }
+
+    fn line(self) -> Line<'a> {
+        Line::new(self.command, self.stdin, self.script)
     }
 }
 
@@ -163,14 +170,32 @@ impl Rights {
     /// holds.
     fn decide_command(&self, call: BashCall<'_>, scopes: &[Scope]) -> Option<Decision> {
         match call.variables.filter(|hash| !scopes.contains(&Scope::Variables(*hash))) {
-            Some(_) => self.commands.decide_unnamed(call.command, call.stdin),
-            None => self.commands.decide(call.command, call.stdin, scopes),
+            Some(_) => self.commands.decide_unnamed(&call.line()),
+            None => self.commands.decide(&call.line(), scopes),
         }
     }
 
     /// Whether a command is asked about whatever the allow lists and `permission` say.
-    pub fn singles_out(&self, command: &str) -> bool {
-        self.commands.singles_out(command)
+    pub fn singles_out(&self, call: BashCall<'_>) -> bool {
+        self.commands.needs_prompt(&call.line())
+    }
+
+    /// Whether the decision on a `bash` call depends on [`BashCall::script`]. What a prompt offers always does.
+    pub fn needs_script(&self, scopes: &[Scope]) -> bool {
+        let has_prefix = || self.honoured(scopes).iter().any(|scope| matches!(scope, Scope::Prefix(_)));
+        // In a container only a denial counts, and only a table can deny.
+        let can_ask = self.container.is_none();
+        self.tools.contains(Tool::Bash)
+            && (self.commands.has_lists() || can_ask && (!self.commands.ask_before.is_empty() || has_prefix()))
+    }
+
+    /// Whether a command that no list names runs without a prompt.
+    pub fn allows_unlisted_commands(&self) -> bool {
+        const PROGRAM: &str = "./a-program-that-no-rule-names";
+        let (words, starts) = (vec![Word::Literal(PROGRAM.to_owned())], vec![(0, Certainty::Likely)]);
+        let commands = vec![Command { words, starts, ..Command::default() }];
+        let script = Script { commands, coverage: Coverage::Plain { own: 1 } };
+        matches!(self.decide_bash(BashCall::new(PROGRAM, &script), &[]), Decision::Allow { .. })
     }
 
     /// In a container nobody is asked.
@@ -202,9 +227,9 @@ impl Rights {
         if !self.remember {
             return Vec::new();
         }
-        let mut proposed = match self.commands.decide(call.command, call.stdin, scopes) {
+        let mut proposed = match self.commands.decide(&call.line(), scopes) {
             Some(Decision::Allow { .. }) => Vec::new(),
-            _ => self.commands.propose(call.command, call.stdin),
+            _ => self.commands.propose(&call.line()),
         };
         let is_allowed = matches!(self.decide_command(call, scopes), Some(Decision::Allow { .. }));
         proposed.extend(call.variables.filter(|_| !is_allowed).map(Scope::Variables));

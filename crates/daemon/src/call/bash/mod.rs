@@ -9,7 +9,8 @@ use std::time::Duration;
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
 use palier_launcher::{Layers, Variables};
-use palier_policy::{Access, BashCall, Decision, Review, Scope};
+use palier_policy::script::Script;
+use palier_policy::{Access, BashCall, Decision, Review, Rights, Scope};
 use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Kind, digest};
@@ -18,6 +19,7 @@ use palier_types::{Why, rebuildable};
 use palier_workers::recorder::LeftOut;
 use palier_workspace::name;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 pub(super) use self::result::{output_of, record_guarded, report, summarize};
 use super::jobs::make_room_for_job;
@@ -39,9 +41,15 @@ pub(super) struct Request<'a> {
     variables: Option<Variables>,
     pub input: Input,
     terminal: Option<v1::TerminalSize>,
+    /// What the parser made of the command, once that has been needed.
+    script: OnceCell<Option<Arc<Script>>>,
 }
 
 impl Request<'_> {
+    async fn script(&self, session: &Session) -> Option<Arc<Script>> {
+        self.script.get_or_init(async || session.parse(&self.arguments.command).await.map(Arc::new)).await.clone()
+    }
+
     pub fn timeout(&self) -> Option<Duration> {
         timeout_of(&self.arguments, &self.input)
     }
@@ -77,9 +85,10 @@ impl Call {
         let (live, terminal) = console.map_or((None, None), |console| (Some(console.input), console.terminal));
         let (cwd, input) = (lock(&shell.cwd).clone(), Input::new(arguments.stdin().to_owned(), live));
         let variables = shell.variables.as_ref().map(|kept| lock(kept).clone());
-        let mut request = Request { shell, arguments, access, cwd, variables, input, terminal };
+        let mut request =
+            Request { shell, arguments, access, cwd, variables, input, terminal, script: OnceCell::new() };
 
-        let rule = self.check(judge(&self.session, &request, self.session.scopes()).await.0)?;
+        let rule = self.check(decide(&self.session, &request, self.session.scopes()).await)?;
         if request.arguments.preview() {
             return self.preview(&mut request).await;
         }
@@ -152,13 +161,17 @@ impl Call {
 
     /// Gets a person's yes for a command, or that of a grant which is given meanwhile, and says whose it is.
     pub(super) async fn ask_about(&self, request: &Request<'_>, approval: v1::Approval) -> Outcome<String> {
-        let decide = |scopes| async move { judge(&self.session, request, scopes).await.0 };
-        self.approve(approval, self.proposal(request).await, decide).await
+        self.approve(approval, self.proposal(request).await, |scopes| decide(&self.session, request, scopes)).await
     }
 
     /// What "for this session" would add.
     pub(super) async fn proposal(&self, request: &Request<'_>) -> Vec<Scope> {
-        judge(&self.session, request, self.session.scopes()).await.1
+        let (script, scopes) = (request.script(&self.session).await, self.session.scopes());
+        let propose = move |rights: &Rights, call: BashCall<'_>| match rights.decide_bash(call, &scopes) {
+            Decision::Ask => rights.propose_bash(call, &scopes),
+            _ => Vec::new(),
+        };
+        judge(&self.session, request, script, propose).await.unwrap_or_default()
     }
 
     /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come.
@@ -286,24 +299,31 @@ pub(super) fn validate(arguments: &v1::BashArgs, interactive: bool) -> Result<()
     }
 }
 
-/// The decision on a command, and what "for this session" would add if a person must be asked.
-async fn judge(session: &Arc<Session>, request: &Request<'_>, scopes: Vec<Scope>) -> (Decision, Vec<Scope>) {
-    /// Parsing a line longer than this may take long enough to hold up other sessions.
-    const SHORT: usize = 256;
+/// The decision on a command under `scopes`.
+async fn decide(session: &Arc<Session>, request: &Request<'_>, scopes: Vec<Scope>) -> Decision {
+    let script = if session.rights.needs_script(&scopes) { request.script(session).await } else { None };
+    let decided = judge(session, request, script, move |rights, call| rights.decide_bash(call, &scopes)).await;
+    decided.unwrap_or_else(|| Decision::Deny { message: "The command could not be judged.".to_owned() })
+}
+
+/// Puts a question about a command to the session's rights. It gives `None` if the policy panics.
+async fn judge<T: Send + 'static>(
+    session: &Arc<Session>,
+    request: &Request<'_>,
+    script: Option<Arc<Script>>,
+    question: impl FnOnce(&Rights, BashCall<'_>) -> T + Send + 'static,
+) -> Option<T> {
+    /// Matching more bytes than this against long lists could hold up other sessions.
+    const SHORT: usize = 512;
     let (session, arguments, access) = (Arc::clone(session), &request.arguments, request.access.clone());
     let (command, stdin) = (arguments.command.clone(), arguments.stdin().to_owned());
     let variables = request.variables.as_ref().and_then(Variables::hash);
+    let size = command.len() + stdin.len() + script.as_deref().map_or(0, Script::size);
     let judge = move || {
-        let call = BashCall { command: &command, stdin: &stdin, access: access.as_ref(), variables };
-        let decision = session.rights.decide_bash(call, &scopes);
-        let proposed = if decision == Decision::Ask { session.rights.propose_bash(call, &scopes) } else { Vec::new() };
-        (decision, proposed)
+        let (script, access) = (script.as_deref(), access.as_ref());
+        question(&session.rights, BashCall { command: &command, script, stdin: &stdin, access, variables })
     };
-    if arguments.command.len() <= SHORT {
-        return judge();
-    }
-    let failed = |_| (Decision::Deny { message: "The command could not be judged.".to_owned() }, Vec::new());
-    tokio::task::spawn_blocking(judge).await.unwrap_or_else(failed)
+    if size <= SHORT { Some(judge()) } else { tokio::task::spawn_blocking(judge).await.ok() }
 }
 
 pub(super) fn describe(arguments: &v1::BashArgs) -> (String, Value) {

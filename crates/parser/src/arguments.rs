@@ -1,10 +1,10 @@
 //! Judges the arguments that follow a granted prefix.
 
-use super::word::Word;
+use palier_policy::script::{Word, spells};
 
 /// Which arguments leave a command the kind of thing that its prefix says. Lists are separated by spaces.
 #[derive(Clone, Copy)]
-pub(super) enum Arguments {
+pub enum Arguments {
     /// The program has no option that deletes, overwrites or runs anything.
     Any,
     /// For a program that has a few such options. An entry is an option, which counts in every spelling, or an operand.
@@ -22,16 +22,6 @@ impl Arguments {
             Self::AllBut(list) => avoids(list, arguments),
             Self::Only(list) => keeps_to(list, arguments),
         }
-    }
-}
-
-/// Whether `word` could be `option`: bundled with others, cut short, or joined to its value.
-pub(super) fn spells(word: &str, option: &str) -> bool {
-    let name = word.split('=').next().unwrap_or(word);
-    match (option.strip_prefix('-'), word.strip_prefix('-')) {
-        (Some(long), _) if long.starts_with('-') => name.len() > 2 && option.starts_with(name),
-        (Some(letter), Some(letters)) if letter.len() == 1 => !letters.starts_with('-') && letters.contains(letter),
-        _ => name == option,
     }
 }
 

@@ -4,9 +4,9 @@
 //! the person judged, and so the grant is for the exact command. The same goes for a known command with an option that
 //! deletes, overwrites or runs something: a yes to `git branch` is no yes to `git branch -D`.
 
-use super::arguments::Arguments::{self, AllBut, Any, Only};
-use super::script::Simple;
-use super::word::Word;
+use palier_policy::script::Word;
+
+use crate::arguments::Arguments::{self, AllBut, Any, Only};
 
 /// The words that prefixes start with, the words that can end them, and the arguments that they cover. A `*` is the
 /// name of one of the project's own scripts or targets. Of two prefixes that fit a command, the longer counts.
@@ -90,19 +90,19 @@ const SCRIPT: Arguments = Only(
      --testNamePattern= --verbose --watch --watchAll",
 );
 
-/// The prefix that covers `command`, if any does.
-pub(super) fn of(command: &Simple) -> Option<Vec<String>> {
+/// The prefix that covers the command, if any does.
+pub fn of(words: &[Word]) -> Option<Vec<String>> {
     let is_name = |word: &&str| {
         word.starts_with(|c: char| c.is_ascii_alphabetic())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_:.".contains(c))
     };
-    let names: Vec<_> = command.words.iter().take(3).map_while(|word| word.literal().filter(is_name)).collect();
+    let names: Vec<_> = words.iter().take(3).map_while(|word| word.literal().filter(is_name)).collect();
     let (length, arguments) = (1..=names.len()).rev().find_map(|length| Some((length, row(&names[..length])?)))?;
-    arguments.admit(&command.words[length..]).then(|| names[..length].iter().map(|name| (*name).to_owned()).collect())
+    arguments.admit(&words[length..]).then(|| names[..length].iter().map(|name| (*name).to_owned()).collect())
 }
 
 /// Whether the command's arguments are mere data to it, and so never a command in their turn.
-pub(super) fn takes_only_data(words: &[Word]) -> bool {
+pub fn takes_only_data(words: &[Word]) -> bool {
     words.first().and_then(Word::program).is_some_and(|name| name == "printf" || matches!(row(&[name]), Some(Any)))
 }
 

@@ -1,6 +1,6 @@
 //! Sees through commands that run other commands.
 
-use super::word::Word;
+use palier_policy::script::{Certainty, Word};
 
 /// They run the command that follows their options.
 const WRAPPERS: &[&str] = &[
@@ -18,16 +18,9 @@ const FIND_ACTIONS: &[&str] = &["-exec", "-execdir", "-ok", "-okdir"];
 /// The most places in one command that are tried as the start of another.
 const MAX_STARTS: usize = 64;
 
-/// How sure it is that a command starts at some word. Wrappers' options are not known one by one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Certainty {
-    Likely,
-    Possible,
-}
-
 /// What one simple command may run.
 #[derive(Default)]
-pub(super) struct Inside {
+pub struct Inside {
     pub starts: Vec<(usize, Certainty)>,
     pub innermost: usize,
     /// Text that it hands to a shell.
@@ -37,7 +30,7 @@ pub(super) struct Inside {
     pub has_unread_code: bool,
 }
 
-pub(super) fn look_inside(words: &[Word]) -> Inside {
+pub fn look_inside(words: &[Word]) -> Inside {
     let mut inside = Inside { starts: starts(words), ..Inside::default() };
     if inside.starts.len() > MAX_STARTS {
         inside.starts.truncate(MAX_STARTS);

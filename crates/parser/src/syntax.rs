@@ -6,11 +6,11 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use palier_policy::script::{Command, Coverage, Script, Word};
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
-use super::heredoc::{self, Heredoc};
-use super::word::Word;
-use super::wrappers::{self, Certainty};
+use crate::heredoc::{self, Heredoc};
+use crate::{prefix, word, wrappers};
 
 /// The most text parsed for one line, scripts within it (`bash -c`, `eval`) included.
 const MAX_BYTES: usize = 128 << 10;
@@ -23,85 +23,43 @@ const MAX_TIME: Duration = Duration::from_millis(500);
 const HARMLESS: &[&str] =
     &["2>&1", "1>&2", ">&2", ">/dev/null", "1>/dev/null", "2>/dev/null", "&>/dev/null", "</dev/null"];
 
-/// A program and its arguments.
-#[derive(Debug)]
-pub(super) struct Simple {
-    pub words: Vec<Word>,
-    /// Where in `words` a command starts: at 0, and after each wrapper such as `env`.
-    pub starts: Vec<(usize, Certainty)>,
-    /// The position of the last word that this command is known to run in its turn, or 0.
-    pub innermost: usize,
-}
-
-impl Simple {
-    /// Whether a rule that allows `prefix` covers this command. It must reach past any wrapper: allowing `env` or
-    /// `find` does not allow what they are told to run.
-    pub fn is_within(&self, prefix: &[String]) -> bool {
-        (self.innermost + 1..=self.words.len()).contains(&prefix.len())
-            && prefix.iter().zip(&self.words).all(|(wanted, word)| word.literal() == Some(wanted))
+/// Describes a command line. Whatever is too long, too slow or malformed is reported as unread.
+pub fn parse(line: &str) -> Script {
+    let Some(mut budget) = MAX_BYTES.checked_sub(line.len()) else { return Script::UNREAD };
+    let deadline = Instant::now() + MAX_TIME;
+    let (mut found, mut pending) = (Findings::default(), Vec::new());
+    found.read(line, deadline, &mut pending);
+    let own = found.commands.len();
+    while let Some(inner) = pending.pop() {
+        let Some(left) = budget.checked_sub(inner.len() + 1).filter(|_| Instant::now() < deadline) else {
+            found.has_unread_code = true;
+            break;
+        };
+        budget = left;
+        found.read(&inner, deadline, &mut pending);
     }
+    let coverage = match found {
+        Findings { has_unread_code: true, .. } => Coverage::Unread,
+        Findings { ambiguous: true, .. } => Coverage::Ambiguous,
+        Findings { compound: true, .. } => Coverage::Complete,
+        _ => Coverage::Plain { own },
+    };
+    Script { commands: found.commands, coverage }
 }
 
-/// What was found in a command line.
-#[derive(Debug, Default)]
-pub(super) struct Script {
-    /// The line's own commands, then those of the scripts within it.
-    pub commands: Vec<Simple>,
-    own: usize,
-    /// The line, [`without_spaces`].
-    pub squeezed: String,
-    /// When to stop comparing it with rules: a long list and a long line multiply.
-    deadline: Option<Instant>,
+/// What has been found in a line so far.
+#[derive(Default)]
+struct Findings {
+    commands: Vec<Command>,
     /// It has more than simple commands, operators and harmless redirections.
-    fancy: bool,
+    compound: bool,
     /// It may run a command that is not in `commands`.
     ambiguous: bool,
-    /// The reason for doubt is that it could not be parsed, or hands a shell code that is not in `commands`.
-    pub has_unread_code: bool,
+    /// It could not be parsed, or hands a shell code that is not in `commands`.
+    has_unread_code: bool,
 }
 
-impl Script {
-    /// A line that nobody needed parsed. Nothing is known of it.
-    pub fn unread() -> Self {
-        Self { ambiguous: true, has_unread_code: true, ..Self::default() }
-    }
-
-    pub fn parse(line: &str) -> Self {
-        if line.len() > MAX_BYTES {
-            return Self::unread();
-        }
-        let deadline = Instant::now() + MAX_TIME;
-        let mut script = Self { squeezed: without_spaces(line), ..Self::default() };
-        let mut budget = MAX_BYTES - line.len();
-        let mut pending = Vec::new();
-        script.read(line, deadline, &mut pending);
-        script.own = script.commands.len();
-        while let Some(inner) = pending.pop() {
-            let Some(left) = budget.checked_sub(inner.len() + 1).filter(|_| Instant::now() < deadline) else {
-                script.has_unread_code = true;
-                break;
-            };
-            budget = left;
-            script.read(&inner, deadline, &mut pending);
-        }
-        script.ambiguous |= script.has_unread_code;
-        script.deadline = Some(Instant::now() + MAX_TIME);
-        script
-    }
-
-    /// The line's commands, if they are all that there is to it.
-    pub fn plain(&self) -> Option<&[Simple]> {
-        (!self.fancy && !self.ambiguous && self.own > 0).then(|| &self.commands[..self.own])
-    }
-
-    pub fn is_ambiguous(&self) -> bool {
-        self.ambiguous
-    }
-
-    pub fn is_overdue(&self) -> bool {
-        self.deadline.is_some_and(|deadline| Instant::now() > deadline)
-    }
-
+impl Findings {
     /// Visits every node with a cursor, since a hostile line nests deeper than any stack.
     fn read(&mut self, source: &str, deadline: Instant, pending: &mut Vec<String>) {
         let Some(tree) = syntax_tree(source, deadline) else {
@@ -139,16 +97,16 @@ impl Script {
             "redirected_statement" => self.ambiguous |= !has_blank_gaps(node, source, false),
             "command" | "declaration_command" | "unset_command" => {
                 self.ambiguous |= !has_blank_gaps(node, source, false);
-                self.fancy |= node.kind() != "command";
+                self.compound |= node.kind() != "command";
                 self.add_command(node, source, pending);
             }
             "file_redirect" => {
                 // The grammar takes `push` in `git >/dev/null push` for a second file. It is an argument.
                 self.ambiguous |= node.children_by_field_name("destination", &mut node.walk()).count() > 1;
-                self.fancy |= !HARMLESS.contains(&text.replace(' ', "").as_str());
+                self.compound |= !HARMLESS.contains(&text.replace(' ', "").as_str());
             }
             "heredoc_redirect" => {
-                self.fancy |= !self.is_message(node, source);
+                self.compound |= !self.is_message(node, source);
                 self.ambiguous |= node.child_by_field_name("argument").is_some() || heredoc_may_run(node, source);
             }
             "heredoc_body" | "heredoc_start" | "heredoc_end" => {}
@@ -174,7 +132,7 @@ impl Script {
             | "file_descriptor"
             | "brace_expression" => {}
             kind if node.is_named() => {
-                self.fancy |= !matches!(kind, "word" | "string_content");
+                self.compound |= !matches!(kind, "word" | "string_content");
                 // A substitution that the grammar left as text, as it does inside `${x:-...}`.
                 self.ambiguous |= node.child_count() == 0 && (text.contains('`') || text.contains("$("));
             }
@@ -218,18 +176,20 @@ impl Script {
                 _ => spans.push(child.byte_range()),
             }
         }
-        let words: Vec<_> = spans.into_iter().map(|span| source.get(span).map_or(Word::Complex, Word::read)).collect();
-        self.fancy |= words.contains(&Word::Complex);
+        let words: Vec<_> = spans.into_iter().map(|span| source.get(span).map_or(Word::Complex, word::read)).collect();
+        self.compound |= words.contains(&Word::Complex);
         let inside = wrappers::look_inside(&words);
         self.ambiguous |= inside.ambiguous;
         self.has_unread_code |= inside.has_unread_code;
         pending.extend(inside.scripts);
-        self.commands.push(Simple { words, starts: inside.starts, innermost: inside.innermost });
+        self.commands.push(Command {
+            grantable_prefix: prefix::of(&words),
+            takes_only_data: prefix::takes_only_data(&words),
+            words,
+            starts: inside.starts,
+            innermost: inside.innermost,
+        });
     }
-}
-
-pub(super) fn without_spaces(text: &str) -> String {
-    text.split_whitespace().collect()
 }
 
 fn syntax_tree(source: &str, deadline: Instant) -> Option<Tree> {
@@ -269,7 +229,7 @@ fn heredoc_may_run(node: Node<'_>, source: &str) -> bool {
     let child = |kind| node.children(&mut node.walk()).find(|child| child.kind() == kind);
     let (Some(start), Some(end)) = (child("heredoc_start"), child("heredoc_end")) else { return true };
     let opening = source.get(start.byte_range()).unwrap_or_default();
-    let Word::Literal(delimiter) = Word::read(opening) else { return true };
+    let Word::Literal(delimiter) = word::read(opening) else { return true };
     let rest = source.get(start.end_byte()..).unwrap_or_default();
     let strips_tabs = child("<<-").is_some();
 

@@ -1,9 +1,9 @@
 //! Reads a here-document that is mere text, as agents write one for a commit's message.
 //!
-//! Like [`super::word`], this works from the text. It refuses whatever any version of bash might end at another line.
+//! Like [`crate::word`], this works from the text. It refuses whatever any version of bash might end at another line.
 
 /// A here-document in which nothing is expanded.
-pub(super) struct Heredoc<'a> {
+pub struct Heredoc<'a> {
     /// What follows the delimiter on the opening line.
     pub beside: &'a str,
     pub body: String,
@@ -45,7 +45,7 @@ impl<'a> Heredoc<'a> {
 }
 
 /// If `text` starts with `$(cat <<EOF ... EOF)`, gives its value and what follows it.
-pub(super) fn substitution(text: &str) -> Option<(String, &str)> {
+pub fn substitution(text: &str) -> Option<(String, &str)> {
     let operator =
         text.strip_prefix("$(")?.trim_start_matches([' ', '\n']).strip_prefix("cat")?.trim_start_matches(' ');
     let Heredoc { body, after, .. } =

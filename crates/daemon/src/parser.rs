@@ -1,0 +1,73 @@
+//! The daemon's end of the parser, the confined worker that reads an agent's command lines.
+//!
+//! Each session has its own, so a line that takes one over can neither read nor misreport another session's commands.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use palier_policy::script::Script;
+use palier_sandbox::Abi;
+use palier_workers::Assignment;
+use palier_workers::parser::Request;
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use crate::worker::Worker;
+
+/// How long a worker has to start, and to answer. It gives up on a line by itself after half a second.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// How long an unused worker is kept.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+/// The largest reply. The parser reads 128 KiB of a line, and needs less than four times that to describe it.
+const REPLY_BYTES: usize = 1 << 20;
+
+/// One session's parser. Its worker is started when it is needed.
+pub struct Parser {
+    /// Without Landlock no worker can be confined, and none is started.
+    abi: Option<Abi>,
+    /// The worker, and since when it has been idle. Calls take turns.
+    idle: Mutex<Option<(Worker, Instant)>>,
+}
+
+impl Parser {
+    pub fn new(abi: Option<Abi>) -> Self {
+        Self { abi, idle: Mutex::new(None) }
+    }
+
+    /// Describes `line`, or gives `None` if the worker dies, hangs or talks nonsense. The next call gets a new worker.
+    pub async fn parse(&self, line: &str) -> Option<Script> {
+        let mut idle = self.idle.lock().await;
+        // The worker is out of its place while it works, so an error or a cancelled call drops it, which kills it.
+        let kept = idle.take().and_then(|(mut worker, _)| worker.is_alive().then_some(worker));
+        let asked = async {
+            let mut worker = match kept {
+                Some(worker) => worker,
+                None => self.start().await?,
+            };
+            let script = worker.link.ask(|reply| Request::Parse(line.to_owned(), reply)).await?;
+            *idle = Some((worker, Instant::now()));
+            Ok(script)
+        };
+        let answer: io::Result<Script> = timeout(PATIENCE, asked).await.unwrap_or_else(|late| Err(late.into()));
+        answer.inspect_err(|error| tracing::warn!("a command could not be parsed: {:.200?}", error.to_string())).ok()
+    }
+
+    async fn start(&self) -> io::Result<Worker> {
+        let abi = self.abi.ok_or_else(|| io::Error::other("this kernel has no Landlock to confine the parser"))?;
+        let mut worker = Worker::start(&Assignment::Parser(abi), &[]).await?;
+        worker.link = worker.link.limited_to(REPLY_BYTES);
+        Ok(worker)
+    }
+
+    /// Ends the worker if it has been idle for long.
+    pub fn expire(&self) {
+        if let Ok(mut idle) = self.idle.try_lock() {
+            idle.take_if(|(_, since)| since.elapsed() >= IDLE_TIME);
+        }
+    }
+
+    /// Ends the worker.
+    pub async fn shut_down(&self) {
+        self.idle.lock().await.take();
+    }
+}

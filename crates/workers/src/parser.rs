@@ -1,0 +1,27 @@
+//! The parser: finds the commands in one session's command lines. It can open nothing.
+
+use std::convert::Infallible;
+
+use palier_channel::{Channel, Reply};
+use palier_policy::script::Script;
+use palier_sandbox::{Abi, Filter, Role, Rules, Step, confine};
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, report_ready};
+
+/// What the daemon asks of the parser.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Describes a command line.
+    Parse(String, Reply<Script>),
+}
+
+pub(crate) fn serve(channel: &Channel, abi: Abi) -> Result<()> {
+    nix::sys::prctl::set_name(c"palier-parser").step("name the process")?;
+    let confined = Filter::new(abi, Role::Parser).and_then(|filter| confine(&Rules::default(), &filter));
+    report_ready(channel, confined.map_err(Into::into))?;
+    while let Some(Request::Parse(line, reply)) = channel.receive()? {
+        channel.reply(reply, Ok::<_, Infallible>(palier_parser::parse(&line)))?;
+    }
+    Ok(())
+}
