@@ -12,8 +12,8 @@ use crate::harness::*;
 
 const DESTRUCTIVE: &str = "safety = \"destructive\"\n";
 
-/// Each face of the approver, with the keys that say yes on it.
-const FACES: [(&[&str], &str); 2] = [(&["approve"], "y"), (&["approve", "--plain"], "y\r")];
+/// Each mode of the approver, with the keys that say yes in it.
+const MODES: [(&[&str], &str); 2] = [(&["approve"], "y"), (&["approve", "--plain"], "y\r")];
 
 fn approver(world: &World, arguments: &[&str]) -> Terminal {
     let terminal = world.terminal(arguments);
@@ -26,14 +26,14 @@ fn file(path: &str) -> Value {
 }
 
 /// Gives a key that should do nothing the time to do harm.
-fn linger() {
+fn pause() {
     std::thread::sleep(Duration::from_millis(300));
 }
 
 #[test]
 fn a_request_is_shown_whole_with_a_coloured_diff() {
     as_user(|world| {
-        for (arguments, yes) in FACES {
+        for (arguments, yes) in MODES {
             world.write("a.txt", "old\n");
             let terminal = approver(world, arguments);
             let edit = json!({ "path": "a.txt", "old_string": "old", "new_string": "new" });
@@ -51,12 +51,12 @@ fn a_request_is_shown_whole_with_a_coloured_diff() {
 }
 
 #[test]
-fn always_can_be_answered_on_each_face() {
+fn always_can_be_answered_in_each_mode() {
     as_user(|world| {
-        for ((arguments, yes), command) in FACES.into_iter().zip(["ls", "pwd"]) {
+        for ((arguments, yes), command) in MODES.into_iter().zip(["ls", "pwd"]) {
             let terminal = approver(world, arguments);
             let call = world.start(&world.open("deployer"), "bash", json!({ "command": command }));
-            assert_has(&terminal.sees("a = always"), "always, in this workspace");
+            assert_has(&terminal.sees("a = always"), "in this workspace, until revoked");
             terminal.types(&yes.replace('y', "a"));
             call.finish().expect(Status::Ok);
             drop(terminal);
@@ -101,19 +101,19 @@ fn the_screen_takes_each_answer_and_restores_the_terminal() {
 #[test]
 fn keys_typed_before_a_prompt_was_shown_do_not_answer_it() {
     as_user(|world| {
-        for (arguments, yes) in FACES {
+        for (arguments, yes) in MODES {
             let (terminal, session) = (approver(world, arguments), world.open(DESTRUCTIVE));
             terminal.types(yes);
             let first = world.start(&session, "write_file", file("first"));
             terminal.sees("first");
             let second = world.start(&session, "write_file", file("second"));
-            linger();
+            pause();
             assert!(first.is_waiting());
 
             terminal.types(&yes.repeat(2));
             first.finish().expect(Status::Ok);
             terminal.sees("second");
-            linger();
+            pause();
             assert!(second.is_waiting() && !world.exists("second"));
             session.close();
         }
@@ -123,7 +123,7 @@ fn keys_typed_before_a_prompt_was_shown_do_not_answer_it() {
 #[test]
 fn a_prompt_that_is_settled_elsewhere_is_taken_down() {
     as_user(|world| {
-        for (arguments, _) in FACES {
+        for (arguments, _) in MODES {
             let (terminal, mut other) = (approver(world, arguments), world.approver());
             let call = world.start(&world.open(DESTRUCTIVE), "write_file", file("a"));
             terminal.sees("Allow?");
@@ -143,7 +143,7 @@ fn an_agents_text_can_neither_hide_nor_fake_a_line() {
             "rm -r src # \r\x1b[2K\x1b]0;x\x07ls \u{202e}\nlevel     safe{padding}level{}tail",
             "\n".repeat(200)
         );
-        for (arguments, _) in FACES {
+        for (arguments, _) in MODES {
             let (terminal, session) = (approver(world, arguments), world.open(DESTRUCTIVE));
             let _call = world.start(&session, "bash", json!({ "command": line }));
             let screen = terminal.sees("Allow?");
@@ -170,7 +170,7 @@ fn the_screen_takes_no_yes_before_the_end_of_a_long_request_is_seen() {
         assert_has(&terminal.sees("touch tail"), "destructive");
 
         terminal.types("\x1b[200~yes\x1b[201~");
-        linger();
+        pause();
         assert!(call.is_waiting());
         terminal.types("y");
         call.finish().expect(Status::Ok);
@@ -243,7 +243,7 @@ fn run_asks_then_hands_the_terminal_to_the_command() {
         terminal.types("y\r");
         terminal.sees("24 80");
         terminal.resize(30, 100);
-        linger();
+        pause();
         terminal.types("hello\r");
         assert_has(&terminal.sees("got hello"), "30 100");
         terminal.types("\x03");

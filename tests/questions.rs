@@ -41,7 +41,15 @@ fn options_are_shown_safest_first_with_the_default_marked() {
             let questions = json!({ "questions": [database(), { "question": "Its name?" }] });
             let call = world.start(&world.open(SAFE), ASK, questions);
             let screen = terminal.sees("Your answer");
-            let rows = ["Storage", "1. safe (default) │ SQLite", "One file", "2. low risk", "3. high risk", "Other"];
+            let rows = [
+                "Which database?",
+                "Storage",
+                "1. safe (default) │ SQLite",
+                "One file",
+                "2. low risk",
+                "3. high risk",
+                "Other",
+            ];
             assert!(rows.map(|row| screen.find(row).expect(row)).is_sorted(), "{screen}");
 
             terminal.types("\r");

@@ -41,7 +41,7 @@ fn always_covers_the_next_servers_calls() {
     as_user(|world| {
         let (mut host, list) = (Host::asking(world, "deployer", HANDSHAKE), json!({ "command": "ls" }));
         let dialog = host.provoke("bash", list.clone());
-        assert_has(dialog.message(), "in this workspace, until revoked");
+        assert_has(dialog.message(), "would allow the same for this agent in this workspace");
         assert_status(&host.accept(&dialog, json!({ "decision": "always, in this workspace" })), "ok", "");
         assert_status(&Host::plain(world, "deployer").call("bash", list), "ok", "");
     });
@@ -248,7 +248,7 @@ fn a_command_that_ran_on_a_copy_is_asked_about_by_its_effects() {
             let mut host = Host::asking(world, "reviewed", version);
             for (decision, status, content) in [("no", "declined", "old\n"), ("yes", "ok", "new\n")] {
                 let dialog = host.provoke("bash", json!({ "command": "echo new > notes.txt" }));
-                for shown in ["│ modifies 1", "│ -old\n", "│ +new\n", "Apply its changes?"] {
+                for shown in ["│ modifies 1", "│ -old\n", "│ +new\n", "│ notes.txt\n", "asks to apply"] {
                     assert_has(dialog.message(), shown);
                 }
                 assert_status(&host.accept(&dialog, json!({ "decision": decision })), status, "");
@@ -269,7 +269,7 @@ fn questions_of_each_kind_are_one_form() {
         ]});
         let mut ask = |mut content: Value| {
             let dialog = host.provoke("ask_user_question", questions.clone());
-            assert_has(dialog.message(), "2 high risk. │ Production");
+            assert_has(dialog.message(), "2. high risk      │ Production");
             assert_eq!(dialog.field("answer_1")["enum"], json!(["1 safe. SQLite", "2 high risk. Production"]));
             assert!(
                 dialog.field("answer_1")["default"] == "1 safe. SQLite" && dialog.field("answer_2_other").is_null()

@@ -2,6 +2,7 @@
 
 mod elicitation;
 mod host;
+mod layouts;
 mod lifetime;
 mod official;
 mod tools;

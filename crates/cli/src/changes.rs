@@ -6,10 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use palier_api::json;
-use palier_api::v1::{self, ChangeKind};
+use palier_api::v1;
+use palier_text::{escape, layout};
 
 use crate::daemon::{self, Fault};
-use crate::{out, text};
+use crate::out;
 
 /// Which changes a command is about.
 #[derive(Debug, clap::Args)]
@@ -161,7 +162,7 @@ async fn drop_changes(which: &Which, everything: bool) -> Result<ExitCode> {
     match (which.json, everything) {
         (true, _) => out::json(&serde_json::json!({ "status": "ok", "id": id }))?,
         (false, true) => out::line("Forgot all that was stored of the workspace.")?,
-        (false, false) => out::line(format_args!("Dropped {}.", text::line(&id)))?,
+        (false, false) => out::line(format_args!("Dropped {}.", escape::line(&id)))?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -177,7 +178,13 @@ fn print_list(sets: &[v1::ChangeSet], as_json: bool) -> io::Result<()> {
             (false, true) => "undone",
             (false, false) => "in effect",
         };
-        [set.id.clone(), out::time(set.time_ms), state.to_owned(), text::clip(&set.summary, 80).to_string(), title(set)]
+        [
+            set.id.clone(),
+            out::time(set.time_ms),
+            state.to_owned(),
+            layout::clip(&set.summary, 80).to_string(),
+            title(set),
+        ]
     };
     out::table(["ID", "TIME", "STATE", "CHANGES", "BY"], sets.iter().map(row))
 }
@@ -217,15 +224,11 @@ pub fn print_paths(
     mut print: impl FnMut(String) -> io::Result<()>,
 ) -> io::Result<()> {
     for change in changes {
-        print(format!("{:8}  {}", kind_name(change.kind()), text::line(&change.path)))?;
+        print(format!("{:8}  {}", change.kind().name(), escape::line(&change.path)))?;
     }
     if more > 0 { print(format!("and {more} more")) } else { Ok(()) }
 }
 
-pub fn kind_name(kind: ChangeKind) -> String {
-    kind.as_str_name().trim_start_matches("CHANGE_KIND_").to_ascii_lowercase()
-}
-
 fn title(set: &v1::ChangeSet) -> String {
-    format!("{} {}", set.tool, text::clip(&set.subject, 60)).trim_end().to_owned()
+    format!("{} {}", set.tool, layout::clip(&set.subject, 60)).trim_end().to_owned()
 }

@@ -78,11 +78,6 @@ fn absolute(paths: &[PathBuf]) -> Result<Vec<String>> {
     paths.iter().map(|path| utf8(&std::path::absolute(expand(path))?)).collect()
 }
 
-/// The name of a level, as a profile spells it.
-pub fn level_name(level: v1::Level) -> String {
-    level.as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase()
-}
-
 /// The names of a session's gaps.
 pub fn gap_names(session: &v1::Session) -> Vec<&str> {
     session.gaps.iter().map(|gap| gap.name.as_str()).collect()

@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use palier_api::v1;
+use palier_text::escape;
 use serde_json::json;
 
 use crate::daemon::{self, Fault};
-use crate::{out, text};
+use crate::out;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -37,7 +38,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         if args.json {
             out::json(&json!({ "revoked": id }))
         } else {
-            out::line(format_args!("revoked {}", text::line(&id)))
+            out::line(format_args!("revoked {}", escape::line(&id)))
         }?;
         return Ok(ExitCode::SUCCESS);
     }

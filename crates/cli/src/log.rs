@@ -8,9 +8,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use jiff::{Span, Timestamp, ZonedDateTime, civil, tz::TimeZone};
 use palier_policy::Dirs;
-use palier_store::{Event, Filter, Reader, Record, escape};
+use palier_store::{Event, Filter, Reader, Record};
+use palier_text::{escape, layout};
 
-use crate::{daemon, out, terminal, text};
+use crate::{daemon, out, terminal};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -93,10 +94,9 @@ fn print(records: &[Record], as_json: bool) -> Result<()> {
 
 /// Palier's words come first. What an agent chose is quoted, so that it cannot pass for another field.
 fn describe(event: &Event) -> String {
-    let quoted = |text: &str| format!("\"{}\"", escape(text).replace('"', "\\\""));
     let word = |text: &str| match text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
         true => text.to_owned(),
-        false => quoted(text),
+        false => escape::quoted(text),
     };
     let time = out::time(Timestamp::try_from(event.time).map_or(0, |time| time.as_millisecond()));
     let mut line = format!("{time} {} {:<10} {:<11}", word(&event.session), event.kind, word(&event.outcome));
@@ -104,7 +104,7 @@ fn describe(event: &Event) -> String {
     line.truncate(line.trim_end().len());
     for (label, text) in [("", &event.subject), ("by ", &event.by)] {
         if !text.is_empty() {
-            line += &format!(" {label}{}", quoted(text));
+            line += &format!(" {label}{}", escape::quoted(text));
         }
     }
     line
@@ -112,7 +112,7 @@ fn describe(event: &Event) -> String {
 
 /// Only an event's first row starts at the edge of a terminal, so that a long one cannot imitate a second.
 fn fold(line: &str, width: usize) -> String {
-    text::wrap(&text::line(line), width.saturating_sub(4)).join("\n  │ ")
+    layout::wrap(&escape::line(line), width.saturating_sub(4)).join("\n  │ ")
 }
 
 fn moment(text: &str) -> Result<SystemTime, String> {

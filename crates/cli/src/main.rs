@@ -17,7 +17,6 @@ mod service;
 mod sessions;
 mod setup;
 mod terminal;
-mod text;
 mod why;
 
 use std::io::{self, ErrorKind};

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use palier_mcp::{Error, Options, Text};
+use palier_mcp::{Error, Options};
 use palier_policy::Dirs;
 
 use crate::daemon::{Place, program};
-use crate::{out, text};
+use crate::out;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "An MCP host starts this command. `palier setup` prints the configuration for one.")]
@@ -28,7 +28,6 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         program: program()?,
         session: args.place.request(&args.agent).map_err(|error| format!("{error:#}")),
         elicitation: !args.no_elicitation,
-        text: Text { line: text::line, block: text::block, wrap: text::wrap },
         note: |message| out::note(message),
     };
     match palier_mcp::serve(options).await {

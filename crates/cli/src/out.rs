@@ -6,9 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
 use palier_api::v1::CallProgress;
+use palier_text::escape;
 use unicode_width::UnicodeWidthStr;
-
-use crate::text;
 
 /// Prints a line that is already safe.
 pub fn line(line: impl Display) -> io::Result<()> {
@@ -17,13 +16,13 @@ pub fn line(line: impl Display) -> io::Result<()> {
 
 /// Prints JSON on one line. Characters that could disguise it on a terminal are written as JSON's own escapes.
 pub fn json(value: &serde_json::Value) -> io::Result<()> {
-    line(text::json(&value.to_string()))
+    line(escape::json(&value.to_string()))
 }
 
 /// Writes a tool's output: exactly for a program, and made safe for a terminal.
 pub fn content(mut to: impl Write + IsTerminal, content: &str) -> io::Result<()> {
     if to.is_terminal() && !content.is_empty() {
-        let safe = text::lines(content);
+        let safe = escape::lines(content);
         writeln!(to, "{}", safe.strip_suffix('\n').unwrap_or(&safe))
     } else {
         to.write_all(content.as_bytes()).and_then(|()| to.flush())
@@ -32,7 +31,7 @@ pub fn content(mut to: impl Write + IsTerminal, content: &str) -> io::Result<()>
 
 /// Prints a message on standard error. It may quote an agent, so its later lines are indented.
 pub fn note(message: impl Display) {
-    let safe = text::lines(message.to_string().trim_end()).replace('\n', "\n  ");
+    let safe = escape::lines(message.to_string().trim_end()).replace('\n', "\n  ");
     // There is nowhere left to report a failure.
     let _ = writeln!(io::stderr(), "palier: {safe}");
 }
@@ -54,7 +53,7 @@ pub fn progress(CallProgress { done, total }: CallProgress) {
 
 /// Prints aligned columns.
 pub fn table<const N: usize>(titles: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
-    let safe = rows.into_iter().map(|row| row.map(|cell| text::line(&cell)));
+    let safe = rows.into_iter().map(|row| row.map(|cell| escape::line(&cell)));
     let rows: Vec<_> = std::iter::once(titles.map(str::to_owned)).chain(safe).collect();
     let widths: [usize; N] = std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
     rows.iter().try_for_each(|row| {

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use palier_policy::{Catalog, Config, Context, Dirs, Env, Listing, Origin, Profile, Rights, Summary, WorkspaceMode};
+use palier_text::{escape, layout};
 use serde_json::{Value, json};
 
-use crate::{daemon, out, text};
+use crate::{daemon, out};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -127,7 +128,7 @@ impl Setting {
             let remark = match (entry["error"].as_str(), entry["shadowed_by"].as_str()) {
                 (Some(error), _) => format!("broken: {error}"),
                 (None, Some(other)) => format!("shadowed by {other}"),
-                (None, None) => text::clip(&words(&entry["description"]), 80),
+                (None, None) => layout::clip(&words(&entry["description"]), 80),
             };
             [words(&entry["name"]), words(&entry["safety"]), words(&entry["origin"]), remark]
         });
@@ -155,7 +156,7 @@ impl Setting {
             };
             for paragraph in paragraphs.iter().filter(|paragraph| !paragraph.is_empty()) {
                 let label = if key == "warnings" { "warning" } else { key };
-                out::line(format_args!("{label:<15}{}", text::block(paragraph).join(&format!("\n{:15}", ""))))?;
+                out::line(format_args!("{label:<15}{}", escape::block(paragraph).join(&format!("\n{:15}", ""))))?;
             }
         }
         Ok(())

@@ -8,10 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use palier_daemon::Error;
 use palier_policy::Dirs;
+use palier_text::escape;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-use crate::text;
 
 /// `EX_CONFIG`. The units do not restart the daemon after it, and leave that to the next client.
 const NEEDS_A_PERSON: u8 = 78;
@@ -68,7 +67,7 @@ impl Write for Journal {
             _ => 7,
         };
         // A line break in a quoted name would start an entry of its own, with a priority of its choosing.
-        io::stderr().write_all(format!("<{priority}>{}\n", text::line(message)).as_bytes())?;
+        io::stderr().write_all(format!("<{priority}>{}\n", escape::line(message)).as_bytes())?;
         Ok(event.len())
     }
 

@@ -5,11 +5,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 use palier_api::client::Client;
 use palier_api::{json, v1};
+use palier_text::escape;
 use serde_json::json;
 use tonic::Code;
 
-use crate::daemon::{self, Fault, Place, level_name};
-use crate::{out, text};
+use crate::daemon::{self, Fault, Place};
+use crate::out;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -99,7 +100,7 @@ fn print(sessions: &[v1::Session], as_json: bool) -> Result<()> {
     }
     let rows = sessions.iter().map(|session| {
         let v1::Session { id, agent, parent_id, workspace, opened_at_ms, .. } = session.clone();
-        [id, agent, level_name(session.level()), out::time(opened_at_ms), parent_id, workspace]
+        [id, agent, session.level().name(), out::time(opened_at_ms), parent_id, workspace]
     });
     Ok(out::table(["ID", "AGENT", "LEVEL", "OPENED", "PARENT", "WORKSPACE"], rows)?)
 }
@@ -111,7 +112,7 @@ fn print_opened(session: &v1::Session, as_json: bool) -> Result<()> {
 }
 
 fn print_closed(id: &str, reports: &v1::Reports) -> Result<()> {
-    out::line(format_args!("closed {}", text::line(id)))?;
+    out::line(format_args!("closed {}", escape::line(id)))?;
     let ambiguities = reports.ambiguities.iter().map(|report| {
         let question = report.question.as_ref().map_or("", |question| &question.question);
         format!("{} could not ask {question:?}, and took {:?}: {}", report.agent, report.default_taken, report.reason)
@@ -120,5 +121,5 @@ fn print_closed(id: &str, reports: &v1::Reports) -> Result<()> {
         .unapproved
         .iter()
         .map(|call| format!("{} had no approval for {}: {}", call.agent, call.tool, call.subject));
-    Ok(ambiguities.chain(unapproved).try_for_each(|report| out::line(format_args!("  {}", text::line(&report))))?)
+    Ok(ambiguities.chain(unapproved).try_for_each(|report| out::line(format_args!("  {}", escape::line(&report))))?)
 }

@@ -4,10 +4,11 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use palier_policy::Dirs;
+use palier_text::escape;
 use serde_json::json;
 
 use crate::daemon::{self, Fault, Place, Visit};
-use crate::{out, text};
+use crate::out;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -60,9 +61,9 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     answers.retain(|answer| !allowed || answer.has_tool);
     for answer in answers {
         out::line(format_args!("{}: {}", answer.tool, answer.verdict))?;
-        out::line(format_args!("  rule: {}", text::line(&answer.rule)))?;
+        out::line(format_args!("  rule: {}", escape::line(&answer.rule)))?;
         if let Some(change) = answer.change {
-            out::line(format_args!("  to change it: {}", text::line(&change)))?;
+            out::line(format_args!("  to change it: {}", escape::line(&change)))?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use rmcp::{Peer, RoleServer};
 use tonic::Code;
 
 use crate::call::Call;
-use crate::{Text, form};
+use crate::form;
 
 /// An elicitation's outcome, or why there is none.
 pub type Reply = Result<ElicitResult, String>;
@@ -57,15 +57,15 @@ impl Drop for Open<'_> {
 }
 
 /// Answers the prompt. Whatever is not a person's clear answer declines it, so that the call does not wait in vain.
-pub async fn deliver(call: &mut Call, prompt: &v1::Prompt, reply: Reply, client: &str, text: Text) {
+pub async fn deliver(call: &mut Call, prompt: &v1::Prompt, reply: Reply, client: &str) {
     call.answered = Some(prompt.id.clone());
     let mut operator = call.link.client.operator.clone();
     let mut send = async |answer: v1::AnswerPromptRequest, approver: String| {
         operator.answer_prompt(v1::AnswerPromptRequest { prompt_id: prompt.id.clone(), approver, ..answer }).await
     };
-    let cause = match reply.and_then(|result| form::answer(prompt, &result, text)) {
+    let cause = match reply.and_then(|result| form::answer(prompt, &result)) {
         Ok(answer) => match send(answer, format!("MCP client {}", quote(client))).await {
-            Err(misfit) if misfit.code() == Code::InvalidArgument => form::misfit(misfit.message()),
+            Err(mismatch) if mismatch.code() == Code::InvalidArgument => form::mismatch(mismatch.message()),
             // Otherwise another approver was first, or the daemon has gone, and the call's result will say so.
             _ => return,
         },

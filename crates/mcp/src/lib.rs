@@ -34,21 +34,8 @@ pub struct Options {
     pub session: Result<v1::OpenSessionRequest, String>,
     /// Whether a client that has elicitation is asked. `palier approve` is asked either way.
     pub elicitation: bool,
-    /// How an agent's text is shown to a person.
-    pub text: Text,
     /// Tells the operator something, other than on standard output.
     pub note: fn(&str),
-}
-
-/// The functions that keep an agent's text from disguising itself.
-#[derive(Clone, Copy)]
-pub struct Text {
-    /// Makes one line of a text, in which every character is visible.
-    pub line: fn(&str) -> String,
-    /// Splits a text into such lines.
-    pub block: fn(&str) -> Vec<String>,
-    /// Cuts such a line into pieces of at most so many columns.
-    pub wrap: fn(&str, usize) -> Vec<&str>,
 }
 
 /// Why serving ended badly.

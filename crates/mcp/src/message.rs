@@ -1,144 +1,55 @@
-//! The text of an elicitation.
+//! The order in which an elicitation shows a prompt.
 //!
-//! As on a terminal, Palier's own words stand to the left of a gutter, and anything that an agent could have chosen to
-//! the right of it. The rows are indented, so a client that renders Markdown takes them for code and shows them as
-//! they are. Some clients show only the first three, so what is asked comes first, and who asks last.
+//! Some clients show only the first three rows, so what is asked comes first, and who asks last. The rows are indented,
+//! so a client that renders Markdown takes them for code and shows them as they are.
 
-use palier_api::v1::{self, Risk};
+use palier_text::layout::{self, Line, Tone};
+use palier_text::prompt::Page;
 
-use crate::Text;
+/// With the indent a row is under 80 columns, so few dialogs will wrap it again.
+const WIDTH: usize = 75;
+/// The least width of the labels.
+const MARGIN: usize = 12;
 
-/// The columns of an agent's text in a row. With the margin that is under 80, so few dialogs will wrap it again.
-const WIDTH: usize = 60;
-const MAX_DIFF_LINES: usize = 400;
-
-/// The message, and how many of its first rows a person must have seen to know what they allow.
-pub fn approval(session: &v1::Session, approval: &v1::Approval, text: Text) -> (String, usize) {
-    let mut rows = Rows { message: String::new(), text };
-    approval.warnings.iter().for_each(|warning| rows.field("warning", warning));
-    let notes = approval.effects.iter().flat_map(|effects| &effects.notes);
-    notes.filter(|note| !approval.warnings.contains(note)).for_each(|note| rows.field("note", note));
-    rows.field("action", &approval.summary);
-    if let Some(bash) = &approval.bash {
-        rows.command(bash, if approval.cwd == session.workspace { "" } else { &approval.cwd });
-    }
-    rows.diff(&approval.diff);
-    let essential = rows.message.lines().count();
-
-    scopes(approval).for_each(|scope| rows.field("session", &format!("would allow {scope}")));
-    rows.field(
-        "always",
-        if approval.offers_always { "would allow the same in this workspace, until revoked" } else { "" },
-    );
-    let closing = match approval.effects {
-        Some(_) => "This agent's command has run on a copy of the workspace. Apply its changes?".to_owned(),
-        None => format!("This agent asks to use {}.", (text.line)(&approval.tool)),
-    };
-    (rows.close(session, &closing), essential)
+pub struct Message {
+    pub text: String,
+    /// How many of its first rows a person must have seen to know what they allow.
+    pub essential_rows: usize,
 }
 
-/// What "for this session" would cover. Quoting the command again would double a long one.
-pub fn scopes(approval: &v1::Approval) -> impl Iterator<Item = &str> {
-    let exact = approval.bash.as_ref().map(|bash| format!("exactly `{}`", bash.command));
-    let scopes = approval.session_scopes.iter();
-    scopes.map(move |scope| if exact.as_ref() == Some(scope) { "exactly this command" } else { scope })
+/// All the pages of a prompt as one message. `None` if there are no pages.
+pub fn compose(pages: &[Page]) -> Option<Message> {
+    let Page { session, asks, scopes, .. } = pages.first()?;
+    let mut text = String::new();
+    for Page { warnings, extras, request, diff, .. } in pages {
+        text += if text.is_empty() { "" } else { "\n" };
+        text += &indented([warnings, extras, request, &shortened(diff)].into_iter().flatten());
+    }
+    let essential_rows = text.lines().count();
+    text += &indented(scopes.iter().chain(session));
+    Some(Message { text: format!("{text}\nThis agent asks {asks}."), essential_rows })
 }
 
-pub fn questions(session: &v1::Session, questions: &[v1::Question], text: Text) -> String {
-    let mut rows = Rows { message: String::new(), text };
-    for (question, number) in questions.iter().zip(1..) {
-        rows.field(&format!("question {number}"), &question.question);
-        rows.field("topic", question.header());
-        for (position, option) in question.options.iter().enumerate() {
-            rows.lines(&marks(position, option), &[(text.line)(&option.label)]);
-            rows.field("", option.description());
-        }
-        rows.message.push('\n');
-    }
-    rows.close(session, "This agent asks for your answer.")
+fn shortened(diff: &[Line]) -> Vec<Line> {
+    let Some((start, between, end)) = layout::ends(diff) else { return diff.to_vec() };
+    let text = format!("{between} lines, which `palier approve` shows");
+    let mut lines = [start, &[Line { label: "left out".to_owned(), text, tone: Tone::Warning }], end].concat();
+    lines[start.len() + 1].label.clone_from(&start[0].label);
+    lines
 }
 
-/// An option's number and risk. They go before its label, which so cannot claim others.
-pub fn marks(position: usize, option: &v1::QuestionOption) -> String {
-    let risk = match option.risk() {
-        Risk::Unspecified => "",
-        Risk::Safe => " safe",
-        Risk::Low => " low risk",
-        Risk::High => " high risk",
-    };
-    format!("{}{risk}.", position + 1)
-}
-
-struct Rows {
-    message: String,
-    text: Text,
-}
-
-impl Rows {
-    fn close(mut self, session: &v1::Session, closing: &str) -> String {
-        self.lines("agent", &[(self.text.line)(&session.agent)]);
-        self.field("level", &session.level().as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase());
-        self.lines("workspace", &[(self.text.line)(&session.workspace)]);
-        self.field("gaps", &Vec::from_iter(session.gaps.iter().map(|gap| gap.name.as_str())).join(", "));
-        format!("{}\n{closing}", self.message)
-    }
-
-    fn command(&mut self, bash: &v1::BashArgs, cwd: &str) {
-        if let Some(access) = &bash.access {
-            self.field("+ read", access.read());
-            self.field("+ write", access.write());
-            self.field("+ host", access.host());
-            self.field("+ socket", access.socket());
-        }
-        self.field("runs", if bash.background() { "in the background, until it is stopped" } else { "" });
-        self.field("timeout", &bash.timeout_seconds.map(|seconds| format!("{seconds} s")).unwrap_or_default());
-        self.field("directory", cwd);
-        self.field("command", &bash.command);
-        self.field("stdin", bash.stdin());
-        self.field("reason", bash.access.as_ref().map_or("", |access| &access.reason));
-    }
-
-    fn diff(&mut self, diff: &str) {
-        let lines = if diff.is_empty() { Vec::new() } else { (self.text.block)(diff) };
-        if lines.len() <= MAX_DIFF_LINES {
-            return self.lines("diff", &lines);
-        }
-        let half = MAX_DIFF_LINES / 2;
-        self.lines("diff", &lines[..half]);
-        self.field("left out", &format!("{} lines, which `palier approve` shows", lines.len() - 2 * half));
-        self.lines("diff", &lines[lines.len() - half..]);
-    }
-
-    /// Adds an agent's text, unless there is none.
-    fn field(&mut self, label: &str, text: &str) {
-        if !text.is_empty() {
-            self.lines(label, &(self.text.block)(text));
-        }
-    }
-
-    /// Adds lines that are already safe. A row that only continues one is marked, since to a shell a real line break
-    /// means something.
-    fn lines(&mut self, mut label: &str, lines: &[String]) {
-        for line in lines {
-            for (index, piece) in (self.text.wrap)(line, WIDTH).into_iter().enumerate() {
-                let margin = if index == 0 { std::mem::take(&mut label) } else { "…" };
-                self.message += &format!("    {margin:<12} │ {piece}\n");
-            }
-        }
-    }
+fn indented<'a>(lines: impl Iterator<Item = &'a Line> + Clone) -> String {
+    layout::rows(lines, MARGIN, WIDTH).iter().map(|row| format!("    {}{}\n", row.margin, row.text)).collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use palier_api::v1;
+
     use super::*;
 
     #[test]
     fn a_preview_is_asked_about_by_its_effects() {
-        let text = Text {
-            line: str::to_owned,
-            block: |text| text.lines().map(str::to_owned).collect(),
-            wrap: |line, _| vec![line],
-        };
         let asked = v1::Approval {
             tool: "bash".to_owned(),
             summary: "deletes 1 file".to_owned(),
@@ -148,10 +59,10 @@ mod tests {
             effects: Some(v1::ChangeSet { notes: vec!["a pipe is left out".to_owned()], ..Default::default() }),
             ..Default::default()
         };
-        let (message, rows) = approval(&v1::Session::default(), &asked, text);
-        assert_eq!(rows, 6);
-        let parts = ["too large", "a pipe", "deletes 1 file", "make clean", "│ -gone", "Apply its changes?"];
-        let places = parts.map(|part| message.find(part).expect(part));
-        assert!(places.is_sorted(), "{message}");
+        let prompt = v1::Prompt { kind: Some(v1::prompt::Kind::Approval(asked)), ..Default::default() };
+        let Message { text, essential_rows } = compose(&palier_text::prompt::pages(&prompt)).unwrap();
+        assert_eq!(essential_rows, 6);
+        let parts = ["too large", "a pipe", "deletes 1 file", "make clean", "│ -gone", "asks to apply"];
+        assert!(parts.map(|part| text.find(part).expect(part)).is_sorted(), "{text}");
     }
 }

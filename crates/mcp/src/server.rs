@@ -40,8 +40,8 @@ struct Parked {
     since: Instant,
 }
 
-/// How attending to a call ended.
-enum Turn {
+/// What to reply to the client.
+enum Outcome {
     Done(Arc<v1::ToolResult>),
     NeedsInput(Arc<v1::Prompt>, Box<ElicitRequest>),
 }
@@ -79,25 +79,25 @@ impl Server {
         if !is_stateless(context) && call.link.has_other_tools.swap(false, Ordering::Relaxed) {
             let _ = Box::pin(context.peer.notify_tool_list_changed()).await;
         }
-        let turn = tokio::select! {
+        let outcome = tokio::select! {
             biased;
             never = progress::report(call.stage.clone(), context) => match never {},
-            turn = self.attend(&mut call, context) => turn?,
+            outcome = self.follow(&mut call, context) => outcome?,
         };
-        Ok(match turn {
-            Turn::Done(result) => call.finish(&result).into(),
-            Turn::NeedsInput(prompt, request) => self.park(call, prompt, *request).into(),
+        Ok(match outcome {
+            Outcome::Done(result) => call.finish(&result).into(),
+            Outcome::NeedsInput(prompt, request) => self.park(call, prompt, *request).into(),
         })
     }
 
     /// Follows a call to its result, and has the client answer its prompts on the way.
-    async fn attend(&self, call: &mut Call, context: &Context) -> Result<Turn, String> {
+    async fn follow(&self, call: &mut Call, context: &Context) -> Result<Outcome, String> {
         let mut stage = call.stage.clone();
         loop {
             let now = stage.borrow_and_update().clone();
             let step = async {
                 match now {
-                    Stage::Done(result) => Some(Turn::Done(result)),
+                    Stage::Done(result) => Some(Outcome::Done(result)),
                     Stage::Waiting(id) if self.elicits(context) && call.answered.as_ref() != Some(&id) => {
                         Box::pin(self.ask(call, &id, context)).await
                     }
@@ -107,16 +107,16 @@ impl Server {
             // A call that has moved on, since its prompt expired or was answered elsewhere, takes its dialog down.
             tokio::select! {
                 biased;
-                turn = step => if let Some(turn) = turn { return Ok(turn) },
+                outcome = step => if let Some(outcome) = outcome { return Ok(outcome) },
                 changed = stage.changed() => changed.map_err(|_| "The call was lost.")?,
             }
         }
     }
 
-    async fn ask(&self, call: &mut Call, id: &str, context: &Context) -> Option<Turn> {
+    async fn ask(&self, call: &mut Call, id: &str, context: &Context) -> Option<Outcome> {
         let prompt = call.link.prompt(id).await;
-        let reply = match form::request(&prompt, self.links.options.text) {
-            Ok(request) if is_stateless(context) => return Some(Turn::NeedsInput(prompt, Box::new(request))),
+        let reply = match form::request(&prompt) {
+            Ok(request) if is_stateless(context) => return Some(Outcome::NeedsInput(prompt, Box::new(request))),
             Ok(request) => elicit::ask(&context.peer, request).await,
             Err(cause) => Err(cause),
         };
@@ -126,7 +126,7 @@ impl Server {
 
     async fn deliver(&self, call: &mut Call, prompt: &v1::Prompt, reply: elicit::Reply, context: &Context) {
         let client = context.client_info().map(|client| client.name).unwrap_or_default();
-        elicit::deliver(call, prompt, reply, &client, self.links.options.text).await;
+        elicit::deliver(call, prompt, reply, &client).await;
     }
 
     fn park(&self, call: Call, prompt: Arc<v1::Prompt>, request: ElicitRequest) -> InputRequiredResult {

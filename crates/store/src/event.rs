@@ -3,10 +3,9 @@
 use std::fmt;
 use std::time::SystemTime;
 
+use palier_types::escape;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-
-use crate::text::{bound, escape, escape_json};
 
 const MAX_NAME: usize = 256;
 const MAX_PATH: usize = 4096;
@@ -174,10 +173,21 @@ impl Entry {
             subject = present(&event.subject),
             outcome = present(&event.outcome),
             by = present(&event.by),
-            detail = (detail != "null").then(|| tracing::field::display(escape_json(detail))),
+            detail = (detail != "null").then(|| tracing::field::display(escape::json(detail))),
             "{}",
             event.kind,
         );
+    }
+}
+
+/// Cuts the middle out of a text of more than `limit` bytes, and says so. The end is kept because padding in front of
+/// a command is the obvious way to push it out of the log.
+fn bound(text: &mut String, limit: usize) {
+    if text.len() > limit {
+        let cut = text.floor_char_boundary(limit / 2)..text.ceil_char_boundary(text.len() - limit / 2);
+        let note = format!("[{} bytes left out; blake3 of the whole {}]", cut.len(), blake3::hash(text.as_bytes()));
+        text.replace_range(cut, &note);
+        text.shrink_to_fit();
     }
 }
 
@@ -192,7 +202,7 @@ impl fmt::Display for Quoted<'_> {
         // Nearly every field is plain, and each call has two dozen.
         match self.0.bytes().all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte)) {
             true => write!(f, "\"{}\"", self.0),
-            false => write!(f, "\"{}\"", escape(self.0).replace('"', "\\\"")),
+            false => f.write_str(&escape::quoted(self.0)),
         }
     }
 }

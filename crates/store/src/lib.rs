@@ -1,14 +1,13 @@
 //! What Palier keeps: the [`undo`] store, and the audit log of what agents asked for, who decided, and what came of it.
 //!
 //! The daemon writes [`Event`]s through an [`Audit`]. `palier log` reads them back through a [`Reader`], which needs no
-//! daemon. Much of an event is an agent's own text, so it is bounded on the way in, and [`escape`] or
+//! daemon. Much of an event is an agent's own text, so it is bounded on the way in, and [`palier_types::escape`] or
 //! [`Record::to_json`] makes it inert on the way out.
 
 mod audit;
 mod database;
 mod event;
 mod reader;
-mod text;
 pub mod undo;
 mod upkeep;
 
@@ -18,7 +17,6 @@ use std::path::PathBuf;
 pub use audit::Audit;
 pub use event::{Event, Kind, digest};
 pub use reader::{Filter, Reader, Record};
-pub use text::escape;
 pub use upkeep::Retention;
 
 /// Why the log could not be written or read.

@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use crate::database::{self, FILE, micros};
 use crate::event::{Event, Kind};
-use crate::text::escape_json;
 use crate::{Error, Result};
 
 const SELECT: &str = "SELECT
@@ -51,7 +50,7 @@ pub struct Filter {
 pub struct Record {
     /// Rises with each event from 1, and is never used twice.
     pub id: i64,
-    /// What was recorded. Its text is an agent's: pass it through [`escape`](crate::escape) before showing it.
+    /// What was recorded. Its text is an agent's: pass it through [`palier_types::escape`] before showing it.
     #[serde(flatten)]
     pub event: Event,
 }
@@ -59,7 +58,7 @@ pub struct Record {
 impl Record {
     /// One line of JSON that is safe to print on a terminal.
     pub fn to_json(&self) -> serde_json::Result<String> {
-        serde_json::to_string(self).map(|json| escape_json(&json))
+        serde_json::to_string(self).map(|json| palier_types::escape::json(&json))
     }
 
     fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {

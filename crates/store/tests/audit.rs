@@ -6,7 +6,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use palier_store::{Audit, Error, Event, Filter, Kind, Reader, Record, Retention, digest, escape};
+use palier_store::{Audit, Error, Event, Filter, Kind, Reader, Record, Retention, digest};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
@@ -199,7 +199,10 @@ fn long_text_keeps_both_ends_and_says_what_is_missing() {
 #[test]
 fn text_cannot_act_on_a_terminal() {
     let text = "a\r\n\x1b[2K\u{9b}\u{202e}\u{200b}\u{e0041}\\n 'é' \"e\u{301}\" 日本";
-    assert_eq!(escape(text), "a\\r\\n\\u{1b}[2K\\u{9b}\\u{202e}\\u{200b}\\u{e0041}\\\\n 'é' \"e\u{301}\" 日本");
+    assert_eq!(
+        palier_types::escape::quoted(text),
+        "\"a\\r\\n\\u{1b}[2K\\u{9b}\\u{202e}\\u{200b}\\u{e0041}\\\\n 'é' \\\"e\u{301}\\\" 日本\""
+    );
     let line = Record { id: 1, event: call(text) }.to_json().unwrap();
     assert!(!line.contains(['\r', '\n', '\x1b', '\u{9b}', '\u{202e}', '\u{200b}', '\u{e0041}']), "{line}");
     assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["subject"], text);

@@ -5,6 +5,7 @@
 
 mod claim;
 mod delta;
+pub mod escape;
 mod held;
 pub mod name;
 pub mod path_bytes;

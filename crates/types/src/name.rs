@@ -9,6 +9,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use crate::escape::line as one_line;
+
 /// Spells a path so that [`unescape`] gives it back.
 pub fn escape(path: &Path) -> String {
     let mut text = String::with_capacity(path.as_os_str().len());
@@ -71,9 +73,4 @@ fn leading_escape(text: &[u8]) -> Option<u8> {
     let [b'\\', b'x', high, low, ..] = *text else { return None };
     let byte = (char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8;
     (byte == b'\\' || !byte.is_ascii()).then_some(byte)
-}
-
-/// Makes control characters visible, so that a name cannot add a line to a summary or to the header of a diff.
-pub fn one_line(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
 }

@@ -13,3 +13,17 @@ impl Status {
         self.as_str_name().trim_start_matches("STATUS_").to_ascii_lowercase()
     }
 }
+
+impl Level {
+    /// The level as a profile spells it, such as `neutral`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("LEVEL_").to_ascii_lowercase()
+    }
+}
+
+impl ChangeKind {
+    /// The kind in one word, such as `deleted`.
+    pub fn name(self) -> String {
+        self.as_str_name().trim_start_matches("CHANGE_KIND_").to_ascii_lowercase()
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
-use crate::{Delta, MAX_STORED_BYTES, State, Why, name};
+use crate::{Delta, MAX_STORED_BYTES, State, Why, escape, name};
 
 /// How many paths a sentence names.
 pub const NAMED: usize = 8;
@@ -27,7 +27,7 @@ pub fn some_of(items: impl IntoIterator<Item = String>) -> Option<String> {
 
 /// A path within a sentence.
 pub fn path(workspace: &Path, path: &Path) -> String {
-    name::one_line(&name::relative(workspace, path))
+    escape::line(&name::relative(workspace, path))
 }
 
 /// Such as "deletes 14 files, modifies 2". Directories count only where no file changes in that way.
@@ -51,7 +51,7 @@ pub fn summary(deltas: &[Delta]) -> String {
         });
         said_files = !files.is_empty();
     }
-    let by_name = |delta: &Delta| install(delta, &name::one_line(&name::escape(delta.path.file_name()?.as_ref())));
+    let by_name = |delta: &Delta| install(delta, &escape::line(&name::escape(delta.path.file_name()?.as_ref())));
     parts.extend(some_of(deltas.iter().filter_map(by_name)));
     let in_git = deltas.iter().filter(|delta| delta.is_in_git()).count();
     parts.extend((in_git > 0).then(|| format!("changes {} in .git", count(in_git, "path", "paths"))));

@@ -2,9 +2,10 @@
 
 use palier_api::v1::prompt::Kind;
 use palier_api::v1::{self, Verdict};
+use palier_text::prompt::{self, ANSWERS};
 
 use super::choice;
-use super::sheet::Sheet;
+use super::rows::Rows;
 
 /// Refuses to answer questions. It starts with a slash because "no" is often an answer.
 const DECLINE: &str = "/decline";
@@ -55,31 +56,23 @@ impl Dialog {
     }
 
     /// What to show for the open question, on rows of `width` columns.
-    pub fn sheet(&self, width: usize) -> Sheet {
-        let session = self.prompt.session.clone().unwrap_or_default();
-        match self.topic() {
-            Topic::Approval(approval) => Sheet::approval(&session, approval, width),
-            Topic::Question(question, count) => {
-                Sheet::question(&session, question, (self.choices.len() + 1, count), width)
-            }
-        }
+    pub fn rows(&self, width: usize) -> Rows {
+        Rows::new(prompt::pages(&self.prompt).swap_remove(self.choices.len()), width)
     }
 
-    /// The line that invites an answer.
-    pub fn invitation(&self) -> &'static str {
+    /// The line that lists the possible answers.
+    pub fn invitation(&self) -> String {
         match self.topic() {
-            Topic::Approval(approval) if approval.session_scopes.is_empty() => "Allow? y = once, n [reason] = no:",
-            Topic::Approval(approval) if approval.offers_always => {
-                "Allow? y = once, s = for this session, a = always, n [reason] = no:"
+            Topic::Approval(approval) => {
+                format!("Allow? {}:", Vec::from_iter(prompt::answers(approval).map(|answer| answer.hint)).join(", "))
             }
-            Topic::Approval(_) => "Allow? y = once, s = for this session, n [reason] = no:",
             Topic::Question(question, _) if question.options.is_empty() || self.with_other.is_some() => {
-                "Your answer, in your own words (or /decline):"
+                "Your answer, in your own words (or /decline):".to_owned()
             }
             Topic::Question(question, _) if question.multi_select() => {
-                "Your answer: numbers or labels with commas, or all (Enter = 1, or /decline):"
+                "Your answer: numbers or labels with commas, or all (Enter = 1, or /decline):".to_owned()
             }
-            Topic::Question(..) => "Your answer: a number or a label (Enter = 1, or /decline):",
+            Topic::Question(..) => "Your answer: a number or a label (Enter = 1, or /decline):".to_owned(),
         }
     }
 
@@ -91,18 +84,7 @@ impl Dialog {
         let (question, count) = match self.topic() {
             Topic::Question(..) if word == DECLINE => return self.done(Verdict::Decline, rest),
             Topic::Question(question, count) => (question, count),
-            // A yes with more after it may be "yes, but ...", which cannot be honoured.
-            Topic::Approval(approval) => {
-                return match (word.as_str(), rest) {
-                    ("y" | "yes", "") => self.done(Verdict::Once, ""),
-                    ("s" | "session", "") if !approval.session_scopes.is_empty() => self.done(Verdict::Session, ""),
-                    ("s" | "session", "") => Step::Again("This request cannot be allowed for the session."),
-                    ("a" | "always", "") if approval.offers_always => self.done(Verdict::Always, ""),
-                    ("a" | "always", "") => Step::Again("This request cannot be allowed always."),
-                    ("n" | "no", reason) => self.done(Verdict::Decline, reason),
-                    _ => Step::Again("That is not one of the answers."),
-                };
-            }
+            Topic::Approval(approval) => return self.decide(approval, &word, rest),
         };
         let choice = if question.options.is_empty() || self.with_other.is_some() {
             if line.is_empty() {
@@ -128,6 +110,19 @@ impl Dialog {
         }
         let choices = self.choices.iter().cloned().chain([choice]).collect();
         Step::Done(v1::AnswerPromptRequest { choices, ..self.answer(Verdict::Once) })
+    }
+
+    fn decide(&self, approval: &v1::Approval, word: &str, rest: &str) -> Step {
+        let typed = ANSWERS.iter().find(|answer| word == answer.word || word == &answer.word[..1]);
+        let is_offered = |verdict| prompt::answers(approval).any(|answer| answer.verdict == verdict);
+        // A yes with more after it may be "yes, but ...", which cannot be honoured.
+        match (typed.map(|answer| answer.verdict), rest) {
+            (Some(Verdict::Decline), reason) => self.done(Verdict::Decline, reason),
+            (Some(yes), "") if is_offered(yes) => self.done(yes, ""),
+            (Some(Verdict::Session), "") => Step::Again("This request cannot be allowed for the session."),
+            (Some(Verdict::Always), "") => Step::Again("This request cannot be allowed always."),
+            _ => Step::Again("That is not one of the answers."),
+        }
     }
 
     fn done(&self, verdict: Verdict, reason: &str) -> Step {

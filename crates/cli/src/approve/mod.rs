@@ -1,14 +1,14 @@
 //! `palier approve`, and the prompts that `call` and `run` show on their own terminal.
 //!
-//! [`queue`] follows the daemon's prompts, [`sheet`] lays one out, and [`dialog`] turns what is typed into an answer.
-//! [`plain`] and [`screen`] are two faces on those three, so they cannot differ in what they show or accept.
+//! [`queue`] follows the daemon's prompts, [`rows`] lays out what `palier-text` renders of one, and [`dialog`] turns what
+//! is typed into an answer. [`plain`] and [`screen`] both use those three, so they show and accept the same.
 
 mod choice;
 mod dialog;
 mod plain;
 mod queue;
+mod rows;
 mod screen;
-mod sheet;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -61,10 +61,4 @@ pub async fn on_own_terminal(visit: &Visit) -> Result<impl Future<Output = Resul
         let message = "The terminal's input ended with no answer, so the call was withdrawn.".to_owned();
         Ok(v1::ToolResult { status: v1::Status::NoApprover.into(), message, ..Default::default() })
     })
-}
-
-/// As `NO_COLOR`'s standard has it, any value but an empty one turns colour off.
-fn wants_colour() -> bool {
-    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }

@@ -6,19 +6,17 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::Result;
+use palier_text::layout::{self, Row, Tone};
 use ratatui::crossterm::style::Stylize;
 use tokio::sync::mpsc;
 
 use super::dialog::{Dialog, Step};
 use super::queue::Queue;
-use super::sheet::{Row, Tone};
+use super::rows::Rows;
 use crate::terminal::{self, Keyboard};
 
 /// How long a person has to notice that the prompt they were answering is gone, before another takes its place.
 const PAUSE: Duration = Duration::from_millis(700);
-
-/// How many rows from each end of a very long diff are shown, until the whole is asked for.
-const DIFF_ENDS: usize = 200;
 
 /// Asks until the input ends.
 pub async fn run(mut queue: Queue, mut console: Console) -> Result<()> {
@@ -28,7 +26,7 @@ pub async fn run(mut queue: Queue, mut console: Console) -> Result<()> {
     loop {
         if let Some(dialog) = queue.dialogs.front() {
             console.show(dialog, Diff::Ends)?;
-            if !converse(&mut queue, &mut console).await? {
+            if !ask_first(&mut queue, &mut console).await? {
                 writeln!(console.output, "\nThe input ended: that request was not answered.")?;
                 return Ok(());
             }
@@ -41,8 +39,8 @@ pub async fn run(mut queue: Queue, mut console: Console) -> Result<()> {
     }
 }
 
-/// Sees the prompt in front through to its end. Returns false if the input ends first.
-async fn converse(queue: &mut Queue, console: &mut Console) -> Result<bool> {
+/// Asks the first prompt until it is answered or settled. Returns false if the input ends first.
+async fn ask_first(queue: &mut Queue, console: &mut Console) -> Result<bool> {
     loop {
         let line = tokio::select! {
             biased;
@@ -105,29 +103,26 @@ impl Console {
         Ok(Self { input: Input::Typed(Keyboard::new(&terminal)?), output: terminal, is_borrowed: true })
     }
 
-    fn show(&mut self, dialog: &Dialog, diff: Diff) -> io::Result<()> {
+    fn show(&mut self, dialog: &Dialog, extent: Diff) -> io::Result<()> {
         let on_terminal = self.output.is_terminal();
         let (height, width) = terminal::size(&self.output);
-        let sheet = dialog.sheet(if on_terminal { width.into() } else { usize::MAX });
-        let colour = on_terminal && super::wants_colour();
+        let Rows { heading, diff, body } = dialog.rows(if on_terminal { width.into() } else { usize::MAX });
+        let colour = on_terminal && wants_colour();
         let paint = |rows: &[Row]| String::from_iter(rows.iter().map(|row| paint(row, colour)));
 
-        let mut page = format!("\n{}", paint(&sheet.heading));
-        let hidden = if diff == Diff::Ends { sheet.diff.len().saturating_sub(2 * DIFF_ENDS) } else { 0 };
-        if hidden > 0 {
-            page += &paint(&sheet.diff[..DIFF_ENDS]);
-            page += &format!("({hidden} rows are left out here)\n");
-            page += &paint(&sheet.diff[DIFF_ENDS + hidden..]);
-        } else {
-            page += &paint(&sheet.diff);
-        }
-        page += &paint(&sheet.body);
+        let mut page = format!("\n{}", paint(&heading));
+        let ends = layout::ends(&diff).filter(|_| extent == Diff::Ends);
+        page += &match ends {
+            Some((start, hidden, end)) => format!("{}({hidden} rows are left out here)\n{}", paint(start), paint(end)),
+            None => paint(&diff),
+        };
+        page += &paint(&body);
         let rows = page.lines().count();
         if rows >= height.into() {
             page += &format!("This request takes {rows} rows and starts further up. Read all of it. It comes from:\n");
-            page += &paint(&sheet.heading);
+            page += &paint(&heading);
         }
-        if hidden > 0 {
+        if let Some((_, hidden, _)) = ends {
             page += &format!("{hidden} rows of the diff were left out: v shows them all.\n");
         }
 
@@ -137,6 +132,12 @@ impl Console {
         }
         self.output.write_all(format!("{page}{} ", dialog.invitation()).as_bytes())
     }
+}
+
+/// By `NO_COLOR`'s standard, any value but an empty one turns colour off.
+fn wants_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
 }
 
 fn paint(row: &Row, colour: bool) -> String {

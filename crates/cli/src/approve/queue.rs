@@ -15,7 +15,7 @@ pub struct Queue {
     client: Client,
     changes: Streaming<v1::WatchPromptsResponse>,
     approver: &'static str,
-    /// The one in front is being asked. New ones join the back, so that it never changes under a person's fingers.
+    /// The first is being asked. New ones join the back, so that the first never changes while a person answers it.
     pub dialogs: VecDeque<Dialog>,
 }
 
@@ -54,7 +54,7 @@ impl Queue {
             Err(status) if status.code() == Code::NotFound => "Too late: that request was already settled.",
             Err(status) if status.code() == Code::InvalidArgument => {
                 self.dialogs.front_mut().map(Dialog::restart);
-                return Ok(format!("That answer was not taken: {}", crate::text::line(status.message())));
+                return Ok(format!("That answer was not taken: {}", palier_text::escape::line(status.message())));
             }
             Err(status) => return Err(Fault(status).into()),
         };

@@ -4,9 +4,10 @@
 use std::io::{self, IsTerminal, stderr, stdout};
 
 use palier_policy::Tool;
+use palier_text::escape;
 use serde_json::Value;
 
-use crate::{out, text};
+use crate::out;
 
 pub fn print(tool: Tool, output: &Value) -> io::Result<()> {
     let data = match tool {
@@ -58,7 +59,7 @@ fn command(output: &Value) -> io::Result<()> {
 
 /// A name can hold a line break, which on a terminal would pass for another entry.
 fn name(value: &Value) -> String {
-    if stdout().is_terminal() { text::line(string(value)) } else { string(value).to_owned() }
+    if stdout().is_terminal() { escape::line(string(value)) } else { string(value).to_owned() }
 }
 
 fn string(value: &Value) -> &str {

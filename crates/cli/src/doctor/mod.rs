@@ -8,12 +8,13 @@ use anyhow::Result;
 use palier_api::client::Client;
 use palier_api::v1::{self, Tier};
 use palier_policy::{Config, Dirs, Level};
+use palier_text::escape;
 use serde_json::{Value, json};
 
 use self::trial::{ACTIONS, Trial};
-use crate::daemon::{self, Fault, level_name};
+use crate::daemon::{self, Fault};
+use crate::out;
 use crate::service::apparmor;
-use crate::{out, text};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -62,7 +63,7 @@ async fn examine(client: &Client, config: &Config, level: Level) -> Result<Findi
         }
         Err(error) => return Ok(Finding::Broken(format!("{error:#}"))),
     };
-    let granted = level_name(visit.session.level());
+    let granted = visit.session.level().name();
     let tried = |allowed| Finding::Tried(allowed, visit.session.clone().into());
     let finding = match tier_of(&visit.session) {
         _ if granted != level.name() => Finding::Refused(format!("max_safety lowers it to {granted}")),
@@ -185,13 +186,13 @@ impl Report {
                 Finding::Tried(allowed, session) => {
                     row(level.name(), std::array::from_fn(|at| cell(allowed[at], promised(*level, session)[at])))
                 }
-                Finding::Refused(why) => out::line(format_args!("{level:<13}refused: {}", text::line(why))),
-                Finding::Broken(why) => out::line(format_args!("{level:<13}FAILED: {}", text::line(why))),
+                Finding::Refused(why) => out::line(format_args!("{level:<13}refused: {}", escape::line(why))),
+                Finding::Broken(why) => out::line(format_args!("{level:<13}FAILED: {}", escape::line(why))),
             }?;
         }
 
         for (at, protection) in self.container().into_iter().enumerate() {
-            out::line(format_args!("{}{}", if at == 0 { "\nyolo: " } else { "      " }, text::line(protection)))?;
+            out::line(format_args!("{}{}", if at == 0 { "\nyolo: " } else { "      " }, escape::line(protection)))?;
         }
         let gaps = self.gaps();
         for gap in &gaps {

@@ -11,9 +11,10 @@ use anyhow::{Context, Result, bail, ensure};
 use palier_api::client::Client;
 use palier_api::v1;
 use palier_policy::{Config, Dirs};
+use palier_text::escape;
 
 use self::units::{NAMES, SERVICE, SOCKET, Units};
-use crate::{daemon, out, text};
+use crate::{daemon, out};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -66,7 +67,7 @@ fn install(manager: &Manager, units: &Units, dirs: &Dirs) -> Result<()> {
     // A daemon that a client started sees its sockets replaced, and makes way.
     manager.run(["start", SOCKET, SERVICE])?;
 
-    out::line(format_args!("The service is running, from {}.", text::line(&paths[0].to_string_lossy())))?;
+    out::line(format_args!("The service is running, from {}.", escape::line(&paths[0].to_string_lossy())))?;
     out::line("Its log: journalctl --user -u palier")?;
     out::line("To keep it while you are logged out: loginctl enable-linger")?;
     Ok(apparmor::remedy().map_or(Ok(()), |command| apparmor::advise(&command))?)

@@ -1,5 +1,6 @@
 //! Draws the approver's screen. The heading and the keys stay in place, and only the request scrolls between them.
 
+use palier_text::layout::{self, Row, Tone};
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Style, Stylize};
@@ -8,8 +9,6 @@ use ratatui::widgets::{Block, Borders};
 
 use super::{Screen, View};
 use crate::approve::dialog::Dialog;
-use crate::approve::sheet::{Row, Tone};
-use crate::text;
 
 /// Below this, rows would be cut off at the edge.
 const MIN_WIDTH: u16 = 30;
@@ -41,10 +40,10 @@ pub fn screen(frame: &mut Frame<'_>, screen: &mut Screen) {
         Some(typed) => {
             let reason = "Why not? The agent is told. Enter declines, Esc goes back:";
             frame.render_widget(
-                Line::from(if dialog.is_approval() { reason } else { dialog.invitation() }).bold(),
+                Line::from(if dialog.is_approval() { reason.to_owned() } else { dialog.invitation() }).bold(),
                 keys,
             );
-            let line = Line::from(format!("> {}", text::clip(typed, usize::from(entry.width).saturating_sub(3))));
+            let line = Line::from(format!("> {}", layout::clip(typed, usize::from(entry.width).saturating_sub(3))));
             frame.set_cursor_position((line.width() as u16, entry.y));
             frame.render_widget(line, entry);
         }
@@ -53,15 +52,15 @@ pub fn screen(frame: &mut Frame<'_>, screen: &mut Screen) {
 
 /// Only here is it known how many rows fit, so this also settles the scrolling and notes when the end is in sight.
 fn request(frame: &mut Frame<'_>, area: Rect, view: &mut View) {
-    let sheet = &view.sheet;
+    let rows = &view.rows;
     let [heading, rest] =
-        Layout::vertical([Constraint::Length(sheet.heading.len() as u16), Constraint::Fill(1)]).areas(area);
+        Layout::vertical([Constraint::Length(rows.heading.len() as u16), Constraint::Fill(1)]).areas(area);
     let frame_of_body = Block::new().borders(Borders::TOP | Borders::BOTTOM);
     let body = frame_of_body.inner(rest);
     if body.is_empty() || area.width < MIN_WIDTH {
         return frame.render_widget("The window is too small.", area);
     }
-    let total = sheet.diff.len() + sheet.body.len();
+    let total = rows.diff.len() + rows.body.len();
     view.page = body.height.into();
     view.top = view.top.min(total.saturating_sub(view.page));
     let bottom = total.min(view.top + view.page);
@@ -71,10 +70,10 @@ fn request(frame: &mut Frame<'_>, area: Rect, view: &mut View) {
         (0, 0) => String::new(),
         (above, below) => format!(" {above} more rows above, {below} below "),
     };
-    frame.render_widget(Text::from_iter(sheet.heading.iter().map(line)), heading);
+    frame.render_widget(Text::from_iter(rows.heading.iter().map(line)), heading);
     frame.render_widget(frame_of_body.title_bottom(Line::styled(position, style(Tone::Warning))), rest);
     frame.render_widget(
-        Text::from_iter(sheet.diff.iter().chain(&sheet.body).skip(view.top).take(view.page).map(line)),
+        Text::from_iter(rows.diff.iter().chain(&rows.body).skip(view.top).take(view.page).map(line)),
         body,
     );
 }

@@ -18,9 +18,9 @@ use tokio::time::{Instant, sleep_until};
 
 use super::dialog::Step;
 use super::queue::Queue;
-use super::sheet::Sheet;
+use super::rows::Rows;
 
-/// How long the keyboard must rest before a prompt appears, so that a key held down or meant for the last prompt
+/// How long the keyboard must be idle before a prompt appears, so that a key held down or meant for the last prompt
 /// cannot answer the next.
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -32,13 +32,13 @@ struct Screen {
     /// The prompt in front, once it is shown.
     view: Option<View>,
     /// No prompt appears before this.
-    resting_until: Instant,
+    paused_until: Instant,
     /// What became of the last answer, or why it was not taken.
     notice: String,
 }
 
 struct View {
-    sheet: Sheet,
+    rows: Rows,
     width: u16,
     shown_at: Instant,
     /// The first row in sight, and how many are.
@@ -54,7 +54,7 @@ pub async fn run(queue: Queue) -> Result<()> {
     let mut terminal = ratatui::try_init()?;
     // Without this, the first "y" in pasted text would be a yes.
     execute!(io::stdout(), event::EnableBracketedPaste)?;
-    let screen = Screen { queue, view: None, resting_until: Instant::now() + PAUSE, notice: String::new() };
+    let screen = Screen { queue, view: None, paused_until: Instant::now() + PAUSE, notice: String::new() };
     let outcome = screen.run(&mut terminal).await;
     let _ = execute!(io::stdout(), event::DisableBracketedPaste);
     let _ = ratatui::try_restore();
@@ -88,7 +88,7 @@ impl Screen {
                         self.clear(why.to_owned());
                     }
                 }
-                () = sleep_until(if is_due { self.resting_until } else { Instant::now() + TICK }) => {}
+                () = sleep_until(if is_due { self.paused_until } else { Instant::now() + TICK }) => {}
             }
         }
     }
@@ -97,20 +97,20 @@ impl Screen {
         let Some(dialog) = self.queue.dialogs.front() else { return };
         let now = Instant::now();
         match &mut self.view {
-            Some(view) if view.width != width => (view.sheet, view.width) = (dialog.sheet(width.into()), width),
-            None if now >= self.resting_until => {
-                let (sheet, typed) = (dialog.sheet(width.into()), (!dialog.is_approval()).then(String::new));
+            Some(view) if view.width != width => (view.rows, view.width) = (dialog.rows(width.into()), width),
+            None if now >= self.paused_until => {
+                let (rows, typed) = (dialog.rows(width.into()), (!dialog.is_approval()).then(String::new));
                 self.view =
-                    Some(View { sheet, width, shown_at: Instant::now(), top: 0, page: 0, end_seen: false, typed });
+                    Some(View { rows, width, shown_at: Instant::now(), top: 0, page: 0, end_seen: false, typed });
                 self.notice.clear();
             }
             _ => {}
         }
     }
 
-    /// Takes the prompt off the screen, and rests.
+    /// Takes the prompt off the screen, and starts a pause.
     fn clear(&mut self, notice: String) {
-        (self.view, self.resting_until, self.notice) = (None, Instant::now() + PAUSE, notice);
+        (self.view, self.paused_until, self.notice) = (None, Instant::now() + PAUSE, notice);
     }
 
     fn quits(&self, event: &Event) -> bool {
@@ -124,7 +124,7 @@ impl Screen {
 
     async fn handle(&mut self, at: Instant, event: Event) -> Result<()> {
         match (event, self.view.as_mut().filter(|view| view.shown_at <= at)) {
-            (Event::Key(_) | Event::Paste(_), None) => self.resting_until = at + PAUSE,
+            (Event::Key(_) | Event::Paste(_), None) => self.paused_until = at + PAUSE,
             (Event::Paste(text), Some(View { typed: Some(typed), .. })) => typed.push_str(&text),
             (Event::Key(key), Some(view)) if key.kind == KeyEventKind::Press => {
                 let is_approval = self.queue.dialogs.front().is_some_and(|dialog| dialog.is_approval());
@@ -181,7 +181,7 @@ impl View {
             (KeyCode::PageUp, _) => self.top = self.top.saturating_sub(self.page),
             (KeyCode::PageDown, _) | (KeyCode::Char(' '), None) => self.top += self.page,
             (KeyCode::Home, _) => self.top = 0,
-            (KeyCode::End, _) => self.top = self.sheet.diff.len() + self.sheet.body.len(),
+            (KeyCode::End, _) => self.top = self.rows.diff.len() + self.rows.body.len(),
 
             (KeyCode::Char('y' | 's' | 'a'), None) if !self.end_seen => return Action::Unread,
             (KeyCode::Char(yes @ ('y' | 's' | 'a')), None) => return Action::Reply(yes.into()),
