@@ -148,11 +148,11 @@ impl View {
         let writable = self.exposures.iter().filter(|had| had.reach == Reach::Write);
         let writable = writable.map(|had| &had.path).chain(&self.toolchains.distrusted);
         let planted = trace.planted_link(&writable.cloned().collect::<Vec<_>>()).is_some();
-        if planted || self.is_palier(&trace.canonical) || self.homes.contains(&trace.canonical) {
+        if planted || self.is_palier(&trace.end) || self.homes.contains(&trace.end) {
             return;
         }
         self.links.extend(trace.links);
-        let path = trace.canonical;
+        let path = trace.end;
         if self.homes.iter().chain(&self.own_dirs).any(|private| private.starts_with(&path)) {
             let children = fs::read_dir(&path).into_iter().flatten().flatten();
             for child in children.filter(|child| child.file_type().is_ok_and(|kind| !kind.is_symlink())) {

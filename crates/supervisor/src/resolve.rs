@@ -4,21 +4,21 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
+use nix::fcntl::{AT_FDCWD, OFlag, openat, readlinkat};
 use nix::libc;
-use nix::sys::stat::{FileStat, Mode, fstat};
+use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
-use palier_workspace::sys::{self, Kind, MAX_LINKS, Stat};
+pub use palier_workspace::path_walk::Found;
+use palier_workspace::path_walk::{Handle, Last, Step, Walk};
+use palier_workspace::sys::{self, Kind, Stat};
 
 use super::caller::Caller;
 use super::calls::PathArg;
 use super::drafts::Drafts;
-
-const HANDLE: OFlag = OFlag::O_PATH.union(OFlag::O_CLOEXEC);
 
 /// What a path names.
 pub struct Place {
@@ -30,27 +30,6 @@ pub struct Place {
     pub found: Option<Found>,
     /// Whether a held symlink was on the way.
     pub is_through_draft: bool,
-}
-
-/// A handle that pins a file, whatever becomes of its name.
-pub struct Found {
-    pub handle: OwnedFd,
-    pub raw: FileStat,
-}
-
-impl Found {
-    pub fn new(handle: OwnedFd) -> nix::Result<Self> {
-        Ok(Self { raw: fstat(&handle)?, handle })
-    }
-
-    pub fn stat(&self) -> Stat {
-        self.raw.into()
-    }
-
-    /// A path that leads to this very file, for calls that take no handle.
-    pub fn link(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.handle.as_raw_fd()).into()
-    }
 }
 
 impl Place {
@@ -105,25 +84,41 @@ impl Resolver {
             libc::AT_FDCWD => self.of_caller(caller, "cwd"),
             dir => self.of_caller(caller, &format!("fd/{dir}")).map_err(|_| Errno::EBADF),
         };
-        let text = text.as_bytes();
         if text.is_empty() {
             let (handle, path) = if argument.may_be_empty { start()? } else { return Err(Errno::ENOENT) };
-            return self.arrive(Place { path, entry: None, found: Some(Found::new(handle)?), is_through_draft: false });
+            return self.open_file(handle, path, false);
         }
         let root = self.has_chroot.then(|| self.of_caller(caller, "root")).transpose()?;
         let root = root.as_ref().map_or((self.root.as_fd(), Path::new("/")), |(dir, path)| (dir.as_fd(), path));
-        let start = (!text.starts_with(b"/")).then(start).transpose()?;
-        let (dir, path) = start.map_or_else(|| (None, root.1.to_owned()), |(dir, path)| (Some(dir), path));
-        let mut walk = Walk { resolver: self, caller, drafts, root, dir, path, pending: Vec::new(), has_slash: false };
-        walk.queue(text);
+        let (text, last) = (Path::new(text), if argument.follows { Last::Target } else { Last::Link });
+        let mut walk = match text.is_relative().then(start).transpose()? {
+            Some((dir, path)) => Walk::starting_in(path, Some(Handle::Owned(dir)), text, last),
+            None => Walk::new(text, last),
+        };
+        walk.root = root.1;
         if !self.has_chroot {
-            walk.leap();
+            walk.skip_to_last_dir();
         }
-        self.arrive(walk.finish(argument)?)
+        let (resolver, creates) = (self, argument.creates);
+        let mut view =
+            CallersView { resolver, caller, drafts, root: root.0, creates, is_through_draft: false, open_file: None };
+        let found = walk.run(|walk| view.step(walk))?;
+        let CallersView { is_through_draft, open_file, .. } = view;
+        if let Some((handle, path)) = open_file {
+            return self.open_file(handle, path, is_through_draft);
+        }
+        let dir = match walk.dir.filter(|_| walk.pending.is_empty()).ok_or(Errno::ENOENT)? {
+            Handle::Owned(dir) => dir,
+            Handle::Borrowed(dir) => sys::open_dir(dir, ".")?,
+        };
+        walk.name.push(if walk.has_slash { "/" } else { "" });
+        Ok(Place { path: walk.path, entry: Some((dir, walk.name)), found, is_through_draft })
     }
 
-    fn arrive(&self, place: Place) -> nix::Result<Place> {
-        self.check(&place.path).map(|()| place)
+    /// The place of a file that was reached by a descriptor.
+    fn open_file(&self, handle: OwnedFd, path: PathBuf, is_through_draft: bool) -> nix::Result<Place> {
+        self.check(&path)?;
+        Ok(Place { path, entry: None, found: Some(Found::new(handle)?), is_through_draft })
     }
 
     fn check(&self, path: &Path) -> nix::Result<()> {
@@ -131,120 +126,71 @@ impl Resolver {
     }
 
     fn of_caller(&self, caller: &Caller, link: &str) -> nix::Result<(OwnedFd, PathBuf)> {
-        self.through(AT_FDCWD, format!("/proc/{}/{link}", caller.thread()).as_ref())
+        self.follow_magic_link(AT_FDCWD, format!("/proc/{}/{link}", caller.thread()).as_ref())
     }
 
     /// What one of the links in `/proc/PID` stands for. The path is asked of our own handle, which cannot change.
-    fn through(&self, dir: BorrowedFd<'_>, link: &OsStr) -> nix::Result<(OwnedFd, PathBuf)> {
-        let handle = openat(dir, link, HANDLE, Mode::empty())?;
+    fn follow_magic_link(&self, dir: BorrowedFd<'_>, link: &OsStr) -> nix::Result<(OwnedFd, PathBuf)> {
+        let handle = openat(dir, link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         let path = readlinkat(&self.own_files, &*handle.as_raw_fd().to_string())?;
         Ok((handle, path.into()))
     }
 }
 
-struct Walk<'a> {
+/// The ways in which the caller sees another tree than the supervisor does, during one walk.
+struct CallersView<'a> {
     resolver: &'a Resolver,
     caller: &'a Caller<'a>,
     drafts: &'a Drafts,
-    root: (BorrowedFd<'a>, &'a Path),
-    /// A handle on `path`. Nothing stands for the root.
-    dir: Option<OwnedFd>,
-    path: PathBuf,
-    /// The names still to take, the next one last.
-    pending: Vec<OsString>,
-    /// Whether a slash follows the last name.
-    has_slash: bool,
+    root: BorrowedFd<'a>,
+    /// Whether the call would create the last name.
+    creates: bool,
+    is_through_draft: bool,
+    /// What the last name stands for, if it is a link in `/proc/PID`.
+    open_file: Option<(OwnedFd, PathBuf)>,
 }
 
-impl Walk<'_> {
-    fn dir(&self) -> BorrowedFd<'_> {
-        self.dir.as_ref().map_or(self.root.0, AsFd::as_fd)
-    }
-
-    fn queue(&mut self, text: &[u8]) {
-        if text.starts_with(b"/") {
-            (self.dir, self.path) = (None, self.root.1.to_owned());
+impl<'a> CallersView<'a> {
+    fn step(&mut self, walk: &Walk<'a>) -> nix::Result<Step<'a>> {
+        if walk.name == "/" {
+            return Ok(Step::Jump(walk.root.to_owned(), Handle::Borrowed(self.root)));
         }
-        self.has_slash |= self.pending.is_empty() && text.ends_with(b"/");
-        let names = text.rsplit(|byte| *byte == b'/').filter(|name| !name.is_empty());
-        self.pending.extend(names.map(|name| OsStr::from_bytes(name).to_owned()));
-    }
-
-    fn step(&mut self, name: &OsStr) {
-        match name.as_bytes() {
-            b"." => {}
-            b".." => drop(self.path.pop()),
-            _ => self.path.push(name),
+        self.resolver.check(&walk.path)?;
+        if self.creates && walk.has_slash && walk.is_last() {
+            return Err(Errno::EISDIR);
         }
-    }
-
-    /// Goes to the last directory in one call, if no symlink is on the way.
-    fn leap(&mut self) {
-        let parents: PathBuf = self.pending.iter().skip(1).rev().collect();
-        let how = OpenHow::new().flags(HANDLE | OFlag::O_DIRECTORY).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-        if self.pending.len() > 1
-            && let Ok(dir) = openat2(self.dir(), &parents, how)
-        {
-            self.dir = Some(dir);
-            self.pending.split_off(1).iter().rev().for_each(|name| self.step(name));
-        }
-    }
-
-    fn finish(mut self, PathArg { follows, creates, .. }: PathArg) -> nix::Result<Place> {
-        let (mut links, mut is_through_draft) = (0, false);
-        loop {
-            let name = self.pending.pop().filter(|name| name != ".." || self.path != self.root.1);
-            let mut name = name.unwrap_or_else(|| ".".into());
-            self.step(&name);
-            self.resolver.check(&self.path)?;
-            if creates && self.has_slash && self.pending.is_empty() {
-                return Err(Errno::EISDIR);
+        let needs_dir = !walk.is_last() || walk.has_slash && walk.follows_link();
+        match self.drafts.get(&walk.path) {
+            Some(draft) if draft.is_link && walk.follows_link() => {
+                self.is_through_draft = true;
+                Ok(Step::Follow(OsString::from_vec(draft.bytes()?).into()))
             }
-            let found = match openat(self.dir(), &*name, HANDLE | OFlag::O_NOFOLLOW, Mode::empty()) {
-                Err(Errno::ENOENT) => None,
-                handle => Some(Found::new(handle?)?),
-            };
-            let (is_last, draft) = (self.pending.is_empty(), self.drafts.get(&self.path));
-            let is_link =
-                draft.map_or(found.as_ref().is_some_and(|it| it.stat().kind == Kind::Symlink), |it| it.is_link);
-            if is_link && (follows || !is_last) {
-                links += 1;
-                if links > MAX_LINKS {
-                    return Err(Errno::ELOOP);
+            Some(_) if needs_dir => Err(Errno::ENOTDIR),
+            Some(_) => walk.open().map(Step::Stop),
+            None => match walk.look_up()? {
+                Step::Follow(text) if fstatfs(walk.entry().0)?.filesystem_type() == PROC_SUPER_MAGIC => {
+                    self.follow_in_proc(walk, text)
                 }
-                is_through_draft |= draft.is_some();
-                let is_in_proc = draft.is_none() && fstatfs(self.dir())?.filesystem_type() == PROC_SUPER_MAGIC;
-                self.path.pop();
-                match (draft, is_in_proc) {
-                    (Some(draft), _) => self.queue(&draft.bytes()?),
-                    (None, false) => self.queue(readlinkat(self.dir(), &*name)?.as_bytes()),
-                    // In a second mount of it, the supervisor's own directory would not be recognised.
-                    (None, true) if !self.path.starts_with("/proc") => return Err(Errno::EACCES),
-                    (None, true) if name == "self" || name == "thread-self" => {
-                        self.queue(self.caller.thread().to_string().as_bytes());
-                    }
-                    (None, true) if self.path == Path::new("/proc") => {
-                        self.queue(readlinkat(self.dir(), &*name)?.as_bytes());
-                    }
-                    (None, true) => {
-                        let (handle, path) = self.resolver.through(self.dir(), &name)?;
-                        if is_last {
-                            return Ok(Place { path, entry: None, found: Some(Found::new(handle)?), is_through_draft });
-                        }
-                        (self.dir, self.path) = (Some(handle), path);
-                    }
-                }
-            } else if !is_last {
-                self.dir = Some(found.ok_or(if draft.is_some() { Errno::ENOTDIR } else { Errno::ENOENT })?.handle);
-            } else {
-                let is_other = draft.is_some() || found.as_ref().is_some_and(|it| it.stat().kind != Kind::Dir);
-                if self.has_slash && follows && is_other {
-                    return Err(Errno::ENOTDIR);
-                }
-                name.push(if self.has_slash { "/" } else { "" });
-                let dir = self.dir.take().map_or_else(|| sys::open_dir(self.root.0, "."), Ok)?;
-                return Ok(Place { path: self.path, entry: Some((dir, name)), found, is_through_draft });
-            }
+                step => Ok(step),
+            },
+        }
+    }
+
+    fn follow_in_proc(&mut self, walk: &Walk<'_>, text: PathBuf) -> nix::Result<Step<'a>> {
+        let (dir, name) = walk.entry();
+        if !walk.path.starts_with("/proc") {
+            // In a second mount of procfs, the supervisor's own directory would not be recognised.
+            Err(Errno::EACCES)
+        } else if name == "self" || name == "thread-self" {
+            Ok(Step::Follow(self.caller.thread().to_string().into()))
+        } else if walk.path.parent() == Some(Path::new("/proc")) {
+            Ok(Step::Follow(text))
+        } else if walk.is_last() {
+            self.open_file = Some(self.resolver.follow_magic_link(dir, name)?);
+            Ok(Step::Stop(None))
+        } else {
+            let (handle, path) = self.resolver.follow_magic_link(dir, name)?;
+            Ok(Step::Jump(path, Handle::Owned(handle)))
         }
     }
 }

@@ -6,14 +6,16 @@ use std::ffi::OsString;
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use palier_workspace::path_walk::{Last, Step, Walk};
+use palier_workspace::sys::Kind;
 
 use crate::credentials::CREDENTIALS;
 use crate::{Input, Plan, lasting_dir};
 
-const MAX_LINKS: u32 = 40;
 const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// What every command can read anyway.
@@ -140,37 +142,26 @@ impl<'a> Survey<'a> {
     }
 
     fn follow(&self, path: &Path, rule: Distrusted) -> Option<PathBuf> {
-        let mut links_left = MAX_LINKS;
-        path.is_absolute().then(|| self.walk(PathBuf::new(), path, rule, &mut links_left))?
-    }
-
-    fn walk(&self, mut at: PathBuf, path: &Path, rule: Distrusted, links_left: &mut u32) -> Option<PathBuf> {
-        for component in path.components() {
-            match component {
-                Component::RootDir | Component::Prefix(_) => at = PathBuf::from("/"),
-                Component::CurDir => {}
-                Component::ParentDir => drop(at.pop()),
-                Component::Normal(name) => {
-                    let next = at.join(name);
-                    if self.hostile.iter().any(|dir| next.starts_with(dir)) {
-                        return None;
-                    }
-                    let found = fs::symlink_metadata(&next).ok()?;
-                    if (rule == Distrusted::Stop || found.is_symlink())
-                        && self.distrusted_top(if found.is_dir() { &next } else { &at }).is_some()
-                    {
-                        return None;
-                    }
-                    at = if found.is_symlink() {
-                        *links_left = links_left.checked_sub(1)?;
-                        self.walk(at, &fs::read_link(&next).ok()?, rule, links_left)?
-                    } else {
-                        next
-                    };
-                }
-            }
+        let mut walk = path.is_absolute().then(|| Walk::new(path, Last::Target))?;
+        // What forbids a directory also forbids all beneath it, so only a `..` could hide one among the skipped names.
+        if path.iter().all(|name| name != "..") {
+            walk.skip_to_last_dir();
         }
-        Some(at)
+        let found = walk.run(|walk| {
+            if self.hostile.iter().any(|dir| walk.path.starts_with(dir)) {
+                return Err(Errno::EACCES);
+            }
+            let step = walk.look_up()?;
+            let dir = match &step {
+                Step::Follow(_) => walk.path.parent(),
+                Step::Stop(None) => None,
+                _ if rule == Distrusted::FollowNoLink => None,
+                Step::Stop(Some(found)) if found.stat().kind != Kind::Dir => walk.path.parent(),
+                _ => Some(&*walk.path),
+            };
+            if dir.and_then(|dir| self.distrusted_top(dir)).is_some() { Err(Errno::EACCES) } else { Ok(step) }
+        });
+        found.ok()?.map(|_| walk.path)
     }
 
     /// The checkout or the earlier workspace that the canonical `path` lies in.
@@ -281,5 +272,5 @@ pub(crate) fn is_program(path: &Path) -> bool {
 
 /// A directory that is kept back is kept back wherever it really is, as in a checkout of dotfiles.
 fn real(path: PathBuf) -> PathBuf {
-    fs::canonicalize(&path).unwrap_or(path)
+    palier_workspace::trace(&path).end
 }

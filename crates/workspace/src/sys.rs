@@ -2,13 +2,13 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    fs::{self, File},
+    fs::File,
     io,
     os::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::{Component, Path, PathBuf},
+    path::Path,
     time::{Duration, SystemTime},
 };
 
@@ -23,8 +23,6 @@ use palier_types::{Content, Mark};
 
 /// The largest protected file that an agent can change.
 pub const MAX_CONTENT_BYTES: usize = 32 << 20;
-/// The most symlinks in one path, as in the kernel.
-pub const MAX_LINKS: usize = 40;
 /// How much of a file is read on opening it. Most files fit, and then one read serves the guard and the tool.
 pub const HEAD_BYTES: usize = 64 << 10;
 
@@ -259,40 +257,4 @@ fn read_start(file: &File, length: usize) -> io::Result<Vec<u8>> {
 pub fn read_small(path: &Path, most: usize) -> Option<Vec<u8>> {
     // Looking first spares a device the side effects of being opened.
     (kind(path)? == Kind::File).then(|| Opened::at(AT_FDCWD, path).ok()?.bytes(most).ok())?
-}
-
-/// Where a path leads, whether or not anything is there.
-pub struct Trace {
-    /// The symlinks on the way. Replacing any of them would change where it leads.
-    pub links: Vec<PathBuf>,
-    pub end: PathBuf,
-}
-
-/// Follows an absolute path as a program outside the sandbox would. It only serves to classify: nothing that an
-/// agent names is opened this way.
-pub fn trace(path: &Path) -> Trace {
-    let mut trace = Trace { links: Vec::new(), end: PathBuf::new() };
-    trace.follow(path);
-    trace
-}
-
-impl Trace {
-    fn follow(&mut self, path: &Path) {
-        for component in path.components() {
-            match component {
-                Component::CurDir => {}
-                Component::ParentDir => drop(self.end.pop()),
-                _ => {
-                    self.end.push(component);
-                    if self.links.len() < MAX_LINKS
-                        && let Ok(target) = fs::read_link(&self.end)
-                    {
-                        self.links.push(self.end.clone());
-                        self.end.pop();
-                        self.follow(&target);
-                    }
-                }
-            }
-        }
-    }
 }

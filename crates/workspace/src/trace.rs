@@ -1,51 +1,61 @@
-//! Resolving a path while noting each symbolic link on the way.
+//! Where a path leads for a program outside the sandbox, and through which symlinks.
+//!
+//! This only serves to classify paths. Nothing that an agent names is opened by the result.
 
-use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+
+use crate::path_walk::{Last, Step, Walk};
 
 /// A resolved path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Trace {
-    /// What the path names, with no link in it.
-    pub canonical: PathBuf,
-    /// The links that were followed: where each is, and its text.
-    pub links: Vec<(PathBuf, PathBuf)>,
+    /// Where the path leads.
+    pub end: PathBuf,
+    /// The symlinks on the way, and their texts. Replacing any of them would change where the path leads.
+    pub links: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// Resolves an absolute path, whether or not anything is there. A name that is missing or cannot be looked up is taken
+/// for a directory, which it may yet become.
+pub fn trace(path: &Path) -> Trace {
+    Trace::with_error(path).0
 }
 
 impl Trace {
-    /// Resolves the absolute `path`, which must exist.
+    /// Resolves an absolute path, which must exist.
     pub fn of(path: &Path) -> io::Result<Self> {
-        /// The kernel's own limit.
-        const MAX_LINKS: usize = 40;
-        let parts = |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<_>>();
-        let mut trace = Self { canonical: PathBuf::from("/"), links: Vec::new() };
-        let mut pending: Vec<OsString> = parts(path);
-        while let Some(part) = pending.pop() {
-            match Path::new(&part).components().next() {
-                Some(Component::ParentDir) => drop(trace.canonical.pop()),
-                Some(Component::CurDir) | None => {}
-                Some(_) => {
-                    let next = trace.canonical.join(&part);
-                    if !fs::symlink_metadata(&next)?.is_symlink() {
-                        trace.canonical = next;
-                    } else if trace.links.len() == MAX_LINKS {
-                        return Err(nix::errno::Errno::ELOOP.into());
-                    } else {
-                        let target = fs::read_link(&next)?;
-                        pending.extend(parts(&target));
-                        trace.links.push((next, target));
-                    }
-                }
-            }
-        }
-        Ok(trace)
+        let (trace, error) = Self::with_error(path);
+        error.map_or(Ok(trace), |errno| Err(errno.into()))
+    }
+
+    /// Also gives the error at which the kernel would have stopped.
+    fn with_error(path: &Path) -> (Self, Option<Errno>) {
+        let (mut walk, mut error) = (Walk::new(path, Last::Target), None);
+        walk.skip_to_last_dir();
+        let ended = walk.run(|walk| {
+            let errno = match walk.look_up() {
+                Ok(Step::Stop(None)) => Errno::ENOENT,
+                Ok(step) => return Ok(step),
+                // Running out of descriptors must not hide a symlink.
+                Err(errno) => match walk.read_link() {
+                    Ok(text) => return Ok(Step::Follow(text)),
+                    Err(_) => errno,
+                },
+            };
+            error.get_or_insert(errno);
+            Ok(if walk.is_last() { Step::Stop(None) } else { Step::Pass })
+        });
+        (Self { end: walk.path, links: walk.links }, error.or(ended.err()))
     }
 
     /// A link that an agent could have made, since it lies in one of `writable`, and that leads out of all of them.
     pub fn planted_link(&self, writable: &[PathBuf]) -> Option<&Path> {
         let inside = |path: &Path| writable.iter().any(|dir| path.starts_with(dir));
-        self.links.iter().map(|(link, _)| link.as_path()).find(|link| inside(link) && !inside(&self.canonical))
+        self.links.keys().map(PathBuf::as_path).find(|link| inside(link) && !inside(&self.end))
     }
 }
 
@@ -66,7 +76,7 @@ mod tests {
         let writable = [root.join("work")];
 
         let out = Trace::of(&root.join("work/in/out")).unwrap();
-        assert_eq!(out.canonical, root.join("private"));
+        assert_eq!(out.end, root.join("private"));
         assert_eq!(out.planted_link(&writable), Some(root.join("work/in").as_path()));
         assert_eq!(Trace::of(&root.join("work/in")).unwrap().planted_link(&writable), None);
     }

@@ -106,7 +106,7 @@ impl SessionSettings {
     fn follow(&mut self, path: &Path, writable: &[PathBuf], at: &str) -> Option<PathBuf> {
         let why = match Trace::of(path) {
             Ok(trace) => match trace.planted_link(writable) {
-                None => return Some(trace.canonical),
+                None => return Some(trace.end),
                 Some(link) => {
                     format!("it leads through {link:?}, a link that an agent could have made. Name its target")
                 }

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Protected, names, sys};
+use crate::{Protected, names, sys, trace::trace};
 
 /// Whether these bytes at `path` are such as `git worktree` and `git submodule` write.
 pub fn is_harmless(protected: &Protected, path: &Path, bytes: &[u8]) -> bool {
@@ -29,7 +29,7 @@ pub fn is_harmless(protected: &Protected, path: &Path, bytes: &[u8]) -> bool {
         is_fixed(git_dir) && (is_root || git_dir.parent().is_some_and(|top| dir.starts_with(top)))
     };
     // Hooks that were written before this made a checkout of its directory have not been vetted.
-    let has_hooks = |hooks: &PathBuf| may_hold_file(&dir.join(hooks)) || !sys::trace(&dir.join(hooks)).links.is_empty();
+    let has_hooks = |hooks: &PathBuf| may_hold_file(&dir.join(hooks)) || !trace(&dir.join(hooks)).links.is_empty();
     let mut shelves = target.ancestors().skip(1).filter(|it| it.ends_with("modules") || it.ends_with("worktrees"));
     shelves.any(|shelf| shelf.parent().is_some_and(holds_it))
         && !names::is_among_refs(&target)
@@ -48,7 +48,7 @@ pub(super) fn plain_path(dir: &Path, text: &[u8]) -> Option<PathBuf> {
     let path = Path::new(OsStr::from_bytes(text));
     let mut after_start = path.components().skip_while(|part| !matches!(part, Component::Normal(_)));
     let is_plain = after_start.all(|part| part != Component::ParentDir) && !text.iter().any(u8::is_ascii_control);
-    let trace = sys::trace(&dir.join(path));
+    let trace = trace(&dir.join(path));
     (is_plain && trace.links.is_empty()).then_some(trace.end)
 }
 

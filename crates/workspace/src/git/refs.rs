@@ -8,6 +8,7 @@ use gix_hash::ObjectId;
 use palier_types::RefFile;
 
 use crate::sys::{self, Kind, Stat};
+use crate::trace::trace;
 
 const MAX_FILE_BYTES: usize = 64 << 20;
 
@@ -65,7 +66,7 @@ fn reference_files(git_dir: &Path) -> Vec<PathBuf> {
         names.filter(|name| name.as_bytes().ends_with(b"HEAD")).map(|it| git_dir.join(it)).collect();
     let others = ["packed-refs", "logs/HEAD", "logs/refs/stash"].map(|name| git_dir.join(name));
     // Behind a symlink, it could be written under another path.
-    files.extend(others.into_iter().filter(|file| sys::trace(file).links.is_empty()));
+    files.extend(others.into_iter().filter(|file| trace(file).links.is_empty()));
     let mut pending = vec![git_dir.join("refs")];
     while let Some(dir) = pending.pop() {
         for (name, kind) in sys::entries_of(&dir).unwrap_or_default() {

@@ -11,6 +11,7 @@ use super::{Guard, NotableEntries, beneath, file_name, names};
 use crate::{
     repository::{Repository, config, is_git_dir},
     sys::{self, Inode, Kind},
+    trace::trace,
 };
 
 /// How many entries of one protected directory are searched for links, from the top down.
@@ -92,7 +93,7 @@ impl<'a> Protection<'a> {
 
     fn add_hooks(&mut self, dir: &Path, pending: &mut Vec<(PathBuf, Reason)>) {
         pending.extend(destination(dir));
-        self.hook_dirs.insert(sys::trace(dir).end);
+        self.hook_dirs.insert(trace(dir).end);
     }
 
     fn add_repository(&mut self, repository: &Repository, pending: &mut Vec<(PathBuf, Reason)>) {
@@ -100,7 +101,7 @@ impl<'a> Protection<'a> {
             // A `commondir` may name any directory. One that is no repository is nothing to git.
             if (names::is_dot_git(file_name(dir)) || is_git_dir(dir)) && self.git_dirs.insert(dir.clone()) {
                 pending.extend(names::GIT_CONTROLS.map(|name| (dir.join(name), Reason::Git)));
-                self.hook_dirs.insert(sys::trace(&dir.join("hooks")).end);
+                self.hook_dirs.insert(trace(&dir.join("hooks")).end);
             }
         }
         let guard = self.guard;
@@ -205,8 +206,8 @@ fn is_literal(name: &str) -> bool {
 
 /// Where a path leads, and the symlinks on the way.
 fn destination(path: &Path) -> impl Iterator<Item = (PathBuf, Reason)> + use<> {
-    let trace = sys::trace(path);
-    trace.links.into_iter().map(|link| (link, Reason::Link)).chain([(trace.end, Reason::Target)])
+    let trace = trace(path);
+    trace.links.into_keys().map(|link| (link, Reason::Link)).chain([(trace.end, Reason::Target)])
 }
 
 /// A bare repository needs no `.git`, so it could be built a file at a time. It cannot do without `HEAD`, nor do

@@ -12,7 +12,8 @@ use nix::fcntl::AT_FDCWD;
 use super::{Guard, NotableEntries, file_name, names};
 use crate::{
     limits::MAX_FILE_BYTES,
-    sys::{self, HEAD_BYTES, Inode, Kind, Opened, Stat, Trace},
+    sys::{self, HEAD_BYTES, Inode, Kind, Opened, Stat},
+    trace::{Trace, trace},
 };
 
 /// The secrets as of one call.
@@ -30,7 +31,7 @@ impl<'a> Secrets<'a> {
         let links =
             sightings.iter().filter(|(path, kind)| **kind == Kind::Symlink && guard.has_secret_name(path, **kind));
         let traces = links.filter_map(|(link, _)| {
-            let trace = sys::trace(link);
+            let trace = trace(link);
             let virtualenv = sys::kind(&trace.end) == Some(Kind::Dir) && !guard.is_listed_secret(link, Kind::Dir);
             (!virtualenv).then_some(trace)
         });
@@ -69,7 +70,7 @@ impl<'a> Secrets<'a> {
     /// The symlinks without which a secret would no longer be known as one.
     pub fn links(&self) -> BTreeSet<&PathBuf> {
         let marks = |trace: &&Trace| sys::kind(&trace.end) == Some(Kind::Dir) || self.include_path(&trace.end);
-        self.traces.iter().filter(marks).flat_map(|trace| &trace.links).collect()
+        self.traces.iter().filter(marks).flat_map(|trace| trace.links.keys()).collect()
     }
 
     fn other_names(&self, stat: &Stat) -> &[PathBuf] {

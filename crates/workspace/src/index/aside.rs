@@ -21,6 +21,7 @@ use crate::{
     path_bytes,
     repository::{self, config},
     sys::{self, Kind},
+    trace::trace,
 };
 
 /// Each level of a tree can take a round to open up, and another to rename. Only a background job that goes on making
@@ -136,7 +137,7 @@ impl Index {
     fn vet_config(&self, path: &Path, git_dir: &Path) -> Option<SetAside> {
         let harmless = |setting: &&config::Setting| {
             // A checkout elsewhere would have the user's next `git checkout` write there.
-            let inside = || self.tree.dirs.contains_key(&sys::trace(&git_dir.join(setting.path())).end);
+            let inside = || self.tree.dirs.contains_key(&trace(&git_dir.join(setting.path())).end);
             setting.is_harmless() && (!setting.is("core", "worktree") || inside())
         };
         let settings = config::read(path);

@@ -155,7 +155,7 @@ impl Findings {
 
         let identify = |path| fs::symlink_metadata(path).ok().map(|found| (found.ino(), found.created().ok()));
         let marked = |path: &PathBuf| Some((path.clone(), sys::stat(path).filter(|it| it.kind == Kind::File)?.mark()));
-        let traced = secrets.traces.iter().flat_map(|trace| trace.links.iter().chain([&trace.end]));
+        let traced = secrets.traces.iter().flat_map(|trace| trace.links.keys().chain([&trace.end]));
         let inputs = traced.chain(protection.paths.keys()).chain(&masks.hidden).chain(&masks.read_only);
         Self {
             identities: masks.paths().map(identify).collect(),

@@ -16,6 +16,7 @@ use crate::{
         config::{self, Config, Remote},
         is_reference, pointers,
     },
+    trace::{Trace, trace},
 };
 use nix::fcntl::AT_FDCWD;
 use palier_types::{Author, Content, Hash, path_bytes};
@@ -164,9 +165,9 @@ fn vet_config(protected: &Protected, proposal: &Proposal, (bytes, mode): (&[u8],
     let named = |text: &[u8]| Named::in_text(text, |value| Some(git_dir.join(value)));
     // While a config was gone, nothing protected the files that it names.
     let is_guarded = |hooks: &PathBuf| {
-        let sys::Trace { links, end } = sys::trace(&git_dir.join("..").join(hooks));
+        let Trace { links, end } = trace(&git_dir.join("..").join(hooks));
         let is_out_of_reach = hooks.is_absolute() && !protected.covers(&end);
-        links.iter().all(|link| !protected.covers(link)) && (is_out_of_reach || protected.has_name(&end, Kind::Dir))
+        links.keys().all(|link| !protected.covers(link)) && (is_out_of_reach || protected.has_name(&end, Kind::Dir))
     };
     let names_only_guarded =
         |named: Named| named.worktrees.is_empty() && named.includes.is_empty() && named.hooks.iter().all(is_guarded);
@@ -187,8 +188,8 @@ fn vet_link(
     target: &Path,
     is_committed: &mut dyn FnMut(&Path, &Content) -> bool,
 ) -> Option<Verdict> {
-    let trace = sys::trace(&link.parent()?.join(target));
-    let mut targets = trace.links.clone();
+    let trace = trace(&link.parent()?.join(target));
+    let mut targets = Vec::from_iter(trace.links.keys().cloned());
     targets.push(trace.end);
     targets.retain(|path| protected.covers(path));
     let (mut pending, mut files) = (targets.clone(), Vec::new());
@@ -207,7 +208,7 @@ fn vet_link(
                     sys::content_at(sys::descend(AT_FDCWD, path.parent()?).ok()?, file_name(&path)).ok()??;
                 // A link that is not on the way would lead on to files that have not been looked at.
                 let is_file = content.bytes().is_some();
-                ((is_file || trace.links.contains(&path)) && is_committed(&path, &content)).then_some(())?;
+                ((is_file || trace.links.contains_key(&path)) && is_committed(&path, &content)).then_some(())?;
                 files.extend(is_file.then_some(path));
             }
         }

@@ -10,6 +10,7 @@ use std::{
 use gix_config::file::Metadata;
 
 use crate::sys;
+use crate::trace::trace;
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// How many files of one config are read.
@@ -70,7 +71,7 @@ impl Setting {
 
 /// The settings of one file, without those of its includes.
 pub fn read(file: &Path) -> Option<Vec<Setting>> {
-    parse(&sys::read_small(&sys::trace(file).end, MAX_CONFIG_BYTES)?)
+    parse(&sys::read_small(&trace(file).end, MAX_CONFIG_BYTES)?)
 }
 
 /// What a config names that git would obey.
@@ -100,7 +101,7 @@ impl Named {
 /// A path that is protected in any case, beneath the directory that a `core.worktree` names. To protect it as a target
 /// keeps that directory from becoming a symlink, through which the person's next checkout would write.
 pub fn anchor_of(git_dir: &Path, worktree: &Path) -> PathBuf {
-    sys::trace(&git_dir.join(worktree)).end.join(".gitconfig")
+    trace(&git_dir.join(worktree)).end.join(".gitconfig")
 }
 
 /// Reads `files` and their includes. `place` gives the file that an include's value names, from a directory.
@@ -110,8 +111,8 @@ pub fn follow(files: Vec<PathBuf>, place: impl Fn(&Path, &Path) -> Option<PathBu
         let Some(dir) = file.parent() else { continue };
         // Conditional includes may form a circle that git never walks. A file that is reached through a link
         // includes from the link's directory, so that is part of what has been seen.
-        let real = sys::trace(&file).end;
-        if !seen.insert((sys::trace(dir).end, real.clone())) {
+        let real = trace(&file).end;
+        if !seen.insert((trace(dir).end, real.clone())) {
             continue;
         }
         let text = sys::read_small(&real, MAX_CONFIG_BYTES).unwrap_or_default();

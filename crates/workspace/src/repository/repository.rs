@@ -15,6 +15,7 @@ use crate::{
     limits::MAX_PATH_BYTES,
     path_bytes,
     sys::{self, Kind},
+    trace::trace,
 };
 
 /// The most object directories that are followed.
@@ -59,9 +60,9 @@ pub struct Pointer {
 impl Pointer {
     /// One that says `text` in `file`, where a relative path starts from `base`.
     fn new(owner: &Path, file: &Path, base: &Path, text: &Path) -> Self {
-        let (spelling, source) = (base.join(text), sys::trace(file));
-        let way = sys::trace(&spelling);
-        let files = [vec![source.end], source.links, way.links].concat();
+        let (spelling, source) = (base.join(text), trace(file));
+        let way = trace(&spelling);
+        let files = [source.end].into_iter().chain(source.links.into_keys()).chain(way.links.into_keys()).collect();
         Self { owner: owner.into(), files, spelling, target: way.end, is_alternate: false, is_foreign: false }
     }
 }
@@ -83,9 +84,8 @@ impl Repository {
         never_expose: &[PathBuf],
         trust: &mut dyn FnMut(&Pointer) -> bool,
     ) -> Option<Self> {
-        let exposes = |dir: &Path| {
-            dir.parent().is_none() || never_expose.iter().any(|kept| sys::trace(kept).end.starts_with(dir))
-        };
+        let exposes =
+            |dir: &Path| dir.parent().is_none() || never_expose.iter().any(|kept| trace(kept).end.starts_with(dir));
         let (top, kind) = workspace.ancestors().find_map(|dir| Some((dir, sys::kind(&dir.join(".git"))?)))?;
         // Anyone can make `/tmp/.git`. Git distrusts another user's too.
         let is_own = || fs::symlink_metadata(top.join(".git")).is_ok_and(|found| found.uid() == geteuid().as_raw());
@@ -113,7 +113,7 @@ impl Repository {
     /// The pointer that `git init --separate-git-dir` leaves, or a link in its place.
     fn separate_dir(&self) -> Option<Pointer> {
         let dot_git = self.top.join(".git");
-        let text = line(&sys::trace(&dot_git).end, "gitdir: ").unwrap_or_else(|| ".git".into());
+        let text = line(&trace(&dot_git).end, "gitdir: ").unwrap_or_else(|| ".git".into());
         let mut pointer = Pointer::new(&self.top, &dot_git, &self.top, &text);
         // Where `.git` is a link to the directory, the link is all that says so.
         pointer.files.retain(|file| *file != pointer.target);
@@ -129,7 +129,7 @@ impl Repository {
         for index in 0..MAX_ALTERNATES {
             let Some(objects) = dirs.get(index).cloned() else { break };
             let file = objects.join("info/alternates");
-            let list = sys::read_small(&sys::trace(&file).end, MAX_ALTERNATES * MAX_PATH_BYTES).unwrap_or_default();
+            let list = sys::read_small(&trace(&file).end, MAX_ALTERNATES * MAX_PATH_BYTES).unwrap_or_default();
             let entries = list.split(|byte| *byte == b'\n').filter(|line| !line.is_empty() && line[0] != b'#');
             for entry in entries.take(MAX_ALTERNATES).map(|entry| Path::new(OsStr::from_bytes(entry))) {
                 let pointer = Pointer { is_alternate: true, ..Pointer::new(&objects, &file, &objects, entry) };
@@ -165,7 +165,7 @@ impl Repository {
             for state in subdirs(&git_dir.join("worktrees")) {
                 let Some(file) = line(&state.join("gitdir"), "").map(|text| state.join(text)) else { continue };
                 if let Some(dir) = file.parent().filter(|_| file.ends_with(".git") && sys::kind(&file).is_some()) {
-                    files.extend([sys::trace(dir).end.join(".git"), file]);
+                    files.extend([trace(dir).end.join(".git"), file]);
                 }
             }
         }
@@ -178,7 +178,7 @@ impl Repository {
 
     /// What git would make of `top/.git`, taken on trust. It must never decide what a session can reach.
     pub fn as_claimed(top: &Path) -> Option<Self> {
-        let dot_git = sys::trace(&top.join(".git")).end;
+        let dot_git = trace(&top.join(".git")).end;
         let git_dir = match sys::kind(&dot_git)? {
             Kind::Dir => dot_git,
             _ => pointer(&dot_git, "gitdir: ", top)?,
@@ -196,7 +196,7 @@ impl Repository {
             // A submodule.
             let settings = config::read(&self.git_dir.join("config")).unwrap_or_default();
             let worktree = settings.iter().rfind(|setting| setting.is("core", "worktree"));
-            return worktree.is_some_and(|setting| sys::trace(&self.git_dir.join(setting.path())).end == self.top);
+            return worktree.is_some_and(|setting| trace(&self.git_dir.join(setting.path())).end == self.top);
         }
         self.git_dir.parent() == Some(&self.common_dir.join("worktrees"))
             && pointer(&self.git_dir.join("gitdir"), "", &self.git_dir) == Some(self.top.join(".git"))
@@ -205,7 +205,7 @@ impl Repository {
 
 /// Where a one-line file such as `.git` or `commondir` leads. A relative path in it starts from `base`.
 pub fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
-    line(file, prefix).map(|path| sys::trace(&base.join(path)).end)
+    line(file, prefix).map(|path| trace(&base.join(path)).end)
 }
 
 fn line(file: &Path, prefix: &str) -> Option<PathBuf> {
