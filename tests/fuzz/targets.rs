@@ -43,8 +43,8 @@ fn frames(bytes: &[u8]) {
         5 => drop(daemon.receive::<palier_workers::container::News>()),
         7 => drop(daemon.receive::<palier_supervisor::Question>()),
         0 => drop(daemon.receive::<palier_workers::index::Look>()),
-        1 => drop(daemon.receive::<palier_launcher::Report>()),
-        2 => drop(daemon.receive::<Result<palier_launcher::Ready, palier_launcher::Unready>>()),
+        1 => drop(daemon.receive::<Result<palier_supervisor::monitor::Ending, String>>()),
+        2 => drop(daemon.receive::<Result<palier_planner::Ready, palier_launcher::Unready>>()),
         3 => drop(daemon.receive::<Message<Result<Replayed, String>>>()),
         _ => match daemon.receive::<Message<Result<Done, Failure>>>() {
             Ok(Some(Message::Answer(Ok(done)))) => drop(palier_api::json::output(&done.output)),

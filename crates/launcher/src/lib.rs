@@ -1,283 +1,191 @@
-//! The launcher and its commands.
+//! Everything that runs before a command is confined. `launch`, below, is the whole order.
 //!
 //! ```text
-//! daemon ── host ── monitor ── bash
+//! daemon ── launcher ─┬─ planner, and other short-lived helpers
+//!                     └─ monitor ── bash
 //! ```
 //!
-//! A process under Landlock can never mount, so the **host** stays unconfined. It holds the session's namespaces and
-//! its prepared root, reads nothing that a command wrote, and forks **monitors**. A monitor mounts a set of masks.
-//! For each command it forks the process that confines itself and becomes `bash`, is its
-//! [supervisor](palier_supervisor), and later ends whatever is left.
+//! A process under Landlock can never mount, so each session has one **launcher** that is never confined. It parses no
+//! file. It works once for the session:
 //!
-//! All of that happens before the command is known, and a monitor is used again for as long as its masks are current.
-//! So a call finds `bash` already running.
+//! 1. Enter user, mount and IPC namespaces.
+//! 2. Make the session's directories.
+//! 3. Fork the [`Planner`], confined to reading, which works out what commands need.
+//! 4. Enter a network namespace, and find out what else the kernel allows.
+//! 5. Check the planner's [`Plan`].
+//! 6. Fill the support directory, and have a confined helper prepare the commands' home.
+//! 7. Gather the Landlock rules, build the root file system, and compile the seccomp filter.
+//!
+//! Then, whenever the daemon asks, it forks a **monitor**, which goes on:
+//!
+//! 8. Enter a copy of the root, with what a person has granted since.
+//! 9. Mount the masks.
+//! 10. Drop all capabilities, and come under Landlock and seccomp.
+//!
+//! From there the monitor runs the supervisor crate's code. For each command it forks a **shell**, which comes back here:
+//!
+//! 11. Join a cgroup, and lower the resource limits.
+//! 12. Enter a Landlock domain of its own.
+//! 13. Install the filter that sends its changes to the supervisor.
+//! 14. Execute `bash`.
+//!
+//! All of that happens before the command is known, so a call finds `bash` already waiting. On the Landlock tier the
+//! steps that need namespaces are left out.
 
-mod cgroup;
-mod command;
-mod home;
-mod host;
+mod dirs;
+mod error;
+mod handover;
+mod helpers;
 mod masks;
-mod monitor;
-pub mod mounts;
 mod placeholders;
-pub mod pointers;
+mod plan;
 mod preview;
+mod probe;
+mod protocol;
 mod public;
+mod requests;
 mod root;
-mod running;
-mod setup;
-mod shared;
-mod variables;
-mod view;
-mod watch;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::net::TcpListener;
+use std::os::fd::{AsFd, OwnedFd};
 
-pub use command::{Streams, noted_cwd};
-pub use home::LINKS_RECORD;
-pub use host::serve;
-use palier_sandbox::{Abi, Isolation, Network};
-use palier_supervisor::Interception;
-use palier_workspace::{Masks, Repository, ShellFiles, path_bytes};
-pub use preview::layer_of;
-pub use running::resize;
-pub use running::{Bounds, Running, adopt_children};
-use serde::{Deserialize, Serialize};
-pub use setup::remove_tree;
-pub use shared::allow_reading;
-pub use variables::{VariableChanges, Variables};
-pub use view::{Exposure, Reach, View};
-pub use watch::descendants;
+use palier_channel::Channel;
+use palier_sandbox::mount::Mount;
+use palier_sandbox::process::{self, Reaping, SingleThreaded};
+use palier_sandbox::{Access, Filter, Isolation, Metadata, Step, namespace, open_exact};
+use rustix::process::{Resource, getrlimit};
 
-use palier_supervisor::CommandContext;
+pub use self::dirs::{LINKS_RECORD, remove_tree};
+pub use self::error::{Error, Result};
+pub use self::handover::{Confined, Exec, Monitor, SHELL_DESCRIPTORS, Shell};
+use self::helpers::Helpers;
+pub use self::helpers::Planner;
+pub use self::plan::{Cache, DEVICES, ETC, Env, Plan, SupportFile, allow_reading};
+pub use self::preview::layer_of;
+pub use self::protocol::*;
+use self::requests::Launcher;
+use self::root::Root;
 
-pub use palier_supervisor::{Error, Result};
-
-/// What a launcher is for. It answers with a `Result<Ready, Unready>`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spec {
-    /// The Landlock ABI to use.
-    pub abi: Abi,
-    /// The tier.
-    pub isolation: Isolation,
-    /// Whether commands share the host's network.
-    pub network: Network,
-    /// The workspace.
-    pub workspace: Exposure,
-    /// The workspace as the client spelled it.
-    pub spelling: PathBuf,
-    /// The profile's grants.
-    pub grants: Vec<Exposure>,
-    /// The grants as the profile spelled them, so that the links on the way are there too.
-    pub grant_spellings: Vec<PathBuf>,
-    /// The client's whole environment.
-    pub client_env: BTreeMap<String, String>,
-    /// The names in it that the profile adds to the allow-list.
-    pub granted_env: Vec<String>,
-    /// Whether the profile grants any host.
-    pub has_hosts: bool,
-    /// Whether some commands need a person's yes.
-    pub asks: bool,
-    /// Files, and the variables to take from each.
-    pub env_from: Vec<(PathBuf, Vec<String>)>,
-    /// The homes, which are never exposed whole.
-    pub homes: Vec<PathBuf>,
-    /// Palier's own directories, which are never exposed at all.
-    pub own_dirs: Vec<PathBuf>,
-    /// The directories elsewhere that a person, and no agent, has pointed the repository to.
-    #[serde(with = "path_bytes::list")]
-    pub trusted_git_dirs: Vec<PathBuf>,
-    /// The same as git spells them.
-    #[serde(with = "path_bytes::list")]
-    pub git_spellings: Vec<PathBuf>,
-    /// Where the host keeps things.
-    pub places: Places,
-    /// The limits on each command.
-    pub limits: Limits,
-    /// A cgroup under which each command gets one of its own.
-    pub cgroup: Option<PathBuf>,
+/// The whole life of a launcher. This crate depends on neither the planner nor the monitor, and calls each only in a
+/// process that it has confined.
+pub fn serve<P: Planner>(mut daemon: Channel, spec: &Spec, monitor: Monitor) -> Result<()> {
+    let outcome = launch::<P>(&mut daemon, spec, monitor);
+    if let Err(error) = &outcome {
+        let unready = if matches!(error, Error::NoNamespaces(_)) { Unready::NoNamespaces } else { Unready::Failed };
+        let _ = daemon.send(&Err::<(), _>(unready(error.to_string())));
+    }
+    drop(daemon);
+    // Each monitor ends when the daemon lets go of it, or dies. Only then is nothing using the directories.
+    while nix::sys::wait::wait() != Err(nix::errno::Errno::ECHILD) {}
+    dirs::remove(spec);
+    outcome
 }
 
-/// The directories that Palier provides. Their paths are canonical.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Places {
-    /// Palier's store, which holds `lasting` and `session`.
-    pub state: PathBuf,
-    /// The workspace's own, which lasts between sessions. The commands' home is in it.
-    pub lasting: PathBuf,
-    /// The session's own, which the host makes and removes. Commands see `support` in it, read-only.
-    pub session: PathBuf,
-    /// The commands' temporary directory. Without namespaces, the host makes and removes it.
-    pub tmp: PathBuf,
-}
+/// The order of confinement. Each closure runs in a child of the process around it.
+fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Result<()> {
+    let single_threaded = &SingleThreaded::check()?;
+    process::set_reaping(Reaping::Automatic)?;
+    // Before the rules, which hold so many descriptors that one could get such a number.
+    let reserved = handover::reserve_descriptors()?;
+    let has_namespaces = spec.isolation == Isolation::Namespaces;
 
-impl Places {
-    /// The commands' home. They can change all that is in it, but cannot replace it.
-    pub fn home(&self) -> PathBuf {
-        self.lasting.join("private")
+    // 1. First, so that on a host without namespaces there is nothing to clean up.
+    if has_namespaces {
+        namespace::enter().map_err(Error::no_namespaces)?;
     }
 
-    /// Shims, masks and credential-free copies of the user's configuration.
-    pub fn support(&self) -> PathBuf {
-        self.session.join("support")
+    // 2. Before the planner, which knows by these directories where commands can write.
+    let (_in_use, links) = dirs::make(spec)?;
+
+    // 3. It works beside the next step, which is the slowest.
+    let helpers = Helpers { spec, single_threaded, links };
+    let planning = helpers.start_planner::<P>()?;
+
+    // 4. The proxy's socket is bound in here and served outside, so it is the one way out of the private network.
+    if spec.role().has_private_network() {
+        namespace::branch_network().map_err(Error::no_namespaces)?;
     }
-}
+    let proxy = spec.proxy().map(TcpListener::bind).transpose().step("bind the proxy's socket")?;
+    let why_unsupervised = probe::probe(spec, single_threaded)?;
+    dirs::remove_abandoned(spec);
 
-/// What one command may use.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Limits {
-    /// Bytes of memory.
-    pub memory: u64,
-    /// Whether the profile chose `memory`. Only then is it also an rlimit, which breaks sanitizers at any value.
-    pub memory_chosen: bool,
-    /// Processes and threads.
-    pub processes: u64,
-    /// Seconds of processor time.
-    pub cpu_seconds: Option<u64>,
-    /// Bytes of temporary files, for the whole session.
-    pub tmp: u64,
-}
+    // 5. The planner has read files that agents wrote, so nothing is done on its word until this has passed.
+    let (plan, found, planner) = planning.wait()?;
+    plan.check(spec)?;
 
-/// A limit that a command went over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ExceededLimit {
-    Memory,
-    Processes,
-    Cpu,
-    Tmp,
-}
+    // 6. Before the root, since the caches' mount points lie in the home.
+    dirs::write_support(spec, &plan.files)?;
+    masks::make_covers(spec, &plan.mask_text)?;
+    let mut home_is_ready = helpers.in_home(&plan, |links| planner.prepare_home(links))?;
 
-/// A launcher that is ready. With it come handles on the commands' temporary directory and home, and then the proxy's
-/// listening socket, if commands have a private network.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Ready {
-    /// The workspace's repository, as it was before any command ran.
-    pub repository: Option<Repository>,
-    /// What commands can reach.
-    pub exposed: Vec<Exposure>,
-    /// What the file tools get of that.
-    pub files: ShellFiles,
-    /// The commands' `HOME`.
-    pub home: Option<std::ffi::OsString>,
-    /// The variables taken from hidden files, to be redacted.
-    pub secrets: Vec<(String, String)>,
-    /// Why commands can have no supervisor, if they cannot.
-    pub why_unsupervised: Option<String>,
-    /// What could not be provided.
-    pub warnings: Vec<String>,
-}
+    // 7. Caches are copied into the home last, since that is only for those that could not be given an overlay.
+    let mut rules = plan.rules(spec)?;
+    let bind = &mut |exposure: &Exposure, _: &mut _| root::bind(exposure);
+    let build =
+        || Root::build(spec, &plan, Mount::tmpfs(spec.limits.tmp)?, bind, &root::overlays(spec, &plan), &mut rules);
+    let root = has_namespaces.then(build).transpose()?;
+    let overlaid = root.as_ref().map_or(&[][..], |root| &root.overlaid);
+    if overlaid.len() < plan.caches.len() {
+        home_is_ready &= helpers.in_home(&plan, |_| planner.mirror_caches(overlaid))?;
+    }
+    // Only a read-only mount stops `chmod`. With no mounts, a session that may change nothing does without the call.
+    let changes_nothing = spec.grants.iter().chain([&spec.workspace]).all(|had| had.reach != Reach::Write);
+    let metadata = if changes_nothing && !has_namespaces { Metadata::Frozen } else { Metadata::Changeable };
+    let mut filter = Filter::with_metadata(spec.abi, spec.role(), metadata)?;
 
-/// A launcher that is not.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Unready {
-    /// This machine does not give namespaces, for this reason. The other tier may work.
-    NoNamespaces(String),
-    /// Anything else.
-    Failed(String),
-}
+    let launcher = Launcher::new(helpers, plan, planner, root);
+    launcher.report_ready(daemon, found, proxy.map(OwnedFd::from), why_unsupervised, home_is_ready)?;
+    launcher.serve(daemon, |Launcher { mut plan, mut root, git_env, monitors, .. }, preparation, control| {
+        // Commands inherit this. If the machine runs out of memory, they are killed before the user's own programs.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "500");
 
-/// Everything that the daemon can ask of a launcher.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
-    /// Fork a monitor, which takes the socket that comes with this. For a supervisor, its own socket and the workspace's
-    /// lock follow. There is no answer.
-    Prepare(Box<Preparation>),
-    /// Listen on a port of the private loopback. The answer is a `Result<(), String>` and the sockets.
-    Listen(u16),
-    /// Have an empty file at each of these paths, in place of the last such list. A socket may come with this, which
-    /// is closed when that is done.
-    Placeholders(#[serde(with = "path_bytes::list")] Vec<PathBuf>),
-}
+        // 8. The cgroups and the new grants are opened first, since no path in the root leads to them.
+        let cgroups = spec.cgroup.as_deref().map(open_exact).transpose()?;
+        let (mut extra, mut decoy) = (&preparation.extra[..], None);
+        if let Some(layers) = &preparation.preview {
+            let preview = preview::build(spec, &mut plan, root, layers, extra)?;
+            (root, rules, filter) = (Some(preview.root), preview.rules, preview.filter);
+            (extra, decoy) = (&[], Some(preview.decoy));
+        }
+        extra.iter().try_for_each(|granted| plan::allow(granted, &mut rules))?;
+        let writable = plan.exposures.iter().chain(extra).filter(|had| had.reach == Reach::Write);
+        let writable = writable.map(|had| had.path.clone()).collect();
+        if let Some(root) = &root {
+            root.enter(extra, &mut rules)?;
+            // 9. After every other mount, since a later one would uncover what a mask hides.
+            masks::apply(spec, &preparation.masks, root.mounts.iter().chain(extra))?;
+        }
+        // In the root, which has its own terminals, and while the terminal can still get a rule.
+        let terminal = preparation.terminal.then(|| handover::open_terminal(&mut rules)).transpose()?;
 
-/// What sets one monitor's commands apart from the session's others.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Preparation {
-    /// What to hide and protect.
-    pub masks: Masks,
-    /// What a person has granted.
-    pub extra: Vec<Exposure>,
-    /// The password with which the proxy gives this command more hosts.
-    pub proxy_token: Option<String>,
-    /// What its supervisor hears, if it has one.
-    pub interception: Option<Interception>,
-    /// Whether it gets a terminal.
-    pub terminal: bool,
-    /// Makes it a preview, which has one command and gets no grant, not even those in `extra`.
-    pub preview: Option<Layers>,
-}
+        // 10. After the mounts, which Landlock and seccomp both forbid. The monitor changes files for its commands, so
+        // it gets their rules, and beyond those only the cgroups.
+        let ruleset = rules.compile(&filter)?;
+        match &cgroups {
+            Some(cgroups) => {
+                rules.allow_open(cgroups.try_clone()?, Access::Manage)?;
+                rules.compile(&filter)?.enforce()?;
+            }
+            None => ruleset.enforce()?,
+        }
+        filter.enforce()?;
+        // This closes the rules' descriptors, so that no fork has to copy them.
+        drop(rules);
 
-/// Where a preview's writes go. The daemon removes these.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Layers {
-    /// A directory for this preview alone.
-    pub dir: PathBuf,
-}
-
-/// How far a preview's command tried to go.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reached {
-    /// To nothing but its own servers.
-    #[default]
-    Nothing,
-    /// To a port of the loopback on which nothing of its own listened.
-    Loopback,
-    /// To a host, the proxy or a granted socket.
-    Out,
-}
-
-/// What the daemon tells a monitor. Closing the socket kills the command.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Order {
-    /// Run a command. It answers [`Report::Waiting`].
-    Start {
-        /// The command line.
-        command: String,
-        /// The working directory.
-        #[serde(with = "path_bytes")]
-        cwd: PathBuf,
-        /// Whether it reads from the input pipe, rather than from `/dev/null`.
-        has_input: bool,
-        /// What earlier commands have left, if the session keeps variables.
-        variables: Option<Variables>,
-        context: CommandContext,
-    },
-    /// Signal the command's process group.
-    Signal(i32),
-    /// Give its terminal these rows and columns, where the daemon does not hold the master side.
-    Resize((u16, u16)),
-    /// End the command and all that it started: politely, and soon after by force.
-    Stop,
-}
-
-/// What a monitor tells the daemon.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
-    /// A shell waits for its command. The pipes of its output, error and input come with this, or else the master
-    /// side of its terminal.
-    Waiting,
-    /// The command could not be confined, so it did not run.
-    Failed(String),
-    /// The command and all that it started have ended.
-    Ended(Ending),
-}
-
-/// How a command ended.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Ending {
-    /// Whether every process is gone, so that the monitor can take another command.
-    pub is_clean: bool,
-    /// The exit code, or 128 plus the number of a signal.
-    pub code: i32,
-    /// The names of the processes that it left behind, which were killed.
-    pub leftovers: Vec<String>,
-    /// The directory in which the shell ended, by its own account.
-    #[serde(with = "path_bytes::option")]
-    pub cwd: Option<PathBuf>,
-    /// What it did to the kept variables.
-    pub variables: VariableChanges,
-    /// The limit that it went over.
-    pub exceeded_limit: Option<ExceededLimit>,
-    /// For a preview, what it reached for.
-    pub reached: Reached,
+        let (plan, open_files) = (&plan, getrlimit(Resource::Nofile));
+        let confined = Confined { spec, plan, git_env, number: monitors, writable, cgroups, terminal, decoy, reserved };
+        monitor(confined, single_threaded, control, &|shell| {
+            // 11. Before the next step, which takes away the right to write to the cgroup.
+            handover::apply_limits(&spec.limits, plan.other_threads, open_files, shell.cgroup)?;
+            process::reset_signals()?;
+            // 12. From a domain of its own, the shell cannot trace the monitor or open its descriptors.
+            ruleset.enforce()?;
+            // 13. Last, since from here on each change to a file waits for the supervisor.
+            if let Some((intercepted, supervisor)) = shell.supervisor {
+                supervisor.send_with(&(), &[intercepted.install()?.as_fd()])?;
+            }
+            // 14.
+            Ok(process::exec(&plan.bash, shell.arguments, shell.environment)?)
+        })
+    })
 }

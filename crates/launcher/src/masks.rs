@@ -6,21 +6,25 @@ use std::path::Path;
 
 use palier_sandbox::mount::{self, Mount, Writes};
 use palier_sandbox::open_exact;
-use palier_workspace::Masks;
 
-use crate::Result;
+use crate::{Exposure, Masks, Reach, Result, Spec};
 
 /// In the support directory: what a hidden file is covered with.
-pub const FILE_COVER: &str = "hidden-file";
+const FILE_COVER: &str = "hidden-file";
 /// In the support directory: what a hidden directory is covered with.
-pub const DIR_COVER: &str = "hidden-directory";
+const DIR_COVER: &str = "hidden-directory";
 
-/// Mounts `masks` in the caller's own mount namespace. `writable` are the mounts in which things can be renamed.
-pub fn apply<'a>(masks: &Masks, writable: impl Iterator<Item = &'a Path>, support: &Path) -> Result<()> {
-    let file_cover = open_exact(&support.join(FILE_COVER))?;
-    let dir_cover = open_exact(&support.join(DIR_COVER))?;
-    for top in writable {
-        pin(top, masks, &dir_cover)?;
+pub fn make_covers(spec: &Spec, text: &str) -> Result<()> {
+    std::fs::write(spec.places.support().join(FILE_COVER), text)?;
+    Ok(std::fs::create_dir_all(spec.places.support().join(DIR_COVER))?)
+}
+
+/// Mounts `masks` in the caller's own mount namespace, over the `mounts` that it has.
+pub fn apply<'a>(spec: &Spec, masks: &Masks, mounts: impl Iterator<Item = &'a Exposure>) -> Result<()> {
+    let file_cover = open_exact(&spec.places.support().join(FILE_COVER))?;
+    let dir_cover = open_exact(&spec.places.support().join(DIR_COVER))?;
+    for writable in mounts.filter(|mount| mount.reach == Reach::Write) {
+        pin(&writable.path, masks, &dir_cover)?;
     }
     for path in &masks.read_only {
         if let Some(target) = mount::locate_if_present(path)? {

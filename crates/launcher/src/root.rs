@@ -1,16 +1,14 @@
-//! The root file system of the namespaces tier. It holds what a [`View`] exposes, and nothing else exists.
+//! The root file system of the namespaces tier. It holds what a [`Plan`] exposes, and nothing else exists.
 
 use std::collections::BTreeSet;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use palier_sandbox::mount::{self, Mount, Writes};
 use palier_sandbox::namespace::MountNamespace;
 use palier_sandbox::{Access, Rules, open_exact};
 
-use super::placeholders;
-use super::view::{DEVICES, Exposure, Reach, View};
-use crate::Result;
+use crate::{Cache, DEVICES, Exposure, Plan, Reach, Result, Spec, placeholders};
 
 /// Room for the empty directories and the links that mounts hang on.
 const SCAFFOLD_BYTES: u64 = 1 << 20;
@@ -41,28 +39,30 @@ pub struct Root {
     namespace: MountNamespace,
     /// The file systems that hold nothing but mount points. They are sealed for each command, once it has its own.
     scaffolds: Vec<PathBuf>,
-    mounts: Vec<Exposure>,
-    placeholders: Vec<PathBuf>,
+    pub mounts: Vec<Exposure>,
+    /// Where overlays could be mounted.
+    pub overlaid: Vec<PathBuf>,
+    pub placeholders: Vec<PathBuf>,
     tmp: Mount,
 }
 
 impl Root {
-    /// Builds the root, adds rules for the file systems that it makes, and says where `overlays` could be mounted.
+    /// Builds the root, and adds rules for the file systems that it makes.
     /// `mount` gives what is to stand at the path of an exposure.
     ///
     /// The caller stays in its own namespace, from which monitors take the directories that a person grants later.
     pub fn build(
-        view: &View,
+        spec: &Spec,
+        plan: &Plan,
         tmp: Mount,
         mount: &mut dyn FnMut(&Exposure, &mut Rules) -> Result<Mount>,
         overlays: &[Overlay],
-        shm_bytes: u64,
         rules: &mut Rules,
-    ) -> Result<(Self, Vec<PathBuf>)> {
+    ) -> Result<Self> {
         let outer = MountNamespace::current()?;
         MountNamespace::branch()?;
         let top = Mount::tmpfs(SCAFFOLD_BYTES)?;
-        let mounts = view.mounts();
+        let mounts = plan.mounts(spec);
         let binds = mounts.iter().map(|exposure| mount(exposure, rules)).collect::<Result<Vec<_>>>()?;
         // Paths still resolve in the old root after this, since a process's root does not follow mounts on top of it.
         top.cover(open_exact(Path::new("/"))?.as_fd())?;
@@ -72,7 +72,7 @@ impl Root {
 
         for (path, fresh, access) in [
             ("/tmp", &tmp, Access::Full),
-            ("/dev/shm", &Mount::tmpfs(shm_bytes)?, Access::Full),
+            ("/dev/shm", &Mount::tmpfs(spec.limits.tmp)?, Access::Full),
             ("/dev/pts", &Mount::devpts()?, Access::Device),
         ] {
             fresh.place(root, Path::new(path))?;
@@ -85,37 +85,39 @@ impl Root {
         // The kernel lets a monitor mount a /proc of its own only where one is in view. That one covers this one.
         Mount::bind(Path::new("/proc"), Writes::Allowed)?.place(root, Path::new("/proc"))?;
 
-        let mut scaffolds = scaffolds_in_tmp(view, &mounts);
+        let mut scaffolds = scaffolds_in_tmp(spec, plan, &mounts);
         for scaffold in &scaffolds {
             Mount::tmpfs(SCAFFOLD_BYTES)?.place(root, scaffold)?;
         }
         scaffolds.push(PathBuf::from("/"));
         // A declared workspace may hold Palier's own directories. All but the parts made for commands are blanked.
         let (provided, users): (Vec<_>, Vec<_>) =
-            mounts.iter().zip(binds).partition(|(mount, _)| view.is_palier(&mount.path));
+            mounts.iter().zip(binds).partition(|(mount, _)| spec.is_own(&mount.path));
         for (exposure, bound) in users {
             bound.place(root, &exposure.path)?;
         }
-        for dir in view.blanks() {
+        let is_topmost = |dir: &Path| !dir.parent().is_some_and(|parent| spec.is_own(parent));
+        for dir in spec.own_dirs.iter().filter(|dir| plan.exposes(dir) && is_topmost(dir)) {
             Mount::tmpfs(SCAFFOLD_BYTES)?.place(root, dir)?;
             scaffolds.push(dir.clone());
         }
         for (exposure, bound) in provided {
             bound.place(root, &exposure.path)?;
         }
-        furnish(root, view)?;
-        let overlaid = overlays.iter().filter(|it| lay_over(root, it, rules).is_ok()).map(|it| it.at.clone()).collect();
+        make_homes_and_links(root, spec, plan)?;
+        let overlaid =
+            overlays.iter().filter(|it| mount_overlay(root, it, rules).is_ok()).map(|it| it.at.clone()).collect();
 
         top.become_root()?;
         let namespace = MountNamespace::current()?;
         outer.enter()?;
-        Ok((Self { namespace, scaffolds, mounts, placeholders: Vec::new(), tmp }, overlaid))
+        Ok(Self { namespace, scaffolds, mounts, overlaid, placeholders: Vec::new(), tmp })
     }
 
     /// Moves a monitor into a copy of the root, with `extra` added, and with a `/proc` for its pid namespace.
     pub fn enter(&self, extra: &[Exposure], rules: &mut Rules) -> Result<()> {
         let mut extra: Vec<_> =
-            extra.iter().filter(|wanted| !self.mounts.iter().any(|had| had.shows(wanted))).collect();
+            extra.iter().filter(|wanted| !self.mounts.iter().any(|had| had.covers(wanted))).collect();
         extra.sort();
         let binds = extra.iter().copied().map(bind).collect::<Result<Vec<_>>>()?;
         self.namespace.enter()?;
@@ -127,7 +129,7 @@ impl Root {
         for (added, bound) in extra.iter().zip(binds) {
             // A directory that is granted for reading may hold one that could be written, such as the workspace.
             let covered = self.mounts.iter().chain(extra.iter().copied().take_while(|earlier| earlier != added));
-            let covered = covered.filter(|had| had.path.starts_with(&added.path) && !added.shows(had));
+            let covered = covered.filter(|had| had.path.starts_with(&added.path) && !added.covers(had));
             let kept = covered.map(|had| Ok((had, bind(had)?))).collect::<Result<Vec<_>>>()?;
             bound.place(root.as_fd(), &added.path)?;
             for (had, bound) in kept {
@@ -152,8 +154,14 @@ impl Root {
         self.within(|| Ok(self.tmp.bind_alone(writes)?))
     }
 
+    /// Handles on the commands' `/tmp` and `home`. Each is the top of a mount that is attached nowhere, so nothing else of
+    /// the root can be reached from it.
+    pub fn detached_handles(&self, home: &Path) -> Result<[OwnedFd; 2]> {
+        Ok([self.tmp(Writes::Allowed)?.handle()?, self.within(|| Ok(Mount::bind(home, Writes::Allowed)?))?.handle()?])
+    }
+
     /// Does `work` with paths as commands see them.
-    pub fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn within<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let outer = MountNamespace::current()?;
         self.namespace.enter()?;
         let outcome = work();
@@ -164,7 +172,7 @@ impl Root {
     /// Has an empty file at each of `paths` where nothing else is, and no others. Running commands see the change.
     pub fn set_placeholders(&mut self, paths: &[PathBuf]) -> Result<()> {
         let root = self.within(|| Ok(open_exact(Path::new("/"))?))?;
-        // What is mounted is the user's, or lasts.
+        // None is made in a mounted directory, where it would be a real file.
         let is_ours = |path: &&PathBuf| !self.mounts.iter().any(|mount| path.starts_with(&mount.path));
         for gone in self.placeholders.extract_if(.., |made| !paths.contains(made)) {
             let _ = placeholders::set(root.as_fd(), &gone, false);
@@ -173,15 +181,16 @@ impl Root {
         self.placeholders.extend(made.cloned());
         Ok(())
     }
+}
 
-    pub fn placeholders(&self) -> &[PathBuf] {
-        &self.placeholders
-    }
-
-    /// The mounts that can be written.
-    pub fn writable(&self) -> impl Iterator<Item = &Path> {
-        self.mounts.iter().filter(|mount| mount.reach == Reach::Write).map(|mount| mount.path.as_path())
-    }
+/// The overlays on the user's caches. What commands add lasts with the workspace.
+pub fn overlays(spec: &Spec, plan: &Plan) -> Vec<Overlay> {
+    let overlay = |Cache { user, at, layer }: &Cache| {
+        let upper = spec.places.lasting.join("layers").join(layer.as_ref()?);
+        let work = spec.places.session.join("work").join(layer.as_ref()?);
+        Some(Overlay { lower: vec![user.clone()], upper, work, at: at.clone() })
+    };
+    plan.caches.iter().filter_map(overlay).collect()
 }
 
 pub fn bind(exposure: &Exposure) -> Result<Mount> {
@@ -191,29 +200,28 @@ pub fn bind(exposure: &Exposure) -> Result<Mount> {
 
 /// Where the workspace or the home lies under `/tmp`, the directories on the way get a file system of their own.
 /// Otherwise a write beside the workspace would seem to work, and land in the private `/tmp`.
-fn scaffolds_in_tmp(view: &View, mounts: &[Exposure]) -> Vec<PathBuf> {
-    let paths = mounts.iter().map(|mount| &mount.path).chain(&view.homes).chain(&view.withheld);
+fn scaffolds_in_tmp(spec: &Spec, plan: &Plan, mounts: &[Exposure]) -> Vec<PathBuf> {
+    let paths = mounts.iter().map(|mount| &mount.path).chain(&spec.homes).chain(&plan.withheld);
     let tops = paths.filter_map(|path| Some(Path::new("/tmp").join(path.strip_prefix("/tmp").ok()?.iter().next()?)));
     let tops: BTreeSet<_> = tops.filter(|top| !mounts.iter().any(|mount| top.starts_with(&mount.path))).collect();
     tops.into_iter().collect()
 }
 
 /// Makes the links and the empty homes, except in a mounted directory, which has its own.
-fn furnish(root: BorrowedFd<'_>, view: &View) -> Result<()> {
-    let is_ours = |path: &Path| !view.exposures.iter().any(|exposure| path.starts_with(&exposure.path));
-    for home in view.homes.iter().filter(|home| is_ours(home) && home.parent().is_some()) {
+fn make_homes_and_links(root: BorrowedFd<'_>, spec: &Spec, plan: &Plan) -> Result<()> {
+    for home in spec.homes.iter().filter(|home| !plan.exposes(home) && home.parent().is_some()) {
         mount::make_dir(root, home)?;
     }
-    let links = view.links.iter().map(|(link, target)| (link.as_path(), target.as_path()));
+    let links = plan.links.iter().map(|(link, target)| (Path::new(link), Path::new(target)));
     for (link, target) in links.chain(LINKS.map(|(link, target)| (Path::new(link), Path::new(target)))) {
-        if is_ours(link) {
+        if !plan.exposes(link) {
             mount::make_link(root, link, target)?;
         }
     }
     Ok(())
 }
 
-fn lay_over(root: BorrowedFd<'_>, overlay: &Overlay, rules: &mut Rules) -> Result<()> {
+fn mount_overlay(root: BorrowedFd<'_>, overlay: &Overlay, rules: &mut Rules) -> Result<()> {
     std::fs::create_dir_all(&overlay.upper)?;
     std::fs::create_dir_all(&overlay.work)?;
     let mount = Mount::overlay(&overlay.lower, &overlay.upper, &overlay.work)?;

@@ -67,7 +67,7 @@ impl Mount {
         Self::fresh("proc", &[])
     }
 
-    /// The `lower` directories, topmost first, with every change diverted to `upper`. `work` is an empty directory on
+    /// The `lower` directories, topmost first, with every change going to `upper`. `work` is an empty directory on
     /// the same mount as `upper`.
     pub fn overlay(lower: &[PathBuf], upper: &Path, work: &Path) -> Result<Self> {
         // By descriptor, since a colon or a comma in a path would be read as a separator.

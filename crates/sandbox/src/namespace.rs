@@ -8,12 +8,12 @@ use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::{getegid, geteuid};
 
-use crate::{Network, Result, Step};
+use crate::{Result, Step};
 
-/// Moves this process into new user, mount and IPC namespaces, and a network namespace if the network is closed.
+/// Moves this process into new user, mount and IPC namespaces.
 ///
 /// The user keeps their ids. The process has every capability over the new namespaces, and none outside them.
-pub fn enter(network: Network) -> Result<()> {
+pub fn enter() -> Result<()> {
     let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
     unshare(CloneFlags::CLONE_NEWUSER).step("make a user namespace")?;
     fs::write("/proc/self/setgroups", "deny").step("freeze the groups")?;
@@ -23,8 +23,7 @@ pub fn enter(network: Network) -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWIPC).step("make mount and IPC namespaces")?;
     // Unmounts on the host still arrive, so a session does not keep an unrelated disk busy.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
-        .step("detach from the host's mounts")?;
-    if network == Network::Closed { branch_network() } else { Ok(()) }
+        .step("detach from the host's mounts")
 }
 
 /// Moves this process into a network with nothing but a loopback, and away from others' shared memory and queues.

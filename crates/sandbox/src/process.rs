@@ -2,7 +2,8 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, OsString};
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{ForkResult, Pid};
@@ -46,6 +47,22 @@ impl SingleThreaded {
             ForkResult::Parent { child } => Ok(Fork::Parent(child)),
             ForkResult::Child => Ok(Fork::Child),
         }
+    }
+
+    /// Runs `work` in a child, in which every descriptor is closed but the standard streams and those that are `kept`.
+    /// `work` must use no other that it has captured.
+    pub fn spawn(&self, kept: &[BorrowedFd<'_>], work: impl FnOnce()) -> Result<Pid> {
+        if let Fork::Parent(child) = self.fork()? {
+            return Ok(child);
+        }
+        let mut ends = Vec::from_iter(kept.iter().map(|file| file.as_raw_fd() as u32).chain([2, u32::MAX]));
+        ends.sort_unstable();
+        let close_between = |pair: &[u32]| {
+            // SAFETY: the child ends below, even after a panic, so the owners of these descriptors never run again.
+            pair[1] - pair[0] < 2 || unsafe { libc::syscall(libc::SYS_close_range, pair[0] + 1, pair[1] - 1, 0) } == 0
+        };
+        let has_worked = ends.windows(2).all(close_between) && catch_unwind(AssertUnwindSafe(work)).is_ok();
+        exit((!has_worked).into())
     }
 
     /// Forks a child that is process 1 of a new pid namespace: when it ends, so does all that it started.
@@ -105,7 +122,6 @@ pub fn take_inherited(count: u16) -> Result<Vec<OwnedFd>> {
 
 /// Lets the next program that is executed find `file` as descriptor `number`, which must be free.
 pub fn inherit_as(file: impl std::os::fd::AsFd, number: i32) -> Result<()> {
-    use std::os::fd::{AsRawFd, IntoRawFd};
     let copy = rustix::io::fcntl_dupfd_cloexec(file, number).step("pass on a descriptor")?;
     if copy.as_raw_fd() != number {
         return Err(Error::other("pass on a descriptor", format!("number {number} is taken")));

@@ -16,6 +16,8 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 use palier_sandbox::notify::{Listener, Notification};
 use palier_workspace::sys;
+use procfs_core::FromRead;
+use procfs_core::process::Stat;
 
 use super::errno_of;
 use crate::calls::{Address, INTERCEPTED_FILES};
@@ -90,6 +92,8 @@ impl<'a> Caller<'a> {
     }
 
     /// The value of `field` in one of the thread's files in `/proc`.
+    ///
+    /// `procfs_core` rejects the `status` of a thread whose name is not UTF-8, and parses some sixty fields to give one.
     pub fn field(&self, file: &str, field: &str) -> nix::Result<String> {
         let text = fs::read(format!("/proc/{}/{file}", self.thread())).map_err(errno_of)?;
         let value = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(field.as_bytes()));
@@ -110,13 +114,11 @@ impl<'a> Caller<'a> {
 
     /// What `/dev/tty` is to it.
     pub fn terminal(&self) -> nix::Result<PathBuf> {
-        const PSEUDO_TERMINALS: u32 = 136;
-        let stat = fs::read(format!("/proc/{}/stat", self.thread())).map_err(errno_of)?;
-        // The fields after the name, which may hold anything.
-        let mut fields = stat.rsplit(|byte| *byte == b')').take(1).flat_map(|rest| rest.split(|byte| *byte == b' '));
-        let device = fields.nth(5).and_then(|number| str::from_utf8(number).ok()?.parse().ok());
-        let device = device.filter(|device| libc::major(*device) == PSEUDO_TERMINALS).ok_or(Errno::ENXIO)?;
-        Ok(format!("/dev/pts/{}", libc::minor(device)).into())
+        const PSEUDO_TERMINALS: i32 = 136;
+        match Stat::from_file(format!("/proc/{}/stat", self.thread())).map(|stat| stat.tty_nr()) {
+            Ok((PSEUDO_TERMINALS, number)) => Ok(format!("/dev/pts/{number}").into()),
+            _ => Err(Errno::ENXIO),
+        }
     }
 }
 

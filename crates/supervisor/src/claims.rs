@@ -1,6 +1,6 @@
 //! Logging which paths a command changes, and what it leaves there.
 //!
-//! Writes to an open file are not heard. So a claim lasts until nobody has the file open for writing, and then says what
+//! Writes to an open file are not intercepted. So a claim lasts until nobody has the file open for writing, and then says what
 //! the file holds. If a checkpoint finds something else there, someone else has changed it too.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -76,7 +76,7 @@ impl Claims {
         // What someone else has written must be stored, and put down to them, before it is overwritten.
         let is_foreign = |stat: Stat| stat.changed >= self.since && self.left.get(path) != Some(&stat.mark());
         if before.filter(|stat| stat.kind != Kind::Dir).is_some_and(is_foreign) {
-            self.since = daemon.ask(&Question::CatchUp)?;
+            self.since = daemon.ask(Question::CatchUp)?;
         }
         self.append(daemon, &Claim::Begin(path.to_owned(), before.map(|stat| stat.mark())))?;
         let now = Instant::now();
@@ -85,7 +85,7 @@ impl Claims {
         Ok(())
     }
 
-    /// Claims the directories above a path that are younger than the checkpoint, for a command that makes them unheard.
+    /// Claims the directories above a path that are younger than the checkpoint, when `mkdir` is not intercepted.
     pub fn begin_new_parents(&mut self, daemon: &Daemon, protected: &Protected, path: &Path) -> nix::Result<()> {
         let since = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.since);
         for dir in self.unlisted_above(protected, path).unwrap_or(path).ancestors().skip(1) {
@@ -173,7 +173,7 @@ impl Claims {
 
     fn append(&mut self, daemon: &Daemon, claim: &Claim) -> nix::Result<()> {
         if self.log.is_none() {
-            self.log = Some(daemon.ask_with::<()>(&Question::OpenClaims)?.1.pop().map(File::from));
+            self.log = Some(daemon.open_claims()?.map(File::from));
         }
         self.write(claim)
     }

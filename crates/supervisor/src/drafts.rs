@@ -191,7 +191,7 @@ impl Drafts {
         }
         if !held.is_empty() || !released.is_empty() {
             // If that fails, the daemon says so in the result.
-            let _ = daemon.ask::<()>(&Question::Hold(held, released));
+            let _ = daemon.ask(|reply| Question::Hold(held, released, reply));
         }
     }
 

@@ -1,265 +1,33 @@
-//! The supervisor: hears of each call by which a command would change a file, and carries it out in its place.
+//! What a monitor does once the launcher has confined it.
 //!
-//! So it knows which changes are the command's ([`claims`]). And what the command writes to a protected file lands in a
-//! [draft](drafts), which goes live only if the daemon finds it to be the person's own, and is otherwise held. The
-//! command [sees](view) its drafts as if they were live.
+//! It runs one command at a time, watches its limits, and ends whatever is left of it: see [`monitor`]. Where the kernel
+//! allows, it is also the command's **supervisor**. That intercepts each call by which the command would change a file,
+//! and carries it out in its place.
 //!
-//! It is the monitor's process, under the same Landlock rules and mounts as its commands, so it can do nothing for a
-//! command that the command could not have done. It never lets the kernel carry out a change with arguments that it has
-//! looked at, since another thread could have rewritten them.
+//! So it knows which changes are the command's (`claims`). What the command writes to a protected file lands in a draft
+//! (`drafts`), which goes live only if the daemon finds it to be the person's own, and is otherwise held. The command
+//! sees its drafts as if they were live (`view`).
+//!
+//! A monitor is under the same Landlock rules and mounts as its commands, so it can do nothing for a command that the
+//! command could not have done. It never lets the kernel carry out a change with arguments that it has looked at, since
+//! another thread could have rewritten them.
 
 mod caller;
 mod calls;
 mod changes;
 mod claims;
 mod drafts;
+pub mod monitor;
 mod open;
 mod protocol;
 mod renames;
 mod resolve;
 mod settle;
+mod supervisor;
+mod sys;
 mod view;
 
-use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
-
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::signal::{SigSet, Signal};
-use palier_sandbox::Step;
-use palier_sandbox::notify::{Listener, Notification, NotifyFilter, Reply};
-use palier_sandbox::process::{self, Fork, SingleThreaded};
-use palier_workspace::sys::{self, Kind};
-use palier_workspace::{Protected, ProtectedSpec, Role};
-pub use protocol::{CommandContext, Question, Refusal};
-
-use self::caller::{Caller, Umasks};
 pub use self::calls::Interception;
-use self::calls::{Syscall, decode, intercepted};
-use self::claims::Claims;
-use self::drafts::Drafts;
-use self::protocol::Daemon;
-use self::resolve::Resolver;
-use self::view::Listings;
-use palier_channel::Channel;
-
-/// Why supervising failed.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Sandbox(#[from] palier_sandbox::Error),
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("{0}")]
-    Other(String),
-}
-
-pub type Result<T> = std::result::Result<T, Error>;
-
-/// How often a call that would have blocked is tried again.
-const RETRY: Duration = Duration::from_millis(2);
-/// How long a job goes by what it was last told is protected.
-const FRESH: Duration = Duration::from_secs(1);
-
-/// Why commands cannot have a supervisor on this host, if they cannot.
-pub fn why_unavailable(single_threaded: &SingleThreaded) -> Result<Option<String>> {
-    let (ours, theirs) = Channel::pair()?;
-    let Fork::Parent(child) = single_threaded.fork()? else {
-        drop(ours);
-        let listener = NotifyFilter::new(intercepted(Interception::Changes)).and_then(|filter| filter.install());
-        let _ = theirs.send(&listener.as_ref().err().map(ToString::to_string));
-        let _ = theirs.receive::<()>();
-        process::exit(0)
-    };
-    drop(theirs);
-    let refusal = ours.receive::<Option<String>>()?.unwrap_or_else(|| Some("cannot get a seccomp listener".to_owned()));
-    // Yama can close a process's memory even to its parent.
-    let memory = File::open(format!("/proc/{child}/mem")).step("read a command's memory");
-    drop(ours);
-    let _ = nix::sys::wait::waitpid(child, None);
-    Ok(refusal.or(memory.err().map(|error| error.to_string())))
-}
-
-/// What a supervisor is made from.
-pub struct Setup {
-    pub interception: Interception,
-    pub protected: ProtectedSpec,
-    /// Where commands can write.
-    pub writable: Vec<PathBuf>,
-    /// What the monitor can write and its commands cannot.
-    pub withheld: Option<PathBuf>,
-    /// The workspace's lock. Whoever judges a path and then changes it holds this, so that no rename comes between.
-    /// Its time of modification is when a command last made more files protected.
-    pub lock: File,
-    pub daemon: Channel,
-}
-
-/// Supervises one command after another.
-pub struct Supervisor {
-    pub filter: NotifyFilter,
-    interception: Interception,
-    protected: Protected,
-    writable: Vec<PathBuf>,
-    lock: File,
-    daemon: Daemon,
-    resolver: Resolver,
-    umasks: Umasks,
-    // The rest is about the current command.
-    listener: Option<Listener>,
-    is_job: bool,
-    /// When it was last told what is protected.
-    refreshed: SystemTime,
-    claims: Claims,
-    drafts: Drafts,
-    listings: Listings,
-    /// The calls that would have blocked, such as opening a pipe that has no reader yet.
-    blocked: Vec<Notification>,
-}
-
-impl Supervisor {
-    /// Call it once the process has its root.
-    pub fn new(Setup { interception, protected, writable, withheld, lock, daemon }: Setup) -> Result<Self> {
-        // See `may_have_writer`.
-        SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
-        Ok(Self {
-            filter: NotifyFilter::new(intercepted(interception))?,
-            protected: Protected::new(protected).map_err(|error| Error::Other(error.to_string()))?,
-            daemon: Daemon::new(daemon),
-            resolver: Resolver::new(withheld).step("open the root")?,
-            umasks: Umasks::new(),
-            listener: None,
-            is_job: false,
-            refreshed: SystemTime::UNIX_EPOCH,
-            claims: Claims::default(),
-            drafts: Drafts::default(),
-            listings: Listings::default(),
-            blocked: Vec::new(),
-            interception,
-            writable,
-            lock,
-        })
-    }
-
-    /// Starts to serve a shell, which has no command yet.
-    pub fn attach(&mut self, listener: Listener) {
-        self.listener = Some(listener);
-    }
-
-    /// The shell is about to get its command.
-    pub fn begin(&mut self, CommandContext { held, since, unlisted, is_job }: CommandContext) -> Result<()> {
-        self.claims = Claims::new(since, unlisted);
-        (self.is_job, self.refreshed) = (is_job, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
-        self.drafts = Drafts::resume(held).step("show the held files")?;
-        Ok(())
-    }
-
-    /// The command and all that it started have ended.
-    pub fn finish(&mut self) {
-        self.listener = None;
-        self.settle_closed(true);
-        self.claims.end_all();
-        self.drafts.report(&mut self.daemon);
-        (self.claims, self.drafts, self.listings, self.blocked) = Default::default();
-        self.daemon.forget_refusals();
-        self.umasks.reset();
-        self.refreshed = SystemTime::UNIX_EPOCH;
-        self.resolver.has_chroot = false;
-    }
-
-    /// Serves calls until one of `sources` is readable or `deadline` has come, and gives the events of each.
-    pub fn serve(&mut self, sources: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Vec<PollFlags>> {
-        loop {
-            let retry = (!self.blocked.is_empty()).then(|| Instant::now() + RETRY);
-            let wake = [deadline, retry, self.claims.next_look(), self.drafts.next_look()].into_iter().flatten().min();
-            let all = sources.iter().copied().chain(self.listener.as_ref().map(AsFd::as_fd));
-            let mut events = wait_for(all, wake)?;
-            let on_listener = events.drain(sources.len()..).next().unwrap_or(PollFlags::empty());
-            // Before the next call, so that it finds a file that was just closed where it belongs.
-            self.settle_closed(false);
-            self.claims.end_closed();
-            self.drafts.report_if_due(&mut self.daemon);
-            let mut calls = std::mem::take(&mut self.blocked);
-            if on_listener.contains(PollFlags::POLLIN) {
-                calls.extend(self.listener.as_ref().and_then(Listener::receive));
-            } else if !on_listener.is_empty() {
-                self.listener = None;
-            }
-            calls.iter().for_each(|call| self.answer(call));
-            if events.iter().any(|it| !it.is_empty()) || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Ok(events);
-            }
-        }
-    }
-
-    fn answer(&mut self, call: &Notification) {
-        let Some(listener) = self.listener.take() else { return };
-        let caller = Caller::new(&listener, call);
-        let reply = match decode(call.number, call.arguments) {
-            // Whatever its arguments are by now, the kernel holds a read to the command's own rules.
-            Syscall::Read(path, read) => Ok(self.view(&caller, path, read).unwrap_or(Reply::Continue)),
-            Syscall::Change(path, change) => self.locked(|this| this.change(&caller, path, change)),
-            Syscall::Umask => {
-                self.umasks.forget();
-                Ok(Reply::Continue)
-            }
-            Syscall::Chroot => {
-                self.resolver.has_chroot = true;
-                Ok(Reply::Continue)
-            }
-            Syscall::Skipped(0) => Ok(Reply::Value(0)),
-            Syscall::Skipped(errno) => Err(Errno::from_raw(errno)),
-        };
-        match reply {
-            Err(Errno::EINPROGRESS) if caller.is_interrupted() => listener.reply(call, Reply::Error(Errno::EINTR)),
-            Err(Errno::EINPROGRESS) => self.blocked.push(*call),
-            reply => listener.reply(call, reply.unwrap_or_else(Reply::Error)),
-        }
-        self.listener = Some(listener);
-    }
-
-    /// Asks what is protected, if that may have changed. A shell that waits for its command has nobody to ask.
-    fn refresh(&mut self) -> nix::Result<()> {
-        let extended = self.lock.metadata().and_then(|lock| lock.modified()).map_err(errno_of)?;
-        let is_old = self.is_job && self.refreshed.elapsed().is_ok_and(|age| age > FRESH);
-        if self.refreshed != SystemTime::UNIX_EPOCH && (is_old || extended >= self.refreshed) {
-            if let Some(ProtectedSpec { targets, hooks_paths, git_dirs, linked, .. }) =
-                self.daemon.ask(&Question::Protected)?
-            {
-                let spec = &mut self.protected.spec;
-                (spec.targets, spec.hooks_paths, spec.git_dirs, spec.linked) = (targets, hooks_paths, git_dirs, linked);
-            }
-            self.refreshed = SystemTime::now().max(extended + Duration::from_nanos(1));
-        }
-        Ok(())
-    }
-
-    fn locked<T>(&mut self, work: impl FnOnce(&mut Self) -> nix::Result<T>) -> nix::Result<T> {
-        self.lock.lock().map_err(errno_of)?;
-        let outcome = self.refresh().and_then(|()| work(self));
-        let _ = self.lock.unlock();
-        outcome
-    }
-
-    /// What a `kind` of thing at `path` is or would be, if that is protected.
-    fn role(&self, path: &Path, kind: Kind) -> Option<Role> {
-        self.protected.role(path, kind, &|other| other == path || sys::may_be_file(other))
-    }
-}
-
-/// Waits until one of `sources` is readable or `deadline` has come, and gives the events of each.
-pub fn wait_for<'a>(
-    sources: impl Iterator<Item = BorrowedFd<'a>>,
-    deadline: Option<Instant>,
-) -> Result<Vec<PollFlags>> {
-    let mut sources: Vec<_> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now()) + Duration::from_millis(1);
-    let timeout = deadline.map_or(PollTimeout::NONE, |at| PollTimeout::try_from(left(at)).unwrap_or(PollTimeout::MAX));
-    poll(&mut sources, timeout).or_else(|errno| if errno == Errno::EINTR { Ok(0) } else { Err(errno) }).step("wait")?;
-    Ok(sources.iter().map(|source| source.revents().unwrap_or(PollFlags::POLLERR)).collect())
-}
-
-fn errno_of(error: std::io::Error) -> Errno {
-    error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
-}
+pub use self::protocol::{CommandContext, Question, Refusal};
+use self::supervisor::Supervisor;
+use self::sys::{errno_of, wait_for};

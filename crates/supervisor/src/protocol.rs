@@ -5,12 +5,11 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use palier_channel::{Channel, Reply};
 use palier_types::{Held, path_bytes};
-use palier_workspace::{Proposal, Verdict};
+use palier_workspace::{Proposal, ProtectedSpec, Verdict};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use palier_channel::Channel;
 
 /// How many refusals are told of one command.
 const MAX_REFUSALS: usize = 8;
@@ -29,24 +28,24 @@ pub struct CommandContext {
     pub is_job: bool,
 }
 
-/// Everything that a supervisor can ask. It waits for each answer, a `Result<_, String>`.
+/// Everything that a supervisor can ask of the daemon. It waits for each answer.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Question {
-    /// For the log of the command's claims, which comes with the answer unless nothing is recorded.
-    OpenClaims,
-    /// To bring the checkpoint up to date, since the command is about to change what someone else has. The answer is a
+    /// Open the log of the command's claims. It comes with the answer, unless nothing is recorded.
+    OpenClaims(Reply<()>),
+    /// Bring the checkpoint up to date, since the command is about to overwrite someone else's change. The answer is a
     /// new [`CommandContext::since`].
-    CatchUp,
-    /// What is protected by now. The answer is a [`ProtectedSpec`](palier_workspace::ProtectedSpec), or in a preview none.
-    Protected,
-    /// What of this may go live. The answer is a [`Verdict`].
-    Vet(Proposal),
-    /// To remember that the person had this, since it is about to go.
-    Retire(Proposal),
-    /// To hold these, in place of whatever was held at their paths and at the others.
-    Hold(Vec<Held>, #[serde(with = "path_bytes::list")] Vec<PathBuf>),
-    /// To tell the agent that a call failed.
-    Refused(#[serde(with = "path_bytes")] PathBuf, Refusal),
+    CatchUp(Reply<u64>),
+    /// What is protected by now? A preview is told nothing.
+    Protected(Reply<Option<ProtectedSpec>>),
+    /// What of this may go live?
+    Vet(Proposal, Reply<Verdict>),
+    /// Remember that the person had this, since it is about to go.
+    Retire(Proposal, Reply<()>),
+    /// Hold these, in place of whatever was held at their paths and at the other paths.
+    Hold(Vec<Held>, #[serde(with = "path_bytes::list")] Vec<PathBuf>, Reply<()>),
+    /// Tell the agent that a call failed.
+    Refused(#[serde(with = "path_bytes")] PathBuf, Refusal, Reply<()>),
 }
 
 /// Why the supervisor failed a call that the kernel would have allowed.
@@ -75,25 +74,22 @@ impl Daemon {
         Self { channel, refusals: HashSet::new() }
     }
 
-    pub fn ask_with<T: DeserializeOwned>(&self, question: &Question) -> nix::Result<(T, Vec<OwnedFd>)> {
-        match self.channel.send(question).and_then(|()| self.channel.receive_with::<Result<T, String>>()) {
-            Ok(Some((Ok(answer), files))) => Ok((answer, files)),
-            _ => Err(Errno::EIO),
-        }
+    pub fn ask<T: DeserializeOwned>(&self, question: impl FnOnce(Reply<T>) -> Question) -> nix::Result<T> {
+        self.channel.ask(question).map_err(|_| Errno::EIO)
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, question: &Question) -> nix::Result<T> {
-        Ok(self.ask_with(question)?.0)
+    pub fn open_claims(&self) -> nix::Result<Option<OwnedFd>> {
+        Ok(self.channel.ask_with(Question::OpenClaims, &[]).map_err(|_| Errno::EIO)?.1.pop())
     }
 
     pub fn vet(&self, proposal: Proposal) -> nix::Result<Verdict> {
-        self.ask(&Question::Vet(proposal))
+        self.ask(|reply| Question::Vet(proposal, reply))
     }
 
     /// Tells of a refusal, and gives its error.
     pub fn refuse(&mut self, path: &Path, refusal: Refusal) -> Errno {
         if self.refusals.len() < MAX_REFUSALS && self.refusals.insert((path.to_owned(), refusal)) {
-            let _ = self.ask::<()>(&Question::Refused(path.to_owned(), refusal));
+            let _ = self.ask(|reply| Question::Refused(path.to_owned(), refusal, reply));
         }
         if refusal == Refusal::TooMuch { Errno::EDQUOT } else { Errno::EPERM }
     }

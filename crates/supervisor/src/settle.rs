@@ -100,7 +100,8 @@ impl Supervisor {
             && let Ok(Some(content)) = live_at(path)
         {
             self.drafts.deleted.insert(path.to_owned(), content.clone());
-            self.daemon.ask::<()>(&Question::Retire(Proposal { path: path.to_owned(), role, live: None, content }))?;
+            let proposal = Proposal { path: path.to_owned(), role, live: None, content };
+            self.daemon.ask(|reply| Question::Retire(proposal, reply))?;
         }
         Ok(())
     }

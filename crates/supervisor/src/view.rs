@@ -2,7 +2,6 @@
 //!
 //! Nothing here protects anything. A read that is not answered here, for whatever reason, goes to the kernel.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
@@ -22,9 +21,6 @@ use super::caller::Caller;
 use super::calls::{Address, PathArg, Read};
 use super::drafts::{Draft, live_at};
 use super::resolve::Found;
-
-/// How many drafts each listing that is under way has been given, by its directory, its process and its descriptor.
-pub type Listings = HashMap<(PathBuf, String, i32), usize>;
 
 impl Supervisor {
     pub(super) fn view(&mut self, caller: &Caller, path: PathArg, read: Read) -> Option<Reply> {

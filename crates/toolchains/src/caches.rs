@@ -4,20 +4,35 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use palier_types::path_bytes;
+use serde::{Deserialize, Serialize};
+
 use crate::File;
 use crate::settings::without_credentials;
 use crate::survey::Survey;
 
 /// One of the user's caches. Commands see its contents at `private`, by an overlay or by a mirror.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cache {
     /// The user's directory, canonical. It is never written.
+    #[serde(with = "path_bytes")]
     pub user: PathBuf,
     /// Where commands find it: in their home, or for pnpm at the path of the user's.
+    #[serde(with = "path_bytes")]
     pub private: PathBuf,
+    /// Its place in [`KINDS`], or nothing for pnpm's store.
+    kind: Option<usize>,
+}
+
+impl Cache {
     /// The name under which an overlay keeps what commands add, unless it must have none.
-    pub layer: Option<&'static str>,
-    pub(crate) kind: &'static Kind,
+    pub fn layer(&self) -> Option<&'static str> {
+        self.kind().layer
+    }
+
+    pub(crate) fn kind(&self) -> &'static Kind {
+        self.kind.and_then(|index| KINDS.get(index)).unwrap_or(&PNPM)
+    }
 }
 
 /// How a part of a cache is mirrored where there is no overlay.
@@ -129,7 +144,7 @@ const PNPM: Kind = Kind { user: ("", "", PNPM_STORE), layer: Some("pnpm-store"),
 
 pub(crate) fn share(survey: &mut Survey<'_>) {
     share_pre_commit(survey);
-    for kind in KINDS {
+    for (index, kind) in KINDS.iter().enumerate() {
         let (variable, default, within) = kind.user;
         // Yarn moves only if that variable is set.
         let is_moved = default == ".yarn/berry" && survey.path_var("XDG_DATA_HOME").is_some();
@@ -138,7 +153,7 @@ pub(crate) fn share(survey: &mut Survey<'_>) {
         // Links in the mirror name the canonical path, so that is the one to expose.
         if let Some(user) = survey.resolve(&named).filter(|real| real.is_dir()).and_then(|real| survey.expose(&real)) {
             let private = survey.input.home.join(kind.place());
-            survey.plan.caches.push(Cache { user, private, layer: kind.layer, kind });
+            survey.plan.caches.push(Cache { user, private, kind: Some(index) });
         }
     }
 }
@@ -154,7 +169,7 @@ pub(crate) fn share_pnpm_store(survey: &mut Survey<'_>, store: &Path) -> bool {
         }
         _ => return false,
     };
-    survey.plan.caches.push(Cache { user, private, layer: PNPM.layer, kind: &PNPM });
+    survey.plan.caches.push(Cache { user, private, kind: None });
     true
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::home::PROGRAMS;
 use crate::settings::{is_listed, without_credentials};
 use crate::survey::Survey;
-use crate::{Env, Network, Plan};
+use crate::{Env, Network};
 
 /// Variables that say how to behave, and hold no secret. The locale's pass too.
 const PLAIN: &str = "LANG LANGUAGE TZ TERM COLORTERM NO_COLOR USER LOGNAME CI SOURCE_DATE_EPOCH \
@@ -159,10 +159,10 @@ pub(crate) fn redirect(survey: &mut Survey<'_>) {
     survey.set("MAVEN_OPTS", java);
 }
 
-/// What to lay over [`Plan::env`] for a command that has been lent hosts, by the `proxy` that knows `token`.
-pub fn lease_env(plan: &Plan, proxy: SocketAddr, token: &str) -> Env {
+/// What to lay over a session's `env` for a command that has been lent hosts, by the `proxy` that knows `token`.
+pub fn lease_env(env: &Env, proxy: SocketAddr, token: &str) -> Env {
     let proxies = PROXIES.map(|name| (name, OsString::from(format!("http://palier:{token}@{proxy}"))));
-    let offline = OFFLINE.into_iter().filter(|(name, ..)| plan.env.contains_key(*name));
+    let offline = OFFLINE.into_iter().filter(|(name, ..)| env.contains_key(*name));
     let online = offline.map(|(name, _, online)| (name, online.into()));
     proxies
         .into_iter()

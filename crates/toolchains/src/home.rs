@@ -10,6 +10,9 @@ use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
+use palier_types::path_bytes;
+use serde::{Deserialize, Serialize};
+
 use crate::survey::Survey;
 use crate::{Plan, caches};
 
@@ -41,9 +44,10 @@ const MOVED: [(&str, &str); 7] = [
 ];
 
 /// A place in the commands' home that leads to the same place in the user's.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Link {
     /// The path, relative to either home.
+    #[serde(with = "path_bytes")]
     pub name: PathBuf,
     /// Whether a person asked for it, so that what commands have put there must make way.
     is_granted: bool,

@@ -1,10 +1,10 @@
 //! What a confined command needs of its user's toolchains, caches and settings, without their credentials.
 //!
-//! Commands have a home of their own, which lasts with the workspace. A [`Plan`] furnishes it: it names the parts of
+//! Commands have a home of their own, which lasts with the workspace. A [`Plan`] fills it: it names the parts of
 //! the user's home that hold toolchains, copies settings with the credentials left out, and shares the user's package
 //! caches without letting them be changed.
 //!
-//! [`plan`] runs unconfined, so nothing that an agent can write, or once could, decides what it runs or exposes.
+//! [`plan`] can read every file of the user, so nothing that an agent can write, or once could, decides what it exposes.
 //! [`prepare`], [`mirror_caches`] and [`link`] work in the commands' home, so they run confined like a command.
 
 mod caches;
@@ -25,6 +25,9 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+
+use palier_types::path_bytes;
+use serde::{Deserialize, Serialize};
 
 pub use caches::Cache;
 pub use credentials::exposes_credentials;
@@ -91,13 +94,15 @@ pub enum Network {
 }
 
 /// How to set up a session's commands.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// Their whole environment.
     pub env: Env,
     /// What they may read and run, beyond `/usr`. Each path exists, and may lead through links.
+    #[serde(with = "path_bytes::list")]
     pub read: Vec<PathBuf>,
     /// Where other sessions' agents can write. No path in `read` had a link there, so one that has now is planted.
+    #[serde(with = "path_bytes::list")]
     pub distrusted: Vec<PathBuf>,
     /// What belongs in the support directory.
     pub files: Vec<File>,
@@ -106,27 +111,35 @@ pub struct Plan {
     /// Where the commands' home leads into the user's.
     pub links: Vec<Link>,
     /// The user's home, canonical.
+    #[serde(with = "path_bytes")]
     pub real_home: PathBuf,
     /// What had to be left out, and what the user can do about it.
     pub warnings: Vec<String>,
 
+    #[serde(with = "path_bytes")]
     workspace: PathBuf,
+    #[serde(with = "path_bytes")]
     home: PathBuf,
     /// The user's home as the client spelled it.
+    #[serde(with = "path_bytes")]
     spelled_home: PathBuf,
+    #[serde(with = "path_bytes")]
     support: PathBuf,
     /// Settings for the commands' home.
     seeds: Vec<File>,
     /// The repository's LFS objects, if LFS cannot write beside them.
+    #[serde(with = "path_bytes::option")]
     lfs_objects: Option<PathBuf>,
     /// The client's `git`, which only commands may run.
+    #[serde(with = "path_bytes::option")]
     git: Option<PathBuf>,
 }
 
 /// A file to write.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct File {
     /// Its relative path, whose parent directories may need making.
+    #[serde(with = "path_bytes")]
     pub name: PathBuf,
     /// Its contents.
     pub bytes: Vec<u8>,

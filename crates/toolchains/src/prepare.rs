@@ -70,8 +70,8 @@ pub fn mirror_caches(plan: &Plan, overlaid: &[PathBuf]) -> io::Result<()> {
     let deadline = Instant::now() + BUDGET;
     for cache in bare {
         let names = names.get_or_insert_with(|| names_near_top(&plan.workspace));
-        if cache.kind.manifests.iter().any(|manifest| names.contains(&OsString::from(manifest))) {
-            for (pattern, how) in cache.kind.parts {
+        if cache.kind().manifests.iter().any(|manifest| names.contains(&OsString::from(manifest))) {
+            for (pattern, how) in cache.kind().parts {
                 for part in matching(&cache.user, pattern) {
                     outcomes.push(mirror(&cache.user.join(&part), &cache.private.join(&part), *how, deadline));
                 }

@@ -58,7 +58,7 @@ fn package_managers_are_offline_until_a_host_is_granted_or_lent() {
     user.network = Network::Off;
     let plan = user.plan();
     assert_eq!(plan.env["CARGO_NET_OFFLINE"], "true");
-    let lent = lease_env(&plan, "127.0.0.1:3128".parse().unwrap(), "t0ken");
+    let lent = lease_env(&plan.env, "127.0.0.1:3128".parse().unwrap(), "t0ken");
     assert_eq!(lent["CARGO_NET_OFFLINE"], "false");
     assert_eq!(lent["https_proxy"], "http://palier:t0ken@127.0.0.1:3128");
 }

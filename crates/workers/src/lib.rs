@@ -8,6 +8,7 @@ pub mod container;
 pub mod files;
 pub mod index;
 pub mod installer;
+pub mod mounts;
 pub mod parser;
 pub mod probe;
 pub mod recorder;
@@ -100,7 +101,9 @@ fn work() -> Result<()> {
         Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
         Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
         Some(Assignment::Installer(spec)) => installer::serve(&channel, &spec, files.first()),
-        Some(Assignment::Shell(spec)) => Ok(palier_launcher::serve(channel, *spec)?),
+        Some(Assignment::Shell(spec)) => {
+            Ok(palier_launcher::serve::<palier_planner::Planner>(channel, &spec, palier_supervisor::monitor::serve)?)
+        }
         Some(Assignment::Packer(spec)) => container::pack(&channel, &spec),
         Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),

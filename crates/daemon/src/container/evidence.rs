@@ -5,13 +5,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use palier_launcher::mounts::{self, Mount};
+use palier_workers::mounts::{self, Mount};
 
 /// What Docker, Podman and Kubernetes put in a container.
 const MARKERS: [&str; 4] =
     [".dockerenv", "run/.containerenv", "run/secrets/kubernetes.io", "var/run/secrets/kubernetes.io"];
-/// Files that tell of one by what they hold.
-const TELLING: [(&str, &[&str]); 2] = [
+/// Files, each with the texts that it holds only in a container.
+const SIGNS: [(&str, &[&str]); 2] = [
     ("proc/1/cgroup", &["/kubepods", "/docker/", "/docker-", "/libpod-", "/ecs/"]),
     ("etc/hosts", &["# Kubernetes-managed hosts file"]),
 ];
@@ -35,11 +35,11 @@ pub fn check(root: &Path, homes: &[PathBuf]) -> Result<(), String> {
     if let Some((_, what)) = SHARING.iter().find(|(marker, _)| exists(marker)) {
         return refuse(format!("this is {what}, which shares the real home"));
     }
-    let tells = |(file, signs): &(&str, &[&str])| {
+    let has_sign = |(file, signs): &(&str, &[&str])| {
         let text = String::from_utf8_lossy(&read(file)).into_owned();
         signs.iter().any(|sign| text.contains(sign))
     };
-    if !MARKERS.into_iter().any(exists) && !TELLING.iter().any(tells) {
+    if !MARKERS.into_iter().any(exists) && !SIGNS.iter().any(has_sign) {
         return refuse("nothing shows that the daemon runs in one".to_owned());
     }
     let mut mounts = mounts::parse(&read("proc/self/mountinfo")).into_iter();

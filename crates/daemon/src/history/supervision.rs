@@ -6,11 +6,10 @@ use std::path::Path;
 
 use palier_supervisor::{Question, Refusal};
 use palier_types::words;
-use palier_workspace::{ProtectedSpec, Verdict};
+use palier_workspace::Verdict;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Recording;
-use super::store_access::reply;
 use crate::worker::Link;
 
 /// The time in nanoseconds since 1970. No file that changes from now on gets an earlier one.
@@ -24,26 +23,28 @@ pub fn file_time() -> u64 {
 pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question: Question) -> io::Result<()> {
     let Some(recording) = recording else {
         return match question {
-            Question::Vet(it) => reply(link, Ok(Verdict::allowing(it.content))).await,
-            Question::CatchUp => reply(link, Ok(u64::MAX)).await,
-            Question::Protected => reply(link, Ok(None::<ProtectedSpec>)).await,
-            _ => reply(link, Ok(())).await,
+            Question::Vet(it, to) => link.reply(to, Ok(Verdict::allowing(it.content))).await,
+            Question::CatchUp(to) => link.reply(to, Ok(u64::MAX)).await,
+            Question::Protected(to) => link.reply(to, Ok(None)).await,
+            Question::OpenClaims(to) | Question::Retire(_, to) | Question::Hold(.., to) | Question::Refused(.., to) => {
+                link.reply(to, Ok(())).await
+            }
         };
     };
     let no_record = || io::Error::other("the command can change nothing");
     match question {
-        Question::OpenClaims => match &recording.record {
-            None => reply(link, Ok(())).await,
+        Question::OpenClaims(to) => match &recording.record {
+            None => link.reply(to, Ok(())).await,
             Some(record) => {
                 let set = record.set;
                 recording.has_claims = true;
                 match record.history.store.quick(move |undo| undo.open_claims(set)).await {
-                    Ok(log) => link.send(&Ok::<_, String>(()), &[log.as_fd()]).await,
-                    failed => reply(link, failed.map(drop)).await,
+                    Ok(log) => link.send(&to.frame(io::Result::Ok(())), &[log.as_fd()]).await,
+                    failed => link.reply(to, failed.map(drop)).await,
                 }
             }
         },
-        Question::CatchUp => {
+        Question::CatchUp(to) => {
             let now = file_time();
             let looked = async {
                 recording
@@ -56,21 +57,21 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
                     .look_if_running(None)
                     .await
             };
-            reply(link, looked.await.map(|()| now)).await
+            link.reply(to, looked.await.map(|()| now)).await
         }
-        Question::Protected => {
+        Question::Protected(to) => {
             let found = recording.look().await.map(|snapshot| Some(snapshot.masks.supervised.clone()));
-            reply(link, found).await
+            link.reply(to, found).await
         }
-        Question::Vet(proposal) => {
+        Question::Vet(proposal, to) => {
             let verdict = async { recording.look().await.map(drop).and(recording.index.vet(proposal).await) };
-            reply(link, verdict.await).await
+            link.reply(to, verdict.await).await
         }
-        Question::Retire(proposal) => {
+        Question::Retire(proposal, to) => {
             let noted = async { recording.look().await.map(drop).and(recording.index.retire(proposal).await) };
-            reply(link, noted.await).await
+            link.reply(to, noted.await).await
         }
-        Question::Hold(held, released) => {
+        Question::Hold(held, released, to) => {
             let earlier = recording.held.as_ref().map(|held| held.set);
             let stored = async {
                 let record = recording.record.as_ref().ok_or_else(no_record)?;
@@ -82,11 +83,11 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
                     recording.notes.push(format!("Warning: what it wrote to protected files is lost: {error}."))
                 }
             }
-            reply(link, Ok(())).await
+            link.reply(to, Ok(())).await
         }
-        Question::Refused(path, refusal) => {
+        Question::Refused(path, refusal, to) => {
             recording.notes.push(explain(recording.index.workspace(), &path, refusal));
-            reply(link, Ok(())).await
+            link.reply(to, Ok(())).await
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::shell::pointers::{Pointers, note_writable};
 use palier_api::v1::open_session_request::Profile as Source;
-use palier_launcher::pointers::{Pointers, note_writable};
 use palier_policy::{
     Access, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
 };

@@ -5,10 +5,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use procfs_core::{FromRead, ProcessCGroups};
+
 /// The cgroup under which commands get their own, if one was delegated and has the controllers for it.
 pub fn delegated_cgroup() -> Option<PathBuf> {
-    let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = Path::new("/sys/fs/cgroup").join(membership.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    let unified = ProcessCGroups::from_file("/proc/self/cgroup").ok()?.into_iter().find(|it| it.hierarchy == 0)?;
+    let own = Path::new("/sys/fs/cgroup").join(unified.pathname.strip_prefix('/')?);
     if !is_delegated(&own) {
         return None;
     }

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use palier_api::v1::call_event::Kind as Event;
-use palier_launcher::{Ending, Order, Report};
 use palier_supervisor::Interception;
+use palier_supervisor::monitor::{Ending, Order};
 use palier_workers::index::Snapshot;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
@@ -129,7 +129,7 @@ impl Command {
     ) {
         let Process { mut monitor, streams: Streams { stdout, stderr, stdin }, loan, started } = process;
         let (snapshot, questions) = (Arc::clone(&monitor.snapshot), Arc::clone(&monitor.questions));
-        let interception = monitor.preparation.interception;
+        let interception = monitor.assignment.interception;
         let ended = CancellationToken::new();
         // The streams are drained beside this, so a client that reads slowly cannot put off the timeout.
         let supervise = async {
@@ -239,10 +239,10 @@ impl Command {
         loop {
             let order = tokio::select! {
                 biased;
-                report = control.receive() => return match report {
-                    Ok(Report::Ended(ending)) => (Ok(ending), stop),
-                    Ok(Report::Failed(why)) => (Err(format!("The command did not run: {why}.")), stop),
-                    Ok(Report::Waiting) | Err(_) => (Err(MONITOR_DIED.to_owned()), stop),
+                report = control.receive::<Result<Ending, String>>() => return match report {
+                    Ok(Ok(ending)) => (Ok(ending), stop),
+                    Ok(Err(why)) => (Err(format!("The command did not run: {why}.")), stop),
+                    Err(_) => (Err(MONITOR_DIED.to_owned()), stop),
                 },
                 () = &mut deadline => match stop {
                     Some(_) => return (Err(UNSTOPPABLE.to_owned()), stop),

@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 
 use palier_api::v1::interact_request::Kind as Action;
 use palier_api::v1::{InteractRequest, TerminalSize};
-use palier_launcher::{Order, resize};
+use palier_supervisor::monitor::{Order, resize};
 use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;

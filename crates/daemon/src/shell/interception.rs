@@ -1,8 +1,8 @@
-//! Choosing how much a command's supervisor hears.
+//! Choosing how much a command's supervisor intercepts.
 //!
-//! A command sees a held file only if its reads are heard, which adds some microseconds to each and cannot be turned on
+//! A command sees a held file only if its reads are intercepted, which adds some microseconds to each and cannot be turned on
 //! once it runs. Builds, installs and searches read a great deal and seldom meet a protected file, so they do without.
-//! Either way every change to a file is heard.
+//! Either way every change to a file is intercepted.
 
 use std::path::{Path, PathBuf};
 
@@ -23,11 +23,11 @@ const FILTERS: [&str; 9] = ["cd", "ls", "echo", "cat", "head", "tail", "grep", "
 /// How many words of a long command are tried as paths.
 const MAX_PATHS: usize = 200;
 
-/// Reads are heard if anything is held already, or if the command names one of those, a script or a protected file.
+/// Reads are intercepted if anything is held already, or if the command names one of those, a script or a protected file.
 pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) -> Interception {
     let protected = &masks.supervised;
     let words = || command.split(|c: char| !c.is_alphanumeric() && !"._-+@/".contains(c)).filter(|it| !it.is_empty());
-    let is_telling = |name: &str| {
+    let suggests_protected = |name: &str| {
         GIT.contains(&name) || COPIERS.contains(&name) || name.ends_with(".sh") || names::is_protected(name.as_ref())
     };
     let names_other = || {
@@ -44,7 +44,7 @@ pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) ->
     let is_lefthook = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().contains("lefthook"));
     let runs_lefthook = || installs_with(&["npm", "pnpm", "yarn", "bun"]) && masks.protected.iter().any(is_lefthook);
     let has_others = !protected.patterns.is_empty() || protected.targets.iter().any(|it| it.starts_with(cwd));
-    let is_named = || words().flat_map(|word| word.split('/')).any(is_telling) || has_others && names_other();
+    let is_named = || words().flat_map(|word| word.split('/')).any(suggests_protected) || has_others && names_other();
     match has_held || is_named() || runs_lefthook() {
         true if !has_held && only_looks(command) => Interception::Files,
         true => Interception::Everything,
@@ -70,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_are_heard_where_a_held_file_is_likely_to_be_read_back() {
+    fn reads_are_intercepted_where_a_held_file_is_likely_to_be_read_back() {
         let of = |command, protected: &str| {
             interception(
                 command,

@@ -7,19 +7,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use palier_api::v1::TerminalSize;
-use palier_launcher::{Layers, Order, Preparation, Reach, Report, Request, Unready, Variables, remove_tree, resize};
+use palier_channel::Reply;
+use palier_launcher::{Layers, Masks, Preparation, Reach, Request, Spec, Unready, remove_tree};
+use palier_planner::Ready;
 use palier_policy::{Access, Hosts};
-use palier_sandbox::{Isolation, Role};
+use palier_sandbox::Isolation;
 use palier_supervisor::CommandContext;
+use palier_supervisor::monitor::{Assignment, Order, Variables, Waiting, resize};
 use palier_workers::index::Snapshot;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::command::{Process, Streams};
 use super::input::{Stdin, rows_and_columns};
 use super::interception::interception;
-use super::network::Loan;
+use super::network::{Gateway, Loan};
 use super::spec::exposure_of;
-use super::{Shell, start_host};
+use super::{ScratchHandles, Shell, pointers};
 use crate::history::History;
 use crate::worker::{Link, Worker};
 use crate::{id, lock};
@@ -51,8 +54,9 @@ pub(super) struct Monitor {
     pub control: Link,
     /// Where its supervisor asks.
     pub questions: Arc<tokio::sync::Mutex<Link>>,
-    pub preparation: Preparation,
-    /// Equal masks are not enough: a mask is lost when its file is replaced, and then the snapshot is a new one.
+    preparation: Preparation,
+    pub assignment: Assignment,
+    /// A monitor is reused only for this very snapshot. Equal paths are not enough, since replacing a file removes its mask.
     pub snapshot: Arc<Snapshot>,
     idle_since: Instant,
 }
@@ -77,11 +81,12 @@ impl Shell {
             let dir = history.layers().join(id::new('t'));
             let preparation = Preparation { preview: Some(Layers { dir: dir.clone() }), ..Default::default() };
             let no_masks = Arc::new(Snapshot::default());
-            let report = async { self.prepare(preparation, &no_masks).await?.control.receive().await }.await;
+            let prepared = self.prepare(preparation, Assignment::default(), &no_masks);
+            let waiting = async { prepared.await?.control.receive::<Waiting>().await }.await;
             tokio::task::spawn_blocking(move || remove_tree(&dir));
-            match report {
-                Ok(Report::Failed(why)) => Some(format!("this host has no overlay for the workspace ({why})")),
-                report => report.err().map(|error| error.to_string()),
+            match waiting {
+                Ok(Err(why)) => Some(format!("this host has no overlay for the workspace ({why})")),
+                waiting => waiting.err().map(|error| error.to_string()),
             }
         };
         self.why_no_previews.get_or_init(try_one).await.as_deref()
@@ -93,11 +98,12 @@ impl Shell {
         launch: &Launch,
         loan: Option<&Loan>,
     ) -> io::Result<(Monitor, Streams)> {
-        let preparation = self.preparation(snapshot, launch, loan);
+        let (preparation, assignment) = self.describe_monitor(snapshot, launch, loan);
         let idle = launch.preview.is_none().then(|| {
             let mut idle = lock(&self.idle);
             idle.retain(|monitor| Arc::ptr_eq(&monitor.snapshot, snapshot));
-            idle.iter().position(|monitor| monitor.preparation == preparation).and_then(|at| idle.remove(at))
+            let fits = |monitor: &Monitor| monitor.preparation == preparation && monitor.assignment == assignment;
+            idle.iter().position(fits).and_then(|at| idle.remove(at))
         });
         // One that cannot take the order has died unused, so a new one can safely be tried.
         if let Some(mut monitor) = idle.flatten()
@@ -105,13 +111,13 @@ impl Shell {
         {
             // A session that has run two commands under the same masks will probably run more.
             if lock(&self.idle).is_empty()
-                && let Ok(second) = self.prepare(preparation, snapshot).await
+                && let Ok(second) = self.prepare(preparation, assignment, snapshot).await
             {
                 self.retain(second);
             }
             return Ok((monitor, streams));
         }
-        let mut monitor = self.prepare(preparation, snapshot).await?;
+        let mut monitor = self.prepare(preparation, assignment, snapshot).await?;
         let streams = start(&mut monitor.control, launch).await?;
         Ok((monitor, streams))
     }
@@ -119,8 +125,8 @@ impl Shell {
     /// Keeps a monitor that runs nothing for a later command. A loan, a terminal or a preview is for one command only.
     pub(super) fn retain(&self, monitor: Monitor) {
         let mut idle = lock(&self.idle);
-        let Preparation { proxy_token, terminal, preview, .. } = &monitor.preparation;
-        if proxy_token.is_none() && !terminal && preview.is_none() {
+        let Preparation { terminal, preview, .. } = &monitor.preparation;
+        if monitor.assignment.proxy_token.is_none() && !terminal && preview.is_none() {
             idle.push_back(Monitor { idle_since: Instant::now(), ..monitor });
             let excess = idle.len().saturating_sub(IDLE_MONITORS);
             idle.drain(..excess);
@@ -132,29 +138,27 @@ impl Shell {
         lock(&self.idle).retain(|monitor| monitor.idle_since.elapsed() < IDLE_TIME);
     }
 
-    fn preparation(&self, snapshot: &Snapshot, launch: &Launch, loan: Option<&Loan>) -> Preparation {
-        let extra: Vec<_> = launch.extra.iter().filter_map(exposure_of).collect();
-        let mut masks = snapshot.masks.clone();
-        masks.hidden.extend_from_slice(&self.host_sockets);
+    /// The monitor that `launch` needs.
+    fn describe_monitor(&self, snapshot: &Snapshot, launch: &Launch, loan: Option<&Loan>) -> (Preparation, Assignment) {
+        let (all, extra) = (&snapshot.masks, Vec::from_iter(launch.extra.iter().filter_map(exposure_of)));
         let is_granted = |path: &PathBuf| {
             self.spec.grants.iter().chain(&extra).any(|had| had.reach == Reach::Socket && had.path == *path)
         };
         // The root has already blanked Palier's own directories, and has put the commands' own inside them.
-        let is_palier = |path: &PathBuf| self.spec.own_dirs.iter().any(|dir| path.starts_with(dir));
-        masks.hidden.retain(|path| !is_granted(path) && !is_palier(path));
-        masks.read_only.retain(|path| !is_palier(path));
-        let proxy_token = loan.map(|loan| loan.lease.token().to_owned());
-        let has_held = !launch.context.held.is_empty();
-        let interception =
-            self.why_unsupervised().is_none().then(|| interception(&launch.command, &launch.cwd, has_held, &masks));
-        Preparation {
-            masks,
-            extra,
-            proxy_token,
-            interception,
-            terminal: launch.terminal.is_some(),
-            preview: launch.preview.clone(),
-        }
+        let needs_mask = |path: &&PathBuf| !self.spec.is_own(path);
+        let hidden = all.hidden.iter().chain(&self.host_sockets).filter(|path| !is_granted(path));
+        let masks = Masks {
+            hidden: hidden.filter(needs_mask).cloned().collect(),
+            read_only: all.read_only.iter().filter(needs_mask).cloned().collect(),
+            pinned: all.pinned.clone(),
+        };
+        let (is_supervised, has_held) = (self.why_unsupervised().is_none(), !launch.context.held.is_empty());
+        let assignment = Assignment {
+            interception: is_supervised.then(|| interception(&launch.command, &launch.cwd, has_held, all)),
+            protected: all.supervised.clone(),
+            proxy_token: loan.map(|loan| loan.lease.token().to_owned()),
+        };
+        (Preparation { masks, extra, terminal: launch.terminal.is_some(), preview: launch.preview.clone() }, assignment)
     }
 
     async fn lend_hosts(&self, extra: &[Access]) -> io::Result<Option<Loan>> {
@@ -163,68 +167,103 @@ impl Shell {
         if hosts.is_empty() || !self.has_private_network() {
             return Ok(None);
         }
-        let mut host = self.host.lock().await;
-        Ok(Some(self.gateway.lend(hosts, self.revive(&mut host).await?).await?))
+        let mut launcher = self.launcher.lock().await;
+        Ok(Some(self.gateway.lend(hosts, self.revive(&mut launcher).await?).await?))
     }
 
     /// Whether commands have a loopback of their own, and a proxy.
     pub fn has_private_network(&self) -> bool {
-        Role::Command(self.spec.isolation, self.spec.network).has_private_network()
+        self.spec.role().has_private_network()
     }
 
-    /// Has the host fork a monitor. It gets ready by itself, and reads its first order when it is.
-    async fn prepare(&self, preparation: Preparation, snapshot: &Arc<Snapshot>) -> io::Result<Monitor> {
-        let ((control, theirs), (questions, supervisors)) = (Link::pair()?, Link::pair()?);
-        let lock = self.store.tree_lock(&self.spec.workspace.path)?;
-        let files = [theirs.as_fd(), supervisors.as_fd(), lock.as_fd()];
-        let request = Request::Prepare(preparation.clone().into());
-        let mut host = self.host.lock().await;
-        if self.revive(&mut host).await?.link.send(&request, &files).await.is_err() {
-            tracing::warn!("the launcher died; starting another");
-            *host = None;
-            self.revive(&mut host).await?.link.send(&request, &files).await?;
+    /// Has the launcher fork a monitor, which gets ready by itself.
+    async fn prepare(
+        &self,
+        preparation: Preparation,
+        assignment: Assignment,
+        snapshot: &Arc<Snapshot>,
+    ) -> io::Result<Monitor> {
+        let granted = preparation.extra.iter().filter(|it| it.reach == Reach::Write && preparation.preview.is_none());
+        for (state, path) in granted.map(|granted| (self.spec.places.state.clone(), granted.path.clone())) {
+            tokio::task::spawn_blocking(move || pointers::note_writable(&state, &path)).await??;
         }
-        Ok(Monitor {
-            control,
-            questions: Arc::new(questions.into()),
-            preparation,
-            snapshot: Arc::clone(snapshot),
-            idle_since: Instant::now(),
-        })
+        let ((mut control, theirs), (questions, supervisors)) = (Link::pair()?, Link::pair()?);
+        let lock = self.store.tree_lock(&self.spec.workspace.path)?;
+        let request = Request::Monitor(preparation.clone().into());
+        let mut launcher = self.launcher.lock().await;
+        if self.revive(&mut launcher).await?.link.send(&request, &[theirs.as_fd()]).await.is_err() {
+            tracing::warn!("the launcher died; starting another");
+            *launcher = None;
+            self.revive(&mut launcher).await?.link.send(&request, &[theirs.as_fd()]).await?;
+        }
+        drop((launcher, theirs));
+        // A monitor that has already failed cannot take this, and has left the reason to be read.
+        let _ = control.send(&assignment, &[supervisors.as_fd(), lock.as_fd()]).await;
+        let (questions, snapshot) = (Arc::new(questions.into()), Arc::clone(snapshot));
+        Ok(Monitor { control, questions, preparation, assignment, snapshot, idle_since: Instant::now() })
     }
 
-    /// The host, or a new one on the same tier if it has died.
+    /// The launcher, or a new one on the same tier if it has died.
     async fn revive<'a>(&self, slot: &'a mut Option<Worker>) -> io::Result<&'a mut Worker> {
-        let host = match slot.take() {
-            Some(host) => host,
-            None => match start_host(&self.spec, &self.gateway).await? {
-                Ok((mut host, ready, scratch))
-                    if ready.repository == self.ready.repository && ready.secrets == self.ready.secrets =>
-                {
-                    let placeholders = Request::Placeholders(lock(&self.worktrees).clone());
-                    host.link.send(&placeholders, &[]).await?;
-                    self.scratch.set(scratch);
-                    host
-                }
-                Ok(_) => {
-                    return Err(io::Error::other(
-                        "the launcher died, and the workspace has changed since: open a new session",
-                    ));
-                }
-                Err(Unready::NoNamespaces(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
-            },
-        };
-        Ok(slot.insert(host))
+        if let Some(launcher) = slot.take() {
+            return Ok(slot.insert(launcher));
+        }
+        let (mut launcher, ready, scratch) = start_launcher(&self.spec, &self.gateway)
+            .await?
+            .map_err(|(Unready::NoNamespaces(why) | Unready::Failed(why))| io::Error::other(why))?;
+        if ready.found.repository != self.ready.found.repository || ready.secrets != self.ready.secrets {
+            return Err(io::Error::other("the launcher died, and the workspace has changed since: open a new session"));
+        }
+        let worktrees = lock(&self.worktrees).clone();
+        set_placeholders(&mut launcher, worktrees).await?;
+        self.scratch.set(scratch);
+        Ok(slot.insert(launcher))
     }
+}
+
+/// Starts a launcher, and serves the sockets that it binds in its private network.
+pub(super) async fn start_launcher(
+    spec: &Spec,
+    gateway: &Gateway,
+) -> io::Result<Result<(Worker, Ready, ScratchHandles), Unready>> {
+    let mut launcher = Worker::spawn(&palier_workers::Assignment::Shell(Box::new(spec.clone())), &[]).await?;
+    let (ready, files) = match launcher.link.receive_with::<Result<Ready, Unready>>().await? {
+        (Ok(ready), files) => (ready, files),
+        (Err(unready), _) => return Ok(Err(unready)),
+    };
+    // The launcher has checked `exposed`, but not the rest of what its planner found, from which workers get rules.
+    let repository = ready
+        .found
+        .repository
+        .iter()
+        .flat_map(|it| [&it.top, &it.git_dir, &it.common_dir].into_iter().chain(&it.alternates));
+    let is_exposed = |path: &PathBuf| {
+        path.iter().all(|name| name != "..") && ready.exposed.iter().any(|had| path.starts_with(&had.path))
+    };
+    if !repository.chain(&ready.found.files.read).all(is_exposed) {
+        return Err(io::Error::other("the planner named a directory that commands cannot reach"));
+    }
+    let mut files = files.into_iter();
+    let scratch = ScratchHandles::take(&mut files)?;
+    if let Some(proxy) = files.next() {
+        gateway.open(proxy, &mut launcher).await?;
+    }
+    Ok(Ok((launcher, ready, scratch)))
+}
+
+/// Has an empty file at each of `paths` in the commands' root, and waits until that is done.
+pub(super) async fn set_placeholders(launcher: &mut Worker, paths: Vec<PathBuf>) -> io::Result<()> {
+    let (mut answer, theirs) = Link::pair()?;
+    launcher.link.send(&Reply::request(|reply| Request::Placeholders(paths, reply)), &[theirs.as_fd()]).await?;
+    drop(theirs);
+    answer.receive::<Result<(), String>>().await?.map_err(io::Error::other)
 }
 
 /// Gives a monitor its command.
 async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
-    let mut files = match control.receive_with().await? {
-        (Report::Waiting, files) => files.into_iter(),
-        (Report::Failed(why), _) => return Err(io::Error::other(why)),
-        (Report::Ended(_), _) => return Err(io::Error::other("the monitor has no shell waiting")),
-    };
+    let (waiting, files) = control.receive_with::<Waiting>().await?;
+    waiting.map_err(io::Error::other)?;
+    let mut files = files.into_iter();
     let (stdout, stderr, mut stdin) = (files.next(), files.next(), files.next().filter(|_| launch.has_input));
     if let (Some(size), Some(master)) = (launch.terminal, &stdout) {
         resize(master.as_fd(), rows_and_columns(size));
@@ -237,6 +276,10 @@ async fn start(control: &mut Link, launch: &Launch) -> io::Result<Streams> {
     let streams = Streams { stdout: stdout?, stderr: stderr?, stdin };
     let has_input = launch.has_input && launch.terminal.is_none();
     let (command, cwd, variables) = (launch.command.clone(), launch.cwd.clone(), launch.variables.clone());
-    control.send(&Order::Start { command, cwd, has_input, variables, context: launch.context.clone() }, &[]).await?;
+    let context = launch.context.clone();
+    // Whoever runs the command reads the answer.
+    control
+        .send(&Reply::request(|reply| Order::Start { command, cwd, has_input, variables, context, reply }), &[])
+        .await?;
     Ok(streams)
 }

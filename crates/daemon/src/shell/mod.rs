@@ -9,6 +9,7 @@ mod interception;
 mod launch;
 mod network;
 mod output;
+pub mod pointers;
 mod scratch;
 mod spec;
 mod worktrees;
@@ -23,17 +24,19 @@ pub use cgroup::delegated_cgroup;
 pub use command::{Command, Finish, Process, Stop, Streams};
 pub use indexes::{Index, Indexes, Sweep};
 pub use input::{Input, Stdin, rows_and_columns};
-use palier_launcher::{Exposure, Reach, Ready, Spec, Unready, VariableChanges, Variables};
+use palier_launcher::{Exposure, Reach, Spec, Unready};
+use palier_planner::Ready;
 use palier_policy::{Access, TierChoice};
 use palier_sandbox::{Abi, Isolation};
+use palier_supervisor::monitor::{VariableChanges, Variables};
 use palier_tools::Anchors;
-use palier_workers::{Assignment, index};
+use palier_workers::index;
 use palier_workspace::{Guarding, ShellFiles, WorkspaceSpec};
 pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
 
 pub use self::launch::Launch;
-use self::launch::Monitor;
+use self::launch::{Monitor, start_launcher};
 use self::network::Gateway;
 use crate::history::Store;
 use crate::redact::Redactor;
@@ -54,14 +57,14 @@ pub struct Shell {
     indexes: Indexes,
     store: Store,
     gateway: Gateway,
-    /// `None` after the host has died, until the next command starts another.
-    host: tokio::sync::Mutex<Option<Worker>>,
+    /// `None` after the launcher has died, until the next command starts another.
+    launcher: tokio::sync::Mutex<Option<Worker>>,
     /// Monitors whose next shell is confined and waiting for its command.
     idle: Mutex<VecDeque<Monitor>>,
     /// The host's sockets that lay in exposed directories when the session opened. The index covers only the
     /// workspace and the grants, where sockets come and go; these are the system's and the toolchains'.
     host_sockets: Vec<PathBuf>,
-    /// The placeholders that the host has last been told to have.
+    /// The placeholders that the launcher has last been told to have.
     worktrees: Mutex<Vec<PathBuf>>,
     /// Why previews cannot be had, once that has been tried.
     why_no_previews: tokio::sync::OnceCell<Option<String>>,
@@ -87,10 +90,10 @@ impl Shell {
             if settings.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
         let mut spec = spec_of(&daemon.dirs, settings, abi, first, daemon.cgroup.clone())?;
         let mut why_no_namespaces = None;
-        let (host, ready, scratch) = loop {
+        let (launcher, ready, scratch) = loop {
             let may_fall_back =
                 settings.config.tier == TierChoice::Auto && !daemon.namespaces_worked.load(Ordering::Relaxed);
-            match start_host(&spec, &gateway).await? {
+            match start_launcher(&spec, &gateway).await? {
                 Ok(started) => break started,
                 Err(Unready::NoNamespaces(why)) if may_fall_back => {
                     why_no_namespaces = Some(why);
@@ -103,13 +106,13 @@ impl Shell {
 
         let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
         let index =
-            daemon.indexes.get(index::Spec { abi, workspace, repository: ready.repository.clone(), guarding })?;
+            daemon.indexes.get(index::Spec { abi, workspace, repository: ready.found.repository.clone(), guarding })?;
         index.warm_up().await?;
         let redactor = Arc::new(Redactor::new(&ready.secrets));
         Ok(Self {
             cwd: Mutex::new(spec.workspace.path.clone()),
             host_sockets: network::host_sockets(&spec, &ready.exposed),
-            host: Some(host).into(),
+            launcher: Some(launcher).into(),
             idle: Mutex::default(),
             worktrees: Mutex::default(),
             why_no_previews: tokio::sync::OnceCell::new(),
@@ -138,7 +141,7 @@ impl Shell {
 
     /// What the file tools get of that.
     pub fn files(&self) -> &ShellFiles {
-        &self.ready.files
+        &self.ready.found.files
     }
 
     /// What `~` and `$TMPDIR` are to commands.
@@ -183,27 +186,12 @@ impl Shell {
         self.variables.iter().for_each(|kept| lock(kept).update(changes));
     }
 
-    /// Ends the host, and waits until it has removed the session's directories. Every command must have ended.
+    /// Ends the launcher, and waits until it has removed the session's directories. Every command must have ended.
     pub async fn shut_down(&self) {
         lock(&self.idle).clear();
         self.gateway.close();
-        if let Some(host) = self.host.lock().await.take() {
-            host.finish().await;
+        if let Some(launcher) = self.launcher.lock().await.take() {
+            launcher.finish().await;
         }
     }
-}
-
-/// Starts a host, and serves the sockets that it binds in its private network.
-async fn start_host(spec: &Spec, gateway: &Gateway) -> io::Result<Result<(Worker, Ready, ScratchHandles), Unready>> {
-    let mut host = Worker::spawn(&Assignment::Shell(Box::new(spec.clone())), &[]).await?;
-    let (ready, files) = match host.link.receive_with::<Result<Ready, Unready>>().await? {
-        (Ok(ready), files) => (ready, files),
-        (Err(unready), _) => return Ok(Err(unready)),
-    };
-    let mut files = files.into_iter();
-    let scratch = ScratchHandles::take(&mut files)?;
-    if let Some(proxy) = files.next() {
-        gateway.open(proxy, &mut host).await?;
-    }
-    Ok(Ok((host, ready, scratch)))
 }

@@ -101,9 +101,7 @@ impl Gateway {
     }
 
     async fn forward(&self, port: u16, host: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
-        host.link.send(&Request::Listen(port), &[]).await?;
-        let (bound, sockets) = host.link.receive_with::<Result<(), String>>().await?;
-        bound.map_err(|why| io::Error::other(format!("cannot forward localhost:{port}: {why}")))?;
+        let ((), sockets) = host.link.ask_with(|reply| Request::Listen(port, reply), &[]).await?;
         for socket in sockets {
             let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
             serving.spawn(async move { proxy.forward(listener, port).await });

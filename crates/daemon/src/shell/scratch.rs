@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use crate::lock;
 
-/// The handles of one launcher. One that takes over from a host that died has a new `/tmp`.
+/// The handles of one launcher. One that takes over from one that died has a new `/tmp`.
 pub struct ScratchHandles([OwnedFd; 2]);
 
 impl ScratchHandles {
-    /// Takes them from the start of what came with a host's report.
+    /// Takes them from the start of what came with a launcher's report.
     pub(super) fn take(files: &mut impl Iterator<Item = OwnedFd>) -> io::Result<Self> {
         let handles = files.next().zip(files.next()).ok_or_else(|| io::Error::other("the launcher sent no /tmp"))?;
         Ok(Self(handles.into()))

@@ -10,7 +10,7 @@ use palier_sandbox::{Abi, Isolation, Network};
 use crate::session::SessionSettings;
 use crate::{id, limits};
 
-/// The spec of a host on one tier. It creates nothing.
+/// The spec of a launcher on one tier. It creates nothing.
 pub fn spec_of(
     dirs: &Dirs,
     settings: &SessionSettings,
@@ -40,6 +40,7 @@ pub fn spec_of(
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
         homes: settings.homes.clone(),
         own_dirs: settings.own_dirs.clone(),
+        git_dir: settings.pointers.git_dir.clone(),
         trusted_git_dirs: settings.pointers.targets(),
         git_spellings: settings.pointers.trusted.iter().map(|pointer| pointer.spelling.clone()).collect(),
         places: places(dirs, settings, isolation)?,

@@ -4,18 +4,17 @@
 //! its index and its `HEAD`. With namespaces nothing outside exists, so each such file gets an empty placeholder.
 
 use std::io;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use palier_launcher::{Reach, Request};
+use palier_launcher::Reach;
 use palier_sandbox::Isolation;
 use palier_workspace::Repository;
 use tokio_util::sync::CancellationToken;
 
 use super::Shell;
+use super::launch::set_placeholders;
 use crate::lock;
-use crate::worker::Link;
 
 /// How soon a command that is already running learns of a worktree that the user has added.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -27,16 +26,14 @@ impl Shell {
             return Ok(());
         }
         // Held throughout, so that no command starts while another's change is under way.
-        let mut slot = self.host.lock().await;
+        let mut slot = self.launcher.lock().await;
         let found = self.hidden_worktrees();
         if found != *lock(&self.worktrees) {
-            let (mut done, theirs) = Link::pair()?;
-            // A host that has died, or dies now, is told when it is replaced.
             lock(&self.worktrees).clone_from(&found);
-            let Some(host) = slot.as_mut() else { return Ok(()) };
-            let _ = host.link.send(&Request::Placeholders(found), &[theirs.as_fd()]).await;
-            drop(theirs);
-            let _ = done.receive::<()>().await;
+            // A launcher that has died, or dies now, is told when it is replaced.
+            if let Some(launcher) = slot.as_mut() {
+                let _ = set_placeholders(launcher, found).await;
+            }
         }
         Ok(())
     }
@@ -52,7 +49,7 @@ impl Shell {
     fn hidden_worktrees(&self) -> Vec<PathBuf> {
         let granted = self.spec.grants.iter().filter(|grant| grant.reach == Reach::Write);
         let mut git_dirs = Vec::from_iter(granted.map(|grant| grant.path.join(".git")));
-        match &self.ready.repository {
+        match &self.ready.found.repository {
             Some(repository) => git_dirs.push(repository.common_dir.clone()),
             None => git_dirs.extend(Repository::git_dirs_near(&self.spec.workspace.path)),
         }

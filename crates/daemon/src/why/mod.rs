@@ -8,7 +8,8 @@ mod contained;
 use std::path::{Path, PathBuf};
 
 use palier_api::v1;
-use palier_launcher::{Reach, Spec, View};
+use palier_launcher::{Reach, Spec};
+use palier_planner::View;
 use palier_policy::script::Script;
 use palier_policy::{Access, BashCall, Config, Decision, Dirs, Hosts, Scope, Tool, real};
 use palier_sandbox::{Isolation, Role};
@@ -83,7 +84,7 @@ pub fn explain(
     let spec = spec_of(dirs, &settings, abi, isolation, None)?;
     let workspace =
         Workspace::open(&settings.workspace_spec()).map_err(|error| Status::invalid_argument(error.to_string()))?;
-    let view = View::of(&spec, None);
+    let view = View::of(&spec);
     let workspace = match settings.rights.tools.contains(Tool::Bash) {
         true => workspace.with_shell(&view.shell_files(&spec), None),
         false => workspace,

@@ -15,14 +15,15 @@ const ARGUMENTS: u32 = 16;
 
 /// An instruction's place, counted from the end of the program.
 type Label = usize;
-const ALLOW: Label = 0;
-const NOTIFY: Label = 1;
+const NOTIFY: Label = 0;
+/// The program for an empty table has no jump, and runs into this.
+const ALLOW: Label = 1;
 
 /// A program that sends the calls in `table` to the supervisor. Nothing, if it is too long for its jumps.
 pub fn compile(table: Table) -> Option<BpfProgram> {
     let mut program = Backwards(Vec::new());
-    program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW);
     program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_USER_NOTIF);
+    program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW);
     program.search(&Vec::from_iter(table.0));
     program.add(BPF_LD | BPF_W | BPF_ABS, NUMBER);
     (program.0.len() <= u8::MAX.into()).then(|| program.0.into_iter().rev().collect())

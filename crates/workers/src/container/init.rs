@@ -17,7 +17,7 @@ use super::tunnel::{Event, Shape, Tunnel};
 use super::{Task, change_reporter, files, monitor};
 use crate::{Error, Result};
 use palier_channel::Channel;
-use palier_launcher::{Streams, descendants};
+use palier_supervisor::monitor::{Streams, descendants};
 
 /// The whole life of a container init.
 pub fn main() -> ExitCode {
@@ -108,7 +108,7 @@ fn work(single_threaded: &SingleThreaded, socket: &Channel, streams: Option<Stre
 fn mounted_socket() -> Option<PathBuf> {
     let is_kernels =
         |point: &PathBuf| point.parent().is_none() || point.starts_with("/proc") || point.starts_with("/sys");
-    let points = palier_launcher::mounts::of_this_process().into_iter().map(|mount| mount.point);
+    let points = crate::mounts::of_this_process().into_iter().map(|mount| mount.point);
     let mut pending: Vec<_> = points.filter(|point| !is_kernels(point)).collect();
     while let Some(path) = pending.pop() {
         match fs::symlink_metadata(&path).map(|found| found.file_type()) {

@@ -49,8 +49,8 @@ pub enum Task {
     ChangeReporter(WorkspaceSpec),
     /// Run a file tool. The answer is a `Result<Done, Failure>`.
     File(FileScope, FileCall),
-    /// Run a command, and take a monitor's [`Order`](palier_launcher::Order)s. The answer is a
-    /// [`Report`](palier_launcher::Report).
+    /// Run a command, and take a monitor's [`Order`](palier_supervisor::monitor::Order)s. The answer is a
+    /// `Result<Ending, String>`.
     Command(Launch),
 }
 

@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use super::Launch;
 use crate::{Error, Result};
 use palier_channel::Channel;
-use palier_launcher::{Bounds, Ending, Reached, Report, Running, Streams, adopt_children, noted_cwd, resize};
+use palier_supervisor::monitor::{Bounds, Ending, Running, Streams, adopt_children, missing_cwd, noted_cwd, resize};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// An argument holds 128 KiB, so a longer command goes in several.
@@ -24,20 +24,14 @@ const ARGUMENT_BYTES: usize = 100 << 10;
 type Env = BTreeMap<OsString, OsString>;
 
 pub fn serve(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, streams: Streams) -> Result<()> {
-    let kept = keep(single_threaded, control, launch, streams);
-    Ok(control.send(&kept.map_or_else(|error| Report::Failed(error.to_string()), Report::Ended))?)
+    Ok(control.send(&run(single_threaded, control, launch, streams).map_err(|error| error.to_string()))?)
 }
 
-fn keep(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, streams: Streams) -> Result<Ending> {
+fn run(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, streams: Streams) -> Result<Ending> {
     let child_ended = adopt_children()?;
     // A command may have removed it.
     let _ = std::fs::create_dir_all(&launch.workspace);
-    std::env::set_current_dir(&launch.cwd).map_err(|_| {
-        Error::Other(format!(
-            "the working directory {:?} is gone. The next command starts in the workspace",
-            launch.cwd
-        ))
-    })?;
+    std::env::set_current_dir(&launch.cwd).map_err(|_| missing_cwd(&launch.cwd))?;
     let mut env = environment(&launch.env);
     env.insert("PWD".into(), launch.cwd.clone().into());
     let shells = shells(&env);
@@ -61,18 +55,9 @@ fn keep(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, st
     let bounds = Bounds { limits: &launch.limits, is_alone: false, tmp: None };
     let mut running = Running::new(bounds, shell);
     running.terminal = terminal;
-    let watched = running.watch(control, &child_ended, None);
-    let leftovers = running.end_all();
-    watched?;
-    Ok(Ending {
-        is_clean: !running.reap(),
-        code: running.exit_code(),
-        leftovers,
-        cwd: noted_cwd(&note),
-        variables: Default::default(),
-        exceeded_limit: running.exceeded_limit,
-        reached: Reached::Nothing,
-    })
+    let watched = running.watch(control, &child_ended);
+    let ending = running.end();
+    Ok(watched.map(|()| Ending { cwd: noted_cwd(&note), ..ending })?)
 }
 
 /// The container's variables, with the session's `added`.
@@ -107,7 +92,6 @@ fn become_shell(
     arguments: &[CString],
     env: &Env,
 ) -> Result<Infallible> {
-    rustix::process::setsid().step("start a session")?;
     streams.attach()?;
     if let (Streams::Pipes { stdin, .. }, true) = (streams, launch.has_input) {
         rustix::stdio::dup2_stdin(stdin).step("attach the input")?;

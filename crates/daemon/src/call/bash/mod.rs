@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
-use palier_launcher::{Layers, Variables};
+use palier_launcher::Layers;
 use palier_policy::script::Script;
 use palier_policy::{Access, BashCall, Decision, Review, Rights, Scope};
 use palier_sandbox::Isolation;
 use palier_store::undo::Phase;
 use palier_store::{Kind, digest};
 use palier_supervisor::CommandContext;
+use palier_supervisor::monitor::Variables;
 use palier_types::{Why, rebuildable};
 use palier_workers::recorder::LeftOut;
 use palier_workspace::name;

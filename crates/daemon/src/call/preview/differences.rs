@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use palier_api::v1;
-use palier_launcher::Reached;
 use palier_policy::Access;
+use palier_supervisor::monitor::Reached;
 use palier_types::{Delta, State, Why, words};
 use palier_workspace::undo::{Harvest, MAX_HARVEST_BYTES};
 

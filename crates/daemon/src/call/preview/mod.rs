@@ -9,9 +9,10 @@ use std::time::{Duration, SystemTime};
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
-use palier_launcher::{Layers, VariableChanges};
+use palier_launcher::Layers;
 use palier_policy::Decision;
 use palier_store::undo::{Destination, Head, Phase, Room, Set, SetId, Undo};
+use palier_supervisor::monitor::VariableChanges;
 use palier_types::{Batch, Delta, State, Why, name, words};
 use palier_workspace::outputs::Action;
 use rustix::fs::statvfs;

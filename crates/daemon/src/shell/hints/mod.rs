@@ -2,7 +2,8 @@
 
 mod guesses;
 
-use palier_launcher::{Ending, ExceededLimit, Limits};
+use palier_launcher::Limits;
+use palier_supervisor::monitor::{Ending, ExceededLimit};
 use palier_workspace::{Fate, SetAside};
 
 pub use self::guesses::guesses;

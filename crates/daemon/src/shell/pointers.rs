@@ -13,9 +13,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use palier_launcher::LINKS_RECORD;
 use palier_workspace::{Pointer, Repository};
-
-use crate::LINKS_RECORD;
 
 /// The pointers of a workspace's repository.
 #[derive(Default)]
@@ -24,7 +23,8 @@ pub struct Pointers {
     pub trusted: Vec<Pointer>,
     /// Those that they do not.
     pub untrusted: Vec<Pointer>,
-    git_dir: Option<PathBuf>,
+    /// Where the repository's objects and config are.
+    pub git_dir: Option<PathBuf>,
 }
 
 impl Pointers {

@@ -1,6 +1,6 @@
 //! What a monitor's descendants are, and what they use.
 //!
-//! An rlimit binds each process apart, does not count root's processes, and says nothing when it bites. So a monitor
+//! An rlimit binds each process apart, does not count root's processes, and does not report being hit. So a monitor
 //! also adds up the whole tree a few times a second.
 
 use std::collections::HashMap;
@@ -9,13 +9,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::{Pid, getpid};
+use palier_launcher::Limits;
+use procfs_core::FromRead;
+use procfs_core::process::{Io, Stat, StatM};
 
-use super::{ExceededLimit, Limits};
+use super::ExceededLimit;
 
 /// A process, as `/proc/PID/stat` describes it.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Process {
     pub pid: Pid,
+    /// The process chooses this. Bytes that are not UTF-8 are replaced.
     pub name: String,
     pub is_zombie: bool,
     parent: Pid,
@@ -25,51 +29,35 @@ pub struct Process {
 }
 
 impl Process {
-    fn parse(stat: &str) -> Option<Self> {
-        // The name is the process's to choose, and may hold spaces and brackets.
-        let (pid, rest) = stat.split_once(" (")?;
-        let (name, rest) = rest.rsplit_once(") ")?;
-        let fields: Vec<_> = rest.split(' ').collect();
-        // proc_pid_stat(5) numbers the fields from 1, and the state is the third.
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    fn read(pid: i32) -> Option<Self> {
+        let stat = Stat::from_file(format!("/proc/{pid}/stat")).ok()?;
         Some(Self {
-            pid: Pid::from_raw(pid.parse().ok()?),
-            name: name.to_owned(),
-            is_zombie: fields.first() == Some(&"Z"),
-            parent: Pid::from_raw(field(4)? as i32),
-            threads: field(20)?,
-            cpu_ticks: (14..=17).filter_map(field).sum(),
+            pid: Pid::from_raw(pid),
+            is_zombie: stat.state == 'Z',
+            parent: Pid::from_raw(stat.ppid),
+            threads: stat.num_threads.unsigned_abs(),
+            cpu_ticks: stat.utime + stat.stime + stat.cutime.unsigned_abs() + stat.cstime.unsigned_abs(),
+            name: stat.comm,
         })
     }
 
     /// Its own, and those of the children that it has waited for.
     fn bytes_written(&self) -> u64 {
-        let io = fs::read_to_string(format!("/proc/{}/io", self.pid)).unwrap_or_default();
-        io.lines().find_map(|line| line.strip_prefix("wchar: ")?.parse().ok()).unwrap_or(0)
+        Io::from_file(format!("/proc/{}/io", self.pid)).map_or(0, |io| io.wchar)
     }
 
     /// Resident bytes that no file backs.
     fn memory(&self) -> u64 {
-        let statm = fs::read_to_string(format!("/proc/{}/statm", self.pid)).unwrap_or_default();
-        let pages: Vec<u64> = statm.split(' ').filter_map(|field| field.parse().ok()).collect();
-        let [_, resident, shared, ..] = pages[..] else { return 0 };
-        resident.saturating_sub(shared) * rustix::param::page_size() as u64
+        let pages = StatM::from_file(format!("/proc/{}/statm", self.pid));
+        pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared)) * rustix::param::page_size() as u64
     }
-}
-
-fn process_dirs() -> impl Iterator<Item = fs::DirEntry> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
-}
-
-fn read(dir: &fs::DirEntry) -> Option<Process> {
-    Process::parse(&String::from_utf8_lossy(&fs::read(dir.path().join("stat")).ok()?))
 }
 
 /// Every descendant of the calling process. A monitor adopts orphans, so none can leave this set.
 pub fn descendants() -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
-    for process in process_dirs().filter_map(|dir| read(&dir)) {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    for process in entries.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)) {
         children.entry(process.parent).or_default().push(process);
     }
     let mut found = children.remove(&getpid()).unwrap_or_default();
@@ -79,13 +67,6 @@ pub fn descendants() -> Vec<Process> {
         next += 1;
     }
     found
-}
-
-/// How many threads the user runs. With no user namespace, they all count against `RLIMIT_NPROC`.
-pub fn threads_of_user() -> u64 {
-    let uid = rustix::process::getuid().as_raw();
-    let own = process_dirs().filter(|dir| dir.metadata().is_ok_and(|metadata| metadata.uid() == uid));
-    own.filter_map(|dir| read(&dir)).map(|process| process.threads).sum()
 }
 
 /// The limit that the caller's descendants are over.
@@ -120,7 +101,7 @@ impl TmpWatch {
     }
 }
 
-/// The bytes that the files under `dir` take up. It looks at a bounded number of them, so that a monitor stays alert.
+/// The bytes that the files under `dir` take up. It looks at a bounded number of them, so that a monitor is not kept busy.
 fn disk_usage(dir: &Path) -> u64 {
     const MAX_ENTRIES: usize = 20_000;
     let (mut pending, mut seen, mut bytes) = (vec![dir.to_owned()], 0, 0);
@@ -139,12 +120,25 @@ fn disk_usage(dir: &Path) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::ffi::OsStr;
+    use std::io::Read;
+    use std::os::unix::ffi::OsStrExt;
+    use std::process::{Command, Stdio};
+
     use super::*;
 
     #[test]
-    fn a_name_cannot_fake_the_fields_after_it() {
-        let process = Process::parse("7 (a) Z 1 (b) S 5 7 7 0 -1 0 0 0 0 0 1 2 3 4 20 0 6 0").unwrap();
-        assert_eq!((process.name.as_str(), process.parent.as_raw()), ("a) Z 1 (b", 5));
-        assert_eq!((process.is_zombie, process.threads, process.cpu_ticks), (false, 6, 10));
+    fn no_name_hides_a_process_or_fakes_its_fields() {
+        for name in [&b"a) Z 1 (b"[..], b"\xff\xfe) ", b" ", b"("] {
+            let mut bash = Command::new("bash");
+            bash.args(["-c", r#"printf %s "$0" >/proc/$$/comm; echo; read"#]).arg(OsStr::from_bytes(name));
+            let mut bash = bash.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+            bash.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+            let found = descendants().into_iter().find(|it| it.pid.as_raw().cast_unsigned() == bash.id()).unwrap();
+            assert_eq!(found.name, String::from_utf8_lossy(name));
+            assert_eq!((found.is_zombie, found.parent, found.threads), (false, getpid(), 1));
+            assert!(found.memory() > 0 && found.bytes_written() > 0, "{found:?}");
+            bash.wait().unwrap();
+        }
     }
 }

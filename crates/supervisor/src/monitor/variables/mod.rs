@@ -8,7 +8,7 @@ mod listing;
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 
-use palier_toolchains::Env;
+use palier_launcher::Env;
 use serde::{Deserialize, Serialize};
 
 /// The most that a session keeps. A prompt shows all of it.

@@ -1,37 +1,33 @@
 //! A `bash` that is confined and started ahead of time, and waits for its command.
 
-use std::convert::Infallible;
 use std::ffi::{CString, OsString};
 use std::fs::File;
-use std::io::{self, PipeWriter, Read, Write};
+use std::io::{PipeWriter, Read, Write, pipe};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::Pid;
+use palier_channel::Channel;
+use palier_launcher::{Env, Error, Exec, Result, SHELL_DESCRIPTORS};
 use palier_sandbox::Step;
-use palier_sandbox::process::{self, Fork, inherit_as};
-use palier_toolchains::Env;
+use palier_sandbox::process::{self, Fork, SingleThreaded, inherit_as};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use super::cgroup::Cgroup;
-use super::host::Host;
-use super::monitor::Monitor;
-use crate::{Error, Result};
-use palier_channel::Channel;
+use crate::Supervisor;
 
 /// Where the shell notes its last directory and, after a NUL, any variables to keep.
-const CWD_NOTE: i32 = 200;
+const CWD_NOTE: i32 = SHELL_DESCRIPTORS[0];
 /// A pipe, on which a line says "go", and whether there is input.
-const GO: i32 = 201;
+const GO: i32 = SHELL_DESCRIPTORS[1];
 /// A file with the directory, the command and the code that restores kept variables, each ended by a NUL. So none is
 /// ever quoted, and the command can be longer than the 128 KiB of an argument.
-const ORDER: i32 = 202;
+const ORDER: i32 = SHELL_DESCRIPTORS[2];
 /// The input, if there is any.
-const INPUT: i32 = 203;
+const INPUT: i32 = SHELL_DESCRIPTORS[3];
 
 /// What the shell runs. It is one line, so that the command's own lines count from 1.
 const SCRIPT: &std::ffi::CStr = c"read -r -u 201 || exit; [[ $REPLY != input ]] || exec <&203; \
@@ -59,13 +55,6 @@ pub fn early_environment(env: &Env) -> Result<Vec<CString>> {
     env.iter().map(entry).collect()
 }
 
-/// Holds the numbers that bash is given. The host has a descriptor for each rule, so they could otherwise go to one
-/// that a monitor still needs.
-pub fn reserve_numbers() -> Result<Vec<OwnedFd>> {
-    let hold = |number| Ok(rustix::io::fcntl_dupfd_cloexec(io::stdin(), number).step("reserve a descriptor")?);
-    [CWD_NOTE, GO, ORDER, INPUT].into_iter().map(hold).collect()
-}
-
 /// The shell's ends of its standard streams.
 pub enum Streams {
     Terminal(OwnedFd),
@@ -73,8 +62,20 @@ pub enum Streams {
 }
 
 impl Streams {
-    /// Makes them the standard streams of the calling process, which leads a session. A pipe's input is left aside.
+    /// New pipes, and the daemon's ends of them.
+    pub(super) fn pipes() -> Result<(Self, Vec<OwnedFd>)> {
+        let ((from_stdout, stdout), (from_stderr, stderr), (stdin, to_stdin)) = (pipe()?, pipe()?, pipe()?);
+        let theirs: Vec<OwnedFd> = vec![from_stdout.into(), from_stderr.into(), to_stdin.into()];
+        for end in &theirs {
+            rustix::io::ioctl_fionbio(end, true).step("make a pipe non-blocking")?;
+        }
+        Ok((Self::Pipes { stdout: stdout.into(), stderr: stderr.into(), stdin: stdin.into() }, theirs))
+    }
+
+    /// Gives the calling process a new session, with these as its standard streams. With pipes, its input is empty.
     pub fn attach(&self) -> Result<()> {
+        // In a session of its own it has no other terminal to read, and `kill 0` reaches nothing outside.
+        rustix::process::setsid().step("start a session")?;
         match self {
             Self::Terminal(terminal) => {
                 rustix::process::ioctl_tiocsctty(terminal).step("take the terminal")?;
@@ -107,25 +108,52 @@ pub fn noted_cwd(note: &File) -> Option<PathBuf> {
     complete.then(|| OsString::from_vec(bytes).into())
 }
 
-/// A monitor's hold on its shell.
-pub struct Shell {
-    pub pid: Pid,
-    go: PipeWriter,
-    order: File,
-    cwd_note: File,
+/// The error for a command whose directory no longer exists.
+pub fn missing_cwd(cwd: &Path) -> Error {
+    Error::other(format!("the working directory {cwd:?} is gone. The next command starts in the workspace"))
 }
 
-impl Shell {
-    /// Forks, confines and executes the shell.
-    pub fn spawn(monitor: &mut Monitor, cgroup: Option<&Cgroup>, streams: Streams) -> Result<Self> {
+/// Starts a monitor's shells.
+pub struct Spawner<'a> {
+    pub single_threaded: &'a SingleThreaded,
+    pub exec: Exec<'a>,
+    /// See [`early_environment`].
+    pub environment: Vec<CString>,
+    /// These occupy [`SHELL_DESCRIPTORS`] in the monitor.
+    pub reserved: Vec<OwnedFd>,
+}
+
+impl Spawner<'_> {
+    /// Forks a shell, has the launcher's code finish confining it, and waits until it has become `bash`.
+    pub fn spawn(
+        &mut self,
+        streams: Streams,
+        cgroup: Option<&Cgroup>,
+        supervisor: Option<&mut Supervisor>,
+    ) -> Result<Shell> {
         let note = |name| memfd_create(name, MemfdFlags::CLOEXEC).map(File::from).step("make a file in memory");
-        let (order, cwd_note, (go_reader, go)) = (note("order")?, note("cwd")?, io::pipe()?);
+        let (order, cwd_note, (go_reader, go)) = (note("order")?, note("cwd")?, pipe()?);
         // The child's end of this pipe closes when it executes, or says why it could not.
-        let (mut failure, mut failure_writer) = io::pipe()?;
+        let (mut failure, mut failure_writer) = pipe()?;
         let (ours, theirs) = Channel::pair()?;
-        let Fork::Parent(pid) = monitor.host.single_threaded.fork()? else {
-            let inherited = [(cwd_note.as_fd(), CWD_NOTE), (go_reader.as_fd(), GO), (order.as_fd(), ORDER)];
-            let Err(error) = become_bash(monitor, cgroup, &streams, &inherited, &theirs);
+        let Fork::Parent(pid) = self.single_threaded.fork()? else {
+            self.reserved.clear();
+            let become_bash = || {
+                for (file, number) in [(cwd_note.as_fd(), CWD_NOTE), (go_reader.as_fd(), GO), (order.as_fd(), ORDER)] {
+                    inherit_as(file, number)?;
+                }
+                streams.attach()?;
+                if let Streams::Pipes { stdin, .. } = &streams {
+                    inherit_as(stdin, INPUT)?;
+                }
+                (self.exec)(palier_launcher::Shell {
+                    cgroup: cgroup.map(Cgroup::members).transpose()?,
+                    supervisor: supervisor.as_ref().map(|supervisor| (&supervisor.filter, &theirs)),
+                    arguments: &[c"bash", c"--norc", c"-c", SCRIPT],
+                    environment: &self.environment,
+                })
+            };
+            let Err(error) = become_bash();
             let _ = failure_writer.write_all(error.to_string().as_bytes());
             process::exit(126)
         };
@@ -135,13 +163,23 @@ impl Shell {
         if !message.is_empty() {
             return Err(Error::Other(message));
         }
-        if let Some(supervisor) = &mut monitor.supervisor {
+        if let Some(supervisor) = supervisor {
             let listener = ours.receive_with::<()>()?.and_then(|((), mut files)| files.pop());
-            supervisor.attach(listener.ok_or_else(|| Error::Other("the shell died as it started".to_owned()))?.into());
+            supervisor.attach(listener.ok_or_else(|| Error::other("the shell died as it started"))?.into());
         }
-        Ok(Self { pid, go, order, cwd_note })
+        Ok(Shell { pid, go, order, cwd_note })
     }
+}
 
+/// A monitor's end of its shell.
+pub struct Shell {
+    pub pid: Pid,
+    go: PipeWriter,
+    order: File,
+    cwd_note: File,
+}
+
+impl Shell {
     /// Gives the shell its command, and the code to run just before it.
     pub fn start(&mut self, command: &str, cwd: &Path, has_input: bool, prelude: &[u8]) -> Result<()> {
         self.order.write_all_at(&[cwd.as_os_str().as_bytes(), command.as_bytes(), prelude, b""].join(&0), 0)?;
@@ -160,58 +198,4 @@ impl Shell {
         bytes.truncate(length);
         bytes
     }
-}
-
-fn become_bash(
-    monitor: &mut Monitor,
-    cgroup: Option<&Cgroup>,
-    streams: &Streams,
-    inherited: &[(std::os::fd::BorrowedFd<'_>, i32)],
-    to_monitor: &Channel,
-) -> Result<Infallible> {
-    let Monitor { host, confinement, early_environment, supervisor, open_files, .. } = monitor;
-    // A session of its own: no terminal to read, and `kill 0` reaches nothing outside.
-    rustix::process::setsid().step("start a session")?;
-    host.reserved.clear();
-    for (file, number) in inherited {
-        inherit_as(file, *number)?;
-    }
-    streams.attach()?;
-    if let Streams::Pipes { stdin, .. } = streams {
-        inherit_as(stdin, INPUT)?;
-    }
-    cgroup.map(Cgroup::join).transpose()?;
-    set_limits(host, cgroup.is_some())?;
-    setrlimit(Resource::Nofile, *open_files).step("set a resource limit")?;
-    process::reset_signals()?;
-
-    confinement.enforce()?;
-    if let Some(supervisor) = supervisor {
-        to_monitor.send_with(&(), &[supervisor.filter.install()?.as_fd()])?;
-    }
-    Ok(process::exec(&host.bash, &[c"bash", c"--norc", c"-c", SCRIPT], early_environment)?)
-}
-
-fn set_limits(host: &Host, in_cgroup: bool) -> Result<()> {
-    /// The monitor's watch notices a command that is over its limit. This much more stops a fork bomb until it does.
-    const PROCESS_SLACK: u64 = 64;
-    let limits = &host.spec.limits;
-    let lower = |resource, soft: u64, hard: u64| {
-        let ceiling = getrlimit(resource).maximum.unwrap_or(u64::MAX);
-        let limit = Rlimit { current: Some(soft.min(ceiling)), maximum: Some(hard.min(ceiling)) };
-        setrlimit(resource, limit).step("set a resource limit")
-    };
-    // A core dump would go to a handler outside the sandbox, or litter the workspace.
-    lower(Resource::Core, 0, 0)?;
-    if let Some(seconds) = limits.cpu_seconds {
-        lower(Resource::Cpu, seconds, seconds.saturating_add(1))?;
-    }
-    if !in_cgroup {
-        let processes = limits.processes.saturating_add(host.other_threads + PROCESS_SLACK);
-        lower(Resource::Nproc, processes, processes)?;
-        if limits.memory_chosen {
-            lower(Resource::Data, limits.memory, limits.memory)?;
-        }
-    }
-    Ok(())
 }

@@ -1,4 +1,6 @@
 //! The mount table.
+//!
+//! `procfs_core` rejects the whole table if one path in it is not UTF-8, and leaves a space in a path escaped.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -37,4 +39,17 @@ fn unescape(field: &[u8]) -> PathBuf {
         bytes.extend_from_slice(rest);
     }
     OsString::from_vec(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_may_hold_any_bytes() {
+        let mounts = parse(b"9 1 8:1 /\xff /a\\040b\\012\\134\xfe rw - ext4 x rw\n10 1 8:1 / /c rw - ext4 x rw\n");
+        let path = |bytes: &[u8]| PathBuf::from(OsString::from_vec(bytes.into()));
+        let odd = Mount { root: path(b"/\xff"), point: path(b"/a b\n\\\xfe") };
+        assert_eq!(mounts, [odd, Mount { root: "/".into(), point: "/c".into() }]);
+    }
 }

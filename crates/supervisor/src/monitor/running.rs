@@ -8,22 +8,22 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::wait::WaitPidFlag;
 use nix::unistd::{Pid, getpid};
+use palier_channel::Channel;
+use palier_launcher::{Limits, Result};
 use palier_sandbox::Step;
 use palier_sandbox::process::{self, Reaping};
 use rustix::process::WaitOptions;
 
-use super::preview::Decoys;
-use super::{ExceededLimit, Limits, Order, watch};
-use crate::Result;
-use palier_channel::Channel;
-use palier_supervisor::{Supervisor, wait_for};
+use super::decoys::Decoys;
+use super::{Ending, ExceededLimit, Order, usage};
+use crate::{Supervisor, wait_for};
 
 /// How often a running command's use of memory, processes and space is added up.
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// Makes the calling process one that keeps commands, and gives what tells it that a child has ended.
+/// Makes the calling process a monitor, and gives what tells it that a child has ended.
 pub fn adopt_children() -> Result<SignalFd> {
     // Orphans come to this process, as they do anyway where it is process 1.
     nix::sys::prctl::set_child_subreaper(true).step("adopt orphans")?;
@@ -42,7 +42,7 @@ pub fn resize(terminal: BorrowedFd<'_>, (ws_row, ws_col): (u16, u16)) {
 }
 
 /// Waits until there is an order, or a child has ended, and says which. A supervisor goes on serving meanwhile.
-pub fn wait(
+pub(super) fn wait(
     control: &Channel,
     child_ended: &SignalFd,
     deadline: Option<Instant>,
@@ -75,29 +75,25 @@ pub struct Running<'a> {
     child: Pid,
     /// What [`Order::Resize`] acts on.
     pub terminal: Option<OwnedFd>,
-    pub(crate) supervisor: Option<Supervisor>,
+    pub(super) supervisor: Option<&'a mut Supervisor>,
+    pub(super) decoys: Option<Decoys>,
     code: Option<i32>,
-    pub exceeded_limit: Option<ExceededLimit>,
+    exceeded_limit: Option<ExceededLimit>,
 }
 
 impl<'a> Running<'a> {
     pub fn new(bounds: Bounds<'a>, child: Pid) -> Self {
-        Self { bounds, child, terminal: None, supervisor: None, code: None, exceeded_limit: None }
-    }
-
-    /// The shell's exit code. One that has not been collected was killed.
-    pub fn exit_code(&self) -> i32 {
-        self.code.unwrap_or(128 + Signal::SIGKILL as i32)
+        Self { bounds, child, terminal: None, supervisor: None, decoys: None, code: None, exceeded_limit: None }
     }
 
     /// Returns when the shell has ended, or must be killed.
-    pub fn watch(&mut self, control: &Channel, child_ended: &SignalFd, mut decoys: Option<&mut Decoys>) -> Result<()> {
-        let mut next_look = Instant::now() + WATCH_INTERVAL;
+    pub fn watch(&mut self, control: &Channel, child_ended: &SignalFd) -> Result<()> {
+        let mut next_check = Instant::now() + WATCH_INTERVAL;
         let mut kill_at = None;
-        let mut tmp = watch::TmpWatch::default();
+        let mut tmp = usage::TmpWatch::default();
         loop {
-            let wake = Some(kill_at.unwrap_or(next_look));
-            let [ordered, ended] = wait(control, child_ended, wake, self.supervisor.as_mut())?;
+            let wake = Some(kill_at.unwrap_or(next_check));
+            let [ordered, ended] = wait(control, child_ended, wake, self.supervisor.as_deref_mut())?;
             if ended {
                 let others_remain = self.reap();
                 // While stopping, the shell's children get the rest of their time to clean up.
@@ -120,26 +116,26 @@ impl<'a> Running<'a> {
                     Some(Order::Start { .. }) | None => return Ok(()),
                 }
             }
-            if Instant::now() >= kill_at.unwrap_or(next_look) {
+            if Instant::now() >= kill_at.unwrap_or(next_check) {
                 if kill_at.is_none() {
                     self.exceeded_limit =
-                        watch::exceeded_limit(self.bounds.limits).or_else(|| self.exceeded_tmp(&mut tmp));
+                        usage::exceeded_limit(self.bounds.limits).or_else(|| self.exceeded_tmp(&mut tmp));
                 }
                 if kill_at.is_some() || self.exceeded_limit.is_some() {
                     return Ok(());
                 }
-                decoys.iter_mut().for_each(|decoys| decoys.turn_away());
-                next_look = Instant::now() + WATCH_INTERVAL;
+                self.decoys.iter_mut().for_each(Decoys::hang_up);
+                next_check = Instant::now() + WATCH_INTERVAL;
             }
         }
     }
 
-    fn exceeded_tmp(&self, tmp: &mut watch::TmpWatch) -> Option<ExceededLimit> {
+    fn exceeded_tmp(&self, tmp: &mut usage::TmpWatch) -> Option<ExceededLimit> {
         tmp.is_overfilled_by_us(self.bounds.tmp?, self.bounds.limits.tmp).then_some(ExceededLimit::Tmp)
     }
 
     /// Collects the children that have ended, and says whether any remain.
-    pub fn reap(&mut self) -> bool {
+    fn reap(&mut self) -> bool {
         // Not with nix, which has no names for the real-time signals, and loses a child that one has killed.
         let any_kind = WaitOptions::from_bits_retain(WaitPidFlag::__WALL.bits().cast_unsigned());
         loop {
@@ -159,14 +155,14 @@ impl<'a> Running<'a> {
         if self.bounds.is_alone && getpid() == Pid::from_raw(1) {
             let _ = kill(Pid::from_raw(-1), signal);
         } else {
-            for process in watch::descendants() {
+            for process in usage::descendants() {
                 let _ = kill(process.pid, signal);
             }
         }
     }
 
-    /// Kills every descendant, waits until none is left, and names those that had outlived the shell.
-    pub fn end_all(&mut self) -> Vec<String> {
+    /// Kills every descendant, and waits until none is left. The result lacks what the shell noted.
+    pub fn end(mut self) -> Ending {
         /// A process that is stuck in the kernel is already dying, and must not hold up the result for ever.
         const PATIENCE: Duration = Duration::from_secs(5);
         /// A process substitution, as in `> >(tee log)`, ends by itself a moment after the shell.
@@ -180,12 +176,22 @@ impl<'a> Running<'a> {
         }
         let mut leftovers = Vec::new();
         if self.code.is_some() && self.reap() {
-            leftovers.extend(watch::descendants().into_iter().filter(|left| !left.is_zombie).map(|left| left.name));
+            leftovers.extend(usage::descendants().into_iter().filter(|left| !left.is_zombie).map(|left| left.name));
         }
         while self.reap() && since.elapsed() < PATIENCE {
             self.signal_all(Signal::SIGKILL);
             std::thread::sleep(Duration::from_millis(1));
         }
-        leftovers
+        self.supervisor.take().into_iter().for_each(Supervisor::finish);
+        Ending {
+            is_clean: !self.reap(),
+            // A shell that has not been collected was killed.
+            code: self.code.unwrap_or(128 + Signal::SIGKILL as i32),
+            leftovers,
+            cwd: None,
+            variables: Default::default(),
+            exceeded_limit: self.exceeded_limit,
+            reached: self.decoys.as_mut().map(Decoys::reached).unwrap_or_default(),
+        }
     }
 }

@@ -1,19 +1,14 @@
-//! What a session's commands can reach: the one allow-list from which both mounts and Landlock rules are made.
+//! What a session's commands can reach: the workspace, the grants, the repository, the system and the toolchains.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use palier_sandbox::{Access, Isolation, Network, Rules};
+use palier_launcher::{DEVICES, ETC, Exposure, Reach, Spec};
+use palier_sandbox::{Isolation, Network};
 use palier_toolchains::{Input, Plan};
-use palier_workspace::{Repository, path_bytes};
-use serde::{Deserialize, Serialize};
-
-use super::Spec;
-use super::public::allow_public;
-use crate::Result;
+use palier_workspace::Repository;
 use palier_workspace::Trace;
 
 /// The parts of the system that commands can read and run, where they exist.
@@ -42,52 +37,6 @@ const SYSTEM: [&str; 20] = [
     "/sys/kernel/mm",
 ];
 
-/// Of this directory, commands can read only what every user may.
-const ETC: &str = "/etc";
-
-/// The devices that commands can use. `/dev/tty` is only ever a terminal of the command's own.
-pub(crate) const DEVICES: [&str; 6] =
-    ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-
-/// How far commands can go with a path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Reach {
-    /// Read and execute.
-    Read,
-    /// Also create, change, rename and delete.
-    Write,
-    /// Connect to the socket.
-    Socket,
-}
-
-/// A file, or a directory with all that is beneath it, that commands can reach.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Exposure {
-    /// Its canonical path.
-    #[serde(with = "path_bytes")]
-    pub path: PathBuf,
-    /// How far.
-    pub reach: Reach,
-}
-
-impl Exposure {
-    /// Whether a mount of this makes one of `other` needless.
-    pub(crate) fn shows(&self, other: &Self) -> bool {
-        other.path.starts_with(&self.path) && (self.reach == Reach::Write || other.reach != Reach::Write)
-    }
-
-    /// Adds the Landlock rule for it.
-    pub(crate) fn allow(&self, rules: &mut Rules) -> Result<()> {
-        let access = match self.reach {
-            Reach::Read if self.path == Path::new(ETC) => return allow_public(&self.path, rules),
-            Reach::Read => Access::Run,
-            Reach::Write => Access::Full,
-            Reach::Socket => Access::Connect,
-        };
-        Ok(rules.allow(&self.path, access)?)
-    }
-}
-
 /// Everything that commands can reach.
 pub struct View {
     /// Sorted, so that a directory comes before what is in it.
@@ -98,17 +47,13 @@ pub struct View {
     pub toolchains: Plan,
     /// The links on the way to the exposures, each with its text.
     pub(crate) links: BTreeMap<PathBuf, PathBuf>,
-    pub(crate) homes: Vec<PathBuf>,
-    /// The granted paths that a preview does without.
-    pub(crate) withheld: Vec<PathBuf>,
-    own_dirs: Vec<PathBuf>,
     /// What the exposures would be with no grant.
-    ungranted: Vec<Exposure>,
+    pub(crate) ungranted: Vec<Exposure>,
 }
 
 impl View {
     /// Works out the view. It changes nothing.
-    pub fn of(spec: &Spec, proxy: Option<SocketAddr>) -> Self {
+    pub fn of(spec: &Spec) -> Self {
         let never_expose = [&spec.homes[..], &spec.own_dirs].concat();
         let repository = Repository::discover(&spec.workspace.path, &never_expose, &spec.trusted_git_dirs);
         let mut exposures = vec![spec.workspace.clone()];
@@ -121,17 +66,15 @@ impl View {
                     .then(|| Exposure { path: common_dir.clone(), reach: spec.workspace.reach }),
             );
         }
-        let toolchains = plan_toolchains(spec, repository.as_ref(), &[&exposures[..], &spec.grants].concat(), proxy);
-        exposures.push(Exposure { path: spec.places.home(), reach: Reach::Write });
-        exposures.push(Exposure { path: spec.places.support(), reach: Reach::Read });
+        let toolchains = plan_toolchains(spec, repository.as_ref(), &[&exposures[..], &spec.grants].concat());
+        exposures.extend(spec.provided());
 
         let read: Vec<_> = SYSTEM.iter().map(PathBuf::from).chain(toolchains.read.iter().cloned()).collect();
-        let (homes, own_dirs) = (spec.homes.clone(), spec.own_dirs.clone());
-        let (links, withheld, ungranted) = (BTreeMap::new(), Vec::new(), exposures.clone());
+        let ungranted = exposures.clone();
         exposures.extend_from_slice(&spec.grants);
-        let mut view = Self { exposures, repository, toolchains, links, homes, withheld, own_dirs, ungranted };
+        let mut view = Self { exposures, repository, toolchains, links: BTreeMap::new(), ungranted };
         for path in &read {
-            view.expose(path);
+            view.expose(spec, path);
         }
         let home = spec.client_env.get("HOME").map(PathBuf::from).filter(|home| home.is_absolute());
         for spelling in spec.grant_spellings.iter().chain(&spec.git_spellings).chain([&spec.spelling]).chain(&home) {
@@ -143,20 +86,20 @@ impl View {
     }
 
     /// Exposes `path` for reading, if it exists. Where it holds a home or Palier's own files, all but those.
-    fn expose(&mut self, path: &Path) {
+    fn expose(&mut self, spec: &Spec, path: &Path) {
         let Ok(trace) = Trace::of(path) else { return };
         let writable = self.exposures.iter().filter(|had| had.reach == Reach::Write);
         let writable = writable.map(|had| &had.path).chain(&self.toolchains.distrusted);
         let planted = trace.planted_link(&writable.cloned().collect::<Vec<_>>()).is_some();
-        if planted || self.is_palier(&trace.end) || self.homes.contains(&trace.end) {
+        if planted || spec.is_own(&trace.end) || spec.homes.contains(&trace.end) {
             return;
         }
         self.links.extend(trace.links);
         let path = trace.end;
-        if self.homes.iter().chain(&self.own_dirs).any(|private| private.starts_with(&path)) {
+        if spec.homes.iter().chain(&spec.own_dirs).any(|private| private.starts_with(&path)) {
             let children = fs::read_dir(&path).into_iter().flatten().flatten();
             for child in children.filter(|child| child.file_type().is_ok_and(|kind| !kind.is_symlink())) {
-                self.expose(&child.path());
+                self.expose(spec, &child.path());
             }
             return;
         }
@@ -165,16 +108,6 @@ impl View {
                 list.push(Exposure { path: path.clone(), reach: Reach::Read });
             }
         }
-    }
-
-    /// Takes the grants away. A socket keeps its place, for a decoy to be mounted there.
-    pub(crate) fn withhold(&mut self, grants: &[Exposure]) {
-        self.withheld = grants.iter().map(|grant| grant.path.clone()).collect();
-        self.exposures = std::mem::take(&mut self.ungranted);
-        self.exposures.extend(grants.iter().filter(|grant| grant.reach == Reach::Socket).cloned());
-        self.exposures.retain(|exposure| exposure.path.exists());
-        self.exposures.sort();
-        self.exposures.dedup();
     }
 
     /// What gives commands `wanted` on the canonical `path`, masks aside.
@@ -201,7 +134,7 @@ impl View {
         };
         Some(if self.repository.as_ref().is_some_and(in_repository) {
             "it belongs to the workspace's git repository"
-        } else if self.is_palier(&exposure.path) {
+        } else if spec.is_own(&exposure.path) {
             "it is in the home that commands have in this workspace"
         } else if SYSTEM.iter().any(|system| exposure.path.starts_with(system)) {
             "it is part of the system"
@@ -209,58 +142,9 @@ impl View {
             "it is on the client's PATH, or belongs to a toolchain or a package cache"
         })
     }
-
-    /// Whether `path` lies in one of Palier's own directories.
-    pub(crate) fn is_palier(&self, path: &Path) -> bool {
-        self.own_dirs.iter().any(|dir| path.starts_with(dir))
-    }
-
-    /// The topmost of Palier's own directories that lie in an exposed one.
-    pub(crate) fn blanks(&self) -> impl Iterator<Item = &PathBuf> {
-        let exposed = |dir: &Path| self.exposures.iter().any(|exposure| dir.starts_with(&exposure.path));
-        self.own_dirs
-            .iter()
-            .filter(move |dir| exposed(dir) && !dir.parent().is_some_and(|parent| self.is_palier(parent)))
-    }
-
-    /// The exposures that need a mount of their own.
-    pub(crate) fn mounts(&self) -> Vec<Exposure> {
-        let mut mounts: Vec<Exposure> = Vec::new();
-        for exposure in &self.exposures {
-            let is_decoy = exposure.reach == Reach::Socket && self.withheld.contains(&exposure.path);
-            if is_decoy || self.is_palier(&exposure.path) || !mounts.iter().any(|mount| mount.shows(exposure)) {
-                mounts.push(exposure.clone());
-            }
-        }
-        mounts
-    }
-
-    /// The Landlock rules. With namespaces, the root adds those for the file systems that it makes.
-    pub(crate) fn rules(&self, spec: &Spec) -> Result<Rules> {
-        let mut rules = Rules::default();
-        for exposure in self.exposures.iter().filter(|had| had.reach != Reach::Socket || self.withheld.is_empty()) {
-            exposure.allow(&mut rules)?;
-        }
-        for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
-            rules.allow(device, Access::Device)?;
-        }
-        if spec.isolation == Isolation::LandlockOnly {
-            // A rule on /proc/self would cover one process. Landlock still keeps a command from the memory, the
-            // environment and the descriptors of any process outside.
-            rules.allow(Path::new("/proc"), Access::Read)?;
-            rules.allow(&spec.places.tmp, Access::Full)?;
-            rules.allow(&spec.places.tmp, Access::Connect)?;
-        }
-        Ok(rules)
-    }
 }
 
-fn plan_toolchains(
-    spec: &Spec,
-    repository: Option<&Repository>,
-    exposures: &[Exposure],
-    proxy: Option<SocketAddr>,
-) -> Plan {
+fn plan_toolchains(spec: &Spec, repository: Option<&Repository>, exposures: &[Exposure]) -> Plan {
     let writable: Vec<_> =
         exposures.iter().filter(|had| had.reach == Reach::Write).map(|had| had.path.clone()).collect();
     let granted = exposures.iter().map(|had| &had.path).chain(&spec.grant_spellings).chain([&spec.spelling]);
@@ -288,10 +172,10 @@ fn plan_toolchains(
         support: &spec.places.support(),
         network: match spec.network {
             Network::Open => palier_toolchains::Network::Open,
-            Network::Closed if spec.has_hosts && proxy.is_some() => palier_toolchains::Network::Hosts,
+            Network::Closed if spec.has_hosts && spec.proxy().is_some() => palier_toolchains::Network::Hosts,
             Network::Closed => palier_toolchains::Network::Off,
         },
-        proxy,
+        proxy: spec.proxy(),
         ssh_agent: ssh_agent.as_deref().filter(is_granted),
     })
 }

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 
+use palier_launcher::{Limits, Result};
 use palier_sandbox::Step;
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, unlinkat};
 
-use super::{ExceededLimit, Limits};
-use crate::Result;
+use super::ExceededLimit;
 
 /// A cgroup, held by descriptor since the monitor's root has no `/sys/fs/cgroup`. Dropping it removes it.
 pub struct Cgroup {
@@ -32,9 +32,9 @@ impl Cgroup {
         Ok(cgroup)
     }
 
-    /// Moves the calling process into it.
-    pub fn join(&self) -> Result<()> {
-        Ok(self.write("cgroup.procs", 0).step("join a cgroup")?)
+    /// The file by which a process joins it.
+    pub fn members(&self) -> Result<File> {
+        Ok(self.open("cgroup.procs", OFlags::WRONLY).step("join a cgroup")?)
     }
 
     /// The limit that the kernel had to enforce, if any.

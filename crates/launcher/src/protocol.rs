@@ -1,0 +1,224 @@
+//! What the daemon and a launcher say to each other.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use palier_channel::Reply;
+use palier_sandbox::{Abi, Isolation, Network, Role};
+use palier_types::path_bytes;
+use serde::{Deserialize, Serialize};
+
+/// What a launcher is for. It answers with a `Result<Ready, Unready>`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spec {
+    /// The Landlock ABI to use.
+    pub abi: Abi,
+    /// The tier.
+    pub isolation: Isolation,
+    /// Whether commands share the launcher's network.
+    pub network: Network,
+    /// The workspace.
+    pub workspace: Exposure,
+    /// The workspace as the client spelled it.
+    pub spelling: PathBuf,
+    /// The profile's grants.
+    pub grants: Vec<Exposure>,
+    /// The grants as the profile spelled them, so that the links on the way are there too.
+    pub grant_spellings: Vec<PathBuf>,
+    /// The client's whole environment.
+    pub client_env: BTreeMap<String, String>,
+    /// The names in it that the profile adds to the allow-list.
+    pub granted_env: Vec<String>,
+    /// Whether the profile grants any host.
+    pub has_hosts: bool,
+    /// Whether some commands need a person's yes.
+    pub asks: bool,
+    /// Files, and the variables to take from each.
+    pub env_from: Vec<(PathBuf, Vec<String>)>,
+    /// The homes, which are never exposed whole.
+    pub homes: Vec<PathBuf>,
+    /// Palier's own directories, which are never exposed at all.
+    pub own_dirs: Vec<PathBuf>,
+    /// Git's directory, which commands can write if they can write the workspace.
+    #[serde(with = "path_bytes::option")]
+    pub git_dir: Option<PathBuf>,
+    /// The directories elsewhere that a person, and no agent, has pointed the repository to.
+    #[serde(with = "path_bytes::list")]
+    pub trusted_git_dirs: Vec<PathBuf>,
+    /// The same as git spells them.
+    #[serde(with = "path_bytes::list")]
+    pub git_spellings: Vec<PathBuf>,
+    /// Where the launcher keeps things.
+    pub places: Places,
+    /// The limits on each command.
+    pub limits: Limits,
+    /// A cgroup under which each command gets one of its own.
+    pub cgroup: Option<PathBuf>,
+}
+
+impl Spec {
+    /// The commands' role.
+    pub fn role(&self) -> Role {
+        Role::Command(self.isolation, self.network)
+    }
+
+    /// Where commands find the proxy, if they have a private network. It is not on `localhost`, where it could take a port
+    /// that a grant forwards or a test wants.
+    pub fn proxy(&self) -> Option<SocketAddr> {
+        self.role().has_private_network().then_some((Ipv4Addr::new(127, 0, 31, 28), 31280).into())
+    }
+
+    /// What commands reach whatever the profile and the plan say: the workspace, their home and the support directory.
+    pub fn provided(&self) -> [Exposure; 3] {
+        let home = Exposure { path: self.places.home(), reach: Reach::Write };
+        [self.workspace.clone(), home, Exposure { path: self.places.support(), reach: Reach::Read }]
+    }
+
+    /// Whether `path` lies in one of Palier's own directories.
+    pub fn is_own(&self, path: &Path) -> bool {
+        self.own_dirs.iter().any(|dir| path.starts_with(dir))
+    }
+}
+
+/// The directories that Palier provides. Their paths are canonical.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Places {
+    /// Palier's store, which holds `lasting` and `session`.
+    pub state: PathBuf,
+    /// The workspace's own, which lasts between sessions. The commands' home is in it.
+    pub lasting: PathBuf,
+    /// The session's own, which the launcher makes and removes. Commands see `support` in it, read-only.
+    pub session: PathBuf,
+    /// The commands' temporary directory. Without namespaces, the launcher makes and removes it.
+    pub tmp: PathBuf,
+}
+
+impl Places {
+    /// The commands' home. They can change all that is in it, but cannot replace it.
+    pub fn home(&self) -> PathBuf {
+        self.lasting.join("private")
+    }
+
+    /// Shims, masks and credential-free copies of the user's configuration.
+    pub fn support(&self) -> PathBuf {
+        self.session.join("support")
+    }
+}
+
+/// What one command may use.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits {
+    /// Bytes of memory.
+    pub memory: u64,
+    /// Whether the profile chose `memory`. Only then is it also an rlimit, which breaks sanitizers at any value.
+    pub memory_chosen: bool,
+    /// Processes and threads.
+    pub processes: u64,
+    /// Seconds of processor time.
+    pub cpu_seconds: Option<u64>,
+    /// Bytes of temporary files, for the whole session.
+    pub tmp: u64,
+}
+
+/// How far commands can go with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Reach {
+    /// Read and execute.
+    Read,
+    /// Also create, change, rename and delete.
+    Write,
+    /// Connect to the socket.
+    Socket,
+}
+
+/// A file, or a directory with all that is beneath it, that commands can reach.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Exposure {
+    /// Its canonical path.
+    #[serde(with = "path_bytes")]
+    pub path: PathBuf,
+    /// How far.
+    pub reach: Reach,
+}
+
+impl Exposure {
+    /// Whether a mount of this makes one of `other` needless.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        other.path.starts_with(&self.path) && (self.reach == Reach::Write || other.reach != Reach::Write)
+    }
+}
+
+/// A launcher that is ready. With it come handles on the commands' temporary directory and home, and then the proxy's
+/// listening socket, if commands have a private network.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ready<F> {
+    /// What else the planner has found.
+    pub found: F,
+    /// What commands can reach.
+    pub exposed: Vec<Exposure>,
+    /// The commands' `HOME`.
+    pub home: Option<OsString>,
+    /// The variables taken from hidden files, to be redacted.
+    pub secrets: Vec<(String, String)>,
+    /// Why commands can have no supervisor, if they cannot.
+    pub why_unsupervised: Option<String>,
+    /// What could not be provided.
+    pub warnings: Vec<String>,
+}
+
+/// A launcher that is not.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Unready {
+    /// This machine does not give namespaces, for this reason. The other tier may work.
+    NoNamespaces(String),
+    /// Anything else.
+    Failed(String),
+}
+
+/// Everything that the daemon can ask of a launcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Fork a monitor, which takes the socket that comes with this. If there is an error before it is confined, that is
+    /// the first frame on the socket.
+    Monitor(Box<Preparation>),
+    /// Listen on a port of the private loopback. The sockets come with the answer.
+    Listen(u16, Reply<()>),
+    /// Have an empty file at each of these paths, in place of the last such list. The answer goes to the socket that comes
+    /// with this, so the daemon can stop waiting for it.
+    Placeholders(#[serde(with = "path_bytes::list")] Vec<PathBuf>, Reply<()>),
+}
+
+/// How one monitor's confinement differs from that of the session's others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Preparation {
+    pub masks: Masks,
+    /// What a person has granted beyond the profile.
+    pub extra: Vec<Exposure>,
+    /// Whether its first command gets a terminal.
+    pub terminal: bool,
+    /// Makes it a preview, which has one command and gets no grant, not even those in `extra`.
+    pub preview: Option<Layers>,
+}
+
+/// What is mounted over parts of the exposed directories. Each list is sorted, with no link above a path's last name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Masks {
+    /// What commands must not read.
+    #[serde(with = "path_bytes::list")]
+    pub hidden: Vec<PathBuf>,
+    /// What they must not change.
+    #[serde(with = "path_bytes::list")]
+    pub read_only: Vec<PathBuf>,
+    /// The directories that they must not rename, since that would move a file out from under its mask.
+    #[serde(with = "path_bytes::list")]
+    pub pinned: Vec<PathBuf>,
+}
+
+/// Where a preview's writes go. The daemon removes these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layers {
+    /// A directory for this preview alone.
+    pub dir: PathBuf,
+}

@@ -1,0 +1,124 @@
+//! A launcher that is set up, and answers the daemon.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use palier_channel::{Channel, Reply};
+use palier_sandbox::open_exact;
+use palier_sandbox::process::{self, Fork};
+
+use crate::helpers::Helpers;
+use crate::root::Root;
+use crate::{Env, Error, Plan, Planner, Preparation, Ready, Request, Result, Unready, dirs};
+
+/// What every monitor inherits.
+pub struct Launcher<'a, P> {
+    helpers: Helpers<'a>,
+    planner: P,
+    pub plan: Plan,
+    /// Present on the namespaces tier.
+    pub root: Option<Root>,
+    /// The hidden files that git was last told of.
+    hidden: Vec<PathBuf>,
+    /// The variables that tell it.
+    pub git_env: Env,
+    /// How many monitors have been forked.
+    pub monitors: u64,
+}
+
+impl<'a, P: Planner> Launcher<'a, P> {
+    pub fn new(helpers: Helpers<'a>, plan: Plan, planner: P, root: Option<Root>) -> Self {
+        Self { helpers, planner, plan, root, hidden: Vec::new(), git_env: Env::new(), monitors: 0 }
+    }
+
+    pub fn report_ready(
+        &self,
+        daemon: &Channel,
+        found: P::Found,
+        proxy: Option<OwnedFd>,
+        why_unsupervised: Option<String>,
+        home_is_ready: bool,
+    ) -> Result<()> {
+        let (tmp, home) = (&self.helpers.spec.places.tmp, &self.helpers.spec.places.home());
+        let handles = match &self.root {
+            Some(root) => root.detached_handles(home)?,
+            None => [open_exact(tmp)?, open_exact(home)?],
+        };
+        let Plan { exposures: exposed, secrets, mut warnings, mut env, .. } = self.plan.clone();
+        if !home_is_ready {
+            warnings.push(format!(
+                "the commands' home could not be fully prepared, so settings or caches may be missing: with no session \
+                 open, remove {home:?} to start afresh"
+            ));
+        }
+        let ready = Ready { found, exposed, home: env.remove("HOME"), secrets, why_unsupervised, warnings };
+        let files = Vec::from_iter(handles.iter().chain(&proxy).map(AsFd::as_fd));
+        Ok(daemon.send_with(&Ok::<_, Unready>(ready), &files)?)
+    }
+
+    /// Answers requests until the daemon lets go. `monitor` runs in each new monitor, with its socket to the daemon.
+    pub fn serve(
+        mut self,
+        daemon: &mut Channel,
+        monitor: impl FnOnce(Self, &Preparation, &Channel) -> Result<()>,
+    ) -> Result<()> {
+        while let Some((request, mut files)) = daemon.receive_with()? {
+            let mut socket =
+                || files.pop().map(Channel::from).ok_or_else(|| Error::other("a request lacks its socket"));
+            match request {
+                Request::Listen(port, reply) => listen(daemon, port, reply)?,
+                Request::Placeholders(paths, reply) => {
+                    let made = self.root.as_mut().map_or(Ok(()), |root| root.set_placeholders(&paths));
+                    // The daemon need not wait for the answer.
+                    let _ = socket()?.reply(reply, made);
+                }
+                Request::Monitor(preparation) => {
+                    let control = socket()?;
+                    match self.fork_monitor(&preparation) {
+                        Ok(Fork::Parent(_)) => {}
+                        Ok(Fork::Child) => {
+                            // This closes the launcher's socket, on which a monitor must not be able to speak.
+                            *daemon = control;
+                            if let Err(error) = monitor(self, &preparation, daemon) {
+                                let _ = daemon.send(&Err::<(), _>(error.to_string()));
+                            }
+                            process::exit(0)
+                        }
+                        Err(error) => drop(control.send(&Err::<(), _>(error.to_string()))),
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Brings the home and the support directory up to date, which a monitor cannot do, and forks.
+    fn fork_monitor(&mut self, Preparation { masks, extra, preview, .. }: &Preparation) -> Result<Fork> {
+        self.monitors += 1;
+        let is_in_home = |path: &&PathBuf| self.plan.user_home.iter().any(|home| path.starts_with(home));
+        let granted = Vec::from_iter(extra.iter().map(|granted| &granted.path).filter(is_in_home));
+        if preview.is_none() && !granted.is_empty() {
+            // If this fails, commands can still use the full path.
+            self.helpers.in_home(&self.plan, |links| self.planner.link_grants(links, &granted))?;
+        }
+        if self.root.is_none() {
+            return Ok(self.helpers.single_threaded.fork()?);
+        }
+        if self.hidden != masks.hidden {
+            let (files, env) = self.helpers.git_masks(&self.planner, &masks.hidden)?;
+            dirs::write_support(self.helpers.spec, &files)?;
+            (self.hidden, self.git_env) = (masks.hidden.clone(), env);
+        }
+        Ok(self.helpers.single_threaded.fork_init()?)
+    }
+}
+
+/// Clients differ in what they take `localhost` to mean, so both addresses are served where IPv6 exists.
+fn listen(daemon: &Channel, port: u16, reply: Reply<()>) -> Result<()> {
+    let [v4, v6] =
+        [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].map(|ip| TcpListener::bind((ip, port)));
+    let sockets: Vec<_> = v4.iter().chain(&v6).map(AsFd::as_fd).collect();
+    let bound = v4.as_ref().map(drop).map_err(|why| format!("cannot forward localhost:{port}: {why}"));
+    Ok(daemon.reply_with(reply, bound, &sockets)?)
+}

@@ -1,0 +1,17 @@
+//! Running commands, one at a time, and leaving nothing of each behind. A container's monitor shares parts of this.
+
+mod cgroup;
+mod decoys;
+mod protocol;
+mod running;
+mod serve;
+mod shell;
+mod usage;
+mod variables;
+
+pub use self::protocol::{Assignment, Ending, ExceededLimit, Order, Reached, Waiting};
+pub use self::running::{Bounds, Running, adopt_children, resize};
+pub use self::serve::serve;
+pub use self::shell::{Streams, missing_cwd, noted_cwd};
+pub use self::usage::descendants;
+pub use self::variables::{VariableChanges, Variables};

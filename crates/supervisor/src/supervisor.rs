@@ -1,0 +1,199 @@
+//! The supervisor's state, and its loop over intercepted calls.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use nix::sys::signal::{SigSet, Signal};
+use palier_channel::Channel;
+use palier_launcher::{Error, Result};
+use palier_sandbox::Step;
+use palier_sandbox::notify::{Listener, Notification, NotifyFilter, Reply};
+use palier_workspace::sys::{self, Kind};
+use palier_workspace::{Protected, ProtectedSpec, Role};
+
+use crate::caller::{Caller, Umasks};
+use crate::calls::{Interception, Syscall, decode, intercepted};
+use crate::claims::Claims;
+use crate::drafts::Drafts;
+use crate::protocol::{CommandContext, Daemon, Question};
+use crate::resolve::Resolver;
+use crate::{errno_of, wait_for};
+
+/// How many drafts each listing that is under way has been given, by its directory, its process and its descriptor.
+type Listings = HashMap<(PathBuf, String, i32), usize>;
+
+/// How often a call that would have blocked is tried again.
+const RETRY: Duration = Duration::from_millis(2);
+/// How long a job goes by what it was last told is protected.
+const FRESH: Duration = Duration::from_secs(1);
+
+/// What a supervisor is made from.
+pub struct Setup {
+    pub interception: Interception,
+    pub protected: ProtectedSpec,
+    /// Where commands can write.
+    pub writable: Vec<PathBuf>,
+    /// What the monitor can write and its commands cannot.
+    pub withheld: Option<PathBuf>,
+    /// The workspace's lock. Whoever judges a path and then changes it holds this, so that no rename comes between.
+    /// Its time of modification is when a command last made more files protected.
+    pub lock: File,
+    pub daemon: Channel,
+}
+
+/// Supervises one command after another.
+pub struct Supervisor {
+    pub filter: NotifyFilter,
+    pub interception: Interception,
+    pub protected: Protected,
+    pub writable: Vec<PathBuf>,
+    pub lock: File,
+    pub daemon: Daemon,
+    pub resolver: Resolver,
+    pub umasks: Umasks,
+    // The rest is about the current command.
+    listener: Option<Listener>,
+    is_job: bool,
+    /// When it was last told what is protected.
+    refreshed: SystemTime,
+    pub claims: Claims,
+    pub drafts: Drafts,
+    pub listings: Listings,
+    /// The calls that would have blocked, such as opening a pipe that has no reader yet.
+    blocked: Vec<Notification>,
+}
+
+impl Supervisor {
+    /// Call it once the process has its root.
+    pub fn new(Setup { interception, protected, writable, withheld, lock, daemon }: Setup) -> Result<Self> {
+        // Checking a file for writers takes a lease on it, and the kernel sends SIGIO if someone then opens it.
+        SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
+        Ok(Self {
+            filter: NotifyFilter::new(intercepted(interception))?,
+            protected: Protected::new(protected).map_err(Error::other)?,
+            daemon: Daemon::new(daemon),
+            resolver: Resolver::new(withheld).step("open the root")?,
+            umasks: Umasks::new(),
+            listener: None,
+            is_job: false,
+            refreshed: SystemTime::UNIX_EPOCH,
+            claims: Claims::default(),
+            drafts: Drafts::default(),
+            listings: Listings::default(),
+            blocked: Vec::new(),
+            interception,
+            writable,
+            lock,
+        })
+    }
+
+    /// Starts to serve a shell, which has no command yet.
+    pub fn attach(&mut self, listener: Listener) {
+        self.listener = Some(listener);
+    }
+
+    /// The shell is about to get its command.
+    pub fn begin(&mut self, CommandContext { held, since, unlisted, is_job }: CommandContext) -> Result<()> {
+        self.claims = Claims::new(since, unlisted);
+        (self.is_job, self.refreshed) = (is_job, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
+        self.drafts = Drafts::resume(held).step("show the held files")?;
+        Ok(())
+    }
+
+    /// The command and all that it started have ended.
+    pub fn finish(&mut self) {
+        self.listener = None;
+        self.settle_closed(true);
+        self.claims.end_all();
+        self.drafts.report(&mut self.daemon);
+        (self.claims, self.drafts, self.listings, self.blocked) = Default::default();
+        self.daemon.forget_refusals();
+        self.umasks.reset();
+        self.refreshed = SystemTime::UNIX_EPOCH;
+        self.resolver.has_chroot = false;
+    }
+
+    /// Serves calls until one of `sources` is readable or `deadline` has come, and gives the events of each.
+    pub fn serve(&mut self, sources: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Vec<PollFlags>> {
+        loop {
+            let retry = (!self.blocked.is_empty()).then(|| Instant::now() + RETRY);
+            let wake = [deadline, retry, self.claims.next_look(), self.drafts.next_look()].into_iter().flatten().min();
+            let all = sources.iter().copied().chain(self.listener.as_ref().map(AsFd::as_fd));
+            let mut events = wait_for(all, wake)?;
+            let on_listener = events.drain(sources.len()..).next().unwrap_or(PollFlags::empty());
+            // Before the next call, so that it finds a file that was just closed where it belongs.
+            self.settle_closed(false);
+            self.claims.end_closed();
+            self.drafts.report_if_due(&mut self.daemon);
+            let mut calls = std::mem::take(&mut self.blocked);
+            if on_listener.contains(PollFlags::POLLIN) {
+                calls.extend(self.listener.as_ref().and_then(Listener::receive));
+            } else if !on_listener.is_empty() {
+                self.listener = None;
+            }
+            calls.iter().for_each(|call| self.answer(call));
+            if events.iter().any(|it| !it.is_empty()) || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(events);
+            }
+        }
+    }
+
+    fn answer(&mut self, call: &Notification) {
+        let Some(listener) = self.listener.take() else { return };
+        let caller = Caller::new(&listener, call);
+        let reply = match decode(call.number, call.arguments) {
+            // Whatever its arguments are by now, the kernel holds a read to the command's own rules.
+            Syscall::Read(path, read) => Ok(self.view(&caller, path, read).unwrap_or(Reply::Continue)),
+            Syscall::Change(path, change) => self.locked(|this| this.change(&caller, path, change)),
+            Syscall::Umask => {
+                self.umasks.forget();
+                Ok(Reply::Continue)
+            }
+            Syscall::Chroot => {
+                self.resolver.has_chroot = true;
+                Ok(Reply::Continue)
+            }
+            Syscall::Skipped(0) => Ok(Reply::Value(0)),
+            Syscall::Skipped(errno) => Err(Errno::from_raw(errno)),
+        };
+        match reply {
+            Err(Errno::EINPROGRESS) if caller.is_interrupted() => listener.reply(call, Reply::Error(Errno::EINTR)),
+            Err(Errno::EINPROGRESS) => self.blocked.push(*call),
+            reply => listener.reply(call, reply.unwrap_or_else(Reply::Error)),
+        }
+        self.listener = Some(listener);
+    }
+
+    /// Asks what is protected, if that may have changed. A shell that waits for its command has nobody to ask.
+    fn refresh(&mut self) -> nix::Result<()> {
+        let extended = self.lock.metadata().and_then(|lock| lock.modified()).map_err(errno_of)?;
+        let is_old = self.is_job && self.refreshed.elapsed().is_ok_and(|age| age > FRESH);
+        if self.refreshed != SystemTime::UNIX_EPOCH && (is_old || extended >= self.refreshed) {
+            if let Some(ProtectedSpec { targets, hooks_paths, git_dirs, linked, .. }) =
+                self.daemon.ask(Question::Protected)?
+            {
+                let spec = &mut self.protected.spec;
+                (spec.targets, spec.hooks_paths, spec.git_dirs, spec.linked) = (targets, hooks_paths, git_dirs, linked);
+            }
+            self.refreshed = SystemTime::now().max(extended + Duration::from_nanos(1));
+        }
+        Ok(())
+    }
+
+    pub fn locked<T>(&mut self, work: impl FnOnce(&mut Self) -> nix::Result<T>) -> nix::Result<T> {
+        self.lock.lock().map_err(errno_of)?;
+        let outcome = self.refresh().and_then(|()| work(self));
+        let _ = self.lock.unlock();
+        outcome
+    }
+
+    /// What a `kind` of thing at `path` is or would be, if that is protected.
+    pub fn role(&self, path: &Path, kind: Kind) -> Option<Role> {
+        self.protected.role(path, kind, &|other| other == path || sys::may_be_file(other))
+    }
+}
