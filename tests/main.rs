@@ -42,6 +42,7 @@ mod service;
 mod setup;
 mod shared_files;
 mod sitting;
+mod store_worker;
 mod stored;
 mod subagents;
 mod supervised;

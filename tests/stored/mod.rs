@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use palier_store::Retention;
-use palier_store::undo::Undo;
+use palier_store::undo::{Files, Undo};
 use palier_types::Hash;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -49,7 +49,12 @@ fn every_change_set_lists_and_diffs_and_every_content_loads() {
             assert_keeps(&world.changes(&format!("diff {}", diff["id"].as_str().unwrap())), &diff);
         }
 
-        let store = Undo::open(&world.dirs.state, Retention { max_age: Duration::MAX, max_bytes: u64::MAX }).unwrap();
+        let store = Undo::open(
+            &Files::create(&world.dirs.state).unwrap(),
+            "test",
+            Retention { max_age: Duration::MAX, max_bytes: u64::MAX },
+        )
+        .unwrap();
         let hashes: Vec<_> = str::from_utf8(sample!("contents.txt")).unwrap().lines().collect();
         assert!(hashes.len() > 5);
         for hex in hashes {

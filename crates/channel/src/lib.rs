@@ -19,7 +19,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-/// The largest frame. It has room for the diff between two files of the largest size that can be written.
+/// The largest frame that is taken by default. It has room for the diff between two files of the largest size that can be written.
 const MAX_FRAME_BYTES: usize = 160 << 20;
 
 /// The most descriptors in one frame.
@@ -64,7 +64,7 @@ impl<'a> Outgoing<'a> {
     /// Encodes `message`.
     pub fn new(message: &impl Serialize, files: &'a [BorrowedFd<'a>]) -> io::Result<Self> {
         let mut bytes = postcard::to_extend(message, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
-        let length = checked_length(bytes.len() - HEADER_BYTES, MAX_FRAME_BYTES)?;
+        let length = checked_length(bytes.len() - HEADER_BYTES, u32::MAX as usize)?;
         bytes[..HEADER_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
         Ok(Self { bytes, sent: 0, files })
     }
@@ -194,6 +194,11 @@ impl Channel {
         files: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
         self.send_with(&to.frame(answer), files)
+    }
+
+    /// Whether a message comes, or the peer goes, within `time`.
+    pub fn is_readable_within(&self, time: std::time::Duration) -> bool {
+        ppoll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], Some(time.into()), None) != Ok(0)
     }
 
     /// The next message, or `None` once the daemon has gone.

@@ -3,6 +3,7 @@
 //! It holds no privilege and opens no workspace path on an agent's behalf; workers do. One call goes one way through
 //! [`call`]: parse, decide, ask if needed, record, run in a worker, record, reply.
 
+mod audit;
 mod call;
 mod container;
 mod history;
@@ -19,25 +20,28 @@ mod redact;
 mod service;
 mod session;
 mod shell;
+mod store;
+mod sync;
 mod why;
 mod worker;
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use palier_policy::{Config, Dirs};
-use palier_store::undo::Undo;
 use palier_store::{Audit, Retention};
 
 use crate::container::Containers;
-use crate::history::{Histories, History, Store};
+use crate::history::{Histories, History};
 pub use crate::lifetime::serve;
 pub use crate::probe::probe;
 use crate::prompts::Prompts;
 use crate::session::Sessions;
 use crate::shell::Indexes;
+use crate::store::Store;
+use crate::sync::lock;
 pub use crate::why::{Action, Explanation, explain};
 
 /// Why the daemon could not start, or had to stop.
@@ -57,7 +61,7 @@ pub enum Error {
     Audit(#[from] palier_store::Error),
     /// The undo store cannot be opened.
     #[error(transparent)]
-    Undo(#[from] palier_store::undo::Error),
+    Undo(std::io::Error),
     /// The server failed.
     #[error("cannot serve: {0}")]
     Serve(Box<dyn std::error::Error + Send + Sync>),
@@ -90,8 +94,10 @@ impl Daemon {
     async fn open(dirs: Dirs) -> Result<Arc<Self>, Error> {
         let config = Config::load(&dirs)?;
         let audit = Audit::open(&dirs.state, retention(config.audit_retention_days, config.audit_max_size))?;
-        let undo = Undo::open(&dirs.state, retention(config.undo_retention_days, config.undo_max_size))?;
-        let histories = Histories::new(Store::new(undo)?);
+        let undo = Store::open(&dirs.state, retention(config.undo_retention_days, config.undo_max_size))
+            .await
+            .map_err(Error::Undo)?;
+        let histories = Histories::new(undo);
         histories.recover_at_start(&dirs, &config).await?;
         Ok(Arc::new(Self {
             cgroup: shell::delegated_cgroup(),
@@ -134,15 +140,11 @@ impl Daemon {
         self.sessions.close_all().await;
         self.containers.shut_down().await;
         self.histories.shut_down().await;
+        self.histories.store.shut_down().await;
         Ok(self.audit.flush()?)
     }
 }
 
 fn retention(days: u32, max_bytes: u64) -> Retention {
     Retention { max_age: Duration::from_secs(u64::from(days) * 24 * 3600), max_bytes }
-}
-
-/// Locks a mutex. Every critical section here leaves its data whole, so one call's panic need not stop the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

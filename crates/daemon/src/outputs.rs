@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use palier_launcher::remove_tree;
-use palier_store::undo::{Head, Phase, SetId, Undo};
+use palier_store::undo::{Head, Phase, Request as Ask, SetId};
 use palier_types::{Delta, words};
 use palier_workers::{Assignment, index, installer};
 use palier_workspace::outputs::{Action, Layers, Purpose, Tally, Tree};
@@ -125,19 +125,15 @@ impl Daemon {
     pub(crate) async fn collect_layers(&self) -> io::Result<()> {
         let dirs: Vec<_> =
             self.waiting_dir().read_dir().into_iter().flatten().flatten().map(|dir| dir.path()).collect();
-        let sort_out = move |undo: &Undo| {
-            let mut dated = Vec::new();
-            for dir in dirs {
-                let id = dir.file_name().unwrap_or_default().to_string_lossy();
-                let pending = undo.named(&id)?.into_iter().find(|set| set.phase == Phase::Pending);
-                dated.push((pending.map(|set| set.time), dir));
-            }
-            dated.sort();
-            let kept = dated.iter().rev().take(MAX_WAITING).take_while(|(time, _)| time.is_some()).count();
-            dated.truncate(dated.len() - kept);
-            Ok(dated)
-        };
-        let stale = self.histories.store.run(sort_out).await?;
+        let mut stale = Vec::new();
+        for dir in dirs {
+            let id = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            let sets = self.histories.store.ask(|reply| Ask::Named(id, reply)).await?;
+            stale.push((sets.into_iter().find(|set| set.phase == Phase::Pending).map(|set| set.time), dir));
+        }
+        stale.sort();
+        let kept = stale.iter().rev().take(MAX_WAITING).take_while(|(time, _)| time.is_some()).count();
+        stale.truncate(stale.len() - kept);
         tokio::task::spawn_blocking(move || stale.iter().for_each(|(_, dir)| remove_tree(dir)));
         Ok(())
     }
@@ -154,7 +150,7 @@ impl Daemon {
     ) -> io::Result<Replay> {
         let is_chosen = |path: &Path| how.paths.is_empty() || how.paths.iter().any(|top| path.starts_with(top));
         let asked = sets.clone();
-        let mut installs = self.histories.store.run(move |undo| undo.unspent(&asked)).await?;
+        let mut installs = self.histories.store.ask(|reply| Ask::Unspent(asked, reply)).await?;
         installs.retain(|delta| delta.installed().is_some() && is_chosen(&delta.path));
         let manifest = fs::read(self.waiting_dir().join(of).join(MANIFEST)).ok();
         let mut layers: Option<Layers> = manifest.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;

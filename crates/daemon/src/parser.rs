@@ -55,7 +55,7 @@ impl Parser {
     async fn start(&self) -> io::Result<Worker> {
         let abi = self.abi.ok_or_else(|| io::Error::other("this kernel has no Landlock to confine the parser"))?;
         let mut worker = Worker::start(&Assignment::Parser(abi), &[]).await?;
-        worker.link = worker.link.limited_to(REPLY_BYTES);
+        worker.link.set_limit(REPLY_BYTES);
         Ok(worker)
     }
 

@@ -7,8 +7,7 @@ use palier_policy::{FileRules, Level};
 use palier_workers::{Assignment, files, probe};
 use palier_workspace::WorkspaceSpec;
 
-use crate::session::landlock_abi;
-use crate::worker::Worker;
+use crate::worker::{Worker, landlock_abi};
 
 /// Whether a file worker at `level` can read, write, delete, execute, write in `outside`, and connect to `port` on
 /// the loopback. All three targets must be the caller's own scratch.

@@ -6,11 +6,18 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use palier_channel::{Incoming, Outgoing, Reply};
+use palier_sandbox::Abi;
 use palier_workers::Assignment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::process::{Child, Command};
+
+/// The ABI to use. `PALIER_LANDLOCK_ABI` can lower it, to show how an older kernel is treated, gaps included.
+pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
+    let cap = std::env::var("PALIER_LANDLOCK_ABI").ok().and_then(|cap| cap.parse().ok());
+    Ok(Abi::detect()?.capped(cap.unwrap_or(u32::MAX)))
+}
 
 /// A socket that carries frames.
 pub struct Link {
@@ -27,9 +34,8 @@ impl Link {
     }
 
     /// Takes no frame of more than `bytes`. A list can be twenty times as large in memory as in a frame.
-    pub fn limited_to(mut self, bytes: usize) -> Self {
+    pub fn set_limit(&mut self, bytes: usize) {
         self.incoming.limit = bytes;
-        self
     }
 
     /// Sends a frame. Cancelling this leaves the link unusable.

@@ -6,19 +6,21 @@
 use std::mem;
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use serde_json::json;
 
-use crate::database::{Database, FILE};
+use crate::database::{Database, FILE, lock};
 use crate::event::{Entry, Event, Kind};
 use crate::upkeep::{Retention, Upkeep};
 use crate::{Error, Result};
 
-/// The most events that wait in memory.
+/// The most events that wait in memory while the store is failing.
 const CAPACITY: usize = 1024;
+/// The most that wait while it works. The daemon makes fewer in the second for which a commit waits for a lock.
+const BACKLOG: usize = 32 * CAPACITY;
 /// How long events gather before the thread commits them.
 const GATHER: Duration = Duration::from_millis(20);
 /// How soon the thread tries again after a failure.
@@ -53,12 +55,12 @@ impl Audit {
 
     /// Queues `event`, to be committed within moments.
     ///
-    /// A caller that outruns the store commits the queue itself. Only while the store is failing can a full queue turn
+    /// A caller that outruns the store by far commits the queue itself. Only while the store is failing can a full queue turn
     /// an event away; it still reaches the journal, and the store is told how many it missed once it works again.
     pub fn record(&self, event: Event) {
         let mut entry = Entry::new(event);
         let mut queue = lock(&self.log.queue);
-        if queue.entries.len() >= CAPACITY && !queue.failing {
+        if queue.entries.len() >= BACKLOG && !queue.failing {
             drop(queue);
             let _ = self.log.commit(None);
             queue = lock(&self.log.queue);
@@ -83,10 +85,26 @@ impl Audit {
         committed
     }
 
+    /// The same, if it needs no wait for another thread or process. Otherwise it gives the event back.
+    pub fn try_record_now(&self, event: Event) -> Attempt {
+        let Some(database) = self.log.database.try_lock().ok().filter(|database| database.try_begin()) else {
+            return Attempt::WouldBlock(event.into());
+        };
+        let committed = self.log.commit_to(database, Some(Entry::new(event)));
+        let _ = self.wake.try_send(());
+        Attempt::Made(committed)
+    }
+
     /// Commits everything recorded so far.
     pub fn flush(&self) -> Result<()> {
         self.log.commit(None)
     }
+}
+
+/// What came of [`Audit::try_record_now`].
+pub enum Attempt {
+    Made(Result<()>),
+    WouldBlock(Box<Event>),
 }
 
 #[derive(Default)]
@@ -106,8 +124,11 @@ struct Log {
 
 impl Log {
     /// Commits the queue and then `last`. On a failure the queue is kept for another try.
-    fn commit(&self, mut last: Option<Entry>) -> Result<()> {
-        let mut database = lock(&self.database);
+    fn commit(&self, last: Option<Entry>) -> Result<()> {
+        self.commit_to(lock(&self.database), last)
+    }
+
+    fn commit_to(&self, mut database: MutexGuard<'_, Database>, mut last: Option<Entry>) -> Result<()> {
         let (mut entries, lost) = {
             let mut queue = lock(&self.queue);
             (mem::take(&mut queue.entries), mem::take(&mut queue.lost))
@@ -159,11 +180,6 @@ fn loss_report(count: u64) -> Entry {
         detail: json!({ "count": count }),
         ..Event::new(Kind::Report)
     })
-}
-
-/// A panic elsewhere leaves the queue and the connection usable, and must not end the recording.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 struct JoinOnDrop(Option<JoinHandle<()>>);

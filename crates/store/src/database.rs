@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, params};
@@ -89,24 +90,36 @@ impl Database {
         Ok(Self { connection, files })
     }
 
+    /// Begins the transaction of the next [`Self::insert`], unless that would have to wait for a lock.
+    pub fn try_begin(&self) -> bool {
+        let begun = self.connection.busy_timeout(Duration::ZERO).and_then(|()| self.begin());
+        self.connection.busy_timeout(PATIENCE).and(begun).is_ok()
+    }
+
+    fn begin(&self) -> rusqlite::Result<()> {
+        if self.connection.is_autocommit() {
+            self.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        }
+        Ok(())
+    }
+
     /// Commits all of `entries` or none.
     pub fn insert<'a>(&mut self, entries: impl IntoIterator<Item = &'a Entry>) -> Result<()> {
         // SQLite would go on writing to an unlinked file, and report success.
-        for (path, inode) in &self.files {
-            if !fs::metadata(path).is_ok_and(|found| found.ino() == *inode) {
-                return Err(Error::Gone(path.clone()));
-            }
-        }
-        let written = self.transact(entries);
+        let gone = self.files.iter().find(|(path, inode)| !fs::metadata(path).is_ok_and(|found| found.ino() == *inode));
+        let written = match gone {
+            Some((path, _)) => Err(Error::Gone(path.clone())),
+            None => self.transact(entries).map_err(Error::from),
+        };
         if !self.connection.is_autocommit() {
             self.connection.execute_batch("ROLLBACK")?;
         }
-        Ok(written?)
+        written
     }
 
     /// Uses cached statements throughout, where `Connection::transaction` would compile two for each commit.
     fn transact<'a>(&self, entries: impl IntoIterator<Item = &'a Entry>) -> rusqlite::Result<()> {
-        self.connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        self.begin()?;
         let mut insert = self.connection.prepare_cached(INSERT)?;
         for Entry { event, detail, .. } in entries {
             insert.execute(params![
@@ -127,10 +140,19 @@ impl Database {
     }
 }
 
+/// A panic elsewhere leaves the queue and the connection usable, and must not end the recording.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// SQLite gives its side files the mode of the main one.
 pub(crate) fn create_private(dir: &Path, file: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     fs::set_permissions(dir, Permissions::from_mode(0o700))?;
+    create_if_missing(file)
+}
+
+pub(crate) fn create_if_missing(file: &Path) -> io::Result<()> {
     // An existing file is never opened here: closing it would drop every lock that this process holds on it.
     match OpenOptions::new().write(true).create_new(true).mode(0o600).open(file) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),

@@ -14,7 +14,7 @@ mod upkeep;
 use std::io;
 use std::path::PathBuf;
 
-pub use audit::Audit;
+pub use audit::{Attempt, Audit};
 pub use event::{Event, Kind, digest};
 pub use reader::{Filter, Reader, Record};
 pub use upkeep::Retention;

@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{Connection, OpenFlags};
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::audit::lock;
-use crate::database::{self, Database, micros};
+use crate::database::{self, Database, lock, micros};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Rows deleted under one hold of the lock, for which a call may be waiting.
@@ -17,7 +17,7 @@ const STEP: i64 = 64;
 const WAL_PAGES: i64 = 2048;
 
 /// How much of the past is kept. The oldest events go first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Retention {
     /// Events older than this are dropped.
     pub max_age: Duration,

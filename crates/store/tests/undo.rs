@@ -4,13 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use palier_store::Retention;
-use palier_store::undo::{Destination, Error, Head, Phase, Room, SetId, Undo};
+use palier_store::undo::{Destination, Error, Files, Head, Owner, Phase, Room, SetId, Undo};
 use palier_types::{Batch, Delta, Entry, Hash, Stamp, State};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 fn open(dir: &Path, max_bytes: u64) -> Undo {
-    Undo::open(dir, Retention { max_age: 30 * DAY, max_bytes }).unwrap()
+    open_as(dir, "test", max_bytes).unwrap()
+}
+
+fn open_as(dir: &Path, owner: &str, max_bytes: u64) -> Result<Undo, Error> {
+    Undo::open(&Files::create(dir)?, owner, Retention { max_age: 30 * DAY, max_bytes })
 }
 
 /// 300 KiB that do not compress.
@@ -102,14 +106,14 @@ fn a_checkpoint_that_was_collected_takes_no_more_entries() {
 #[test]
 fn a_daemon_is_alive_while_any_holder_of_its_lock_is() {
     let dir = tempfile::tempdir().unwrap();
-    let (first, second) = (open(dir.path(), u64::MAX), open(dir.path(), u64::MAX));
-    first.begin(&Head::default(), Phase::Writing).unwrap();
-    let (name, worker) = (first.owner().name().to_owned(), first.owner().lock.try_clone().unwrap());
+    let [first, second] = [(); 2].map(|()| Owner::new(dir.path()).unwrap());
+    let (name, worker) = (first.name().to_owned(), first.lock.try_clone().unwrap());
+    open_as(dir.path(), &name, u64::MAX).unwrap().begin(&Head::default(), Phase::Writing).unwrap();
     drop(first);
-    assert_eq!(second.foreign().unwrap()[0].owner.as_ref(), Some(&name));
-    assert!(second.owner().is_alive(&name) && second.owner().abandoned().unwrap().is_empty());
+    assert_eq!(open(dir.path(), u64::MAX).foreign().unwrap()[0].owner.as_ref(), Some(&name));
+    assert!(second.is_alive(&name) && second.abandoned().unwrap().is_empty());
     drop(worker);
-    assert!(!second.owner().is_alive(&name) && second.owner().abandoned().unwrap().len() == 1);
+    assert!(!second.is_alive(&name) && second.abandoned().unwrap().len() == 1);
 }
 
 #[test]
@@ -117,8 +121,8 @@ fn a_newer_or_a_foreign_file_is_refused_and_left_as_it_is() {
     let dir = tempfile::tempdir().unwrap();
     let (file, retention) = (dir.path().join("undo.db"), Retention { max_age: DAY, max_bytes: u64::MAX });
     rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
-    assert!(matches!(Undo::open(dir.path(), retention), Err(Error::Newer { found: 99, .. })));
+    assert!(matches!(open_as(dir.path(), "test", u64::MAX), Err(Error::Newer { found: 99, .. })));
     std::fs::write(&file, noise("not a database")).unwrap();
-    assert!(Undo::open(dir.path(), retention).is_err_and(|error| error.to_string().contains("undo.db")));
+    assert!(open_as(dir.path(), "test", u64::MAX).is_err_and(|error| error.to_string().contains("undo.db")));
     assert_eq!(std::fs::read(&file).unwrap(), noise("not a database"));
 }

@@ -12,6 +12,7 @@ pub mod mounts;
 pub mod parser;
 pub mod probe;
 pub mod recorder;
+pub mod store;
 pub mod store_client;
 
 use std::fs::File;
@@ -44,6 +45,8 @@ pub enum Assignment {
     Packer(files::Spec),
     /// Parses the command lines of one session.
     Parser(palier_sandbox::Abi),
+    /// Keeps the undo store.
+    Store(store::Spec),
     /// Tries forbidden system calls, for `palier doctor`.
     Probe(probe::Spec),
 }
@@ -106,6 +109,7 @@ fn work() -> Result<()> {
         }
         Some(Assignment::Packer(spec)) => container::pack(&channel, &spec),
         Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
+        Some(Assignment::Store(spec)) => store::serve(&channel, &spec),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),
     }

@@ -20,7 +20,7 @@ impl Call {
         call.validate().map_err(|invalid| Stopped::error(invalid.to_string()))?;
         let by = self.allowance(self.decide_on_paths(tool, &call, &[]))?;
         let (done, notes) = if tool.changes_files() {
-            self.commit(&by)?;
+            self.commit(&by).await?;
             let watch = guest.container.watch(self.head(), Phase::Command).await;
             let done = self.let_finish(guest.run_file_tool(call)).await;
             (done, guest.container.changes_since(watch, &self.cancelled).await.notes)
@@ -61,7 +61,7 @@ impl Call {
             let call = BashCall { command: &command, script: script.as_ref(), ..BashCall::default() };
             session.rights.decide_bash(call, &[])
         };
-        self.commit(&self.allowance(tokio::task::spawn_blocking(decide).await.map_err(std::io::Error::from)?)?)?;
+        self.commit(&self.allowance(tokio::task::spawn_blocking(decide).await.map_err(std::io::Error::from)?)?).await?;
 
         let (live, terminal) = console.map_or((None, None), |console| (Some(console.input), console.terminal));
         let mut input = Input::new(arguments.stdin().to_owned(), live);

@@ -6,7 +6,7 @@ use palier_api::v1;
 use palier_api::v1::tool_result::Output;
 use palier_policy::{Decision, Scope, Tool};
 use palier_store::digest;
-use palier_store::undo::{Phase, Room};
+use palier_store::undo::{Phase, Request as Ask, Room};
 use palier_tools::FileCall;
 use palier_workers::files::Request;
 use palier_workspace::{AgentsFiles, Clearance, Failure, Plan, name};
@@ -87,7 +87,7 @@ impl Call {
     ) -> Outcome<Result<palier_workspace::Done, Failure>> {
         let request = Request::Run(call, self.agents_files(call).await?, clearance);
         if tool.changes_files() {
-            self.commit(by)?;
+            self.commit(by).await?;
             // Not cancellable: killing the worker now could leave half a file.
             Box::pin(self.change(tool, &request)).await
         } else {
@@ -112,7 +112,8 @@ impl Call {
         let closed = match &done {
             Ok(Ok(_) | Err(Failure::Held(_))) => {
                 history.note_changes(Some(set)).await;
-                self.daemon.histories.store.quick(move |undo| undo.finish(set, Phase::Done, &[])).await
+                self.daemon.histories.store.tell(|reply| Ask::Finish(set, Vec::new(), reply));
+                Ok(Vec::new())
             }
             _ => history.settle(set, &self.id).await,
         };

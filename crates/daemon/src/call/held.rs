@@ -3,6 +3,7 @@
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status};
 use palier_policy::Decision;
+use palier_store::undo::Request as Ask;
 use palier_store::{Event, Kind};
 use palier_types::{Held, name, words};
 
@@ -33,7 +34,7 @@ impl Call {
         match applied {
             Ok(_) => done(),
             Err(stopped) if stopped.status == Status::Declined => {
-                store.run(move |undo| undo.discard(held.set)).await?;
+                store.ask(|reply| Ask::Discard(held.set, reply)).await?;
                 history.hold(&self.head(), None, earlier, Vec::new()).await.map_err(Stopped::from).and(Err(stopped))
             }
             Err(Stopped { status, message }) => {
@@ -50,7 +51,7 @@ impl Call {
     /// Shows a person the held files, and makes them live on a yes. Otherwise they stay held.
     async fn offer(&self, held: &HeldSet) -> Outcome<Replay> {
         let (history, set) = (self.history()?, held.set);
-        let deltas = self.daemon.histories.store.run(move |undo| undo.unspent(&[set])).await?;
+        let deltas = self.daemon.histories.store.ask(|reply| Ask::Unspent(vec![set], reply)).await?;
         let paths = words::some_of(deltas.iter().map(|delta| words::path(history.workspace(), &delta.path)));
         let summary = format!("Make live what it wrote to {}", paths.unwrap_or_default());
         let mut approval = super::approval::showing(summary, history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
@@ -61,7 +62,7 @@ impl Call {
     }
 
     async fn make_live(&self, held: &HeldSet, by: &str) -> Outcome<Replay> {
-        self.commit(by)?;
+        self.commit(by).await?;
         let (history, set) = (self.history()?, held.set);
         let index = match self.session.executor.shell() {
             Some(shell) => shell.index(&[])?,
@@ -84,7 +85,7 @@ impl Call {
         notes: &mut Vec<String>,
     ) {
         if let Some(held) = held {
-            held.list_in(output, &self.session.rights.workspace);
+            crate::history::list_held(&held, output, &self.session.rights.workspace);
             record_held(&self.session, &held, &self.event(Kind::Report));
             Box::pin(self.offer_after(&held, output, notes)).await;
         }

@@ -272,11 +272,11 @@ impl Call {
     }
 
     /// Records that `by` has allowed a call that changes something. If that cannot be stored, the call must not run.
-    fn commit(&self, by: &str) -> Outcome<()> {
+    async fn commit(&self, by: &str) -> Outcome<()> {
         if self.cancelled.is_cancelled() {
             return Err(Stopped::cancelled());
         }
-        let recorded = self.daemon.audit.record_now(self.decision("allowed", by));
+        let recorded = crate::audit::commit(&self.daemon.audit, self.decision("allowed", by)).await;
         recorded
             .map_err(|error| Stopped::error(format!("Nothing was done, since the call could not be recorded: {error}")))
     }

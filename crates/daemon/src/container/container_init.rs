@@ -98,7 +98,10 @@ impl ContainerInit {
         drop(theirs);
         link.send(task, &[]).await?;
         // Only a change reporter sends whole files.
-        Ok(if matches!(task, Task::ChangeReporter(_)) { link } else { link.limited_to(ANSWER_BYTES) })
+        if !matches!(task, Task::ChangeReporter(_)) {
+            link.set_limit(ANSWER_BYTES);
+        }
+        Ok(link)
     }
 
     /// How it ended, if it has. To be asked when a task has failed, which shows a moment before the end does.

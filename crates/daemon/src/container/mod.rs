@@ -36,7 +36,8 @@ use self::container_init::ContainerInit;
 use self::engine_registry::EngineRegistry;
 use self::tracker::Tracker;
 use crate::history::{CommandEffects, History, Record};
-use crate::session::{SessionSettings, landlock_abi};
+use crate::session::SessionSettings;
+use crate::worker::landlock_abi;
 use crate::{Daemon, limits, lock};
 
 /// How long a container has to say what it holds, when the operator or the daemon's end is waiting.

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use palier_policy::{FileRules, ToolSet};
 use palier_sandbox::Abi;
-use palier_store::undo::{Destination, Head, Phase, Room, SetId, Undo};
+use palier_store::undo::{Destination, Head, Phase, Request as Ask, Room, SetId};
 use palier_types::{Batch, Delta, Why, words};
 use palier_workers::container::{News, Packed, Task};
 use palier_workers::{Assignment, files};
@@ -19,14 +19,14 @@ use palier_workspace::WorkspaceSpec;
 use palier_workspace::copy::{CopyEntry, Payload};
 use palier_workspace::undo::Depth;
 use tokio::sync::Mutex;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::container_init::ContainerInit;
 use super::copy_state::CopyState;
 use super::guest::as_seen_inside;
-use super::offer::Offer;
+use super::offer;
 use crate::history::{Store, StoreAccess};
+use crate::sync::unblock;
 use crate::worker::{Link, Worker};
 use crate::{id, limits};
 
@@ -61,7 +61,7 @@ impl Tracker {
     ) -> io::Result<Self> {
         let mirror = Head { id: id::new('m'), ..head.clone() };
         let mut tracker = Self {
-            mirror: Some(store.quick(move |undo| undo.begin(&mirror, Phase::Drafting)).await?),
+            mirror: Some(store.ask(|reply| Ask::Begin(mirror, Phase::Drafting, reply)).await?),
             store: store.clone(),
             head,
             workspace: as_seen_inside(workspace),
@@ -115,7 +115,7 @@ impl Tracker {
                 }
             }
             let to = self.destination()?;
-            self.store.run(move |undo| undo.save(&to, &batch)).await?;
+            self.store.ask(|reply| Ask::Save(None, to, batch, reply)).await?;
         };
         let _ = unpacker.send(&Vec::<CopyEntry>::new(), &[]).await;
         unpacker.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
@@ -184,7 +184,7 @@ impl Tracker {
     pub async fn close(&mut self, container_init: &ContainerInit, patience: Duration) {
         self.refresh(container_init, patience).await;
         if let Some(mirror) = self.mirror.take() {
-            let _ = self.store.run(move |undo| undo.discard(mirror)).await;
+            let _ = self.store.ask(|reply| Ask::Discard(mirror, reply)).await;
         }
     }
 
@@ -219,27 +219,25 @@ impl Tracker {
                     return Ok(());
                 }
             };
-            let (mut copy_state, to) = (Arc::clone(&self.copy_state).lock_owned().await, self.destination()?);
-            let keep = move |undo: &Undo| {
-                let batch = match copy_state.vet(entries, blobs) {
-                    Ok(batch) => batch,
-                    Err(refusal) => return Ok(Err(refusal)),
-                };
-                undo.save(&to, &batch)?;
-                copy_state.note(&batch.deltas);
-                Ok(Ok(batch.deltas))
-            };
+            let (to, batch) = (self.destination()?, self.consult(|state| state.vet(entries, blobs)).await??);
+            let (mut state, deltas) = (Arc::clone(&self.copy_state).lock_owned().await, batch.deltas.clone());
+            let saved = self.store.ask(|reply| Ask::Save(None, to, batch, reply));
             self.is_stale = true;
-            heard.extend(self.store.run(keep).await??);
+            // A task of its own, so that what has been stored is noted even if this look is dropped.
+            let note = async move {
+                saved.await?;
+                Ok::<_, io::Error>(unblock(move || (state.note(&deltas), deltas).1).await)
+            };
+            heard.extend(tokio::spawn(note).await??);
         }
         Err(io::Error::other("the container has changed more paths than can be followed"))
     }
 
     async fn publish(&mut self, trouble: Option<String>) -> io::Result<()> {
         if self.is_stale {
-            let offer = self.consult(Offer::of).await?;
-            let (mut copy_state, head) = (Arc::clone(&self.copy_state).lock_owned().await, self.head.clone());
-            self.store.run(move |undo| offer.publish(undo, &head, &mut copy_state, trouble)).await?;
+            let state = Arc::clone(&self.copy_state).lock_owned().await;
+            // A task of its own, so that the offer is never left half written.
+            tokio::spawn(offer::publish(self.store.clone(), self.head.clone(), state, trouble)).await??;
             self.is_stale = false;
         }
         Ok(())
@@ -248,16 +246,15 @@ impl Tracker {
     /// A container chooses how much work its copy state is, so that holds up neither the daemon's thread nor the store.
     async fn consult<T: Send + 'static>(&self, work: impl FnOnce(&CopyState) -> T + Send + 'static) -> io::Result<T> {
         let copy_state = Arc::clone(&self.copy_state).lock_owned().await;
-        Ok(spawn_blocking(move || work(&copy_state)).await?)
+        Ok(unblock(move || work(&copy_state)).await)
     }
 }
 
 impl Drop for Tracker {
     fn drop(&mut self) {
         // Its session never opened.
-        if let (Some(mirror), Ok(runtime)) = (self.mirror, tokio::runtime::Handle::try_current()) {
-            let store = self.store.clone();
-            runtime.spawn(async move { store.run(move |undo| undo.discard(mirror)).await });
+        if let (Some(mirror), Ok(_)) = (self.mirror, tokio::runtime::Handle::try_current()) {
+            self.store.tell(|reply| Ask::Discard(mirror, reply));
         }
     }
 }

@@ -4,49 +4,21 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use palier_api::v1;
-use palier_store::undo::{Destination, HELD, Head, Room, SetId, Undo};
-use palier_types::{Batch, Delta, Held, State, name, words};
+use palier_store::undo::{Destination, HELD, Head, HeldSet, Request as Ask, Room, SetId};
+use palier_types::{Batch, Content, Delta, Held, State};
 use palier_workspace::sys::{self, Kind};
 use palier_workspace::undo::Remark;
 use palier_workspace::{Proposal, Protected, Verdict, held_over, names};
 
 use super::{History, Recording};
-use crate::{id, limits, lock};
-
-/// The files that one call has had held.
-#[derive(Clone, Debug)]
-pub struct HeldSet {
-    pub id: String,
-    pub set: SetId,
-    pub paths: Vec<PathBuf>,
-}
-
-impl HeldSet {
-    pub fn list_in(&self, output: &mut v1::BashOutput, workspace: &Path) {
-        output.held =
-            self.paths.iter().take(limits::RESULT_CHANGES).map(|path| name::relative(workspace, path)).collect();
-        output.held_id = Some(self.id.clone());
-    }
-
-    /// What the agent is told.
-    pub fn note(&self, workspace: &Path) -> String {
-        let (id, paths) = (&self.id, words::some_of(self.paths.iter().map(|path| words::path(workspace, path))));
-        format!(
-            "Held for the user's approval: {}. Programs outside the sandbox obey such files, so your version is not \
-             live. Later commands and read_file see it, though it cannot be executed. Tell the user that `palier diff \
-             {id}` shows it, and `palier apply {id}` makes it live.",
-            paths.unwrap_or_default()
-        )
-    }
-}
+use crate::{id, lock};
 
 impl History {
     /// What is held in the workspace.
     pub async fn held(&self) -> io::Result<Arc<[Held]>> {
         let cell = Arc::clone(&lock(&self.held));
         let workspace = self.workspace().to_owned();
-        let load = || self.store.quick(move |undo| Ok(undo.held(&workspace)?.into()));
+        let load = || async { Ok(self.store.ask(|reply| Ask::Held(workspace.into(), reply)).await?.into()) };
         cell.get_or_try_init(load).await.cloned()
     }
 
@@ -61,44 +33,40 @@ impl History {
         &self,
         call: &Head,
         earlier: Option<SetId>,
-        mut held: Vec<Held>,
+        held: Vec<Held>,
         released: Vec<PathBuf>,
     ) -> io::Result<Option<HeldSet>> {
         let head = Head { id: id::new('h'), tool: HELD.to_owned(), seal: call.id.clone(), ..call.clone() };
-        let hold = move |undo: &Undo| {
-            let mut kept = earlier.map(|set| undo.held_in(set)).transpose()?.unwrap_or_default();
-            kept.retain(|old| !released.contains(&old.path) && held.iter().all(|new| new.path != old.path));
-            held.extend(kept);
-            let mut paths: Vec<_> = held.iter().map(|held| held.path.clone()).collect();
-            paths.sort();
-            Ok(undo.hold(&head, &held, &released)?.map(|set| HeldSet { id: head.id, set, paths }))
-        };
-        let set = self.store.run(hold).await;
+        let released = released.into_iter().map(Into::into).collect();
+        let set = self.store.ask(|reply| Ask::Hold { head, earlier, held, released, reply }).await;
         self.reload_held();
         set
     }
 
     /// Moves the `deltas` of held files onto what the checkpoint has, where that is no conflict.
     pub(super) async fn rebase(&self, mut deltas: Vec<Delta>) -> io::Result<Vec<Delta>> {
-        let workspace = self.workspace().to_owned();
-        let to = Destination { workspace, checkpoint: None, set: None, room: Room::Overdraft };
-        let rebase = move |undo: &Undo| {
-            for delta in &mut deltas {
-                let Some(now) =
-                    undo.state_at(&to.workspace, &delta.path)?.filter(|now| *now != delta.old && now.blob().is_some())
-                else {
-                    continue;
-                };
-                let Some(content) = undo.content(&delta.new)? else { continue };
-                let held = Held { path: delta.path.clone(), live: undo.content(&delta.old)?, content };
-                if let Some(moved) = held_over(&held, undo.content(&now).unwrap_or_default().as_ref()) {
-                    undo.save(&to, &Batch { blobs: Vec::from_iter(moved.bytes().cloned()), ..Batch::default() })?;
-                    (delta.old, delta.new) = (now, moved.state());
-                }
+        for delta in &mut deltas {
+            let now =
+                self.store.ask(|reply| Ask::StateAt(self.workspace().into(), (&delta.path).into(), reply)).await?;
+            let Some(now) = now.filter(|now| *now != delta.old && now.blob().is_some()) else { continue };
+            let Some(content) = self.content(&delta.new).await? else { continue };
+            let held = Held { path: delta.path.clone(), live: self.content(&delta.old).await?, content };
+            if let Some(moved) = held_over(&held, self.content(&now).await.unwrap_or_default().as_ref()) {
+                self.save_content(&moved).await?;
+                (delta.old, delta.new) = (now, moved.state());
             }
-            Ok(deltas)
-        };
-        self.store.run(rebase).await
+        }
+        Ok(deltas)
+    }
+
+    async fn content(&self, state: &State) -> io::Result<Option<Content>> {
+        self.store.ask(|reply| Ask::Content(state.clone(), reply)).await
+    }
+
+    async fn save_content(&self, content: &Content) -> io::Result<()> {
+        let to = Destination::new(self.workspace(), None, Room::Overdraft);
+        let batch = Batch { blobs: Vec::from_iter(content.bytes().cloned()), ..Batch::default() };
+        self.store.ask(|reply| Ask::Save(None, to, batch, reply)).await.map(drop)
     }
 
     /// Takes out of an agent's `deltas` what may not go live, as a supervisor would have. Gives what is to be held
@@ -126,9 +94,7 @@ impl History {
                 deltas.push(delta);
                 continue;
             }
-            let states = (delta.old.clone(), delta.new.clone());
-            let (live, content) =
-                self.store.run(move |undo| Ok((undo.content(&states.0)?, undo.content(&states.1)?))).await?;
+            let (live, content) = (self.content(&delta.old).await?, self.content(&delta.new).await?);
             if let (Some(role), Some(content)) = (old_role, live.clone()) {
                 recording.index.retire(Proposal { path: path.clone(), role, live: None, content }).await?;
             }
@@ -147,14 +113,7 @@ impl History {
             }
             if let Some(allowed) = allowed.filter(|allowed| allowed.state() != delta.old) {
                 delta.new = allowed.state();
-                let to = Destination {
-                    workspace: self.workspace().to_owned(),
-                    checkpoint: None,
-                    set: None,
-                    room: Room::Overdraft,
-                };
-                let batch = Batch { blobs: Vec::from_iter(allowed.bytes().cloned()), ..Batch::default() };
-                self.store.run(move |undo| undo.save(&to, &batch)).await?;
+                self.save_content(&allowed).await?;
                 deltas.push(delta);
             }
         }

@@ -1,6 +1,6 @@
 //! What has changed in each workspace: checkpoints around commands, undo, and changes that wait to be applied.
 //!
-//! The daemon keeps the store and never opens a workspace. A workspace's recorder does, and never opens the store.
+//! A workspace's recorder opens the workspace and the store worker opens the store. The daemon carries requests between them.
 
 mod catalog;
 mod held;
@@ -8,7 +8,6 @@ mod recorder;
 mod recording;
 mod recovery;
 mod replay;
-mod store;
 mod store_access;
 mod summary;
 pub mod supervision;
@@ -20,20 +19,21 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub use catalog::{Chosen, Wanted, changes_of, describe};
-pub use held::HeldSet;
+pub use crate::store::{OwnSecrets, Store};
+pub use catalog::{changes_of, describe, list_held};
 use palier_policy::{Config, Dirs, real};
-use palier_store::undo::Lists;
+pub use palier_store::undo::{Chosen, HeldSet, Wanted};
+use palier_store::undo::{Lists, Request as Ask};
 use palier_workers::recorder::Spec;
 use palier_workspace::{GlobalGit, WorkspaceSpec};
 pub use recording::{CommandEffects, Record, Recording};
 pub use replay::{How, Replay};
-pub use store::{OwnSecrets, Store};
 pub use store_access::StoreAccess;
 pub use workspace::{History, Sharing};
 
 use crate::idle_cache::IdleCache;
-use crate::session::{client_env, landlock_abi};
+use crate::session::client_env;
+use crate::worker::landlock_abi;
 use crate::{id, lock};
 
 /// How often the store is collected, besides when it is full.
@@ -57,7 +57,7 @@ impl Histories {
         let (secrets, protected) = (session.secrets.clone(), session.protected.clone());
         let (workspace, lists) = (session.path.clone(), Lists { secrets, protected, grants: session.write.clone() });
         let Lists { secrets, protected, grants } =
-            self.store.quick(move |undo| undo.remember(&workspace, &lists)).await?;
+            self.store.ask(|reply| Ask::Remember(workspace.into(), lists, reply)).await?;
         let workspace = WorkspaceSpec {
             spelling: session.path.clone(),
             writable: true,
@@ -106,12 +106,7 @@ impl Histories {
         let mut next = lock(&self.next_collection);
         if Instant::now() >= *next {
             *next = Instant::now() + COLLECTION;
-            let store = self.store.clone();
-            tokio::spawn(async move {
-                if let Err(error) = store.run(|undo| undo.collect()).await {
-                    tracing::warn!(%error, "the undo store could not be collected");
-                }
-            });
+            self.store.tell(Ask::Collect);
         }
     }
 

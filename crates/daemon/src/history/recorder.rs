@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use palier_store::undo::CheckpointId;
+use palier_store::undo::Request as Ask;
 use palier_workers::Assignment;
 use palier_workers::recorder::{LeftOut, Look, Request, Spec};
 use palier_workspace::Repository;
@@ -58,7 +59,7 @@ impl Recorder {
         let is_rescan = depth == Depth::Rescan || self.checkpoint.is_none();
         if is_rescan {
             let workspace = self.spec.workspace.path.clone();
-            let current = store.quick(move |undo| undo.checkpoint(&workspace)).await?;
+            let current = store.ask(|reply| Ask::Checkpoint(workspace.into(), reply)).await?;
             if *self.checkpoint.get_or_insert(current) != current {
                 return Err(io::Error::other("the checkpoint has been collected"));
             }

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use palier_store::undo::{Head, JOB, Phase, Room, SetId, Undo};
-use palier_types::{Delta, State, Why, select, words};
+use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Unlisted};
+use palier_types::{Delta, State, Why, select};
 use palier_workers::index::Snapshot;
 use palier_workers::recorder::LeftOut;
 use palier_workspace::undo::{Order, Purpose};
@@ -134,8 +134,11 @@ impl Recording {
             true => self.index.look(self.has_claims).await.map(|(_, sweep)| sweep),
             false => self.index.end(&self.snapshot).await,
         };
-        // Until its references have been read, its claims are what tells its commits from the person's.
-        let keeps_claims = sweep.is_err();
+        let claims = match sweep {
+            _ if self.is_supervised && !self.has_claims => Claims::None,
+            Ok(_) => Claims::Release,
+            Err(_) => Claims::Keep,
+        };
         let swept = match sweep {
             Ok(sweep) => self.take_up(sweep).await,
             Err(error) => Err(error),
@@ -143,7 +146,7 @@ impl Recording {
         let unseen = self.unseen();
         let set_aside = put_back.and(swept).map(|()| self.set_aside).map_err(|error| error.to_string());
         let (deltas, notes) = match self.record {
-            Some(record) => record.close(unseen, keeps_claims).await.unwrap_or_else(|error| {
+            Some(record) => record.close(unseen, claims).await.unwrap_or_else(|error| {
                 (Vec::new(), vec![format!("Warning: what the command changed could not be recorded yet: {error}.")])
             }),
             None => (Vec::new(), unseen.notes(self.index.workspace(), &[])),
@@ -172,7 +175,7 @@ impl Recording {
         recorder_lock.look(Room::IfAny, None).await?;
         // Of all that are running, since one that began after a file was changed knows it only as changed.
         let workspace = head.workspace.clone();
-        let deltas = history.store.quick(move |undo| undo.deltas(&undo.running(&workspace)?)).await?;
+        let deltas = history.store.ask(|reply| Ask::RunningDeltas(workspace.into(), reply)).await?;
         let is_new = |path: &Path| deltas.iter().any(|delta| delta.path == path && delta.old == State::Absent);
         let is_changed = |top: &Path| deltas.iter().any(|delta| delta.path.starts_with(top));
         let masks = &self.snapshot.masks;
@@ -197,7 +200,7 @@ impl Recording {
         if let Some(set) = store_access.set() {
             let looked = recorder_lock.look(Room::IfAny, Some(set)).await;
             let expunged = record.expunge(set, changed).await;
-            history.store.run(move |undo| undo.finish(set, Phase::Done, &[])).await.and(looked).and(expunged)?;
+            history.store.ask(|reply| Ask::Finish(set, Vec::new(), reply)).await.and(looked).and(expunged)?;
         }
         let stuck =
             outcome.failed.into_iter().chain(outcome.skipped).map(|remark| (remark.path, Fate::Stuck(remark.why)));
@@ -210,7 +213,7 @@ impl Recording {
     }
 
     /// The places that no checkpoint covers, and in which things have happened.
-    fn unseen(&self) -> Unseen {
+    fn unseen(&self) -> Unlisted {
         let is_changed_dirs = |top: &&PathBuf| {
             let has_any = |all: &BTreeSet<PathBuf>| {
                 all.range::<PathBuf, _>(*top..).next().is_some_and(|dir| dir.starts_with(top))
@@ -221,30 +224,9 @@ impl Recording {
         let shunned = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
         let places =
             shunned.map(|LeftOut(dir, _)| dir).chain(&self.unrecorded).filter(is_changed_dirs).cloned().collect();
-        Unseen { places, is_certain: self.changed_dirs.is_some() }
+        Unlisted { places, is_certain: self.changed_dirs.is_some() }
     }
 }
-
-#[derive(Default)]
-struct Unseen {
-    places: Vec<PathBuf>,
-    is_certain: bool,
-}
-
-impl Unseen {
-    /// Says all that cannot be undone of a command that made `deltas`.
-    fn notes(&self, workspace: &Path, deltas: &[Delta]) -> Vec<String> {
-        let is_listed = |place: &PathBuf| deltas.binary_search_by(|delta| delta.path.cmp(place)).is_ok();
-        let places = self.places.iter().filter(|place| !is_listed(place)).map(|place| words::path(workspace, place));
-        let any = if self.is_certain { "Changes" } else { "Any changes" };
-        let unseen =
-            words::some_of(places).map(|list| format!("{any} in {list} are not listed, and cannot be undone."));
-        words::lasting(workspace, deltas).into_iter().chain(unseen).collect()
-    }
-}
-
-/// The tool of a set that put protected files back. Undoing it makes the command's change after all.
-pub const SET_ASIDE: &str = "set_aside";
 
 impl Record {
     /// Checkpoints the workspace, and opens a set that takes whatever no other claims.
@@ -256,8 +238,9 @@ impl Record {
         let mut recorder_lock = history.lock_recorder().await;
         let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
         let set = recorder_lock.begin(head.clone(), phase).await?;
-        if !is_supervised && let Err(error) = history.store.quick(move |undo| undo.claim(set, ["/".into()])).await {
-            return history.store.run(move |undo| undo.discard(set)).await.and(Err(error));
+        if !is_supervised && let Err(error) = history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
+        {
+            return history.store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error));
         }
         recorder_lock.state.is_unchecked = true;
         history.running.fetch_add(1, Ordering::Relaxed);
@@ -266,36 +249,46 @@ impl Record {
 
     /// Closes one that no recording has: it gives the changes, and says what cannot be undone.
     pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
-        self.close(Unseen::default(), false).await
+        self.close(Unlisted::default(), Claims::Release).await
     }
 
     async fn expunge(&self, spared: SetId, paths: Vec<PathBuf>) -> io::Result<()> {
-        let (workspace, began) = (self.head.workspace.clone(), self.began);
-        let expunge =
-            move |undo: &Undo| paths.iter().try_for_each(|path| undo.expunge(spared, &workspace, began, path));
-        self.history.store.run(expunge).await
+        let (workspace, since) = ((&self.head.workspace).into(), self.began);
+        let paths = paths.into_iter().map(Into::into).collect();
+        self.history.store.ask(|reply| Ask::Expunge { spared, workspace, since, paths, reply }).await
     }
 
     /// Gives the command's changes, and says what cannot be undone.
-    async fn close(self, unseen: Unseen, keeps_claims: bool) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    async fn close(self, unseen: Unlisted, claims: Claims) -> io::Result<(Vec<Delta>, Vec<String>)> {
         let Self { history, set, .. } = self;
         let mut recorder_lock = history.lock_recorder().await;
         let mut notes = Vec::new();
-        let was_quiet = recorder_lock.is_current();
         let looked = recorder_lock.look(Room::IfAny, None).await;
         history.running.fetch_sub(1, Ordering::Relaxed);
         if !looked.inspect_err(|_| recorder_lock.state.unfinished.push((set, SystemTime::now())))? {
             notes.push("The undo store is now full. This can be undone, but no further change can be made.".to_owned());
         }
-        let workspace = history.workspace().to_owned();
-        let finish = move |undo: &Undo| {
-            notes.extend(unseen.notes(&workspace, &undo.deltas(&[set])?));
-            let deltas = undo.finish(set, Phase::Done, &notes)?;
-            if !keeps_claims {
-                undo.release_claims(set);
-            }
-            Ok((deltas, notes))
-        };
-        if was_quiet { history.store.quick(finish).await } else { history.store.run(finish).await }
+        let (store, workspace) = (&history.store, history.workspace());
+        // With no claim, no change is the command's, so the result need not wait for the store.
+        if claims == Claims::None {
+            store.tell(|reply| Ask::Discard(set, reply));
+            store.tell(|reply| Ask::ReleaseClaims(set, reply));
+            return Ok((Vec::new(), [notes, unseen.notes(workspace, &[])].concat()));
+        }
+        let finished = store.ask(|reply| Ask::FinishCommand(set, workspace.into(), notes, unseen, reply)).await?;
+        if claims == Claims::Release {
+            store.tell(|reply| Ask::ReleaseClaims(set, reply));
+        }
+        Ok(finished)
     }
+}
+
+/// What to do with a command's claims when its set is closed.
+#[derive(Clone, Copy, PartialEq)]
+enum Claims {
+    /// It made none.
+    None,
+    Release,
+    /// Git's references could not be read, and the claims are what tells the command's commits from the person's.
+    Keep,
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use palier_launcher::remove_tree;
 use palier_policy::{Config, Dirs};
-use palier_store::undo::{Phase, Set, SetId};
+use palier_store::undo::{Phase, Request as Ask, Set, SetId};
 use palier_types::Delta;
 use palier_workers::recorder::Request;
 
@@ -25,20 +25,19 @@ impl Histories {
     /// It gives `false` if another daemon, or a worker of one, still has a set open.
     pub async fn recover(&self, dirs: &Dirs, config: &Config) -> io::Result<bool> {
         let is_alive = |set: &Set| set.owner.as_ref().is_some_and(|name| self.store.owner.is_alive(name));
-        let (living, orphans): (Vec<_>, Vec<_>) =
-            self.store.run(|undo| undo.foreign()).await?.into_iter().partition(is_alive);
+        let (living, orphans): (Vec<_>, Vec<_>) = self.store.ask(Ask::Foreign).await?.into_iter().partition(is_alive);
         // Writes come first, so that no checkpoint takes half a file for a command's doing.
         let (writes, others): (Vec<_>, Vec<_>) = orphans.into_iter().partition(|set| set.phase == Phase::Writing);
         for Set { number, head, phase, time, owner, .. } in writes.into_iter().chain(others) {
             tracing::info!(id = head.id, tool = head.tool, "recovering");
-            self.store.run(move |undo| undo.advance(number, phase)).await?;
+            self.store.ask(|reply| Ask::Advance(number, phase, reply)).await?;
             match (phase, self.of(dirs, config, &head.workspace).await) {
-                (Phase::Drafting, _) => self.store.run(move |undo| undo.discard(number)).await?,
+                (Phase::Drafting, _) => self.store.ask(|reply| Ask::Discard(number, reply)).await?,
                 (Phase::Writing, Ok(history)) => drop(history.settle(number, &head.id).await?),
                 (_, Ok(history)) if head.workspace.is_dir() => {
                     let last_seen =
                         owner.and_then(|name| self.store.owner.last_beat(&name)).map_or(time, |beat| beat.max(time));
-                    if self.store.run(move |undo| Ok(undo.has_claims(number))).await? {
+                    if self.store.ask(|reply| Ask::HasClaims(number, reply)).await? {
                         // While its claims are there, or the commits that it made would pass for the person's.
                         let look =
                             async { Indexes::new(self.store.clone()).get(history.index_spec().await?)?.masks().await };
@@ -49,11 +48,7 @@ impl Histories {
                     history.lock_recorder().await.state.unfinished.push((number, last_seen + AFTER_A_BEAT));
                     tokio::spawn(async move { history.rescan().await });
                 }
-                _ => {
-                    self.store
-                        .run(move |undo| undo.finish(number, Phase::Done, &[]).map(|_| undo.release_claims(number)))
-                        .await?
-                }
+                _ => self.store.finish_and_release(number, Vec::new()).await?,
             }
         }
         let owner = self.store.owner.clone();
@@ -81,7 +76,7 @@ impl History {
 impl RecorderLock<'_> {
     pub async fn settle(&mut self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
         let store = &self.history.store;
-        let request = Request::Settle(id.to_owned(), store.run(move |undo| undo.deltas(&[set])).await?);
+        let request = Request::Settle(id.to_owned(), store.ask(|reply| Ask::Deltas(vec![set], reply)).await?);
         let mut settled = self.ask::<Vec<Delta>>(&mut self.history.store_access(), &request).await;
         if settled.is_err() {
             settled = self.ask(&mut self.history.store_access(), &request).await;
@@ -91,10 +86,9 @@ impl RecorderLock<'_> {
             Ok(_) => "It was cut off, and this is the part that was done.".to_owned(),
             Err(error) => format!("It was cut off, and how far it had come could not be checked: {error}."),
         };
-        let finish = move |undo: &palier_store::undo::Undo| {
-            settled.iter().try_for_each(|done| undo.narrow(set, done))?;
-            undo.finish(set, Phase::Done, &[note])
-        };
-        store.run(finish).await
+        if let Ok(done) = settled {
+            store.ask(|reply| Ask::Narrow(set, done, reply)).await?;
+        }
+        store.ask(|reply| Ask::Finish(set, vec![note], reply)).await
     }
 }

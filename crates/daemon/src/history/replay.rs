@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use palier_store::undo::{Head, Phase, Room, SetId, Undo};
+use palier_store::undo::{Head, Phase, Request as Ask, Room, SetId};
 use palier_types::{Delta, Held, State, select, words};
 use palier_workers::index::Snapshot;
 use palier_workers::recorder::Request;
@@ -67,7 +67,7 @@ impl History {
         let mut recorder_lock = self.lock_recorder().await;
         recorder_lock.look_if_running(None).await?;
         let asked = sets.clone();
-        let deltas = self.store.run(move |undo| undo.unspent(&asked)).await?;
+        let deltas = self.store.ask(|reply| Ask::Unspent(asked, reply)).await?;
         let order = how.order(&head.id, deltas.into_iter().map(Delta::reversed).collect(), Purpose::Undo);
         let mut store_access = self.store_access().opening(head, Phase::Writing, Room::Overdraft);
         let outcome = recorder_lock.replay(&mut store_access, order).await?;
@@ -75,7 +75,7 @@ impl History {
         self.spend(sets, store_access.set(), how, &replay.outcome, BTreeSet::new()).await?;
         if let Some(set) = store_access.set() {
             let (looked, notes) = (recorder_lock.look_if_running(Some(set)).await, replay.notes.clone());
-            self.store.run(move |undo| undo.finish(set, Phase::Done, &notes)).await.and(looked)?;
+            self.store.ask(|reply| Ask::Finish(set, notes, reply)).await.and(looked)?;
         }
         Ok(replay)
     }
@@ -91,20 +91,17 @@ impl History {
         sets: Vec<SetId>,
         how: &How,
     ) -> io::Result<Replay> {
-        let asked = sets.clone();
-        let read = move |undo: &Undo| {
-            let are_held = asked.iter().map(|set| undo.is_held(*set)).collect::<Result<Vec<_>, _>>()?;
-            Ok((undo.unspent(&asked)?, !are_held.contains(&false)))
-        };
         let locked = self.lock_tree(Sharing::Exclusive).await?;
-        let (deltas, is_approved) = self.store.run(read).await?;
+        let is_approved = self.store.ask(|reply| Ask::AreHeld(sets.clone(), reply)).await?;
+        let deltas = self.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?;
         let deltas = if is_approved { self.rebase(deltas).await? } else { deltas };
         let mut order = how.order(&head.id, deltas, Purpose::Apply);
         // Their files are not in the store. `Daemon::apply` moves them into place.
         order.deltas.retain(|delta| delta.installed().is_none());
-        let recording =
+        let mut recording =
             Recording::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
         let set = recording.set().unwrap_or_else(|| unreachable!("it has a record"));
+        recording.has_claims = true;
         let masks = &recording.snapshot.masks;
         let refused = order.deltas.extract_if(.., |delta| is_guarded(masks, delta, is_approved));
         let why = || "it is a secret or a protected file, or holds one".to_owned();
@@ -116,8 +113,8 @@ impl History {
             refused.extend(more);
             let changed = order.deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());
             let changed: Vec<_> = changed.map(|delta| delta.path.clone()).collect();
-            let claimed = changed.clone();
-            self.store.run(move |undo| undo.claim(set, claimed)).await?;
+            let claimed = changed.iter().map(Into::into).collect();
+            self.store.ask(|reply| Ask::Claim(set, claimed, reply)).await?;
             let outcome = self.write_for(set, order).await?;
             // A container's later links are judged by where its applied ones lead, which a held one does not.
             let has_link = |held: &&Held| held.live.iter().chain([&held.content]).any(|it| it.bytes().is_none());
@@ -145,11 +142,11 @@ impl History {
     /// Carries out `order` in place of the command whose set is `set`.
     async fn write_for(&self, set: SetId, order: Order) -> io::Result<Replayed> {
         let mut recorder_lock = self.lock_recorder().await;
-        self.store.run(move |undo| undo.advance(set, Phase::Writing)).await?;
+        self.store.ask(|reply| Ask::Advance(set, Phase::Writing, reply)).await?;
         let mut store_access = self.store_access();
         (store_access.to.set, store_access.to.room) = (Some(set), Room::Overdraft);
         let outcome = recorder_lock.replay(&mut store_access, order).await?;
-        self.store.run(move |undo| undo.advance(set, Phase::Command)).await?;
+        self.store.ask(|reply| Ask::Advance(set, Phase::Command, reply)).await?;
         recorder_lock.look(Room::IfAny, Some(set)).await?;
         Ok(outcome)
     }
@@ -164,12 +161,12 @@ impl History {
         mut unmade: BTreeSet<PathBuf>,
     ) -> io::Result<()> {
         unmade.extend(outcome.failed.iter().map(|remark| remark.path.clone()));
-        let paths = how.paths.clone();
-        let covers = move |path: &Path| {
-            !unmade.contains(path) && (paths.is_empty() || paths.iter().any(|top| path.starts_with(top)))
-        };
-        let spend = move |undo: &Undo| undo.spend(&sets, by, &covers).and_then(|()| undo.release_held(&sets, covers));
-        if outcome.done { self.store.run(spend).await.inspect(|()| self.reload_held()) } else { Ok(()) }
+        let (paths, except) = (how.paths.iter().map(Into::into).collect(), unmade.iter().map(Into::into).collect());
+        if outcome.done {
+            self.store.ask(|reply| Ask::Spend { sets, by, paths, except, reply }).await?;
+            self.reload_held();
+        }
+        Ok(())
     }
 
     fn remarks(&self, outcome: &Replayed) -> Vec<String> {
@@ -197,7 +194,7 @@ impl RecorderLock<'_> {
             (outcome, None) => outcome,
             (Ok(outcome), Some(set)) => {
                 let done = if outcome.done { outcome.deltas.clone() } else { Vec::new() };
-                self.history.store.run(move |undo| undo.narrow(set, &done)).await.map(|()| outcome)
+                self.history.store.ask(|reply| Ask::Narrow(set, done, reply)).await.map(|()| outcome)
             }
             (Err(error), Some(set)) => {
                 let done = words::summary(&self.settle(set, &id).await?);

@@ -5,8 +5,8 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use palier_api::v1::CallProgress;
-use palier_store::undo::{Destination, Head, Phase, Room, SetId};
-use palier_types::{Batch, Blob};
+use palier_store::undo::{Destination, Head, Phase, Request as Ask, Room, SetId};
+use palier_types::Batch;
 use palier_workers::store_client::{Message, Question};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
@@ -64,28 +64,29 @@ impl StoreAccess {
         match (question, self.to.checkpoint) {
             (Question::Save(batch), _) => reply(link, self.save(batch).await).await,
             (Question::IsDisguised(dir), _) => {
-                reply(link, store.quick(move |undo| undo.is_disguised(&workspace, &dir)).await).await
+                reply(link, store.ask(|reply| Ask::IsDisguised(workspace.into(), dir.into(), reply)).await).await
             }
             (Question::Load(hash), _) if self.roots.is_none() => {
-                reply(link, store.run(move |undo| undo.load(hash).map(Blob::from)).await).await
+                reply(link, store.ask(|reply| Ask::Load(hash, reply)).await).await
             }
             (Question::Checkpoint(after), Some(checkpoint)) => {
-                reply(link, store.run(move |undo| undo.entries(checkpoint, &after)).await).await
+                reply(link, store.ask(|reply| Ask::Entries(checkpoint, after.into(), reply)).await).await
             }
             _ => Err(overstepped()),
         }
     }
 
-    async fn save(&mut self, mut batch: Batch) -> io::Result<()> {
+    async fn save(&mut self, batch: Batch) -> io::Result<()> {
         let is_inside =
             |path: &Path| self.roots.as_ref().is_none_or(|roots| roots.iter().any(|top| path.starts_with(top)));
         if !batch.deltas.iter().all(|delta| is_inside(&delta.path)) {
             return Err(overstepped());
         }
         if !batch.own_secrets.is_empty() {
-            let secrets: Vec<_> = batch.own_secrets.drain(..).map(|(path, mark)| (PathBuf::from(path), mark)).collect();
-            let is_writer =
-                self.roots.is_some() && self.to.set.is_some() && secrets.iter().all(|(path, _)| is_inside(path));
+            let secrets: Vec<_> = batch.own_secrets;
+            let is_writer = self.roots.is_some()
+                && self.to.set.is_some()
+                && secrets.iter().all(|(path, _)| is_inside(path.as_ref()));
             return if is_writer { self.store.add_own_secrets(secrets).await } else { Err(overstepped()) };
         }
         let opening = self.opening.take_if(|_| !batch.deltas.is_empty());
@@ -95,7 +96,7 @@ impl StoreAccess {
             return Err(overstepped());
         }
         let (to, (done, total)) = (self.to.clone(), batch.progress);
-        let saved = self.store.run(move |undo| undo.begin_and_save(opening.as_ref(), &to, &batch)).await?;
+        let saved = self.store.ask(|reply| Ask::Save(opening, to, batch, reply)).await?;
         self.to.set = saved.set;
         self.is_complete &= saved.has_contents;
         if let Some(progress) = self.progress.as_ref().filter(|_| done < total) {

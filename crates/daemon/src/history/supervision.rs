@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use palier_store::undo::Request as Ask;
 use palier_supervisor::{Question, Refusal};
 use palier_types::words;
 use palier_workspace::Verdict;
@@ -38,8 +39,10 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             Some(record) => {
                 let set = record.set;
                 recording.has_claims = true;
-                match record.history.store.quick(move |undo| undo.open_claims(set)).await {
-                    Ok(log) => link.send(&to.frame(io::Result::Ok(())), &[log.as_fd()]).await,
+                match record.history.store.ask_with_files(|reply| Ask::OpenClaims(set, reply)).await {
+                    Ok(((), log)) => {
+                        link.send(&to.frame(io::Result::Ok(())), log.first().map(AsFd::as_fd).as_slice()).await
+                    }
                     failed => link.reply(to, failed.map(drop)).await,
                 }
             }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use palier_api::v1::CallProgress;
-use palier_store::undo::{Head, Phase, Room, SetId};
+use palier_store::undo::{Head, Phase, RESCAN, Request as Ask, Room, SetId};
 use palier_types::{Delta, Held};
 use palier_workers::index;
 use palier_workers::recorder::{LeftOut, Request, Spec};
@@ -26,9 +26,6 @@ use crate::{id, lock};
 const FRESH: Duration = Duration::from_secs(30);
 
 const INTERRUPTED: &str = "Its end was not seen. What has changed in these files since then counts as a conflict.";
-
-/// The tool of a set that holds what raised no event. It may be anybody's doing, so it is undone only by name.
-pub const RESCAN: &str = "rescan";
 
 pub struct History {
     pub(super) store: Store,
@@ -187,7 +184,7 @@ impl History {
         let harvest =
             stop.run_until_cancelled(harvest).await.unwrap_or_else(|| Err(io::Error::other("it was cancelled")));
         if let (Err(_), Some(set)) = (&harvest, store_access.set()) {
-            self.store.run(move |undo| undo.discard(set)).await?;
+            self.store.ask(|reply| Ask::Discard(set, reply)).await?;
         }
         Ok((harvest?, store_access.set()))
     }
@@ -210,7 +207,7 @@ impl History {
     pub async fn forget(&self) -> io::Result<()> {
         let (mut recorder_lock, workspace) = (self.lock_recorder().await, self.workspace.clone());
         (recorder_lock.state.recorder, recorder_lock.state.is_unchecked) = (None, false);
-        self.store.run(move |undo| undo.forget(&workspace)).await.inspect(|()| self.reload_held())
+        self.store.ask(|reply| Ask::Forget(workspace.into(), reply)).await.inspect(|()| self.reload_held())
     }
 
     /// Starts on what must be done before the recorder goes, and says whether there was anything.
@@ -292,21 +289,16 @@ impl RecorderLock<'_> {
         (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
         let mut recorder = self.take_recorder().await?;
         let is_first = recorder.checkpoint.is_none();
-        let [before, after] = [(); 2].map(|()| self.history.workspace.clone());
-        store.quick(move |undo| undo.begin_look(&before)).await?;
+        store.ask(|reply| Ask::BeginLook(self.history.workspace().into(), reply)).await?;
         if let Some(found) = recorder.look(store, &mut store_access, depth).await?.or(is_first.then(Vec::new)) {
             *lock(left_out) = found.into();
         }
-        store.quick(move |undo| undo.end_look(&after)).await?;
+        store.tell(|reply| Ask::EndLook(self.history.workspace().into(), reply));
         // One that believes a content stored that is not must start again from what the store has.
         self.state.recorder = Some(recorder).filter(|_| store_access.is_complete);
         while let Some((set, end)) = self.state.unfinished.pop() {
-            store.run(move |undo| undo.dispute_after(set, end)).await?;
-            store
-                .run(move |undo| {
-                    undo.finish(set, Phase::Done, &[INTERRUPTED.to_owned()]).map(|_| undo.release_claims(set))
-                })
-                .await?;
+            store.ask(|reply| Ask::DisputeAfter(set, end, reply)).await?;
+            store.finish_and_release(set, vec![INTERRUPTED.to_owned()]).await?;
         }
         Ok(store_access.is_complete)
     }
@@ -327,27 +319,18 @@ impl RecorderLock<'_> {
             subject: "changes that raised no event".to_owned(),
             ..Head::default()
         };
-        let set = store.quick(move |undo| undo.begin(&head, Phase::Command)).await?;
-        store.quick(move |undo| undo.claim(set, ["/".into()])).await?;
+        let set = store.ask(|reply| Ask::Begin(head, Phase::Command, reply)).await?;
+        store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await?;
         let scanned = self.scan(Depth::Rescan, Room::IfAny, None).await;
-        store
-            .run(move |undo| undo.finish(set, Phase::Done, &[]).map(|_| undo.release_claims(set)))
-            .await
-            .and(scanned)
-            .map(drop)
+        store.finish_and_release(set, Vec::new()).await.and(scanned).map(drop)
     }
 
     /// Opens the set of a command that is about to run, once all that it could destroy is stored.
     pub async fn begin(&mut self, head: Head, phase: Phase) -> io::Result<SetId> {
         for _ in 0..2 {
             self.look(Room::Required, None).await?;
-            let (head, checkpoint) =
-                (head.clone(), self.state.recorder.as_ref().and_then(|recorder| recorder.checkpoint));
-            let begin = move |undo: &palier_store::undo::Undo| match checkpoint {
-                Some(checkpoint) if undo.keeps(checkpoint)? => undo.begin(&head, phase).map(Some),
-                _ => Ok(None),
-            };
-            match self.history.store.quick(begin).await? {
+            let Some(checkpoint) = self.state.recorder.as_ref().and_then(|it| it.checkpoint) else { continue };
+            match self.history.store.ask(|reply| Ask::BeginCommand(head.clone(), phase, checkpoint, reply)).await? {
                 Some(set) => return Ok(set),
                 None => self.state.recorder = None,
             }

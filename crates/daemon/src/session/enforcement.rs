@@ -8,12 +8,7 @@ use palier_sandbox::{Abi, Isolation, Role};
 use super::SessionSettings;
 use crate::container::Container;
 use crate::shell::Shell;
-
-/// The ABI to use. `PALIER_LANDLOCK_ABI` can lower it, to show how an older kernel is treated, gaps included.
-pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
-    let cap = std::env::var("PALIER_LANDLOCK_ABI").ok().and_then(|cap| cap.parse().ok());
-    Ok(Abi::detect()?.capped(cap.unwrap_or(u32::MAX)))
-}
+use crate::worker::landlock_abi;
 
 /// The protections and abilities that this host cannot give. The file tools lack none on any supported kernel.
 pub fn gaps(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {

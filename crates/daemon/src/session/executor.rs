@@ -93,11 +93,15 @@ async fn confined(
     workspace: WorkspaceSpec,
     journal: &Journal,
 ) -> Result<Ready, Status> {
-    let abi = enforcement::landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
+    let abi = crate::worker::landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
     let tools = settings.rights.tools;
     let spec = files::Spec { abi, workspace: workspace.clone(), tools, rules: settings.rights.file_rules().clone() };
     let can_change = tools.iter().any(|tool| tool.changes_files() || tool == Tool::Bash);
     let history = if can_change { Some(daemon.histories.join(&workspace).await?) } else { None };
+    // Reads need to know what is held, and must not be the first to ask a store that may be locked by then.
+    if let Some(history) = &history {
+        history.held().await?;
+    }
     let unconfined = |error| Status::failed_precondition(format!("the session cannot be confined: {error}"));
     let shell = match tools.contains(Tool::Bash) {
         true => Some(Shell::start(daemon, settings, abi, workspace, journal).await.map_err(unconfined)?),

@@ -12,7 +12,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub use enforcement::landlock_abi;
 pub use executor::Executor;
 pub use open::{client_env, open};
 use palier_api::v1;

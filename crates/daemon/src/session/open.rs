@@ -15,9 +15,10 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::executor::Ready;
-use super::{Executor, Holder, Journal, SavedGrants, Session, SessionSettings, Usage, landlock_abi};
+use super::{Executor, Holder, Journal, SavedGrants, Session, SessionSettings, Usage};
 use crate::parser::Parser;
 use crate::shell::Shell;
+use crate::worker::landlock_abi;
 use crate::{Daemon, id, limits, lock};
 
 /// Opens the session that `request` describes, and records that, or the refusal.

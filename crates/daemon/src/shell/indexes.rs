@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use palier_policy::Access;
-use palier_types::Mark;
+use palier_store::undo::{Request as Ask, Secret};
 use palier_workers::Assignment;
 use palier_workers::index::{Look, Request, Snapshot, Spec};
 use palier_workspace::{Guarding, Note, SetAside, Tips, Vetting};
@@ -95,7 +95,7 @@ struct Live {
     /// The worker's queue of inotify events, if it tells of every change.
     events: Option<OwnedFd>,
     /// The files that it hid, and the secrets that it was told not to.
-    secrets: Vec<(PathBuf, Mark)>,
+    secrets: Vec<Secret>,
     own_secrets: Arc<OwnSecrets>,
 }
 
@@ -121,9 +121,9 @@ impl Live {
             self.worker.link.receive_with().await?;
         self.last = snapshot.map(Arc::new).or(self.last.take());
         self.events = files.pop();
-        self.secrets = secrets.into_iter().map(|(path, mark)| (path.into(), mark)).collect();
+        self.secrets = secrets;
         if !tips.is_empty() {
-            store.run(move |undo| undo.note_tips(&tips)).await?;
+            store.ask(|reply| Ask::NoteTips(tips, reply)).await?;
         }
         Ok(Sweep { set_aside, changed_dirs: changed_dirs.map(|dirs| dirs.into_iter().map(PathBuf::from).collect()) })
     }
@@ -136,7 +136,7 @@ impl Live {
         }
         if !is_current && !self.secrets.is_empty() {
             let (secrets, own) = (self.secrets.clone(), self.own_secrets.keys().copied().collect());
-            let made = store.quick(move |undo| undo.made_by_commands(secrets, &own)).await?;
+            let made = store.ask(|reply| Ask::MadeByCommands(secrets, own, reply)).await?;
             if !made.is_empty() {
                 store.add_own_secrets(made).await?;
                 let more = self.look(store, &Occasion::default()).await?.changed_dirs;
@@ -156,9 +156,10 @@ impl Live {
             self.worker.link.send(&Request::Vet(proposal.clone(), notes.to_vec(), tips), &[]).await?;
             tips = match self.worker.link.receive().await? {
                 Vetting::Done(verdict, notes) => return Ok((verdict, notes)),
-                Vetting::NeedsTips(repository, known) => {
-                    Some(store.run(move |undo| Ok(Tips { tips: undo.tips(&repository, known)?, repository })).await?)
-                }
+                Vetting::NeedsTips(repository, known) => Some(Tips {
+                    tips: store.ask(|reply| Ask::Tips((&repository).into(), known, reply)).await?,
+                    repository,
+                }),
             };
         }
         Ok(Default::default())
@@ -234,11 +235,11 @@ impl Index {
 
     async fn notes(&self, path: &Path) -> io::Result<Vec<Note>> {
         let path = path.to_owned();
-        self.store.quick(move |undo| undo.notes(&path)).await
+        self.store.ask(|reply| Ask::Notes(path.into(), reply)).await
     }
 
     async fn add_notes(&self, path: PathBuf, notes: Vec<Note>) -> io::Result<()> {
-        if notes.is_empty() { Ok(()) } else { self.store.quick(move |undo| undo.add_notes(&path, &notes)).await }
+        if notes.is_empty() { Ok(()) } else { self.store.ask(|reply| Ask::AddNotes(path.into(), notes, reply)).await }
     }
 
     /// A worker that has looked. It is out of its slot while it works, so that a request which fails or is cancelled

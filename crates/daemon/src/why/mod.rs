@@ -21,8 +21,9 @@ use palier_workspace::{Failure, Guarding, Index, Ruling, Workspace, name};
 use serde::Serialize;
 use tonic::Status;
 
-use crate::session::{Holder, SavedGrants, SessionSettings, check_grant, client_env, landlock_abi};
+use crate::session::{Holder, SavedGrants, SessionSettings, check_grant, client_env};
 use crate::shell::spec_of;
+use crate::worker::landlock_abi;
 
 /// What to explain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use palier_types::{Entry, Stamp, State};
 use rusqlite::{Connection, OptionalExtension, Row, params};
+use serde::{Deserialize, Serialize};
 
 use super::{Result, Undo, encoding, now};
 
@@ -11,7 +12,7 @@ const PAGE: u32 = 20_000;
 const COLUMNS: &str = "path, state, blob, inode, size, time, settled";
 
 /// A workspace's checkpoint. Once it has been collected, every use of its id fails.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckpointId(pub(super) i64);
 
 impl Undo {

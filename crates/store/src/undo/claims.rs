@@ -4,9 +4,9 @@
 //! workspace, so a change that no log has is no command's. It is a file, so it outlives a daemon that is killed.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use palier_types::{Claim, Entry, Mark, State, Why, Written};
@@ -124,8 +124,8 @@ impl Log {
 }
 
 impl Logs {
-    pub fn new(state_dir: &Path) -> Self {
-        Self { dir: state_dir.join("claims"), read: HashMap::new() }
+    pub fn new(dir: PathBuf) -> Self {
+        Self { dir, read: HashMap::new() }
     }
 
     fn path(&self, set: SetId) -> PathBuf {
@@ -168,7 +168,6 @@ impl Undo {
     /// Opens the log of a set, to append to it.
     pub fn open_claims(&self, set: SetId) -> Result<File> {
         let logs = self.logs.borrow();
-        DirBuilder::new().recursive(true).mode(0o700).create(&logs.dir).map_err(Error::Claims)?;
         File::options().append(true).create(true).mode(0o600).open(logs.path(set)).map_err(Error::Claims)
     }
 

@@ -4,26 +4,59 @@
 
 use std::path::{Path, PathBuf};
 
-use palier_types::{Batch, Content, Delta, Held, State};
+use palier_types::{Batch, Content, Delta, Held, State, path_bytes, words};
 use rusqlite::{OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 
 use super::{Destination, Head, Phase, Result, Room, SetId, Undo, encoding};
 
 /// The tool of such a set. Its seal is the id of the call that wrote the files.
 pub const HELD: &str = "held";
 
+/// The files that one call has had held.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HeldSet {
+    pub id: String,
+    pub set: SetId,
+    #[serde(with = "path_bytes::list")]
+    pub paths: Vec<PathBuf>,
+}
+
+impl HeldSet {
+    /// What the agent is told.
+    pub fn note(&self, workspace: &Path) -> String {
+        let (id, paths) = (&self.id, words::some_of(self.paths.iter().map(|path| words::path(workspace, path))));
+        format!(
+            "Held for the user's approval: {}. Programs outside the sandbox obey such files, so your version is not \
+             live. Later commands and read_file see it, though it cannot be executed. Tell the user that `palier diff \
+             {id}` shows it, and `palier apply {id}` makes it live.",
+            paths.unwrap_or_default()
+        )
+    }
+}
+
 const SETS: &str = "SELECT number FROM sets WHERE workspace = ?1 AND phase = 'pending' AND tool = 'held'";
 
 impl Undo {
-    /// Holds files under `head`, in place of what was held at their paths and at `released`.
-    pub fn hold(&self, head: &Head, held: &[Held], released: &[PathBuf]) -> Result<Option<SetId>> {
+    /// Holds files under `head`, in place of what was held at their paths and at `released`. What is left of the same
+    /// call's `earlier` set moves to the new one.
+    pub fn hold(
+        &self,
+        head: Head,
+        earlier: Option<SetId>,
+        mut held: Vec<Held>,
+        released: &[PathBuf],
+    ) -> Result<Option<HeldSet>> {
+        let mut kept = earlier.map(|set| self.held_in(set)).transpose()?.unwrap_or_default();
+        kept.retain(|old| !released.contains(&old.path) && held.iter().all(|new| new.path != old.path));
+        held.extend(kept);
         let delta = |it: &Held| {
             Delta::new(&it.path, it.live.as_ref().map(Content::state).unwrap_or_default(), it.content.state())
         };
         let blobs = held.iter().flat_map(|it| it.live.iter().chain([&it.content])).filter_map(Content::bytes);
         let batch =
             Batch { blobs: blobs.cloned().collect(), deltas: held.iter().map(delta).collect(), ..Batch::default() };
-        let to = Destination { workspace: head.workspace.clone(), checkpoint: None, set: None, room: Room::Overdraft };
+        let to = Destination::new(&head.workspace, None, Room::Overdraft);
         let opening = (!held.is_empty()).then(|| (head.clone(), Phase::Drafting));
         let set = self.begin_and_save(opening.as_ref(), &to, &batch)?.set;
         self.write(|db| {
@@ -36,7 +69,9 @@ impl Undo {
             db.execute(&sql, params![encoding::bytes(&head.workspace), head.seal])?;
             set.map_or(Ok(0), |set| super::sets::close(db, set, Phase::Pending, &[]))
         })?;
-        Ok(set)
+        let mut paths: Vec<_> = held.into_iter().map(|held| held.path).collect();
+        paths.sort();
+        Ok(set.map(|set| HeldSet { id: head.id, set, paths }))
     }
 
     /// What is held in a workspace.

@@ -3,17 +3,19 @@
 use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, params};
+use serde::{Deserialize, Serialize};
 
 use super::{Result, Undo, encoding, now};
 
 /// What the profiles that have lately changed a workspace said of it, taken together.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lists {
     /// Patterns of secrets. What one profile hides is not stored for another.
     pub secrets: Vec<String>,
     /// Patterns of protected files.
     pub protected: Vec<String>,
     /// Paths outside it that file tools could change.
+    #[serde(with = "palier_types::path_bytes::list")]
     pub grants: Vec<PathBuf>,
 }
 

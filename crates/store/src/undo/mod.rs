@@ -3,36 +3,44 @@
 //! The store, not a worker, works out what a command changed: whenever a checkpoint is brought up to date, each
 //! difference goes to the command that claims it, in the same transaction. So a crash at any point loses nothing.
 
+mod catalog;
 mod checkpoints;
 mod claims;
 mod collect;
 mod encoding;
+mod finish;
 mod held;
 mod marks;
 mod owner;
 mod provenance;
+mod requests;
 mod save;
+mod server;
 mod sets;
 
 use std::cell::RefCell;
-use std::fs::File;
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+pub use catalog::{Chosen, RESCAN, SET_ASIDE, Wanted, unknown};
 pub use checkpoints::CheckpointId;
-pub use held::HELD;
+pub use finish::Unlisted;
+pub use held::{HELD, HeldSet};
 pub use marks::Lists;
 pub use owner::Owner;
+pub use requests::{At, Request, Secret};
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 pub use save::{Destination, Room, Saved};
 pub use sets::{Head, JOB, Phase, Set, SetId};
 
 use crate::Retention;
-use crate::database::{create_private, micros};
+use crate::database::{create_if_missing, create_private, micros};
 
-const FILE: &str = "undo.db";
+pub const FILE: &str = "undo.db";
 const VERSION: u32 = 1;
 
 /// Paths are bytes, times are microseconds since 1970, and states are spelled as [`encoding`] says.
@@ -128,42 +136,77 @@ pub enum Error {
 /// A result whose error is the undo store's.
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The store's files, by their canonical paths.
+pub struct Files {
+    /// Where the database is looked for, which may be a link.
+    path: PathBuf,
+    /// The database, its write-ahead log and its shared memory.
+    pub database: [PathBuf; 3],
+    /// The directory of the logs of claims.
+    pub claims: PathBuf,
+}
+
+impl Files {
+    /// Makes those that are missing in Palier's state directory, so that a confined process need create none.
+    pub fn create(state_dir: &Path) -> Result<Self> {
+        let path = state_dir.join(FILE);
+        let create = || {
+            create_private(state_dir, &path)?;
+            // SQLite keeps the other two beside the file that the path leads to.
+            let real = path.canonicalize()?;
+            let database =
+                ["", "-wal", "-shm"].map(|end| PathBuf::from([real.as_os_str(), end.as_ref()].join(OsStr::new(""))));
+            for side_file in &database[1..] {
+                // With content, it belongs to a database that has been moved aside. SQLite would try to delete it.
+                if side_file.metadata().is_ok_and(|file| file.len() > 0) && real.metadata()?.len() == 0 {
+                    fs::remove_file(side_file)?;
+                }
+                create_if_missing(side_file)?;
+            }
+            let claims = state_dir.canonicalize()?.join("claims");
+            DirBuilder::new().recursive(true).mode(0o700).create(&claims)?;
+            Ok(Self { path: path.clone(), database, claims })
+        };
+        create().map_err(|error| Error::Open { path: path.clone(), error })
+    }
+}
+
 /// The open store. Several daemons can share its file.
 pub struct Undo {
     connection: Connection,
     /// The write-ahead log, which stays the same file while a connection is open. SQLite holds no lock on it.
     wal: File,
     file: (PathBuf, u64),
-    owner: Owner,
+    /// The name of the daemon that it serves.
+    owner: String,
     logs: RefCell<claims::Logs>,
     /// How much it keeps.
     pub retention: Retention,
 }
 
 impl Undo {
-    /// Opens the store in Palier's state directory, and makes it if there is none.
-    pub fn open(state_dir: &Path, retention: Retention) -> Result<Self> {
-        let path = state_dir.join(FILE);
+    /// Opens the store for the daemon that is named `owner`.
+    pub fn open(files: &Files, owner: &str, retention: Retention) -> Result<Self> {
+        let Files { path, database: [database, wal, _], claims } = files;
         let failed = |error| Error::Open { path: path.clone(), error };
-        create_private(state_dir, &path).map_err(failed)?;
         let unusable = |error: rusqlite::Error| failed(io::Error::other(error));
-        let mut connection = Connection::open(&path).map_err(unusable)?;
+        let mut connection = Connection::open(database).map_err(unusable)?;
         match prepare(&mut connection).map_err(unusable)? {
-            found if found > VERSION => Err(Error::Newer { path, found }),
+            found if found > VERSION => Err(Error::Newer { path: path.clone(), found }),
             _ => Ok(Self {
                 connection,
-                wal: open_wal(&path).map_err(failed)?,
-                owner: Owner::new(state_dir).map_err(failed)?,
-                logs: claims::Logs::new(state_dir).into(),
+                wal: File::open(wal).map_err(failed)?,
+                owner: owner.to_owned(),
+                logs: claims::Logs::new(claims.clone()).into(),
                 file: (path.clone(), path.metadata().map_err(failed)?.ino()),
                 retention,
             }),
         }
     }
 
-    /// This daemon, as others that share the store know it.
-    pub fn owner(&self) -> &Owner {
-        &self.owner
+    /// Leaves everything in the database's own file, unless another process is using the store.
+    pub fn close(self) {
+        let _ = self.connection.execute_batch("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)");
     }
 
     /// Runs `work` in one transaction, which survives the death of the process but perhaps not a power cut.
@@ -190,12 +233,16 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<u32> {
     let version = |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get(0));
     connection.busy_timeout(Duration::from_secs(10))?;
     connection.set_prepared_statement_cache_capacity(32);
+    // The store worker can create no file: neither a journal for the switch to WAL, nor temporary tables.
+    if connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+        connection.execute_batch("PRAGMA journal_mode = MEMORY")?;
+    }
     if version(connection)? == 0 {
         // It lets collection give space back, and can only be chosen before the first table is made.
         connection.execute_batch("PRAGMA auto_vacuum = INCREMENTAL")?;
     }
     connection.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+        "PRAGMA temp_store = MEMORY; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
          PRAGMA journal_size_limit = 8388608; PRAGMA cache_size = -1024;",
     )?;
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
@@ -205,13 +252,6 @@ fn prepare(connection: &mut Connection) -> rusqlite::Result<u32> {
     }
     let found = version(&transaction)?;
     transaction.commit().map(|()| found)
-}
-
-/// SQLite keeps it beside the file that `database` leads to.
-fn open_wal(database: &Path) -> io::Result<File> {
-    let mut path = database.canonicalize()?.into_os_string();
-    path.push("-wal");
-    File::open(path)
 }
 
 fn now() -> i64 {

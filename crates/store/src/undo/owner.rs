@@ -19,7 +19,9 @@ pub struct Owner {
 }
 
 impl Owner {
-    pub(super) fn new(state_dir: &Path) -> io::Result<Self> {
+    /// Makes and locks a directory for this daemon.
+    pub fn new(state_dir: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
         let all = state_dir.canonicalize()?.join("daemons");
         DirBuilder::new().recursive(true).mode(0o700).create(&all)?;
         // Nobody looks for the dead between the making of a directory and its locking.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use palier_types::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
 use rusqlite::{Connection, OptionalExtension, params};
+use serde::{Deserialize, Serialize};
 
 use super::claims::{Logs, Part};
 use super::{CheckpointId, Error, Head, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets};
@@ -15,8 +16,9 @@ const LEVEL: i32 = 1;
 const ROW_BYTES: usize = 256;
 
 /// Where a batch goes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Destination {
+    #[serde(with = "palier_types::path_bytes")]
     pub workspace: PathBuf,
     /// Takes its entries.
     pub checkpoint: Option<CheckpointId>,
@@ -25,8 +27,15 @@ pub struct Destination {
     pub room: Room,
 }
 
+impl Destination {
+    /// One that takes contents, and deltas if there is a `set`, but no entries.
+    pub fn new(workspace: &Path, set: Option<SetId>, room: Room) -> Self {
+        Self { workspace: workspace.to_owned(), checkpoint: None, set, room }
+    }
+}
+
 /// What to do when the store is full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Room {
     /// Refuse. The change has not been made yet.
     Required,
@@ -39,6 +48,7 @@ pub enum Room {
 }
 
 /// What came of a batch.
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Saved {
     /// The set that took its deltas.
     pub set: Option<SetId>,

@@ -6,19 +6,21 @@ use std::time::{Duration, SystemTime};
 
 use palier_types::{Delta, compose};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use serde::{Deserialize, Serialize};
 
 use super::{Error, Result, Undo, encoding, now};
 use crate::database::micros;
 
 /// A set's row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SetId(pub(super) i64);
 
 /// What made a set.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Head {
     /// The id of the call, the undo or the apply.
     pub id: String,
+    #[serde(with = "palier_types::path_bytes")]
     pub workspace: PathBuf,
     /// The session, then its ancestors. Empty for the operator.
     pub sessions: Vec<String>,
@@ -33,7 +35,7 @@ pub struct Head {
 pub const JOB: &str = "job";
 
 /// How far a set has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     /// Its deltas are being carried out.
     Writing,
@@ -58,7 +60,7 @@ impl Phase {
 }
 
 /// A stored set.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Set {
     pub number: SetId,
     pub head: Head,
@@ -82,13 +84,13 @@ impl Undo {
         let Head { id, workspace, sessions, tool, subject, seal } = head;
         let (workspace, sessions) = (encoding::bytes(workspace), sessions.join(" "));
         let mut insert = db.prepare_cached("INSERT INTO sets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', ?)")?;
-        let row = params![id, workspace, sessions, tool, subject, seal, now(), phase.name(), self.owner.name()];
+        let row = params![id, workspace, sessions, tool, subject, seal, now(), phase.name(), self.owner];
         Ok(SetId(insert.insert(row)?))
     }
 
     /// Moves an open set on to another phase, and makes it this daemon's.
     pub fn advance(&self, set: SetId, phase: Phase) -> Result<()> {
-        let row = params![phase.name(), self.owner.name(), set.0];
+        let row = params![phase.name(), self.owner, set.0];
         self.write(|db| Ok(db.execute("UPDATE sets SET phase = ?, owner = ? WHERE number = ?", row).map(drop)?))
     }
 
@@ -226,7 +228,7 @@ impl Undo {
 
     /// The sets that other daemons have open.
     pub fn foreign(&self) -> Result<Vec<Set>> {
-        self.sets("owner IS NOT NULL AND owner != ?", [self.owner.name()])
+        self.sets("owner IS NOT NULL AND owner != ?", [&self.owner])
     }
 
     fn sets(&self, filter: &str, values: impl Params) -> Result<Vec<Set>> {

@@ -109,7 +109,7 @@ impl Call {
             Some(rule) => rule,
             None => self.ask_to_run(&request, None).await?,
         };
-        self.commit(&by)?;
+        self.commit(&by).await?;
         self.run_for_real(request).await
     }
 

@@ -62,7 +62,7 @@ pub fn output_of(
         cwd: name::escape(next_cwd),
         ..v1::BashOutput::default()
     };
-    held.iter().for_each(|held| held.list_in(&mut output, workspace));
+    held.iter().for_each(|held| crate::history::list_held(held, &mut output, workspace));
     Ok((output, notes))
 }
 

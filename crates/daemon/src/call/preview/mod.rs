@@ -5,15 +5,15 @@ mod trees;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
 use palier_launcher::Layers;
 use palier_policy::Decision;
-use palier_store::undo::{Destination, Head, Phase, Room, Set, SetId, Undo};
+use palier_store::undo::{Head, Phase, Request as Ask, Set, SetId};
 use palier_supervisor::monitor::VariableChanges;
-use palier_types::{Batch, Delta, State, Why, name, words};
+use palier_types::{Delta, name, words};
 use palier_workspace::outputs::Action;
 use rustix::fs::statvfs;
 
@@ -106,7 +106,7 @@ impl Call {
             notes.extend(more);
             self.offer_applied(held, &mut output, &mut notes).await;
         } else if !scratch.layers.trees.is_empty() {
-            self.commit("build outputs, caches and /tmp, which need no approval")?;
+            self.commit("build outputs, caches and /tmp, which need no approval").await?;
             let handles = request.shell.scratch.get();
             let kept = Outputs::process(history, &scratch.layers, Some(handles.tmp()), Action::Keep).await?;
             notes.extend(kept.losses(history.workspace()));
@@ -120,11 +120,16 @@ impl Call {
     /// Serves a call that has `apply`. It needs the yes that its command would.
     pub(super) async fn apply(&self, request: &Request<'_>, decision: Option<String>) -> Outcome {
         let (history, id) = (self.history()?, request.arguments.apply().to_owned());
-        let find = move |undo: &Undo| {
-            let set = undo.named(&id)?.into_iter().find(|set| set.head.id == id && set.phase == Phase::Pending);
-            set.map(|set| Ok((undo.unspent(&[set.number])?, set))).transpose()
+        let store = &self.daemon.histories.store;
+        let found = match store
+            .ask(|reply| Ask::Named(id.clone(), reply))
+            .await?
+            .into_iter()
+            .find(|set| set.head.id == id && set.phase == Phase::Pending)
+        {
+            Some(set) => Some((store.ask(|reply| Ask::Unspent(vec![set.number], reply)).await?, set)),
+            None => None,
         };
-        let found = self.daemon.histories.store.run(find).await?;
         let Some((deltas, set)) =
             found.filter(|(deltas, set)| !deltas.is_empty() && set.head.workspace == history.workspace())
         else {
@@ -148,7 +153,7 @@ impl Call {
     }
 
     async fn apply_set(&self, shell: &Shell, set: &Set, by: &str) -> Outcome<Replay> {
-        self.commit(by)?;
+        self.commit(by).await?;
         let history = self.history()?;
         let (workspace, sets) = ((history, shell.index(&[])?), (&*set.head.id, vec![set.number]));
         let handles = shell.scratch.get();
@@ -199,7 +204,7 @@ impl Call {
 
     async fn discard(&self, set: Option<Set>) -> Outcome<()> {
         let Some(set) = set else { return Ok(()) };
-        self.daemon.histories.store.run(move |undo| undo.discard(set.number)).await?;
+        self.daemon.histories.store.ask(|reply| Ask::Discard(set.number, reply)).await?;
         Ok(self.daemon.collect_layers().await?)
     }
 
@@ -208,7 +213,7 @@ impl Call {
         if let Some(why) = shell.why_no_previews(history).await {
             return Err(Stopped::error(format!("Nothing was run: there are no previews here, since {why}.")));
         }
-        self.commit("a preview, which changes nothing")?;
+        self.commit("a preview, which changes nothing").await?;
         let mut scratch = Scratch::new(history.layers().join(&self.id));
         let layers = Layers { dir: scratch.layers.dir.clone() };
         let snapshot = shell.index(&[])?.masks().await?;
@@ -250,7 +255,7 @@ impl Call {
         let outputs = match scratch.inspect(history, shell, &harvest).await {
             Ok(outputs) => outputs,
             Err(error) => {
-                self.daemon.histories.store.run(move |undo| number.map_or(Ok(()), |set| undo.discard(set))).await?;
+                number.into_iter().for_each(|set| self.daemon.histories.store.tell(|reply| Ask::Discard(set, reply)));
                 return Err(unkept(error));
             }
         };
@@ -283,26 +288,13 @@ impl Call {
         mut notes: Vec<String>,
     ) -> Outcome<(Option<Set>, Vec<Delta>)> {
         let workspace = history.workspace().to_owned();
-        let installs = Batch { deltas: outputs.installs(), ..Batch::default() };
-        if number.is_none() && installs.deltas.is_empty() {
+        let installs = outputs.installs();
+        if number.is_none() && installs.is_empty() {
             return Ok((None, Vec::new()));
         }
         notes.extend(outputs.contents(&workspace));
         notes.iter_mut().for_each(|note| self.session.redactor.text(note));
-        let finish = move |undo: &Undo| {
-            let number = number.map_or_else(|| undo.begin(&head, Phase::Drafting), Ok)?;
-            let to = Destination { workspace, checkpoint: None, set: Some(number), room: Room::Overdraft };
-            undo.save(&to, &installs)?;
-            // A pipe or a socket that a test has left is nothing to apply.
-            let is_litter = |delta: &Delta| delta.new.left_out() == Some(Why::Special) && delta.old == State::Absent;
-            let deltas: Vec<_> = undo.deltas(&[number])?.into_iter().filter(|delta| !is_litter(delta)).collect();
-            undo.narrow(number, &deltas)?;
-            notes.extend(words::lasting(&to.workspace, &deltas));
-            undo.finish(number, Phase::Pending, &notes)?;
-            let set = Set { number, head, time: SystemTime::now(), phase: Phase::Pending, notes, owner: None };
-            Ok(((!deltas.is_empty()).then_some(set), deltas))
-        };
-        Ok(self.daemon.histories.store.run(finish).await?)
+        Ok(self.daemon.histories.store.ask(|reply| Ask::FinishPreview(head, number, installs, notes, reply)).await?)
     }
 }
 

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_api::v1;
-use palier_store::undo::{Head, Phase, Set};
+use palier_store::undo::{Head, Phase, Request as Ask, Set};
 use palier_store::{Event, Kind};
 use palier_types::{name, select, words};
 use serde_json::json;
 use tonic::Status;
 
-use crate::history::{Chosen, History, Replay, Wanted, describe};
+use crate::history::{Chosen, History, How, Replay, Wanted, describe};
 use crate::{Daemon, id, limits};
 
 pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Vec<v1::ChangeSet>, Status> {
@@ -19,34 +19,21 @@ pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Ve
     history.rescan().await?;
     daemon.containers.freeze(&workspace).await;
     let limit = request.limit.unwrap_or(100).min(limits::LISTED_SETS);
-    let list = move |undo: &palier_store::undo::Undo| {
-        let mut listed = Vec::new();
-        for mut set in undo.history(&workspace, limit)?.into_iter().filter(|set| set.phase != Phase::Drafting) {
-            if undo.is_withdrawn(set.number)? {
-                continue;
-            }
-            let deltas = undo.deltas(&[set.number])?;
-            set.head.subject.truncate(set.head.subject.floor_char_boundary(256));
-            let spent = undo.unspent(&[set.number])?.is_empty();
-            set.notes.clear();
-            listed.push((set.number, v1::ChangeSet { spent, ..describe(&set, &deltas, 0) }));
-        }
-        Ok(listed)
-    };
-    let mut listed = Vec::new();
-    for (set, changes) in daemon.histories.store.run(list).await? {
-        let deltas = daemon.histories.store.run(move |undo| undo.deltas(&[set])).await?;
+    let (store, mut listed) = (&daemon.histories.store, Vec::new());
+    for (set, spent) in store.ask(|reply| Ask::List(workspace.into(), limit, reply)).await? {
+        let deltas = store.ask(|reply| Ask::Deltas(vec![set.number], reply)).await?;
+        let changes = describe(&set, &deltas, 0);
         // The history of a workspace that has been deleted can still be listed.
         let summary = history.summary(&deltas).await.unwrap_or_else(|_| changes.summary.clone());
-        listed.push(v1::ChangeSet { summary, ..changes });
+        listed.push(v1::ChangeSet { summary, spent, ..changes });
     }
     Ok(listed)
 }
 
 pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::ChangeSet, Status> {
     let (history, Chosen { set, sets, paths }, _frozen) = choose(daemon, &selection, Wanted::Any).await?;
-    let read = move |undo: &palier_store::undo::Undo| Ok((undo.deltas(&sets)?, undo.unspent(&sets)?.is_empty()));
-    let (mut deltas, spent) = daemon.histories.store.run(read).await?;
+    let spent = daemon.histories.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?.is_empty();
+    let mut deltas = daemon.histories.store.ask(|reply| Ask::Deltas(sets, reply)).await?;
     if !paths.is_empty() {
         deltas = select(deltas, &paths);
     }
@@ -82,11 +69,11 @@ pub async fn replay(
     };
     if !dry_run {
         let detail = json!({ "force": force, "paths": selection.paths });
-        let recorded = daemon.audit.record_now(Event { detail, ..event(Kind::Decision, "allowed") });
+        let recorded = crate::audit::commit(&daemon.audit, Event { detail, ..event(Kind::Decision, "allowed") }).await;
         recorded.map_err(|error| Status::unavailable(format!("nothing was done: {error}")))?;
     }
 
-    let (how, sets) = (chosen.how(force, dry_run), chosen.sets);
+    let (how, sets) = (How { paths: chosen.paths, force, dry_run }, chosen.sets);
     let replayed = match wanted {
         Wanted::Made => history.undo(&daemon.indexes, head.clone(), sets, &how).await,
         _ => {
@@ -137,7 +124,9 @@ pub async fn drop(daemon: &Daemon, request: v1::DropChangesRequest) -> Result<St
         return Ok(daemon.collect_layers().await.map(|()| String::new())?);
     }
     let (history, Chosen { set, sets, .. }, _frozen) = choose(daemon, &selection, Wanted::Pending).await?;
-    daemon.histories.store.run(move |undo| sets.into_iter().try_for_each(|set| undo.discard(set))).await?;
+    for set in sets {
+        daemon.histories.store.ask(|reply| Ask::Discard(set, reply)).await?;
+    }
     history.reload_held();
     daemon.collect_layers().await?;
     Ok(set.head.id)

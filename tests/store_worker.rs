@@ -1,0 +1,91 @@
+//! The undo store runs in a confined process, and trouble with a database holds up only the calls that need it.
+
+use palier_api::v1::Status;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::harness::*;
+
+fn store_worker(world: &World) -> Pid {
+    world.processes().into_iter().find(|(_, name)| name == "palier-store").unwrap().0
+}
+
+fn open_files(process: Pid) -> String {
+    let files = std::fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).unwrap().flatten();
+    format!("{:?}", Vec::from_iter(files.filter_map(|file| file.path().read_link().ok())))
+}
+
+#[test]
+fn only_a_confined_worker_has_the_undo_store_open() {
+    on(&[USER, ROOT, USER_OLD], |world| {
+        world.open(SHELL).run("echo text > a.txt");
+        let worker = store_worker(world);
+        assert_has(&open_files(worker), "undo.db");
+        assert!(!open_files(world.daemon_pid()).contains("undo.db"));
+        assert!(!open_files(worker).contains("audit.db"));
+        let status = world.read(format!("/proc/{}/status", worker.as_raw_pid()));
+        ["NoNewPrivs:\t1", "Seccomp:\t2", "CapEff:\t0000000000000000"].iter().for_each(|it| assert_has(&status, it));
+    });
+}
+
+#[test]
+fn a_store_worker_that_is_killed_is_replaced_and_nothing_is_lost() {
+    as_user(|world| {
+        world.write("a.txt", "first\n");
+        let session = world.open(SHELL);
+        session.run("echo second > a.txt");
+        let worker = store_worker(world);
+        kill_process(worker, Signal::KILL).unwrap();
+        eventually("it has died", || !is_running(worker));
+
+        session.run("echo third > a.txt");
+        for before in ["second\n", "first\n"] {
+            assert!(world.palier(&["undo"]).status.success());
+            assert_eq!(world.read("a.txt"), before);
+        }
+    });
+}
+
+#[test]
+fn a_new_worker_does_not_carry_on_in_another_database() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        session.run("echo first > a.txt");
+        let (database, worker) = (world.dirs.state.join("undo.db"), store_worker(world));
+        std::fs::rename(&database, database.with_extension("old")).unwrap();
+        kill_process(worker, Signal::KILL).unwrap();
+        eventually("it has died", || !is_running(worker));
+        assert_has(&session.call("bash", json!({"command": "rm a.txt"})).expect(Status::Error).message, "restart");
+        assert!(world.exists("a.txt"));
+
+        world.stop_daemon(Signal::TERM);
+        world.start_daemon();
+        world.open(SHELL).run("rm a.txt");
+        assert!(world.palier(&["undo"]).status.success() && world.exists("a.txt"));
+    });
+}
+
+/// A daemon that waited for the lock on its own thread would answer the reads only after it had failed the command.
+#[test]
+fn a_locked_database_holds_up_no_read() {
+    for name in ["undo.db", "audit.db"] {
+        as_user(|world| {
+            world.write("a.txt", "text\n");
+            let (shell, readers) = (world.open(SHELL), [world.open("safety = 'safe'"), world.open("silent-worker")]);
+            shell.run("true");
+            let read = |session: &Session| session.call("read_file", json!({"path": "a.txt"})).expect(Status::Ok);
+            readers.iter().for_each(|session| drop(read(session)));
+
+            let other = rusqlite::Connection::open(world.dirs.state.join(name)).unwrap();
+            other.execute_batch("BEGIN IMMEDIATE").unwrap();
+            std::thread::scope(|scope| {
+                let command = scope.spawn(|| shell.run("echo ran"));
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                readers.iter().chain([&shell]).for_each(|session| assert_eq!(read(session).text("content"), "text\n"));
+                assert!(!command.is_finished(), "{name}");
+                other.execute_batch("ROLLBACK").unwrap();
+                assert_eq!(command.join().unwrap(), "ran\n");
+            });
+        });
+    }
+}
