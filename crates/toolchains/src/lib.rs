@@ -19,7 +19,6 @@ mod prepare;
 mod settings;
 mod shims;
 mod survey;
-mod unconfined;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -12,9 +12,9 @@ use palier_types::{Held, Mark};
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    git::{Repository, config::GlobalGit},
     guard::{Guard, NamedFiles, NotableEntries, Survey, Watch},
     name, path_bytes,
-    repository::{GlobalGit, Repository},
     shell_files::Shell,
     sys::{self, Kind},
 };

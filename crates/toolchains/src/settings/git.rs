@@ -1,14 +1,16 @@
 //! Git's global configuration.
 //!
-//! Git itself parses each file, so there is no second opinion on its syntax. Each included file gets a copy of its own
-//! under the same condition, which git then judges in whichever repository a command is in.
+//! The copy is written afresh from the settings that are kept. Each included file gets a copy of its own under the same
+//! condition, which git then judges in whichever repository a command is in.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use palier_workspace::git::config::{self, Setting};
 
 use super::{is_listed, without_credentials};
 use crate::survey::Survey;
-use crate::unconfined::SystemProgram;
 use crate::{Env, File};
 
 /// The copy of the user's global ignore file.
@@ -30,9 +32,6 @@ const KEYS: &str = "user.name user.email user.useconfigonly commit.cleanup commi
     merge.conflictstyle merge.ff submodule.recurse http.sslcainfo protocol.version \
     filter.lfs.clean filter.lfs.smudge filter.lfs.process filter.lfs.required";
 
-/// A process that detached would be killed, half way through, when its command ends.
-const OVERRIDES: &str = "[gc]\n\tautoDetach = false\n[maintenance]\n\tautoDetach = false\n";
-
 pub(super) fn copy(survey: &mut Survey<'_>) {
     survey.plan.git = survey.which("git");
     let sources = match survey.path_var("GIT_CONFIG_GLOBAL") {
@@ -42,19 +41,19 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     let mut copier = Copier {
         ignore: survey.locate("", "$CONFIG/git/ignore"),
         attributes: survey.locate("", "$CONFIG/git/attributes"),
-        git: SystemProgram::find(survey, "git"),
         files: 0,
         survey,
     };
-    let mut config: String = sources.iter().map(|source| copier.filter(source)).collect();
+    let mut settings = Vec::from_iter(sources.iter().flat_map(|source| copier.filter(source)));
 
     let Copier { ignore, attributes, .. } = copier;
-    for (key, name, source) in [("core.excludesFile", IGNORE, ignore), ("core.attributesFile", ATTRIBUTES, attributes)]
-    {
+    for (key, name, source) in [("excludesfile", IGNORE, ignore), ("attributesfile", ATTRIBUTES, attributes)] {
         let contents = survey.contents(&source).unwrap_or_default();
-        config += &setting(key, Some(&store(survey, name, contents).to_string_lossy()));
+        settings.push(Setting::new("core", key, store(survey, name, contents).as_os_str().as_bytes()));
     }
-    let global = store(survey, ".gitconfig", (config + OVERRIDES).into());
+    // A process that detached would be killed, half way through, when its command ends.
+    settings.extend(["gc", "maintenance"].map(|section| Setting::new(section, "autodetach", b"false")));
+    let global = store(survey, ".gitconfig", config::render(&settings));
     survey.set("GIT_CONFIG_GLOBAL", global);
 }
 
@@ -73,71 +72,67 @@ struct Copier<'s, 'a> {
     survey: &'s mut Survey<'a>,
     ignore: PathBuf,
     attributes: PathBuf,
-    git: Option<SystemProgram>,
     files: usize,
 }
 
 impl Copier<'_, '_> {
-    /// The text of the copy of `source`.
-    fn filter(&mut self, source: &Path) -> String {
+    /// The settings for the copy of `source`.
+    fn filter(&mut self, source: &Path) -> Vec<Setting> {
         let dir = source.parent().unwrap_or(source);
-        let mut copy = String::new();
-        for entry in self.list(source).unwrap_or_default().split_terminator('\0') {
-            let (key, value) = entry.split_once('\n').map_or((entry, None), |(key, value)| (key, Some(value)));
-            if without_credentials(entry) != entry {
+        let mut kept = Vec::new();
+        for mut setting in self.read(source) {
+            let name = String::from_utf8_lossy(&setting.name()).into_owned();
+            let value = setting.value.as_deref().map(|value| String::from_utf8_lossy(value).into_owned());
+            if [&name].into_iter().chain(&value).any(|text| without_credentials(text) != *text) {
                 continue;
             }
-            let section = key.split('.').next().unwrap_or_default();
-            let path = self.path(dir, value.unwrap_or_default());
-            match key {
+            let path = config::locate(setting.path(), dir, Some(&self.survey.home)).unwrap_or_default();
+            match &*name {
                 "core.excludesfile" => self.ignore = path,
                 "core.attributesfile" => self.attributes = path,
-                _ if matches!(section, "include" | "includeif") && key.ends_with(".path") => {
-                    // In a condition, `./` means the directory of the file that holds it, and `~/` the user's home.
-                    let key = key.replacen(":./", &format!(":{}/", dir.display()), 1);
-                    let key = key.replacen(":~/", &format!(":{}/", self.survey.plan.real_home.display()), 1);
-                    copy.extend(self.include(&path).map(|included| setting(&key, Some(&included))));
+                _ if setting.is_include() => {
+                    let Some(copy) = self.include(&path) else { continue };
+                    setting.subsection = setting.subsection.map(|condition| self.anchor(condition, dir));
+                    kept.push(Setting { value: Some(copy.as_os_str().as_bytes().into()), ..setting });
                 }
-                _ if is_kept(section, key, value) => {
-                    if key == "http.sslcainfo" {
+                _ if is_kept(&setting.section, &name, value.as_deref()) => {
+                    if name == "http.sslcainfo" {
                         self.survey.expose(&path);
                     }
-                    copy += &setting(key, value);
+                    kept.push(setting);
                 }
                 _ => {}
             }
         }
-        copy
+        kept
     }
 
     /// Copies an included file, and gives the copy's path.
-    fn include(&mut self, source: &Path) -> Option<String> {
+    fn include(&mut self, source: &Path) -> Option<PathBuf> {
         self.files += 1;
         let name = (self.files < MAX_FILES).then(|| format!(".config/git/include-{}", self.files))?;
-        let text = self.filter(source);
-        Some(store(self.survey, &name, text.into()).to_string_lossy().into_owned())
+        let text = config::render(&self.filter(source));
+        Some(store(self.survey, &name, text))
     }
 
-    fn path(&self, dir: &Path, value: &str) -> PathBuf {
-        value.strip_prefix("~/").map_or_else(|| dir.join(value), |rest| self.survey.home.join(rest))
-    }
-
-    /// The entries of one file. Git runs outside any repository and reads no other file.
-    fn list(&mut self, source: &Path) -> Option<String> {
-        self.survey.warn_if_distrusted(source, "its settings are not copied");
-        let file = self.survey.resolve(source).filter(|real| real.is_file())?;
-        let listing = self.git.as_ref().and_then(|git| {
-            git.output(|git| {
-                git.args(["config", "--no-includes", "--null", "--list", "--file"]).arg(file);
-                git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_DIR", "/nonexistent")])
-            })
-        });
-        if listing.is_none() && self.survey.plan.git.is_some() {
-            self.survey.plan.warnings.push(format!(
-                "the settings in {source:?} are not copied: that needs a git in /usr/bin or /usr/local/bin to read them"
-            ));
+    /// Spells out the start of the path in an include's condition, such as `gitdir:~/work/`. In the copy, `./` would no
+    /// longer mean `dir`, nor `~/` the user's home.
+    fn anchor(&self, mut condition: Vec<u8>, dir: &Path) -> Vec<u8> {
+        if let Some(at) = condition.windows(3).position(|start| start == b":./" || start == b":~/") {
+            let base = if condition[at + 1] == b'.' { dir } else { &self.survey.plan.real_home };
+            condition.splice(at + 1..at + 2, base.as_os_str().as_bytes().iter().copied());
         }
-        Some(String::from_utf8_lossy(&listing?).into_owned())
+        condition
+    }
+
+    /// The settings of one file, without those of its includes.
+    fn read(&mut self, source: &Path) -> Vec<Setting> {
+        self.survey.warn_if_distrusted(source, "its settings are not copied");
+        config::parse(&self.survey.contents(source).unwrap_or_default()).unwrap_or_else(|| {
+            let warning = format!("the settings in {source:?} are not copied: it is not a valid git config");
+            self.survey.plan.warnings.push(warning);
+            Vec::new()
+        })
     }
 }
 
@@ -160,13 +155,4 @@ pub(crate) fn add_settings<const N: usize>(env: &Env, settings: [(&str, OsString
         added.insert(format!("GIT_CONFIG_VALUE_{index}"), value);
     }
     added
-}
-
-/// One entry in git's syntax, under a header of its own.
-fn setting(key: &str, value: Option<&str>) -> String {
-    let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
-    let (header, name) = key.rsplit_once('.').unwrap_or_default();
-    let header = header.split_once('.').map_or(header.to_owned(), |(section, sub)| format!("{section} {}", quote(sub)));
-    let value = value.map(|value| format!(" = {}", quote(value))).unwrap_or_default();
-    format!("[{header}]\n\t{name}{value}\n")
 }

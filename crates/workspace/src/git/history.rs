@@ -1,8 +1,9 @@
 //! Whether the person's own commits have had some content at a path.
 //!
-//! An agent can write anything in a repository: references, logs and objects. So a commit belongs to whoever first had
-//! a reference that led to it, which the daemon has noted as it happened, and each object is checked against its id.
-//! A file counts only in the commit that brought it in, since the person's next commit inherits what an agent's holds.
+//! An agent can write anything in a repository, so nothing in it says who made a commit. Instead the daemon notes each
+//! new tip of a reference as it appears, with who wrote it, and a commit belongs to the author of the first tip that
+//! leads to it. A file counts only in the commit that added or changed it, because a commit of the person's on top of
+//! an agent's also holds the agent's files.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
@@ -12,13 +13,11 @@ use std::time::Instant;
 
 use gix_hash::ObjectId;
 use gix_object::tree::EntryKind;
-use gix_object::{Data, Find};
 use palier_types::{Author, Content};
 
-const MAX_OBJECT_BYTES: usize = 32 << 20;
-const MAX_REMEMBERED: usize = 200_000;
+use super::objects::{Commit, Entry, Objects};
 
-type Entry = (EntryKind, ObjectId);
+const MAX_CACHED: usize = 200_000;
 
 /// One repository's commits, sorted by author as far as questions have needed.
 #[derive(Default)]
@@ -30,21 +29,14 @@ pub struct History {
     /// The walk that is under way, and whose it is.
     pending: VecDeque<ObjectId>,
     author: Option<Author>,
+    /// Whether any tip so far was an agent's. Until one is, no commit can have inherited an agent's file.
     has_met_agent: bool,
     seen: HashSet<ObjectId>,
+    /// The person's commits. Those found before any tip of an agent's are kept without their parents.
     persons: Vec<Commit>,
-    /// What trees have under a name.
+    /// A cache of what trees have under a name.
     entries: HashMap<(ObjectId, OsString), Option<Entry>>,
 }
-
-#[derive(Clone)]
-struct Commit {
-    tree: ObjectId,
-    /// Empty where none can be an agent's.
-    parents: Vec<ObjectId>,
-}
-
-struct Objects(gix_odb::Handle);
 
 impl History {
     /// Adds the next tips, in the order in which they appeared.
@@ -60,12 +52,7 @@ impl History {
         let Some(hash) = self.tips.front().map(|(_, id)| id).or(self.seen.iter().next()).map(|id| id.kind()) else {
             return false;
         };
-        let options = gix_odb::store::init::Options {
-            alloc_limit_bytes: Some(MAX_OBJECT_BYTES),
-            current_dir: Some("/".into()),
-            ..Default::default()
-        };
-        let Ok(objects) = gix_odb::at_opts(objects, hash, None, options).map(Objects) else { return false };
+        let Some(objects) = Objects::open(objects, hash) else { return false };
         let wanted = entries_for(content, hash);
         let mut next = 0;
         while Instant::now() < deadline {
@@ -87,7 +74,7 @@ impl History {
         false
     }
 
-    /// Takes one more commit, and says whether there was any. All that earlier tips lead to comes first.
+    /// Gives one more commit its author, and says whether there was one. An earlier tip is walked to its end first.
     fn step(&mut self, objects: &Objects) -> bool {
         if self.pending.is_empty() {
             self.author = self.tips.front().map(|(author, _)| *author);
@@ -107,7 +94,7 @@ impl History {
 
     /// What a tree has at a path. The outer `None` is a tree that could not be read.
     fn look_up(&mut self, objects: &Objects, tree: ObjectId, relative: &Path) -> Option<Option<Entry>> {
-        if self.entries.len() > MAX_REMEMBERED {
+        if self.entries.len() > MAX_CACHED {
             self.entries.clear();
         }
         let mut entry = (EntryKind::Tree, tree);
@@ -125,41 +112,7 @@ impl History {
     }
 }
 
-impl Objects {
-    fn read<'a>(&self, id: ObjectId, buffer: &'a mut Vec<u8>) -> Option<Data<'a>> {
-        let data = self.0.try_find(&id, buffer).ok()??;
-        (gix_object::compute_hash(id.kind(), data.kind, data.data).ok()? == id).then_some(data)
-    }
-
-    /// The commit that an id names, directly or by a tag.
-    fn commit(&self, id: ObjectId) -> Option<Commit> {
-        let mut buffer = Vec::new();
-        let data = self.read(id, &mut buffer)?;
-        if let Some(tag) = data.try_into_tag_iter() {
-            let mut buffer = Vec::new();
-            return Self::decode(self.read(tag.target_id().ok()?, &mut buffer)?);
-        }
-        Self::decode(data)
-    }
-
-    fn decode(data: Data<'_>) -> Option<Commit> {
-        let mut commit = data.try_into_commit_iter()?;
-        Some(Commit { tree: commit.tree_id().ok()?, parents: commit.parent_ids().collect() })
-    }
-
-    fn entry(&self, tree: ObjectId, name: &[u8]) -> Option<Option<Entry>> {
-        let mut buffer = Vec::new();
-        for entry in self.read(tree, &mut buffer)?.try_into_tree_iter()? {
-            let entry = entry.ok()?;
-            if entry.filename == name {
-                return Some(Some((entry.mode.kind(), entry.oid.to_owned())));
-            }
-        }
-        Some(None)
-    }
-}
-
-/// The entries of which git would make this content. It may turn line endings into CRLF on the way out.
+/// The tree entries that git would check out as this content. A checkout may turn line endings into CRLF.
 fn entries_for(content: &Content, hash: gix_hash::Kind) -> Vec<Entry> {
     let (kinds, versions) = match content {
         Content::Link(target) => (&[EntryKind::Link][..], vec![target.as_os_str().as_bytes().to_vec()]),

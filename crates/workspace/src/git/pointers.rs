@@ -11,27 +11,29 @@ use crate::{Protected, names, sys, trace::trace};
 /// Whether these bytes at `path` are such as `git worktree` and `git submodule` write.
 pub fn is_harmless(protected: &Protected, path: &Path, bytes: &[u8]) -> bool {
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else { return false };
-    // A directory of either kind stays a git directory whatever is taken out of it.
-    let is_fixed = |dir: &Path| {
+    // A `.git`, or a git directory that is a root, stays protected as one whatever is taken out of it.
+    let stays_git_dir = |dir: &Path| {
         dir.file_name().is_some_and(names::is_dot_git) && protected.covers(dir)
             || [&protected.spec.roots, &protected.spec.git_dirs].iter().all(|list| list.iter().any(|it| it == dir))
     };
     if !names::is_dot_git(name) {
         let main = dir.parent().filter(|parent| parent.ends_with("worktrees")).and_then(Path::parent);
-        let is_in_git = main.is_some_and(|main| is_fixed(main) || main.ancestors().any(is_fixed) && name == "gitdir");
+        let is_in_git =
+            main.is_some_and(|main| stays_git_dir(main) || main.ancestors().any(stays_git_dir) && name == "gitdir");
         return is_in_git && (name == "gitdir" || bytes == b"../..\n");
     }
     let text = bytes.strip_prefix(b"gitdir: ").and_then(|rest| rest.strip_suffix(b"\n"));
     let Some(target) = text.and_then(|text| plain_path(dir, text)) else { return false };
-    // Renaming a directory above both has this file checked again. Any other could be swapped for a symlink.
-    let holds_it = |git_dir: &Path| {
+    // The git directory must be a root, or belong to a checkout that holds this file. Moving that checkout has this file
+    // checked again, whereas any other directory could be swapped for a symlink unnoticed.
+    let is_enclosing = |git_dir: &Path| {
         let is_root = protected.spec.roots.iter().any(|root| root == git_dir);
-        is_fixed(git_dir) && (is_root || git_dir.parent().is_some_and(|top| dir.starts_with(top)))
+        stays_git_dir(git_dir) && (is_root || git_dir.parent().is_some_and(|top| dir.starts_with(top)))
     };
-    // Hooks that were written before this made a checkout of its directory have not been vetted.
+    // This file makes `dir` a checkout, where a relative `core.hooksPath` applies. What is there already was never vetted.
     let has_hooks = |hooks: &PathBuf| may_hold_file(&dir.join(hooks)) || !trace(&dir.join(hooks)).links.is_empty();
-    let mut shelves = target.ancestors().skip(1).filter(|it| it.ends_with("modules") || it.ends_with("worktrees"));
-    shelves.any(|shelf| shelf.parent().is_some_and(holds_it))
+    let mut parents = target.ancestors().skip(1).filter(|it| it.ends_with("modules") || it.ends_with("worktrees"));
+    parents.any(|parent| parent.parent().is_some_and(is_enclosing))
         && !names::is_among_refs(&target)
         && !protected.spec.hooks_paths.iter().any(has_hooks)
 }

@@ -12,11 +12,12 @@ use crate::trace::trace;
 
 const MAX_FILE_BYTES: usize = 64 << 20;
 
-/// What has been read of some repositories, so that only news is given.
+/// What has been read of some repositories, so that each id is reported only once.
 #[derive(Default)]
 pub struct Refs {
-    /// By a git directory and the directory of its objects.
+    /// The state in which each file was last read, by its git directory and common directory.
     files: HashMap<(PathBuf, PathBuf), HashMap<PathBuf, Stat>>,
+    /// The ids that have been reported, by common directory.
     ids: HashMap<PathBuf, HashSet<ObjectId>>,
 }
 
@@ -52,20 +53,20 @@ impl Refs {
     }
 }
 
-/// Whether these bytes are a reference or its log. As a config, they make git stop at the first line, or set nothing.
+/// Whether these bytes are a reference or its log. Read as a config, they set nothing: git fails on the first line.
 pub fn is_reference(bytes: &[u8]) -> bool {
     let (id, rest) = bytes.split_at(bytes.iter().take_while(|byte| byte.is_ascii_hexdigit()).count());
     let is_log = rest.strip_prefix(b" ").and_then(<[u8]>::first).is_some_and(u8::is_ascii_hexdigit);
     bytes.is_empty() || ObjectId::from_hex(id).is_ok() && (rest == b"\n" || is_log)
 }
 
-/// `HEAD` and its kin, the branches and tags, and the logs of `HEAD` and of the stash.
+/// `HEAD`, `ORIG_HEAD` and the like, the branches and tags, and the logs of `HEAD` and of the stash.
 fn reference_files(git_dir: &Path) -> Vec<PathBuf> {
     let names = sys::entries_of(git_dir).unwrap_or_default().into_iter().map(|(name, _)| name);
     let mut files: Vec<_> =
         names.filter(|name| name.as_bytes().ends_with(b"HEAD")).map(|it| git_dir.join(it)).collect();
     let others = ["packed-refs", "logs/HEAD", "logs/refs/stash"].map(|name| git_dir.join(name));
-    // Behind a symlink, it could be written under another path.
+    // A file behind a symlink is left out: an agent could write it by another path, and the write would seem the person's.
     files.extend(others.into_iter().filter(|file| trace(file).links.is_empty()));
     let mut pending = vec![git_dir.join("refs")];
     while let Some(dir) = pending.pop() {

@@ -25,7 +25,7 @@ pub use survey::Survey;
 
 use crate::{
     OpenError, WorkspaceSpec,
-    repository::{Commits, GlobalGit, Repository},
+    git::{Commits, Repository, config::GlobalGit},
     sys::{HEAD_BYTES, Kind},
 };
 

@@ -9,7 +9,7 @@ use crate::ProtectedSpec;
 
 use super::{Guard, NotableEntries, beneath, file_name, names};
 use crate::{
-    repository::{Repository, config, is_git_dir},
+    git::{Repository, config, is_git_dir},
     sys::{self, Inode, Kind},
     trace::trace,
 };

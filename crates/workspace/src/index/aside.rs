@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Index, Masks};
 use crate::{
+    git::{self, config},
     guard::{Reason, beneath, file_name, names},
     limits::MAX_TREE_DEPTH,
     modes::Modes,
     path_bytes,
-    repository::{self, config},
     sys::{self, Kind},
     trace::trace,
 };
@@ -121,11 +121,11 @@ impl Index {
             (b"hooks", Some(Kind::Dir)) => return vet_hooks(path),
             (b"config" | b"config.worktree", Some(Kind::File)) => return Vec::from_iter(self.vet_config(path, dir)),
             (b"commondir", Some(Kind::File)) => {
-                main_dir.is_some_and(|main| vetted(main) && repository::pointer(path, "", dir).as_deref() == Some(main))
+                main_dir.is_some_and(|main| vetted(main) && git::pointer(path, "", dir).as_deref() == Some(main))
             }
             (b"gitdir", Some(Kind::File)) => main_dir.is_some(),
             (_, Some(Kind::File)) if names::is_dot_git(file_name(path)) => {
-                repository::pointer(path, "gitdir: ", dir).is_some_and(|target| vetted(&target))
+                git::pointer(path, "gitdir: ", dir).is_some_and(|target| vetted(&target))
             }
             // Git can make nothing of a directory where it expects a file. But what lies beneath a protected path
             // is not vetted, and could be a whole repository.

@@ -13,7 +13,7 @@ use crate::{
     Proposal, Protected, Role, Verdict,
     git::{
         History,
-        config::{self, Config, Remote},
+        config::{self, Config, Named, Remote, anchor_of},
         is_reference, pointers,
     },
     trace::{Trace, trace},
@@ -25,7 +25,6 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Repository,
     guard::file_name,
-    repository::config::{Named, anchor_of},
     sys::{self, Kind},
 };
 

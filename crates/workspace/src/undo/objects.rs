@@ -11,9 +11,9 @@ use std::{
 use palier_types::{Delta, State};
 
 use crate::{
+    git::is_git_dir,
     guard::file_name,
     limits::MAX_FILE_BYTES,
-    repository::is_git_dir,
     sys::{self, Kind},
 };
 

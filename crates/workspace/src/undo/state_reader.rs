@@ -11,10 +11,10 @@ use nix::{errno::Errno, fcntl::readlinkat};
 use palier_types::{Hash, MAX_STORED_BYTES, State, UndoStore, Why, rebuildable};
 
 use crate::{
-    Workspace,
+    Workspace, git,
     guard::{NotableEntries, Secrets, file_name},
     limits::is_too_deep,
-    modes, repository,
+    modes,
     sys::{self, Kind, Opened, Stat},
 };
 
@@ -98,7 +98,7 @@ impl<'a> StateReader<'a> {
         }
         let content = opened.bytes(MAX_STORED_BYTES)?;
         let is_index = file_name(at.path) == "index" && self.workspace.guard.is_in_git(at.path);
-        let gist = is_index.then(|| repository::gist(&content)).flatten();
+        let gist = is_index.then(|| git::gist(&content)).flatten();
         Ok(Seen { state: State::File { hash: Hash::of(&content), mode: stat.mode, gist }, content: Some(content) })
     }
 

@@ -4,7 +4,7 @@ use gix_hash::Kind;
 use gix_index::{State, decode::Options, entry::Flags};
 use palier_types::Hash;
 
-/// A hash that is the same for two indexes that differ only by a refresh. Anything odd gives none.
+/// A hash that is the same for two indexes that differ only by a refresh. Nothing, if the index is damaged or split.
 pub fn gist(index: &[u8]) -> Option<Hash> {
     [Kind::Sha1, Kind::Sha256].into_iter().find_map(|kind| {
         let (body, checksum) = index.split_at_checked(index.len().checked_sub(kind.len_in_bytes())?)?;
@@ -25,7 +25,7 @@ fn staged(index: &[u8], kind: Kind) -> Option<Hash> {
         hasher.update(entry.path(&state)).update(b"\0").update(entry.id.as_bytes());
         hasher.update(&entry.mode.bits().to_le_bytes()).update(&(entry.flags & meaningful).bits().to_le_bytes());
     }
-    // A commit leaves the ids of its trees here, and the index is broken without those.
+    // A commit caches the ids of its trees in the index. They count, since git fails if those objects are gone.
     let mut trees = Vec::from_iter(state.tree());
     while let Some(tree) = trees.pop() {
         tree.num_entries.iter().for_each(|_| _ = hasher.update(tree.id.as_bytes()));

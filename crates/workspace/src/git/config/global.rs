@@ -8,12 +8,12 @@ use std::{
 use nix::unistd::User;
 use serde::{Deserialize, Serialize};
 
-use super::config;
+use super::files::{follow, locate};
 use crate::path_bytes;
 
 const SYSTEM_FILES: [&str; 2] = ["/etc/gitconfig", "/usr/local/etc/gitconfig"];
 
-/// What the config outside any repository names. A confined worker cannot read that config, so it is told.
+/// What the config outside any repository names. The daemon reads it, since a confined worker cannot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GlobalGit {
     /// Its files and all that they include, whether or not they exist.
@@ -40,7 +40,7 @@ impl GlobalGit {
         ];
         let mut files = Vec::from_iter(users.into_iter().flatten().chain(SYSTEM_FILES.map(PathBuf::from)));
         let expand = |value: &Path| expand(value, home);
-        let found = config::follow(files.clone(), |value, dir| Some(dir.join(expand(value)?)));
+        let found = follow(files.clone(), |value, dir| Some(dir.join(expand(value)?)));
         files.extend(found.includes);
         Self { files, hooks: found.hooks.iter().filter_map(|value| expand(value)).collect() }
     }
@@ -49,9 +49,8 @@ impl GlobalGit {
 /// A value with its `~` or `~user` replaced. An empty one names nothing.
 fn expand(value: &Path, home: Option<&Path>) -> Option<PathBuf> {
     let mut names = value.iter();
-    match names.next()?.to_str().and_then(|first| first.strip_prefix('~')) {
-        None => Some(value.to_owned()),
-        Some("") => Some(home?.join(names.as_path())),
+    match names.next()?.to_str().and_then(|first| first.strip_prefix('~')).filter(|user| !user.is_empty()) {
         Some(user) => Some(User::from_name(user).ok()??.dir.join(names.as_path())),
+        None => locate(value, Path::new(""), home),
     }
 }

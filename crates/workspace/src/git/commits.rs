@@ -1,7 +1,7 @@
-//! Whether `HEAD` holds a file's bytes.
+//! Whether `HEAD` holds a file's bytes. A file that is committed is no secret.
 //!
-//! An agent may write the whole repository, and still cannot forge a yes: it would have to know the hash of the
-//! bytes that it wants to read. Anything odd gives a no.
+//! An agent may write the whole repository, and still cannot make a secret look committed: it would have to know the
+//! hash of the bytes that it wants to read. If anything cannot be read, the file counts as not committed.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -14,23 +14,22 @@ use std::{
 };
 
 use gix_hash::ObjectId;
-use gix_object::FindExt;
+use gix_object::tree::EntryKind;
 
-use super::Repository;
+use super::{objects::Objects, repository::Repository};
 use crate::sys;
 
-const MAX_OBJECT_BYTES: usize = 32 << 20;
 const MAX_REFS_BYTES: usize = 64 << 20;
-const MAX_REMEMBERED: usize = 10_000;
-/// gix opens objects in a way that waits on a named pipe, so it runs on a thread that can be left behind.
-const PATIENCE: Duration = Duration::from_secs(2);
-const MAX_LEFT_BEHIND: usize = 4;
+const MAX_CACHED: usize = 10_000;
+/// After this long, the thread that reads objects is taken to be stuck on a named pipe, and is abandoned.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_STUCK_THREADS: usize = 4;
 
 #[derive(Default)]
-pub struct Commits(Mutex<Memory>);
+pub struct Commits(Mutex<Cache>);
 
 #[derive(Default)]
-struct Memory {
+struct Cache {
     /// The blob at a path of a commit, which never changes.
     blobs: HashMap<(ObjectId, PathBuf), Option<ObjectId>>,
     /// The object directories on which a thread is stuck.
@@ -49,28 +48,28 @@ impl Commits {
     fn blob(&self, repository: &Repository, path: &Path) -> Option<ObjectId> {
         let key = (head(repository)?, path.strip_prefix(&repository.top).ok()?.to_owned());
         let objects = repository.common_dir.join("objects");
-        let mut memory = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = memory.blobs.get(&key) {
+        let mut cache = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = cache.blobs.get(&key) {
             return *known;
         }
-        if memory.stuck.len() >= MAX_LEFT_BEHIND || memory.stuck.contains(&objects) {
+        if cache.stuck.len() >= MAX_STUCK_THREADS || cache.stuck.contains(&objects) {
             return None;
         }
         let (sender, answer) = mpsc::channel();
         let (dir, (commit, path)) = (objects.clone(), key.clone());
         thread::Builder::new().spawn(move || sender.send(look_up(dir, commit, &path))).ok()?;
-        let blob = match answer.recv_timeout(PATIENCE) {
+        let blob = match answer.recv_timeout(TIMEOUT) {
             Ok(found) => found?,
             Err(mpsc::RecvTimeoutError::Disconnected) => return None,
             Err(mpsc::RecvTimeoutError::Timeout) => {
-                memory.stuck.insert(objects);
+                cache.stuck.insert(objects);
                 return None;
             }
         };
-        if memory.blobs.len() == MAX_REMEMBERED {
-            memory.blobs.clear();
+        if cache.blobs.len() == MAX_CACHED {
+            cache.blobs.clear();
         }
-        memory.blobs.insert(key, blob);
+        cache.blobs.insert(key, blob);
         blob
     }
 }
@@ -94,21 +93,12 @@ fn head(repository: &Repository) -> Option<ObjectId> {
 
 /// The blob at `path`, if the commit has one there. The outer `None` is a repository that could not be read.
 fn look_up(objects: PathBuf, commit: ObjectId, path: &Path) -> Option<Option<ObjectId>> {
-    let options = gix_odb::store::init::Options {
-        alloc_limit_bytes: Some(MAX_OBJECT_BYTES),
-        current_dir: Some("/".into()),
-        ..Default::default()
-    };
-    let store = gix_odb::at_opts(objects, commit.kind(), None, options).ok()?;
-    let mut buffer = Vec::new();
-    let mut id = store.find_commit_iter(&commit, &mut buffer).ok()?.tree_id().ok()?;
-    let mut names = path.iter().peekable();
-    while let Some(name) = names.next() {
-        let tree = store.find_tree(&id, &mut buffer).ok()?;
-        match tree.bisect_entry(name.as_bytes().into(), names.peek().is_some()) {
-            Some(entry) => id = entry.oid.to_owned(),
-            None => return Some(None),
-        }
+    let objects = Objects::open(objects, commit.kind())?;
+    let mut entry = (EntryKind::Tree, objects.commit(commit)?.tree);
+    for name in path {
+        let (EntryKind::Tree, tree) = entry else { return Some(None) };
+        let Some(found) = objects.entry(tree, name.as_bytes())? else { return Some(None) };
+        entry = found;
     }
-    Some(Some(id))
+    Some(Some(entry.1))
 }

@@ -40,12 +40,12 @@ pub struct Repository {
     pub alternates: Vec<PathBuf>,
 }
 
-/// A repository's word that git needs a directory elsewhere, which that directory does not confirm.
+/// A file or link that sends git to a directory elsewhere, which does not point back. An agent may have written it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pointer {
     /// The checkout, or the object directory, that it belongs to.
     pub owner: PathBuf,
-    /// The file or link that says so, and then each link on the way. Whoever can write one chooses the target.
+    /// The file or link itself, and then each link on the way. Whoever can write one chooses the target.
     pub files: Vec<PathBuf>,
     /// The path that git follows.
     pub spelling: PathBuf,
@@ -58,7 +58,7 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    /// One that says `text` in `file`, where a relative path starts from `base`.
+    /// The pointer that `file` makes by holding `text`, where a relative path starts from `base`.
     fn new(owner: &Path, file: &Path, base: &Path, text: &Path) -> Self {
         let (spelling, source) = (base.join(text), trace(file));
         let way = trace(&spelling);
@@ -115,7 +115,7 @@ impl Repository {
         let dot_git = self.top.join(".git");
         let text = line(&trace(&dot_git).end, "gitdir: ").unwrap_or_else(|| ".git".into());
         let mut pointer = Pointer::new(&self.top, &dot_git, &self.top, &text);
-        // Where `.git` is a link to the directory, the link is all that says so.
+        // If `.git` is a link to the directory, only the link chooses the target.
         pointer.files.retain(|file| *file != pointer.target);
         let settings = config::read(&self.git_dir.join("config"))?;
         let is_bare = |setting: &config::Setting| setting.is("core", "bare") && setting.path() != "false";
@@ -153,7 +153,7 @@ impl Repository {
     }
 
     /// The `.git` files by which git tells that the linked worktrees of `git_dirs`, and of their submodules, still
-    /// exist. Each is given as git spells it and as it really is. An agent can choose these paths, but for their name.
+    /// exist. Each is given both as git spells it and resolved. An agent can choose any path that ends in `.git`.
     pub fn worktree_files(mut git_dirs: Vec<PathBuf>) -> Vec<PathBuf> {
         let mut files = Vec::new();
         for _ in 0..MAX_LISTED {
@@ -191,6 +191,7 @@ impl Repository {
         Self { top: top.to_owned(), git_dir, common_dir, alternates: Vec::new() }
     }
 
+    /// Whether the git directory names this checkout as its own.
     fn points_back(&self) -> bool {
         if self.git_dir == self.common_dir {
             // A submodule.
