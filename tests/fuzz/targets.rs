@@ -12,7 +12,7 @@ use palier_api::v1::tool_call;
 use palier_channel::Channel;
 use palier_parser::parse;
 use palier_policy::{BashCall, Config, Context, Decision, Dirs, Env, Hosts, Level, Origin, Profile, Rights, Tool};
-use palier_proxy::{Connection, Proxy, Upstream};
+use palier_proxy::{Connection, Process, Proxy, Spawner, Upstream};
 use palier_tools::FileCall;
 use palier_workers::container::tunnel;
 use palier_workers::store_client::{Message, Question};
@@ -145,7 +145,11 @@ fn proxy(bytes: &[u8]) {
             assert!(!connection.allowed && (is_named || !granted.allows(&connection.host, connection.port)));
             assert!(!connection.to_string().contains(char::is_control));
         };
-        let proxy = Proxy::new(Hosts::default(), Upstream::from_env(&Env::new()), Arc::new(observe));
+        let in_this_process: Spawner = Box::new(|socket| {
+            tokio::spawn(palier_proxy::confined::serve(socket));
+            Box::pin(async { Ok(Box::new(()) as Process) })
+        });
+        let proxy = Proxy::new(Hosts::default(), Upstream::from_env(&Env::new()), Arc::new(observe), in_this_process);
         runtime.spawn(async move { proxy.serve(listener).await });
         (runtime, address)
     });

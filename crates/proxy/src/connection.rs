@@ -3,8 +3,10 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use serde::{Deserialize, Serialize};
+
 /// An attempt to reach a host.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Connection {
     /// The name or address that the command asked for, of bounded length. An IPv6 address is in brackets.
     pub host: String,
@@ -17,7 +19,7 @@ pub struct Connection {
 }
 
 /// Why a connection was or was not made.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     /// The session's hosts cover it.
     Granted,
@@ -36,7 +38,9 @@ pub enum Reason {
 impl Connection {
     pub(crate) fn new(host: &str, port: u16, reason: Reason) -> Self {
         let allowed = matches!(reason, Reason::Granted | Reason::Lent | Reason::Unreachable(_));
-        Self { host: host.chars().take(255).collect(), port, allowed, reason }
+        // The host comes from the worker, and goes into the audit log and into results.
+        let host = host.chars().take(255).map(|c| if c.is_ascii_graphic() { c } else { '?' }).collect();
+        Self { host, port, allowed, reason }
     }
 
     /// The entry of `[palier] hosts` that would have allowed it, if it was refused for want of one.

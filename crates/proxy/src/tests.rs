@@ -12,9 +12,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::relay::MAX_CONNECTIONS;
-use crate::route::{Router, admit};
-use crate::{Connection, Proxy, Reason, Upstream};
+use crate::daemon::MAX_CONNECTIONS;
+use crate::daemon::route::admit;
+use crate::protocol::{Job, Opened, Purpose, Request, Target};
+use crate::wire::Wire;
+use crate::{Connection, Process, Proxy, Reason, Spawner, Upstream, confined};
 
 struct Rig {
     proxy: Proxy,
@@ -25,16 +27,27 @@ struct Rig {
 
 impl Rig {
     async fn new(hosts: &[&str], env: &[(&str, &str)]) -> Self {
+        let in_this_process: Spawner = Box::new(|socket| {
+            tokio::spawn(confined::serve(socket));
+            Box::pin(async { Ok(Box::new(()) as Process) })
+        });
+        Self::with_worker(hosts, env, in_this_process).await
+    }
+
+    async fn with_worker(hosts: &[&str], env: &[(&str, &str)], spawn: Spawner) -> Self {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let log = Arc::clone(&seen);
         let observer = Arc::new(move |connection| log.lock().unwrap().push(connection));
-        let mut router = Router::new(Hosts::parse(hosts).unwrap(), Upstream::from_env(env.iter().copied()), observer);
-        router.resolver = |name, port| {
+        let upstream = Upstream::from_env(env.iter().copied());
+        let mut proxy = Proxy::new(Hosts::parse(hosts).unwrap(), upstream, observer, spawn);
+        Arc::get_mut(&mut proxy.router).unwrap().resolver = |name, port| {
             assert_ne!(name, "refused.test", "a refused name was looked up");
+            if name == "slow.test" {
+                return Box::pin(std::future::pending());
+            }
             let found = (name == "inside.test").then(|| vec![SocketAddr::from(([127, 0, 0, 1], port))]);
             Box::pin(async { found.ok_or_else(|| io::Error::other("no such name")) })
         };
-        let proxy = Proxy(Arc::new(router));
         let (listener, port) = listen().await;
         let serving = proxy.clone();
         Self { proxy, port, seen, task: tokio::spawn(async move { serving.serve(listener).await }) }
@@ -271,6 +284,8 @@ async fn the_users_proxy_gets_granted_requests_with_its_own_credentials() {
     head(&mut far).await;
     far.write_all(b"HTTP/1.1 407 No\r\nContent-Length: 0\r\n\r\n").await.unwrap();
     assert!(head(&mut client).await.starts_with("HTTP/1.1 502"));
+    let failure = "the upstream proxy answered 407 Proxy Authentication Required";
+    assert_eq!(rig.reasons().pop(), Some(Reason::Unreachable(failure.to_owned())));
 
     assert_eq!(rig.connect("refused.test:443", None).await.0, 403);
     assert_eq!(rig.connect("inside.test:443", None).await.0, 403);
@@ -287,4 +302,94 @@ async fn no_proxy_and_the_loopback_go_direct_and_socks_is_not_gone_round() {
     let rig = Rig::new(&hosts, &[("ALL_PROXY", &url), ("NO_PROXY", "x.example, .test")]).await;
     assert_eq!(rig.connect(hosts[0], None).await.0, 200);
     assert!(is_untouched(&upstream).await);
+}
+
+#[tokio::test]
+async fn a_slow_lookup_holds_up_no_other_and_is_recorded_when_its_client_leaves() {
+    let (_server, port) = listen().await;
+    let rig = Rig::new(&["slow.test", &format!("localhost:{port}")], &[]).await;
+    let waiting = rig.send("CONNECT slow.test:443 HTTP/1.1\r\n\r\n").await;
+    assert_eq!(rig.connect(&format!("localhost:{port}"), None).await.0, 200);
+    drop(waiting);
+    soon(async {
+        while rig.reasons().len() < 2 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    })
+    .await;
+    assert_eq!(rig.reasons(), [Reason::Granted, Reason::Unreachable("the command hung up first".to_owned())]);
+}
+
+#[tokio::test]
+async fn a_host_or_a_password_of_any_length_is_refused_in_words() {
+    let rig = Rig::new(&["nowhere.test"], &[]).await;
+    let long = "x".repeat(20_000);
+    assert_eq!(rig.connect(&format!("{long}.test:443"), Some(&long)).await.0, 403);
+}
+
+/// A test in the worker's place, which does not keep to the worker's rules.
+struct FalseWorker {
+    rig: Rig,
+    client: TcpStream,
+    requests: Wire,
+    /// Its copy of the client's socket, which it never closes.
+    _kept: Vec<std::os::fd::OwnedFd>,
+}
+
+impl FalseWorker {
+    async fn new(hosts: &[&str]) -> Self {
+        let (sender, mut started) = tokio::sync::mpsc::unbounded_channel();
+        let spawn: Spawner = Box::new(move |socket| {
+            sender.send(socket).unwrap();
+            Box::pin(async { Ok(Box::new(()) as Process) })
+        });
+        let rig = Rig::with_worker(hosts, &[], spawn).await;
+        let client = rig.send("").await;
+        let mut jobs = Wire::new(soon(started.recv()).await.unwrap()).unwrap();
+        let (_, mut files) = soon(jobs.receive::<Job>()).await.unwrap();
+        Self { rig, client, requests: Wire::new(files.remove(0)).unwrap(), _kept: files }
+    }
+
+    async fn open(&mut self, host: &str, port: u16, token: Option<&str>) -> io::Result<Option<TcpStream>> {
+        let target = Target { host: host.to_owned(), port, purpose: Purpose::Tunnel, token: token.map(Vec::from) };
+        let (opened, mut files) = soon(self.requests.ask(|reply| Request::Open(target, reply))).await?;
+        assert_eq!(files.len(), usize::from(matches!(opened, Opened::Connected(_))));
+        Ok(files.pop().map(|socket| TcpStream::from_std(socket.into()).unwrap()))
+    }
+}
+
+#[tokio::test]
+async fn the_daemon_ends_a_lent_connection_that_the_worker_keeps() {
+    let (server, port) = listen().await;
+    let mut worker = FalseWorker::new(&[]).await;
+    let lease = worker.rig.proxy.lend(Hosts::parse([format!("localhost:{port}")]).unwrap()).unwrap();
+    let mut kept = worker.open("localhost", port, Some(lease.token())).await.unwrap().unwrap();
+    kept.write_all(b"in time").await.unwrap();
+    drop(lease);
+    assert_eq!(rest(&mut accept(&server).await).await, "in time");
+    assert_eq!(kept.write_all(b"late").await.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    assert_eq!(rest(&mut worker.client).await, "");
+}
+
+#[tokio::test]
+async fn the_worker_has_one_connection_for_each_client() {
+    let (server, port) = listen().await;
+    let mut worker = FalseWorker::new(&[&format!("localhost:{port}")]).await;
+    let mut first = worker.open("localhost", port, None).await.unwrap().unwrap();
+    let mut second = worker.open("localhost", port, None).await.unwrap().unwrap();
+    assert_eq!(rest(&mut accept(&server).await).await, "");
+    assert_eq!(first.write_all(b"x").await.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    second.write_all(b"x").await.unwrap();
+}
+
+#[tokio::test]
+async fn what_the_worker_says_is_bounded_and_cleaned_before_it_is_recorded() {
+    let mut worker = FalseWorker::new(&[]).await;
+    assert!(worker.open("a\x1b[2J\n.test", 443, None).await.unwrap().is_none());
+    assert!(worker.open(&"x".repeat(2000), 443, None).await.is_err());
+    assert_eq!(*worker.rig.seen.lock().unwrap(), [Connection::new("a?[2J?.test", 443, Reason::NotGranted)]);
+
+    let mut worker = FalseWorker::new(&[]).await;
+    assert!(worker.requests.ask(|reply| Request::UpstreamFailed("invented".to_owned(), reply)).await.is_err());
+    assert_eq!(worker.rig.reasons(), []);
 }

@@ -11,6 +11,7 @@ pub mod installer;
 pub mod mounts;
 pub mod parser;
 pub mod probe;
+mod proxy;
 pub mod recorder;
 pub mod store;
 pub mod store_client;
@@ -47,6 +48,8 @@ pub enum Assignment {
     Parser(palier_sandbox::Abi),
     /// Keeps the undo store.
     Store(store::Spec),
+    /// Speaks HTTP to the commands of one session. The socket for its jobs comes with this.
+    Proxy(palier_sandbox::Abi),
     /// Tries forbidden system calls, for `palier doctor`.
     Probe(probe::Spec),
 }
@@ -110,6 +113,7 @@ fn work() -> Result<()> {
         Some(Assignment::Packer(spec)) => container::pack(&channel, &spec),
         Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
         Some(Assignment::Store(spec)) => store::serve(&channel, &spec),
+        Some(Assignment::Proxy(abi)) => proxy::serve(&channel, abi, files.into_iter().next()),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),
     }

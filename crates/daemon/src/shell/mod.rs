@@ -85,7 +85,7 @@ impl Shell {
         workspace: WorkspaceSpec,
         journal: &Journal,
     ) -> io::Result<Self> {
-        let gateway = Gateway::new(settings, journal.clone());
+        let gateway = Gateway::new(settings, abi, journal.clone());
         let first =
             if settings.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
         let mut spec = spec_of(&daemon.dirs, settings, abi, first, daemon.cgroup.clone())?;
@@ -189,7 +189,7 @@ impl Shell {
     /// Ends the launcher, and waits until it has removed the session's directories. Every command must have ended.
     pub async fn shut_down(&self) {
         lock(&self.idle).clear();
-        self.gateway.close();
+        self.gateway.close().await;
         if let Some(launcher) = self.launcher.lock().await.take() {
             launcher.finish().await;
         }

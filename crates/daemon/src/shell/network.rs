@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -11,9 +11,10 @@ use std::time::Instant;
 
 use palier_launcher::{Exposure, Reach, Request, Spec};
 use palier_policy::Hosts;
-use palier_proxy::{Connection, Lease, Proxy, Reason, Upstream};
-use palier_sandbox::Isolation;
+use palier_proxy::{Connection, Lease, Process, Proxy, Reason, Spawner, Upstream};
+use palier_sandbox::{Abi, Isolation};
 use palier_store::{Event, Kind};
+use palier_workers::Assignment;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -42,7 +43,7 @@ pub struct Loan {
 }
 
 impl Gateway {
-    pub fn new(settings: &SessionSettings, journal: Journal) -> Self {
+    pub fn new(settings: &SessionSettings, abi: Abi, journal: Journal) -> Self {
         let refusals = Arc::<Mutex<VecDeque<_>>>::default();
         let seen = Arc::clone(&refusals);
         let observe = move |connection: Connection| {
@@ -60,29 +61,37 @@ impl Gateway {
                 seen.truncate(REFUSALS_KEPT);
             }
         };
+        let spawn: Spawner = Box::new(move |jobs| {
+            Box::pin(async move {
+                let worker = Worker::start(&Assignment::Proxy(abi), &[jobs.as_fd()]).await?;
+                Ok(Box::new(worker) as Process)
+            })
+        });
         let hosts = &settings.rights.grants.hosts;
-        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&settings.env), Arc::new(observe));
+        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&settings.env), Arc::new(observe), spawn);
         Self { proxy, ports: hosts.forwards(), serving: Mutex::default(), lent_ports: Mutex::default(), refusals }
     }
 
-    /// Serves a new host's network, in place of any earlier one's.
-    pub async fn open(&self, socket: OwnedFd, host: &mut Worker) -> io::Result<()> {
+    /// Serves a new launcher's network, in place of any earlier one's.
+    pub async fn open(&self, socket: OwnedFd, launcher: &mut Worker) -> io::Result<()> {
         let mut serving = JoinSet::new();
         let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
         serving.spawn(async move { proxy.serve(listener).await });
         for &port in &self.ports {
-            self.forward(port, host, &mut serving).await?;
+            self.forward(port, launcher, &mut serving).await?;
         }
         *lock(&self.serving) = serving;
         Ok(())
     }
 
-    pub fn close(&self) {
+    /// Ends every connection, and the proxy's worker.
+    pub async fn close(&self) {
         *lock(&self.serving) = JoinSet::new();
+        self.proxy.stop_worker().await;
     }
 
     /// Lends `hosts` to one command.
-    pub async fn lend(&self, hosts: Hosts, host: &mut Worker) -> io::Result<Loan> {
+    pub async fn lend(&self, hosts: Hosts, launcher: &mut Worker) -> io::Result<Loan> {
         let mut ports = Vec::new();
         for port in hosts.forwards().into_iter().filter(|port| !self.ports.contains(port)) {
             let shared = lock(&self.lent_ports).get(&port).and_then(Weak::upgrade);
@@ -90,7 +99,7 @@ impl Gateway {
                 Some(serving) => serving,
                 None => {
                     let mut serving = JoinSet::new();
-                    self.forward(port, host, &mut serving).await?;
+                    self.forward(port, launcher, &mut serving).await?;
                     Arc::new(serving)
                 }
             };
@@ -100,8 +109,8 @@ impl Gateway {
         Ok(Loan { lease: self.proxy.lend(hosts)?, _ports: ports })
     }
 
-    async fn forward(&self, port: u16, host: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
-        let ((), sockets) = host.link.ask_with(|reply| Request::Listen(port, reply), &[]).await?;
+    async fn forward(&self, port: u16, launcher: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
+        let ((), sockets) = launcher.link.ask_with(|reply| Request::Listen(port, reply), &[]).await?;
         for socket in sockets {
             let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
             serving.spawn(async move { proxy.forward(listener, port).await });

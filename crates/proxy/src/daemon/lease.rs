@@ -23,23 +23,24 @@ impl Lease {
     }
 }
 
+/// What a [`Lease`] grants, as the router looks it up.
 pub(crate) struct Loan {
     pub hosts: Hosts,
-    pub term: Term,
-    /// Hashes compare in constant time.
+    pub lifetime: Lifetime,
+    /// The token is kept as its hash, since `blake3::Hash` is compared in constant time.
     token: blake3::Hash,
 }
 
 /// How long a connection may last: as long as a lease or, by default, as long as the proxy.
 #[derive(Clone, Default)]
-pub(crate) struct Term(Option<watch::Receiver<()>>);
+pub(crate) struct Lifetime(Option<watch::Receiver<()>>);
 
-impl Term {
-    /// Runs `work` until it or the term ends.
-    pub async fn limit(self, work: impl Future) {
-        match self.0 {
-            Some(mut alive) => tokio::select! { biased; _ = alive.changed() => {}, _ = work => {} },
-            None => drop(work.await),
+impl Lifetime {
+    /// Runs `work`, or gives `None` if the lease ends first.
+    pub async fn limit<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        match self.0.clone() {
+            Some(mut alive) => tokio::select! { biased; _ = alive.changed() => None, done = work => Some(done) },
+            None => Some(work.await),
         }
     }
 }
@@ -52,8 +53,8 @@ impl Leases {
         let mut random = [0; 16];
         getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
         let token = format!("{:032x}", u128::from_ne_bytes(random));
-        let (alive, term) = watch::channel(());
-        let loan = Arc::new(Loan { hosts, term: Term(Some(term)), token: blake3::hash(token.as_bytes()) });
+        let (alive, lifetime) = watch::channel(());
+        let loan = Arc::new(Loan { hosts, lifetime: Lifetime(Some(lifetime)), token: blake3::hash(token.as_bytes()) });
 
         let mut loans = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         loans.retain(|loan| loan.strong_count() > 0);
@@ -69,7 +70,7 @@ impl Leases {
     /// The first loan that `wanted` accepts, of those whose lease still lives.
     pub fn find(&self, wanted: impl Fn(&Loan) -> bool) -> Option<Arc<Loan>> {
         // A request in flight can keep a loan in memory after its lease is gone.
-        let is_alive = |loan: &Loan| loan.term.0.as_ref().is_some_and(|alive| alive.has_changed().is_ok());
+        let is_alive = |loan: &Loan| loan.lifetime.0.as_ref().is_some_and(|alive| alive.has_changed().is_ok());
         let loans = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         loans.iter().filter_map(Weak::upgrade).find(|loan| is_alive(loan) && wanted(loan))
     }

@@ -1,15 +1,9 @@
-//! The user's own proxy. Its address and password stay out here, and never reach a command.
+//! Chooses the user's own proxy for a host. Commands are told neither its address nor its password.
 
 use std::io;
 
-use http_body_util::Empty;
-use hyper::body::Bytes;
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::upgrade::Upgraded;
-use hyper::{Request, Uri};
+use hyper::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::TokioIo;
-use tokio::net::TcpStream;
 
 /// Which requests go through which of the user's proxies. The default is none.
 #[derive(Default)]
@@ -38,7 +32,7 @@ impl Upstream {
             (Some("http"), Some(host)) => Ok(Some(Hop {
                 host: host.to_owned(),
                 port: proxy.uri().port_u16().unwrap_or(80),
-                credentials: proxy.basic_auth().cloned(),
+                credentials: proxy.basic_auth().map(|header| header.as_bytes().to_vec()),
             })),
             _ => Err(io::Error::other("the upstream proxy must be an http:// one")),
         }
@@ -49,27 +43,5 @@ impl Upstream {
 pub(crate) struct Hop {
     pub host: String,
     pub port: u16,
-    pub credentials: Option<HeaderValue>,
-}
-
-impl Hop {
-    /// Turns `stream`, a connection to this proxy, into a tunnel to `authority`.
-    pub async fn tunnel(&self, stream: TcpStream, authority: &str) -> io::Result<TokioIo<Upgraded>> {
-        let mut request = Request::connect(authority).header(HOST, authority);
-        if let Some(credentials) = &self.credentials {
-            request = request.header(PROXY_AUTHORIZATION, credentials);
-        }
-        let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
-        let (mut sender, connection) =
-            hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-        let ask = async {
-            let response = sender.send_request(request).await.map_err(io::Error::other)?;
-            if !response.status().is_success() {
-                return Err(io::Error::other(format!("the upstream proxy answered {}", response.status())));
-            }
-            hyper::upgrade::on(response).await.map_err(io::Error::other)
-        };
-        let drive = async { connection.with_upgrades().await.map_err(io::Error::other) };
-        tokio::try_join!(ask, drive).map(|(tunnel, ())| TokioIo::new(tunnel))
-    }
+    pub credentials: Option<Vec<u8>>,
 }

@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::error::Error;
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,9 +16,11 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::relay::splice;
-use crate::route::{Purpose, Route, Router};
-use crate::{Connection, Reason};
+use super::relay::splice;
+use super::route::{self, Route};
+use crate::connection::{Connection, Reason};
+use crate::protocol::{Purpose, Target};
+use crate::wire::Wire;
 
 const MAX_HEAD: usize = 64 * 1024;
 /// How long a client may take over a request's head, or idle between requests.
@@ -43,8 +44,8 @@ const HOP_BY_HOP: [&str; 9] = [
 type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
 
 /// Serves one connection of a command. Each request on it is judged on its own.
-pub(crate) async fn serve(router: Arc<Router>, stream: TcpStream) {
-    let client = Client { router, tunnel: Mutex::default(), origin: Mutex::default() };
+pub(super) async fn serve(daemon: Wire, stream: TcpStream) {
+    let client = Client { daemon: Mutex::new(daemon), tunnel: Mutex::default(), origin: Mutex::default() };
     let service = service_fn(|request| async { Ok::<_, Infallible>(client.answer(request).await) });
     let served = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
@@ -57,13 +58,13 @@ pub(crate) async fn serve(router: Arc<Router>, stream: TcpStream) {
     if let (Ok(()), Some((request, route))) = (served, client.tunnel.into_inner())
         && let Ok(upgraded) = hyper::upgrade::on(request).await
     {
-        route.term.limit(splice(TokioIo::new(upgraded), route.stream)).await;
+        splice(TokioIo::new(upgraded), route.stream).await;
     }
 }
 
 /// Owns whatever one connection's requests start, so that all of it ends with the connection.
 struct Client {
-    router: Arc<Router>,
+    daemon: Mutex<Wire>,
     /// An accepted `CONNECT`, which begins once hyper lets go of the connection.
     tunnel: Mutex<Option<(Request<Incoming>, Route)>>,
     /// The task that drives the latest plain request's connection to its server.
@@ -78,9 +79,11 @@ impl Client {
                 "this proxy takes CONNECT host:port, or a request for an http:// URL",
             );
         };
-        let route = match self.router.open(&host, port, purpose, password(request.headers()).as_deref()).await {
-            Ok(route) => route,
-            Err(connection) => return refusal(&connection),
+        let target = Target { host: host.clone(), port, purpose, token: password(request.headers()) };
+        let route = match route::open(&mut *self.daemon.lock().await, target).await {
+            Ok(Ok(route)) => route,
+            Ok(Err(connection)) => return refusal(&connection),
+            Err(error) => return text(StatusCode::BAD_GATEWAY, &format!("{host}:{port}: {error}")),
         };
         if purpose == Purpose::Tunnel {
             *self.tunnel.lock().await = Some((request, route));
@@ -97,19 +100,19 @@ impl Client {
         &self,
         mut request: Request<Incoming>,
         host: &str,
-        Route { stream, hop, term }: Route,
+        Route { stream, via }: Route,
     ) -> Result<Response, Box<dyn Error + Send + Sync>> {
         // Both the URI and `Host` are rebuilt from what was judged, so that neither can name another site.
         let authority = request.uri().port_u16().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
-        let origin = if hop.is_some() { format!("http://{authority}") } else { String::new() };
+        let origin = if via.is_some() { format!("http://{authority}") } else { String::new() };
         *request.uri_mut() = Uri::try_from(format!("{origin}{}{query}", request.uri().path()))?;
         *request.version_mut() = Version::HTTP_11;
         let headers = request.headers_mut();
         strip_hop_by_hop(headers);
         headers.insert(header::HOST, authority.try_into()?);
-        if let Some(credentials) = hop.and_then(|hop| hop.credentials) {
-            headers.insert(header::PROXY_AUTHORIZATION, credentials);
+        if let Some(credentials) = via.and_then(|via| via.credentials) {
+            headers.insert(header::PROXY_AUTHORIZATION, credentials.try_into()?);
         }
 
         let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
@@ -117,7 +120,7 @@ impl Client {
             .handshake(TokioIo::new(stream))
             .await?;
         let mut task = JoinSet::new();
-        task.spawn(term.limit(connection));
+        task.spawn(async { drop(connection.await) });
         *self.origin.lock().await = task;
 
         let mut response = sender.send_request(request).await?;

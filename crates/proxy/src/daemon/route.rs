@@ -6,37 +6,46 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use palier_policy::Hosts;
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::lease::{Leases, Loan, Term};
-use crate::relay::Stream;
-use crate::upstream::{Hop, Upstream};
-use crate::{Connection, Observer, Reason};
+use super::lease::{Leases, Lifetime, Loan};
+use super::socket::Socket;
+use super::upstream::{Hop, Upstream};
+use crate::connection::{Connection, Reason};
+use crate::protocol::{Purpose, Target, Via};
 
-/// For the lookup, the connection and an upstream proxy's answer together.
+/// The time allowed for the lookup, the connection and an upstream proxy's answer together.
 const DEADLINE: Duration = Duration::from_secs(30);
-/// For an address that has others behind it, and for a lookup that an upstream proxy can do without.
+/// The time allowed for an address when there are more to try, and for a lookup when an upstream proxy will do its own.
 const ATTEMPT: Duration = Duration::from_secs(3);
 
 type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
 
-/// What a client wants of a host.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Tunnel,
-    Request,
-}
+/// Told of every attempt to connect, before the worker gets the connection. It runs on the runtime and must not block.
+pub type Observer = Arc<dyn Fn(Connection) + Send + Sync>;
 
 /// A connection that was allowed and made.
 pub(crate) struct Route {
-    pub stream: Box<dyn Stream>,
-    /// The upstream proxy that `stream` ends at, if it does not reach the host itself.
+    pub host: String,
+    pub port: u16,
+    pub socket: Socket,
+    /// The upstream proxy that `socket` ends at, if it does not reach the host itself.
     pub hop: Option<Hop>,
-    pub term: Term,
+    pub lifetime: Lifetime,
+    deadline: Instant,
+}
+
+impl Route {
+    /// What the worker must know of the upstream proxy.
+    pub fn via(&self) -> Option<Via> {
+        let time_left = self.deadline.saturating_duration_since(Instant::now());
+        self.hop.as_ref().map(|hop| Via { credentials: hop.credentials.clone(), time_left })
+    }
 }
 
 pub(crate) struct Router {
@@ -55,10 +64,16 @@ impl Router {
         Self { hosts, upstream, observer, leases: Leases::default(), resolver }
     }
 
-    /// Connects to `host` for a client that showed `token`.
-    pub async fn open(&self, host: &str, port: u16, to: Purpose, token: Option<&[u8]>) -> Result<Route, Connection> {
+    /// Connects to `target`, unless the client has `hung_up` first. The attempt is recorded either way.
+    pub async fn open(&self, target: &Target, hung_up: impl Future<Output = ()>) -> Result<Route, Connection> {
+        let (host, port, token) = (target.host.as_str(), target.port, target.token.as_deref());
         let loan = token.and_then(|token| self.leases.with_token(token));
-        let outcome = self.connect(host, port, to, loan.as_deref()).await.map_err(|reason| {
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.connect(host, port, target.purpose, loan.as_deref()) => outcome,
+            () = hung_up => Err(Reason::Unreachable("the command hung up first".to_owned())),
+        };
+        let outcome = outcome.map_err(|reason| {
             let would_help = |loan: &Loan| match reason {
                 Reason::NotGranted => loan.hosts.allows(host, port),
                 Reason::PrivateAddress(address) => loan.hosts.allows_address(address),
@@ -70,17 +85,23 @@ impl Router {
     }
 
     /// Connects to `port` of the host's loopback.
-    pub async fn forward(&self, port: u16) -> Result<(Box<dyn Stream>, Term), Connection> {
+    pub async fn forward(&self, port: u16) -> Result<Route, Connection> {
         let loan = self.leases.find(|loan| loan.hosts.allows("localhost", port));
         let outcome = self.connect("localhost", port, Purpose::Tunnel, loan.as_deref()).await;
-        self.report("localhost", port, outcome).map(|route| (route.stream, route.term))
+        self.report("localhost", port, outcome)
     }
 
     fn report(&self, host: &str, port: u16, outcome: Result<(Route, Reason), Reason>) -> Result<Route, Connection> {
         let (Ok((_, reason)) | Err(reason)) = &outcome;
-        let connection = Connection::new(host, port, reason.clone());
-        (self.observer)(connection.clone());
+        let connection = self.record(host, port, reason.clone());
         outcome.map(|(route, _)| route).map_err(|_| connection)
+    }
+
+    /// Tells the observer how an attempt ended.
+    pub fn record(&self, host: &str, port: u16, reason: Reason) -> Connection {
+        let connection = Connection::new(host, port, reason);
+        (self.observer)(connection.clone());
+        connection
     }
 
     async fn connect(
@@ -95,25 +116,22 @@ impl Router {
         if !hosts.allows(host, port) {
             return Err(Reason::NotGranted);
         }
+        let deadline = Instant::now() + DEADLINE;
         let attempt = async {
             let (addresses, hop) = self.locate(host, port, to).await.map_err(unreachable)?;
             let addresses = admit(hosts, addresses)?;
             let is_own = self.hosts.allows(host, port) && addresses.iter().all(|to| self.hosts.allows_address(*to));
-            let (term, reason) = match loan {
-                Some(loan) if !is_own => (loan.term.clone(), Reason::Lent),
-                _ => (Term::default(), Reason::Granted),
+            let (lifetime, reason) = match loan {
+                Some(loan) if !is_own => (loan.lifetime.clone(), Reason::Lent),
+                _ => (Lifetime::default(), Reason::Granted),
             };
-            let (stream, hop): (Box<dyn Stream>, _) = match (hop, to) {
-                (None, _) => (Box::new(dial(&addresses).await.map_err(unreachable)?), None),
-                (Some(hop), Purpose::Request) => (Box::new(self.dial_hop(&hop).await?), Some(hop)),
-                (Some(hop), Purpose::Tunnel) => {
-                    let tunnel = hop.tunnel(self.dial_hop(&hop).await?, &format!("{host}:{port}")).await;
-                    (Box::new(tunnel.map_err(unreachable)?), None)
-                }
+            let socket = match &hop {
+                None => dial(&addresses).await.map_err(unreachable)?,
+                Some(hop) => self.dial_hop(hop).await?,
             };
-            Ok((Route { stream, hop, term }, reason))
+            Ok((Route { host: host.to_owned(), port, socket, hop, lifetime, deadline }, reason))
         };
-        timeout(DEADLINE, attempt).await.map_err(|elapsed| unreachable(elapsed.into()))?
+        timeout_at(deadline, attempt).await.map_err(|elapsed| unreachable(elapsed.into()))?
     }
 
     /// The addresses of `host`, and the upstream proxy to it.
@@ -139,7 +157,7 @@ impl Router {
     }
 
     /// The user chose the upstream proxy, so its address needs no grant.
-    async fn dial_hop(&self, hop: &Hop) -> Result<TcpStream, Reason> {
+    async fn dial_hop(&self, hop: &Hop) -> Result<Socket, Reason> {
         let stream = async { dial(&self.resolve(&hop.host, hop.port).await?).await };
         stream.await.map_err(|error| Reason::Unreachable(format!("the upstream proxy: {error}")))
     }
@@ -163,12 +181,12 @@ pub(crate) fn admit(hosts: &Hosts, addresses: Vec<SocketAddr>) -> Result<Vec<Soc
 }
 
 /// Tries each address in turn. The first one's error is the one that is reported.
-async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+async fn dial(addresses: &[SocketAddr]) -> io::Result<Socket> {
     let mut first_error = None;
     for (index, address) in addresses.iter().enumerate() {
         let patience = if index + 1 == addresses.len() { DEADLINE } else { ATTEMPT };
         match timeout(patience, TcpStream::connect(address)).await.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-            Ok(stream) => return stream.set_nodelay(true).map(|()| stream),
+            Ok(stream) => return Socket::new(stream),
             Err(error) => first_error = first_error.or(Some(error)),
         }
     }
