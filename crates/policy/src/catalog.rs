@@ -1,4 +1,4 @@
-//! Finds profiles, and settles whose each one is.
+//! Finds profiles, and decides whether each one counts as the operator's.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
@@ -59,13 +59,13 @@ pub struct Listing {
 }
 
 /// One place in the order of lookup.
-enum Shelf {
+enum Source {
     Operator(PathBuf),
     BuiltIn,
     Workspace { root: PathBuf, dir: &'static str },
 }
 
-impl Shelf {
+impl Source {
     fn dir(&self) -> Option<PathBuf> {
         match self {
             Self::Operator(dir) => Some(dir.clone()),
@@ -82,7 +82,7 @@ impl Shelf {
         self.path(name).map_or_else(|| format!("<built-in {name}>"), |path| path.display().to_string())
     }
 
-    /// A file that is there but cannot be read still counts: the next of its name might give more rights.
+    /// A file that cannot be read still counts. Skipping it could select a later profile that gives more rights.
     fn has(&self, name: &str) -> bool {
         match self.path(name).map(|path| path.symlink_metadata().map_err(|error| error.kind())) {
             Some(found) => !matches!(found, Err(ErrorKind::NotFound | ErrorKind::NotADirectory)),
@@ -106,7 +106,7 @@ fn is_name(name: &str) -> bool {
 
 /// The profiles that are known in one workspace. Nothing is cached: each lookup reads the files as they are now.
 pub struct Catalog {
-    shelves: Vec<Shelf>,
+    sources: Vec<Source>,
     workspace: Option<PathBuf>,
     pins: Pins,
 }
@@ -115,17 +115,17 @@ impl Catalog {
     /// The operator's profiles, the built-in ones, and those of `workspace`.
     pub fn new(dirs: &Dirs, workspace: Option<&Path>) -> Self {
         let workspace = workspace.map(paths::real);
-        let mut shelves = Vec::from(dirs.profile_dirs().map(Shelf::Operator));
-        shelves.push(Shelf::BuiltIn);
+        let mut sources = Vec::from(dirs.profile_dirs().map(Source::Operator));
+        sources.push(Source::BuiltIn);
         if let Some(root) = &workspace {
             for dir in [".palier/agents", ".vibe/agents"] {
-                // In a workspace that is the home, this is the operator's directory over again.
+                // If the workspace is the home directory, this is the operator's directory, which is already listed.
                 if root.join(dir) != paths::real(&dirs.home).join(".vibe/agents") {
-                    shelves.push(Shelf::Workspace { root: root.clone(), dir });
+                    sources.push(Source::Workspace { root: root.clone(), dir });
                 }
             }
         }
-        Self { shelves, workspace, pins: Pins::new(dirs) }
+        Self { sources, workspace, pins: Pins::new(dirs) }
     }
 
     /// Whether an `--agent` argument is a path rather than a name.
@@ -140,9 +140,9 @@ impl Catalog {
 
     /// The first profile of this name. Those that it hides become warnings.
     pub fn by_name(&self, name: &str) -> Result<Profile, CatalogError> {
-        let mut holders = self.shelves.iter().filter(|shelf| is_name(name) && shelf.has(name));
-        let mut profile = self.load(holders.next().ok_or_else(|| self.not_found(name))?, name)?;
-        for hidden in holders {
+        let mut with_name = self.sources.iter().filter(|source| is_name(name) && source.has(name));
+        let mut profile = self.load(with_name.next().ok_or_else(|| self.not_found(name))?, name)?;
+        for hidden in with_name {
             profile.warnings.push(format!("{} shadows {}, which is not used", profile.file, hidden.label(name)));
         }
         Ok(profile)
@@ -162,7 +162,7 @@ impl Catalog {
             Some((paths::real(outermost), path.strip_prefix(outermost).ok()?))
         });
         let same = |own: &Path| own == dir || (entry.is_none() && paths::real(own) == paths::real(dir));
-        let is_operators = self.shelves.iter().any(|shelf| matches!(shelf, Shelf::Operator(own) if same(own)));
+        let is_operators = self.sources.iter().any(|source| matches!(source, Source::Operator(own) if same(own)));
         Ok(match entry {
             _ if is_operators => self.load_operators(&path),
             Some((root, relative)) => self.load_foreign(&root, relative),
@@ -185,10 +185,10 @@ impl Catalog {
         let mut listings = Vec::new();
         for name in self.names() {
             let mut first = None;
-            for shelf in self.shelves.iter().filter(|shelf| shelf.has(&name)) {
-                let (path, profile) = (shelf.path(&name), self.load(shelf, &name));
+            for source in self.sources.iter().filter(|source| source.has(&name)) {
+                let (path, profile) = (source.path(&name), self.load(source, &name));
                 listings.push(Listing { name: name.clone(), path, profile, shadowed_by: first.clone() });
-                first.get_or_insert_with(|| shelf.label(&name));
+                first.get_or_insert_with(|| source.label(&name));
             }
         }
         listings
@@ -205,7 +205,7 @@ impl Catalog {
     }
 
     fn names(&self) -> BTreeSet<String> {
-        self.shelves.iter().flat_map(Shelf::names).collect()
+        self.sources.iter().flat_map(Source::names).collect()
     }
 
     fn not_found(&self, name: &str) -> CatalogError {
@@ -216,19 +216,20 @@ impl Catalog {
         CatalogError::NotFound { name: name.to_owned(), hint }
     }
 
-    fn load(&self, shelf: &Shelf, name: &str) -> Result<Profile, FileError> {
+    fn load(&self, source: &Source, name: &str) -> Result<Profile, FileError> {
         let file = format!("{name}.toml");
-        match shelf {
-            Shelf::Operator(dir) => self.load_operators(&dir.join(file)),
-            Shelf::Workspace { root, dir } => self.load_foreign(root, &Path::new(dir).join(file)),
-            Shelf::BuiltIn => {
+        match source {
+            Source::Operator(dir) => self.load_operators(&dir.join(file)),
+            Source::Workspace { root, dir } => self.load_foreign(root, &Path::new(dir).join(file)),
+            Source::BuiltIn => {
                 let text = Self::built_in(name).ok_or_else(|| FileError::whole(name, "it is not built in"))?;
                 Profile::parse(name, Origin::BuiltIn, None, text.as_bytes())
             }
         }
     }
 
-    /// The operator may link a profile in from a repository. While that is the workspace, an agent can edit it.
+    /// The operator's profile may be a link into a repository. If that is the workspace, an agent can edit the file, so
+    /// it needs a pin like any other there.
     fn load_operators(&self, path: &Path) -> Result<Profile, FileError> {
         let mut profile = parse(path, Origin::Operator, document::read(path))?;
         let inside = |path| self.workspace.as_ref().is_some_and(|root| paths::real(path).starts_with(root));

@@ -9,8 +9,7 @@ use crate::container::Container;
 use crate::dirs::Dirs;
 use crate::document::{self, Document, FileError, Item, values};
 use crate::level::Level;
-use crate::paths;
-use crate::rights::Env;
+use crate::paths::{self, Env};
 
 const KEYS: &[&str] = &[
     "max_safety",

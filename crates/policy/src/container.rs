@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::document::{FileError, Item, values};
-use crate::profile::Limits;
+use crate::limits::Limits;
 
 const KEYS: &[&str] = &["image", "engine", "engine_args", "network", "limits"];
 const LIMITS: &[&str] = &["max_memory", "max_processes", "max_cpu_seconds", "max_tmp"];
@@ -75,14 +75,14 @@ impl Container {
         if container.engine != Engine::Host {
             return if container.image.is_empty() { Err(table.error("needs an `image`")) } else { Ok(container) };
         }
-        // A restriction that nothing would enforce must not pass in silence.
-        let is_moot = |item: &&Item<'_>| match item.key {
+        // With no container to start, nothing would enforce these settings, so they are errors.
+        let is_unenforceable = |item: &&Item<'_>| match item.key {
             "image" | "engine_args" | "max_tmp" => true,
             "network" => container.network != ContainerNetwork::Default,
             "limits" => item.children().iter().any(|limit| limit.key.ends_with("tmp")),
             _ => false,
         };
-        match items.iter().find(is_moot) {
+        match items.iter().find(is_unenforceable) {
             Some(item) => Err(item.error(
                 "cannot be set like this with engine = \"host\", which uses the job's own image, network and disk",
             )),

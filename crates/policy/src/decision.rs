@@ -50,12 +50,12 @@ pub(crate) enum Permission {
     Never,
 }
 
-/// Whose word a profile's rules are.
+/// Whether a profile's rules can approve calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Authority {
-    /// The operator's, for a session with no parent: the rules can say yes ahead of time.
+    /// They can approve and restrict. This is for the operator's profile, in a session with no parent.
     Approves,
-    /// Anyone else's, or a subagent's: the rules can only take away.
+    /// They can only restrict. This is for an untrusted profile, and for any subagent's.
     Restricts,
 }
 

@@ -1,14 +1,10 @@
-//! Where Palier keeps its files, and the refusals that keep agents away from them.
+//! Where Palier keeps its files.
 
 use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Uid, User};
-
-use crate::config::Config;
-use crate::paths;
-use crate::scope::Access;
 
 const AGENT_SOCKET: &str = "agent@palier.sock";
 
@@ -29,20 +25,6 @@ pub struct Dirs {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot find a home directory: set HOME to an absolute path")]
 pub struct NoHome;
-
-/// A workspace or a grant that would put Palier, or all of a user's files, in an agent's hands.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    /// The workspace is too wide, or in the wrong place.
-    #[error(
-        "the workspace {path:?} is refused: {reason}. Use a project's directory, or declare this one with \
-         allow_workspaces = [{path:?}] in {}", config.display()
-    )]
-    Workspace { path: PathBuf, reason: String, config: PathBuf },
-    /// The grant reaches a place that no agent may.
-    #[error("access to {path:?} cannot be granted: {reason}. Grant a narrower path")]
-    Grant { path: PathBuf, reason: String },
-}
 
 impl Dirs {
     /// The directories that this process's environment names.
@@ -80,75 +62,22 @@ impl Dirs {
     pub fn profile_dirs(&self) -> [PathBuf; 2] {
         [self.config.join("agents"), self.home.join(".vibe/agents")]
     }
-
-    /// Refuses a canonical `workspace` that the operator would have had to declare, and did not.
-    pub fn check_workspace(&self, config: &Config, workspace: &Path) -> Result<(), Refusal> {
-        let reason = if workspace.parent().is_none() {
-            Some("it is the whole file system".to_owned())
-        } else if paths::real(&self.home).starts_with(workspace) || is_conventional_home(workspace) {
-            Some("it holds a whole home directory".to_owned())
-        } else {
-            self.reaches_palier(workspace).or_else(|| self.reaches_profiles(workspace))
-        };
-        match reason {
-            Some(reason) if !config.allow_workspaces.iter().any(|declared| paths::real(declared) == workspace) => {
-                Err(Refusal::Workspace { path: workspace.to_owned(), reason, config: self.config_file() })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Refuses an access, whose path is canonical, that would let an agent approve its own calls, read the audit log
-    /// or write its own profile. Nothing can be declared to lift this.
-    pub fn check_grant(&self, access: &Access) -> Result<(), Refusal> {
-        let (path, reason) = match access {
-            Access::Read(path) | Access::Socket(path) => (path, self.reaches_palier(path)),
-            Access::Write(path) => (path, self.reaches_palier(path).or_else(|| self.reaches_profiles(path))),
-            Access::Host(_) => return Ok(()),
-        };
-        reason.map_or(Ok(()), |reason| Err(Refusal::Grant { path: path.clone(), reason }))
-    }
-
-    fn reaches_palier(&self, path: &Path) -> Option<String> {
-        overlap(path, &self.config, "Palier's config")
-            .or_else(|| overlap(path, &self.config_file(), "Palier's config"))
-            .or_else(|| overlap(path, &self.state, "Palier's store"))
-            .or_else(|| overlap(path, &self.runtime, "Palier's sockets"))
-    }
-
-    fn reaches_profiles(&self, path: &Path) -> Option<String> {
-        self.profile_dirs().iter().find_map(|dir| overlap(path, dir, "the operator's profiles"))
-    }
 }
 
 /// Where the sockets are, given `XDG_RUNTIME_DIR` and the system's `/run`.
 fn runtime_dir(named: Option<PathBuf>, run: &Path, uid: Uid) -> Option<PathBuf> {
     let is_own = |path: &PathBuf| path.metadata().is_ok_and(|meta| meta.uid() == uid.as_raw());
-    // systemd hands the directory over after the socket. Until then it is root's, and root must not take it for its
-    // own.
+    // systemd gives the socket to the user before it gives the directory, which belongs to root until then. Checking
+    // both keeps root from mistaking another user's directory for its own.
     let is_served = |dir: &PathBuf| is_own(dir) && is_own(&dir.join(AGENT_SOCKET));
     let usual = run.join(format!("user/{uid}"));
-    // A login sets the variable to the usual place, and must still find the system service. Any other value is a
-    // choice. The service's directory is named after its instance, which may spell the user in several ways.
+    // A login session sets the variable to /run/user/UID, so that value does not rule out a system service. Any other
+    // value was chosen on purpose, and wins. The service's directory is found by its owner, since it may be named by
+    // the user's name or by their id.
     let system = || run.join("palier").read_dir().ok()?.flatten().map(|entry| entry.path()).find(is_served);
     let system = named.as_ref().is_none_or(|named| *named == usual).then(system).flatten();
     // MCP hosts strip the variable, and their servers must still find the daemon that the user's shell finds.
     system.or_else(|| Some(named.or(Some(usual).filter(is_own))?.join("palier")))
-}
-
-fn is_conventional_home(path: &Path) -> bool {
-    path == Path::new("/root") || path == Path::new("/home")
-}
-
-/// Says how `path` reaches `own`. Holding a symbolic link on the way there counts, since a link can be replaced.
-fn overlap(path: &Path, own: &Path, what: &str) -> Option<String> {
-    let holds_a_step = own.ancestors().any(|step| match (step.parent(), step.file_name()) {
-        (Some(parent), Some(name)) => paths::real(parent).join(name).starts_with(path),
-        _ => false,
-    });
-    let real = paths::real(own);
-    (holds_a_step || real.starts_with(path) || path.starts_with(&real))
-        .then(|| format!("it overlaps {what} ({})", own.display()))
 }
 
 #[cfg(test)]

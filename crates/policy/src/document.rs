@@ -51,7 +51,7 @@ pub struct Located<T> {
 
 /// Reads a file of the operator's, who may keep it behind a symbolic link.
 pub(crate) fn read(path: &Path) -> io::Result<Vec<u8>> {
-    drain(OpenOptions::new().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?)
+    read_bounded(OpenOptions::new().read(true).custom_flags((OFlag::O_NONBLOCK | OFlag::O_NOCTTY).bits()).open(path)?)
 }
 
 /// Reads a file that an agent may have planted, following no symbolic link below `root`.
@@ -69,14 +69,14 @@ pub(crate) fn read_beneath(root: &Path, relative: &Path) -> io::Result<Vec<u8>> 
         }
         if steps.peek().is_none() && next.metadata()?.is_file() {
             let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-            return drain(File::from(openat(&at, name, flags, Mode::empty())?));
+            return read_bounded(File::from(openat(&at, name, flags, Mode::empty())?));
         }
         at = next;
     }
     Err(io::Error::other("it is not a regular file"))
 }
 
-fn drain(file: File) -> io::Result<Vec<u8>> {
+fn read_bounded(file: File) -> io::Result<Vec<u8>> {
     if !file.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

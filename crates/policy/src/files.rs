@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::decision::{Decision, Permission, Rule, Stance};
 use crate::document::Located;
 use crate::level::{Class, Tool};
-use crate::paths;
-use crate::rights::Env;
+use crate::paths::{self, Env};
 use crate::scope::Scope;
 
 /// Compiles a pattern as Vibe reads it: `*` crosses `/`, and a backslash is only a backslash.
@@ -126,7 +125,7 @@ pub struct FileJudge {
 }
 
 /// Whether the deny rules written for `owner` also hold for `tool`, which could otherwise get around them.
-fn binds(owner: Tool, tool: Tool) -> bool {
+fn applies_to(owner: Tool, tool: Tool) -> bool {
     match tool {
         Tool::Grep => matches!(owner, Tool::Grep | Tool::ReadFile),
         Tool::MovePath => owner != Tool::ListDir,
@@ -135,14 +134,14 @@ fn binds(owner: Tool, tool: Tool) -> bool {
 }
 
 impl FileJudge {
-    fn binding(&self, tool: Tool) -> impl Iterator<Item = &(Tool, Rule<PathList>)> {
-        self.tables.iter().filter(move |(owner, _)| binds(*owner, tool))
+    fn tables_for(&self, tool: Tool) -> impl Iterator<Item = &(Tool, Rule<PathList>)> {
+        self.tables.iter().filter(move |(owner, _)| applies_to(*owner, tool))
     }
 
     /// Refuses a file that `tool` may not touch, with a message for the model.
     fn check(&self, tool: Tool, path: &Path) -> Result<(), String> {
         self.check_dir(tool, path)?;
-        for (owner, rule) in self.binding(tool) {
+        for (owner, rule) in self.tables_for(tool) {
             if let Some(line) = rule.says(Permission::Never)
                 && rule.allow.find(path).is_none()
             {
@@ -153,7 +152,8 @@ impl FileJudge {
                      the user to extend that allowlist."
                 ));
             }
-            // A search reads many files on one yes, and a move changes the name: neither may dodge the prompt.
+            // A file whose reading needs a prompt cannot be searched or moved. One approval of a search covers many
+            // files, and a move would give the file a name that the pattern no longer matches.
             if let Some(entry) = rule.sensitive.find(path).filter(|_| *owner != tool && owner.class() == Class::Read) {
                 let rule = rule.cite(&format!("sensitive_patterns {:?}", entry.value), entry.line);
                 return Err(format!("{tool} was refused for {path:?} by {rule}. Use {owner}, which asks a person."));
@@ -165,7 +165,7 @@ impl FileJudge {
     /// Refuses a directory that `tool` may not enter. Only deny lists count: a list of the only files allowed, such
     /// as `*.md`, says nothing of the directories that hold them.
     fn check_dir(&self, tool: Tool, path: &Path) -> Result<(), String> {
-        match self.binding(tool).find_map(|(_, rule)| Some((rule, rule.deny.find(path)?))) {
+        match self.tables_for(tool).find_map(|(_, rule)| Some((rule, rule.deny.find(path)?))) {
             None => Ok(()),
             Some((rule, entry)) => Err(format!(
                 "{tool} was refused for {path:?} by {}. No approval lifts a deny rule: leave this path alone, or ask \

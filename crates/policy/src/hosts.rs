@@ -196,7 +196,7 @@ impl fmt::Display for Hosts {
     }
 }
 
-/// Whether `address` lies on the public internet, also when an IPv4 address is dressed as an IPv6 one.
+/// Whether `address` lies on the public internet, also when an IPv4 address is embedded in an IPv6 one.
 pub fn is_public(address: IpAddr) -> bool {
     let embedded = |high: u16, low: u16| is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
     match address.to_canonical() {

@@ -1,8 +1,10 @@
-//! The spelling of paths.
+//! Normalises paths, and expands `~` and variables in them.
 
+use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use crate::rights::Env;
+/// A client's environment.
+pub type Env = BTreeMap<String, String>;
 
 /// Removes `.` and `..` from an absolute path without looking at the disk.
 pub fn normalize(path: &Path) -> PathBuf {

@@ -1,13 +1,13 @@
-//! Recognises near misses, because a misspelt restriction that is ignored is a right that nobody meant to give.
+//! Recognises misspelt keys and names. Ignoring a misspelt restriction would give rights that nobody meant to give.
 
 /// The word of `known` that `word` most likely stands for. Case and separators do not count as differences.
 pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = skeleton(word);
+    let word = letters_and_digits(word);
     known
         .into_iter()
         .filter_map(|candidate| {
-            let target = skeleton(candidate);
-            // Two slips turn one short word into another: `task` is not a misspelt `bash`.
+            let target = letters_and_digits(candidate);
+            // Short words get less tolerance, since two edits turn one into another: `task` is not a misspelt `bash`.
             let tolerance = match target.len() {
                 0..=3 => 0,
                 4..=5 => 1,
@@ -24,12 +24,12 @@ pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
 
 /// Like [`nearest`], but also knows what other programs call the same thing: `synonyms` pairs their word with ours.
 pub(crate) fn meant<'a>(word: &str, known: &[&'a str], synonyms: &[(&str, &'a str)]) -> Option<&'a str> {
-    let bare = skeleton(word);
-    let synonym = synonyms.iter().find(|(theirs, _)| skeleton(theirs) == bare).map(|(_, ours)| *ours);
+    let bare = letters_and_digits(word);
+    let synonym = synonyms.iter().find(|(theirs, _)| letters_and_digits(theirs) == bare).map(|(_, ours)| *ours);
     synonym.or_else(|| nearest(word, known.iter().copied()))
 }
 
-fn skeleton(word: &str) -> String {
+fn letters_and_digits(word: &str) -> String {
     word.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 

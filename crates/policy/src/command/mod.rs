@@ -42,7 +42,7 @@ impl CommandRules {
         if matches!(objection, Some(Decision::Deny { .. })) {
             return objection;
         }
-        // A person who approved these very bytes has already settled any doubt about them.
+        // A person has approved exactly this line and input, so it needs no prompt even if it might match a rule.
         if let Some(scope) = scopes.iter().find(|scope| is_exact(scope, line)) {
             return Some(Decision::allow(scope.rule()));
         }
@@ -73,8 +73,8 @@ impl CommandRules {
         distinct.into_iter().reduce(Decision::and).filter(|decision| *decision != Decision::Ask).or(whole)
     }
 
-    /// The decision if no allow list and no grant counts, while all that restricts still does.
-    pub fn decide_unnamed(&self, line: &Line<'_>) -> Option<Decision> {
+    /// The decision when allow lists and grants are ignored. Deny lists and prompts still apply.
+    pub fn decide_without_allow_lists(&self, line: &Line<'_>) -> Option<Decision> {
         self.objection(line).or_else(|| self.by_tables(|_| None))
     }
 

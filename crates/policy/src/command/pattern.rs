@@ -20,8 +20,8 @@ pub(crate) struct CommandPattern {
     form: Form,
 }
 
-/// Vibe knows only the first two forms and lets the others match nothing. But whoever denies `git push*` or
-/// `| sh` means something by it, so here they deny.
+/// How an entry matches. Vibe has only the first two forms, and there an entry such as `git push*` or `| sh` matches
+/// nothing. Its author meant to restrict something, so here those forms can deny or ask, but never allow.
 #[derive(Clone, Debug)]
 enum Form {
     /// The first words of a command.

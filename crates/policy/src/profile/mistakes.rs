@@ -3,7 +3,7 @@
 //! Vibe has some ninety settings and gains more, so unknown keys must load. But to ignore `saftey = "safe"` is to give
 //! the agent more than its author meant.
 
-use super::palier;
+use super::{GRANTING_KEYS, PALIER_KEYS};
 use crate::document::{FileError, Item};
 use crate::level::Tool;
 use crate::spelling;
@@ -75,7 +75,7 @@ pub(super) fn check_foreign_key(item: &Item<'_>) -> Result<(), FileError> {
     if spelling::nearest(item.key, RULE.iter().copied()).is_some() || Tool::from_name(item.key).is_some() {
         return Err(item.error("would be ignored here. A tool's rules belong in a table such as [tools.bash]"));
     }
-    check_not_paliers(item)?;
+    check_misplaced_restriction(item)?;
     // Each of Vibe's servers and connectors has tool lists of its own.
     let has_tool_lists = matches!(item.key, "mcp_servers" | "connectors");
     item.children().iter().filter(|child| !(has_tool_lists && child.key.ends_with("_tools"))).try_for_each(check_nested)
@@ -85,7 +85,7 @@ pub(super) fn check_foreign_key(item: &Item<'_>) -> Result<(), FileError> {
 pub(super) fn check_rule_key(item: &Item<'_>) -> Result<(), FileError> {
     match spelling::meant(item.key, RULE, RULE_SYNONYMS) {
         Some(meant) => Err(near_miss(item, meant)),
-        None => check_not_paliers(item).and_then(|()| check_nested(item)),
+        None => check_misplaced_restriction(item).and_then(|()| check_nested(item)),
     }
 }
 
@@ -98,11 +98,16 @@ pub(super) fn check_nested(item: &Item<'_>) -> Result<(), FileError> {
     item.children().iter().try_for_each(check_nested)
 }
 
-fn check_not_paliers(item: &Item<'_>) -> Result<(), FileError> {
-    match palier::is_restriction(item.key) {
+fn check_misplaced_restriction(item: &Item<'_>) -> Result<(), FileError> {
+    match is_restriction(item.key) {
         true => Err(item.error("would be ignored here. It belongs in the [palier] table")),
         false => Ok(()),
     }
+}
+
+/// Whether `key` is one of `[palier]` that takes rights away, and so must not be ignored in another place.
+fn is_restriction(key: &str) -> bool {
+    PALIER_KEYS.contains(&key) && !GRANTING_KEYS.contains(&key) && !["review", "keep_variables"].contains(&key)
 }
 
 fn near_miss(item: &Item<'_>, meant: &str) -> FileError {

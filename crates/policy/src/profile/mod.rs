@@ -1,19 +1,24 @@
 //! An agent's profile: one of Vibe's agent files, with Palier's own keys in a `[palier]` table.
+//!
+//! This file has the types. `parse` reads a file into them, with the help of the other modules.
 
 mod mistakes;
 mod palier;
+mod parse;
 mod tools;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-pub(crate) use palier::{GRANTING_KEYS, Palier};
-pub use palier::{Limits, Review, WorkspaceMode};
-pub(crate) use tools::{Lists, ToolTable};
+use globset::GlobMatcher;
 
-use crate::document::{Document, FileError, Item, Located};
-use crate::level::{Level, ToolSet};
+use crate::command::CommandPattern;
+use crate::decision::Rule;
+use crate::document::Located;
+use crate::hosts::Hosts;
+use crate::level::{Level, Tool, ToolSet};
+use crate::limits::Limits;
 use crate::scope::Access;
 
 /// Where a profile came from, which settles whether it can grant anything.
@@ -32,7 +37,7 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// Whether the profile speaks for the operator.
+    /// Whether the operator wrote or trusts the profile, so that it can grant and approve.
     pub fn is_operators(self) -> bool {
         self != Self::Untrusted
     }
@@ -85,45 +90,9 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Reads a profile from the content of its file, if it has one.
-    pub fn parse(name: &str, origin: Origin, path: Option<PathBuf>, bytes: &[u8]) -> Result<Self, FileError> {
-        let file = match &path {
-            Some(path) => path.display().to_string(),
-            None if origin == Origin::Inline => "<inline>".to_owned(),
-            None => format!("<{origin} {name}>"),
-        };
-        let document = Document::decode(&file, bytes)?;
-        let mut profile = Self {
-            name: name.to_owned(),
-            display_name: title(name),
-            description: String::new(),
-            level: Level::Neutral,
-            origin,
-            path,
-            file,
-            allowed: Vec::new(),
-            hash: blake3::hash(bytes),
-            system_prompt: String::new(),
-            subagent: false,
-            auto_approve: None,
-            enabled: None,
-            named: ToolSet::default(),
-            disabled: ToolSet::default(),
-            tables: Vec::new(),
-            palier: Palier::default(),
-            warnings: Vec::new(),
-            lines: BTreeMap::new(),
-        };
-        document.parse(|items| items.iter().try_for_each(|item| profile.set(item)))?;
-        // A failed save leaves an empty file, whose defaults may be more than the profile used to give.
-        if bytes.trim_ascii().is_empty() {
-            profile.warn(1, "the profile is empty, so the agent is neutral, with all of that level's tools");
-        }
-        Ok(profile)
-    }
-
-    /// What a saved grant knows this profile by. The operator's own is still the same after an edit. Any other goes by
-    /// its content too, or an agent could put a profile of its own in the place of one that has grants.
+    /// The key under which this profile's grants are saved. For the operator's own it is the file's name, so grants
+    /// survive an edit. For any other it includes the content's hash, or an agent could replace the file and inherit
+    /// its grants.
     pub fn identity(&self) -> String {
         match self.origin {
             Origin::Operator | Origin::BuiltIn => self.file.clone(),
@@ -144,43 +113,93 @@ impl Profile {
     fn warn(&mut self, line: u32, text: impl fmt::Display) {
         self.warnings.push(format!("{}:{line}: {text}", self.file));
     }
-
-    fn set(&mut self, item: &Item<'_>) -> Result<(), FileError> {
-        match item.key {
-            "display_name" => self.display_name = item.string()?.trim().to_owned(),
-            "description" => self.description = item.string()?.trim().to_owned(),
-            "safety" if item.choice(&[("smart", ())]).is_ok() => {
-                self.warn(item.line, "safety = \"smart\" counts as \"neutral\": Palier has no model to judge calls");
-            }
-            "safety" => self.level = item.choice(&Level::ALL.map(|level| (level.name(), level)))?,
-            "agent_type" => self.subagent = item.choice(&[("agent", false), ("subagent", true)])?,
-            "system_prompt" | "instructions" => {
-                let separator = if self.system_prompt.is_empty() { "" } else { "\n\n" };
-                self.system_prompt = format!("{}{separator}{}", self.system_prompt, item.string()?);
-            }
-            "auto_approve" | "bypass_tool_permissions" => {
-                // Two names for one setting. If they disagree, the no stands.
-                let value = item.boolean()?;
-                if self.auto_approve.as_ref().is_none_or(|earlier| earlier.value) {
-                    self.auto_approve = Some(item.located(value));
-                }
-            }
-            "enabled_tools" => self.enable(item)?,
-            "disabled_tools" | "base_disabled" => self.disable(item)?,
-            "tools" => self.read_tool_tables(item)?,
-            "palier" => item.table()?.iter().try_for_each(|item| self.set_palier(item))?,
-            _ => return mistakes::check_foreign_key(item),
-        }
-        self.lines.insert(item.path.clone(), item.line);
-        Ok(())
-    }
 }
 
-/// `pr-reviewer` becomes `Pr Reviewer`, as in Vibe.
-fn title(name: &str) -> String {
-    let words = name.split('-').map(|word| {
-        let mut letters = word.chars();
-        letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect::<String>()
-    });
-    words.collect::<Vec<_>>().join(" ")
+/// Every key of `[palier]`.
+const PALIER_KEYS: &[&str] = &[
+    "read",
+    "write",
+    "hosts",
+    "sockets",
+    "env",
+    "env_from",
+    "secrets",
+    "protected",
+    "workspace",
+    "review",
+    "ask_before",
+    "remember",
+    "keep_variables",
+    "container",
+    "max_memory",
+    "max_processes",
+    "max_cpu_seconds",
+    "max_tmp",
+    "max_options",
+    "max_questions",
+];
+
+/// The keys of `[palier]` that add rights, and so count only in a profile of the operator's.
+pub(crate) const GRANTING_KEYS: [&str; 7] = ["read", "write", "hosts", "sockets", "env", "env_from", "container"];
+
+/// Whether the workspace can be changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WorkspaceMode {
+    /// No tool and no command can change it, except where `write` says.
+    ReadOnly,
+    /// It can be changed as far as the level allows.
+    #[default]
+    ReadWrite,
+}
+
+/// What a person is asked about, when a command needs their yes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Review {
+    /// The command, before it runs.
+    #[default]
+    Commands,
+    /// What it changed on a copy of the workspace, if anything.
+    Effects,
+}
+
+/// The `[palier]` table as it was written, before paths and variables are expanded.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Palier {
+    pub read: Vec<Located<String>>,
+    pub write: Vec<Located<String>>,
+    pub sockets: Vec<Located<String>>,
+    pub hosts: Hosts,
+    pub env: Vec<GlobMatcher>,
+    pub env_from: Vec<(Located<String>, Vec<String>)>,
+    pub secrets: Vec<String>,
+    pub protected: Vec<String>,
+    pub workspace: WorkspaceMode,
+    pub review: Review,
+    pub ask_before: Vec<Located<CommandPattern>>,
+    pub remember: Option<bool>,
+    pub keep_variables: bool,
+    pub container: Option<String>,
+    pub limits: Limits,
+    pub max_options: Option<u32>,
+    pub max_questions: Option<u32>,
+}
+
+/// A `[tools.X]` table. A tool can have several, one under each of its names.
+#[derive(Clone, Debug)]
+pub(crate) struct ToolTable {
+    pub tool: Tool,
+    pub rule: Rule<Lists>,
+}
+
+/// The entries of one list: paths for a file tool, commands for bash.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Lists {
+    pub paths: Vec<Located<String>>,
+    pub commands: Vec<Located<CommandPattern>>,
+}
+
+impl Lists {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty() && self.commands.is_empty()
+    }
 }

@@ -1,34 +1,14 @@
-//! A profile's tool lists and its `[tools.X]` tables.
+//! Reads a profile's tool lists and its `[tools.X]` tables.
 
 use regex::bytes::RegexBuilder;
 
-use super::{Profile, mistakes};
+use super::{Lists, Profile, ToolTable, mistakes};
 use crate::command::CommandPattern;
 use crate::decision::{Authority, Permission, Rule};
 use crate::document::{FileError, Item, Located};
 use crate::files::{self, bad_glob};
 use crate::level::{Tool, ToolSet};
 use crate::spelling::quoted;
-
-/// A `[tools.X]` table. A tool can have several, one under each of its names.
-#[derive(Clone, Debug)]
-pub(crate) struct ToolTable {
-    pub tool: Tool,
-    pub rule: Rule<Lists>,
-}
-
-/// The entries of one list: paths for a file tool, commands for bash.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Lists {
-    pub paths: Vec<Located<String>>,
-    pub commands: Vec<Located<CommandPattern>>,
-}
-
-impl Lists {
-    pub fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.commands.is_empty()
-    }
-}
 
 /// An entry of a tool list, and the tool names that it matches.
 struct ToolPattern {
@@ -45,7 +25,7 @@ impl ToolPattern {
             let compile = |source: &str| {
                 RegexBuilder::new(source).case_insensitive(true).unicode(false).size_limit(64 << 10).build()
             };
-            // Alone first: `a)|(b` is only valid once it is wrapped, and would then escape the anchors.
+            // Compile it unwrapped first: `a)|(b` is valid only once it is wrapped, and would then escape the anchors.
             let regex = compile(expression)
                 .and_then(|_| compile(&format!("^(?:{expression})$")))
                 .map_err(|_| "which is not a regular expression that Palier can read (look-around is not supported)")?;
@@ -58,14 +38,14 @@ impl ToolPattern {
         Ok(Self { text, names })
     }
 
-    /// The tools that it matches under any name, for a list that takes away.
-    fn widely(&self) -> impl Iterator<Item = Tool> {
+    /// The tools that it names in `disabled_tools`: those that it matches under any of their names.
+    fn disables(&self) -> impl Iterator<Item = Tool> {
         self.names.iter().filter_map(|name| Tool::from_name(name))
     }
 
-    /// The tools that it matches, for a list that gives. An old name counts only if it is spelled out: `search_*`
+    /// The tools that it names in `enabled_tools`. An old name counts only if it is spelled out: `search_*`
     /// was written for some server's tools, not for `search_replace`.
-    fn narrowly(&self) -> impl Iterator<Item = Tool> {
+    fn enables(&self) -> impl Iterator<Item = Tool> {
         let text = self.text.to_ascii_lowercase();
         self.names
             .iter()
@@ -77,7 +57,7 @@ impl Profile {
     pub(super) fn enable(&mut self, item: &Item<'_>) -> Result<(), FileError> {
         let patterns = item.list(ToolPattern::parse)?;
         if !patterns.is_empty() {
-            self.enabled = Some(patterns.iter().flat_map(|pattern| pattern.value.narrowly()).collect());
+            self.enabled = Some(patterns.iter().flat_map(|pattern| pattern.value.enables()).collect());
         }
         self.named = patterns.iter().filter_map(|pattern| Tool::from_name(&pattern.value.text)).collect();
         for Located { value, line } in patterns.iter().filter(|pattern| pattern.value.names.is_empty()) {
@@ -96,7 +76,7 @@ impl Profile {
                 None => Ok(pattern),
             }
         })?;
-        self.disabled = patterns.iter().flat_map(|pattern| pattern.value.widely()).fold(self.disabled, ToolSet::with);
+        self.disabled = patterns.iter().flat_map(|pattern| pattern.value.disables()).fold(self.disabled, ToolSet::with);
         Ok(())
     }
 

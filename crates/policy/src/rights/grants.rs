@@ -3,10 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Env, Rights};
 use crate::document::Located;
 use crate::hosts::Hosts;
-use crate::paths;
+use crate::paths::{self, Env};
 use crate::profile::{Profile, WorkspaceMode};
 use crate::scope::Access;
 
@@ -86,7 +85,7 @@ impl Grants {
         Self { read, write, sockets, hosts: table.hosts.clone(), env, env_from }
     }
 
-    /// The line of a grant that is in [`Profile::allowed`], and so on no line of the file.
+    /// Stands for the line number of a grant that came from [`Profile::allowed`], not from the profile's file.
     pub const NO_LINE: u32 = 0;
 
     pub(super) fn add(&mut self, access: &Access) {
@@ -123,12 +122,17 @@ impl Grants {
         found.map(|grant| grant.line)
     }
 
-    /// What is left of a subagent's grants under `parent`. `mode` is what its own profile says of the workspace.
-    pub(super) fn within(&self, mode: WorkspaceMode, parent: &Rights) -> Self {
-        let theirs = &parent.grants;
-        let workspace = parent.workspace.as_path();
+    /// What is left of a subagent's grants under `theirs`, its parent's. `mode` is what its own profile says of the
+    /// workspace, and `parent_mode` is what the parent has.
+    pub(super) fn within(
+        &self,
+        mode: WorkspaceMode,
+        theirs: &Self,
+        parent_mode: WorkspaceMode,
+        workspace: &Path,
+    ) -> Self {
         let their_writes = || theirs.write.iter().map(|dir| dir.value.as_path());
-        let parent_writes_workspace = parent.workspace_mode == WorkspaceMode::ReadWrite;
+        let parent_writes_workspace = parent_mode == WorkspaceMode::ReadWrite;
 
         let mut write = overlap(&self.write, their_writes().chain(parent_writes_workspace.then_some(workspace)));
         if mode == WorkspaceMode::ReadWrite && !parent_writes_workspace {

@@ -3,7 +3,6 @@
 mod grants;
 mod resolve;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use grants::{EnvFrom, Grants};
@@ -14,13 +13,11 @@ use crate::container::Container;
 use crate::decision::Decision;
 use crate::files::{FileJudge, FileRules};
 use crate::level::{Class, Level, Tool, ToolSet};
+use crate::limits::{Limits, lowest};
 use crate::paths;
-use crate::profile::{Limits, Review, WorkspaceMode};
+use crate::profile::{Review, WorkspaceMode};
 use crate::scope::{Access, Scope};
 use crate::script::{Certainty, Command, Coverage, Script, Word};
-
-/// A client's environment.
-pub type Env = BTreeMap<String, String>;
 
 /// The parts of a `bash` call that bear on its decision.
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,29 +85,29 @@ pub struct Rights {
     pub max_options: u32,
     /// The most questions in the session.
     pub max_questions: Option<u32>,
-    /// Limits that replace the defaults, which only the operator's can.
+    /// Limits that replace the defaults. Only the operator's profile sets these.
     limits: Limits,
-    /// Limits that can only lower those.
+    /// Limits from untrusted profiles and subagents, which can only lower the others.
     ceilings: Limits,
-    /// Why the level is no higher, as the end of a refusal.
+    /// What caps the level, worded to end a refusal's sentence.
     level_cap: Option<String>,
     file: String,
     file_rules: FileRules,
     file_judge: FileJudge,
     commands: CommandRules,
-    /// The citation of a read-only workspace that lets commands run unasked.
-    harmless_shell: Option<String>,
+    /// If commands run without a prompt because they can change nothing, the setting that makes it so.
+    read_only_shell: Option<String>,
 }
 
 impl Rights {
     /// The limits on a command, given the daemon's `defaults`. An untrusted profile or a subagent can only lower them.
     pub fn limits(&self, defaults: Limits) -> Limits {
-        self.limits.combine(defaults, Option::or).combine(self.ceilings, resolve::lowest)
+        self.limits.combine(defaults, Option::or).combine(self.ceilings, lowest)
     }
 
     /// The limits on a command in a container. A profile can only lower those that were `declared` for it.
     pub fn limits_within(&self, declared: Limits) -> Limits {
-        self.limits(declared).combine(declared, resolve::lowest)
+        self.limits(declared).combine(declared, lowest)
     }
 
     /// The path rules, for the file worker.
@@ -120,7 +117,7 @@ impl Rights {
 
     /// Denies a tool that the session lacks. This is the whole decision for the job and question tools.
     pub fn decide_tool(&self, tool: Tool) -> Decision {
-        match self.lacks(tool) {
+        match self.deny_missing_tool(tool) {
             Some(denial) => denial,
             None => Decision::allow(format!("the session has {tool}")),
         }
@@ -128,9 +125,9 @@ impl Rights {
 
     /// The decision on a file tool's path, which is absolute or relative to the workspace.
     ///
-    /// It goes by spelling alone. Keeping the call inside the workspace and the grants is the worker's task.
+    /// It looks only at the path's text. Keeping the call inside the workspace and the grants is the worker's task.
     pub fn decide_file(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
-        if let Some(denial) = self.lacks(tool) {
+        if let Some(denial) = self.deny_missing_tool(tool) {
             return denial;
         }
         let path = paths::normalize(&self.workspace.join(path));
@@ -141,7 +138,7 @@ impl Rights {
                  [palier] write."
             ));
         }
-        self.unless_contained(self.file_judge.decide_call(tool, &path, self.honoured(scopes)))
+        self.allow_in_container(self.file_judge.decide_call(tool, &path, self.effective_scopes(scopes)))
     }
 
     /// The decision on a `move_path` call, both of whose ends must pass.
@@ -151,26 +148,26 @@ impl Rights {
 
     /// The decision on a `bash` call. Its command and any access that it asks for each need their own yes.
     pub fn decide_bash(&self, call: BashCall<'_>, scopes: &[Scope]) -> Decision {
-        if let Some(denial) = self.lacks(Tool::Bash) {
+        if let Some(denial) = self.deny_missing_tool(Tool::Bash) {
             return denial;
         }
-        let command = self.decide_command(call, self.honoured(scopes)).unwrap_or_else(|| {
-            // With one more access, the kernel no longer keeps a command from changing anything.
+        let command = self.decide_command(call, self.effective_scopes(scopes)).unwrap_or_else(|| {
+            // A read-only shell needs no prompt only while it has no access beyond its profile.
             let widened = call.access.is_some() || scopes.iter().any(|scope| matches!(scope, Scope::Access(_)));
-            self.harmless_shell.as_ref().filter(|_| !widened).map_or(Decision::Ask, Decision::allow)
+            self.read_only_shell.as_ref().filter(|_| !widened).map_or(Decision::Ask, Decision::allow)
         });
-        self.unless_contained(match call.access {
+        self.allow_in_container(match call.access {
             Some(access) => command.and(self.decide_access(access, scopes)),
             None => command,
         })
     }
 
     /// A rule that names a command was written for the variables that Palier sets: with another `PATH` or `GIT_PAGER`,
-    /// the same words run something else. So under variables that nobody has approved, only a yes to every command
-    /// holds.
+    /// the same words run something else. So while a command has kept variables that nobody approved, allow lists and
+    /// grants are ignored, and only `permission = "always"` lets it run.
     fn decide_command(&self, call: BashCall<'_>, scopes: &[Scope]) -> Option<Decision> {
         match call.variables.filter(|hash| !scopes.contains(&Scope::Variables(*hash))) {
-            Some(_) => self.commands.decide_unnamed(&call.line()),
+            Some(_) => self.commands.decide_without_allow_lists(&call.line()),
             None => self.commands.decide(&call.line(), scopes),
         }
     }
@@ -182,7 +179,7 @@ impl Rights {
 
     /// Whether the decision on a `bash` call depends on [`BashCall::script`]. What a prompt offers always does.
     pub fn needs_script(&self, scopes: &[Scope]) -> bool {
-        let has_prefix = || self.honoured(scopes).iter().any(|scope| matches!(scope, Scope::Prefix(_)));
+        let has_prefix = || self.effective_scopes(scopes).iter().any(|scope| matches!(scope, Scope::Prefix(_)));
         // In a container only a denial counts, and only a table can deny.
         let can_ask = self.container.is_none();
         self.tools.contains(Tool::Bash)
@@ -198,8 +195,8 @@ impl Rights {
         matches!(self.decide_bash(BashCall::new(PROGRAM, &script), &[]), Decision::Allow { .. })
     }
 
-    /// In a container nobody is asked.
-    fn unless_contained(&self, decision: Decision) -> Decision {
+    /// Nobody is asked about a call in a container, so there whatever is not denied is allowed.
+    fn allow_in_container(&self, decision: Decision) -> Decision {
         match (&self.container, decision) {
             (Some(Container { name, .. }), Decision::Ask | Decision::Allow { .. }) => {
                 Decision::allow(format!("it runs in [containers.{name}]"))
@@ -214,7 +211,7 @@ impl Rights {
             return Decision::allow(format!("[palier] grants {access} ({})", self.file));
         }
         let granted = |scope: &&Scope| matches!(scope, Scope::Access(granted) if granted.covers(access));
-        self.honoured(scopes).iter().find(granted).map_or(Decision::Ask, |scope| Decision::allow(scope.rule()))
+        self.effective_scopes(scopes).iter().find(granted).map_or(Decision::Ask, |scope| Decision::allow(scope.rule()))
     }
 
     /// What "for this session" would add for a file tool's call. Empty if that answer is not on offer.
@@ -240,11 +237,11 @@ impl Rights {
     }
 
     /// With `remember = false` no grant counts, not even a parent's.
-    fn honoured<'a>(&self, scopes: &'a [Scope]) -> &'a [Scope] {
+    fn effective_scopes<'a>(&self, scopes: &'a [Scope]) -> &'a [Scope] {
         if self.remember { scopes } else { &[] }
     }
 
-    fn lacks(&self, tool: Tool) -> Option<Decision> {
+    fn deny_missing_tool(&self, tool: Tool) -> Option<Decision> {
         (!self.tools.contains(tool)).then(|| Decision::deny(self.refusal(tool)))
     }
 

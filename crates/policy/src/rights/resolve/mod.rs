@@ -7,14 +7,17 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::{Env, Grants, Rights};
+use self::warnings::Warnings;
+use super::{Grants, Rights};
 use crate::command::CommandRules;
 use crate::config::Config;
 use crate::decision::{Authority, Rule};
 use crate::document::{FileError, Located};
 use crate::files::{FileRules, PathPattern};
 use crate::level::{Class, Level, Tool, ToolSet};
-use crate::profile::{Limits, Lists, Profile, Review, ToolTable, WorkspaceMode};
+use crate::limits::{Limits, lowest};
+use crate::paths::Env;
+use crate::profile::{Lists, Profile, Review, ToolTable, WorkspaceMode};
 
 const DEFAULT_MAX_OPTIONS: u32 = 5;
 
@@ -93,23 +96,18 @@ fn container_name(profile: &Profile) -> &str {
     profile.palier.container.as_deref().unwrap_or("default")
 }
 
-/// The lower of two limits, where `None` is no limit.
-pub(super) fn lowest<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
-    a.into_iter().chain(b).min()
-}
-
 struct Resolver<'a> {
     profile: &'a Profile,
     context: Context<'a>,
     authority: Authority,
-    warnings: Vec<String>,
+    warnings: Warnings<'a>,
 }
 
 impl<'a> Resolver<'a> {
     fn new(profile: &'a Profile, context: Context<'a>) -> Self {
         let approves = profile.origin.is_operators() && context.parent.is_none();
         let authority = if approves { Authority::Approves } else { Authority::Restricts };
-        Self { profile, context, authority, warnings: profile.warnings.clone() }
+        Self { profile, context, authority, warnings: Warnings { profile, list: profile.warnings.clone() } }
     }
 
     fn rights(mut self) -> Result<Rights, ResolveError> {
@@ -129,7 +127,7 @@ impl<'a> Resolver<'a> {
         };
         let mut grants = self.grants();
         if let Some(container) = &container {
-            self.warn_of_container(container, level);
+            self.warnings.about_container(container, level);
             grants = Grants { env: grants.env, ..Grants::default() };
         }
         let tables = if level == Level::Yolo { &[][..] } else { &profile.tables };
@@ -139,7 +137,7 @@ impl<'a> Resolver<'a> {
             true => tools.filter(|tool| tool != Tool::AskUserQuestion).with(Tool::ReportAmbiguity),
             false => tools.filter(|tool| tool != Tool::ReportAmbiguity),
         };
-        self.warn_of_tools(level, tools);
+        self.warnings.about_tools(level, tools, self.auto_approve());
 
         let file_rules = self.file_rules(tables)?;
         let file_judge = file_rules.compile().map_err(|error| FileError::whole(&profile.file, error))?;
@@ -171,10 +169,10 @@ impl<'a> Resolver<'a> {
             file_rules,
             file_judge,
             commands: self.commands(tables),
-            harmless_shell: self.harmless_shell(&grants),
+            read_only_shell: self.read_only_shell(&grants),
             grants,
             container,
-            warnings: self.warnings,
+            warnings: self.warnings.list,
         })
     }
 
@@ -191,7 +189,7 @@ impl<'a> Resolver<'a> {
         match caps.into_iter().flatten().min_by_key(|(cap, _)| *cap) {
             Some((cap, why)) if cap <= asked => {
                 if cap < asked {
-                    self.warn("safety", format!("the level is {cap}, not {asked}: {why}"));
+                    self.warnings.add("safety", format!("the level is {cap}, not {asked}: {why}"));
                 }
                 (cap, Some(why))
             }
@@ -217,16 +215,16 @@ impl<'a> Resolver<'a> {
     fn grants(&mut self) -> Grants {
         let (profile, Context { workspace, env, parent, .. }) = (self.profile, self.context);
         let mut own = if profile.origin.is_operators() {
-            Grants::of(profile, workspace, env, &mut self.warnings)
+            Grants::of(profile, workspace, env, &mut self.warnings.list)
         } else {
-            self.warn_of_distrust();
+            self.warnings.about_distrust(self.tools(profile.level));
             Grants::default()
         };
         profile.allowed.iter().for_each(|access| own.add(access));
         let Some(parent) = parent else { return own };
-        let shared = own.within(profile.palier.workspace, parent);
+        let shared = own.within(profile.palier.workspace, &parent.grants, parent.workspace_mode, workspace);
         if shared != own && !own.is_empty() {
-            self.warn("palier", "a subagent keeps only the grants that its parent has too");
+            self.warnings.add("palier", "a subagent keeps only the grants that its parent has too");
         }
         shared
     }
@@ -240,7 +238,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The ancestors' tables come along whole: their denials bind a subagent, and their approvals serve it.
+    /// A subagent inherits its ancestors' tables, with both their denials and their approvals.
     fn file_rules(&self, tables: &[ToolTable]) -> Result<FileRules, FileError> {
         let Context { workspace, env, parent, .. } = self.context;
         let file = &self.profile.file;
@@ -257,7 +255,7 @@ impl<'a> Resolver<'a> {
                 let read = |entry| PathPattern::wide(entry, workspace, env).map_err(|why| unusable(entry, why));
                 list.paths.iter().map(read).collect()
             };
-            // An allowance that cannot be expanded allows nothing, whereas such a denial stops the session.
+            // An allowlist entry that cannot be expanded is skipped. In a list that restricts, it refuses the session.
             let allow = rule.allow.paths.iter().filter_map(|entry| PathPattern::narrow(entry, workspace, env).ok());
             let rule = Rule {
                 table: rule.table.clone(),
@@ -283,7 +281,7 @@ impl<'a> Resolver<'a> {
         rules
     }
 
-    /// Under `effects` a command that changes nothing runs unasked, which is an approval too.
+    /// Under `effects` a command that changes nothing runs without a prompt, so only the operator can choose it.
     fn review(&self) -> Review {
         match self.context.parent {
             Some(parent) => parent.review,
@@ -292,10 +290,11 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Running unasked is an approval like any other: only the operator gives it, and a subagent only inherits it.
-    fn harmless_shell(&self, grants: &Grants) -> Option<String> {
+    /// Commands that can change nothing run without a prompt. That is an approval, so it takes a profile of the operator's,
+    /// and a subagent can only inherit it.
+    fn read_only_shell(&self, grants: &Grants) -> Option<String> {
         if let Some(parent) = self.context.parent {
-            return parent.harmless_shell.clone();
+            return parent.read_only_shell.clone();
         }
         let read_only = self.profile.palier.workspace == WorkspaceMode::ReadOnly;
         (read_only && grants.is_empty() && self.authority == Authority::Approves)

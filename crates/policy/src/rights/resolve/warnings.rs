@@ -1,17 +1,23 @@
 //! Tells a profile's author what it asked for and did not get.
 
-use super::Resolver;
 use crate::container::{Container, Engine};
 use crate::decision::Permission;
 use crate::level::{Level, Tool, ToolSet};
-use crate::profile::{GRANTING_KEYS, Review, ToolTable, WorkspaceMode};
+use crate::profile::{GRANTING_KEYS, Profile, Review, ToolTable, WorkspaceMode};
 
-impl Resolver<'_> {
-    pub(super) fn warn(&mut self, key: &str, text: impl std::fmt::Display) {
-        self.warnings.push(format!("{}: {text}", self.profile.cite(key)));
+pub(super) struct Warnings<'a> {
+    pub profile: &'a Profile,
+    pub list: Vec<String>,
+}
+
+impl Warnings<'_> {
+    /// Adds a warning that points at the line of `key`.
+    pub fn add(&mut self, key: &str, text: impl std::fmt::Display) {
+        self.list.push(format!("{}: {text}", self.profile.cite(key)));
     }
 
-    pub(super) fn warn_of_tools(&mut self, level: Level, tools: ToolSet) {
+    /// `auto_approve` is the line of that setting, if it is in force.
+    pub fn about_tools(&mut self, level: Level, tools: ToolSet, auto_approve: Option<u32>) {
         let profile = self.profile;
         let excluded = profile.named.filter(|tool| tool.level() > level && !profile.disabled.contains(tool));
         if !excluded.is_empty() {
@@ -23,18 +29,18 @@ impl Resolver<'_> {
             } else if excluded.contains(Tool::Bash) {
                 text += ". Commands need safety = \"destructive\"";
             }
-            self.warn("enabled_tools", text);
+            self.add("enabled_tools", text);
         }
-        if let Some(line) = self.auto_approve().filter(|_| level == Level::Destructive) {
+        if let Some(line) = auto_approve.filter(|_| level == Level::Destructive) {
             let rest = tools.filter(Tool::is_destructive);
             let rest = if rest.is_empty() { String::new() } else { format!(", not {rest}") };
             let text = format!("at destructive, auto_approve covers only write_file and edit_file{rest}");
-            self.warnings.push(format!("{}:{line}: {text}", profile.file));
+            self.list.push(format!("{}:{line}: {text}", profile.file));
         }
     }
 
-    /// Names what the profile says and a container does not heed.
-    pub(super) fn warn_of_container(&mut self, container: &Container, level: Level) {
+    /// Names the settings that have no effect in a container.
+    pub fn about_container(&mut self, container: &Container, level: Level) {
         let profile = self.profile;
         let restricts = |ToolTable { rule, .. }: &&ToolTable| {
             !rule.deny.is_empty()
@@ -42,7 +48,7 @@ impl Resolver<'_> {
                 || rule.permission.as_ref().is_some_and(|set| set.value != Permission::Always)
         };
         for table in profile.tables.iter().filter(restricts).filter(|_| level == Level::Yolo) {
-            self.warn(
+            self.add(
                 "safety",
                 format!("at yolo nobody is asked and no rule applies: [{}] is ignored", table.rule.table),
             );
@@ -50,25 +56,25 @@ impl Resolver<'_> {
         let grants = ["read", "write", "sockets", "hosts", "env_from"].map(|key| format!("palier.{key}"));
         for key in grants.iter().filter(|key| profile.line(key).is_some() && container.engine != Engine::Host) {
             let name = &container.name;
-            self.warn(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
+            self.add(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
         }
         for access in profile.allowed.iter().filter(|_| container.engine != Engine::Host) {
             let name = &container.name;
-            self.warnings
-                .push(format!("{access} is not granted: a container has only what [containers.{name}] gives it"));
+            self.list.push(format!("{access} is not granted: a container has only what [containers.{name}] gives it"));
         }
         if !profile.palier.ask_before.is_empty() {
-            self.warn("palier.ask_before", "ask_before is ignored: in a container nobody is asked");
+            self.add("palier.ask_before", "ask_before is ignored: in a container nobody is asked");
         }
         if profile.palier.keep_variables {
-            self.warn("palier.keep_variables", "keep_variables is ignored: in a container each command starts afresh");
+            self.add("palier.keep_variables", "keep_variables is ignored: in a container each command starts afresh");
         }
         if profile.palier.container.as_ref().is_some_and(|name| *name != container.name) {
-            self.warn("palier.container", "a subagent works in its parent's container");
+            self.add("palier.container", "a subagent works in its parent's container");
         }
     }
 
-    pub(super) fn warn_of_distrust(&mut self) {
+    /// Names the settings that are ignored because the profile, which has `tools`, is not the operator's.
+    pub fn about_distrust(&mut self, tools: ToolSet) {
         let profile = self.profile;
         let mut ignored = Vec::new();
         if profile.auto_approve.as_ref().is_some_and(|set| set.value) {
@@ -81,13 +87,13 @@ impl Resolver<'_> {
         }
         let keys = GRANTING_KEYS.iter().map(|key| format!("palier.{key}"));
         ignored.extend(keys.filter(|key| profile.line(key).is_some()));
-        if profile.palier.workspace == WorkspaceMode::ReadOnly && self.tools(profile.level).contains(Tool::Bash) {
+        if profile.palier.workspace == WorkspaceMode::ReadOnly && tools.contains(Tool::Bash) {
             ignored.push("running read-only commands unasked".to_owned());
         }
         ignored.extend((profile.palier.review == Review::Effects).then(|| "review = \"effects\"".to_owned()));
         if !ignored.is_empty() {
             let (file, ignored) = (&profile.file, ignored.join(", "));
-            self.warnings.push(format!(
+            self.list.push(format!(
                 "{file}: this file is not the operator's, so it cannot grant or approve. Ignored: {ignored}. Read it, \
                  then run `palier profile trust {file}`"
             ));
