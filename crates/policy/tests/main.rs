@@ -3,6 +3,7 @@
 mod catalog;
 mod commands;
 mod config;
+mod decisions;
 mod everyday;
 mod files;
 mod hosts;
