@@ -22,6 +22,7 @@
 //! | `then: COMMAND` | Must succeed afterwards. |
 
 mod markdown;
+mod picture;
 mod run;
 #[allow(dead_code, reason = "its `main` is not called here")]
 #[path = "../../crates/api/examples/search.rs"]
