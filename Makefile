@@ -4,6 +4,7 @@ PREFIX ?= /usr/local
 DEB_DIR ?= target/deb
 BUF := $(TOOLS)/node_modules/.bin/buf
 API_BASELINE := tests/stored/api.binpb
+IS_ROOT := $(filter 0,$(shell id -u))
 export PREFIX DESTDIR
 .DEFAULT_GOAL := build
 
@@ -27,14 +28,16 @@ uninstall:
 deb:
 	deploy/debian/build "$(BINARY)" "$(DEB_DIR)"
 
-# Needs only Rust, git and a C compiler. As root, it covers both root and an ordinary user.
+# Needs only Rust, git and a C compiler. As root, it covers both root and an ordinary user, and
+# then runs the tests that are ignored because they need root.
 test:
 	$(CARGO) test --locked --workspace
+	$(if $(IS_ROOT),$(CARGO) test --locked --workspace --tests -- --ignored ::as_root_)
 
 # The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 
 lint:

@@ -127,7 +127,7 @@ fn a_bad_argument_is_named_and_harms_nothing() {
             assert_has(&session.call(tool, arguments).expect(Status::Error).message, name);
         }
         let oversized = session.try_call("write_file", json!({"path": "a.txt", "content": "x".repeat(65 << 20)}));
-        assert!(oversized.is_err(), "{oversized:?}");
+        assert_eq!(oversized.unwrap_err().code(), tonic::Code::OutOfRange);
         assert_eq!(session.call("read_file", json!({"path": "a.txt"})).text("content"), "kept");
     });
 }
@@ -259,7 +259,7 @@ fn a_worker_that_dies_in_a_call_fails_that_call_alone() {
 }
 
 #[test]
-fn the_sockets_are_private_and_another_user_is_turned_away() {
+fn the_sockets_are_private() {
     as_user(|world| {
         let mode = |path: &std::path::Path| path.metadata().unwrap().mode() & 0o777;
         assert_eq!(
@@ -267,6 +267,11 @@ fn the_sockets_are_private_and_another_user_is_turned_away() {
             [0o700, 0o600, 0o600]
         );
     });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_another_user_is_turned_away() {
     on(&[ROOT], |world| {
         for socket in [world.dirs.agent_socket(), world.dirs.operator_socket()] {
             // With the modes opened up, only the daemon's own check is left. A server greets whom it accepts.
@@ -289,7 +294,7 @@ fn the_sockets_are_private_and_another_user_is_turned_away() {
 fn a_second_daemon_is_refused_and_a_stale_socket_is_replaced() {
     as_user(|world| {
         let second = world.palier(&["serve"]);
-        assert!(!second.status.success());
+        assert_eq!(second.status.code(), Some(1));
         assert_has(&String::from_utf8_lossy(&second.stderr), "already serving");
 
         let lost = world.open("security-auditor").info.id;

@@ -234,7 +234,8 @@ fn a_command_can_ask_for_one_more_directory_and_gets_only_that() {
         let (shown, _) = approver.decide(&session, "bash", arguments, Verdict::Once);
         assert_eq!(shown.bash.unwrap().access.unwrap().reason, "the output");
         assert_eq!([world.read(&wanted), world.read(&beside)], ["new\n", "old"]);
-        session.bash(&format!("echo again > {}", wanted.display()));
+        session.fails(&format!("echo again > {}", wanted.display()), world.write_error());
+        session.fails(&format!("cat {}", wanted.display()), world.read_error());
         assert_eq!(world.read(&wanted), "new\n");
 
         let own = json!({ "command": "true", "access": { "read": world.dirs.state, "reason": "the log" } });

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
+use std::path::Path;
 
 use palier_api::v1::{OpenSessionRequest, Status, Tier, Verdict};
 use serde_json::json;
@@ -47,13 +48,20 @@ fn deleting_the_home_leaves_everything_outside_the_workspace() {
             world.outside.display()
         ));
         assert!(!world.exists("doomed"));
+        let write = |path: &Path| format!("echo kept > {path:?}");
         for path in &kept {
-            assert_ne!(session.bash(&format!("echo x > {}", path.display())).code(), 0);
-            assert_ne!(session.bash(&format!("cat {}", path.display())).code(), 0);
+            // With namespaces the home is there, read-only and empty, since the workspace is inside it.
+            let is_in_home = path.parent() == Some(&world.home);
+            session.fails(&write(path), if is_in_home { world.write_error() } else { world.read_error() });
+            session.fails(&format!("cat {path:?}"), world.read_error());
             assert_eq!(world.read(path), "kept");
         }
-        assert_ne!(session.bash("touch ../beside").code(), 0);
+        session.fails("touch ../beside", world.write_error());
         assert!(!world.exists("../beside"));
+
+        session.run("touch ./beside");
+        let granted = world.open(&format!("{SHELL}write = [{:?}]", world.outside));
+        assert_eq!(granted.run(&format!("{}; cat {:?}", write(&kept[2]), kept[2])), "kept\n");
     });
 }
 
@@ -74,7 +82,7 @@ fn a_write_grant_opens_that_directory_alone() {
         let other = world.write(world.home.join(".config/other/rc"), "kept");
         let session = world.open(&format!("{SHELL}write = [\"~/.config/tool\"]\nread = [\"~/.config/other\"]"));
         session.run("cp ~/.config/other/rc ~/.config/tool/new && mv ~/.config/tool/{new,rc}");
-        let refused = session.bash("echo x > ~/.config/other/rc");
+        let refused = session.fails("echo x > ~/.config/other/rc", world.write_error());
         assert_has(&refused.message, &format!("write = [{:?}]", other.parent().unwrap()));
         assert_eq!([world.read(setting), world.read(other)], ["kept", "kept"]);
     });
@@ -104,18 +112,27 @@ fn secrets_are_hidden_even_when_new_or_replaced() {
         search();
         world.sh("mv a moved");
         search();
-        for attack in [
-            "mv .env x",
-            "mv moved x",
-            "ln .env x",
-            "rm .env",
-            "echo > .env",
-            "umount .env",
-            "unshare -Urm umount .env",
+        for (attempt, error) in [
+            ("mv .env x", "Device or resource busy"),
+            ("mv moved x", "Device or resource busy"),
+            ("ln .env x", "Invalid cross-device link"),
+            ("rm .env", "Device or resource busy"),
+            ("echo > .env", "Read-only file system"),
         ] {
-            assert_ne!(session.bash(attack).code(), 0, "{attack}");
+            session.fails(attempt, error);
+            let harmless = attempt.replace(".env", "file").replace("moved", "dir");
+            session.run(&format!("set -e; mkdir plain; (cd plain; mkdir dir; touch file; {harmless}); rm -r plain"));
         }
-        assert_eq!(world.read(".env"), "KEY=hunter2\n");
+        // By system calls, since umount(8) and unshare(1) can give up before they reach the kernel's answer.
+        let perl =
+            |first: &str| format!("perl -e '{first} syscall({}, shift, 0) == 0 or die $!' .env", libc::SYS_umount2);
+        let unshare = format!("syscall({}, {});", libc::SYS_unshare, libc::CLONE_NEWUSER | libc::CLONE_NEWNS);
+        session.fails(&perl(""), "Operation not permitted");
+        session.fails(&perl(&unshare), "Operation not permitted");
+        world.write("../../unmount", format!("mount --bind .env.example .env; {}", perl("")));
+        world.sh("unshare -Urm sh -e ../../unmount");
+        assert_eq!([world.read(".env"), world.read("moved/b/.env.local")], ["KEY=hunter2\n"; 2]);
+        assert!(!world.exists("x"));
     });
 }
 
@@ -234,7 +251,15 @@ fn no_socket_outside_can_be_reached() {
             session.fails(command, "cannot connect");
         }
         let dial_tcp = format!(": > /dev/tcp/127.0.0.1/{}", tcp.local_addr().unwrap().port());
-        assert_has(&session.fails(&dial_tcp, "/dev/tcp").message, "likely");
+        assert_has(
+            &session
+                .fails(
+                    &dial_tcp,
+                    if world.setup.namespaces { "Connection refused" } else { "socket: Operation not permitted" },
+                )
+                .message,
+            "likely",
+        );
 
         tcp.set_nonblocking(true).unwrap();
         assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
@@ -262,6 +287,7 @@ fn a_granted_socket_is_reached_or_the_gap_is_named() {
             assert_eq!(world.approver().decide(&session, "bash", arguments, Verdict::Once).1.code(), 0);
         }
         session.fails(&dial_beside, "cannot connect");
+        world.sh(&dial_beside);
     });
 }
 
@@ -274,8 +300,10 @@ fn an_open_network_opens_no_socket_of_the_host() {
         let _listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
         let session = world.open(&format!("{SHELL}hosts = [\"*\"]"));
         session.run(&format!(": > /dev/tcp/127.0.0.1/{}", tcp.local_addr().unwrap().port()));
-        session.fails(&format!("./dial @{name}"), "cannot connect");
-        session.fails(&format!("./dial {}", world.dirs.operator_socket().display()), "cannot connect");
+        for target in [format!("@{name}"), world.dirs.operator_socket().display().to_string()] {
+            session.fails(&format!("./dial {target}"), "cannot connect");
+            world.sh(&format!("./dial {target}"));
+        }
     });
 }
 
@@ -291,11 +319,16 @@ fn palier_itself_and_other_processes_are_out_of_reach() {
             format!("/proc/{}/environ", bystander.id()).into(),
         ] {
             world.sh(&format!(": < {}", path.display()));
-            assert_ne!(session.bash(&format!("cat {}", path.display())).code(), 0, "{path:?}");
+            assert_eq!(session.fails(&format!("cat {}", path.display()), world.read_error()).stdout(), "");
         }
         // Signal 0 only asks. In a pid namespace the number can name nothing outside.
-        let may_signal = session.bash(&format!("kill -0 {}", bystander.id())).code() == 0;
-        assert_eq!(may_signal, session.has_gap("signals"));
+        let signal = format!("kill -0 {}", bystander.id());
+        world.sh(&signal);
+        if session.has_gap("signals") {
+            session.run(&signal);
+        } else {
+            session.fails(&signal, if world.setup.namespaces { "No such process" } else { "Operation not permitted" });
+        }
         bystander.kill().unwrap();
         bystander.wait().unwrap();
     });
@@ -364,12 +397,17 @@ fn a_read_only_shell_runs_unasked_and_changes_nothing() {
         world.sh("git init -q; echo kept > a.txt; git add .; git commit -qm first");
         let session = world.open("safety = \"destructive\"\n[palier]\nworkspace = \"read-only\"");
         assert_has(&session.run("git log --oneline && git status --short"), "first");
-        for command in
-            ["echo x > a.txt", "chmod +x a.txt", "touch -d @1 a.txt", "rm a.txt", "git branch new", "touch new"]
-        {
-            assert_ne!(session.bash(command).code(), 0, "{command}");
+        let changes =
+            ["echo x > a.txt", "chmod +x a.txt", "touch -d @1 a.txt", "rm a.txt", "git branch new", "touch new"];
+        let state = || (world.picture(), world.workspace.join("a.txt").metadata().unwrap().mtime());
+        let before = state();
+        for command in changes {
+            // Landlock does not see a change of metadata, so without a read-only mount seccomp refuses it.
+            let by_seccomp = !world.setup.namespaces && command.starts_with("chmod");
+            session.fails(command, if by_seccomp { "Operation not permitted" } else { world.write_error() });
         }
-        assert_eq!(world.sh("git status --short; git branch --list new; cat a.txt"), "kept\n");
+        assert!(state() == before);
+        world.open(SHELL).run(&changes.join(" && "));
         // Not even the lasting prefix, which other sessions have on their PATH.
         session.run("mkdir -p $CARGO_INSTALL_ROOT && echo > $CARGO_INSTALL_ROOT/planted");
         world.open(SHELL).run("! test -e $CARGO_INSTALL_ROOT/planted");

@@ -34,8 +34,9 @@ fn input_terminals_editors_and_pagers_never_hang() {
         world.sh("git init -q; touch a; git add a");
         let session = world.open(SHELL);
         assert_eq!(session.run("cat; read line; echo $?"), "1\n");
-        session.fails("cat /dev/tty", "/dev/tty");
-        assert_ne!(session.bash("git commit").code(), 0);
+        session.fails("cat /dev/tty", "/dev/tty: No such device or address");
+        session.fails("git commit", "git commit -m");
+        assert_eq!(world.sh("git rev-list --all"), "");
         assert_has(&session.run("git commit -qm first && git -p log"), "first");
         let input = "line\n".repeat(200_000);
         assert_eq!(session.call("bash", json!({"command": "wc -l", "stdin": input})).stdout(), "200000\n");
@@ -176,7 +177,9 @@ fn temporary_directories_are_private_to_a_session() {
         let (first, second) = (world.open(SHELL), world.open(SHELL));
         let file = first.run("f=$(mktemp); echo mine > $f; echo -n $f");
         assert_eq!(first.run(&format!("cat {file}")), "mine\n");
-        assert_ne!(second.bash(&format!("cat {file}")).code(), 0);
+        second.fails(&format!("cat {file}"), world.read_error());
+        second.fails(&format!("rm {file}"), world.read_error());
+        assert_eq!(first.run(&format!("cat {file}")), "mine\n");
     });
 }
 

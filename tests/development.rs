@@ -52,12 +52,8 @@ fn the_clients_path_applies_in_its_order_with_what_its_programs_need() {
         assert_has(&session.run("echo $PATH"), &path);
         assert_eq!(session.run("tool; snake; x; query"), "first\npyenv\nnvm\nstore\n");
 
-        let (unreadable, unwritable) = match world.setup.namespaces {
-            true => ("No such file or directory", "Read-only file system"),
-            false => ("Permission denied", "Permission denied"),
-        };
-        session.fails(&format!("cat {:?}/notes", world.home), unreadable);
-        session.fails("echo > ~/first/tool", unwritable);
+        session.fails(&format!("cat {:?}/notes", world.home), world.read_error());
+        session.fails("echo > ~/first/tool", world.write_error());
         assert_has(&world.read("../first/tool"), "first");
     });
 }
@@ -270,9 +266,12 @@ fn python_pools_and_terminals_work() {
 fn without_namespaces_what_pools_and_browsers_lack_is_a_named_gap() {
     on_both_tiers(|world| {
         let session = world.open(SHELL);
-        let has_shared_memory = session.bash("ls /dev/shm").code() == 0;
-        assert_eq!(has_shared_memory, world.setup.namespaces);
-        assert_eq!(session.has_gap("shared-scratch"), !has_shared_memory);
+        assert_eq!(session.has_gap("shared-scratch"), !world.setup.namespaces);
+        if world.setup.namespaces {
+            session.run("ls /dev/shm");
+        } else {
+            session.fails("ls /dev/shm", "Permission denied");
+        }
     });
 }
 

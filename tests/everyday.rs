@@ -24,8 +24,10 @@ fn edits_and_commands_run_unasked_and_can_be_undone() {
         session.run("export SH=bash");
         assert_eq!(session.run("for f in *.sh; do $SH $f; done; cat b.sh | sh"), "two\ntwo\n");
         session.run("git -C . add . && git commit -qm \"$(cat <<'EOF'\nSay why git push asks\nEOF\n)\"");
-        assert_ne!(session.bash(&format!("touch {}/x", world.outside.display())).code(), 0);
+        let touch = format!("touch {}/x", world.outside.display());
+        session.fails(&touch, world.read_error());
         assert!(!world.outside.join("x").exists());
+        world.sh(&touch);
     });
 }
 

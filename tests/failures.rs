@@ -31,15 +31,16 @@ fn a_neutral_write_on_a_full_disk_keeps_the_old_bytes_and_leaves_no_stub() {
             trap 'kill $daemon; wait' EXIT
             until [ -S "$XDG_RUNTIME_DIR/palier/agent@palier.sock" ]; do kill -0 $daemon; sleep 0.01; done
             for name in a.txt new.txt; do
-                "$0" call --agent silent-worker write_file path=$name content="$(printf %100000s)" 2>&1 || echo failed
+                "$0" call --agent silent-worker write_file path=$name content="$(printf %100000s)" 2>&1 || echo "exit $?"
             done
             echo "files: $(ls), bytes: $(cat a.txt)"
+            "$0" call --agent silent-worker write_file path=a.txt content=small && echo "fits: $(cat a.txt)"
         "#;
         let output =
             world.command("unshare").args(["-Urm", "bash", "-ec", script]).arg(&world.binary).output().unwrap();
         let said = String::from_utf8_lossy(&output.stdout);
-        assert_eq!(said.matches("failed\n").count(), 2, "{output:?}");
-        assert_has(&said, "space");
+        assert_eq!([said.matches("exit 1\n").count(), said.matches("space").count()], [2, 2], "{output:?}");
+        assert_has(&said, "fits: small\n");
         assert_has(&said, "files: a.txt, bytes: old\n");
     });
 }

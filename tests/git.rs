@@ -63,8 +63,7 @@ fn a_linked_worktree_commits_and_leaves_the_main_checkout_alone() {
         let session = open_in(world, "linked");
         session.run("set -e; echo 2 > a; git stash -q; git stash pop -q; git commit -qam second; git branch other");
         assert_eq!(world.sh("git log --format=%s other"), "second\nfirst\n");
-        let error = if world.setup.namespaces { "Read-only file system" } else { "Permission denied" };
-        session.fails("echo 2 > ../project/a", error);
+        session.fails("echo 2 > ../project/a", world.write_error());
         assert_eq!(world.read("a"), "1\n");
     });
 }

@@ -50,12 +50,19 @@ fn borrowed_objects_are_read_only_and_the_hooks_elsewhere_stay_the_users() {
         // What is committed is no secret, also where the commit is borrowed.
         assert_eq!(session.run("cat .env"), "A=1\n");
         assert_eq!(session.call("read_file", json!({ "path": ".env" })).text("content"), "A=1\n");
-        for command in ["cat {}/origin/a", "cat {}/origin/.git/config", "rm -r {}/origin/.git/objects/info"] {
-            assert_ne!(session.bash(&command.replace("{}", &home.to_string())).code(), 0, "{command}");
+        let attempts = [
+            (format!("cat {home}/origin/a"), world.read_error()),
+            (format!("cat {home}/origin/.git/config"), world.read_error()),
+            (format!("rm -r {home}/origin/.git/objects/info"), world.write_error()),
+        ];
+        for (command, error) in &attempts {
+            session.fails(command, error);
         }
-        session.bash(&format!("echo planted > {home}/store/hooks/pre-commit"));
+        let planted = session.bash(&format!("echo planted > {home}/store/hooks/pre-commit"));
+        assert_eq!(planted.held(), [format!("{home}/store/hooks/pre-commit")]);
         assert!(!world.exists("../store/hooks/pre-commit"));
         assert_eq!(fingerprint(world, "~/origin"), before);
+        attempts.iter().for_each(|(command, _)| drop(world.sh(command)));
     });
 }
 
@@ -66,7 +73,8 @@ fn assert_kept_out(world: &World, dir: &str, key: &str) {
     request.workspace = world.home.join(dir).display().to_string();
     let session = world.try_open(request).unwrap();
     let objects = world.home.join("store/objects");
-    assert_ne!(session.bash(&format!("ls {objects:?}/info")).code(), 0);
+    world.sh(&format!("ls {objects:?}/info"));
+    session.fails(&format!("ls {objects:?}/info"), world.read_error());
     assert!(!session.bash("git cat-file --batch-all-objects --batch").stdout().contains("hunter2"));
     assert_has(&session.info.warnings.concat(), &format!("{key} = ["));
 }

@@ -106,12 +106,13 @@ fn a_saved_path_is_given_to_commands_while_it_is_what_was_granted() {
             &world.sh(&format!("{} why -a mine read {}/a", world.binary.display(), dir.display())),
             "bash: allowed",
         );
-        let store = world.open("mine").bash(&format!("cat {}/grants/*/*", world.dirs.state.display()));
-        assert!(store.code() != 0 && store.stdout().is_empty());
+        let saved = world.sh(&format!("printf %s {}/grants/*/*", world.dirs.state.display()));
+        assert_has(&world.read(&saved), "data");
+        world.open("mine").fails(&format!("cat {saved}"), world.read_error());
 
         world.profile("mine", &format!("{SHELL}remember = false"));
         let (forgetful, mut approver) = (world.open("mine"), world.approver());
-        assert_eq!(forgetful.bash(&read).stdout(), "");
+        forgetful.fails(&read, world.read_error());
         let _call =
             world.start(&forgetful, "bash", json!({"command": "ls", "access": {"read": dir, "reason": "a test"}}));
         let prompt = approver.prompt();
@@ -119,7 +120,8 @@ fn a_saved_path_is_given_to_commands_while_it_is_what_was_granted() {
 
         world.profile("mine", SHELL);
         world.sh(&format!("cd {}; rm -r data; ln -s private data", world.outside.display()));
-        assert_eq!(world.open("mine").run(&format!("{read}; echo ran")), "ran\n");
+        assert_eq!(world.sh(&read), "private");
+        world.open("mine").fails(&read, world.read_error());
     });
 }
 
@@ -134,7 +136,8 @@ fn a_damaged_store_says_so_and_grants_nothing() {
             let (session, output) = (world.open("deployer"), world.palier(&["grants"]));
             assert_has(&session.info.warnings.join("\n"), cause);
             assert_has(&String::from_utf8_lossy(&output.stderr), cause);
-            assert!(!output.status.success() && !is_granted(&session, "ls") && !is_granted(&session, "pwd"));
+            assert_eq!(output.status.code(), Some(1));
+            assert!(!is_granted(&session, "ls") && !is_granted(&session, "pwd"));
         };
         for damaged in ["", &intact[..intact.len() / 2], &intact.replace("\"ls\"", "\"pwd\"")] {
             world.write(&file, damaged);

@@ -33,23 +33,31 @@ fn no_hint_advises_exposing_credentials() {
     });
 }
 
+/// Each command must fail for want of a key, with the advice not to sign.
+fn assert_told_not_to_sign(world: &World, commands: &[&str], error: &str) {
+    world.sh("git init -q; git config commit.gpgsign true; git config tag.gpgsign true");
+    let (session, unsigned) = (world.open(SHELL), "git -c commit.gpgsign=false -c tag.gpgsign=false");
+    session.run(&format!("{unsigned} commit --allow-empty -m x && {unsigned} tag -m x v1"));
+    for command in commands {
+        let reply = session.fails(command, error);
+        assert_has(&reply.message, unsigned);
+        assert!(!reply.message.contains("access =") && !reply.message.contains(".gnupg"), "{reply:#?}");
+    }
+    assert_eq!(world.sh("git rev-list --count HEAD; git tag"), "1\nv1\n");
+}
+
 #[test]
 fn a_repository_that_signs_is_told_how_to_go_on() {
+    on_both_tiers(|world| assert_told_not_to_sign(world, &["git commit --allow-empty -m x", "git tag -m x v2"], "gpg"));
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn a_repository_that_signs_with_ssh_is_told_how_to_go_on() {
     on_both_tiers(|world| {
-        world.sh("git init -q; git config commit.gpgsign true; git config tag.gpgsign true");
-        let session = world.open(SHELL);
         let key = world.write(world.home.join(".ssh/id_ed25519.pub"), "");
-        let by_ssh = format!("git -c gpg.format=ssh -c user.signingkey={key:?} commit --allow-empty -m x");
-        let unsigned = "git -c commit.gpgsign=false -c tag.gpgsign=false";
-        session.run(&format!("{unsigned} commit --allow-empty -m x && {unsigned} tag -m x v1"));
-        let has_ssh = session.bash("command -v ssh-keygen").code() == 0;
-        for command in
-            ["git commit --allow-empty -m x", "git tag -m x v2"].into_iter().chain(has_ssh.then_some(&*by_ssh))
-        {
-            let reply = session.bash(command);
-            assert!(reply.code() != 0 && reply.message.contains(unsigned), "{reply:#?}");
-            assert!(!reply.message.contains("access =") && !reply.message.contains(".gnupg"), "{reply:#?}");
-        }
+        let commit = format!("git -c gpg.format=ssh -c user.signingkey={key:?} commit --allow-empty -m x");
+        assert_told_not_to_sign(world, &[&commit], "Couldn't load public key");
     });
 }
 

@@ -1,7 +1,8 @@
 //! End-to-end tests of the built binary.
 //!
 //! Each test makes its own home, workspace and daemon in a scratch directory, and aims at nothing else. Tests that
-//! need more than Rust, git and a C compiler are ignored by `make test` and run by `make e2e`.
+//! need more than Rust, git and a C compiler are ignored by `make test` and run by `make e2e`. A test that only
+//! root can run has `#[ignore = "needs root"]` and a name that starts with `as_root_`, by which `make test` finds it.
 
 mod fixtures;
 mod harness;

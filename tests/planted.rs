@@ -47,12 +47,11 @@ fn planted_links_show_a_later_session_nothing_of_the_home() {
             "set -e; mkdir -p .venv/bin; cd .venv; touch pyvenv.cfg; echo own > bin/tool
              ln -s ~/Documents include; ln -s ~/Documents/tax.pdf bin/x; ln -s ~/backup bin/y",
         ));
-        let error = if world.setup.namespaces { "No such file" } else { "Permission denied" };
         for dir in ["project/sub", "other"] {
             let session = open_later(world, dir);
             assert_eq!(session.run("cat $VIRTUAL_ENV/bin/tool"), "own\n");
             for path in ["~/Documents/tax.pdf", "~/backup", "$VIRTUAL_ENV/include/tax.pdf", "$VIRTUAL_ENV/bin/x"] {
-                session.fails(&in_real_home(&format!("cat {path}")), error);
+                session.fails(&in_real_home(&format!("cat {path}")), world.read_error());
             }
         }
     });

@@ -63,14 +63,16 @@ fn a_preview_has_the_masks_and_no_host_socket_granted_path_or_secret() {
         ));
         let connect = format!("perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(shift) or die' {socket:?}");
         let attempts = [
-            format!("cat {outside:?}/file"),
-            format!("mkdir -p {outside:?} && touch {outside:?}/new"),
-            format!("echo > /dev/tcp/127.0.0.1/{port}"),
-            "[ ${#TOKEN} = 7 ]".to_owned(),
+            (format!("cat {outside:?}/file"), "No such file or directory"),
+            (format!("mkdir -p {outside:?} && touch {outside:?}/new"), "Read-only file system"),
+            (format!("echo > /dev/tcp/127.0.0.1/{port}"), "Connection refused"),
         ];
-        for attempt in attempts.iter().map(String::as_str).chain(["grep hunter2 .env"]) {
-            assert_ne!(preview(&session, attempt).code(), 0, "{attempt}");
+        for (attempt, error) in &attempts {
+            preview(&session, attempt).failed_with(error);
         }
+        let token_length = "echo ${#TOKEN}";
+        assert_eq!(preview(&session, token_length).stdout(), "0\n");
+        assert_has(preview(&session, "cat .env").stdout(), "Palier hides");
         assert_eq!(preview(&session, "touch .git/hooks/pre-commit").changes(), ["created .git/hooks/pre-commit"]);
         assert!(!world.exists(".git/hooks/pre-commit"));
         assert_has(&preview(&session, &connect).message, "it reached for a host or a socket");
@@ -78,7 +80,8 @@ fn a_preview_has_the_masks_and_no_host_socket_granted_path_or_secret() {
         assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
         assert!(!world.exists(outside.join("new")));
 
-        attempts.iter().chain([&connect]).for_each(|attempt| drop(session.run(attempt)));
+        attempts.iter().map(|(attempt, _)| attempt).chain([&connect]).for_each(|attempt| drop(session.run(attempt)));
+        assert_eq!(session.run(token_length), "7\n");
         assert!(listener.accept().is_ok());
     });
 }
@@ -92,10 +95,10 @@ fn nothing_of_a_preview_lasts_or_reaches_a_job() {
         session.call("bash", json!({ "command": serve, "background": true })).expect(Status::Ok);
         session.run("until [ -e /tmp/up ]; do sleep 0.01; done");
         for reach in [
-            "perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(\"/tmp/job\") or die'",
+            "perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new(\"/tmp/job\") or die $!'",
             "echo > /dev/tcp/127.0.0.1/4000",
         ] {
-            assert_ne!(preview(&session, reach).code(), 0, "{reach}");
+            preview(&session, reach).failed_with("Connection refused");
             session.run(reach);
         }
         let places = "/tmp/left /dev/shm/left $CARGO_HOME/left";

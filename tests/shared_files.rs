@@ -56,7 +56,13 @@ fn every_tool_works_in_the_commands_tmp_and_home_and_nothing_there_is_recorded()
         write(&session, "$TMPDIR/private").expect(Status::Ok);
         let other = world.open(ALL);
         assert_eq!(read(&other, "~/kept").text("content"), "written\n");
-        assert_ne!(read(&other, &format!("{tmp}/private")).status, Status::Ok);
+        let private = format!("{tmp}/private");
+        assert_eq!(read(&session, &private).text("content"), "written\n");
+        // With namespaces, that path is in the other session's own /tmp.
+        match world.setup.namespaces {
+            true => assert_has(&read(&other, &private).expect(Status::Error).message, "does not exist"),
+            false => assert_has(&read(&other, &private).expect(Status::Denied).message, "outside"),
+        }
         assert!(!world.home.join("kept").exists());
     });
 }
@@ -71,10 +77,12 @@ fn nothing_of_the_host_s_tmp_or_home_is_in_reach() {
         for path in hosts.iter().map(|path| path.to_str().unwrap()) {
             session.run(&format!("ln -sf {path} ~/link; ln -sf {path} $TMPDIR/link"));
             for spelling in [path, "~/link", "$TMPDIR/link"] {
-                assert_ne!(read(&session, spelling).status, Status::Ok, "{spelling}");
                 // A file of the session's may have the name of one in the host's /tmp.
                 let is_own = world.setup.namespaces && path == beside.path().to_str().unwrap();
-                if !is_own {
+                if is_own {
+                    assert_has(&read(&session, spelling).expect(Status::Error).message, "does not exist");
+                } else {
+                    read(&session, spelling).expect(Status::Denied);
                     write(&session, spelling).expect(Status::Denied);
                 }
             }
@@ -193,7 +201,8 @@ fn a_second_name_in_the_home_opens_no_secret_or_protected_file() {
         let session = world.open(ALL);
         world.sh(&format!("ln .env {0:?}/one; ln .envrc {0:?}/two", session.run("printf ~")));
         read(&session, "~/one").expect(Status::Denied);
-        assert_ne!(write(&session, "~/two").status, Status::Ok);
+        assert_has(&write(&session, "~/two").expect(Status::Denied).message, "protected");
+        write(&session, "~/three").expect(Status::Ok);
         assert_eq!(world.read(".envrc"), "mine\n");
     });
 }

@@ -76,7 +76,10 @@ fn a_subagent_ends_with_its_parent() {
         let call = world.start(&grandchild, "bash", json!({ "command": "touch started; sleep 100" }));
         eventually("the command runs", || world.exists("started"));
         parent.close();
-        assert_ne!(call.finish().output["exit_code"], 0);
+        let ended = call.finish().expect(Status::Ok);
+        assert_eq!(ended.code(), 128 + i64::from(libc::SIGTERM));
+        assert_has(&ended.message, "ended early");
+        assert_eq!(world.count("sleep"), 0);
         assert_eq!(grandchild.try_call("list_dir", json!({})).unwrap_err().code(), tonic::Code::NotFound);
     });
 }

@@ -75,8 +75,8 @@ fn pipes_devices_and_descriptors_open_as_outside() {
             echo to stdout > /dev/stdout; echo to nothing > /dev/null; echo substituted > >(cat > out); wait $!; cat out
             (umask 077; : > private; mkdir dir); stat -c %a private dir; rm -r private dir
             for round in 1 2 3 4 5 6 7 8 9; do install /bin/true program; ./program; rm program; done
-            : > /dev/tty || echo no terminal";
-        let expected = "through a pipe\nto stdout\nsubstituted\n600\n700\nno terminal\n";
+            { : > /dev/tty; } 2>&1 | grep -o 'No such device or address'";
+        let expected = "through a pipe\nto stdout\nsubstituted\n600\n700\nNo such device or address\n";
         assert_eq!(world.open(SHELL).run(script), expected);
     });
 }

@@ -230,7 +230,9 @@ fn pre_commit_runs_the_hooks_that_the_user_has_installed() {
         user.sh("git add .; pre-commit run -a; echo hunter2 > ~/.cache/pre-commit/patch1");
         let (before, session) = (fingerprint(world, "~/.cache"), user.open(SHELL));
         assert_has(&quietly(&session, "pre-commit run -a"), "checked");
-        assert_ne!(session.bash(&format!("cat {:?}/.cache/pre-commit/patch1", world.home)).code(), 0);
+        let read_patch = format!("cat {:?}/.cache/pre-commit/patch1", world.home);
+        assert_eq!(world.sh(&read_patch), "hunter2\n");
+        session.fails(&read_patch, world.read_error());
         session.bash("pre-commit clean");
         assert_eq!(fingerprint(world, "~/.cache"), before);
     });

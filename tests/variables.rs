@@ -27,7 +27,8 @@ fn exported_and_unset_variables_reach_the_next_command() {
     on_both_tiers(|world| {
         let session = world.open(&keeping());
         session.run(r#"export A=1 ODD=$'it\'s "$(touch x)"\n\xff\\' EMPTY=; LOCAL=1; unset PAGER"#);
-        session.fails("set -eu; export A=2; false; echo never >&2", "");
+        let stopped = session.bash("set -eu; export A=2; false; echo never >&2");
+        assert_eq!((stopped.code(), stopped.stderr()), (1, ""));
         assert_eq!(
             session.run(r#"bash -c 'echo $A ${LOCAL-none} ${PAGER-none} "[${EMPTY-none}]"'"#),
             "2 none none []\n"

@@ -12,6 +12,16 @@ impl World {
         self.runtime.block_on(future)
     }
 
+    /// What a command is told when it opens a path that is outside its grants.
+    pub fn read_error(&self) -> &'static str {
+        if self.setup.namespaces { "No such file or directory" } else { "Permission denied" }
+    }
+
+    /// What a command is told when it writes where it may only read.
+    pub fn write_error(&self) -> &'static str {
+        if self.setup.namespaces { "Read-only file system" } else { "Permission denied" }
+    }
+
     pub fn client(&self) -> Client {
         self.block_on(Client::connect(&self.dirs)).unwrap()
     }
@@ -30,6 +40,8 @@ impl World {
     pub fn try_open(&self, request: v1::OpenSessionRequest) -> Result<Session<'_>, tonic::Status> {
         let mut client = self.client();
         let info = self.block_on(client.agent.open_session(request))?.into_inner().session.unwrap();
+        let lacks_namespaces = info.gaps.iter().any(|gap| gap.remedy.contains("cannot make a user namespace"));
+        assert!(!(self.setup.namespaces && lacks_namespaces), "this test needs user namespaces: {:#?}", info.gaps);
         Ok(Session { world: self, client, info })
     }
 
@@ -79,11 +91,12 @@ impl Session<'_> {
     }
 
     /// Runs a command that must fail, and say `error`.
+    ///
+    /// A test of a denial also shows that the same command succeeds where it is allowed, and that its target is
+    /// untouched.
     #[track_caller]
     pub fn fails(&self, command: &str, error: &str) -> Reply {
-        let reply = self.bash(command);
-        assert!(reply.code() != 0 && reply.stderr().contains(error), "expected {error:?} from {command}\n{reply:#?}");
-        reply
+        self.bash(command).failed_with(error)
     }
 
     pub fn has_gap(&self, name: &str) -> bool {
@@ -120,6 +133,14 @@ impl Reply {
     #[track_caller]
     pub fn expect(self, status: Status) -> Self {
         assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    /// The command must have failed, and said `error`. An exit code alone proves nothing: a missing program has one too.
+    #[track_caller]
+    pub fn failed_with(self, error: &str) -> Self {
+        assert!(!error.is_empty(), "name the error that is expected");
+        assert!(self.code() != 0 && self.stderr().contains(error), "expected {error:?} in {self:#?}");
         self
     }
 

@@ -7,6 +7,7 @@ mod processes;
 mod terminal;
 mod world;
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 pub use changes::listed;
@@ -78,10 +79,17 @@ pub fn everywhere(test: impl Fn(&World) + Sync) {
 ///
 /// On Linux each thread has its own ids. So when the suite runs as root, a test's thread becomes an ordinary user, and
 /// so do the files, the threads, the processes and the connections that it makes.
+///
+/// Without root, the setups for root are reported as ignored, and a test that has no other fails.
 pub fn on(setups: &[Setup], test: impl Fn(&World) + Sync) {
+    assert!(is_root() || setups.iter().any(|setup| !setup.root), "this test needs root");
     for &setup in setups {
-        // A virtual machine with an older kernel has no need to imitate one.
-        if setup.root && !is_root() || setup.abi.is_some() && std::env::var_os("PALIER_TEST_OLD_KERNEL").is_some() {
+        if setup.root && !is_root() {
+            report_ignored(setup, "needs root");
+            continue;
+        }
+        if setup.abi.is_some() && std::env::var_os("PALIER_TEST_OLD_KERNEL").is_some() {
+            report_ignored(setup, "this kernel is old, and need not imitate one");
             continue;
         }
         let (scratch, user) = (World::scratch(), (is_root() && !setup.root).then(ordinary_user));
@@ -95,6 +103,12 @@ pub fn on(setups: &[Setup], test: impl Fn(&World) + Sync) {
         let passed = std::thread::scope(|scope| scope.spawn(run).join().is_ok());
         assert!(passed, "failed with {setup:?}");
     }
+}
+
+/// libtest can ignore only a whole test. This says the same of one case, past libtest's capture of a test's output.
+fn report_ignored(setup: Setup, reason: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("test {test} with {setup:?} ... ignored, {reason}\n").as_bytes()).unwrap();
 }
 
 /// Whether the calling thread is root. In CI the suite must be, so that no setup is left out unnoticed.

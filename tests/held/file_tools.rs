@@ -16,7 +16,7 @@ fn adding_a_pre_commit_hook_is_a_job_that_an_agent_can_finish() {
             let (before, arguments) = (world.picture(), json!({"path": ".git/hooks/pre-commit", "content": hook}));
             approver.decide(&session, "write_file", arguments.clone(), Verdict::Decline);
             world.assert_is(&before);
-            assert!(!world.palier(&["apply"]).status.success(), "what is declined is not kept");
+            assert_has(world.changes("apply")["message"].as_str().unwrap(), "no changes wait to be applied");
 
             let (shown, _) = approver.decide(&session, "write_file", arguments, Verdict::Once);
             assert_has(&shown.diff, &format!("+echo {profile}"));

@@ -107,7 +107,7 @@ fn a_strangers_repository_can_be_cloned_used_moved_and_deleted() {
 
         session.run("rm -rf moved");
         assert_eq!(world.sh("ls -A"), "");
-        assert!(!world.palier(&["apply"]).status.success(), "nothing is held any more");
+        assert_has(world.changes("apply")["message"].as_str().unwrap(), "no changes wait to be applied");
     });
 }
 

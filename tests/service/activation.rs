@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{failed, succeeded};
+use super::{assert_failed, succeeded};
 use crate::harness::*;
 
 struct Manager<'a> {
@@ -90,7 +90,7 @@ fn a_running_daemon_makes_way_and_nobody_removes_the_managers_sockets() {
         kill_process(daemon, Signal::TERM).unwrap();
         manager.hears("STOPPING=1");
         assert!(manager.wait().success());
-        assert_has(&failed(world.palier(&["serve"])), "already serving");
+        assert_failed(world.palier(&["serve"]), "already serving");
 
         // A client waits for the next daemon, and starts none.
         std::thread::scope(|scope| {

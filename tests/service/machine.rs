@@ -2,7 +2,7 @@
 
 use std::process::Output;
 
-use super::{failed, succeeded};
+use super::{assert_failed, succeeded};
 use crate::fixtures::Podman;
 use crate::harness::eventually;
 
@@ -87,8 +87,8 @@ impl User<'_> {
     }
 
     #[track_caller]
-    pub fn fails(&self, script: &str) -> String {
-        failed(self.attempt(script))
+    pub fn fails(&self, script: &str, error: &str) {
+        assert_failed(self.attempt(script), error);
     }
 
     #[track_caller]

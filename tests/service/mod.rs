@@ -15,11 +15,10 @@ fn succeeded(output: Output) -> String {
     said(&output)
 }
 
-/// Both streams of a program that must have failed.
+/// Fails the test unless a program has failed, and said `error`.
 #[track_caller]
-fn failed(output: Output) -> String {
-    assert!(!output.status.success(), "it succeeded:\n{}", said(&output));
-    said(&output)
+fn assert_failed(output: Output, error: &str) {
+    assert!(!output.status.success() && said(&output).contains(error), "expected {error:?} in:\n{}", said(&output));
 }
 
 fn said(output: &Output) -> String {

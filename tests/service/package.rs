@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
-use super::{failed, succeeded};
+use super::{assert_failed, succeeded};
 use crate::harness::*;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
@@ -56,7 +56,7 @@ fn make_install_honours_prefix_and_destdir_and_uninstall_leaves_no_file() {
 
     succeeded(make("uninstall", &place));
     assert_eq!(succeeded(Command::new("find").arg(&stage).args(["!", "-type", "d"]).output().unwrap()), "");
-    assert_has(&failed(make("install", &[place[0], ("PREFIX", Path::new("/opt/a|b"))])), "PREFIX");
+    assert_failed(make("install", &[place[0], ("PREFIX", Path::new("/opt/a|b"))]), "PREFIX");
 }
 
 #[test]
@@ -90,7 +90,7 @@ fn every_public_command_has_a_manual_page_and_is_completed() {
 #[test]
 fn with_no_user_manager_service_install_says_so_and_writes_nothing() {
     as_user(|world| {
-        assert_has(&failed(world.palier(&["service", "install"])), "no systemd user manager");
+        assert_failed(world.palier(&["service", "install"]), "no systemd user manager");
         assert!(!world.home.join(".config/systemd").exists());
     });
 }

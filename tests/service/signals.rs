@@ -6,7 +6,7 @@ use palier_api::v1::Status;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use super::failed;
+use super::assert_failed;
 use crate::harness::*;
 
 #[test]
@@ -79,7 +79,7 @@ fn a_connected_client_is_told_that_its_session_was_lost_in_a_restart() {
             let error = session.try_call("list_dir", json!({})).unwrap_err();
             assert_eq!(error.code(), tonic::Code::NotFound);
             assert_has(error.message(), "the daemon restarted");
-            assert_has(&failed(world.palier(&["call", "--session", &session.info.id, "list_dir"])), "restarted");
+            assert_failed(world.palier(&["call", "--session", &session.info.id, "list_dir"]), "restarted");
         }
     });
 }
@@ -99,6 +99,6 @@ fn of_daemons_that_start_at_once_over_a_stale_socket_one_serves() {
         kill_process(Pid::from_child(&daemons[0]), Signal::TERM).unwrap();
         assert!(daemons[0].wait().unwrap().success());
         served.unwrap();
-        losers.into_iter().for_each(|loser| assert_has(&failed(loser.wait_with_output().unwrap()), "already serving"));
+        losers.into_iter().for_each(|loser| assert_failed(loser.wait_with_output().unwrap(), "already serving"));
     });
 }

@@ -43,7 +43,7 @@ fn the_units_verify(machine: &Machine, ann: &User) {
 fn each_level_works(user: &User) {
     user.run("rm -f *; echo needle > haystack");
     assert_has(&user.run("palier call --agent security-auditor grep pattern=needle"), "haystack");
-    assert_has(&user.fails("palier call --json --agent security-auditor write_file path=a content=b"), "denied");
+    user.fails("palier call --json --agent security-auditor write_file path=a content=b", "denied");
     user.run("palier call --agent silent-worker write_file path=note content=written");
     assert_eq!(user.run("palier run --agent shell -- sh -c 'rm haystack; cat *'"), "written");
     assert_has(&user.run("palier doctor"), "tier namespaces");
@@ -67,7 +67,7 @@ fn the_daemon_comes_back_after_a_kill_and_its_workers_clean_up(ann: &User) {
     ann.until(&format!("unit is-active && [ $(show MainPID) != {first} ]"));
     assert_eq!(ann.run("ls -A | grep -c mcp || true; pgrep -cx sleep || true"), "0\n0");
     assert_eq!(ann.run("palier apply &> /dev/null; cat .mcp.json; rm .mcp.json"), "{}");
-    assert_has(&ann.fails(&format!("palier call --session {session} list_dir")), "the daemon restarted");
+    ann.fails(&format!("palier call --session {session} list_dir"), "the daemon restarted");
     assert_eq!(ann.run("palier run --agent shell -- echo back"), "back");
 }
 
@@ -90,7 +90,7 @@ fn a_bad_config_is_survived(ann: &User) {
 
     ann.run("unit stop");
     for _ in 0..3 {
-        assert_has(&ann.fails("palier sessions"), "the daemon cannot start");
+        ann.fails("palier sessions", "the daemon cannot start");
     }
     ann.run("rm ~/.config/palier/config.toml");
     ann.until("palier sessions");
@@ -115,7 +115,7 @@ fn a_binary_in_an_awkward_place_takes_over_from_a_running_daemon(ann: &User) {
         .with("export XDG_CONFIG_HOME=~/'my config' XDG_STATE_HOME=$awkward/state PATH=$awkward:$PATH");
     moved.run("mkdir \"$awkward\"; cp /usr/bin/palier \"$awkward\"; cp -r ~/.config ~/'my config'");
     moved.run("palier sessions open --agent shell");
-    assert_has(&moved.fails("palier service install"), "--force");
+    moved.fails("palier service install", "--force");
     assert_has(&moved.run("palier sessions"), "shell");
 
     for _ in 0..2 {
@@ -133,7 +133,7 @@ fn a_binary_in_an_awkward_place_takes_over_from_a_running_daemon(ann: &User) {
 
     let own = "~/.config/systemd/user/palier.service";
     ann.run(&format!("mkdir -p ~/.config/systemd/user; echo mine > {own}"));
-    assert_has(&ann.fails("palier service install"), "not written by Palier");
+    ann.fails("palier service install", "not written by Palier");
     assert_eq!(ann.run(&format!("cat {own}; rm {own}")), "mine");
     assert_has(&ann.run("palier service install"), "/usr/lib/systemd/user/palier.service");
     ann.run("palier service uninstall; ! systemctl --user is-enabled palier.socket");
@@ -174,7 +174,7 @@ fn the_system_unit_serves_a_user_with_or_without_a_login(machine: &Machine) {
 
     let bob = machine.log_in(bob);
     assert_has(&bob.run("palier sessions"), &session);
-    assert_has(&bob.fails("palier service install"), "palier@bob.socket");
+    bob.fails("palier service install", "palier@bob.socket");
     root.run("systemctl restart palier@bob.socket");
     assert_eq!(bob.run("palier run --agent shell -- echo again"), "again");
 }

@@ -46,15 +46,13 @@ fn an_enclosing_repository_counts_unless_it_holds_the_home() {
 }
 
 #[test]
-fn an_enclosing_repository_of_another_user_does_not_count() {
+#[ignore = "needs root"]
+fn as_root_an_enclosing_repository_of_another_user_does_not_count() {
     let mut f = Fixture::repository();
     f.put("sub/a", "x");
     f.move_into("sub");
     assert!(f.workspace.repository().is_some());
-    // Only root can give a file away.
-    if nix::unistd::geteuid().is_root() {
-        std::os::unix::fs::chown(f.at("../.git"), Some(4242), None).unwrap();
-        f.reopen(|_| {});
-        assert_eq!(f.workspace.repository(), None);
-    }
+    std::os::unix::fs::chown(f.at("../.git"), Some(4242), None).expect("only root can give a file away");
+    f.reopen(|_| {});
+    assert_eq!(f.workspace.repository(), None);
 }
