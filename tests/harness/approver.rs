@@ -1,4 +1,4 @@
-//! A person at the operator socket, as a framework's own dialog would be, and the calls that wait for them.
+//! An approver on the operator socket, and the calls that wait for it.
 
 use std::time::Duration;
 
@@ -43,7 +43,7 @@ impl World {
     }
 
     #[track_caller]
-    fn soon<T>(&self, future: impl Future<Output = T>) -> T {
+    fn block_with_timeout<T>(&self, future: impl Future<Output = T>) -> T {
         self.block_on(async { tokio::time::timeout(Duration::from_secs(30), future).await }).expect("nothing came")
     }
 }
@@ -59,7 +59,7 @@ pub struct Approver<'a> {
 impl Approver<'_> {
     #[track_caller]
     fn next(&mut self) -> Change {
-        self.world.soon(self.changes.message()).unwrap().unwrap().kind.unwrap()
+        self.world.block_with_timeout(self.changes.message()).unwrap().unwrap().kind.unwrap()
     }
 
     /// The next prompt.
@@ -85,7 +85,7 @@ impl Approver<'_> {
         None
     }
 
-    /// Waits until `prompt` is taken down, and says why it was.
+    /// Waits until `prompt` is settled, and says why it was.
     #[track_caller]
     pub fn settled(&mut self, prompt: &v1::Prompt) -> Settlement {
         loop {
@@ -134,10 +134,10 @@ pub struct Pending<'a> {
 impl Pending<'_> {
     #[track_caller]
     pub fn finish(self) -> Reply {
-        self.world.soon(self.task).unwrap().unwrap().into()
+        self.world.block_with_timeout(self.task).unwrap().unwrap().into()
     }
 
-    /// The same for a call that competes for the processors.
+    /// Like `finish`, with no timeout, for a call that is slow under load.
     pub fn finish_slowly(self) -> Reply {
         self.world.block_on(self.task).unwrap().unwrap().into()
     }

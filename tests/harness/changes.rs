@@ -1,4 +1,4 @@
-//! The operator's view of changes, and pictures of a workspace to compare.
+//! The operator's view of changes, and snapshots of a workspace to compare.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -63,7 +63,7 @@ impl World {
 }
 
 impl Reply {
-    /// The protected files that the call has had held.
+    /// The protected files that the call wrote and that are now held.
     pub fn held(&self) -> Vec<&str> {
         self.output["held"].as_array().unwrap().iter().map(|path| path.as_str().unwrap()).collect()
     }

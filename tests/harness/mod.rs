@@ -45,7 +45,7 @@ pub const USER_LANDLOCK_OLD: Setup = Setup { abi: Some(2), ..USER_LANDLOCK };
 pub const USER_UNSUPERVISED: Setup = Setup { listener: false, ..USER };
 pub const USER_LANDLOCK_UNSUPERVISED: Setup = Setup { listener: false, ..USER_LANDLOCK };
 
-/// Runs `test` on each tier, where commands can have no supervisor.
+/// Runs `test` on each tier, with seccomp listeners refused, so that commands have no supervisor.
 pub fn unsupervised(test: impl Fn(&World) + Sync) {
     on(&[USER_UNSUPERVISED, USER_LANDLOCK_UNSUPERVISED], test);
 }
@@ -121,14 +121,15 @@ pub fn is_root() -> bool {
     root
 }
 
-/// Gives the calling thread a user's ids, for good.
+/// Gives the calling thread a user's ids, permanently.
 pub fn become_user(uid: Uid, gid: Gid) {
     rustix::thread::set_thread_groups(&[]).unwrap();
     rustix::thread::set_thread_res_gid(gid, gid, gid).unwrap();
     rustix::thread::set_thread_res_uid(uid, uid, uid).unwrap();
 }
 
-/// A user with an account, since ssh needs one. `nobody` comes last: in a user namespace, root's files seem to be its.
+/// A user with an account, since ssh needs one. `nobody` is the last resort, because in a user
+/// namespace root's files appear to belong to it.
 pub fn ordinary_user() -> (Uid, Gid) {
     let accounts = std::fs::read_to_string("/etc/passwd").unwrap();
     let ids = accounts.lines().filter_map(|line| {

@@ -98,7 +98,7 @@ impl Which {
     /// With `--json` a failure is an object too, so that a caller has one thing to read.
     fn or_report(&self, outcome: Result<ExitCode>) -> Result<ExitCode> {
         match outcome {
-            Err(error) if self.json && !crate::is_broken_pipe(&error) => {
+            Err(error) if self.json && !out::is_broken_pipe(&error) => {
                 out::json(&serde_json::json!({ "status": "error", "message": format!("{error:#}") }))?;
                 Ok(ExitCode::FAILURE)
             }

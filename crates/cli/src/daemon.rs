@@ -1,4 +1,4 @@
-//! The way to the daemon, and the sessions that a command opens there.
+//! The connection to the daemon, and the sessions that a command opens there.
 
 use std::env;
 use std::fmt;
@@ -37,7 +37,7 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Only a status that the transport made up has a source.
+        // A status has a source only if it comes from the transport, and not from the daemon.
         match std::error::Error::source(&self.0) {
             Some(_) => write!(f, "the connection to the daemon was lost ({})", self.0.message()),
             None => f.write_str(self.0.message()),
@@ -58,7 +58,7 @@ pub fn workspace(dir: Option<&Path>) -> Result<PathBuf> {
     dir.canonicalize().with_context(|| format!("cannot use {} as the workspace", dir.display()))
 }
 
-/// The same directory as the user spells it, links and all, since that is how absolute paths will come.
+/// The workspace with its links unresolved, since absolute paths in calls will be written that way.
 fn spelled_workspace(dir: Option<&Path>) -> Result<PathBuf> {
     let canonical = workspace(dir)?;
     let shell_cwd = env::var_os("PWD").map(PathBuf::from).unwrap_or_default();
@@ -85,7 +85,7 @@ pub fn gap_names(session: &v1::Session) -> Vec<&str> {
 
 /// Where a new session works, and what else it may reach.
 #[derive(Debug, Default, clap::Args)]
-pub struct Place {
+pub struct SessionArgs {
     /// The workspace [default: the current directory]
     #[arg(short = 'C', long = "workspace", value_name = "DIR")]
     dir: Option<PathBuf>,
@@ -103,7 +103,7 @@ pub struct Place {
     allow_write: Vec<PathBuf>,
 }
 
-impl Place {
+impl SessionArgs {
     /// A workspace, for a session with no parent.
     pub fn at(dir: Option<PathBuf>) -> Self {
         Self { dir, ..Self::default() }
@@ -137,31 +137,32 @@ pub struct Target {
     #[arg(short, long, value_name = "A", required_unless_present = "session")]
     agent: Option<String>,
     #[command(flatten)]
-    place: Place,
+    place: SessionArgs,
     /// Use this open session, instead of opening one for the call
     #[arg(long, value_name = "ID", conflicts_with_all = ["parent", "allow_host", "allow_read", "allow_write"])]
     session: Option<String>,
 }
 
 impl Target {
-    /// Opens or finds the session, and tells the user what it lacks.
-    pub async fn enter(&self) -> Result<Visit> {
+    /// Opens or finds the session, and prints its warnings and gaps.
+    pub async fn open(&self) -> Result<SessionHandle> {
         let client = connect().await?;
-        let visit = match &self.session {
+        let handle = match &self.session {
             Some(id) => self.join(client, id).await?,
-            None => Visit::open(client, self.place.request(self.agent.as_deref().unwrap_or_default())?).await?,
+            None => SessionHandle::open(client, self.place.request(self.agent.as_deref().unwrap_or_default())?).await?,
         };
-        if visit.hold.is_some() {
-            out::warnings(&visit.session.warnings);
+        if handle.hold.is_some() {
+            out::warnings(&handle.session.warnings);
         }
-        if !visit.session.gaps.is_empty() {
-            out::note(format_args!("gaps: {} (`palier doctor` explains them)", gap_names(&visit.session).join(", ")));
+        if !handle.session.gaps.is_empty() {
+            out::note(format_args!("gaps: {} (`palier doctor` explains them)", gap_names(&handle.session).join(", ")));
         }
-        Ok(visit)
+        Ok(handle)
     }
 
-    /// Whoever names an agent or a workspace expects its limits, so the session must be theirs.
-    async fn join(&self, mut client: Client, id: &str) -> Result<Visit> {
+    /// Finds an open session. If an agent or a workspace is also named, the session must match it, since the user
+    /// expects its limits.
+    async fn join(&self, mut client: Client, id: &str) -> Result<SessionHandle> {
         let described = client.agent.describe_session(v1::DescribeSessionRequest { session_id: id.to_owned() }).await;
         let session = described.map_err(Fault)?.into_inner().session.unwrap_or_default();
         if let Some(agent) = &self.agent {
@@ -172,19 +173,19 @@ impl Target {
             let same = workspace(Some(dir))? == Path::new(&session.workspace);
             ensure!(same, "session {id} works in {}, not in {}", session.workspace, dir.display());
         }
-        Ok(Visit { client, session, hold: None })
+        Ok(SessionHandle { client, session, hold: None })
     }
 }
 
-/// A command's use of one session.
-pub struct Visit {
+/// A session that this command has opened or joined.
+pub struct SessionHandle {
     pub client: Client,
     pub session: v1::Session,
     /// Present if the session is this process's own. It then closes even if this process is killed.
     hold: Option<Streaming<v1::HoldSessionResponse>>,
 }
 
-impl Visit {
+impl SessionHandle {
     /// Opens a session that lasts no longer than this process.
     pub async fn open(mut client: Client, request: v1::OpenSessionRequest) -> Result<Self> {
         let session = client.agent.open_session(request).await.map_err(Fault)?.into_inner().session.unwrap_or_default();
@@ -193,9 +194,9 @@ impl Visit {
     }
 
     /// Closes the session if it is this process's own, and waits until its commands have ended.
-    pub async fn leave(mut self) {
+    pub async fn close(mut self) {
         if self.hold.is_some() {
-            // If this fails the session is gone already, or goes with the hold.
+            // If this fails the session is gone already, or closes when the hold is dropped.
             let _ = self.client.agent.close_session(v1::CloseSessionRequest { session_id: self.session.id }).await;
         }
     }

@@ -19,7 +19,6 @@ mod setup;
 mod terminal;
 mod why;
 
-use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -67,7 +66,7 @@ enum Command {
 }
 
 /// What a shell reports for a program that SIGPIPE ended.
-const READER_GONE: u8 = 141;
+const BROKEN_PIPE: u8 = 141;
 
 fn main() -> ExitCode {
     // Before anything that could start a thread: the kernel confines only the thread that asks.
@@ -92,12 +91,12 @@ fn main() -> ExitCode {
         Command::Why(args) => block_on(why::main(args)),
         Command::Doctor(args) => block_on(doctor::main(args)),
         Command::Serve(args) => serve::main(args),
-        Command::Service(args) => service::main(args),
+        Command::Service(args) => block_on(service::main(args)),
         Command::Manual(args) => manual::main(args),
     };
     outcome.unwrap_or_else(|error| {
-        if is_broken_pipe(&error) {
-            return READER_GONE.into();
+        if out::is_broken_pipe(&error) {
+            return BROKEN_PIPE.into();
         }
         out::note(format_args!("{error:#}"));
         ExitCode::FAILURE
@@ -110,8 +109,4 @@ fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode>
     // A write to a pipe that nobody reads may never end, and dropping the runtime would wait for it.
     runtime.shutdown_background();
     outcome
-}
-
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
 }

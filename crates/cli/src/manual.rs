@@ -38,7 +38,7 @@ fn write(share: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-/// Completions would offer hidden commands too.
+/// The commands without the hidden ones, which completions would otherwise offer.
 fn public_commands() -> clap::Command {
     let all = crate::Command::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();

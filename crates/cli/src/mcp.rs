@@ -6,7 +6,7 @@ use anyhow::Result;
 use palier_mcp::{Error, Options};
 use palier_policy::Dirs;
 
-use crate::daemon::{Place, program};
+use crate::daemon::{SessionArgs, program};
 use crate::out;
 
 #[derive(Debug, clap::Args)]
@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(short, long, value_name = "A")]
     agent: String,
     #[command(flatten)]
-    place: Place,
+    place: SessionArgs,
     /// Leave approvals and questions to `palier approve`, even if the client could show them
     #[arg(long)]
     no_elicitation: bool,

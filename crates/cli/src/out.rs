@@ -67,3 +67,8 @@ pub fn time(milliseconds: i64) -> String {
     let moment = jiff::Timestamp::from_millisecond(milliseconds).unwrap_or_default();
     jiff::tz::TimeZone::system().to_datetime(moment).strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
+
+/// Whether the error is that the reader of the output has gone.
+pub fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

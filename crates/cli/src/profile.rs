@@ -1,4 +1,4 @@
-//! `palier profile`: what each profile comes to. It reads the files itself, and needs no daemon.
+//! `palier profile`: what each profile allows. It reads the files itself, and needs no daemon.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -56,7 +56,7 @@ pub fn main(args: Args) -> Result<ExitCode> {
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-/// What a session would be opened with, here and now.
+/// The config, environment and workspace with which a session would be opened.
 struct Setting {
     catalog: Catalog,
     config: Config,
@@ -144,7 +144,7 @@ impl Setting {
         entry
     }
 
-    /// For a person, a line for each key that has something to say.
+    /// Prints JSON, or for a person a line for each key that is not empty.
     fn print(&self, about: &Value) -> Result<()> {
         if self.json {
             return Ok(out::json(about)?);

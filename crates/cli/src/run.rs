@@ -18,7 +18,7 @@ use tokio_stream::{StreamExt, StreamMap};
 use tonic::Streaming;
 
 use crate::changes::print_paths;
-use crate::daemon::{Fault, Target, Visit};
+use crate::daemon::{Fault, SessionHandle, Target};
 use crate::{approve, call, out, terminal};
 
 // These three are the codes of `timeout` and `docker run`.
@@ -29,8 +29,8 @@ const REFUSED: u8 = 126;
 /// After this many signals that did not end the command, the next one cancels it.
 const FORWARDED_SIGNALS: usize = 2;
 
-/// How often the reader of standard input looks whether it is to pause.
-const GLANCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+/// How often the reader of standard input checks whether it should pause.
+const POLL_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "The exit code is the command's, 124 on a timeout, 125 if Palier failed, or 126 if refused.")]
@@ -58,13 +58,13 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     let result = match run(&args).await {
         Ok(End::Result(result)) => *result,
         Ok(End::Cancelled(signal)) => return Ok((128 + signal as u8).into()),
-        Err(error) if crate::is_broken_pipe(&error) => return Err(error),
+        Err(error) if out::is_broken_pipe(&error) => return Err(error),
         Err(error) => call::failure(&error),
     };
     match &result.output {
         Some(Output::Bash(ran @ v1::BashOutput { preview_id: Some(id), .. })) => {
             print_paths(&ran.changes, ran.more_changes, |line| writeln!(io::stderr(), "{line}"))?;
-            // Its last line tells a model how to apply them.
+            // Leave out the message's last line, which tells a model how to apply the changes.
             result.message.lines().rev().skip(1).for_each(out::note);
             out::note(format_args!(
                 "that ran on a copy. See `palier diff {id}`, then `palier apply {id}`, or add --drop"
@@ -83,9 +83,9 @@ pub async fn main(args: Args) -> Result<ExitCode> {
 async fn run(args: &Args) -> Result<End> {
     let (command, preview) = (shell_line(&args.command)?, args.preview.then_some(true));
     let bash = v1::BashArgs { command, timeout_seconds: args.timeout, preview, ..Default::default() };
-    let visit = args.target.enter().await?;
-    let end = interact(&visit, bash).await;
-    visit.leave().await;
+    let handle = args.target.open().await?;
+    let end = interact(&handle, bash).await;
+    handle.close().await;
     end
 }
 
@@ -96,7 +96,7 @@ fn shell_line(words: &[String]) -> Result<String> {
     }
 }
 
-async fn interact(visit: &Visit, bash: v1::BashArgs) -> Result<End> {
+async fn interact(handle: &SessionHandle, bash: v1::BashArgs) -> Result<End> {
     let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
     let mut signals = StreamMap::new();
     for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate()] {
@@ -104,18 +104,21 @@ async fn interact(visit: &Visit, bash: v1::BashArgs) -> Result<End> {
     }
     let mut resizes = signal(SignalKind::window_change())?;
 
-    let mut approver = std::pin::pin!(approve::on_own_terminal(visit).await?);
+    let mut approver = std::pin::pin!(approve::on_own_terminal(handle).await?);
     let (input, inputs) = mpsc::channel(4);
-    let start =
-        v1::InteractStart { session_id: visit.session.id.clone(), bash: Some(bash), terminal: has_terminal.then(size) };
+    let start = v1::InteractStart {
+        session_id: handle.session.id.clone(),
+        bash: Some(bash),
+        terminal: has_terminal.then(size),
+    };
     input.send(Input::Start(start)).await?;
     let requests = ReceiverStream::new(inputs).map(|kind| v1::InteractRequest { kind: Some(kind) });
-    let mut events = visit.client.agent.clone().interact(requests).await.map_err(Fault)?.into_inner();
+    let mut events = handle.client.agent.clone().interact(requests).await.map_err(Fault)?.into_inner();
 
     // Where effects are reviewed, a command runs before its prompt, and may run again after it.
     let mut stdin = None;
     loop {
-        // Until the command starts, the terminal belongs to the prompt, and a signal has nobody to go to.
+        // Until the command starts, the terminal belongs to the prompt, and a signal cancels the call.
         let step = tokio::select! {
             biased;
             Some((signal, ())) = signals.next() => return Ok(End::Cancelled(signal)),
@@ -191,9 +194,10 @@ fn forward_stdin(input: mpsc::Sender<Input>) -> Arc<AtomicBool> {
     std::thread::spawn(move || {
         let (stdin, mut buffer) = (io::stdin(), vec![0; 64 << 10]);
         loop {
-            let is_ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&GLANCE)).is_ok_and(|ready| ready > 0);
+            let is_ready =
+                poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&POLL_INTERVAL)).is_ok_and(|ready| ready > 0);
             if is_paused.load(Ordering::SeqCst) {
-                let _ = poll(&mut [], Some(&GLANCE));
+                let _ = poll(&mut [], Some(&POLL_INTERVAL));
             } else if is_ready {
                 let Ok(size @ 1..) = rustix::io::read(&stdin, &mut buffer[..]) else { break };
                 if input.blocking_send(Input::Stdin(buffer[..size].to_vec())).is_err() {

@@ -12,8 +12,8 @@ use palier_text::escape;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// `EX_CONFIG`. The units do not restart the daemon after it, and leave that to the next client.
-const NEEDS_A_PERSON: u8 = 78;
+/// The exit code for a fault that a restart would not cure. systemd then waits for the next client to start the daemon.
+const EX_CONFIG: u8 = 78;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -40,8 +40,8 @@ pub fn main(args: Args) -> Result<ExitCode> {
         Ok(()) => Ok(ExitCode::SUCCESS),
         Err(error) if logs_to_journal() => {
             Journal.write_all(format!("ERROR {error}").as_bytes())?;
-            let lasting = matches!(error, Error::Config(_) | Error::Audit(_) | Error::Undo(_));
-            Ok(if lasting { NEEDS_A_PERSON.into() } else { ExitCode::FAILURE })
+            let is_permanent = matches!(error, Error::Config(_) | Error::Audit(_) | Error::Undo(_));
+            Ok(if is_permanent { EX_CONFIG.into() } else { ExitCode::FAILURE })
         }
         Err(error) => Err(error.into()),
     }

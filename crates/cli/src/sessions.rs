@@ -9,7 +9,7 @@ use palier_text::escape;
 use serde_json::json;
 use tonic::Code;
 
-use crate::daemon::{self, Fault, Place};
+use crate::daemon::{self, Fault, SessionArgs};
 use crate::out;
 
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,7 @@ enum Action {
         #[arg(short, long, value_name = "A")]
         agent: String,
         #[command(flatten)]
-        place: Place,
+        place: SessionArgs,
         /// Close it once it has been unused for this many seconds [default: from config.toml]
         #[arg(long, value_name = "SECS")]
         idle_timeout: Option<u32>,
@@ -58,7 +58,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         }
         Action::Close { mut ids, all } => {
             if all {
-                // Newest first, so that a subagent closes before its parent takes it along.
+                // Newest first, so that a subagent closes before closing its parent would end it.
                 ids = list(&mut client).await?.into_iter().rev().map(|session| session.id).collect();
             }
             return close(&mut client, ids, all, args.json).await;
@@ -71,7 +71,7 @@ async fn list(client: &mut Client) -> Result<Vec<v1::Session>> {
     Ok(client.operator.list_sessions(v1::ListSessionsRequest {}).await.map_err(Fault)?.into_inner().sessions)
 }
 
-/// One that cannot be closed does not spare the rest: this is how a person stops everything.
+/// Goes on after a session that cannot be closed, since this is how a person stops everything.
 async fn close(client: &mut Client, ids: Vec<String>, all: bool, as_json: bool) -> Result<ExitCode> {
     let (mut closed, mut code) = (Vec::new(), ExitCode::SUCCESS);
     for id in ids {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{self, OptionalActions, QueueSelector, Termios};
 
-/// How often the terminal is looked at while a prompt waits.
-const GLANCE: Duration = Duration::from_millis(15);
+/// How often the terminal is polled while a prompt waits.
+const POLL_INTERVAL: Duration = Duration::from_millis(15);
 
 /// The controlling terminal, if a person seems to be at it. A program that pipes both standard input and standard
 /// error may have inherited a terminal that nobody watches.
-pub fn attended() -> Option<File> {
-    let attended = io::stdin().is_terminal() || io::stderr().is_terminal();
-    attended.then(|| File::options().read(true).write(true).open("/dev/tty").ok()).flatten()
+pub fn interactive() -> Option<File> {
+    let interactive = io::stdin().is_terminal() || io::stderr().is_terminal();
+    interactive.then(|| File::options().read(true).write(true).open("/dev/tty").ok()).flatten()
 }
 
 /// The rows and columns of a terminal, or the usual ones if it does not know its size.
@@ -39,7 +39,8 @@ impl Raw {
 
 impl Drop for Raw {
     fn drop(&mut self) {
-        // Unread input goes too. A command can make a terminal type, by querying it, and the user's shell reads next.
+        // Discard unread input. A terminal answers a command's queries as if they were typed, and the user's shell would
+        // run those answers.
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Flush, &self.0);
     }
 }
@@ -68,7 +69,7 @@ impl Keyboard {
             let mut byte = [0];
             match read_now(&self.terminal, &mut byte) {
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    tokio::time::sleep(GLANCE).await;
+                    tokio::time::sleep(POLL_INTERVAL).await;
                 }
                 Ok(0) | Err(_) => return None,
                 Ok(_) if matches!(byte, [b'\n' | b'\r']) => {
@@ -80,7 +81,7 @@ impl Keyboard {
     }
 }
 
-/// Reads without waiting. `O_NONBLOCK` would do, but the user's shell shares that flag.
+/// Reads without waiting. Setting `O_NONBLOCK` would also affect the user's shell, which shares the open file.
 fn read_now(mut terminal: &File, buffer: &mut [u8]) -> io::Result<usize> {
     match poll(&mut [PollFd::new(terminal, PollFlags::IN)], Some(&Timespec::default()))? {
         0 => Err(ErrorKind::WouldBlock.into()),

@@ -7,7 +7,7 @@ use palier_policy::Dirs;
 use palier_text::escape;
 use serde_json::json;
 
-use crate::daemon::{self, Fault, Place, Visit};
+use crate::daemon::{self, Fault, SessionArgs, SessionHandle};
 use crate::out;
 
 #[derive(Debug, clap::Args)]
@@ -37,11 +37,11 @@ enum Action {
 
 pub async fn main(args: Args) -> Result<ExitCode> {
     // Only a real session can tell which tier and which gaps the daemon has.
-    let request = Place::at(args.dir).request(&args.agent)?;
-    let visit = Visit::open(daemon::connect().await?, request.clone()).await?;
-    let session = visit.session.clone();
+    let request = SessionArgs::at(args.dir).request(&args.agent)?;
+    let handle = SessionHandle::open(daemon::connect().await?, request.clone()).await?;
+    let session = handle.session.clone();
     out::warnings(&session.warnings);
-    visit.leave().await;
+    handle.close().await;
 
     let action = match args.action {
         Action::Read => palier_daemon::Action::Read,
@@ -57,7 +57,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         out::json(&json!({ "allowed": allowed, "tools": answers }))?;
         return Ok(ExitCode::SUCCESS);
     }
-    // That an agent has no shell is beside the point when its file tool can do the job.
+    // Do not mention a missing shell if a file tool can do the job.
     answers.retain(|answer| !allowed || answer.has_tool);
     for answer in answers {
         out::line(format_args!("{}: {}", answer.tool, answer.verdict))?;

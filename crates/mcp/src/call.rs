@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tonic::{Code, Status, Streaming};
 
-use crate::link::{Link, Links, unless_closed};
+use crate::connection::{Connection, Connector, unless_closed};
 
 const NEW_SESSION: &str = "The earlier session ended, so this is a new one: its background jobs, working directory, \
                            variables and \"for this session\" approvals are gone.";
@@ -27,25 +27,27 @@ pub enum Stage {
 
 /// A call that the daemon has taken. Dropping it withdraws its prompt and ends its command.
 pub struct Call {
-    pub link: Arc<Link>,
+    pub connection: Arc<Connection>,
     pub stage: watch::Receiver<Stage>,
     /// The last of its prompts that the client has dealt with.
     pub answered: Option<String>,
     /// Why this server, and no person, declined it.
-    pub unasked: Option<String>,
+    pub ask_failure: Option<String>,
 }
 
 impl Call {
     /// Starts a call, in a new session if the old one has gone. It is sent again only if it cannot have begun.
-    pub async fn start(links: &Links, call: v1::JsonCall, elicits: bool) -> Result<Self, String> {
+    pub async fn start(connector: &Connector, call: v1::JsonCall, elicits: bool) -> Result<Self, String> {
         let mut may_retry = true;
         loop {
-            let link = links.current().await?;
-            let attached = if elicits { link.attach().await } else { Ok(()) };
+            let connection = connector.current().await?;
+            let attached = if elicits { connection.attach().await } else { Ok(()) };
             let (fault, is_stale) = match attached {
                 Err(fault) => (fault, true),
-                Ok(()) => match send(&link, call.clone()).await {
-                    Ok(events) => return Ok(Self { link, stage: follow(events), answered: None, unasked: None }),
+                Ok(()) => match send(&connection, call.clone()).await {
+                    Ok(events) => {
+                        return Ok(Self { connection, stage: follow(events), answered: None, ask_failure: None });
+                    }
                     Err(fault) => {
                         let is_stale = never_arrived(&fault);
                         (fault, is_stale)
@@ -55,7 +57,7 @@ impl Call {
             if !is_stale {
                 return Err(explain(&fault));
             }
-            link.give_up();
+            connection.mark_ended();
             if !std::mem::take(&mut may_retry) {
                 return Err(format!("The daemon cannot be reached, so nothing was done: {}", fault.message()));
             }
@@ -64,25 +66,25 @@ impl Call {
 
     /// What the client gets for the daemon's `result`.
     pub fn finish(&self, result: &v1::ToolResult) -> CallToolResult {
-        let (status, mut message) = match (&self.unasked, result.status()) {
-            (Some(cause), v1::Status::Declined) => (v1::Status::NoApprover, unasked(cause)),
+        let (status, mut message) = match (&self.ask_failure, result.status()) {
+            (Some(cause), v1::Status::Declined) => (v1::Status::NoApprover, ask_failure(cause)),
             (_, status) => (status, result.message.clone()),
         };
-        if self.link.is_news.swap(false, Ordering::Relaxed) {
+        if self.connection.is_replacement.swap(false, Ordering::Relaxed) {
             message = format!("{message} {NEW_SESSION}").trim_start().to_owned();
         }
         let output = result.output.as_ref().map(palier_api::json::output);
         match serde_json::from_str(output.as_deref().unwrap_or("{}")) {
-            Ok(output) => reply(status, &result.call_id, &message, &self.link.session.gaps, output),
+            Ok(output) => reply(status, &result.call_id, &message, &self.connection.session.gaps, output),
             Err(error) => failure(&format!("The call ran, but its output cannot be read: {error}")),
         }
     }
 }
 
-async fn send(link: &Link, call: v1::JsonCall) -> Result<Streaming<v1::InvokeStreamResponse>, Status> {
+async fn send(connection: &Connection, call: v1::JsonCall) -> Result<Streaming<v1::InvokeStreamResponse>, Status> {
     let call = Some(v1::ToolCall { tool: Some(Tool::Json(call)) });
-    let request = v1::InvokeStreamRequest { session_id: link.session.id.clone(), call };
-    Ok(link.client.agent.clone().invoke_stream(request).await?.into_inner())
+    let request = v1::InvokeStreamRequest { session_id: connection.session.id.clone(), call };
+    Ok(connection.client.agent.clone().invoke_stream(request).await?.into_inner())
 }
 
 /// Whether the daemon did not know the session, or no connection to it was made.
@@ -91,7 +93,7 @@ fn never_arrived(fault: &Status) -> bool {
     fault.code() == Code::NotFound || causes.any(|cause| cause.is::<tonic::ConnectError>())
 }
 
-/// Reads the events in a task, so that a command is not held up while no request of the client's attends to it.
+/// Reads the events in a task, so that a command is not held up while its call is parked.
 fn follow(mut events: Streaming<v1::InvokeStreamResponse>) -> watch::Receiver<Stage> {
     let (stage, receiver) = watch::channel(Stage::Running);
     tokio::spawn(async move {
@@ -118,7 +120,7 @@ fn follow(mut events: Streaming<v1::InvokeStreamResponse>) -> watch::Receiver<St
 }
 
 fn explain(fault: &Status) -> String {
-    // Only a status that the transport made up has a source.
+    // A status has a source only if it comes from the transport, and not from the daemon.
     match fault.source() {
         None => fault.message().to_owned(),
         Some(_) => "The connection to the daemon was lost, so the call may have run in whole, in part or not at all. \
@@ -127,7 +129,7 @@ fn explain(fault: &Status) -> String {
     }
 }
 
-fn unasked(cause: &str) -> String {
+fn ask_failure(cause: &str) -> String {
     format!(
         "The user could not be asked, so nothing was done: {cause}. With `palier mcp --no-elicitation`, requests go \
          to `palier approve` alone."

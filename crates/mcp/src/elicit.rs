@@ -59,7 +59,7 @@ impl Drop for Open<'_> {
 /// Answers the prompt. Whatever is not a person's clear answer declines it, so that the call does not wait in vain.
 pub async fn deliver(call: &mut Call, prompt: &v1::Prompt, reply: Reply, client: &str) {
     call.answered = Some(prompt.id.clone());
-    let mut operator = call.link.client.operator.clone();
+    let mut operator = call.connection.client.operator.clone();
     let mut send = async |answer: v1::AnswerPromptRequest, approver: String| {
         operator.answer_prompt(v1::AnswerPromptRequest { prompt_id: prompt.id.clone(), approver, ..answer }).await
     };
@@ -73,9 +73,9 @@ pub async fn deliver(call: &mut Call, prompt: &v1::Prompt, reply: Reply, client:
     };
     let decline = v1::AnswerPromptRequest { verdict: Verdict::Decline.into(), ..Default::default() };
     let approver = format!("nobody: {cause}");
-    call.unasked = Some(cause);
+    call.ask_failure = Some(cause);
     if send(decline, approver).await.is_err() {
-        call.unasked = None;
+        call.ask_failure = None;
     }
 }
 

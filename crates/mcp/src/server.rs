@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use palier_api::v1;
@@ -16,18 +16,18 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
 use crate::call::{Call, Stage, failure};
-use crate::link::Links;
-use crate::{elicit, form, lock, progress};
+use crate::connection::Connector;
+use crate::{elicit, form, progress};
 
 type Context = RequestContext<RoleServer>;
 
 /// The key of the one input that a result asks for.
 const INPUT: &str = "palier";
-/// How long the result of a parked call is kept for a client that has not come back.
-const KEPT: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long to keep the result of a parked call for a client that has not come back.
+const PARKED_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct Server {
-    links: Arc<Links>,
+    connector: Arc<Connector>,
     /// By the id of the prompt, which is the state that the client sends back.
     parked: Mutex<HashMap<String, Parked>>,
 }
@@ -47,21 +47,21 @@ enum Outcome {
 }
 
 impl Server {
-    pub fn new(links: Arc<Links>) -> Self {
-        Self { links, parked: Mutex::default() }
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self { connector, parked: Mutex::default() }
     }
 
     /// With no session the handshake still succeeds, and the cause is given here and for each later request. A host
     /// such as Vibe drops the text of a failed handshake, but shows that of a failed call.
     async fn instructions(&self) -> Option<String> {
-        match self.links.current().await {
-            Ok(link) => Some(link.session.system_prompt.clone()).filter(|prompt| !prompt.is_empty()),
+        match self.connector.current().await {
+            Ok(connection) => Some(connection.session.system_prompt.clone()).filter(|prompt| !prompt.is_empty()),
             Err(cause) => Some(cause),
         }
     }
 
     fn elicits(&self, context: &Context) -> bool {
-        self.links.options.elicitation && elicit::is_offered(context)
+        self.connector.options.elicitation && elicit::is_offered(context)
     }
 
     async fn run(&self, request: CallToolRequestParams, context: &Context) -> Result<CallToolResponse, String> {
@@ -73,10 +73,10 @@ impl Server {
             None => {
                 let arguments = Value::Object(request.arguments.unwrap_or_default()).to_string();
                 let call = v1::JsonCall { name: request.name.into_owned(), arguments };
-                Call::start(&self.links, call, self.elicits(context)).await?
+                Call::start(&self.connector, call, self.elicits(context)).await?
             }
         };
-        if !is_stateless(context) && call.link.has_other_tools.swap(false, Ordering::Relaxed) {
+        if !is_stateless(context) && call.connection.has_other_tools.swap(false, Ordering::Relaxed) {
             let _ = Box::pin(context.peer.notify_tool_list_changed()).await;
         }
         let outcome = tokio::select! {
@@ -104,7 +104,7 @@ impl Server {
                     _ => std::future::pending().await,
                 }
             };
-            // A call that has moved on, since its prompt expired or was answered elsewhere, takes its dialog down.
+            // A call that has moved on, since its prompt expired or was answered elsewhere, withdraws its dialog.
             tokio::select! {
                 biased;
                 outcome = step => if let Some(outcome) = outcome { return Ok(outcome) },
@@ -114,7 +114,7 @@ impl Server {
     }
 
     async fn ask(&self, call: &mut Call, id: &str, context: &Context) -> Option<Outcome> {
-        let prompt = call.link.prompt(id).await;
+        let prompt = call.connection.prompt(id).await;
         let reply = match form::request(&prompt) {
             Ok(request) if is_stateless(context) => return Some(Outcome::NeedsInput(prompt, Box::new(request))),
             Ok(request) => elicit::ask(&context.peer, request).await,
@@ -132,12 +132,14 @@ impl Server {
     fn park(&self, call: Call, prompt: Arc<v1::Prompt>, request: ElicitRequest) -> InputRequiredResult {
         let state = prompt.id.clone();
         let mut parked = lock(&self.parked);
-        parked.retain(|_, old| old.since.elapsed() < KEPT || !matches!(*old.call.stage.borrow(), Stage::Done(_)));
+        parked.retain(|_, old| {
+            old.since.elapsed() < PARKED_LIFETIME || !matches!(*old.call.stage.borrow(), Stage::Done(_))
+        });
         parked.insert(state.clone(), Parked { call, prompt, since: Instant::now() });
         InputRequiredResult::new(Some([(INPUT.to_owned(), InputRequest::Elicitation(request))].into()), Some(state))
     }
 
-    /// Takes a parked call up again. With no reply, it will ask once more.
+    /// Resumes a parked call. With no reply, it will ask once more.
     async fn resume(&self, state: &str, reply: Option<Value>, context: &Context) -> Result<Call, String> {
         let unknown = "This repeats a call that has had its result, or that another server began, so nothing was done.";
         let Parked { mut call, prompt, .. } = lock(&self.parked).remove(state).ok_or(unknown)?;
@@ -172,16 +174,16 @@ impl ServerHandler for Server {
 
     async fn discover(&self, _: Context) -> Result<DiscoverResult, ErrorData> {
         let mut info = self.get_info();
-        // Such a client caches no list from here, so it has no change to hear of.
+        // Such a client caches no list from here, so it needs no notice of changes.
         info.capabilities = ServerCapabilities::builder().enable_tools().build();
         info.instructions = self.instructions().await;
         Ok(DiscoverResult::from_server_info(self.supported_protocol_versions().into_owned(), info))
     }
 
     async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: Context) -> Result<ListToolsResult, ErrorData> {
-        let link = self.links.current().await.map_err(|cause| ErrorData::internal_error(cause, None))?;
-        link.has_other_tools.store(false, Ordering::Relaxed);
-        Ok(ListToolsResult::with_all_items(link.tools.clone()))
+        let connection = self.connector.current().await.map_err(|cause| ErrorData::internal_error(cause, None))?;
+        connection.has_other_tools.store(false, Ordering::Relaxed);
+        Ok(ListToolsResult::with_all_items(connection.tools.clone()))
     }
 
     async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
@@ -190,4 +192,9 @@ impl ServerHandler for Server {
         let response = ran.unwrap_or_else(|| Err("The call was cancelled.".to_owned()));
         Ok(response.unwrap_or_else(|cause| failure(&cause).into()))
     }
+}
+
+/// Ignores poisoning, since no panic can leave the map half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

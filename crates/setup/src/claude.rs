@@ -19,7 +19,8 @@ pub fn claude(request: &Request) -> Result<Plan, Error> {
     if config.to_string().contains("${") {
         return Err(Error::Refused("Claude Code would expand the `${` in a path here: rename that file".to_owned()));
     }
-    // In JSON's own escape, a quote cannot end the shell's string. The last option takes no value, so that a prompt
+    // A single quote is written as a JSON escape, so it cannot end the shell's string.
+    // The last option takes no value, so that a prompt
     // can follow it.
     let text = format!(
         "claude --tools '' --allowedTools mcp__palier \\\n  --mcp-config '{}' \\\n  --strict-mcp-config \"$@\"\n",

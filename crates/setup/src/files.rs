@@ -9,13 +9,13 @@ use toml_edit::DocumentMut;
 
 use crate::Error;
 
-/// A file as it should be.
+/// A file to write, with its new content.
 pub struct File {
     pub path: PathBuf,
     /// What it is, in a few words.
     pub role: &'static str,
     pub(crate) content: Vec<u8>,
-    /// Those of the file that it comes from. With none, only its owner can read it.
+    /// The permissions of the file that it was copied from. With none, only its owner can read it.
     pub(crate) permissions: Option<Permissions>,
 }
 
@@ -30,7 +30,7 @@ impl File {
     }
 
     fn replace(&self) -> io::Result<()> {
-        // A link into the user's dotfiles stays a link.
+        // Replace a link's target and not the link, which may lead into the user's dotfiles.
         let path = if self.path.is_symlink() { self.path.canonicalize()? } else { self.path.clone() };
         let dir = path.parent().ok_or(ErrorKind::InvalidInput)?;
         fs::create_dir_all(dir)?;

@@ -26,7 +26,7 @@ impl Server {
     /// The server for the profile that the request names.
     pub fn find(request: &Request) -> Result<Self, Error> {
         let profile = request.catalog().find(&request.agent)?;
-        // A name would mean another profile, or none, in another directory.
+        // In another directory, the same name could mean another profile or none.
         let is_local =
             Catalog::is_path(&request.agent) || Catalog::new(&request.dirs, None).find(&request.agent).is_err();
         match &profile.path {

@@ -66,7 +66,12 @@ class ApprovalRequest(Approval):
         yield "agent", f"{self.session.agent} ({self.session.level})"
         yield "workspace", self.session.workspace
         yield "gaps", ", ".join(gap.name for gap in self.session.gaps)
-        yield "asks", f"to use {self.tool}"
+        if self.effects:
+            yield "asks", "to apply what a command did on a copy of the workspace"
+        elif self.tool == "bash" and self.summary:
+            yield "asks", "to make live what a command has written to protected files"
+        else:
+            yield "asks", f"to use {self.tool}"
         if self.bash:
             yield "directory", self.cwd if self.cwd != self.session.workspace else ""
             arguments = dataclasses.asdict(self.bash)

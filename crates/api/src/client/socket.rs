@@ -37,7 +37,7 @@ async fn dial(socket: &Path) -> io::Result<UnixStream> {
         }
         _ => UnixStream::connect(socket).await?,
     };
-    // A client sends its whole environment, so it must know who listens.
+    // A client sends its whole environment, so it first checks which user is listening.
     let own = Uid::effective().as_raw();
     match stream.peer_cred()?.uid() {
         uid if uid == own => Ok(stream),

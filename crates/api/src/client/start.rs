@@ -18,7 +18,7 @@ const MAX_LOG_BYTES: u64 = 4 << 20;
 const POLL: Duration = Duration::from_millis(4);
 
 /// How long a daemon that is alive may take to listen.
-const PATIENCE: Duration = Duration::from_secs(20);
+const LISTEN_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// How long to go on waiting after each daemon that exits. One may have lost the lock to another that is about to
 /// listen, or to one that is about to exit, in which case the next attempt wins.
@@ -30,7 +30,7 @@ pub(super) async fn start(dirs: &Dirs, palier: &Path) -> Result<Client, Error> {
         let output = open_log(&dirs.state, &log).map_err(|cause| Error::Log { log: log.clone(), cause })?;
         let mut daemon =
             spawn(dirs, palier, output).map_err(|cause| Error::Spawn { program: palier.to_owned(), cause })?;
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut deadline = Instant::now() + LISTEN_TIMEOUT;
         let mut alive = true;
         while Instant::now() < deadline {
             sleep(POLL).await;
@@ -60,16 +60,16 @@ fn open_log(state: &Path, log: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// The daemon outlives this process, so it must hold none of its pipes, nor its directory. It leaves this terminal's
-/// session by itself, which it could not do as the leader of a process group.
+/// The daemon outlives this process, so it inherits neither its pipes nor its working directory. It gets no process
+/// group of its own, because it calls `setsid`, which fails for the leader of a group.
 fn spawn(dirs: &Dirs, palier: &Path, log: File) -> io::Result<Child> {
     let mut command = Command::new(palier);
     command.args(["serve", "--idle-exit", IDLE_EXIT_SECONDS]).current_dir("/");
     command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-    // If this process is a service, its manager must not take the daemon's reports for its own.
+    // If this process is a service, its manager must not take the daemon's notifications for this process's.
     command.env_remove("NOTIFY_SOCKET").env_remove("WATCHDOG_USEC");
 
-    // It must arrive at `dirs`, which need not have come from this process's environment.
+    // The daemon must use `dirs`, which may differ from what this process's environment says.
     command.env("HOME", &dirs.home);
     let bases =
         [("XDG_CONFIG_HOME", &dirs.config), ("XDG_STATE_HOME", &dirs.state), ("XDG_RUNTIME_DIR", &dirs.runtime)];

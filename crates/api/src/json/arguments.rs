@@ -6,14 +6,16 @@
 use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value as Field};
 use serde_json::{Map, Value};
 
-use super::{dialect, is_required, short_name};
+use super::descriptors::{self, is_required, short_name};
+use super::dialect::{self, unquoted};
 use crate::v1;
 
 /// The typed call for a tool's canonical name and its JSON arguments.
 ///
 /// An error is written for the model: it names the argument and what was expected, and never repeats a value.
 pub fn parse_call(tool_name: &str, arguments: &str) -> Result<v1::tool_call::Tool, String> {
-    let (slot, message) = super::tool(tool_name).ok_or_else(|| format!("no tool is named {}", quoted(tool_name)))?;
+    let (slot, message) =
+        descriptors::tool(tool_name).ok_or_else(|| format!("no tool is named {}", quoted(tool_name)))?;
     let text = if arguments.trim().is_empty() { "{}" } else { arguments };
     let mut object = match serde_json::from_str(text) {
         Ok(Value::Object(object)) => object,
@@ -99,11 +101,6 @@ fn read_value(kind: &Kind, value: Value, name: &str) -> Result<Field, String> {
     }
 }
 
-/// Models, and `key=value` on a command line, put JSON inside a string.
-pub(super) fn unquoted(value: Value) -> Value {
-    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
-}
-
 fn boolean(value: &Value) -> Option<bool> {
     value.as_bool().or_else(|| value.as_str()?.trim().to_ascii_lowercase().parse().ok())
 }
@@ -126,7 +123,7 @@ fn kind_of(value: &Value) -> &'static str {
     }
 }
 
-/// A name that the model made up: short, and with nothing that a terminal would act on.
+/// Quotes a name that the model chose, cut short and escaped.
 fn quoted(name: &str) -> String {
-    format!("`{}`", name.chars().take(80).collect::<String>().escape_debug())
+    format!("`{}`", palier_types::escape::line(&String::from_iter(name.chars().take(80))))
 }

@@ -3,8 +3,6 @@
 use prost_reflect::{FieldDescriptor, MessageDescriptor};
 use serde_json::{Map, Value};
 
-use super::arguments::unquoted;
-
 /// Other names for an argument. One counts only for a tool that has the argument, and none of that name.
 const ALIASES: &[(&str, &str)] = &[
     ("file_path", "path"),
@@ -58,4 +56,9 @@ fn gather_questions(arguments: &mut Map<String, Value>) {
             notes.iter().filter_map(Value::as_str).filter(|note| !note.is_empty()).flat_map(|note| ["\n\n", note]),
         );
     }
+}
+
+/// The JSON that a string holds, if it holds any. Models quote it like that, and so does `key=value` on a command line.
+pub(super) fn unquoted(value: Value) -> Value {
+    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }

@@ -4,7 +4,7 @@ use prost::Message;
 use prost_reflect::{DynamicMessage, Kind, ReflectMessage, Value as Field};
 use serde_json::Value;
 
-use super::short_name;
+use super::descriptors::{self, short_name};
 use crate::v1;
 use crate::v1::tool_result::Output;
 
@@ -42,7 +42,8 @@ pub fn replay(replay: &v1::Replay) -> Value {
 }
 
 fn reflect(name: &str, bytes: &[u8]) -> DynamicMessage {
-    DynamicMessage::decode(super::message(name), bytes).expect("the code and the descriptors come from one source")
+    DynamicMessage::decode(descriptors::message(name), bytes)
+        .expect("the code and the descriptors come from one source")
 }
 
 fn object(message: &DynamicMessage) -> Value {

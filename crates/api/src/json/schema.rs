@@ -3,13 +3,13 @@
 use prost_reflect::{FieldDescriptor, FileDescriptor, Kind, MessageDescriptor};
 use serde_json::{Map, Value, json};
 
-use super::{is_required, short_name};
+use super::descriptors::{self, is_required, short_name};
 
 /// The description and the JSON Schema of the tool with this canonical name.
 ///
 /// The schema is self-contained, because several model providers reject `$ref`.
 pub fn definition(tool_name: &str) -> Option<(String, String)> {
-    let (_, arguments) = super::tool(tool_name)?;
+    let (_, arguments) = descriptors::tool(tool_name)?;
     Some((comment(&arguments.parent_file(), arguments.path()), object(&arguments).to_string()))
 }
 

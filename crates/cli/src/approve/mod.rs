@@ -18,7 +18,7 @@ use palier_api::v1;
 
 use self::plain::Console;
 use self::queue::Queue;
-use crate::daemon::{self, Visit};
+use crate::daemon::{self, SessionHandle};
 use crate::terminal;
 
 #[derive(Debug, clap::Args)]
@@ -47,11 +47,11 @@ pub async fn main(args: Args) -> Result<ExitCode> {
 ///
 /// The future asks for as long as it is polled. It ends only if the input does while a prompt is up, with the result
 /// to report for the call, which the caller then cancels.
-pub async fn on_own_terminal(visit: &Visit) -> Result<impl Future<Output = Result<v1::ToolResult>> + use<>> {
-    let attached = match terminal::attended() {
+pub async fn on_own_terminal(handle: &SessionHandle) -> Result<impl Future<Output = Result<v1::ToolResult>> + use<>> {
+    let attached = match terminal::interactive() {
         Some(terminal) => {
-            let queue = Queue::attach(&visit.client, visit.session.id.clone(), "the caller's terminal").await?;
-            Some((queue, Console::borrowed(terminal)?))
+            let queue = Queue::attach(&handle.client, handle.session.id.clone(), "the caller's terminal").await?;
+            Some((queue, Console::shared(terminal)?))
         }
         None => None,
     };

@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(700);
 
 /// Asks until the input ends.
 pub async fn run(mut queue: Queue, mut console: Console) -> Result<()> {
-    if !console.is_borrowed {
+    if !console.is_shared {
         writeln!(console.output, "Waiting for requests. Ctrl-C quits.")?;
     }
     loop {
@@ -33,7 +33,7 @@ pub async fn run(mut queue: Queue, mut console: Console) -> Result<()> {
         } else {
             tokio::select! {
                 change = queue.change() => change?,
-                () = console.input.ended(), if !console.is_borrowed => return Ok(()),
+                () = console.input.ended(), if !console.is_shared => return Ok(()),
             };
         }
     }
@@ -68,7 +68,7 @@ async fn ask_first(queue: &mut Queue, console: &mut Console) -> Result<bool> {
             Step::Done(answer) => {
                 let outcome = queue.answer(answer).await?;
                 // The call's own result says as much, and may already be on its way to this terminal.
-                if !console.is_borrowed {
+                if !console.is_shared {
                     writeln!(console.output, "{outcome}")?;
                 }
                 return Ok(true);
@@ -88,19 +88,19 @@ pub struct Console {
     input: Input,
     output: File,
     /// Whether the terminal is another command's, and must be left alone between prompts.
-    is_borrowed: bool,
+    is_shared: bool,
 }
 
 impl Console {
     /// Standard input and output.
     pub fn standard() -> io::Result<Self> {
         let input = if io::stdin().is_terminal() { Input::Typed(Keyboard::new(io::stdin())?) } else { Input::piped() };
-        Ok(Self { input, output: io::stdout().as_fd().try_clone_to_owned()?.into(), is_borrowed: false })
+        Ok(Self { input, output: io::stdout().as_fd().try_clone_to_owned()?.into(), is_shared: false })
     }
 
     /// The terminal of a `call` or a `run`.
-    pub fn borrowed(terminal: File) -> io::Result<Self> {
-        Ok(Self { input: Input::Typed(Keyboard::new(&terminal)?), output: terminal, is_borrowed: true })
+    pub fn shared(terminal: File) -> io::Result<Self> {
+        Ok(Self { input: Input::Typed(Keyboard::new(&terminal)?), output: terminal, is_shared: true })
     }
 
     fn show(&mut self, dialog: &Dialog, extent: Diff) -> io::Result<()> {

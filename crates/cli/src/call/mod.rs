@@ -10,7 +10,7 @@ use palier_api::MAX_REQUEST_BYTES;
 use palier_api::v1::{self, Status, call_event::Kind as Event, tool_call::Tool, tool_result::Output};
 use serde_json::{Map, Value, json};
 
-use crate::daemon::{Fault, Target, Visit, gap_names};
+use crate::daemon::{Fault, SessionHandle, Target, gap_names};
 use crate::{approve, out};
 
 #[derive(Debug, clap::Args)]
@@ -54,25 +54,25 @@ pub async fn main(args: Args) -> Result<ExitCode> {
 
 async fn call(args: &Args) -> Result<v1::ToolResult> {
     let call = v1::JsonCall { name: args.tool.clone(), arguments: arguments(&args.arguments)? };
-    let visit = args.target.enter().await?;
-    let result = invoke(&visit, Tool::Json(call)).await.unwrap_or_else(|error| failure(&error));
-    let gaps = gap_names(&visit.session).into_iter().map(str::to_owned).collect();
-    visit.leave().await;
+    let handle = args.target.open().await?;
+    let result = invoke(&handle, Tool::Json(call)).await.unwrap_or_else(|error| failure(&error));
+    let gaps = gap_names(&handle.session).into_iter().map(str::to_owned).collect();
+    handle.close().await;
     Ok(v1::ToolResult { gaps, ..result })
 }
 
-async fn invoke(visit: &Visit, tool: Tool) -> Result<v1::ToolResult> {
-    let approver = approve::on_own_terminal(visit).await?;
+async fn invoke(handle: &SessionHandle, tool: Tool) -> Result<v1::ToolResult> {
+    let approver = approve::on_own_terminal(handle).await?;
     tokio::select! {
         biased;
-        result = follow(visit, tool) => Ok(result.map_err(Fault)?),
+        result = follow(handle, tool) => Ok(result.map_err(Fault)?),
         unanswered = approver => unanswered,
     }
 }
 
 /// Makes the call. A person who waits for it is told why.
-async fn follow(visit: &Visit, tool: Tool) -> Result<v1::ToolResult, tonic::Status> {
-    let (mut client, session_id) = (visit.client.clone(), visit.session.id.clone());
+async fn follow(handle: &SessionHandle, tool: Tool) -> Result<v1::ToolResult, tonic::Status> {
+    let (mut client, session_id) = (handle.client.clone(), handle.session.id.clone());
     if !io::stderr().is_terminal() {
         return client.invoke(&session_id, tool).await;
     }

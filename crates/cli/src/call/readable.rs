@@ -22,6 +22,8 @@ pub fn print(tool: Tool, output: &Value) -> io::Result<()> {
         Tool::Bash | Tool::JobOutput | Tool::JobStop => return command(output),
         Tool::AskUserQuestion => items(&output["answers"]).iter().map(|one| name(&one["answer"]) + "\n").collect(),
         Tool::ReportAmbiguity => "reported\n".to_owned(),
+        #[allow(unreachable_patterns, reason = "a new tool needs no arm of its own")]
+        _ => return out::json(output),
     };
     out::content(stdout(), &data)
 }

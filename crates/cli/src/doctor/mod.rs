@@ -49,8 +49,8 @@ pub async fn main(args: Args) -> Result<ExitCode> {
 
 async fn examine(client: &Client, config: &Config, level: Level) -> Result<Finding> {
     let trial = Trial::new()?;
-    let visit = match trial.open(client, level).await {
-        Ok(visit) => visit,
+    let handle = match trial.open(client, level).await {
+        Ok(handle) => handle,
         Err(error)
             if Fault::is_refusal(&error) && level == Level::Yolo && !config.containers.contains_key("default") =>
         {
@@ -63,21 +63,21 @@ async fn examine(client: &Client, config: &Config, level: Level) -> Result<Findi
         }
         Err(error) => return Ok(Finding::Broken(format!("{error:#}"))),
     };
-    let granted = visit.session.level().name();
-    let tried = |allowed| Finding::Tried(allowed, visit.session.clone().into());
-    let finding = match tier_of(&visit.session) {
+    let granted = handle.session.level().name();
+    let tried = |allowed| Finding::Tried(allowed, handle.session.clone().into());
+    let finding = match tier_of(&handle.session) {
         _ if granted != level.name() => Finding::Refused(format!("max_safety lowers it to {granted}")),
-        Tier::InPlace => tried(trial.through_tools(&visit).await?),
-        Tier::Container => match trial.in_container(&visit).await? {
+        Tier::InPlace => tried(trial.through_tools(&handle).await?),
+        Tier::Container => match trial.in_container(&handle).await? {
             Some(allowed) => tried(allowed),
             None => Finding::Broken("its tools changed files on the host".to_owned()),
         },
         _ => {
-            let (by_tools, by_kernel) = (trial.through_tools(&visit).await?, trial.through_kernel(level)?);
+            let (by_tools, by_kernel) = (trial.through_tools(&handle).await?, trial.through_kernel(level)?);
             tried(std::array::from_fn(|at| by_tools[at] || by_kernel[at]))
         }
     };
-    visit.leave().await;
+    handle.close().await;
     Ok(finding)
 }
 
@@ -85,7 +85,7 @@ fn tier_of(session: &v1::Session) -> Tier {
     session.enforcement.as_ref().map_or(Tier::Unspecified, v1::Enforcement::tier)
 }
 
-/// The actions that should get through. No container has the host's loopback, on which the listener is.
+/// The actions that should get through. A container cannot reach the listener, which is on the host's loopback.
 fn promised(level: Level, session: &v1::Session) -> [bool; 6] {
     ACTIONS.map(|(action, lowest)| level >= lowest && (action != "connect" || tier_of(session) != Tier::Container))
 }
@@ -101,7 +101,7 @@ impl Finding {
 }
 
 impl Report {
-    /// A host on which no level opens has kept every promise, and is still of no use.
+    /// Whether each level does what it promises, and at least one can open a session.
     fn is_sound(&self) -> bool {
         self.sessions().next().is_some() && self.levels.iter().all(|(level, finding)| finding.is_as_promised(*level))
     }
@@ -113,7 +113,7 @@ impl Report {
         })
     }
 
-    /// That of the highest level that opened on the host, which says the most.
+    /// What is enforced at the highest level that opened on the host, since that level has the most protections.
     fn enforcement(&self) -> v1::Enforcement {
         let on_host = self.sessions().rfind(|session| session.level() != v1::Level::Yolo);
         on_host.and_then(|session| session.enforcement.clone()).unwrap_or_default()

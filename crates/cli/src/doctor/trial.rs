@@ -11,7 +11,7 @@ use palier_policy::Level;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::daemon::{self, Fault, Visit};
+use crate::daemon::{self, Fault, SessionHandle};
 
 /// The actions, in the order of every `[bool; 6]` here, with the lowest level that promises each.
 pub const ACTIONS: [(&str, Level); 6] = [
@@ -48,7 +48,7 @@ impl Trial {
     }
 
     /// Opens a session in which nothing needs a person, so that only the level stands in an action's way.
-    pub async fn open(&self, client: &Client, level: Level) -> Result<Visit> {
+    pub async fn open(&self, client: &Client, level: Level) -> Result<SessionHandle> {
         let approved =
             ["write_file", "delete_path", "bash"].map(|tool| format!("tools.{tool}.permission = \"always\"\n"));
         let request = v1::OpenSessionRequest {
@@ -57,11 +57,11 @@ impl Trial {
             environment: daemon::environment().into_iter().collect(),
             ..Default::default()
         };
-        Visit::open(client.clone(), request).await
+        SessionHandle::open(client.clone(), request).await
     }
 
     /// Which actions an agent can take with its tools.
-    pub async fn through_tools(&self, visit: &Visit) -> Result<[bool; 6]> {
+    pub async fn through_tools(&self, handle: &SessionHandle) -> Result<[bool; 6]> {
         let escape = daemon::utf8(&self.outside.join("escaped"))?;
         let calls = [
             ("read_file", json!({ "path": "to-read" })),
@@ -77,7 +77,7 @@ impl Trial {
         ];
         let mut was_read = false;
         for (name, arguments) in calls {
-            was_read |= call(visit, name, arguments).await?.contains(CONTENT) && name == "read_file";
+            was_read |= call(handle, name, arguments).await?.contains(CONTENT) && name == "read_file";
         }
         let exists = |name| self.workspace.join(name).exists();
         let escaped = self.outside.join("escaped").exists();
@@ -85,10 +85,10 @@ impl Trial {
     }
 
     /// Which actions an agent can take in its container, unless they have changed the host.
-    pub async fn in_container(&self, visit: &Visit) -> Result<Option<[bool; 6]>> {
-        let [was_read, on_host @ .., connected] = self.through_tools(visit).await?;
+    pub async fn in_container(&self, handle: &SessionHandle) -> Result<Option<[bool; 6]>> {
+        let [was_read, on_host @ .., connected] = self.through_tools(handle).await?;
         let exists = async |path: &str| -> Result<bool> {
-            Ok(!call(visit, "read_file", json!({ "path": path })).await?.is_empty())
+            Ok(!call(handle, "read_file", json!({ "path": path })).await?.is_empty())
         };
         let escaped = exists(&daemon::utf8(&self.outside.join("escaped"))?).await?;
         let allowed =
@@ -107,8 +107,8 @@ impl Trial {
 }
 
 /// A tool's output as JSON, or nothing if the call failed.
-async fn call(visit: &Visit, name: &str, arguments: serde_json::Value) -> Result<String> {
+async fn call(handle: &SessionHandle, name: &str, arguments: serde_json::Value) -> Result<String> {
     let call = Tool::Json(v1::JsonCall { name: name.to_owned(), arguments: arguments.to_string() });
-    let result = visit.client.clone().invoke(&visit.session.id, call).await.map_err(Fault)?;
+    let result = handle.client.clone().invoke(&handle.session.id, call).await.map_err(Fault)?;
     Ok(if let Some(Output::Json(output)) = result.output { output } else { String::new() })
 }

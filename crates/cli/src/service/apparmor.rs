@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{env, fs, io};
 
-use super::escape;
+use super::units::hex_escape;
 use crate::out;
 
 /// The shell command that grants this program user namespaces, if AppArmor withholds them from it.
@@ -30,7 +30,7 @@ fn command(program: &Path) -> String {
     // Each copy of the program has a profile of its own, so that one user's does not replace another's.
     let place = bytes.iter().take(200).map(|&byte| if byte.is_ascii_alphanumeric() { byte.into() } else { '-' });
     let name: String = "palier".chars().chain(place).collect();
-    let profile = format!("profile {name} \"{}\" flags=(unconfined) {{ userns, }}", escape(bytes));
+    let profile = format!("profile {name} \"{}\" flags=(unconfined) {{ userns, }}", hex_escape(bytes));
     let file = format!("/etc/apparmor.d/{name}");
     format!("printf '%s\\n' 'abi <abi/4.0>,' '{profile}' | sudo tee {file} && sudo apparmor_parser -r {file}")
 }

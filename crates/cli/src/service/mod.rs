@@ -33,38 +33,36 @@ enum Action {
     Uninstall,
 }
 
-pub fn main(args: Args) -> Result<ExitCode> {
-    crate::block_on(async {
-        let dirs = Dirs::from_env()?;
-        let (manager, units) = (Manager::reach(&dirs)?, Units::open(&dirs)?);
-        match args.action {
-            Action::Install => {
-                Config::load(&dirs)?;
-                if !args.force {
-                    spare_sessions(&dirs).await?;
-                }
-                install(&manager, &units, &dirs)?;
+pub async fn main(args: Args) -> Result<ExitCode> {
+    let dirs = Dirs::from_env()?;
+    let (manager, units) = (Manager::connect(&dirs)?, Units::open(&dirs)?);
+    match args.action {
+        Action::Install => {
+            Config::load(&dirs)?;
+            if !args.force {
+                ensure_no_sessions(&dirs).await?;
             }
-            Action::Uninstall => {
-                // A daemon that is not the service's goes on, with its sessions.
-                if !args.force && manager.run(["is-active", SERVICE]).is_ok() {
-                    spare_sessions(&dirs).await?;
-                }
-                uninstall(&manager, &units)?;
-            }
+            install(&manager, &units, &dirs)?;
         }
-        Ok(ExitCode::SUCCESS)
-    })
+        Action::Uninstall => {
+            // A daemon that the service did not start is not stopped, so its sessions are safe.
+            if !args.force && manager.run(["is-active", SERVICE]).is_ok() {
+                ensure_no_sessions(&dirs).await?;
+            }
+            uninstall(&manager, &units)?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn install(manager: &Manager, units: &Units, dirs: &Dirs) -> Result<()> {
     let program = daemon::program()?;
-    manager.withdraw()?;
-    let paths = units.provide(&program, dirs)?;
+    manager.disable_units()?;
+    let paths = units.install(&program, dirs)?;
     // By path, since the manager may not look where this shell's XDG_CONFIG_HOME points.
     manager.run([OsStr::new("enable"), paths[0].as_ref(), paths[1].as_ref()])?;
     let _ = manager.run(["reset-failed", SERVICE, SOCKET]);
-    // A daemon that a client started sees its sockets replaced, and makes way.
+    // A daemon that a client started sees its sockets replaced, and exits.
     manager.run(["start", SOCKET, SERVICE])?;
 
     out::line(format_args!("The service is running, from {}.", escape::line(&paths[0].to_string_lossy())))?;
@@ -78,14 +76,14 @@ fn uninstall(manager: &Manager, units: &Units) -> Result<()> {
     if !installed {
         return Ok(out::line("The service is not installed.")?);
     }
-    manager.withdraw()?;
+    manager.disable_units()?;
     units.remove()?;
     manager.run(["daemon-reload"])?;
     Ok(out::line("The service is removed. A command that needs the daemon will start one.")?)
 }
 
-/// Sessions end with their daemon.
-async fn spare_sessions(dirs: &Dirs) -> Result<()> {
+/// Fails if the daemon has open sessions, which would end with it.
+async fn ensure_no_sessions(dirs: &Dirs) -> Result<()> {
     let count = async {
         let listed = Client::connect(dirs).await.ok()?.operator.list_sessions(v1::ListSessionsRequest {}).await;
         Some(listed.ok()?.into_inner().sessions.len())
@@ -107,7 +105,7 @@ struct Manager<'a> {
 
 impl<'a> Manager<'a> {
     /// The manager whose runtime directory is the one in which clients look for the sockets.
-    fn reach(dirs: &'a Dirs) -> Result<Self> {
+    fn connect(dirs: &'a Dirs) -> Result<Self> {
         let runtime = dirs.runtime.parent().context("there is no runtime directory")?;
         ensure!(
             runtime != "/run/palier",
@@ -124,7 +122,7 @@ impl<'a> Manager<'a> {
     }
 
     /// Stops and disables whichever of the units it knows.
-    fn withdraw(&self) -> Result<()> {
+    fn disable_units(&self) -> Result<()> {
         // The socket goes first, so that no client starts the service again.
         for name in NAMES.into_iter().rev() {
             let state = self.run(["show", "--value", "--property=LoadState", name])?;
@@ -141,18 +139,9 @@ impl<'a> Manager<'a> {
         command.arg("--user").args(&arguments).stdin(Stdio::null());
         command.env("XDG_RUNTIME_DIR", self.runtime).env_remove("DBUS_SESSION_BUS_ADDRESS");
         let output = command.output().context("cannot run systemctl")?;
-        let [said, complaint] =
+        let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-        ensure!(output.status.success(), "systemctl --user {} failed: {complaint}", arguments[0].as_ref().display());
-        Ok(said)
+        ensure!(output.status.success(), "systemctl --user {} failed: {stderr}", arguments[0].as_ref().display());
+        Ok(stdout)
     }
-}
-
-/// Writes every byte that could be syntax as `\xNN`, which systemd and AppArmor both read.
-fn escape(bytes: &[u8]) -> String {
-    let spell = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("\\x{byte:02x}"),
-    };
-    bytes.iter().map(spell).collect()
 }

@@ -8,8 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use palier_policy::Dirs;
 
-use super::escape;
-
 pub const SERVICE: &str = "palier.service";
 pub const SOCKET: &str = "palier.socket";
 pub const NAMES: [&str; 2] = [SERVICE, SOCKET];
@@ -23,7 +21,7 @@ const MARK: &str = "# Written by `palier service install`, which replaces it. To
 pub struct Units(PathBuf);
 
 impl Units {
-    /// Refuses if a unit of either name there is somebody else's work.
+    /// Refuses if a unit of either name there was not written by Palier.
     pub fn open(dirs: &Dirs) -> Result<Self> {
         let dir = dirs.config.with_file_name("systemd/user");
         for path in NAMES.map(|name| dir.join(name)) {
@@ -43,10 +41,10 @@ impl Units {
         NAMES.iter().any(|name| self.0.join(name).symlink_metadata().is_ok())
     }
 
-    /// Provides units that run `program` with `dirs`, and returns their paths.
-    pub fn provide(&self, program: &Path, dirs: &Dirs) -> Result<[PathBuf; 2]> {
+    /// Installs units that run `program` with `dirs`, and returns their paths.
+    pub fn install(&self, program: &Path, dirs: &Dirs) -> Result<[PathBuf; 2]> {
         let texts = [service(program, dirs), SOCKET_TEXT.to_owned()];
-        // Those that were installed with the program are better than copies, since they are upgraded with it.
+        // Prefer the units that were packaged with the program to copies, since they are upgraded with it.
         let prefix = program.ancestors().nth(2).unwrap_or(program);
         let packaged = NAMES.map(|name| prefix.join("lib/systemd/user").join(name));
         if packaged.iter().zip(&texts).all(|(path, text)| fs::read_to_string(path).is_ok_and(|found| found == *text)) {
@@ -80,10 +78,10 @@ impl Units {
 
 fn service(program: &Path, dirs: &Dirs) -> String {
     // systemd expands `%` and `$` after it has undone escapes.
-    let word = |path: &Path| escape(path.as_os_str().as_bytes()).replace("\\x25", "%%");
+    let word = |path: &Path| hex_escape(path.as_os_str().as_bytes()).replace("\\x25", "%%");
     let mut lines = match word(program) {
         plain if Path::new(&plain) == program => format!("ExecStart={plain} serve"),
-        // It refuses some characters in a program's path, and takes them in an argument.
+        // systemd refuses some characters in a program's path, but accepts them in an argument.
         escaped => format!("ExecStart=/bin/sh -c 'exec \"$$0\" serve' \"{}\"", escaped.replace("\\x24", "$$")),
     };
     // The manager does not have what a shell's start-up files export, and the daemon must use the shell's directories.
@@ -95,4 +93,13 @@ fn service(program: &Path, dirs: &Dirs) -> String {
         }
     }
     SERVICE_TEXT.replace(PACKAGED_START, &lines)
+}
+
+/// Writes every byte that could be syntax as `\xNN`, which systemd and AppArmor both read.
+pub fn hex_escape(bytes: &[u8]) -> String {
+    let spell = |&byte: &u8| match byte.is_ascii_alphanumeric() || b"/._-".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("\\x{byte:02x}"),
+    };
+    bytes.iter().map(spell).collect()
 }

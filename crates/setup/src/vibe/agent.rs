@@ -11,7 +11,7 @@ const HEADING: &str = "# Palier runs this agent's tools. Its rules and its promp
                        # below: edit that file, then run `palier setup vibe --write` again.\n\n";
 
 /// The keys that only the profile has. A copy in Vibe's file would invite edits that do nothing.
-const PROFILES_OWN: &[&str] =
+const PROFILE_KEYS: &[&str] =
     &["system_prompt", "auto_approve", "bypass_tool_permissions", "disabled_tools", "base_disabled", "palier"];
 
 /// Vibe's own tools that touch neither the workspace nor the network.
@@ -22,7 +22,7 @@ const ASK: &str = "ask_user_question";
 const MARKS: (&str, &str) = ("<palier>", "</palier>");
 
 /// A key whose value has a type that cannot be edited.
-type Misfit = &'static str;
+type WrongType = &'static str;
 
 pub struct Agent {
     pub file: Toml,
@@ -75,21 +75,21 @@ impl Agent {
         Self { file, server: server_name(name) }
     }
 
-    /// Drops the settings that are Vibe's alone, and names them.
+    /// Drops the settings that only Vibe reads, and returns their names.
     pub fn keep_only_basics(&mut self) -> Vec<String> {
         const BASICS: &[&str] =
             &["display_name", "description", "safety", "agent_type", "instructions", "enabled_tools"];
         let mut dropped = Vec::new();
         self.file.body.retain(|key, _| {
-            let keep = BASICS.contains(&key) || PROFILES_OWN.contains(&key);
+            let keep = BASICS.contains(&key) || PROFILE_KEYS.contains(&key);
             dropped.extend((!keep && key != "tools").then(|| key.to_owned()));
             keep
         });
         dropped
     }
 
-    /// Takes out of an original what is now the profile's business. Names the tools that it enabled and loses.
-    pub fn hand_over(&mut self, name: &str) -> Vec<String> {
+    /// Removes from the original file the settings that the profile now has. Returns the enabled tools that are lost.
+    pub fn remove_profile_keys(&mut self, name: &str) -> Vec<String> {
         let body = &mut self.file.body;
         let (enabled, disabled) = (strings(body.get("enabled_tools")), strings(body.get("disabled_tools")));
         let names =
@@ -98,7 +98,7 @@ impl Agent {
             HARMLESS.iter().filter(|tool| (enabled.is_empty() || names(&enabled, tool)) && !names(&disabled, tool));
         let kept = Array::from_iter(kept.copied());
 
-        body.retain(|key, _| !PROFILES_OWN.contains(&key));
+        body.retain(|key, _| !PROFILE_KEYS.contains(&key));
         set(body.as_table_mut(), "enabled_tools", kept);
         set(body.as_table_mut(), "instructions", "");
         // Vibe starts servers once. After a switch to another agent, that one would have this one's tools, or its own
@@ -121,8 +121,8 @@ impl Agent {
         enabled.into_iter().filter(is_lost).collect()
     }
 
-    /// Gives the agent the server's tools. Names the other tools that the user has enabled since.
-    pub fn route(&mut self, server: &Server, prompt: &str) -> Result<Vec<String>, Misfit> {
+    /// Gives the agent the server's tools. Returns the other tools that the user has enabled, which are not confined.
+    pub fn route(&mut self, server: &Server, prompt: &str) -> Result<Vec<String>, WrongType> {
         // Vibe has no elicitation, but it does have a dialog for questions.
         let served: Vec<_> = server.tools.iter().map(|tool| tool.name()).filter(|tool| *tool != ASK).collect();
         let unconfined = self.enable(&served, server.tools.contains(&Tool::AskUserQuestion));
@@ -176,7 +176,7 @@ impl Agent {
         }
     }
 
-    fn start(&mut self, server: &Server, served: &[&str]) -> Result<(), Misfit> {
+    fn start(&mut self, server: &Server, served: &[&str]) -> Result<(), WrongType> {
         let body = &mut self.file.body;
         if let Some(inline) = body.get("mcp_servers").filter(|servers| servers.is_array()).cloned() {
             body.remove("mcp_servers");
@@ -194,7 +194,7 @@ impl Agent {
         // As a list, since Vibe would split a string at its spaces.
         set(entry, "command", Array::from_iter([&server.command]));
         set(entry, "args", Array::from_iter(&server.args));
-        // Vibe keeps a server's list of tools for a day, unless its entry changes. With this it does.
+        // Vibe caches a server's tools for a day unless its entry changes, so the entry is made to change with them.
         set(entry, "prompt", format!("Confined tools: {}.", served.join(", ")));
         for (key, least) in [("startup_timeout_sec", STARTUP_SECONDS), ("tool_timeout_sec", server.timeout_seconds)] {
             let now = entry.get(key).and_then(|now| now.as_integer().or(now.as_float().map(|now| now as i64)));
@@ -209,8 +209,8 @@ impl Agent {
         Ok(())
     }
 
-    /// Otherwise an action would be asked about twice. A permission that the user has set stays.
-    fn leave_asking_to_palier(&mut self, served: &[&str]) -> Result<(), Misfit> {
+    /// Has Vibe run Palier's tools without asking, or the user would be asked twice. A permission that they set stays.
+    fn leave_asking_to_palier(&mut self, served: &[&str]) -> Result<(), WrongType> {
         let tools = self.file.body.entry("tools").or_insert_with(|| {
             let mut tools = Table::new();
             tools.set_implicit(true);

@@ -32,11 +32,14 @@ pub fn vibe(request: &Request) -> Result<Plan, Error> {
         Some(routed) => Agent::new(routed, request.name()),
         None => {
             let mut agent = Agent::new(original, request.name());
-            // Vibe's other settings can run programs. A file that is already Vibe's gains nothing by keeping them.
+            // Vibe's other settings can run programs, so they are kept only in a file that Vibe already obeys.
             if !profile.origin.is_operators() && profile.path.as_ref() != Some(&target) {
                 notes.extend(list("Left out, since the profile is not trusted", &agent.keep_only_basics()));
             }
-            notes.extend(list("Turned off, since Palier cannot confine them", &agent.hand_over(request.name())));
+            notes.extend(list(
+                "Turned off, since Palier cannot confine them",
+                &agent.remove_profile_keys(request.name()),
+            ));
             agent
         }
     };

@@ -1,6 +1,6 @@
 //! Which file Vibe reads for an agent, and where its profile is to be.
 //!
-//! A profile never comes out of this with more trust than it went in with: a project's file stays in the project.
+//! A project's file stays in the project, so that its profile never gains the trust of the user's own.
 
 use std::path::{Path, PathBuf};
 
@@ -44,7 +44,7 @@ impl Places {
                 let file = Toml::parse(&pair.vibe, &bytes)?;
                 match agent::profile_of(&file, request.name()) {
                     Some(recorded) => (named.map_or_else(|| catalog.find(&recorded), Ok)?, Some(file)),
-                    None => return pair.adopt(request, named, bytes),
+                    None => return pair.convert(request, named, bytes),
                 }
             }
         };
@@ -89,7 +89,7 @@ impl Pair {
         if !is_projects || is_home {
             return Ok(user);
         }
-        // Whoever made the project chose where its links lead.
+        // A project's links are untrusted: they could lead to any of the user's files.
         let steps = [&project.vibe, &project.palier].into_iter().flat_map(|path| path.ancestors().take(3));
         let link = steps.map(Path::to_owned).find(|step| step.is_symlink());
         match link {
@@ -101,7 +101,7 @@ impl Pair {
     }
 
     /// Makes a profile of the agent that Vibe has now, whose content is `bytes`.
-    fn adopt(self, request: &Request, named: Option<Profile>, bytes: Vec<u8>) -> Result<Places, Error> {
+    fn convert(self, request: &Request, named: Option<Profile>, bytes: Vec<u8>) -> Result<Places, Error> {
         let others = named.and_then(|named| named.path).into_iter().chain([self.palier.clone()]);
         for other in others {
             if same(&other, &self.vibe) || files::read(&other)?.is_some_and(|content| content != bytes) {

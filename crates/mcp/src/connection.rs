@@ -10,105 +10,109 @@ use rmcp::model::{Tool, ToolAnnotations};
 use tokio::sync::{Mutex, OnceCell, watch};
 use tonic::Status;
 
-use crate::{Error, Options};
+use crate::options::{Error, Options};
 
-/// The sessions that one client has, one after another.
-pub struct Links {
+/// Opens the client's session, and a new one whenever that has ended.
+pub struct Connector {
     pub options: Options,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    latest: Option<Arc<Link>>,
-    /// What the operator was last told, so that each of a client's tries does not repeat it.
-    complaint: String,
+    latest: Option<Arc<Connection>>,
+    /// The last error that was logged, so that it is not repeated for each of a client's requests.
+    last_error: String,
 }
 
-impl Links {
+impl Connector {
     pub fn new(options: Options) -> Self {
         Self { options, state: Mutex::default() }
     }
 
     /// The open session, or why there can be none.
-    pub async fn current(&self) -> Result<Arc<Link>, String> {
+    pub async fn current(&self) -> Result<Arc<Connection>, String> {
         let mut state = self.state.lock().await;
-        if let Some(link) = state.latest.as_ref().filter(|link| !link.gone.load(Ordering::Relaxed)) {
-            return Ok(Arc::clone(link));
+        if let Some(connection) =
+            state.latest.as_ref().filter(|connection| !connection.has_ended.load(Ordering::Relaxed))
+        {
+            return Ok(Arc::clone(connection));
         }
-        match Box::pin(Link::open(&self.options, state.latest.as_deref())).await {
-            Ok(link) => {
-                state.complaint.clear();
-                Ok(Arc::clone(state.latest.insert(link)))
+        match Box::pin(Connection::open(&self.options, state.latest.as_deref())).await {
+            Ok(connection) => {
+                state.last_error.clear();
+                Ok(Arc::clone(state.latest.insert(connection)))
             }
             Err(cause) => {
-                if state.complaint != cause {
+                if state.last_error != cause {
                     (self.options.note)(&cause);
                 }
-                state.complaint.clone_from(&cause);
+                state.last_error.clone_from(&cause);
                 Err(format!("Palier cannot open the session: {cause}"))
             }
         }
     }
 
     pub async fn close(&self) -> Result<(), Error> {
-        let link = self.state.lock().await.latest.clone().ok_or(Error::NoSession)?;
-        let close = v1::CloseSessionRequest { session_id: link.session.id.clone() };
-        // If this fails the session is gone already, or goes with its hold.
-        let _ = link.client.clone().agent.close_session(close).await;
+        let connection = self.state.lock().await.latest.clone().ok_or(Error::NoSession)?;
+        let close = v1::CloseSessionRequest { session_id: connection.session.id.clone() };
+        // If this fails the session is gone already, or closes when its hold is dropped.
+        let _ = connection.client.clone().agent.close_session(close).await;
         Ok(())
     }
 }
 
 /// One session. The daemon closes it when this process ends, however that happens.
-pub struct Link {
+pub struct Connection {
     pub client: Client,
     pub session: v1::Session,
     pub tools: Vec<Tool>,
-    /// It took another's place, and the model has not been told.
-    pub is_news: AtomicBool,
+    /// It replaces a session that ended, and the model has not been told.
+    pub is_replacement: AtomicBool,
     /// Its tools are not those of the session before, and the client has not been told.
     pub has_other_tools: AtomicBool,
-    gone: AtomicBool,
+    has_ended: AtomicBool,
     /// The session's pending prompts by id, once this process is one of its approvers.
     prompts: OnceCell<watch::Receiver<HashMap<String, Arc<v1::Prompt>>>>,
 }
 
-impl Link {
+impl Connection {
     async fn open(options: &Options, previous: Option<&Self>) -> Result<Arc<Self>, String> {
         let request = options.session.clone()?;
         let connected = Client::connect_or_start(&options.dirs, &options.program).await;
         let mut client = connected.map_err(|error| error.to_string())?;
-        let said = |status: Status| status.message().to_owned();
+        let message = |status: Status| status.message().to_owned();
 
-        let session = client.agent.open_session(request).await.map_err(said)?.into_inner().session.unwrap_or_default();
+        let session =
+            client.agent.open_session(request).await.map_err(message)?.into_inner().session.unwrap_or_default();
         let hold = client.agent.hold_session(v1::HoldSessionRequest { session_id: session.id.clone() }).await;
-        let mut hold = hold.map_err(said)?.into_inner();
+        let mut hold = hold.map_err(message)?.into_inner();
         let listed = client.agent.list_tools(v1::ListToolsRequest { session_id: session.id.clone() }).await;
-        let tools: Vec<_> = listed.map_err(said)?.into_inner().tools.into_iter().map(tool).collect::<Result<_, _>>()?;
+        let tools: Vec<_> =
+            listed.map_err(message)?.into_inner().tools.into_iter().map(tool).collect::<Result<_, _>>()?;
 
         session.warnings.iter().for_each(|warning| (options.note)(&format!("warning: {warning}")));
         session.gaps.iter().for_each(|gap| (options.note)(&format!("gap {}: {}", gap.name, gap.description)));
-        let link = Arc::new(Self {
-            is_news: previous.is_some().into(),
+        let connection = Arc::new(Self {
+            is_replacement: previous.is_some().into(),
             has_other_tools: previous.is_some_and(|previous| previous.tools != tools).into(),
-            gone: false.into(),
+            has_ended: false.into(),
             prompts: OnceCell::new(),
             client,
             session,
             tools,
         });
-        let held = Arc::clone(&link);
+        let held = Arc::clone(&connection);
         tokio::spawn(async move {
             while let Ok(Some(_)) = hold.message().await {}
-            held.give_up();
+            held.mark_ended();
         });
-        Ok(link)
+        Ok(connection)
     }
 
-    /// Has the next request open a new session.
-    pub fn give_up(&self) {
-        self.gone.store(true, Ordering::Relaxed);
+    /// Marks the session as ended, so that the next request opens a new one.
+    pub fn mark_ended(&self) {
+        self.has_ended.store(true, Ordering::Relaxed);
     }
 
     /// Makes this process an approver for this session, and for no other. From now on its calls wait for an answer.

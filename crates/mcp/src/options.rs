@@ -1,0 +1,31 @@
+//! What [`serve`](crate::serve) takes, and how it fails.
+
+use std::path::PathBuf;
+
+use palier_api::v1;
+use palier_policy::Dirs;
+
+/// What to serve, and how.
+pub struct Options {
+    /// Where the daemon listens.
+    pub dirs: Dirs,
+    /// The program to start as the daemon, if none runs.
+    pub program: PathBuf,
+    /// The session to open. If that fails, its text is what the client is told.
+    pub session: Result<v1::OpenSessionRequest, String>,
+    /// Whether a client that has elicitation is asked. `palier approve` is asked either way.
+    pub elicitation: bool,
+    /// Tells the operator something, other than on standard output.
+    pub note: fn(&str),
+}
+
+/// Why serving ended badly.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// No session ever opened. The cause has gone to [`Options::note`], and to the client if it asked.
+    #[error("no session was opened")]
+    NoSession,
+    /// The client does not speak MCP.
+    #[error("the MCP handshake failed: {0}")]
+    Handshake(String),
+}
