@@ -7,6 +7,7 @@
 mod child;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 
 use libc::*;
 use nix::errno::Errno;
@@ -110,6 +111,9 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
 
 fn settings() -> Vec<Setting> {
     let (newest, mut settings) = (Abi::detect().unwrap(), Vec::new());
+    if !newest.guards_socket_paths() {
+        report_ignored(&format!("Landlock ABIs above {newest}"), "needs a newer kernel");
+    }
     for abi in (Abi::OLDEST.number()..=newest.number()).map(|version| newest.capped(version)) {
         for isolation in [Isolation::Namespaces, Isolation::LandlockOnly] {
             for network in [Network::Closed, Network::Open] {
@@ -154,6 +158,9 @@ fn apply(table: Table, errno: c_int) {
 #[test]
 fn each_rule_gives_its_errno_and_spares_similar_calls() {
     // Root also tries them as an ordinary user.
+    if !geteuid().is_root() {
+        report_ignored("root", "needs root");
+    }
     for user in [geteuid()].into_iter().chain(geteuid().is_root().then_some(Uid::from_raw(65534))) {
         for setting @ Setting { abi, isolation, network, metadata } in settings() {
             let filter = Filter::with_metadata(abi, Role::Command(isolation, network), metadata).unwrap();
@@ -198,4 +205,10 @@ fn a_conditional_rule_does_not_weaken_an_unconditional_one_in_either_order() {
     cases
         .extend([SYS_fsync, SYS_fdatasync].into_iter().flat_map(|call| [-2, -3].map(|file| (call, vec![file], EPERM))));
     check(&cases, "with both kinds of rule", || apply(table, EPERM));
+}
+
+/// libtest can ignore only a whole test. This says the same of some cases, past libtest's capture of a test's output.
+fn report_ignored(cases: &str, reason: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("test {test} with {cases} ... ignored, {reason}\n").as_bytes()).unwrap();
 }

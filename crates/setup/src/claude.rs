@@ -19,9 +19,8 @@ pub fn claude(request: &Request) -> Result<Plan, Error> {
     if config.to_string().contains("${") {
         return Err(Error::Refused("Claude Code would expand the `${` in a path here: rename that file".to_owned()));
     }
-    // A single quote is written as a JSON escape, so it cannot end the shell's string.
-    // The last option takes no value, so that a prompt
-    // can follow it.
+    // A single quote is written as a JSON escape, so it cannot end the shell's string. The last option takes no
+    // value, so that a prompt can follow it.
     let text = format!(
         "claude --tools '' --allowedTools mcp__palier \\\n  --mcp-config '{}' \\\n  --strict-mcp-config \"$@\"\n",
         config.to_string().replace('\'', "\\u0027")
