@@ -323,3 +323,32 @@ fn nothing_on_the_agent_socket_can_approve() {
         call.finish().expect(Status::Declined);
     });
 }
+
+#[test]
+fn asking_for_access_does_not_tell_whether_a_path_exists() {
+    on_both_tiers(|world| {
+        world.write(world.outside.join("there/file"), "text");
+        let session = world.open(SHELL);
+        let request = |kind: &str, path: &str| json!({ "command": "touch ran", "access": { kind: world.outside.join(path), "reason": "to look" } });
+        let answer = |kind, path| {
+            let reply = session.call("bash", request(kind, path));
+            (reply.status, reply.message)
+        };
+        for kind in ["read", "write"] {
+            assert_eq!(answer(kind, "there").0, Status::NoApprover);
+            for path in ["missing", "there/missing", "there/file/below", "missing/../there"] {
+                assert_eq!(answer(kind, path), answer(kind, "there"), "{path}");
+            }
+        }
+
+        let mut approver = world.approver();
+        std::thread::scope(|scope| {
+            let call = scope.spawn(|| session.call("bash", request("read", "missing")));
+            let prompt = approver.prompt();
+            assert_has(&format!("{prompt:?}"), "cannot be granted now: No such file");
+            approver.answer(&prompt, Verdict::Once).unwrap();
+            assert_has(&call.join().unwrap().expect(Status::Error).message, "Name a path that exists");
+        });
+        assert!(!world.exists("ran"));
+    });
+}

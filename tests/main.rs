@@ -20,6 +20,7 @@ mod development;
 mod effects;
 mod everyday;
 mod examples;
+mod executors;
 mod failures;
 mod files;
 mod fuzz;

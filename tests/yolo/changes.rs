@@ -3,10 +3,9 @@
 use super::*;
 
 #[test]
-#[ignore = "make e2e"]
 fn changes_wait_for_the_operator_and_can_be_taken_in_steps() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        declare_container(world);
         world.sh("mkdir dir; echo one > a; echo old > dir/b; echo mine > c");
         let (before, session) = (world.picture(), world.open(YOLO));
         let id = &session.info.id;
@@ -34,10 +33,9 @@ fn changes_wait_for_the_operator_and_can_be_taken_in_steps() {
 }
 
 #[test]
-#[ignore = "make e2e"]
 fn what_is_dangerous_or_could_not_be_had_back_stays_inside() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        declare_container(world);
         world.sh("git init -q; echo KEY=real > .env; echo {} > .mcp.json; truncate -s 101M large; echo end >> large");
         let (config, session) = (world.read(".git/config"), world.open(YOLO));
         assert_eq!(session.run("tail -c 4 large"), "end\n");
@@ -57,7 +55,7 @@ fn what_is_dangerous_or_could_not_be_had_back_stays_inside() {
 #[ignore = "make e2e"]
 fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
     as_user(|world| {
-        let yard = Yard::busybox(world);
+        let engine = PodmanImage::busybox(world);
         world.write("a", "old");
         let session = world.open(YOLO);
         let is_inside = "[ -e /run/.containerenv -a -x /.palier/palier ]";
@@ -66,7 +64,7 @@ fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
         assert_has(&session.bash(&format!("{is_inside} && rm -r \"$PWD\"")).changes().join(","), "deleted a,deleted b");
         session.run("echo new > c");
 
-        yard.podman.run(&["kill", &yard.containers()[0]]);
+        engine.podman.run(&["kill", &engine.containers()[0]]);
         for tool in ["list_dir", "bash"] {
             let arguments =
                 if tool == "bash" { serde_json::json!({ "command": "true" }) } else { serde_json::json!({}) };
@@ -78,10 +76,9 @@ fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
 }
 
 #[test]
-#[ignore = "make e2e"]
 fn what_another_profile_hides_is_not_copied_in() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        declare_container(world);
         world.sh("echo rows > prod.db; echo text > a");
         assert_eq!(world.open(YOLO).run("ls"), "a\nprod.db\n");
         world.open("auto_approve = true\n[palier]\nsecrets = ['*.db']");
@@ -90,10 +87,9 @@ fn what_another_profile_hides_is_not_copied_in() {
 }
 
 #[test]
-#[ignore = "make e2e"]
 fn an_open_container_does_not_get_ahead_of_a_newer_preview() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        declare_container(world);
         let session = world.open(YOLO);
         session.run("touch older");
         let preview = serde_json::json!({ "command": "touch newer", "preview": true });
@@ -104,10 +100,9 @@ fn an_open_container_does_not_get_ahead_of_a_newer_preview() {
 }
 
 #[test]
-#[ignore = "make e2e"]
 fn what_stayed_inside_is_said_even_if_nothing_came_out() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        declare_container(world);
         let session = world.open(YOLO);
         session.run("ln -s /etc/passwd out");
         session.close();
@@ -116,10 +111,9 @@ fn what_stayed_inside_is_said_even_if_nothing_came_out() {
 }
 
 #[test]
-#[ignore = "make e2e"]
 fn a_held_change_does_not_count_as_made() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        declare_container(world);
         world.sh("mkdir ../dotfiles; ln -s ../dotfiles .vibe");
         let session = world.open(YOLO);
         let apply = format!("apply {}", session.info.id);

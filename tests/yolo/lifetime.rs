@@ -9,7 +9,7 @@ use super::*;
 #[ignore = "make e2e"]
 fn a_container_goes_when_its_session_expires_or_the_daemon_stops() {
     as_user(|world| {
-        let yard = Yard::busybox(world);
+        let engine = PodmanImage::busybox(world);
         // The binary is replaced under the running daemon, as an upgrade does.
         let kept = world.root.join("kept");
         fs::hard_link(&world.binary, &kept).or_else(|_| fs::copy(&world.binary, &kept).map(drop)).unwrap();
@@ -21,18 +21,18 @@ fn a_container_goes_when_its_session_expires_or_the_daemon_stops() {
         let brief =
             world.try_open(v1::OpenSessionRequest { idle_timeout_seconds: Some(3), ..world.request(YOLO) }).unwrap();
         brief.run("touch brief");
-        eventually("it expires", || yard.containers() == [format!("palier-{}", lasting.info.id)]);
+        eventually("it expires", || engine.containers() == [format!("palier-{}", lasting.info.id)]);
         let job = "trap 'touch last; exit' TERM; touch /ready; sleep 600 & wait";
         lasting.call("bash", json!({ "command": job, "background": true }));
         lasting.run("until [ -e /ready ]; do sleep 0.01; done");
         world.stop_daemon(Signal::TERM);
-        assert_eq!(yard.containers(), [""; 0]);
+        assert_eq!(engine.containers(), [""; 0]);
 
         world.start_daemon();
         assert_eq!(listed(&world.changes(&format!("diff {}", brief.info.id))), ["created brief"]);
         assert_eq!(listed(&world.changes(&format!("diff {}", lasting.info.id))), ["created last"]);
-        world.config(&world.read(world.dirs.config_file()).replace(&yard.image, "oci-archive:/no-such-image"));
-        assert_has(&yard.refusal(), "no-such-image");
+        world.config(&world.read(world.dirs.config_file()).replace(&engine.image, "oci-archive:/no-such-image"));
+        assert_has(&engine.refusal(), "no-such-image");
     });
 }
 
@@ -40,7 +40,7 @@ fn a_container_goes_when_its_session_expires_or_the_daemon_stops() {
 #[ignore = "make e2e"]
 fn the_next_start_removes_a_dead_daemons_containers_and_no_others() {
     as_user(|world| {
-        let yard = Yard::busybox(world);
+        let engine = PodmanImage::busybox(world);
         // A second daemon, with the same store.
         let elsewhere = world.outside.join("run");
         fs::create_dir(&elsewhere).unwrap();
@@ -58,13 +58,13 @@ fn the_next_start_removes_a_dead_daemons_containers_and_no_others() {
         session.run("echo work > done");
         // A container init ends with its daemon, unless it cannot run.
         let name = format!("palier-{}", session.info.id);
-        let container_init = yard.podman.run(&["inspect", "--format={{.State.Pid}}", &name]).trim().parse().unwrap();
+        let container_init = engine.podman.run(&["inspect", "--format={{.State.Pid}}", &name]).trim().parse().unwrap();
         kill_process(Pid::from_raw(container_init).unwrap(), Signal::STOP).unwrap();
         world.stop_daemon(Signal::KILL);
-        let before = yard.containers();
+        let before = engine.containers();
         world.start_daemon();
-        eventually("the orphan is removed", || !yard.containers().contains(&name));
-        let after = yard.containers();
+        eventually("the orphan is removed", || !engine.containers().contains(&name));
+        let after = engine.containers();
         kill_process(Pid::from_child(&second), Signal::TERM).unwrap();
         second.wait().unwrap();
 

@@ -1,4 +1,4 @@
-//! `yolo` sessions, in real Podman containers made from images of the tests' own.
+//! `yolo` sessions, in containers of a small engine of the tests' own, and where the engine matters, in Podman.
 
 mod changes;
 mod in_place;
@@ -10,19 +10,19 @@ use std::os::unix::fs::PermissionsExt;
 
 use palier_api::v1;
 
-use crate::fixtures::Podman;
+use crate::fixtures::{Podman, declare_container};
 use crate::harness::*;
 
 const YOLO: &str = "safety = \"yolo\"\n";
 
 /// A world's engine, and the image that its config declares.
-struct Yard<'a> {
+struct PodmanImage<'a> {
     world: &'a World,
     podman: Podman,
     image: String,
 }
 
-impl<'a> Yard<'a> {
+impl<'a> PodmanImage<'a> {
     /// Declares an image that holds a static busybox and nothing else.
     fn busybox(world: &'a World) -> Self {
         let podman = Podman::new();
@@ -37,11 +37,11 @@ impl<'a> Yard<'a> {
     }
 
     fn new(world: &'a World, podman: Podman, image: String) -> Self {
-        let engine = world.write(world.root.join("podman"), podman.script());
-        fs::set_permissions(engine, fs::Permissions::from_mode(0o755)).unwrap();
-        let yard = Self { world, podman, image };
-        yard.declare("");
-        yard
+        let script = world.write(world.root.join("podman"), podman.script());
+        fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+        let engine = Self { world, podman, image };
+        engine.declare("");
+        engine
     }
 
     /// Writes the config, with `more` in the container's table.
@@ -64,7 +64,7 @@ impl<'a> Yard<'a> {
     }
 }
 
-impl Drop for Yard<'_> {
+impl Drop for PodmanImage<'_> {
     fn drop(&mut self) {
         // The daemon uses the engine until it has stopped.
         self.world.stop_daemon(rustix::process::Signal::TERM);

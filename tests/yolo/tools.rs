@@ -7,12 +7,13 @@ use palier_api::v1::Status;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::executors;
 
 #[test]
 #[ignore = "make e2e"]
 fn every_tool_works_in_an_image_that_has_only_busybox() {
     on(&[USER, ROOT], |world| {
-        let _yard = Yard::busybox(world);
+        let _engine = PodmanImage::busybox(world);
         // The second has the keys with which an engine's client detaches.
         world.write("notes.txt", "teh end\n");
         world.write("bytes", [0x10, 0x11, 0, 0xff].repeat(1 << 19));
@@ -20,76 +21,43 @@ fn every_tool_works_in_an_image_that_has_only_busybox() {
         assert_eq!(session.info.enforcement.as_ref().unwrap().tier(), v1::Tier::Container);
         assert_eq!(session.run("id -u; pwd"), format!("0\n{}\n", world.workspace.display()));
         assert_eq!(session.run("md5sum bytes; stat -c %Y notes.txt"), world.sh("md5sum bytes; stat -c %Y notes.txt"));
+        executors::file_tools(&session);
         file_tools_reach_the_whole_container(&session);
-        commands_behave_as_on_the_host(&session);
-        jobs_and_calls_run_side_by_side(&session);
-        a_person_gets_a_terminal(world, &session.info.id);
+        executors::commands(&session);
+        assert_eq!(session.run("ps -o comm | grep -c sleep || true"), "0\n");
+        executors::jobs(&session);
+        executors::terminal(world, &session);
         assert_eq!(world.sh("ls -A; cat notes.txt"), "bytes\nnotes.txt\nteh end\n");
+    });
+}
+
+#[test]
+fn nothing_in_a_container_is_guarded_and_nothing_is_previewed() {
+    as_user(|world| {
+        declare_container(world);
+        let session = world.open(YOLO);
+        session.run(&format!("test -e /run/.containerenv -a ! -e {:?}", world.outside));
+        file_tools_reach_the_whole_container(&session);
+        let access = json!({ "read": "/", "reason": "to look" });
+        for (name, value) in [("preview", json!(true)), ("apply", json!("c0")), ("access", access)] {
+            let refused = session.call("bash", json!({ "command": "touch /ran", name: value }));
+            assert_has(&refused.expect(Status::Error).message, "no `preview`");
+        }
+        session.run("test ! -e /ran");
     });
 }
 
 fn file_tools_reach_the_whole_container(session: &Session<'_>) {
     let call = |tool, arguments: Value| session.call(tool, arguments).expect(Status::Ok);
-    call("edit_file", json!({ "path": "notes.txt", "old_string": "teh", "new_string": "the" }));
     for path in ["/etc/palier-test/.env", ".git/hooks/pre-commit", ".mcp.json"] {
         call("write_file", json!({ "path": path, "content": "needle\n" }));
         assert_has(call("read_file", json!({ "path": path })).text("content"), "needle");
     }
-    call("write_file", json!({ "path": "~/mine", "content": "home\n" }));
-    assert_eq!(session.run("cat ~/mine"), "home\n");
     call("move_path", json!({ "from": "/etc/palier-test", "to": "/etc/moved" }));
     assert_has(&call("grep", json!({ "pattern": "needle", "path": "/etc/moved/.env" })).output.to_string(), "needle");
     assert_has(&call("list_dir", json!({ "path": "/" })).output.to_string(), "bin");
     call("delete_path", json!({ "path": "/etc/moved", "recursive": true }));
-    assert_eq!(session.run("cat notes.txt .mcp.json; test ! -e /etc/moved"), "the end\nneedle\n");
-}
-
-fn commands_behave_as_on_the_host(session: &Session<'_>) {
-    let failed = session.bash("echo out; echo \"$# err\" >&2; cd /bin; exit 3");
-    assert_eq!((failed.stdout(), failed.stderr(), failed.code()), ("out\n", "0 err\n", 3));
-    assert_eq!(session.run("pwd; test -c /dev/stdin"), "/bin\n");
-    let input = "é".repeat(900_000);
-    assert_eq!(session.call("bash", json!({ "command": "wc -c", "stdin": input })).stdout().trim(), "1800000");
-    assert_eq!(session.run(&format!("x='{}'; echo ${{#x}}", "y".repeat(300_000))), "300000\n");
-    let flood = session.bash("yes | head -c 20000000; echo end");
-    assert!(
-        flood.output["truncated"] == true && flood.stdout().ends_with("y\nend\n") && flood.stdout().len() < 200_000
-    );
-
-    let slow = session.call("bash", json!({ "command": STUBBORN, "timeout_seconds": 1 }));
-    assert_eq!(slow.output["timed_out"], true);
-    assert_eq!(session.run("ps -o comm | grep -c sleep || true"), "0\n");
-    let preview = session.call("bash", json!({ "command": "touch /ran", "preview": true })).expect(Status::Error);
-    assert_has(&preview.message, "no `preview`");
-    session.run("test ! -e /ran");
-}
-
-fn jobs_and_calls_run_side_by_side(session: &Session<'_>) {
-    let job = session.call("bash", json!({ "command": "mkfifo /pipe; cat /pipe; sleep 600", "background": true }));
-    let job = json!({ "job_id": job.text("job_id") });
-    session.run("until [ -p /pipe ]; do sleep 0.01; done; echo heard > /pipe");
-    eventually("the job prints", || session.call("job_output", job.clone()).stdout() == "heard\n");
-    assert_eq!(session.call("job_stop", job).code(), 143);
-    // None can end before all have begun.
-    std::thread::scope(|scope| {
-        for number in 0..8 {
-            let command =
-                format!("touch /at{number}; until [ $(ls /at? | wc -l) = 8 ]; do sleep 0.05; done; echo {number}");
-            scope.spawn(move || assert_eq!(session.run(&command), format!("{number}\n")));
-        }
-    });
-}
-
-fn a_person_gets_a_terminal(world: &World, session: &str) {
-    let command =
-        "stty size; read word; until [ \"$(stty size)\" = '20 70' ]; do sleep 0.05; done; echo got-$word; sleep 600";
-    let mut terminal = world.terminal(&["run", "--session", session, "--", command]);
-    terminal.sees("24 80");
-    terminal.resize(20, 70);
-    terminal.types("it\r");
-    terminal.sees("got-it");
-    terminal.types("\x03");
-    assert_eq!(terminal.exit_code(), Some(130));
+    assert_eq!(session.run("cat .mcp.json; test ! -e /etc/moved"), "needle\n");
 }
 
 #[test]
@@ -99,7 +67,7 @@ fn a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fresh() {
     on(&[ROOT], |world| {
         let podman = Podman::new();
         let image = podman.import_debian();
-        let yard = Yard::new(world, podman, image);
+        let engine = PodmanImage::new(world, podman, image);
         world.sh(r"mkdir -p p/DEBIAN p/usr/bin; printf '#!/bin/sh\necho greetings\n' > p/usr/bin/palier-greet
             printf 'Package: greet\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: greets\n' > p/DEBIAN/control
             chmod -R 755 p; dpkg-deb --root-owner-group --build p greet.deb; rm -r p");
@@ -120,7 +88,7 @@ fn a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fresh() {
         assert_has(session.call("read_file", json!({ "path": "result" })).text("content"), "kept");
         session.close();
 
-        assert_eq!(yard.containers(), [""; 0]);
+        assert_eq!(engine.containers(), [""; 0]);
         world.assert_is(&before);
         assert!(!world.exists("/usr/bin/palier-greet") && world.exists("/usr/bin/env"));
         assert_eq!(listed(&world.changes(&format!("diff {}", session.info.id))), ["created result"]);
@@ -132,7 +100,7 @@ fn a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fresh() {
 #[ignore = "make e2e"]
 fn nothing_of_the_host_is_inside_but_the_copy() {
     as_user(|world| {
-        let yard = Yard::busybox(world);
+        let engine = PodmanImage::busybox(world);
         for path in [
             ".env",
             "prod.db",
@@ -158,14 +126,14 @@ fn nothing_of_the_host_is_inside_but_the_copy() {
 
         let shared = world.outside.display();
         world.write(world.outside.join("deep/data"), "shared");
-        yard.declare(&format!("engine_args = [\"-v\", \"{shared}:/shared:ro\"]"));
+        engine.declare(&format!("engine_args = [\"-v\", \"{shared}:/shared:ro\"]"));
         assert_eq!(world.open(YOLO).run("cat /shared/deep/data"), "shared");
-        let running = yard.containers();
+        let running = engine.containers();
         let _socket = UnixListener::bind(world.outside.join("deep/s")).unwrap();
-        assert_has(&yard.refusal(), "/shared/deep/s\" in it is a socket");
-        yard.declare(&format!("engine_args = [\"--volume={shared}/deep/s:/s\"]"));
-        assert_has(&yard.refusal(), "it is a socket");
-        assert_eq!(yard.containers(), running);
+        assert_has(&engine.refusal(), "/shared/deep/s\" in it is a socket");
+        engine.declare(&format!("engine_args = [\"--volume={shared}/deep/s:/s\"]"));
+        assert_has(&engine.refusal(), "it is a socket");
+        assert_eq!(engine.containers(), running);
     });
 }
 
@@ -187,8 +155,8 @@ fn as_user_with_tun(test: impl Fn(&World) + Sync) {
 #[ignore = "make e2e"]
 fn a_declared_network_and_limits_take_effect() {
     as_user_with_tun(|world| {
-        let yard = Yard::busybox(world);
-        yard.declare("network = true\nlimits = { max_processes = 8, max_cpu_seconds = 1, max_tmp = \"4M\" }");
+        let engine = PodmanImage::busybox(world);
+        engine.declare("network = true\nlimits = { max_processes = 8, max_cpu_seconds = 1, max_tmp = \"4M\" }");
         let session = world.open(&format!("{YOLO}[palier]\nmax_processes = 1000"));
         assert_ne!(session.run("ls /sys/class/net"), "lo\n");
         assert_has(&session.bash("for n in $(seq 20); do sleep 600 & done; wait").message, "limit of 8 processes");
@@ -201,7 +169,7 @@ fn a_declared_network_and_limits_take_effect() {
 #[ignore = "make e2e"]
 fn subagents_work_in_their_parents_container() {
     as_user(|world| {
-        let yard = Yard::busybox(world);
+        let engine = PodmanImage::busybox(world);
         let parent = world.open(YOLO);
         parent.run("echo parent > first; echo system > /note");
         let (equal, writer) = (subagent(world, &parent, YOLO), subagent(world, &parent, "safety = \"neutral\""));
@@ -211,9 +179,9 @@ fn subagents_work_in_their_parents_container() {
         writer.call("write_file", json!({ "path": "second", "content": "child" })).expect(Status::Ok);
         writer.call("read_file", json!({ "path": "/note" })).expect(Status::Denied);
         writer.call("bash", json!({ "command": "true" })).expect(Status::Denied);
-        assert_eq!((parent.run("cat second").as_str(), yard.containers().len()), ("child", 1));
+        assert_eq!((parent.run("cat second").as_str(), engine.containers().len()), ("child", 1));
         parent.close();
-        assert!(yard.containers().is_empty() && !world.exists("second"));
+        assert!(engine.containers().is_empty() && !world.exists("second"));
         assert_eq!(listed(&world.changes("diff")), ["created first", "created second"]);
     });
 }
@@ -222,7 +190,7 @@ fn subagents_work_in_their_parents_container() {
 #[ignore = "make e2e"]
 fn doctor_and_why_know_the_container() {
     as_user(|world| {
-        let _yard = Yard::busybox(world);
+        let _engine = PodmanImage::busybox(world);
         let report: Value = serde_json::from_str(&printed(world, &["doctor", "--json"], 0)).unwrap();
         let allowed = &report["levels"]["yolo"]["allowed"];
         assert!(

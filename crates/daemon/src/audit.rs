@@ -1,6 +1,6 @@
 //! Writing to the audit log.
 
-use palier_store::{Attempt, Audit, Event};
+use palier_store::{Attempt, Audit, Event, Kind};
 
 use crate::sync::unblock;
 
@@ -11,5 +11,26 @@ pub async fn commit(audit: &Audit, event: Event) -> palier_store::Result<()> {
     match (audit.try_record_now(event), audit.clone()) {
         (Attempt::Made(committed), _) => committed,
         (Attempt::WouldBlock(event), audit) => unblock(move || audit.record_now(*event)).await,
+    }
+}
+
+/// The audit log, as one session writes to it.
+#[derive(Clone)]
+pub struct Journal {
+    pub audit: Audit,
+    pub session: String,
+    pub agent: String,
+    pub workspace: String,
+}
+
+impl Journal {
+    /// An event that names the session.
+    pub fn event(&self, kind: Kind) -> Event {
+        Event {
+            session: self.session.clone(),
+            agent: self.agent.clone(),
+            workspace: self.workspace.clone(),
+            ..Event::new(kind)
+        }
     }
 }

@@ -13,7 +13,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
 use tokio_stream::{Stream, StreamExt};
 
-use crate::Error;
+use crate::error::Error;
 
 /// How long to wait for a daemon that is stopping. It is less than a client waits for one that is starting.
 const HANDOVER: Duration = Duration::from_secs(15);

@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 
 use palier_api::v1::watch_prompts_response::Kind as Change;
-use palier_api::v1::{self, AnswerPromptRequest, Prompt, Settlement, Verdict, prompt};
+use palier_api::v1::{self, AnswerPromptRequest, Choice, Prompt, Question, Settlement, Verdict, prompt};
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
-use crate::call::questions;
-use crate::{limits, lock};
+use crate::limits;
+use crate::sync::lock;
 
 /// Every session's pending prompts.
 #[derive(Default)]
@@ -102,9 +102,7 @@ fn check(prompt: &Prompt, answer: &AnswerPromptRequest) -> Result<(), String> {
     match (answer.verdict(), &prompt.kind) {
         (Verdict::Unspecified, _) => Err("`verdict` is required".to_owned()),
         (Verdict::Decline, _) | (Verdict::Once, Some(prompt::Kind::Approval(_))) => Ok(()),
-        (Verdict::Once, Some(prompt::Kind::Questions(asked))) => {
-            questions::check_choices(&asked.questions, &answer.choices)
-        }
+        (Verdict::Once, Some(prompt::Kind::Questions(asked))) => check_choices(&asked.questions, &answer.choices),
         (Verdict::Session, Some(prompt::Kind::Approval(approval))) if !approval.session_scopes.is_empty() => Ok(()),
         (Verdict::Always, Some(prompt::Kind::Approval(approval))) if approval.offers_always => Ok(()),
         (Verdict::Always, _) => Err("this prompt does not offer \"always, in this workspace\"".to_owned()),
@@ -125,5 +123,41 @@ pub struct Posted<'a> {
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
         lock(&self.prompts.0).settle(&self.id, self.settlement);
+    }
+}
+
+/// Checks that an approver's choices answer the questions as they were asked.
+fn check_choices(questions: &[Question], choices: &[Choice]) -> Result<(), String> {
+    if questions.len() != choices.len() {
+        return Err(format!("`choices` must hold one choice for each of the {} questions", questions.len()));
+    }
+    for (question, choice) in questions.iter().zip(choices) {
+        choice.other.as_deref().map_or(Ok(()), |other| require_text("other", other))?;
+        let chosen = choice.options.len() + usize::from(choice.other.is_some());
+        let problem = if choice.options.iter().any(|&option| option as usize >= question.options.len()) {
+            "names an option that does not exist"
+        } else if choice.other.is_some() && question.hide_other() && !question.options.is_empty() {
+            "has free text, which its question does not take"
+        } else if chosen == 0 || (chosen > 1 && !question.multi_select()) {
+            "must hold one answer, or several where the question has `multi_select`"
+        } else {
+            continue;
+        };
+        return Err(format!("a choice {problem}"));
+    }
+    Ok(())
+}
+
+/// Checks the text of a question or an answer.
+pub fn require_text(name: &str, text: &str) -> Result<(), String> {
+    if text.trim().is_empty() { Err(format!("`{name}` must not be empty.")) } else { check_length(name, text) }
+}
+
+pub fn check_length(name: &str, text: &str) -> Result<(), String> {
+    match text.len() {
+        length if length > limits::TEXT_BYTES => {
+            Err(format!("`{name}` has {length} bytes, and the limit is {}.", limits::TEXT_BYTES))
+        }
+        _ => Ok(()),
     }
 }

@@ -3,6 +3,8 @@
 //! It guards against accidents, such as a connection string in an error. A command that has a value can encode it.
 
 use memchr::memmem;
+use palier_api::v1::tool_result::Output;
+use serde_json::Value;
 
 /// Shorter values, such as `1` or `dev`, would blot out ordinary text, and protect nothing.
 const SHORTEST: usize = 4;
@@ -28,6 +30,28 @@ impl Redactor {
         // Of two that start at one place, the longer must win.
         entries.sort_by_key(|(secret, _)| std::cmp::Reverse(secret.len()));
         Self(entries)
+    }
+
+    /// Redacts a file tool's output, whichever tool it is. Names of files stay, or the agent could not use them.
+    pub fn output(&self, output: &mut Output) {
+        if !self.0.is_empty() {
+            let mut fields = serde_json::to_value(&*output).expect("a message is JSON");
+            self.json(&mut fields);
+            *output = serde_json::from_value(fields).expect("only texts were changed");
+        }
+    }
+
+    fn json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.json(item)),
+            Value::Object(fields) => {
+                let texts =
+                    fields.iter_mut().filter(|(name, _)| !["path", "name", "encoding"].contains(&name.as_str()));
+                texts.for_each(|(_, field)| self.json(field));
+            }
+            _ => {}
+        }
     }
 
     /// Redacts a whole text.

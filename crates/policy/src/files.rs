@@ -127,7 +127,8 @@ pub struct FileJudge {
 /// Whether the deny rules written for `owner` also hold for `tool`, which could otherwise get around them.
 fn applies_to(owner: Tool, tool: Tool) -> bool {
     match tool {
-        Tool::Grep => matches!(owner, Tool::Grep | Tool::ReadFile),
+        Tool::ListDir => owner == tool,
+        _ if tool.class() == Class::Read => owner == tool || owner == Tool::ReadFile,
         Tool::MovePath => owner != Tool::ListDir,
         _ => owner == tool,
     }

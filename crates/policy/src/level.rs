@@ -4,36 +4,49 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// One tool's line in [`TABLE`].
+/// The table of tools, which says what each level allows. A level has its own rows and those of the levels below, and
+/// `yolo` adds none. This macro hands the rows to the macro that it is given.
+///
+/// A row has the tool as the protos name it, the lowest level that has it, its [`Class`], and its name followed by the
+/// others that profiles and models know it by. A file tool's row ends with its function in `palier-tools`, that
+/// function's message, and the message's fields that are paths.
+#[macro_export]
+#[rustfmt::skip]
+macro_rules! tool_table {
+    ($consumer:ident) => { $consumer! {
+        ReadFile        Safe        Read    ["read_file", "read"]                   => read::read_file(ReadFileArgs: path);
+        Grep            Safe        Read    ["grep"]                                => grep::grep(GrepArgs: path);
+        ListDir         Safe        Read    ["list_dir", "ls"]                      => list::list_dir(ListDirArgs: path);
+        WriteFile       Neutral     Write   ["write_file"]                          => write::write_file(WriteFileArgs: path);
+        EditFile        Neutral     Write   ["edit_file", "edit", "search_replace"] => edit::edit_file(EditFileArgs: path);
+        DeletePath      Destructive Remove  ["delete_path"]                         => tree::delete_path(DeletePathArgs: path);
+        MovePath        Destructive Remove  ["move_path"]                           => tree::move_path(MovePathArgs: from, to);
+        Bash            Destructive Execute ["bash"];
+        JobOutput       Destructive Job     ["job_output"];
+        JobStop         Destructive Job     ["job_stop"];
+        AskUserQuestion Safe        Talk    ["ask_user_question"];
+        ReportAmbiguity Safe        Talk    ["report_ambiguity"];
+    } };
+}
+
 struct Row {
     tool: Tool,
-    /// Its name, then the others that profiles and models know it by.
     names: &'static [&'static str],
-    /// The lowest level that has it.
     level: Level,
     class: Class,
 }
 
-const fn row(tool: Tool, level: Level, class: Class, names: &'static [&'static str]) -> Row {
-    Row { tool, names, level, class }
-}
+macro_rules! define_tools {
+    ($($tool:ident $level:ident $class:ident $names:tt $(=> $module:ident::$function:ident $fields:tt)?;)*) => {
+        /// A tool that Palier serves.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum Tool { $($tool),* }
 
-/// What each level allows. A level has its own rows and those of the levels below; `yolo` adds no tool.
-#[rustfmt::skip]
-const TABLE: [Row; 12] = [
-    row(Tool::ReadFile,        Level::Safe,        Class::Read,    &["read_file", "read"]),
-    row(Tool::Grep,            Level::Safe,        Class::Read,    &["grep"]),
-    row(Tool::ListDir,         Level::Safe,        Class::Read,    &["list_dir", "ls"]),
-    row(Tool::WriteFile,       Level::Neutral,     Class::Write,   &["write_file"]),
-    row(Tool::EditFile,        Level::Neutral,     Class::Write,   &["edit_file", "edit", "search_replace"]),
-    row(Tool::DeletePath,      Level::Destructive, Class::Remove,  &["delete_path"]),
-    row(Tool::MovePath,        Level::Destructive, Class::Remove,  &["move_path"]),
-    row(Tool::Bash,            Level::Destructive, Class::Execute, &["bash"]),
-    row(Tool::JobOutput,       Level::Destructive, Class::Job,     &["job_output"]),
-    row(Tool::JobStop,         Level::Destructive, Class::Job,     &["job_stop"]),
-    row(Tool::AskUserQuestion, Level::Safe,        Class::Talk,    &["ask_user_question"]),
-    row(Tool::ReportAmbiguity, Level::Safe,        Class::Talk,    &["report_ambiguity"]),
-];
+        const TABLE: &[Row] = &[$(Row { tool: Tool::$tool, names: &$names, level: Level::$level, class: Class::$class }),*];
+    };
+}
+tool_table!(define_tools);
 
 /// How much an agent may do. Each level allows all that the one before it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -91,33 +104,6 @@ pub enum Class {
     /// Speaks to the user or to a parent agent.
     Talk,
 }
-
-/// A tool that Palier serves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tool {
-    ReadFile,
-    Grep,
-    ListDir,
-    WriteFile,
-    EditFile,
-    DeletePath,
-    MovePath,
-    Bash,
-    JobOutput,
-    JobStop,
-    AskUserQuestion,
-    ReportAmbiguity,
-}
-
-// `Tool::row` indexes the table, so a row out of order must not compile.
-const _: () = {
-    let mut index = 0;
-    while index < TABLE.len() {
-        assert!(TABLE[index].tool as usize == index);
-        index += 1;
-    }
-};
 
 impl Tool {
     fn row(self) -> &'static Row {
@@ -182,12 +168,14 @@ impl fmt::Display for Tool {
 
 /// A set of tools.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ToolSet(u16);
+pub struct ToolSet(u64);
+
+const _: () = assert!(TABLE.len() <= u64::BITS as usize, "a ToolSet has one bit for each tool");
 
 impl ToolSet {
     /// Whether `tool` is in the set.
     pub fn contains(self, tool: Tool) -> bool {
-        self.0 & (1 << tool as u16) != 0
+        self.0 & (1 << tool as u32) != 0
     }
 
     /// Whether the set has a tool of this class.
@@ -203,7 +191,7 @@ impl ToolSet {
     /// This set and `tool`.
     #[must_use]
     pub fn with(self, tool: Tool) -> Self {
-        Self(self.0 | (1 << tool as u16))
+        Self(self.0 | (1 << tool as u32))
     }
 
     /// The tools of this set that pass `test`.

@@ -50,7 +50,14 @@ fn neither_grep_nor_a_move_gets_around_a_rule_in_the_worker() {
     };
     assert_eq!(passes(Tool::Grep), [true, false, false, true]);
     assert_eq!(passes(Tool::MovePath), [true, false, false, false]);
-    assert_eq!(verdict(rights.decide_move(Path::new("a.txt"), Path::new("a.lock"), &[])), Deny);
+    assert_eq!(
+        verdict(rights.decide_file(Tool::MovePath, Path::new("a.txt"), &[]).and(rights.decide_file(
+            Tool::MovePath,
+            Path::new("a.lock"),
+            &[]
+        ))),
+        Deny
+    );
 }
 
 #[test]

@@ -2,23 +2,77 @@
 
 use std::path::PathBuf;
 
-use palier_types::v1::{
-    DeletePathArgs, EditFileArgs, GrepArgs, ListDirArgs, MovePathArgs, ReadFileArgs, WriteFileArgs,
-};
+use palier_policy::{Tool, tool_table};
+use palier_types::v1::{self, tool_call::Tool as Arguments, tool_result::Output};
+use palier_workspace::{Failure, limits::*, name, name::Anchor};
 use serde::{Deserialize, Serialize};
 
-use palier_workspace::{Failure, limits::*, name, name::Anchor};
+macro_rules! define_file_call {
+    ($($tool:ident $level:ident $class:ident $names:tt $(=> $module:ident::$function:ident($message:ident: $($path:ident),*))?;)*) => {
+        /// One call of a file tool.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        pub enum FileCall { $($($tool(v1::$message),)?)* }
 
-/// One call of a file tool.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FileCall {
-    ReadFile(ReadFileArgs),
-    Grep(GrepArgs),
-    ListDir(ListDirArgs),
-    WriteFile(WriteFileArgs),
-    EditFile(EditFileArgs),
-    DeletePath(DeletePathArgs),
-    MovePath(MovePathArgs),
+        /// The arguments of any other tool are handed back.
+        impl TryFrom<Arguments> for FileCall {
+            type Error = Arguments;
+
+            fn try_from(arguments: Arguments) -> Result<Self, Arguments> {
+                match arguments {
+                    $($(Arguments::$tool(args @ v1::$message { .. }) => Ok(Self::$tool(args)),)?)*
+                    other => Err(other),
+                }
+            }
+        }
+
+        impl FileCall {
+            pub fn tool(&self) -> Tool {
+                match self { $($(Self::$tool(v1::$message { .. }) => Tool::$tool,)?)* }
+            }
+
+            /// Whether `output` is of this call's tool.
+            pub fn is_answered_by(&self, output: &Output) -> bool {
+                matches!((self, output), $($(| (Self::$tool(v1::$message { .. }), Output::$tool(_)))?)*)
+            }
+
+            /// Its paths, each with the name of its argument.
+            pub fn paths(&self) -> Vec<(&'static str, &str)> {
+                match self { $($(Self::$tool(args) => vec![$((stringify!($path), args.$path.as_path())),*],)?)* }
+            }
+
+            fn paths_mut(&mut self) -> Vec<Option<&mut String>> {
+                match self { $($(Self::$tool(args) => vec![$(args.$path.given()),*],)?)* }
+            }
+        }
+    };
+}
+tool_table!(define_file_call);
+
+/// A path in a message, which is required or optional.
+pub(crate) trait PathField {
+    fn as_path(&self) -> &str;
+    fn given(&mut self) -> Option<&mut String>;
+}
+
+impl PathField for String {
+    fn as_path(&self) -> &str {
+        self
+    }
+
+    fn given(&mut self) -> Option<&mut String> {
+        Some(self)
+    }
+}
+
+/// An optional path defaults to the workspace. Models often send an empty string for "not given".
+impl PathField for Option<String> {
+    fn as_path(&self) -> &str {
+        self.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
+    }
+
+    fn given(&mut self) -> Option<&mut String> {
+        self.as_mut()
+    }
 }
 
 /// An argument that no workspace could accept.
@@ -41,17 +95,14 @@ pub struct Anchors {
 type Checked = Result<(), InvalidArgument>;
 
 impl FileCall {
+    /// The path by which the call is known in the audit log.
+    pub fn subject(&self) -> &str {
+        self.paths().first().map_or(".", |(_, path)| path)
+    }
+
     /// Spells out the anchors with which its paths start. It comes first, so that every rule sees where a path leads.
     pub fn expand(mut self, anchors: &Anchors) -> Result<Self, Failure> {
-        let paths = match &mut self {
-            Self::ReadFile(ReadFileArgs { path, .. })
-            | Self::WriteFile(WriteFileArgs { path, .. })
-            | Self::EditFile(EditFileArgs { path, .. })
-            | Self::DeletePath(DeletePathArgs { path, .. }) => [Some(path), None],
-            Self::Grep(GrepArgs { path, .. }) | Self::ListDir(ListDirArgs { path, .. }) => [path.as_mut(), None],
-            Self::MovePath(MovePathArgs { from, to }) => [Some(from), Some(to)],
-        };
-        for path in paths.into_iter().flatten() {
+        for path in self.paths_mut().into_iter().flatten() {
             let (dir, rest, what) = match name::anchor(path) {
                 Some((Anchor::Home, rest)) => (&anchors.home, rest, "a home"),
                 Some((Anchor::Tmp, rest)) => (&anchors.tmp, rest, "a temporary directory"),
@@ -70,43 +121,27 @@ impl FileCall {
     /// Checks the arguments against the stated limits. Patterns are not compiled here: that is work on untrusted
     /// input, which belongs in a worker.
     pub fn validate(&self) -> Checked {
+        self.paths().into_iter().try_for_each(|(argument, text)| path(argument, text))?;
         match self {
-            Self::ReadFile(args) => {
-                path("path", &args.path)?;
-                require("limit", args.limit != Some(0), "must be at least 1")
-            }
+            Self::ReadFile(args) => require("limit", args.limit != Some(0), "must be at least 1"),
             Self::Grep(args) => {
                 require("pattern", !args.pattern.is_empty(), "must not be empty")?;
                 length("pattern", args.pattern.len(), MAX_PATTERN_BYTES)?;
-                path("path", or_workspace(&args.path))?;
                 length("glob", args.glob().len(), MAX_GLOB_BYTES)?;
                 range("context", args.context, 0, MAX_CONTEXT)?;
                 range("max_matches", args.max_matches, 1, MAX_MATCHES)
             }
-            Self::ListDir(args) => {
-                path("path", or_workspace(&args.path))?;
-                range("depth", args.depth, 1, MAX_DEPTH)
-            }
-            Self::WriteFile(args) => {
-                path("path", &args.path)?;
-                length("content", args.content.len(), MAX_FILE_BYTES)
-            }
+            Self::ListDir(args) => range("depth", args.depth, 1, MAX_DEPTH),
+            Self::WriteFile(args) => length("content", args.content.len(), MAX_FILE_BYTES),
             Self::EditFile(args) => {
-                path("path", &args.path)?;
                 require("old_string", !args.old_string.is_empty(), "must not be empty; write_file creates files")?;
                 length("old_string", args.old_string.len(), MAX_FILE_BYTES)?;
                 length("new_string", args.new_string.len(), MAX_FILE_BYTES)?;
                 require("new_string", args.new_string != args.old_string, "must differ from `old_string`")
             }
-            Self::DeletePath(args) => path("path", &args.path),
-            Self::MovePath(args) => path("from", &args.from).and_then(|()| path("to", &args.to)),
+            _ => Ok(()),
         }
     }
-}
-
-/// An optional path. Models often send an empty string for "not given".
-pub(crate) fn or_workspace(path: &Option<String>) -> &str {
-    path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")
 }
 
 fn require(argument: &'static str, holds: bool, problem: &str) -> Checked {

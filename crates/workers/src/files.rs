@@ -1,17 +1,20 @@
 //! The file worker: runs one session's file tools, one call at a time.
 
+use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
 use palier_tools::FileCall;
-use palier_workspace::{AgentsFiles, Clearance, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec};
+use palier_workspace::{
+    AgentsFiles, Clearance, Done, Failure, Plan, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::store_client::Remote;
 use crate::{Error, Result, report_ready};
-use palier_channel::Channel;
+use palier_channel::{Channel, Reply};
 use palier_launcher::allow_reading;
 
 /// What a file worker is for.
@@ -30,23 +33,10 @@ pub struct Spec {
 /// Everything that the daemon can ask of a file worker. Each answer comes in a [`Message`](crate::store_client::Message).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<Call = FileCall> {
-    /// Say what a call would do. The answer is a `Result<Plan, Failure>`.
-    Plan(Call, AgentsFiles),
-    /// Do it. The answer is a `Result<Done, Failure>`.
-    Run(Call, AgentsFiles, Clearance),
-}
-
-/// The tool that a call is for.
-pub fn tool_of(call: &FileCall) -> Tool {
-    match call {
-        FileCall::ReadFile(_) => Tool::ReadFile,
-        FileCall::Grep(_) => Tool::Grep,
-        FileCall::ListDir(_) => Tool::ListDir,
-        FileCall::WriteFile(_) => Tool::WriteFile,
-        FileCall::EditFile(_) => Tool::EditFile,
-        FileCall::DeletePath(_) => Tool::DeletePath,
-        FileCall::MovePath(_) => Tool::MovePath,
-    }
+    /// Say what a call would do.
+    Plan(Call, AgentsFiles, Reply<std::result::Result<Plan, Failure>>),
+    /// Do it.
+    Run(Call, AgentsFiles, Clearance, Reply<std::result::Result<Done, Failure>>),
 }
 
 /// The places of a session's commands, and the descriptors that came with the assignment.
@@ -56,15 +46,17 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Res
     let (workspace, judge) = report_ready(channel, enter(spec, shell))?;
     let store = Remote(channel);
     while let Some(request) = channel.receive::<Request>()? {
-        let (Request::Plan(call, files) | Request::Run(call, files, _)) = &request;
+        let (Request::Plan(call, files, _) | Request::Run(call, files, ..)) = &request;
         workspace.set_agents_files(files.clone());
         // The daemon has judged the path as it was spelled. This judges what it turns out to name.
-        let rules = |path: &Path| ruling(&judge, tool_of(call), path);
+        let tool = call.tool();
+        let rules = |path: &Path| ruling(&judge, tool, path);
         match request {
-            Request::Plan(..) => store.answer(palier_tools::plan(&workspace, call, &rules, &store))?,
-            Request::Run(_, _, clearance) => {
-                store.answer(palier_tools::run(&workspace, call, &rules, &store, clearance))?
+            Request::Plan(ref call, _, reply) => {
+                store.answer(reply.frame(io::Result::Ok(palier_tools::plan(&workspace, call, &rules, &store))))?
             }
+            Request::Run(ref call, _, clearance, reply) => store
+                .answer(reply.frame(io::Result::Ok(palier_tools::run(&workspace, call, &rules, &store, clearance))))?,
         }
     }
     Ok(())

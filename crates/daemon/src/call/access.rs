@@ -1,92 +1,37 @@
 //! What a command gets beyond its profile, and what a person should know before they let it run.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use palier_api::v1;
-use palier_launcher::Reach;
-use palier_policy::{Access, Hosts, Scope};
+use palier_policy::{Access, Hosts, Scope, normalize, real};
 use palier_sandbox::Isolation;
 use palier_types::{Why, name, words};
 use palier_workers::recorder::LeftOut;
 
-use super::{Call, Outcome, Stopped};
-use crate::session::check_grant;
-use crate::shell::Shell;
+use super::context::Call;
+use crate::outcome::{Outcome, Stopped};
+use crate::settings::check_grant;
+use crate::sync::unblock;
 
 impl Call {
-    /// What a command gets beyond its profile. A parent's grants reach a subagent only when it asks for them.
-    pub(super) fn extra_access(&self, requested: Option<Access>) -> Vec<Access> {
-        let granted = self
-            .session
-            .own_scopes()
-            .into_iter()
-            .filter_map(|scope| if let Scope::Access(access) = scope { Some(access) } else { None });
-        // A grant can outlive its path, and must not follow a link that has taken its place.
-        let is_there = |access: &Access| match access {
-            Access::Read(path) | Access::Write(path) | Access::Socket(path) => {
-                path.canonicalize().is_ok_and(|real| real == *path)
-            }
-            Access::Host(_) => true,
-        };
-        granted.filter(is_there).chain(requested).collect()
-    }
-
-    /// The paths outside the workspace that a command with `extra` can write. No checkpoint covers them.
-    pub(super) fn unrecorded(&self, shell: &Shell, extra: &[Access]) -> Vec<PathBuf> {
-        let granted = shell.spec().grants.iter().filter(|grant| grant.reach == Reach::Write).map(|grant| &grant.path);
-        let asked = extra.iter().filter_map(|access| if let Access::Write(path) = access { Some(path) } else { None });
-        granted.chain(asked).filter(|path| !path.starts_with(&self.session.rights.workspace)).cloned().collect()
-    }
-
-    /// What a command could do that no undo takes back.
-    pub(super) fn lasting_effects(&self, shell: &Shell, requested: Option<&Access>) -> Vec<String> {
-        let grants = &self.session.rights.grants;
-        let from_profile = (!grants.hosts.is_empty()).then(|| Access::Host(grants.hosts.clone()));
-        let from_profile =
-            from_profile.into_iter().chain(grants.sockets.iter().map(|socket| Access::Socket(socket.value.clone())));
-        let all = from_profile.chain(self.extra_access(requested.cloned()));
-        let outward = all.filter(|access| matches!(access, Access::Host(_) | Access::Socket(_)));
-        // A long list of registries would push the command itself out of a small dialog.
-        let brief = |access: Access| match &access {
-            Access::Host(hosts) if *hosts == grants.hosts && !hosts.is_open() && hosts.patterns().len() > 4 => {
-                format!("connecting to the session's {} hosts", hosts.patterns().len())
-            }
-            _ => access.to_string(),
-        };
-        let outward = outward
-            .map(brief)
-            .map(|what| format!("This command has a grant for {what}. What it does there may be irreversible."));
-
-        let workspace = &self.session.rights.workspace;
-        let left_out = self.session.history.iter().flat_map(|history| history.left_out().to_vec());
-        let can_change =
-            |why| why != Why::Special && (why != Why::Secret || shell.spec().isolation == Isolation::LandlockOnly);
-        let mut left_out: Vec<_> = left_out.filter(|LeftOut(_, why)| can_change(*why)).collect();
-        // What cannot be had back at all comes first.
-        left_out.sort_by_key(|LeftOut(path, why)| (*why == Why::Rebuildable, path.iter().count()));
-        let left_out = left_out.iter().map(|LeftOut(path, why)| format!("{} ({why})", words::path(workspace, path)));
-        let grants = self.unrecorded(shell, &self.extra_access(requested.cloned()));
-        let grants = grants.iter().map(|path| format!("{} (outside the workspace)", words::path(workspace, path)));
-        outward
-            .chain(words::some_of(grants.chain(left_out)).map(|list| format!("Undo does not cover {list}.")))
-            .collect()
-    }
-
-    pub(super) fn resolve_access(&self, shell: &Shell, request: &v1::AccessRequest) -> Outcome<Access> {
-        let path = |field: &str, text: &str| {
+    /// What a call's `access` asks for. The agent must not learn from this whether a path exists, so a missing one is
+    /// resolved as far as it goes and decided on like any other. [`Self::extra_access`] refuses it after the yes.
+    pub async fn resolve_access(&self, request: &v1::AccessRequest) -> Outcome<Access> {
+        let shell = self.executor().host()?.shell()?;
+        let path = async |text: &str| {
             let home = shell.spec().client_env.get("HOME").filter(|_| text == "~" || text.starts_with("~/"));
             let spelled = name::unescape(&home.map_or_else(|| text.to_owned(), |home| format!("{home}{}", &text[1..])));
-            (self.session.rights.workspace.join(spelled).canonicalize()).map_err(|error| {
-                Stopped::error(format!("`access.{field}` cannot be granted: {error}. Name a path that exists."))
-            })
+            // `..` goes by the letter, since the kernel would follow it only out of a directory that exists.
+            let spelled = normalize(&self.session.rights.workspace.join(spelled));
+            unblock(move || real(&spelled)).await
         };
         let access = match (&request.read, &request.write, &request.host, &request.socket) {
             _ if request.reason.trim().is_empty() => {
                 return Err(Stopped::error("`access.reason` must say why the command needs it."));
             }
-            (Some(read), None, None, None) => Access::Read(path("read", read)?),
-            (None, Some(write), None, None) => Access::Write(path("write", write)?),
-            (None, None, None, Some(socket)) => Access::Socket(path("socket", socket)?),
+            (Some(read), None, None, None) => Access::Read(path(read).await),
+            (None, Some(write), None, None) => Access::Write(path(write).await),
+            (None, None, None, Some(socket)) => Access::Socket(path(socket).await),
             (None, None, Some(host), None) => {
                 Access::Host(Hosts::parse([host]).map_err(|error| Stopped::error(format!("`access.host`: {error}")))?)
             }
@@ -103,11 +48,76 @@ impl Call {
             Access::Socket(_) if self.session.description.gaps.iter().any(|gap| gap.name == "unix-sockets") => {
                 Some("commands cannot use Unix sockets on this host".to_owned())
             }
-            _ => check_grant(&self.daemon.dirs, &access).err(),
+            _ => check_grant(&self.sessions.dirs, &access).err(),
         };
         match refusal {
             Some(why) => Err(self.refuse(v1::Status::Denied, "Palier", format!("Nothing was run: {why}."))),
             None => Ok(access),
         }
+    }
+
+    /// What a command gets beyond its profile: the session's own grants, and what was `allowed` for this command. A
+    /// parent's grants reach a subagent only when it asks for them.
+    pub async fn extra_access(&self, allowed: Option<Access>) -> Outcome<Vec<Access>> {
+        let access = |scope| if let Scope::Access(access) = scope { Some(access) } else { None };
+        let mut granted: Vec<_> = self.session.own_scopes().into_iter().filter_map(access).collect();
+        if granted.is_empty() && allowed.is_none() {
+            return Ok(granted);
+        }
+        unblock(move || {
+            if let Some(why) = allowed.as_ref().and_then(why_unusable) {
+                return Err(Stopped::error(format!("`access` cannot be granted: {why}. Name a path that exists.")));
+            }
+            granted.retain(|access| why_unusable(access).is_none());
+            Ok(granted.into_iter().chain(allowed).collect())
+        })
+        .await
+    }
+
+    /// What a person should know of a command's reach: what it could do that no undo takes back.
+    pub async fn access_warnings(&self, requested: Option<&Access>) -> Outcome<Vec<String>> {
+        let (host, rights) = (self.executor().host()?, &self.session.rights);
+        let (grants, workspace) = (&rights.grants, &rights.workspace);
+        let extra = Vec::from_iter(self.extra_access(None).await?.into_iter().chain(requested.cloned()));
+        let requested = requested.cloned();
+        let unusable = unblock(move || requested.as_ref().and_then(why_unusable)).await;
+        let unusable = unusable.map(|why| format!("It asks for a path that cannot be granted now: {why}."));
+
+        let hosts = (!grants.hosts.is_empty()).then(|| Access::Host(grants.hosts.clone()));
+        let sockets = grants.sockets.iter().map(|socket| Access::Socket(socket.value.clone()));
+        let outward =
+            hosts.into_iter().chain(sockets).chain(extra.iter().cloned()).filter_map(|access| match &access {
+                // A long list of registries would push the command itself out of a small dialog.
+                Access::Host(hosts) if *hosts == grants.hosts && !hosts.is_open() && hosts.patterns().len() > 4 => {
+                    Some(format!("connecting to the session's {} hosts", hosts.patterns().len()))
+                }
+                Access::Host(_) | Access::Socket(_) => Some(access.to_string()),
+                Access::Read(_) | Access::Write(_) => None,
+            });
+        let outward =
+            outward.map(|what| format!("This command has a grant for {what}. What it does there may be irreversible."));
+
+        let hides_secrets = host.shell()?.spec().isolation == Isolation::Namespaces;
+        let mut left_out = host.history()?.left_out().to_vec();
+        left_out.retain(|LeftOut(_, why)| *why != Why::Special && !(*why == Why::Secret && hides_secrets));
+        // What cannot be had back at all comes first.
+        left_out.sort_by_key(|LeftOut(path, why)| (*why == Why::Rebuildable, path.iter().count()));
+        let left_out = left_out.iter().map(|LeftOut(path, why)| format!("{} ({why})", words::path(workspace, path)));
+        let outside = host.unrecorded(&extra);
+        let outside = outside.iter().map(|path| format!("{} (outside the workspace)", words::path(workspace, path)));
+        let uncovered = words::some_of(outside.chain(left_out)).map(|list| format!("Undo does not cover {list}."));
+        Ok(unusable.into_iter().chain(outward).chain(uncovered).collect())
+    }
+}
+
+/// A grant can outlive its path, and must not follow a link that has taken its place.
+fn why_unusable(access: &Access) -> Option<String> {
+    let path: &Path = match access {
+        Access::Read(path) | Access::Write(path) | Access::Socket(path) => path,
+        Access::Host(_) => return None,
+    };
+    match path.canonicalize() {
+        Ok(real) => (real != path).then(|| "a link has taken its place".to_owned()),
+        Err(error) => Some(error.to_string()),
     }
 }

@@ -5,12 +5,12 @@ use std::time::SystemTime;
 use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, call_event, prompt};
 use palier_policy::{Decision, Scope};
 
-use super::{Call, Outcome, Stopped};
-use crate::session::SavedGrants;
+use super::context::Call;
+use crate::outcome::{Outcome, Stopped};
 use crate::{id, limits};
 
 /// How a prompt ended.
-pub(super) enum Reply {
+pub enum Reply {
     /// A person said yes, or answered the questions.
     Yes(AnswerPromptRequest),
     /// A person said no.
@@ -22,13 +22,13 @@ pub(super) enum Reply {
 }
 
 /// Who gave an answer, for the audit log.
-pub(super) fn person(answer: &AnswerPromptRequest) -> String {
+pub fn person(answer: &AnswerPromptRequest) -> String {
     if answer.approver.is_empty() { "a person".to_owned() } else { format!("a person ({})", answer.approver) }
 }
 
 impl Call {
     /// Shows a prompt and waits. Dropping the future withdraws it.
-    pub(super) async fn prompt(&self, kind: prompt::Kind) -> Outcome<Reply> {
+    pub async fn prompt(&self, kind: prompt::Kind) -> Outcome<Reply> {
         let timeout = self.session.approval_timeout;
         let prompt_id = id::new('p');
         let prompt = v1::Prompt {
@@ -38,7 +38,7 @@ impl Call {
             expires_at_ms: SystemTime::now().checked_add(timeout).map_or(i64::MAX, id::epoch_ms),
             kind: Some(kind),
         };
-        let Some(mut posted) = self.daemon.prompts.post(prompt) else { return Ok(Reply::Nobody) };
+        let Some(mut posted) = self.prompts.post(prompt) else { return Ok(Reply::Nobody) };
         self.announce(call_event::Kind::Waiting(v1::CallWaiting { prompt_id })).await;
         Ok(match self.unless_cancelled(tokio::time::timeout(timeout, &mut posted.answer)).await? {
             Ok(Ok(answer)) if matches!(answer.verdict(), Verdict::Once | Verdict::Session | Verdict::Always) => {
@@ -55,7 +55,7 @@ impl Call {
     /// Gets a yes for the call, and says whose it is. `scopes` is what "for this session" or "always" would add.
     ///
     /// `decide` is the call's decision under a set of grants: one given for another call may come to cover this one.
-    pub(super) async fn approve<Decided: Future<Output = Decision>>(
+    pub async fn approve<Decided: Future<Output = Decision>>(
         &self,
         mut approval: v1::Approval,
         scopes: Vec<Scope>,
@@ -64,7 +64,7 @@ impl Call {
         if self.session.rights.subagent {
             return Err(self.refer_to_parent());
         }
-        approval.tool.clone_from(&self.tool);
+        approval.tool = self.tool_name().to_owned();
         approval.session_scopes = scopes.iter().map(Scope::to_string).collect();
         approval.offers_always = !scopes.is_empty() && self.session.holder.is_some();
         let mut grants = self.session.watch_grants();
@@ -81,13 +81,17 @@ impl Call {
             reply = self.prompt(prompt::Kind::Approval(approval)) => reply?,
             rule = covered => return Ok(rule),
         };
-        let tool = &self.tool;
+        let tool = self.tool_name();
         Err(match reply {
             Reply::Yes(answer) => {
                 let by = person(&answer);
                 match answer.verdict() {
                     Verdict::Session => scopes.into_iter().for_each(|scope| self.session.grant(scope, &by)),
-                    Verdict::Always => scopes.iter().try_for_each(|scope| self.save_grant(scope, &by))?,
+                    Verdict::Always => {
+                        for scope in &scopes {
+                            self.save_grant(scope, &by).await?;
+                        }
+                    }
                     _ => {}
                 }
                 return Ok(by);
@@ -112,19 +116,16 @@ impl Call {
     }
 
     /// Saves a grant, and gives it to the holder's open sessions, this one among them.
-    fn save_grant(&self, scope: &Scope, by: &str) -> Outcome<()> {
+    async fn save_grant(&self, scope: &Scope, by: &str) -> Outcome<()> {
         let Some(holder) = &self.session.holder else { return Ok(()) };
-        let id = SavedGrants(&self.daemon.dirs).add(holder, scope).map_err(|error| {
+        let id = self.sessions.save_grant(holder, scope).await.map_err(|error| {
             Stopped::error(format!(
                 "The user answered \"always\", but that could not be saved in {:?}: {error}. Nothing was done. Try \
                  again, so that they can allow it once or for the session.",
-                self.daemon.dirs.state
+                self.sessions.dirs.state
             ))
         })?;
         self.session.record_grant(scope, "granted", &format!("{by}, always in this workspace, as {id}"));
-        for session in self.daemon.sessions.all().iter().filter(|session| session.holder == self.session.holder) {
-            session.add_saved(&id, scope);
-        }
         Ok(())
     }
 
@@ -134,27 +135,27 @@ impl Call {
             session_id: self.session.id().to_owned(),
             agent: self.session.rights.name.clone(),
             call_id: self.id.clone(),
-            tool: self.tool.clone(),
+            tool: self.tool_name().to_owned(),
             subject: self.subject.clone(),
         };
         self.session.report(&v1::Reports { unapproved: vec![unapproved], ..v1::Reports::default() });
         let message = format!(
             "{} needs a person's approval, and a subagent never asks for one, so nothing was done. The agent that \
              started you is told, and can make the call or have it approved for the session.",
-            self.tool
+            self.tool_name()
         );
         self.refuse(Status::NoApprover, "a subagent never prompts", message)
     }
 
     /// Records that the call was not approved.
-    pub(super) fn refuse(&self, status: Status, by: &str, message: String) -> Stopped {
+    pub fn refuse(&self, status: Status, by: &str, message: String) -> Stopped {
         self.record(self.decision(&status.name(), by));
         Stopped { status, message }
     }
 }
 
 /// What a model is told of a no.
-pub(super) fn declined(answer: &AnswerPromptRequest, consequence: &str) -> String {
+pub fn declined(answer: &AnswerPromptRequest, consequence: &str) -> String {
     match answer.reason.trim() {
         "" => format!("The user declined. {consequence}"),
         reason => format!("The user declined. {consequence} Their reason: {reason}"),
@@ -162,7 +163,7 @@ pub(super) fn declined(answer: &AnswerPromptRequest, consequence: &str) -> Strin
 }
 
 /// A prompt that shows as much of a diff as it can.
-pub(super) fn showing(summary: String, mut diff: String) -> v1::Approval {
+pub fn showing(summary: String, mut diff: String) -> v1::Approval {
     let shown = diff.floor_char_boundary(limits::PROMPT_DIFF_BYTES);
     let hidden = diff.len() - shown;
     diff.truncate(shown);

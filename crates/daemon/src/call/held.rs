@@ -6,20 +6,23 @@ use palier_policy::Decision;
 use palier_store::undo::Request as Ask;
 use palier_store::{Event, Kind};
 use palier_types::{Held, name, words};
+use palier_workspace::{Fate, SetAside};
 
-use super::{Call, Outcome, Stopped};
+use super::context::Call;
+use crate::audit::Journal;
+use crate::command::Command;
 use crate::history::{HeldSet, How, Replay};
 use crate::limits;
-use crate::session::Session;
+use crate::outcome::{Outcome, Stopped};
 
 /// What a person is told before they say yes.
-pub(super) const PROTECTED: &str = "This is protected: programs outside the sandbox obey it, with all your rights.";
+pub const PROTECTED: &str = "This is protected: programs outside the sandbox obey it, with all your rights.";
 
 impl Call {
     /// Ends a file tool's write to a protected file. `approver` is who has already seen it and said yes, if anybody.
-    pub(super) async fn write_protected(&self, (write, output): (Held, Output), approver: Option<String>) -> Outcome {
-        let (history, store) = (self.history()?, &self.daemon.histories.store);
-        let done = || self.finish(Ok(palier_workspace::Done { output, note: String::new() }));
+    pub async fn write_protected(&self, (write, output): (Held, Output), approver: Option<String>) -> Outcome {
+        let (history, store) = (self.executor().host()?.history()?, &self.executor().host()?.store);
+        let done = || Ok(palier_workspace::Done { output, note: String::new() });
         let earlier = Vec::from_iter(history.held().await?.iter().filter(|held| held.path == write.path).cloned());
         let (path, is_live) = (write.path.clone(), write.live.as_ref() == Some(&write.content));
         let Some(held) =
@@ -38,7 +41,7 @@ impl Call {
                 history.hold(&self.head(), None, earlier, Vec::new()).await.map_err(Stopped::from).and(Err(stopped))
             }
             Err(Stopped { status, message }) => {
-                record_held(&self.session, &held, &self.event(Kind::Report));
+                record_held(&self.session.journal, &held, &self.event(Kind::Report));
                 let note = held.note(history.workspace());
                 Err(Stopped {
                     status,
@@ -50,12 +53,12 @@ impl Call {
 
     /// Shows a person the held files, and makes them live on a yes. Otherwise they stay held.
     async fn offer(&self, held: &HeldSet) -> Outcome<Replay> {
-        let (history, set) = (self.history()?, held.set);
-        let deltas = self.daemon.histories.store.ask(|reply| Ask::Unspent(vec![set], reply)).await?;
+        let (history, set) = (self.executor().host()?.history()?, held.set);
+        let deltas = self.executor().host()?.store.ask(|reply| Ask::Unspent(vec![set], reply)).await?;
         let paths = words::some_of(deltas.iter().map(|delta| words::path(history.workspace(), &delta.path)));
         let summary = format!("Make live what it wrote to {}", paths.unwrap_or_default());
         let mut approval = super::approval::showing(summary, history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
-        self.session.redactor.text(&mut approval.diff);
+        self.redact(&mut approval.diff);
         approval.warnings.push(PROTECTED.to_owned());
         let by = self.approve(approval, Vec::new(), |_| async { Decision::Ask }).await?;
         self.make_live(held, &by).await
@@ -63,10 +66,12 @@ impl Call {
 
     async fn make_live(&self, held: &HeldSet, by: &str) -> Outcome<Replay> {
         self.commit(by).await?;
-        let (history, set) = (self.history()?, held.set);
-        let index = match self.session.executor.shell() {
+        let (history, set) = (self.executor().host()?.history()?, held.set);
+        let index = match self.executor().host()?.shell().ok() {
             Some(shell) => shell.index(&[])?,
-            None => self.daemon.indexes.get(history.index_spec().await?)?,
+            None => {
+                crate::shell::Indexes::new(self.executor().host()?.store.clone()).get(history.index_spec().await?)?
+            }
         };
         let replay = history.apply(index, self.head(), vec![set], &How::default()).await?;
         match replay.outcome.done && replay.outcome.failed.is_empty() && !replay.outcome.deltas.is_empty() {
@@ -78,22 +83,17 @@ impl Call {
     }
 
     /// The same for what the apply of a preview has had held.
-    pub(super) async fn offer_applied(
-        &self,
-        held: Option<HeldSet>,
-        output: &mut v1::BashOutput,
-        notes: &mut Vec<String>,
-    ) {
+    pub async fn offer_applied(&self, held: Option<HeldSet>, output: &mut v1::BashOutput, notes: &mut Vec<String>) {
         if let Some(held) = held {
             crate::history::list_held(&held, output, &self.session.rights.workspace);
-            record_held(&self.session, &held, &self.event(Kind::Report));
+            record_held(&self.session.journal, &held, &self.event(Kind::Report));
             Box::pin(self.offer_after(&held, output, notes)).await;
         }
     }
 
     /// Offers what a command has had held, if anybody is there to ask, and adds the outcome to its result.
-    pub(super) async fn offer_after(&self, held: &HeldSet, output: &mut v1::BashOutput, notes: &mut Vec<String>) {
-        if self.session.rights.subagent || !self.daemon.prompts.has_watchers() {
+    pub async fn offer_after(&self, held: &HeldSet, output: &mut v1::BashOutput, notes: &mut Vec<String>) {
+        if self.session.rights.subagent || !self.prompts.has_watchers() {
             return;
         }
         let workspace = &self.session.rights.workspace;
@@ -119,15 +119,38 @@ impl Call {
 }
 
 /// The operator must not depend on the model to hear of held files.
-pub(super) fn record_held(session: &Session, held: &HeldSet, call: &Event) {
+pub fn record_held(journal: &Journal, held: &HeldSet, call: &Event) {
     for path in held.paths.iter().take(limits::RESULT_CHANGES) {
         let (subject, by) = (name::escape(path), format!("it is a protected file, and waits as {}", held.id));
-        session.journal().audit.record(Event {
-            kind: Kind::Report,
-            subject,
-            outcome: "held".into(),
-            by,
-            ..call.clone()
-        });
+        journal.audit.record(Event { kind: Kind::Report, subject, outcome: "held".into(), by, ..call.clone() });
+    }
+}
+
+/// The model is told what was held or set aside, but the operator must not depend on the model to hear of it.
+pub fn record_guarded(journal: &Journal, command: &Command, call: &Event) {
+    let record = |subject: String, outcome: &str, by: &str| {
+        let event = Event { kind: Kind::Report, subject, outcome: outcome.into(), by: by.into(), ..call.clone() };
+        journal.audit.record(event);
+    };
+    command
+        .finish
+        .get()
+        .iter()
+        .flat_map(|finish| &finish.effects.held)
+        .for_each(|held| record_held(journal, held, call));
+    match command.finish.get().map(|finish| &finish.effects.set_aside) {
+        Some(Ok(set_aside)) => {
+            for SetAside { path, fate } in set_aside {
+                let outcome = if matches!(fate, Fate::Stuck(_)) { "error" } else { "set_aside" };
+                let why = if matches!(fate, Fate::PutBack(_)) {
+                    "it is a protected file"
+                } else {
+                    "it is a new protected file"
+                };
+                record(name::escape(path), outcome, why);
+            }
+        }
+        Some(Err(why)) => record("new protected files could not be looked for".to_owned(), "error", why),
+        None => {}
     }
 }

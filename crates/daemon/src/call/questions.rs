@@ -6,11 +6,14 @@ use palier_store::{Event, Kind};
 use serde_json::json;
 
 use super::approval::{Reply, declined, person};
-use super::{Call, Done, Outcome, Stopped};
-use crate::{limits, lock};
+use super::context::Call;
+use crate::limits;
+use crate::outcome::{Done, Outcome, Stopped};
+use crate::prompts::{check_length, require_text};
+use crate::sync::lock;
 
 impl Call {
-    pub(super) async fn ask_questions(&self, arguments: v1::AskUserQuestionArgs) -> Outcome {
+    pub async fn ask_questions(&self, arguments: v1::AskUserQuestionArgs) -> Outcome {
         let mut questions = arguments.questions;
         if !(1..=limits::QUESTIONS).contains(&questions.len()) {
             return Err(Stopped::error(format!("`questions` must hold from 1 to {} questions.", limits::QUESTIONS)));
@@ -80,7 +83,7 @@ impl Call {
         Ok(())
     }
 
-    pub(super) fn report_ambiguity(&self, arguments: v1::ReportAmbiguityArgs) -> Outcome {
+    pub fn report_ambiguity(&self, arguments: v1::ReportAmbiguityArgs) -> Outcome {
         let v1::ReportAmbiguityArgs { question, options, default_taken, reason } = arguments;
         let mut question = Question { question, options, ..Question::default() };
         // Held to the caps of the agent that may come to ask it.
@@ -133,19 +136,6 @@ fn arrange(question: &mut Question, max_options: u32) -> Result<(), String> {
     Ok(())
 }
 
-fn require_text(name: &str, text: &str) -> Result<(), String> {
-    if text.trim().is_empty() { Err(format!("`{name}` must not be empty.")) } else { check_length(name, text) }
-}
-
-fn check_length(name: &str, text: &str) -> Result<(), String> {
-    match text.len() {
-        length if length > limits::TEXT_BYTES => {
-            Err(format!("`{name}` has {length} bytes, and the limit is {}.", limits::TEXT_BYTES))
-        }
-        _ => Ok(()),
-    }
-}
-
 fn defaults(questions: &[Question]) -> String {
     let sentence = |question: &Question| match question.options.first() {
         Some(first) => format!("The default for {:?} is {:?}. ", question.question, first.label),
@@ -153,28 +143,6 @@ fn defaults(questions: &[Question]) -> String {
     };
     questions.iter().map(sentence).collect::<String>()
         + "If you go on, take the most cautious option and record that choice."
-}
-
-/// Checks that an approver's choices answer the questions as they were asked.
-pub fn check_choices(questions: &[Question], choices: &[Choice]) -> Result<(), String> {
-    if questions.len() != choices.len() {
-        return Err(format!("`choices` must hold one choice for each of the {} questions", questions.len()));
-    }
-    for (question, choice) in questions.iter().zip(choices) {
-        choice.other.as_deref().map_or(Ok(()), |other| require_text("other", other))?;
-        let chosen = choice.options.len() + usize::from(choice.other.is_some());
-        let problem = if choice.options.iter().any(|&option| option as usize >= question.options.len()) {
-            "names an option that does not exist"
-        } else if choice.other.is_some() && question.hide_other() && !question.options.is_empty() {
-            "has free text, which its question does not take"
-        } else if chosen == 0 || (chosen > 1 && !question.multi_select()) {
-            "must hold one answer, or several where the question has `multi_select`"
-        } else {
-            continue;
-        };
-        return Err(format!("a choice {problem}"));
-    }
-    Ok(())
 }
 
 fn answer_to(question: &Question, choice: &Choice) -> v1::Answer {

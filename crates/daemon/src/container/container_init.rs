@@ -10,15 +10,18 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use palier_channel::Reply;
 use palier_types::name::one_line;
 use palier_workers::container::tunnel::{self, Shape};
 use palier_workers::container::{ARGUMENT, Task};
+use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, Command};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::{Containers, engine};
+use super::engine;
 use crate::worker::Link;
 
 /// How long an engine has to remove a container by itself, once its input has ended.
@@ -45,25 +48,31 @@ struct Life {
 
 impl ContainerInit {
     /// Runs one beside the daemon.
-    pub fn in_place(containers: &Containers) -> io::Result<Self> {
+    pub fn in_place(removals: &TaskTracker, stopping: &CancellationToken) -> io::Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("palier").arg(ARGUMENT).env_clear().current_dir("/");
-        Self::start(containers, command, None)
+        Self::start(removals, stopping, command, None)
     }
 
     /// Has `engine` run one, in the container that `arguments` describe and call `name`.
     pub fn in_container(
-        containers: &Containers,
+        removals: &TaskTracker,
+        stopping: &CancellationToken,
         engine: &Path,
         arguments: &[OsString],
         name: String,
     ) -> io::Result<Self> {
         let mut command = engine::command(engine);
         command.args(arguments);
-        Self::start(containers, command, Some((engine.to_owned(), name)))
+        Self::start(removals, stopping, command, Some((engine.to_owned(), name)))
     }
 
-    fn start(containers: &Containers, mut command: Command, container: Option<(PathBuf, String)>) -> io::Result<Self> {
+    fn start(
+        removals: &TaskTracker,
+        stopping: &CancellationToken,
+        mut command: Command,
+        container: Option<(PathBuf, String)>,
+    ) -> io::Result<Self> {
         let ((wire, stdio), (tasks, taken)) = (UnixStream::pair()?, Link::pair()?);
         let (ours, stdio) = (wire.try_clone()?, OwnedFd::from(stdio));
         let process = command.stdin(stdio.try_clone()?).stdout(stdio).stderr(Stdio::piped()).spawn();
@@ -71,12 +80,7 @@ impl ContainerInit {
         let process = process.map_err(|error| io::Error::other(format!("cannot run {program:?}: {error}")))?;
         let container_init = Self { tasks: tasks.into(), life: Arc::default() };
         let life = Arc::clone(&container_init.life);
-        containers.removals.spawn(Arc::clone(&life).supervise(
-            process,
-            wire,
-            container,
-            containers.engine_registry.stopping.clone(),
-        ));
+        removals.spawn(Arc::clone(&life).supervise(process, wire, container, stopping.clone()));
         std::thread::Builder::new().name("tunnel".to_owned()).spawn(move || {
             if let Err(error) = tunnel::serve(&taken.into(), ours.into()) {
                 let _ = life.fault.set(error.to_string());
@@ -88,11 +92,25 @@ impl ContainerInit {
 
     /// Has a process forked for a task that needs only its socket.
     pub async fn begin(&self, task: &Task) -> io::Result<Link> {
-        self.begin_with(task, Shape::Plain, &[]).await
+        self.fork(task, Shape::Plain, &[]).await
     }
 
-    /// The same, with the pipes of the other lanes.
-    pub async fn begin_with(&self, task: &Task, shape: Shape, pipes: &[BorrowedFd<'_>]) -> io::Result<Link> {
+    /// Has a process forked for a task, and waits for its answer.
+    pub async fn ask<T: DeserializeOwned>(&self, task: impl FnOnce(Reply<T>) -> Task) -> io::Result<T> {
+        self.begin(&Reply::request(task)).await?.receive::<Result<T, String>>().await?.map_err(io::Error::other)
+    }
+
+    /// Has a process forked for a task that also has `pipes`. Its answer comes on the link.
+    pub async fn begin_with<T>(
+        &self,
+        task: impl FnOnce(Reply<T>) -> Task,
+        shape: Shape,
+        pipes: &[BorrowedFd<'_>],
+    ) -> io::Result<Link> {
+        self.fork(&Reply::request(task), shape, pipes).await
+    }
+
+    async fn fork(&self, task: &Task, shape: Shape, pipes: &[BorrowedFd<'_>]) -> io::Result<Link> {
         let (mut link, theirs) = Link::pair()?;
         self.tasks.lock().await.send(&shape, &[&[theirs.as_fd()], pipes].concat()).await?;
         drop(theirs);

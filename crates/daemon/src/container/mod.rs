@@ -10,7 +10,6 @@ mod engine;
 mod engine_args;
 mod engine_registry;
 mod evidence;
-mod guest;
 mod offer;
 mod tracker;
 
@@ -20,7 +19,6 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-pub use guest::Guest;
 use palier_policy::{Dirs, Engine};
 use palier_store::undo::{Head, Owner, Phase};
 use palier_types::words;
@@ -30,15 +28,17 @@ use palier_workspace::undo::Depth;
 use tokio::sync::{OnceCell, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+pub use tracker::as_seen_inside;
 
 use self::bundle::Bundle;
 use self::container_init::ContainerInit;
 use self::engine_registry::EngineRegistry;
 use self::tracker::Tracker;
-use crate::history::{CommandEffects, History, Record};
-use crate::session::SessionSettings;
+use crate::history::{CommandEffects, Histories, History, Record};
+use crate::limits;
+use crate::settings::SessionSettings;
+use crate::sync::lock;
 use crate::worker::landlock_abi;
-use crate::{Daemon, limits, lock};
 
 /// How long a container has to say what it holds, when the operator or the daemon's end is waiting.
 const LAST_LOOK: Duration = Duration::from_secs(20);
@@ -75,7 +75,7 @@ impl Containers {
                         locking.await
                     }
                 };
-                tracker.refresh(&container.container_init, LAST_LOOK).await;
+                tracker.refresh(&container.init, LAST_LOOK).await;
                 frozen.push(tracker);
             }
         }
@@ -99,12 +99,12 @@ pub struct Container {
     pub session_id: String,
     pub warnings: Vec<String>,
     workspace: PathBuf,
-    container_init: ContainerInit,
+    pub init: ContainerInit,
     changes: Changes,
     /// Cancelled and replaced when the operator has waited too long for the looks that calls have begun.
     give_way: Mutex<CancellationToken>,
     /// The subagents that have yet to close.
-    subagents: TaskTracker,
+    pub subagents: TaskTracker,
 }
 
 /// What becomes of changes to the workspace.
@@ -118,37 +118,40 @@ enum Changes {
 /// What follows one call's changes. It must be given to [`Container::changes_since`].
 pub struct Watch(io::Result<Option<Record>>);
 
-impl Container {
-    async fn start(
-        daemon: &Daemon,
+impl Containers {
+    /// Starts a container for a session.
+    pub async fn start(
+        &self,
+        histories: &Histories,
         settings: &SessionSettings,
         declared: &palier_policy::Container,
         workspace: &WorkspaceSpec,
         session_id: &str,
-    ) -> io::Result<Arc<Self>> {
+    ) -> io::Result<Arc<Container>> {
         let mut warnings = Vec::new();
         let (container_init, changes) = match declared.engine {
-            Engine::Host => Self::in_place(daemon, settings, workspace).await?,
-            _ => Self::around_a_copy(daemon, settings, declared, workspace, session_id, &mut warnings).await?,
+            Engine::Host => self.in_place(histories, settings, workspace).await?,
+            _ => self.around_a_copy(histories, settings, declared, workspace, session_id, &mut warnings).await?,
         };
-        let container = Arc::new(Self {
+        let container = Arc::new(Container {
             declared: declared.clone(),
             session_id: session_id.to_owned(),
             warnings,
             workspace: workspace.path.clone(),
-            container_init,
+            init: container_init,
             changes,
             give_way: Mutex::default(),
             subagents: TaskTracker::new(),
         });
-        let mut open = lock(&daemon.containers.open);
+        let mut open = lock(&self.open);
         open.retain(|each| each.strong_count() > 0);
         open.push(Arc::downgrade(&container));
         Ok(container)
     }
 
     async fn in_place(
-        daemon: &Daemon,
+        &self,
+        histories: &Histories,
         settings: &SessionSettings,
         workspace: &WorkspaceSpec,
     ) -> io::Result<(ContainerInit, Changes)> {
@@ -157,22 +160,23 @@ impl Container {
             return Err(io::Error::other("with engine = \"host\", nothing could keep the workspace read-only"));
         }
         let history = match landlock_abi() {
-            Ok(_) => daemon.histories.join(workspace).await.map_err(|error| error.to_string()),
+            Ok(_) => histories.join(workspace).await.map_err(|error| error.to_string()),
             Err(error) => Err(error.to_string()),
         };
         history.iter().for_each(History::warm_up);
-        Ok((ContainerInit::in_place(&daemon.containers)?, Changes::InPlace(history)))
+        Ok((ContainerInit::in_place(&self.removals, &self.engine_registry.stopping)?, Changes::InPlace(history)))
     }
 
     async fn around_a_copy(
-        daemon: &Daemon,
+        &self,
+        histories: &Histories,
         settings: &SessionSettings,
         declared: &palier_policy::Container,
         workspace: &WorkspaceSpec,
         session_id: &str,
         warnings: &mut Vec<String>,
     ) -> io::Result<(ContainerInit, Changes)> {
-        let (containers, store) = (&daemon.containers, &daemon.histories.store);
+        let store = &histories.store;
         let private = [&settings.homes[..], &settings.own_dirs, std::slice::from_ref(&workspace.path)].concat();
         let shared =
             engine_args::check(&declared.engine_args, &private, &settings.own_dirs).map_err(io::Error::other)?;
@@ -181,17 +185,18 @@ impl Container {
         let abi = landlock_abi().map_err(io::Error::other)?;
         let engine = engine::find(&declared.engine)?;
         // This has an apply keep to the profile's lists of secrets and protected files, however much later it comes.
-        let history = daemon.histories.join(workspace).await?;
+        let history = histories.join(workspace).await?;
         let workspace = &WorkspaceSpec { secrets: history.secrets(), ..workspace.clone() };
 
-        let bundle = containers.bundle.get_or_try_init(|| Bundle::make(store.owner.dir.join("bundle"))).await?;
-        containers.engine_registry.enter(&engine)?;
+        let bundle = self.bundle.get_or_try_init(|| Bundle::make(store.owner.dir.join("bundle"))).await?;
+        self.engine_registry.enter(&engine)?;
         let name = format!("palier-{session_id}");
-        let arguments = engine::run_arguments(declared, &name, &containers.engine_registry.label(), bundle);
-        let container_init = ContainerInit::in_container(containers, &engine, &arguments, name)?;
+        let arguments = engine::run_arguments(declared, &name, &self.engine_registry.label(), bundle);
+        let container_init =
+            ContainerInit::in_container(&self.removals, &self.engine_registry.stopping, &engine, &arguments, name)?;
         let furnish = async {
             // The engine may have an image to pull.
-            let inspect = async { container_init.begin(&Task::Inspect).await?.receive::<Option<String>>().await };
+            let inspect = container_init.ask(Task::Inspect);
             let inspected = tokio::time::timeout(limits::CONTAINER_START, inspect).await;
             if let Some(socket) = inspected.map_err(|_| io::Error::other("it did not start in time"))?? {
                 return Err(io::Error::other(format!(
@@ -217,7 +222,9 @@ impl Container {
             }
         }
     }
+}
 
+impl Container {
     /// Why changes made in place cannot be undone, if they cannot.
     pub fn why_no_undo(&self) -> Option<&str> {
         if let Changes::InPlace(Err(why)) = &self.changes { Some(why) } else { None }
@@ -236,7 +243,7 @@ impl Container {
         let found = match (&self.changes, record) {
             (Changes::Copied(tracker), _) => {
                 let give_way = lock(&self.give_way).clone();
-                let look = async { tracker.lock().await.look(&self.container_init, Depth::Events).await };
+                let look = async { tracker.lock().await.look(&self.init, Depth::Events).await };
                 let overdue = || Err(io::Error::other("the container took too long to say"));
                 let look = async { give_way.run_until_cancelled(look).await.unwrap_or_else(overdue) };
                 let looked = hurry.run_until_cancelled(look).await.unwrap_or_else(|| Ok(Default::default()));
@@ -254,7 +261,7 @@ impl Container {
 
     /// Says that the container is gone, if that is why a task has failed.
     pub async fn why_gone(&self) -> Option<String> {
-        let words = self.container_init.exit_reason().await?;
+        let words = self.init.exit_reason().await?;
         Some(match self.changes {
             Changes::Copied(_) => format!(
                 "The container is gone: {words}. Open a new session. What earlier calls changed in the workspace is \
@@ -266,12 +273,12 @@ impl Container {
     }
 
     /// Keeps what it has changed, and removes it.
-    async fn close(&self) {
+    pub async fn close(&self) {
         self.subagents.close();
         self.subagents.wait().await;
         if let Changes::Copied(tracker) = &self.changes {
-            tracker.lock().await.close(&self.container_init, LAST_LOOK).await;
+            tracker.lock().await.close(&self.init, LAST_LOOK).await;
         }
-        self.container_init.end().await;
+        self.init.end().await;
     }
 }

@@ -23,7 +23,6 @@ use tokio::time::timeout;
 
 use super::container_init::ContainerInit;
 use super::copy_state::CopyState;
-use super::guest::as_seen_inside;
 use super::offer;
 use crate::history::{Store, StoreAccess};
 use crate::sync::unblock;
@@ -88,7 +87,9 @@ impl Tracker {
     ) -> io::Result<()> {
         let top = self.workspace.path.clone();
         let mut packer = Worker::start(&Assignment::Packer(spec), &[]).await?;
-        let mut unpacker = container_init.begin(&Task::Unpack(self.workspace.clone())).await?;
+        let mut unpacker = container_init
+            .begin(&palier_channel::Reply::request(|reply| Task::Unpack(self.workspace.clone(), reply)))
+            .await?;
         let (mut store_access, mut missed) = (StoreAccess::new(&self.store, &top).within(Vec::new()), Vec::new());
         let lacks_git = loop {
             let load = match store_access.attend(&mut packer.link).await?.0 {
@@ -257,4 +258,11 @@ impl Drop for Tracker {
             self.store.tell(|reply| Ask::Discard(mirror, reply));
         }
     }
+}
+
+/// What a container is told of the workspace: nothing of the host around it.
+pub fn as_seen_inside(workspace: &WorkspaceSpec) -> WorkspaceSpec {
+    let WorkspaceSpec { path, spelling, writable, secrets, protected, mut unrecorded, .. } = workspace.clone();
+    unrecorded.retain(|excluded| excluded.starts_with(&path));
+    WorkspaceSpec { path, spelling, writable, secrets, protected, unrecorded, ..WorkspaceSpec::default() }
 }

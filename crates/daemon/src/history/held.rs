@@ -11,7 +11,8 @@ use palier_workspace::undo::Remark;
 use palier_workspace::{Proposal, Protected, Verdict, held_over, names};
 
 use super::{History, Recording};
-use crate::{id, lock};
+use crate::id;
+use crate::sync::lock;
 
 impl History {
     /// What is held in the workspace.

@@ -31,10 +31,11 @@ pub use replay::{How, Replay};
 pub use store_access::StoreAccess;
 pub use workspace::{History, Sharing};
 
+use crate::id;
 use crate::idle_cache::IdleCache;
-use crate::session::client_env;
+use crate::settings::client_env;
+use crate::sync::lock;
 use crate::worker::landlock_abi;
-use crate::{id, lock};
 
 /// How often the store is collected, besides when it is full.
 const COLLECTION: Duration = Duration::from_secs(3600);

@@ -16,7 +16,7 @@ use palier_workspace::{names, sys};
 
 use super::workspace::RecorderLock;
 use super::{HeldSet, History, Recording, Sharing, StoreAccess};
-use crate::shell::{Index, Indexes, hints};
+use crate::shell::{Index, Indexes};
 
 /// How much of some changes to carry out, and how.
 #[derive(Clone, Default)]
@@ -58,7 +58,7 @@ impl History {
             let is_restored = |path: &Path| replay.outcome.deltas.iter().any(|delta| delta.path == path);
             before.masks.protected.retain(|path| !is_control(path) || is_restored(path));
             let swept = index.sweep(&before).await.map(|sweep| sweep.set_aside).map_err(|error| error.to_string());
-            replay.notes.extend(hints::set_aside(&swept));
+            replay.notes.extend(crate::command::set_aside(&swept));
         }
         Ok(replay)
     }
@@ -133,7 +133,7 @@ impl History {
         locked.set_modified(SystemTime::now())?;
         let (mut outcome, held) = applied?;
         outcome.skipped.extend(refused);
-        let mut notes = [self.remarks(&outcome), hints::set_aside(&effects.set_aside), effects.notes].concat();
+        let mut notes = [self.remarks(&outcome), crate::command::set_aside(&effects.set_aside), effects.notes].concat();
         notes.extend(held.as_ref().map(|held| held.note(self.workspace())));
         let deltas = if outcome.done { effects.deltas } else { outcome.deltas };
         Ok(Replay { outcome: Replayed { deltas, ..outcome }, notes, held })

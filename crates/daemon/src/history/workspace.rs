@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::recorder::Recorder;
 use super::{Store, StoreAccess};
-use crate::{id, lock};
+use crate::id;
+use crate::sync::lock;
 
 /// A session that opens has the workspace read again, unless that was done this recently.
 const FRESH: Duration = Duration::from_secs(30);

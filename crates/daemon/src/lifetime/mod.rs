@@ -10,9 +10,11 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use self::manager::Manager;
+use crate::daemon::Daemon;
+use crate::error::Error;
+use crate::limits;
 use crate::listen::Claim;
 use crate::service::Servers;
-use crate::{Daemon, Error, limits};
 
 /// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`. SIGHUP reloads
 /// the config.
@@ -86,7 +88,7 @@ async fn reload_on(mut hangup: Signal, daemon: &Daemon, manager: &Manager) -> st
     while hangup.recv().await.is_some() {
         let now = NotifyState::monotonic_usec_now();
         manager.tell(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(now)));
-        let status = match daemon.reload() {
+        let status = match daemon.reload().await {
             Ok(()) => {
                 tracing::info!("reloaded the config");
                 "Serving".to_owned()

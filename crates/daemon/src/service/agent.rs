@@ -9,10 +9,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Reply};
-use crate::Daemon;
-use crate::call::{self, Audience, Console};
-use crate::session;
+use super::open::open;
+use super::reply::{Replies, Reply};
+use crate::call::{self, Client};
+use crate::command::Console;
+use crate::daemon::Daemon;
 
 pub struct Service(pub Arc<Daemon>);
 
@@ -29,7 +30,7 @@ impl Service {
     ) -> Result<impl Stream<Item = Result<v1::CallEvent, Status>> + use<>, Status> {
         let (events, receiver) = mpsc::channel(BUFFERED_EVENTS);
         let running =
-            call::start(&self.0, self.0.sessions.get(session_id)?, tool, Audience { events: Some(events), console })?;
+            call::start(&self.0.sessions, &self.0.prompts, session_id, tool, Client { events: Some(events), console })?;
         // The call drops its sender when it ends, and only then is its result awaited.
         let mut running = Some(running);
         let result = tokio_stream::once(()).filter_map(move |()| running.take()).then(call::Running::result);
@@ -51,7 +52,7 @@ impl AgentService for Service {
     type InteractStream = Replies<v1::InteractResponse>;
 
     async fn open_session(&self, request: Request<v1::OpenSessionRequest>) -> Reply<v1::OpenSessionResponse> {
-        let session = session::open(&self.0, request.into_inner()).await?;
+        let session = open(&self.0, request.into_inner()).await?;
         Ok(Response::new(v1::OpenSessionResponse { session: Some(session.description.clone()) }))
     }
 
@@ -101,7 +102,7 @@ impl AgentService for Service {
 
     async fn invoke(&self, request: Request<v1::InvokeRequest>) -> Reply<v1::InvokeResponse> {
         let v1::InvokeRequest { session_id, call } = request.into_inner();
-        let running = call::start(&self.0, self.0.sessions.get(&session_id)?, tool_of(call)?, Audience::default())?;
+        let running = call::start(&self.0.sessions, &self.0.prompts, &session_id, tool_of(call)?, Client::default())?;
         Ok(Response::new(v1::InvokeResponse { result: Some(running.result().await?) }))
     }
 

@@ -1,9 +1,10 @@
 //! The gRPC edge: each socket's service, with health and reflection.
 
 mod agent;
+mod open;
 mod operator;
+mod reply;
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,18 +12,15 @@ use palier_api::v1::agent_service_server::{self, AgentServiceServer};
 use palier_api::v1::operator_service_server::{self, OperatorServiceServer};
 use tokio::net::UnixListener;
 use tokio::task::JoinHandle;
-use tokio_stream::Stream;
 use tokio_util::sync::CancellationToken;
+use tonic::Status;
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
-use tonic::{Response, Status};
 
-use crate::Daemon;
+use crate::daemon::Daemon;
 use crate::listen::{Listeners, own_connections};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
-type Reply<T> = Result<Response<T>, Status>;
-type Replies<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
 
 /// The two servers. Dropping this leaves them running.
 pub struct Servers {

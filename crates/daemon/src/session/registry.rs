@@ -4,16 +4,24 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use palier_policy::{Dirs, Scope};
 use palier_store::{Event, Kind};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::Session;
-use crate::{limits, lock};
+use super::saved::{Holder, SavedGrants};
+use super::state::Session;
+use crate::limits;
+use crate::sync::lock;
+use crate::sync::unblock;
 
 /// Every open session.
 pub struct Sessions {
+    pub dirs: Dirs,
+    /// Read from loading a session's saved grants until it is listed, and written to save or revoke one. So a session
+    /// that is opening misses neither.
+    pub saved_grants: tokio::sync::RwLock<()>,
     open: Mutex<HashMap<String, (Arc<Session>, OwnedSemaphorePermit)>>,
     slots: Arc<Semaphore>,
     last_change: Mutex<Instant>,
@@ -21,20 +29,20 @@ pub struct Sessions {
     closing: TaskTracker,
 }
 
-impl Default for Sessions {
-    fn default() -> Self {
+impl Sessions {
+    pub fn new(dirs: Dirs) -> Self {
         Self {
+            dirs,
+            saved_grants: tokio::sync::RwLock::default(),
             open: Mutex::default(),
             slots: Arc::new(Semaphore::new(limits::SESSIONS)),
             last_change: Mutex::new(Instant::now()),
             closing: TaskTracker::new(),
         }
     }
-}
 
-impl Sessions {
     /// Takes a place for a session that is about to open.
-    pub(super) fn reserve(&self) -> Result<OwnedSemaphorePermit, Status> {
+    pub fn reserve(&self) -> Result<OwnedSemaphorePermit, Status> {
         Arc::clone(&self.slots).try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!(
                 "{} sessions are open, which is the limit: close some with `palier sessions close`",
@@ -43,7 +51,7 @@ impl Sessions {
         })
     }
 
-    pub(super) fn insert(&self, session: Arc<Session>, slot: OwnedSemaphorePermit) -> Result<(), Status> {
+    pub fn insert(&self, session: Arc<Session>, slot: OwnedSemaphorePermit) -> Result<(), Status> {
         if self.slots.is_closed() {
             return Err(Status::unavailable("the daemon is stopping"));
         }
@@ -70,6 +78,16 @@ impl Sessions {
         sessions
     }
 
+    /// Saves a grant, gives it to the holder's open sessions, and says what its id is.
+    pub async fn save_grant(&self, holder: &Holder, scope: &Scope) -> std::io::Result<String> {
+        let (_writing, saved) = (self.saved_grants.write().await, (self.dirs.clone(), holder.clone(), scope.clone()));
+        let id = unblock(move || SavedGrants(&saved.0).add(&saved.1, &saved.2)).await?;
+        for session in self.all().iter().filter(|session| session.holder.as_ref() == Some(holder)) {
+            session.add_saved(&id, scope);
+        }
+        Ok(id)
+    }
+
     /// Closes a session and its descendants, and waits until all their processes have ended.
     pub async fn close(&self, session: &Session, why: &'static str) {
         for ending in self.begin_closing(session, why) {
@@ -87,7 +105,7 @@ impl Sessions {
             let by = if id == root.id() { why } else { "its parent closed" };
             self.closing.spawn(async move {
                 session.shut_down().await;
-                let journal = session.journal();
+                let journal = &session.journal;
                 journal.audit.record(Event { outcome: "closed".into(), by: by.into(), ..journal.event(Kind::Session) });
             })
         };
@@ -97,14 +115,11 @@ impl Sessions {
     /// Closes the sessions that have gone unused for too long.
     pub fn expire(&self) {
         let sessions = self.all();
-        for session in sessions.iter().filter(|session| lock(&session.usage).users > 0) {
+        for session in sessions.iter().filter(|session| session.is_in_use()) {
             session.touch();
         }
         for session in sessions {
-            let allowed = Duration::from_secs(session.description.idle_timeout_seconds.into());
-            session.executor.shell().iter().for_each(|shell| shell.rest());
-            session.parser.expire();
-            if lock(&session.usage).last.elapsed() >= allowed {
+            if session.expire() {
                 self.begin_closing(&session, "it expired");
             }
         }

@@ -14,7 +14,7 @@ use palier_policy::{Access, Dirs, Hosts, Scope, Tool};
 use palier_types::name;
 use serde::{Deserialize, Serialize};
 
-use super::{SessionSettings, check_grant};
+use crate::settings::{SessionSettings, check_grant};
 
 /// How a saved grant's id starts. That of a session's starts with `g`.
 const ID_PREFIX: char = 'w';

@@ -15,7 +15,7 @@ use palier_workspace::{Proposal, Verdict};
 
 use crate::history::{OwnSecrets, Store};
 use crate::idle_cache::IdleCache;
-use crate::lock;
+use crate::sync::lock;
 use crate::worker::Worker;
 
 /// Every index.

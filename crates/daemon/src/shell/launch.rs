@@ -17,15 +17,16 @@ use palier_supervisor::monitor::{Assignment, Order, Variables, Waiting, resize};
 use palier_workers::index::Snapshot;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use super::command::{Process, Streams};
-use super::input::{Stdin, rows_and_columns};
 use super::interception::interception;
 use super::network::{Gateway, Loan};
 use super::spec::exposure_of;
-use super::{ScratchHandles, Shell, pointers};
+use super::{ScratchHandles, Shell};
+use crate::command::{Stdin, Streams, rows_and_columns};
 use crate::history::History;
+use crate::id;
+use crate::pointers;
+use crate::sync::lock;
 use crate::worker::{Link, Worker};
-use crate::{id, lock};
 
 /// A command to start.
 pub struct Launch {
@@ -61,13 +62,22 @@ pub(super) struct Monitor {
     idle_since: Instant,
 }
 
+/// A command that has just been started.
+pub struct Process {
+    pub(super) monitor: Monitor,
+    pub(super) streams: Streams,
+    pub(super) loan: Option<Loan>,
+    pub(super) started: Instant,
+    pub(super) is_job: bool,
+}
+
 impl Shell {
     /// Starts a command, under masks that must be current.
     pub async fn launch(&self, launch: Launch, snapshot: &Arc<Snapshot>) -> io::Result<Process> {
         self.show_worktrees().await?;
         let loan = if launch.preview.is_none() { self.lend_hosts(&launch.extra).await? } else { None };
         let (monitor, streams) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
-        Ok(Process { monitor, streams, loan, started: Instant::now() })
+        Ok(Process { monitor, streams, loan, started: Instant::now(), is_job: launch.context.is_job })
     }
 
     /// Why commands cannot be run on a copy here, as the rest of a sentence. It is found out by trying, once.

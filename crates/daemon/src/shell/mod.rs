@@ -1,15 +1,12 @@
 //! A session's shell, as the daemon drives it.
 
 mod cgroup;
-mod command;
 pub mod hints;
 mod indexes;
-mod input;
 mod interception;
 mod launch;
 mod network;
-mod output;
-pub mod pointers;
+mod run;
 mod scratch;
 mod spec;
 mod worktrees;
@@ -17,16 +14,13 @@ mod worktrees;
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-pub use cgroup::delegated_cgroup;
-pub use command::{Command, Finish, Process, Stop, Streams};
 pub use indexes::{Index, Indexes, Sweep};
-pub use input::{Input, Stdin, rows_and_columns};
 use palier_launcher::{Exposure, Reach, Spec, Unready};
 use palier_planner::Ready;
-use palier_policy::{Access, TierChoice};
+use palier_policy::{Access, Dirs, TierChoice};
 use palier_sandbox::{Abi, Isolation};
 use palier_supervisor::monitor::{VariableChanges, Variables};
 use palier_tools::Anchors;
@@ -35,17 +29,36 @@ use palier_workspace::{Guarding, ShellFiles, WorkspaceSpec};
 pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
 
-pub use self::launch::Launch;
+pub use self::cgroup::delegated_cgroup;
+pub use self::launch::{Launch, Process};
 use self::launch::{Monitor, start_launcher};
 use self::network::Gateway;
+use crate::audit::Journal;
 use crate::history::Store;
 use crate::redact::Redactor;
-use crate::session::{Journal, SessionSettings};
+use crate::settings::SessionSettings;
+use crate::sync::lock;
 use crate::worker::Worker;
-use crate::{Daemon, lock};
 
-/// A session's background jobs, oldest first, each with its id.
-pub type Jobs = Mutex<Vec<(String, Arc<Command>)>>;
+/// What the shells of all sessions share.
+pub struct Shells {
+    dirs: Dirs,
+    store: Store,
+    pub indexes: Indexes,
+    /// The cgroup under which commands get their own, if one was delegated.
+    cgroup: Option<PathBuf>,
+    /// Once namespaces have worked, a failure to make them refuses the session. An agent that uses them all up must
+    /// not be able to move the next session to the weaker tier.
+    namespaces_worked: AtomicBool,
+}
+
+impl Shells {
+    /// `cgroup` is what [`delegated_cgroup`] found.
+    pub fn new(dirs: &Dirs, store: &Store, cgroup: Option<PathBuf>) -> Self {
+        let (dirs, indexes) = (dirs.clone(), Indexes::new(store.clone()));
+        Self { dirs, store: store.clone(), indexes, cgroup, namespaces_worked: AtomicBool::new(false) }
+    }
+}
 
 /// A launcher, and the state that carries over from one command to the next.
 pub struct Shell {
@@ -68,18 +81,15 @@ pub struct Shell {
     worktrees: Mutex<Vec<PathBuf>>,
     /// Why previews cannot be had, once that has been tried.
     why_no_previews: tokio::sync::OnceCell<Option<String>>,
-    /// Where the next command starts.
-    pub cwd: Mutex<PathBuf>,
     /// What the next command starts with, if the profile has `keep_variables`.
-    pub variables: Option<Mutex<Variables>>,
-    pub jobs: Jobs,
+    variables: Option<Mutex<Variables>>,
     pub scratch: ScratchSlot,
 }
 
 impl Shell {
     /// Starts a launcher on the best tier that works here.
     pub async fn start(
-        daemon: &Daemon,
+        shells: &Shells,
         settings: &SessionSettings,
         abi: Abi,
         workspace: WorkspaceSpec,
@@ -88,44 +98,42 @@ impl Shell {
         let gateway = Gateway::new(settings, abi, journal.clone());
         let first =
             if settings.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
-        let mut spec = spec_of(&daemon.dirs, settings, abi, first, daemon.cgroup.clone())?;
+        let mut spec = spec_of(&shells.dirs, settings, abi, first, shells.cgroup.clone())?;
         let mut why_no_namespaces = None;
         let (launcher, ready, scratch) = loop {
             let may_fall_back =
-                settings.config.tier == TierChoice::Auto && !daemon.namespaces_worked.load(Ordering::Relaxed);
+                settings.config.tier == TierChoice::Auto && !shells.namespaces_worked.load(Ordering::Relaxed);
             match start_launcher(&spec, &gateway).await? {
                 Ok(started) => break started,
                 Err(Unready::NoNamespaces(why)) if may_fall_back => {
                     why_no_namespaces = Some(why);
-                    spec = spec_of(&daemon.dirs, settings, abi, Isolation::LandlockOnly, daemon.cgroup.clone())?;
+                    spec = spec_of(&shells.dirs, settings, abi, Isolation::LandlockOnly, shells.cgroup.clone())?;
                 }
                 Err(Unready::NoNamespaces(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
             }
         };
-        daemon.namespaces_worked.fetch_or(spec.isolation == Isolation::Namespaces, Ordering::Relaxed);
+        shells.namespaces_worked.fetch_or(spec.isolation == Isolation::Namespaces, Ordering::Relaxed);
 
         let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
         let index =
-            daemon.indexes.get(index::Spec { abi, workspace, repository: ready.found.repository.clone(), guarding })?;
+            shells.indexes.get(index::Spec { abi, workspace, repository: ready.found.repository.clone(), guarding })?;
         index.warm_up().await?;
         let redactor = Arc::new(Redactor::new(&ready.secrets));
         Ok(Self {
-            cwd: Mutex::new(spec.workspace.path.clone()),
             host_sockets: network::host_sockets(&spec, &ready.exposed),
             launcher: Some(launcher).into(),
             idle: Mutex::default(),
             worktrees: Mutex::default(),
             why_no_previews: tokio::sync::OnceCell::new(),
             variables: settings.rights.keep_variables.then(Mutex::default),
-            jobs: Mutex::default(),
             scratch: ScratchSlot::new(scratch),
             spec,
             ready,
             why_no_namespaces,
             redactor,
             index,
-            indexes: daemon.indexes.clone(),
-            store: daemon.histories.store.clone(),
+            indexes: shells.indexes.clone(),
+            store: shells.store.clone(),
             gateway,
         })
     }
@@ -179,6 +187,11 @@ impl Shell {
 
     pub fn redactor(&self) -> Arc<Redactor> {
         Arc::clone(&self.redactor)
+    }
+
+    /// What the next command starts with, if the session keeps variables.
+    pub fn variables(&self) -> Option<Variables> {
+        self.variables.as_ref().map(|kept| lock(kept).clone())
     }
 
     /// Takes in what a command did to its variables.

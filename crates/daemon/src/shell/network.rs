@@ -18,8 +18,9 @@ use palier_workers::Assignment;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::lock;
-use crate::session::{Journal, SessionSettings};
+use crate::audit::Journal;
+use crate::settings::SessionSettings;
+use crate::sync::lock;
 use crate::worker::Worker;
 
 /// How many refused connections are remembered for hints.

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Mutex};
 
-use crate::lock;
+use crate::sync::lock;
 
 /// The handles of one launcher. One that takes over from one that died has a new `/tmp`.
 pub struct ScratchHandles([OwnedFd; 2]);

@@ -7,7 +7,7 @@ use palier_launcher::{Exposure, Limits, Places, Reach, Spec};
 use palier_policy::{Access, Dirs};
 use palier_sandbox::{Abi, Isolation, Network};
 
-use crate::session::SessionSettings;
+use crate::settings::SessionSettings;
 use crate::{id, limits};
 
 /// The spec of a launcher on one tier. It creates nothing.

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Shell;
 use super::launch::set_placeholders;
-use crate::lock;
+use crate::sync::lock;
 
 /// How soon a command that is already running learns of a worktree that the user has added.
 const INTERVAL: Duration = Duration::from_millis(200);

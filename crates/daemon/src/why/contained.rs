@@ -6,7 +6,7 @@ use palier_types::{NoStore, name};
 use palier_workspace::{Failure, Ruling, Workspace};
 
 use super::{Action, Explanation, is_socket, lacking, locate, says};
-use crate::session::SessionSettings;
+use crate::settings::SessionSettings;
 
 pub fn explain(
     dirs: &Dirs,

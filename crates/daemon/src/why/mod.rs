@@ -21,7 +21,8 @@ use palier_workspace::{Failure, Guarding, Index, Ruling, Workspace, name};
 use serde::Serialize;
 use tonic::Status;
 
-use crate::session::{Holder, SavedGrants, SessionSettings, check_grant, client_env};
+use crate::session::{Holder, SavedGrants};
+use crate::settings::{SessionSettings, check_grant, client_env};
 use crate::shell::spec_of;
 use crate::worker::landlock_abi;
 

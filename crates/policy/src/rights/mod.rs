@@ -141,11 +141,6 @@ impl Rights {
         self.allow_in_container(self.file_judge.decide_call(tool, &path, self.effective_scopes(scopes)))
     }
 
-    /// The decision on a `move_path` call, both of whose ends must pass.
-    pub fn decide_move(&self, from: &Path, to: &Path, scopes: &[Scope]) -> Decision {
-        self.decide_file(Tool::MovePath, from, scopes).and(self.decide_file(Tool::MovePath, to, scopes))
-    }
-
     /// The decision on a `bash` call. Its command and any access that it asks for each need their own yes.
     pub fn decide_bash(&self, call: BashCall<'_>, scopes: &[Scope]) -> Decision {
         if let Some(denial) = self.deny_missing_tool(Tool::Bash) {

@@ -16,10 +16,10 @@ use palier_workspace::{
     text,
 };
 
-use crate::call::or_workspace;
+use crate::call::PathField;
 
 pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
-    let typed = or_workspace(&args.path);
+    let typed = args.path.as_path();
     let place = call.workspace.resolve(typed, Last::Target)?;
     let refusal = call.judge_start(typed, &place)?;
     let failed = |errno| call.failed("list", &place.path, errno);

@@ -1,4 +1,4 @@
-//! The seven file tools.
+//! The file tools, one function each.
 //!
 //! Planning and running are the same code. Each tool makes its checks and then passes [`Call::checkpoint`], before
 //! which it changes nothing. A plan stops there, and an approved run compares its seal there.
@@ -122,15 +122,12 @@ struct Call<'a> {
 impl<'a> Call<'a> {
     fn dispatch(&self, call: &FileCall) -> Result<Done, Halt> {
         call.validate().map_err(|invalid| Failure::Error(invalid.to_string()))?;
-        match call {
-            FileCall::ReadFile(args) => read::read_file(self, args),
-            FileCall::Grep(args) => grep::grep(self, args),
-            FileCall::ListDir(args) => list::list_dir(self, args),
-            FileCall::WriteFile(args) => write::write_file(self, args),
-            FileCall::EditFile(args) => edit::edit_file(self, args),
-            FileCall::DeletePath(args) => tree::delete_path(self, args),
-            FileCall::MovePath(args) => tree::move_path(self, args),
+        macro_rules! call_function {
+            ($($tool:ident $level:ident $class:ident $names:tt $(=> $module:ident::$function:ident $fields:tt)?;)*) => {
+                match call { $($(FileCall::$tool(args) => $module::$function(self, args),)?)* }
+            };
         }
+        palier_policy::tool_table!(call_function)
     }
 
     /// `state` feeds the seal. Neither it nor `describe` runs unless it is needed.

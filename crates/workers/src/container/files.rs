@@ -9,10 +9,10 @@ use palier_workspace::copy::{self, CopyEntry, Unpacker};
 use palier_workspace::{Clearance, Done, Failure, Ruling, Workspace, WorkspaceSpec};
 
 use super::{FileScope, Packed, monitor};
-use crate::files::{Spec, enter, ruling, tool_of};
+use crate::files::{Spec, enter, ruling};
 use crate::store_client::Remote;
 use crate::{Result, report_ready};
-use palier_channel::Channel;
+use palier_channel::{Channel, Reply};
 
 /// The whole life of a packer. Unlike all else here, it runs on the host, confined as a reader.
 pub fn pack(channel: &Channel, spec: &Spec) -> Result<()> {
@@ -23,7 +23,7 @@ pub fn pack(channel: &Channel, spec: &Spec) -> Result<()> {
     Ok(store.answer(Packed::End(packed.map(|()| lacks_git).map_err(|error| error.to_string())))?)
 }
 
-pub fn unpack(socket: &Channel, workspace: &WorkspaceSpec) -> Result<()> {
+pub fn unpack(socket: &Channel, workspace: &WorkspaceSpec, reply: Reply<()>) -> Result<()> {
     let unpack = || {
         let mut unpacker = Unpacker::new(&workspace.path, &workspace.spelling)?;
         while let Some(load) = socket.receive::<Vec<CopyEntry>>()?.filter(|load| !load.is_empty()) {
@@ -34,7 +34,7 @@ pub fn unpack(socket: &Channel, workspace: &WorkspaceSpec) -> Result<()> {
         }
         unpacker.finish()
     };
-    Ok(socket.send(&unpack().map_err(|error| error.to_string()))?)
+    Ok(socket.reply(reply, unpack())?)
 }
 
 pub fn run(FileScope { workspace, rules, env }: &FileScope, call: FileCall) -> std::result::Result<Done, Failure> {
@@ -47,7 +47,7 @@ pub fn run(FileScope { workspace, rules, env }: &FileScope, call: FileCall) -> s
     let open = if rules.is_some() { Workspace::open } else { Workspace::unguarded };
     let workspace = open(workspace).map_err(|error| failed(&error))?;
     let judge = rules.as_ref().map(|rules| rules.compile()).transpose().map_err(|error| failed(&error))?;
-    let rules = |path: &Path| judge.as_ref().map_or(Ruling::Allow, |judge| ruling(judge, tool_of(call), path));
+    let rules = |path: &Path| judge.as_ref().map_or(Ruling::Allow, |judge| ruling(judge, call.tool(), path));
     palier_tools::run(&workspace, call, &rules, &DiscardingStore, Clearance::Session)
 }
 

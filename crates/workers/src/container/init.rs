@@ -95,12 +95,16 @@ fn work(single_threaded: &SingleThreaded, socket: &Channel, streams: Option<Stre
     nix::sys::prctl::set_name(c"palier-worker").step("name the process")?;
     match (socket.receive()?, streams) {
         (None, _) => Ok(()),
-        (Some(Task::Inspect), _) => Ok(socket.send(&mounted_socket().map(|path| path.display().to_string()))?),
-        (Some(Task::Unpack(workspace)), _) => files::unpack(socket, &workspace),
+        (Some(Task::Inspect(reply)), _) => {
+            Ok(socket.reply(reply, Result::Ok(mounted_socket().map(|path| path.display().to_string())))?)
+        }
+        (Some(Task::Unpack(workspace, reply)), _) => files::unpack(socket, &workspace, reply),
         (Some(Task::ChangeReporter(workspace)), _) => change_reporter::serve(socket, &workspace),
-        (Some(Task::File(scope, call)), _) => Ok(socket.send(&files::run(&scope, call))?),
-        (Some(Task::Command(launch)), Some(streams)) => monitor::serve(single_threaded, socket, &launch, streams),
-        (Some(Task::Command(_)), None) => Err(Error::Other("a command needs streams".to_owned())),
+        (Some(Task::File(scope, call, reply)), _) => Ok(socket.reply(reply, Result::Ok(files::run(&scope, call)))?),
+        (Some(Task::Command(launch, reply)), Some(streams)) => {
+            Ok(socket.reply(reply, monitor::run(single_threaded, socket, &launch, streams))?)
+        }
+        (Some(Task::Command(..)), None) => Err(Error::Other("a command needs streams".to_owned())),
     }
 }
 

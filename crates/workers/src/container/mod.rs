@@ -21,6 +21,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub use init::main;
+use palier_channel::Reply;
 use palier_policy::FileRules;
 use palier_tools::FileCall;
 use palier_types::{Blob, Entry, path_bytes};
@@ -39,19 +40,18 @@ pub const ARGUMENT: &str = "__container-init";
 /// What a process that the container init has forked is to do. It is the first frame on its socket.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Task {
-    /// Look for sockets in what is mounted. The answer is an `Option<String>` that names one.
-    Inspect,
-    /// Make the workspace, from frames of `Vec<CopyEntry>` that end with an empty one. The answer, which comes as soon as
-    /// anything fails, is a `Result<(), String>`.
-    Unpack(WorkspaceSpec),
+    /// Name a socket in what is mounted, if there is one.
+    Inspect(Reply<Option<String>>),
+    /// Make the workspace, from frames of `Vec<CopyEntry>` that end with an empty one. If anything fails, the answer
+    /// comes at once.
+    Unpack(WorkspaceSpec, Reply<()>),
     /// Follow the workspace. Frames of `Vec<Entry>` that end with an empty one say what the daemon believes is there.
     /// Then each `Depth` is answered with [`News`].
     ChangeReporter(WorkspaceSpec),
-    /// Run a file tool. The answer is a `Result<Done, Failure>`.
-    File(FileScope, FileCall),
-    /// Run a command, and take a monitor's [`Order`](palier_supervisor::monitor::Order)s. The answer is a
-    /// `Result<Ending, String>`.
-    Command(Launch),
+    /// Run a file tool.
+    File(FileScope, FileCall, Reply<Result<palier_workspace::Done, palier_workspace::Failure>>),
+    /// Run a command, and take a monitor's [`Order`](palier_supervisor::monitor::Order)s until it ends.
+    Command(Launch, Reply<palier_supervisor::monitor::Ending>),
 }
 
 /// How far a file tool reaches.

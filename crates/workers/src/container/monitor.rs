@@ -23,11 +23,7 @@ const ARGUMENT_BYTES: usize = 100 << 10;
 
 type Env = BTreeMap<OsString, OsString>;
 
-pub fn serve(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, streams: Streams) -> Result<()> {
-    Ok(control.send(&run(single_threaded, control, launch, streams).map_err(|error| error.to_string()))?)
-}
-
-fn run(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, streams: Streams) -> Result<Ending> {
+pub fn run(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch, streams: Streams) -> Result<Ending> {
     let child_ended = adopt_children()?;
     // A command may have removed it.
     let _ = std::fs::create_dir_all(&launch.workspace);

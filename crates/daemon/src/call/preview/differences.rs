@@ -8,30 +8,29 @@ use palier_supervisor::monitor::Reached;
 use palier_types::{Delta, State, Why, words};
 use palier_workspace::undo::{Harvest, MAX_HARVEST_BYTES};
 
-use crate::call::bash::Request;
-use crate::lock;
-use crate::outputs::Outputs;
+use crate::executor::CommandSpec;
+use crate::previews::Outputs;
 use crate::session::Session;
+use crate::shell::Shell;
 
 /// Whether the command wanted something that a preview lacks. Only the network says so for certain.
 pub fn wanted_more(
     session: &Session,
-    request: &Request<'_>,
-    extra: &[Access],
+    shell: &Shell,
+    CommandSpec { command, extra, .. }: &CommandSpec,
     reached: Reached,
     output: &v1::BashOutput,
 ) -> Option<String> {
-    let (shell, grants) = (request.shell, &session.rights.grants);
+    let grants = &session.rights.grants;
 
     let has_hosts = !grants.hosts.is_empty() || extra.iter().any(|access| matches!(access, Access::Host(_)));
-    let has_job = lock(&shell.jobs).iter().any(|(_, job)| !job.done.is_cancelled());
+    let has_job = session.executor.jobs.any_running();
     if reached == Reached::Out || reached == Reached::Loopback && (has_hosts || has_job) {
         return Some("it reached for a host or a socket".to_owned());
     }
     let failure = if output.exit_code == Some(0) { "" } else { &output.stdout };
     let errors = [&*output.stderr, failure];
-    let mentions =
-        |text: &str| request.arguments.command.contains(text) || errors.iter().any(|said| said.contains(text));
+    let mentions = |text: &str| command.contains(text) || errors.iter().any(|said| said.contains(text));
     let mentions_path = |path: &Path| {
         let from_home = shell.spec().homes.iter().filter_map(|home| path.strip_prefix(home).ok());
         mentions(&path.to_string_lossy()) || from_home.into_iter().any(|rest| mentions(&format!("/{}", rest.display())))

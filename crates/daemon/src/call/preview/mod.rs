@@ -12,19 +12,20 @@ use palier_api::v1::{self, Status, call_event};
 use palier_launcher::Layers;
 use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Request as Ask, Set, SetId};
-use palier_supervisor::monitor::VariableChanges;
 use palier_types::{Delta, name, words};
 use palier_workspace::outputs::Action;
 use rustix::fs::statvfs;
 
 use self::differences::{left_behind, unappliable};
 use self::trees::Scratch;
-use super::bash::{Request, report};
-use super::{Call, Done, Outcome, Stopped};
+use super::bash::Request;
+use super::context::Call;
+use crate::command::Command;
+use crate::executor::CommandSpec;
 use crate::history::{History, How, Replay, changes_of, describe};
-use crate::outputs::Outputs;
-use crate::shell::{Command, Shell};
-use crate::{limits, lock};
+use crate::limits;
+use crate::outcome::{Done, Outcome, Stopped};
+use crate::previews::Outputs;
 
 /// A command that has run on a copy.
 struct Preview {
@@ -35,9 +36,7 @@ struct Preview {
     deltas: Vec<Delta>,
     /// Its layers, unless they have gone with the set.
     scratch: Scratch,
-    /// Where it ended.
-    cwd: PathBuf,
-    variables: VariableChanges,
+    command: Command,
     /// Why the real thing might have gone otherwise, as the rest of a sentence.
     difference: Option<String>,
 }
@@ -53,10 +52,10 @@ enum Occasion {
 
 impl Call {
     /// Serves a call that has `preview`.
-    pub(super) async fn preview(&self, request: &mut Request<'_>) -> Outcome {
+    pub async fn preview(&self, request: &mut Request) -> Outcome {
         let Preview { mut output, mut notes, set, deltas, scratch, difference, .. } =
             self.try_out(request, Occasion::Asked).await?;
-        let history = self.history()?;
+        let history = self.executor().host()?.history()?;
         output.preview_id = set.map(|set| set.head.id);
         notes.extend(scratch.unkept(history.workspace()).filter(|_| output.preview_id.is_none()));
         notes.extend(difference.map(|difference| format!("A copy cannot stand in for this command: {difference}.")));
@@ -72,10 +71,10 @@ impl Call {
     }
 
     /// Tries a command, and asks about what it changed. If a copy cannot show that, it gives the reason instead.
-    pub(super) async fn review_effects(&self, request: &mut Request<'_>) -> Outcome<Result<Done, String>> {
-        let Preview { mut output, mut notes, set, deltas, scratch, cwd, variables, difference } =
+    pub async fn review_effects(&self, request: &mut Request) -> Outcome<Result<Done, String>> {
+        let Preview { mut output, mut notes, set, deltas, scratch, command, difference } =
             self.try_out(request, Occasion::Review).await?;
-        let history = self.history()?;
+        let history = self.executor().host()?.history()?;
         if let Some(difference) = difference {
             self.discard(set).await?;
             return Ok(Err(difference));
@@ -85,9 +84,11 @@ impl Call {
             let failure = output.exit_code.filter(|code| *code != 0);
             approval.warnings.extend(failure.map(|code| format!("The command failed, with exit code {code}.")));
             // A grant for another call must not pass this one, which a preview before it may have swayed.
-            let applied = match self.approve(approval, self.proposal(request).await, |_| async { Decision::Ask }).await
+            let applied = match self
+                .approve(approval, request.proposal(&self.session).await, |_| async { Decision::Ask })
+                .await
             {
-                Ok(by) => self.apply_set(request.shell, &set, &by).await,
+                Ok(by) => self.apply_set(&set, &by).await,
                 Err(stopped) => Err(stopped),
             };
             // Where nobody has said no, the operator can still say yes.
@@ -107,20 +108,19 @@ impl Call {
             self.offer_applied(held, &mut output, &mut notes).await;
         } else if !scratch.layers.trees.is_empty() {
             self.commit("build outputs, caches and /tmp, which need no approval").await?;
-            let handles = request.shell.scratch.get();
+            let handles = self.executor().host()?.shell()?.scratch.get();
             let kept = Outputs::process(history, &scratch.layers, Some(handles.tmp()), Action::Keep).await?;
             notes.extend(kept.losses(history.workspace()));
         }
-        output.cwd = name::escape(&cwd);
-        *lock(&request.shell.cwd) = cwd;
-        request.shell.keep_variables(&variables);
+        self.executor().continue_from(&command, &request.spec.cwd);
+        output.cwd = name::escape(&self.executor().cwd());
         Ok(Ok(Done { output: Output::Bash(output), note: notes.join("\n") }))
     }
 
     /// Serves a call that has `apply`. It needs the yes that its command would.
-    pub(super) async fn apply(&self, request: &Request<'_>, decision: Option<String>) -> Outcome {
-        let (history, id) = (self.history()?, request.arguments.apply().to_owned());
-        let store = &self.daemon.histories.store;
+    pub async fn apply(&self, request: &Request, decision: Option<String>) -> Outcome {
+        let (history, id) = (self.executor().host()?.history()?, request.arguments.apply().to_owned());
+        let store = &self.executor().host()?.store;
         let found = match store
             .ask(|reply| Ask::Named(id.clone(), reply))
             .await?
@@ -142,22 +142,28 @@ impl Call {
             Some(rule) => rule,
             None => self.ask_about(request, self.effects(history, request, &set, deltas).await?).await?,
         };
-        let Replay { outcome, mut notes, held } = self.apply_set(request.shell, &set, &by).await?;
+        let Replay { outcome, mut notes, held } = self.apply_set(&set, &by).await?;
         let summary = history.summary(&outcome.deltas).await.unwrap_or_else(|_| words::summary(&outcome.deltas));
         notes.insert(0, format!("Applied: it {summary}. The command did not run again."));
         let (changes, more_changes) = changes_of(history.workspace(), &outcome.deltas, limits::RESULT_CHANGES);
-        let cwd = name::escape(&request.cwd);
+        let cwd = name::escape(&request.spec.cwd);
         let mut output = v1::BashOutput { exit_code: Some(0), changes, more_changes, cwd, ..v1::BashOutput::default() };
         self.offer_applied(held, &mut output, &mut notes).await;
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
     }
 
-    async fn apply_set(&self, shell: &Shell, set: &Set, by: &str) -> Outcome<Replay> {
+    async fn apply_set(&self, set: &Set, by: &str) -> Outcome<Replay> {
         self.commit(by).await?;
-        let history = self.history()?;
+        let history = self.executor().host()?.history()?;
+        let shell = self.executor().host()?.shell()?;
         let (workspace, sets) = ((history, shell.index(&[])?), (&*set.head.id, vec![set.number]));
         let handles = shell.scratch.get();
-        let replay = self.daemon.apply(workspace, self.head(), sets, Some(handles.tmp()), &How::default()).await?;
+        let replay = self
+            .executor()
+            .host()?
+            .previews
+            .apply(workspace, self.head(), sets, Some(handles.tmp()), &How::default())
+            .await?;
         let conflicts = replay.outcome.conflicts.iter().map(|path| words::path(history.workspace(), path));
         match words::some_of(conflicts) {
             Some(paths) => Err(Stopped::error(format!(
@@ -180,52 +186,50 @@ impl Call {
     async fn effects(
         &self,
         history: &History,
-        request: &Request<'_>,
+        request: &Request,
         set: &Set,
         deltas: Vec<Delta>,
     ) -> Outcome<v1::Approval> {
         let mut effects = describe(set, &deltas, limits::RESULT_CHANGES);
         effects.summary = history.summary(&deltas).await?;
-        self.session.redactor.text(&mut effects.summary);
+        self.redact(&mut effects.summary);
         let is_protected = |delta: &&Delta| delta.path.iter().any(palier_workspace::is_protected_name);
         let planted = words::some_of(
             deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
         );
         let mut approval =
             super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
-        self.session.redactor.text(&mut approval.diff);
-        approval.warnings.extend(set.notes.iter().cloned().chain(self.kept_variables(request)));
+        self.redact(&mut approval.diff);
+        approval.warnings.extend(set.notes.iter().cloned().chain(request.kept_variables(&self.executor().redactor)));
         approval.warnings.extend(planted.map(|paths| {
             format!("What it chose for these protected files will be held, and asked about by itself: {paths}.")
         }));
         let bash = Some(v1::BashArgs { apply: None, ..request.arguments.clone() });
-        Ok(v1::Approval { bash, cwd: name::escape(&request.cwd), effects: Some(effects), ..approval })
+        Ok(v1::Approval { bash, cwd: name::escape(&request.spec.cwd), effects: Some(effects), ..approval })
     }
 
     async fn discard(&self, set: Option<Set>) -> Outcome<()> {
         let Some(set) = set else { return Ok(()) };
-        self.daemon.histories.store.ask(|reply| Ask::Discard(set.number, reply)).await?;
-        Ok(self.daemon.collect_layers().await?)
+        self.executor().host()?.store.ask(|reply| Ask::Discard(set.number, reply)).await?;
+        Ok(self.executor().host()?.previews.collect_layers().await?)
     }
 
-    async fn try_out(&self, request: &mut Request<'_>, occasion: Occasion) -> Outcome<Preview> {
-        let (shell, history) = (request.shell, self.history()?);
+    async fn try_out(&self, request: &mut Request, occasion: Occasion) -> Outcome<Preview> {
+        let host = self.executor().host()?;
+        let (shell, history) = (host.shell()?, host.history()?);
         if let Some(why) = shell.why_no_previews(history).await {
             return Err(Stopped::error(format!("Nothing was run: there are no previews here, since {why}.")));
         }
         self.commit("a preview, which changes nothing").await?;
         let mut scratch = Scratch::new(history.layers().join(&self.id));
         let layers = Layers { dir: scratch.layers.dir.clone() };
-        let snapshot = shell.index(&[])?.masks().await?;
-        let process = shell
-            .launch(request.launch(self.extra_access(None), Some(layers), self.context(request).await?), &snapshot)
-            .await;
-        let process = process.map_err(|error| Stopped::error(format!("The command did not run: {error}.")))?;
+        let spec = CommandSpec { extra: self.extra_access(None).await?, ..request.spec.clone() };
+        let started = host.start_preview(spec.clone(), layers).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
-        let (command, timeout) = (Command::new(self.cancelled.child_token()), request.timeout());
+        let command = Command::new(self.cancelled.child_token());
         let filled = {
             let mut run =
-                std::pin::pin!(command.run(shell, process, &mut request.input, timeout, self.events.as_ref(), None));
+                std::pin::pin!(host.run_command(started, &command, request.io(self.events.as_ref(), &self.cancelled)));
             tokio::select! {
                 () = &mut run => false,
                 () = fills(history.layers(), shell.spec().limits.tmp) => {
@@ -235,16 +239,13 @@ impl Call {
                 }
             }
         };
-        let (mut output, mut notes) = report(shell, &command, &request.cwd)?;
+        let (mut output, mut notes) = self.executor().report(&command, &request.spec.cwd).await?;
         if self.cancelled.is_cancelled() {
             return Err(Stopped::cancelled());
         }
-        let ending = command.finish.get().and_then(|finish| finish.ending.as_ref().ok());
-        let cwd = ending.and_then(|ending| ending.cwd.clone()).unwrap_or_else(|| request.cwd.clone());
-        let variables = ending.map(|ending| ending.variables.clone()).unwrap_or_default();
         if filled {
             let difference = Some("it wrote more than a copy has room for, and was ended".to_owned());
-            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, cwd, variables, difference });
+            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, command, difference });
         }
 
         let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
@@ -255,7 +256,7 @@ impl Call {
         let outputs = match scratch.inspect(history, shell, &harvest).await {
             Ok(outputs) => outputs,
             Err(error) => {
-                number.into_iter().for_each(|set| self.daemon.histories.store.tell(|reply| Ask::Discard(set, reply)));
+                number.into_iter().for_each(|set| host.store.tell(|reply| Ask::Discard(set, reply)));
                 return Err(unkept(error));
             }
         };
@@ -265,17 +266,17 @@ impl Call {
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
         if let Some(why) = unappliable(history.workspace(), &deltas, &harvest, &outputs) {
             self.discard(set).await?;
-            return Ok(Preview { output, notes, set: None, deltas, scratch, cwd, variables, difference: Some(why) });
+            return Ok(Preview { output, notes, set: None, deltas, scratch, command, difference: Some(why) });
         }
         if set.is_some()
             && !scratch.layers.trees.is_empty()
-            && let Err(error) = self.daemon.store_layers(&self.id, &scratch.layers).await
+            && let Err(error) = self.executor().host()?.previews.store_layers(&self.id, &scratch.layers).await
         {
             return self.discard(set).await.and(Err(unkept(error)));
         }
-        let reached = ending.map(|ending| ending.reached).unwrap_or_default();
-        let difference = differences::wanted_more(&self.session, request, &self.extra_access(None), reached, &output);
-        Ok(Preview { output, notes, set, deltas, scratch, cwd, variables, difference })
+        let reached = command.ending().map(|ending| ending.reached).unwrap_or_default();
+        let difference = differences::wanted_more(&self.session, shell, &spec, reached, &output);
+        Ok(Preview { output, notes, set, deltas, scratch, command, difference })
     }
 
     /// Adds a preview's installs to its set, and closes that as pending.
@@ -293,8 +294,8 @@ impl Call {
             return Ok((None, Vec::new()));
         }
         notes.extend(outputs.contents(&workspace));
-        notes.iter_mut().for_each(|note| self.session.redactor.text(note));
-        Ok(self.daemon.histories.store.ask(|reply| Ask::FinishPreview(head, number, installs, notes, reply)).await?)
+        notes.iter_mut().for_each(|note| self.redact(note));
+        Ok(self.executor().host()?.store.ask(|reply| Ask::FinishPreview(head, number, installs, notes, reply)).await?)
     }
 }
 

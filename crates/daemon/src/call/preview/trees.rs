@@ -10,7 +10,7 @@ use palier_workspace::outputs::{Action, Layers, Purpose, Tree};
 use palier_workspace::undo::Harvest;
 
 use crate::history::History;
-use crate::outputs::Outputs;
+use crate::previews::Outputs;
 use crate::shell::Shell;
 
 /// The directory of a preview's layers. Whatever is still there is removed with this.

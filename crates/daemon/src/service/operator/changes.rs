@@ -10,16 +10,17 @@ use palier_types::{name, select, words};
 use serde_json::json;
 use tonic::Status;
 
+use crate::daemon::Daemon;
 use crate::history::{Chosen, History, How, Replay, Wanted, describe};
-use crate::{Daemon, id, limits};
+use crate::{id, limits};
 
 pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Vec<v1::ChangeSet>, Status> {
-    let workspace = daemon.histories.workspace_at(&request.workspace).await?;
+    let workspace = daemon.executors.histories.workspace_at(&request.workspace).await?;
     let history = daemon.history_of(&workspace).await?;
     history.rescan().await?;
-    daemon.containers.freeze(&workspace).await;
+    daemon.executors.containers.freeze(&workspace).await;
     let limit = request.limit.unwrap_or(100).min(limits::LISTED_SETS);
-    let (store, mut listed) = (&daemon.histories.store, Vec::new());
+    let (store, mut listed) = (daemon.store(), Vec::new());
     for (set, spent) in store.ask(|reply| Ask::List(workspace.into(), limit, reply)).await? {
         let deltas = store.ask(|reply| Ask::Deltas(vec![set.number], reply)).await?;
         let changes = describe(&set, &deltas, 0);
@@ -32,8 +33,8 @@ pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Ve
 
 pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::ChangeSet, Status> {
     let (history, Chosen { set, sets, paths }, _frozen) = choose(daemon, &selection, Wanted::Any).await?;
-    let spent = daemon.histories.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?.is_empty();
-    let mut deltas = daemon.histories.store.ask(|reply| Ask::Deltas(sets, reply)).await?;
+    let spent = daemon.store().ask(|reply| Ask::Unspent(sets.clone(), reply)).await?.is_empty();
+    let mut deltas = daemon.store().ask(|reply| Ask::Deltas(sets, reply)).await?;
     if !paths.is_empty() {
         deltas = select(deltas, &paths);
     }
@@ -75,10 +76,10 @@ pub async fn replay(
 
     let (how, sets) = (How { paths: chosen.paths, force, dry_run }, chosen.sets);
     let replayed = match wanted {
-        Wanted::Made => history.undo(&daemon.indexes, head.clone(), sets, &how).await,
+        Wanted::Made => history.undo(&daemon.executors.shells.indexes, head.clone(), sets, &how).await,
         _ => {
-            let index = daemon.indexes.get(history.index_spec().await?)?;
-            daemon.apply((&history, index), head.clone(), (&head.subject, sets), None, &how).await
+            let index = daemon.executors.shells.indexes.get(history.index_spec().await?)?;
+            daemon.executors.previews.apply((&history, index), head.clone(), (&head.subject, sets), None, &how).await
         }
     };
     let went_well = replayed.as_ref().is_ok_and(|replay| replay.outcome.done && replay.outcome.failed.is_empty());
@@ -119,16 +120,16 @@ pub async fn drop(daemon: &Daemon, request: v1::DropChangesRequest) -> Result<St
         return Err(Status::invalid_argument("changes are dropped whole: give no paths, and no id with `everything`"));
     }
     if request.everything {
-        let workspace = daemon.histories.workspace_at(&selection.workspace).await?;
+        let workspace = daemon.executors.histories.workspace_at(&selection.workspace).await?;
         daemon.history_of(&workspace).await?.forget().await?;
-        return Ok(daemon.collect_layers().await.map(|()| String::new())?);
+        return Ok(daemon.executors.previews.collect_layers().await.map(|()| String::new())?);
     }
     let (history, Chosen { set, sets, .. }, _frozen) = choose(daemon, &selection, Wanted::Pending).await?;
     for set in sets {
-        daemon.histories.store.ask(|reply| Ask::Discard(set, reply)).await?;
+        daemon.store().ask(|reply| Ask::Discard(set, reply)).await?;
     }
     history.reload_held();
-    daemon.collect_layers().await?;
+    daemon.executors.previews.collect_layers().await?;
     Ok(set.head.id)
 }
 
@@ -139,9 +140,9 @@ async fn choose(
     selection: &v1::Selection,
     wanted: Wanted,
 ) -> Result<(Arc<History>, Chosen, impl Sized + use<>), Status> {
-    let workspace = daemon.histories.workspace_of(selection).await?;
+    let workspace = daemon.executors.histories.workspace_of(selection).await?;
     let history = daemon.history_of(&workspace).await?;
     history.rescan().await?;
-    let frozen = if wanted == Wanted::Made { Vec::new() } else { daemon.containers.freeze(&workspace).await };
-    Ok((history, daemon.histories.choose(&workspace, selection, wanted).await?, frozen))
+    let frozen = if wanted == Wanted::Made { Vec::new() } else { daemon.executors.containers.freeze(&workspace).await };
+    Ok((history, daemon.executors.histories.choose(&workspace, selection, wanted).await?, frozen))
 }

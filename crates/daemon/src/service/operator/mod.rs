@@ -11,20 +11,24 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-use super::{Replies, Reply};
-use crate::Daemon;
+use super::reply::{Replies, Reply};
+use crate::daemon::Daemon;
 use crate::history::Wanted;
 use crate::session::SavedGrants;
+use crate::sync::unblock;
 
 pub struct Service(pub Arc<Daemon>);
 
 impl Service {
     /// Says whether a saved grant had that id.
-    fn revoke_saved(&self, id: &str) -> Result<bool, Status> {
-        let store = SavedGrants(&self.0.dirs);
-        let saved = store.all().grants.into_iter().find(|saved| saved.id == id);
+    async fn revoke_saved(&self, id: &str) -> Result<bool, Status> {
+        let (dirs, wanted) = (self.0.dirs.clone(), id.to_owned());
+        let remove = move || {
+            let saved = SavedGrants(&dirs).all().grants.into_iter().find(|saved| saved.id == wanted);
+            SavedGrants(&dirs).remove(&wanted).map(|was_saved| (saved, was_saved))
+        };
         let failed = |error| Status::internal(format!("cannot remove the saved grant {id}: {error}"));
-        let was_saved = store.remove(id).map_err(failed)?;
+        let (saved, was_saved) = unblock(remove).await.map_err(failed)?;
         if was_saved {
             // Its scope is left out. It may hold a secret, and there is no session here to redact that.
             let v1::Grant { agent, workspace, .. } = saved.map(|saved| saved.describe()).unwrap_or_default();
@@ -59,13 +63,13 @@ impl OperatorService for Service {
     }
 
     async fn list_grants(&self, request: Request<v1::ListGrantsRequest>) -> Reply<v1::ListGrantsResponse> {
-        let store = SavedGrants(&self.0.dirs);
-        let (sessions, saved) = match request.get_ref().session_id.as_str() {
-            "" => (self.0.sessions.all(), store.all()),
+        let (id, dirs) = (&request.get_ref().session_id, self.0.dirs.clone());
+        let (sessions, saved) = match id.as_str() {
+            "" => (self.0.sessions.all(), unblock(move || SavedGrants(&dirs).all()).await),
             id => {
                 let session = self.0.sessions.get(id)?;
-                let saved = session.holder.as_ref().map(|holder| store.of(holder)).unwrap_or_default();
-                (vec![session], saved)
+                let holder = session.holder.clone();
+                (vec![session], unblock(move || holder.map(|it| SavedGrants(&dirs).of(&it)).unwrap_or_default()).await)
             }
         };
         let grants = sessions.iter().flat_map(|session| session.grants());
@@ -75,8 +79,9 @@ impl OperatorService for Service {
 
     async fn revoke_grant(&self, request: Request<v1::RevokeGrantRequest>) -> Reply<v1::RevokeGrantResponse> {
         let id = &request.get_ref().grant_id;
+        let _writing = self.0.sessions.saved_grants.write().await;
         let was_held = self.0.sessions.all().iter().filter(|session| session.revoke(id)).count() > 0;
-        let was_saved = SavedGrants::is_id(id) && self.revoke_saved(id)?;
+        let was_saved = SavedGrants::is_id(id) && self.revoke_saved(id).await?;
         if !was_held && !was_saved {
             return Err(Status::not_found("no grant has that id: `palier grants` lists them"));
         }

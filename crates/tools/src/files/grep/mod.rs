@@ -33,10 +33,10 @@ use palier_workspace::{
     threads::on_each_processor,
 };
 
-use crate::call::or_workspace;
+use crate::call::PathField;
 
 pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
-    let typed = or_workspace(&args.path);
+    let typed = args.path.as_path();
     let place = call.workspace.resolve(typed, Last::Target)?;
     let refusal = call.judge_start(typed, &place)?;
     let query = Query::new(args)?;

@@ -14,13 +14,19 @@ use tonic::Streaming;
 
 use crate::limits;
 
+/// A person's side of an interactive command.
+pub struct Console {
+    pub input: Streaming<InteractRequest>,
+    pub terminal: Option<TerminalSize>,
+}
+
 /// Where a command's input is written.
 pub enum Stdin {
     Pipe(Sender),
     /// The master side of its terminal.
     Terminal(Sender),
     /// A pipe that leads to its terminal in a container.
-    FarTerminal(Sender),
+    ContainerTerminal(Sender),
 }
 
 impl Stdin {
@@ -30,7 +36,7 @@ impl Stdin {
 
     /// A command need not read its input, so a write that fails is no error.
     async fn write(&mut self, bytes: &[u8]) {
-        let (Self::Pipe(end) | Self::Terminal(end) | Self::FarTerminal(end)) = self;
+        let (Self::Pipe(end) | Self::Terminal(end) | Self::ContainerTerminal(end)) = self;
         let _ = end.write_all(bytes).await;
     }
 }
@@ -81,7 +87,7 @@ impl Input {
                 (Some(Action::Resize(size)), Some(Stdin::Terminal(master))) => {
                     resize(master.as_fd(), rows_and_columns(size))
                 }
-                (Some(Action::Resize(size)), Some(Stdin::FarTerminal(_))) => {
+                (Some(Action::Resize(size)), Some(Stdin::ContainerTerminal(_))) => {
                     let _ = orders.send(Order::Resize(rows_and_columns(size))).await;
                 }
                 (Some(Action::CloseStdin(_)), _) => {

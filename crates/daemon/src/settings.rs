@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::shell::pointers::{Pointers, note_writable};
+use crate::pointers::{Pointers, note_writable};
 use palier_api::v1::open_session_request::Profile as Source;
 use palier_policy::{
     Access, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
@@ -11,6 +11,8 @@ use palier_policy::{
 use palier_workspace::Trace;
 use palier_workspace::{GlobalGit, Pointer, WorkspaceSpec};
 use tonic::Status;
+
+use crate::limits;
 
 /// What a session is to be.
 pub struct SessionSettings {
@@ -229,4 +231,26 @@ fn load(catalog: &Catalog, source: &Source) -> Result<Profile, Status> {
 fn literal_pattern(relative: &Path) -> String {
     let escape = |c: char| ("\\*?[]{} ".contains(c).then_some('\\')).into_iter().chain([c]);
     format!("/{}", relative.to_string_lossy().chars().flat_map(escape).collect::<String>())
+}
+
+/// The environment that a client sent, or this process's own if it sent none.
+pub fn client_env(mut env: Env) -> Result<Env, Status> {
+    if env.is_empty() {
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
+        env.extend(std::env::vars_os().filter_map(text));
+    }
+    if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > limits::ENVIRONMENT_BYTES {
+        return Err(Status::invalid_argument(format!(
+            "`environment` is over the limit of {} bytes",
+            limits::ENVIRONMENT_BYTES
+        )));
+    }
+    match env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+        Some((name, _)) => {
+            Err(Status::invalid_argument(format!("`environment` has a variable that no process could: {name:.80?}")))
+        }
+        None => Ok(env),
+    }
 }

@@ -10,8 +10,8 @@ use palier_sandbox::{Isolation, Network};
 use palier_toolchains::exposes_credentials;
 use palier_workspace::Masks;
 
-use super::remedy;
-use crate::shell::{Finish, Shell};
+use super::Shell;
+use crate::command::{Finish, remedy};
 
 /// Guesses, from the end of the command's output. At most one of each kind.
 pub fn guesses(shell: &Shell, finish: &Finish, cwd: &Path, stdout: &str, stderr: &str) -> Vec<String> {

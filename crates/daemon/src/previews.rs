@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use palier_launcher::remove_tree;
+use palier_policy::Dirs;
 use palier_store::undo::{Head, Phase, Request as Ask, SetId};
 use palier_types::{Delta, words};
 use palier_workers::{Assignment, index, installer};
@@ -16,9 +17,10 @@ use palier_workspace::outputs::{Action, Layers, Purpose, Tally, Tree};
 use palier_workspace::undo::{Remark, Replayed};
 
 use crate::history::{History, How, Replay};
+use crate::id;
 use crate::shell::Index;
+use crate::store::Store;
 use crate::worker::Worker;
-use crate::{Daemon, id};
 
 /// How many pending previews keep their layers. One can hold a whole build.
 const MAX_WAITING: usize = 16;
@@ -107,28 +109,34 @@ fn why_lost(tally: &Tally) -> Option<String> {
     tally.failure.clone().or_else(|| (!tally.is_kept).then(|| "something else has changed it meanwhile".to_owned()))
 }
 
-impl Daemon {
-    fn waiting_dir(&self) -> PathBuf {
-        palier_policy::real(&self.dirs.state).join("previews")
+/// The layers of the previews that are pending.
+#[derive(Clone)]
+pub struct Previews {
+    dir: PathBuf,
+    store: Store,
+}
+
+impl Previews {
+    pub fn new(dirs: &Dirs, store: &Store) -> Self {
+        Self { dir: palier_policy::real(&dirs.state).join("previews"), store: store.clone() }
     }
 
     /// Keeps the layers of the pending preview `id` until it is applied or dropped.
-    pub(crate) async fn store_layers(&self, id: &str, layers: &Layers) -> io::Result<()> {
-        let dir = self.waiting_dir().join(id);
+    pub async fn store_layers(&self, id: &str, layers: &Layers) -> io::Result<()> {
+        let dir = self.dir.join(id);
         fs::write(layers.dir.join(MANIFEST), serde_json::to_vec(&Layers { dir: dir.clone(), ..layers.clone() })?)?;
-        fs::create_dir_all(self.waiting_dir())?;
+        fs::create_dir_all(&self.dir)?;
         fs::rename(&layers.dir, dir)?;
         self.collect_layers().await
     }
 
     /// Removes the layers of previews that are no longer pending, and of all but the newest that are.
-    pub(crate) async fn collect_layers(&self) -> io::Result<()> {
-        let dirs: Vec<_> =
-            self.waiting_dir().read_dir().into_iter().flatten().flatten().map(|dir| dir.path()).collect();
+    pub async fn collect_layers(&self) -> io::Result<()> {
+        let dirs: Vec<_> = self.dir.read_dir().into_iter().flatten().flatten().map(|dir| dir.path()).collect();
         let mut stale = Vec::new();
         for dir in dirs {
             let id = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let sets = self.histories.store.ask(|reply| Ask::Named(id, reply)).await?;
+            let sets = self.store.ask(|reply| Ask::Named(id, reply)).await?;
             stale.push((sets.into_iter().find(|set| set.phase == Phase::Pending).map(|set| set.time), dir));
         }
         stale.sort();
@@ -140,7 +148,7 @@ impl Daemon {
 
     /// Makes the changes that are pending in `sets` under the id `of`, with their installs and build outputs. What
     /// they left in `/tmp` goes to `tmp`, where a session has the call.
-    pub(crate) async fn apply(
+    pub async fn apply(
         &self,
         (history, index): (&Arc<History>, Arc<Index>),
         head: Head,
@@ -150,9 +158,9 @@ impl Daemon {
     ) -> io::Result<Replay> {
         let is_chosen = |path: &Path| how.paths.is_empty() || how.paths.iter().any(|top| path.starts_with(top));
         let asked = sets.clone();
-        let mut installs = self.histories.store.ask(|reply| Ask::Unspent(asked, reply)).await?;
+        let mut installs = self.store.ask(|reply| Ask::Unspent(asked, reply)).await?;
         installs.retain(|delta| delta.installed().is_some() && is_chosen(&delta.path));
-        let manifest = fs::read(self.waiting_dir().join(of).join(MANIFEST)).ok();
+        let manifest = fs::read(self.dir.join(of).join(MANIFEST)).ok();
         let mut layers: Option<Layers> = manifest.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;
         // Outputs that were built from changes which stay out would pass for up to date.
         let is_wanted = |tree: &Tree| how.paths.is_empty() || installs.iter().any(|delta| delta.path == shown(tree));

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
+use palier_channel::Reply;
 use palier_store::undo::Owner;
 use palier_tools::{Anchors, FileCall};
 use palier_workers::Assignment;
@@ -12,9 +13,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use crate::history::StoreAccess;
+use crate::limits;
 use crate::shell::{ScratchHandles, ScratchSlot, Shell};
+use crate::sync::lock;
 use crate::worker::Worker;
-use crate::{limits, lock};
 
 pub struct FileWorkers {
     /// What `~` and `$TMPDIR` stand for.
@@ -59,11 +61,12 @@ impl FileWorkers {
     }
 
     /// Has a worker answer `request`. If that fails or is cancelled, the worker is killed, and a new one takes over.
-    pub async fn ask<T: DeserializeOwned>(
+    pub async fn ask<'a, T: DeserializeOwned>(
         &self,
-        request: &Request<&FileCall>,
+        request: impl FnOnce(Reply<T>) -> Request<&'a FileCall>,
         store_access: &mut StoreAccess,
     ) -> io::Result<T> {
+        let request = &Reply::request(request);
         let _slot = self.slots.acquire().await.map_err(io::Error::other)?;
         let current = self.scratch.as_ref().map(ScratchSlot::get);
         let is_current =
@@ -80,9 +83,9 @@ impl FileWorkers {
                 break idle;
             }
         };
-        let (answer, _) = store_access.attend(&mut chosen.worker.link).await?;
+        let (answer, _) = store_access.attend::<Result<T, String>>(&mut chosen.worker.link).await?;
         lock(&self.idle).push(chosen);
-        Ok(answer)
+        answer.map_err(io::Error::other)
     }
 
     pub fn clear(&self) {

@@ -1,28 +1,26 @@
 //! Opening a session. Any step that fails refuses it.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
-use std::time::{Instant, SystemTime};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use palier_api::v1;
-use palier_policy::{Access, Env, Hosts, Level};
+use palier_policy::{Access, Config, Hosts, Level, Tool};
 use palier_store::{Event, Kind};
 use palier_workspace::WorkspaceSpec;
 use serde_json::json;
-use tokio::sync::{Semaphore, watch};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::executor::Ready;
-use super::{Executor, Holder, Journal, SavedGrants, Session, SessionSettings, Usage};
-use crate::parser::Parser;
-use crate::shell::Shell;
-use crate::worker::landlock_abi;
-use crate::{Daemon, id, limits, lock};
+use crate::audit::Journal;
+use crate::daemon::Daemon;
+use crate::executor::Ready;
+use crate::session::{Holder, Opening, SavedGrants, Session};
+use crate::settings::{SessionSettings, client_env};
+use crate::sync::unblock;
+use crate::{id, limits};
 
 /// Opens the session that `request` describes, and records that, or the refusal.
-pub async fn open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
+pub async fn open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
     let (workspace, allowed) = (request.workspace.clone(), allowed(&request));
     let opened = try_open(daemon, request).await;
     daemon.audit.record(match &opened {
@@ -32,7 +30,7 @@ pub async fn open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
             let mut detail =
                 json!({ "safety": session.rights.level, "tools": tools, "gaps": gaps, "parent": parent_id });
             // With these, the log explains a call that the profile alone would not have allowed.
-            let saved = session.granted.borrow().iter().map(|(id, _)| id.clone()).collect::<Vec<_>>();
+            let saved = session.grant_ids();
             let allowed = allowed.iter().flatten().map(Access::to_string).collect();
             for (key, list) in
                 [("saved_grants", saved), ("allowed", allowed)].into_iter().filter(|(_, list)| !list.is_empty())
@@ -48,7 +46,7 @@ pub async fn open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     opened
 }
 
-async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
+async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
     let slot = daemon.sessions.reserve()?;
     let parent = Some(&request.parent_id).filter(|id| !id.is_empty()).map(|id| daemon.sessions.get(id)).transpose()?;
     if parent.as_ref().is_some_and(|parent| parent.lineage().count() > limits::SUBAGENT_DEPTH) {
@@ -58,19 +56,22 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
-    let (settings, workspace) = settle(daemon, request, parent.clone()).await?;
+    let (settings, workspace) = resolve(daemon, request, parent.clone()).await?;
     let journal = Journal {
         audit: daemon.audit.clone(),
         session: id::new('s'),
         agent: settings.rights.name.clone(),
         workspace: settings.rights.workspace.display().to_string(),
     };
-    let Ready { executor, history, review, enforcement, gaps, warnings } =
-        Executor::start(daemon, &settings, workspace, &journal, parent.as_deref()).await?;
+    let parents = parent.as_ref().map(|parent| &parent.executor);
+    let Ready { executor, review, enforcement, gaps, warnings } =
+        daemon.executors.start(&settings, workspace, &journal, parents).await?;
 
-    // Nothing is awaited from here until the session is listed, so it misses no grant that is saved or revoked.
-    let holder = Holder::of(&settings);
-    let saved = holder.as_ref().map(|holder| SavedGrants(&daemon.dirs).of(holder)).unwrap_or_default();
+    let _reading = daemon.sessions.saved_grants.read().await;
+    let saved = match (Holder::of(&settings), daemon.dirs.clone()) {
+        (Some(holder), dirs) => unblock(move || SavedGrants(&dirs).of(&holder)).await,
+        _ => Default::default(),
+    };
     let rights = &settings.rights;
     let default_idle_timeout = u32::try_from(settings.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
     let description = v1::Session {
@@ -88,27 +89,15 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
         opened_at_ms: id::epoch_ms(SystemTime::now()),
         idle_timeout_seconds: idle_timeout.unwrap_or(default_idle_timeout),
     };
-    let session = Arc::new(Session {
+    let session = Arc::new(Session::new(Opening {
         description,
-        rights: settings.rights,
-        closing: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.closing.child_token()),
+        settings,
         parent,
-        approval_timeout: settings.config.approval_timeout,
-        redactor: executor.shell().map(Shell::redactor).unwrap_or_default(),
         executor,
-        parser: Parser::new(landlock_abi().ok()),
-        history,
         review,
-        tasks: TaskTracker::new(),
-        call_slots: Arc::new(Semaphore::new(limits::CALLS)),
-        questions_asked: Mutex::new(0),
-        granted: watch::Sender::new(saved.grants.into_iter().map(|saved| (saved.id, saved.scope)).collect()),
-        holder,
-        accesses: settings.accesses,
-        reports: Mutex::default(),
-        usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
+        saved: saved.grants,
         journal,
-    });
+    }));
     daemon.sessions.insert(Arc::clone(&session), slot)?;
     if session.rights.needs_script(&session.scopes()) {
         // Start the parser now, so that the first command does not wait for it.
@@ -119,8 +108,8 @@ async fn try_open(daemon: &Arc<Daemon>, request: v1::OpenSessionRequest) -> Resu
 }
 
 /// Reading profiles and settings can wait on a slow disk, so it happens off the daemon's one thread.
-async fn settle(
-    daemon: &Arc<Daemon>,
+async fn resolve(
+    daemon: &Daemon,
     request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
 ) -> Result<(SessionSettings, WorkspaceSpec), Status> {
@@ -132,18 +121,24 @@ async fn settle(
         Some(parent) if request.workspace.is_empty() => parent.rights.workspace.clone(),
         _ => PathBuf::from(request.workspace),
     };
-    let daemon = Arc::clone(daemon);
-    let settle = move || {
+    let (dirs, last_good) = (daemon.dirs.clone(), daemon.config());
+    let resolve = move || {
         let parent = parent.as_ref().map(|parent| (&parent.rights, parent.accesses.as_slice()));
         // Read afresh, so that a change applies to the next session.
-        let stale = daemon.reload().err().map(|error| format!("the last good config is in force: {error}"));
-        let config = lock(&daemon.config).clone();
-        let mut settings = SessionSettings::resolve(&daemon.dirs, config, &source, allowed, spelling, env, parent)?;
-        settings.rights.warnings.extend(stale);
+        let (config, stale) =
+            Config::load(&dirs).map_or_else(|error| (last_good, Some(error)), |config| (config, None));
+        let mut settings = SessionSettings::resolve(&dirs, config, &source, allowed, spelling, env, parent)?;
+        settings.rights.warnings.extend(stale.map(|error| format!("the last good config is in force: {error}")));
+        if settings.rights.tools.contains(Tool::Bash) || settings.rights.container.is_some() {
+            let warnings = settings.note_writable(&dirs)?;
+            settings.rights.warnings.extend(warnings.into_iter().filter(|_| settings.rights.container.is_none()));
+        }
         let workspace = settings.workspace_spec();
-        Ok((settings, workspace))
+        Ok::<_, Status>((settings, workspace))
     };
-    tokio::task::spawn_blocking(settle).await.map_err(|error| Status::internal(error.to_string()))?
+    let (settings, workspace) = unblock(resolve).await?;
+    daemon.take_config(settings.config.clone());
+    Ok((settings, workspace))
 }
 
 /// What a request adds to its profile's grants.
@@ -163,28 +158,6 @@ fn allowed(request: &v1::OpenSessionRequest) -> Result<Vec<Access>, Status> {
     let read = allow_read.iter().map(|text| path(text).map(Access::Read));
     let write = allow_write.iter().map(|text| path(text).map(Access::Write));
     hosts.chain(read).chain(write).collect::<Result<_, _>>().map_err(Status::invalid_argument)
-}
-
-/// The environment that a client sent, or this process's own if it sent none.
-pub fn client_env(mut env: Env) -> Result<Env, Status> {
-    if env.is_empty() {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
-            Some((name.into_string().ok()?, value.into_string().ok()?))
-        };
-        env.extend(std::env::vars_os().filter_map(text));
-    }
-    if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > limits::ENVIRONMENT_BYTES {
-        return Err(Status::invalid_argument(format!(
-            "`environment` is over the limit of {} bytes",
-            limits::ENVIRONMENT_BYTES
-        )));
-    }
-    match env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
-        Some((name, _)) => {
-            Err(Status::invalid_argument(format!("`environment` has a variable that no process could: {name:.80?}")))
-        }
-        None => Ok(env),
-    }
 }
 
 fn level(level: Level) -> v1::Level {

@@ -1,47 +1,77 @@
-//! What a result says besides a command's output: what Palier did to it, and what probably blocked it.
+//! How a command ended, and what the model is told of that.
 
-mod guesses;
+use std::sync::Arc;
+use std::time::Duration;
 
 use palier_launcher::Limits;
 use palier_supervisor::monitor::{Ending, ExceededLimit};
+use palier_workers::index::Snapshot;
 use palier_workspace::{Fate, SetAside};
 
-pub use self::guesses::guesses;
-use super::{Finish, Stop};
+use crate::history::CommandEffects;
 
-/// Statements of fact: how the command was ended, and what was done about what it left.
-///
-/// `setter` begins the sentence that ends with the key of a limit.
-pub fn facts(limits: &Limits, setter: &str, finish: &Finish) -> Vec<String> {
-    let mut notes = Vec::new();
-    if let Some(Stop::Timeout(timeout)) = finish.stop {
-        notes.push(format!(
-            "The command and all that it started were ended after {} s. Raise timeout_seconds, or use background.",
-            timeout.as_secs()
-        ));
-    }
-    if finish.stop == Some(Stop::Asked) {
-        notes.push(
-            "The command was ended early: it was stopped, its session closed, or the daemon is stopping.".to_owned(),
-        );
-    }
-    if let Ok(ending) = &finish.ending {
-        notes.extend(exceeded_limit(ending, limits, setter));
-        if !ending.leftovers.is_empty() && finish.stop.is_none() {
-            let names = ending.leftovers.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
+/// Why Palier ended a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// It ran for this long.
+    Timeout(Duration),
+    /// Its call was cancelled, its job was stopped, or its session closed.
+    Asked,
+}
+
+/// How a command ended.
+pub struct Finish {
+    /// What its monitor reported, or why there is no report.
+    pub ending: Result<Ending, String>,
+    pub stop: Option<Stop>,
+    /// What it changed and planted.
+    pub effects: CommandEffects,
+    /// The hosts that the proxy refused while it ran.
+    pub missing_hosts: Vec<String>,
+    /// The masks that it ran under.
+    pub snapshot: Arc<Snapshot>,
+}
+
+impl Finish {
+    /// Statements of fact: how the command was ended, and what was done about what it left.
+    ///
+    /// `setter` begins the sentence that ends with the key of a limit.
+    pub fn notes(&self, limits: &Limits, setter: &str) -> Vec<String> {
+        let mut notes = Vec::new();
+        if let Some(Stop::Timeout(timeout)) = self.stop {
             notes.push(format!(
+                "The command and all that it started were ended after {} s. Raise timeout_seconds, or use background.",
+                timeout.as_secs()
+            ));
+        }
+        if self.stop == Some(Stop::Asked) {
+            notes.push(
+                "The command was ended early: it was stopped, its session closed, or the daemon is stopping."
+                    .to_owned(),
+            );
+        }
+        if let Ok(ending) = &self.ending {
+            notes.extend(exceeded_limit(ending, limits, setter));
+            if !ending.leftovers.is_empty() && self.stop.is_none() {
+                let names = ending.leftovers.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
+                notes.push(format!(
                 "The command left {} process(es) in the background ({names}), which were killed. To keep one running, \
                  start it with background = true.",
                 ending.leftovers.len()
             ));
+            }
         }
+        notes.extend(set_aside(&self.effects.set_aside));
+        notes.extend_from_slice(&self.effects.notes);
+        notes.extend(self.missing_hosts.iter().map(|host| {
+            format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
+        }));
+        let is_too_large = self.ending.as_ref().is_ok_and(|ending| ending.variables.too_large);
+        notes.extend(
+            is_too_large.then(|| "This command's variables were not kept: they come to over 64 KiB.".to_owned()),
+        );
+        notes
     }
-    notes.extend(set_aside(&finish.effects.set_aside));
-    notes.extend_from_slice(&finish.effects.notes);
-    notes.extend(finish.missing_hosts.iter().map(|host| {
-        format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
-    }));
-    notes
 }
 
 /// What was done about the protected files that a command made or changed.
@@ -83,7 +113,8 @@ fn describe_set_aside(SetAside { path, fate }: &SetAside) -> String {
     format!("{path:?} {is}, and is a protected file, which could run code outside the sandbox: {what}.")
 }
 
-fn remedy(profile_key: &str, access_field: &str, target: &str) -> String {
+/// Says how a command can get `target`.
+pub fn remedy(profile_key: &str, access_field: &str, target: &str) -> String {
     format!(
         "Ask for it with access = {{\"{access_field}\": {target:?}, \"reason\": \"...\"}}, or have the operator add \
          {profile_key} = [{target:?}] under [palier] in the profile."

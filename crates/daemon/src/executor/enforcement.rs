@@ -5,8 +5,8 @@ use palier_launcher::Reach;
 use palier_policy::{Class, ContainerNetwork, Engine, Level};
 use palier_sandbox::{Abi, Isolation, Role};
 
-use super::SessionSettings;
 use crate::container::Container;
+use crate::settings::SessionSettings;
 use crate::shell::Shell;
 use crate::worker::landlock_abi;
 

@@ -1,0 +1,91 @@
+//! What all sessions share.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use palier_policy::{Config, Dirs, FileError};
+use palier_store::{Audit, Retention};
+
+use crate::error::Error;
+use crate::executor::Executors;
+use crate::history::{Histories, History};
+use crate::prompts::Prompts;
+use crate::session::Sessions;
+use crate::store::Store;
+use crate::sync::{lock, unblock};
+
+pub struct Daemon {
+    pub dirs: Dirs,
+    /// The last config that could be read.
+    config: Mutex<Config>,
+    pub audit: Audit,
+    pub sessions: Arc<Sessions>,
+    pub prompts: Arc<Prompts>,
+    pub executors: Executors,
+}
+
+impl Daemon {
+    /// Reads the config, opens the stores, and finishes off what a daemon that was killed has left. Only the holder of
+    /// the runtime directory may call it.
+    pub async fn open(dirs: Dirs) -> Result<Arc<Self>, Error> {
+        let config = Config::load(&dirs)?;
+        // Before any worker starts, since the daemon takes only a cgroup in which it is alone.
+        let cgroup = crate::shell::delegated_cgroup();
+        let audit = Audit::open(&dirs.state, retention(config.audit_retention_days, config.audit_max_size))?;
+        let store = Store::open(&dirs.state, retention(config.undo_retention_days, config.undo_max_size)).await;
+        let histories = Histories::new(store.map_err(Error::Undo)?);
+        histories.recover_at_start(&dirs, &config).await?;
+        let (executors, sessions) = (Executors::new(&dirs, histories, cgroup), Arc::new(Sessions::new(dirs.clone())));
+        Ok(Arc::new(Self { config: config.into(), dirs, audit, sessions, prompts: Arc::default(), executors }))
+    }
+
+    pub fn config(&self) -> Config {
+        lock(&self.config).clone()
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.executors.histories.store
+    }
+
+    /// Reads the config again. If it is bad, the last good one stays.
+    pub async fn reload(&self) -> Result<(), FileError> {
+        let dirs = self.dirs.clone();
+        self.take_config(unblock(move || Config::load(&dirs)).await?);
+        Ok(())
+    }
+
+    pub fn take_config(&self, new: Config) {
+        let undo_retention = |config: &Config| retention(config.undo_retention_days, config.undo_max_size);
+        let mut config = lock(&self.config);
+        if undo_retention(&config) != undo_retention(&new) {
+            self.store().set_retention(undo_retention(&new));
+        }
+        *config = new;
+    }
+
+    /// The history of a canonical workspace, for the operator. Another daemon that shares the store may have died.
+    pub async fn history_of(&self, workspace: &Path) -> std::io::Result<Arc<History>> {
+        let (histories, config) = (&self.executors.histories, self.config());
+        histories.recover(&self.dirs, &config).await?;
+        histories.of(&self.dirs, &config, workspace).await
+    }
+
+    /// Lets go of what has gone unused.
+    pub fn expire(&self) {
+        self.sessions.expire();
+        self.executors.expire();
+    }
+
+    /// Lets writes finish, ends everything else, and leaves the stores whole.
+    pub async fn shut_down(&self) -> Result<(), Error> {
+        self.sessions.close_all().await;
+        self.executors.shut_down().await;
+        let audit = self.audit.clone();
+        Ok(unblock(move || audit.flush()).await?)
+    }
+}
+
+fn retention(days: u32, max_bytes: u64) -> Retention {
+    Retention { max_age: Duration::from_secs(u64::from(days) * 24 * 3600), max_bytes }
+}

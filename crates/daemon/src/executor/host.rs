@@ -1,0 +1,214 @@
+//! The executor on the host: file workers and a shell under the kernel's rules, with every change recorded.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use palier_api::v1::{self, call_event};
+use palier_channel::Reply;
+use palier_launcher::{Layers, Reach};
+use palier_policy::{Access, Tool};
+use palier_sandbox::Isolation;
+use palier_store::undo::{Phase, Request as Ask, Room};
+use palier_supervisor::CommandContext;
+use palier_tools::{Anchors, FileCall};
+use palier_types::{Why, name, rebuildable};
+use palier_workers::files::Request;
+use palier_workers::recorder::LeftOut;
+use palier_workspace::{AgentsFiles, Clearance, Failure, Plan};
+use serde::de::DeserializeOwned;
+
+use super::file_workers::FileWorkers;
+use super::request::{CommandSpec, FileResult, Origin};
+use crate::command::{Command, Io};
+use crate::history::{History, Recording, Sharing, StoreAccess, supervision};
+use crate::outcome::{Outcome, Stopped};
+use crate::previews::Previews;
+use crate::shell::{Launch, Process, Shell, hints};
+use crate::store::Store;
+
+pub struct HostExecutor {
+    pub(super) workspace: PathBuf,
+    /// The workspace, and the paths that the profile lets tools write.
+    pub(super) writable: Vec<PathBuf>,
+    pub(super) files: FileWorkers,
+    /// Present exactly when the session has `bash`.
+    pub(super) shell: Option<Shell>,
+    /// Present exactly when the session can change files or run commands.
+    pub(super) history: Option<Arc<History>>,
+    pub store: Store,
+    pub previews: Previews,
+}
+
+/// A command that is running, and what records its changes. A preview has no recording.
+pub struct Started(Process, Option<Recording>);
+
+impl HostExecutor {
+    pub fn shell(&self) -> Outcome<&Shell> {
+        self.shell.as_ref().ok_or_else(|| Stopped::denied("This session has no shell."))
+    }
+
+    pub fn history(&self) -> Outcome<&Arc<History>> {
+        self.history.as_ref().ok_or_else(|| Stopped::denied("This session cannot change its workspace."))
+    }
+
+    pub(super) fn anchors(&self) -> &Anchors {
+        &self.files.anchors
+    }
+
+    pub(super) async fn plan(&self, call: &FileCall) -> Outcome<Result<Plan, Failure>> {
+        let files = self.agents_files(call).await?;
+        self.ask_worker(|reply| Request::Plan(call, files, reply), &mut self.store_access()).await
+    }
+
+    pub(super) async fn read(&self, call: &FileCall, clearance: Clearance) -> FileResult {
+        let files = self.agents_files(call).await?;
+        self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await
+    }
+
+    /// The worker stores the old contents before it changes them. If it does not then report success, the files are
+    /// read to find out how far it came.
+    pub(super) async fn change(&self, call: &FileCall, clearance: Clearance, origin: Origin<'_>) -> FileResult {
+        let (history, files, id) = (self.history()?, self.agents_files(call).await?, origin.head.id.clone());
+        let sharing = if call.tool() == Tool::MovePath { Sharing::Exclusive } else { Sharing::Shared };
+        let _locked = history.lock_tree(sharing).await?;
+        history.note_changes(None).await;
+        let mut access = self.store_access().opening(origin.head, Phase::Writing, Room::Required);
+        let done = self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut access).await;
+        let Some(set) = access.set() else { return done };
+        if matches!(done, Ok(Ok(_) | Err(Failure::Held(_)))) {
+            history.note_changes(Some(set)).await;
+            self.store.tell(|reply| Ask::Finish(set, Vec::new(), reply));
+        } else if let Err(error) = history.settle(set, &id).await {
+            tracing::warn!(%error, "a change could not be closed, and is left for the next start");
+        }
+        done
+    }
+
+    /// The held files that a call may meet, and the secrets that agents made.
+    async fn agents_files(&self, call: &FileCall) -> Outcome<AgentsFiles> {
+        let Some(history) = &self.history else { return Ok(AgentsFiles::default()) };
+        let (held, own) = (history.held().await?, self.store.own_secrets());
+        let is_near = |path: &PathBuf| self.writable.iter().any(|root| path.starts_with(root));
+        let path = name::unescape(call.subject());
+        Ok(AgentsFiles {
+            held: held.iter().filter(|held| held.path.file_name() == path.file_name()).cloned().collect(),
+            own_secrets: own.iter().filter(|(_, path)| is_near(path)).map(|(mark, _)| *mark).collect(),
+        })
+    }
+
+    fn store_access(&self) -> StoreAccess {
+        StoreAccess::new(&self.store, &self.workspace).within(self.writable.clone())
+    }
+
+    async fn ask_worker<'a, T: DeserializeOwned>(
+        &self,
+        request: impl FnOnce(Reply<T>) -> Request<&'a FileCall>,
+        access: &mut StoreAccess,
+    ) -> Outcome<T> {
+        self.files.ask(request, access).await.map_err(|error| {
+            tracing::warn!(%error, "a file worker failed");
+            Stopped::error(format!("The file worker failed: {error}. The next call gets a new one."))
+        })
+    }
+
+    /// The paths outside the workspace that a command with `extra` can write. No checkpoint covers them.
+    pub fn unrecorded(&self, extra: &[Access]) -> Vec<PathBuf> {
+        let grants = self.shell.iter().flat_map(|shell| &shell.spec().grants);
+        let granted = grants.filter(|grant| grant.reach == Reach::Write).map(|grant| &grant.path);
+        let asked = extra.iter().filter_map(|access| if let Access::Write(path) = access { Some(path) } else { None });
+        granted.chain(asked).filter(|path| !path.starts_with(&self.workspace)).cloned().collect()
+    }
+
+    /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come.
+    pub async fn checkpoint(&self, origin: &Origin<'_>) -> Outcome<()> {
+        let history = self.history()?;
+        let mut progress = history.watch_progress();
+        let relay = async {
+            while progress.changed().await.is_ok() {
+                let so_far = *progress.borrow_and_update();
+                // A client that does not read must not hold up the checkpoint.
+                origin.events.iter().for_each(|events| drop(events.try_send(call_event::Kind::Progress(so_far))));
+            }
+            std::future::pending().await
+        };
+        let done = tokio::select! {
+            biased;
+            () = origin.cancelled.cancelled() => return Err(Stopped::cancelled()),
+            done = history.catch_up() => done,
+            never = relay => never,
+        };
+        done.map_err(|error| Stopped::error(format!("The command did not run, since it could not be undone: {error}.")))
+    }
+
+    /// Checkpoints the workspace, and starts the command under masks that are current.
+    pub(super) async fn start_command(&self, spec: CommandSpec, origin: Origin<'_>) -> Outcome<Started> {
+        let (shell, history, unrecorded) = (self.shell()?, self.history()?, self.unrecorded(&spec.extra));
+        let can_change = shell.can_change_workspace(&spec.extra) || !unrecorded.is_empty();
+        if can_change {
+            self.checkpoint(&origin).await?;
+        }
+        let record = can_change.then_some((history, origin.head, spec.phase()));
+        let (index, launch) = (shell.index(&spec.extra)?, self.launch_of(spec, None).await?);
+        let guarding = index.guarding();
+        let mut recording = Recording::begin(index, record, guarding).await.map_err(did_not_run)?;
+        recording.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
+        recording.unrecorded = unrecorded;
+        match shell.launch(launch, &recording.snapshot).await {
+            Ok(process) => Ok(Started(process, Some(recording))),
+            Err(error) => {
+                recording.end().await;
+                Err(did_not_run(error))
+            }
+        }
+    }
+
+    /// Starts a command on a copy of the workspace. Its writes go to `layers`.
+    pub async fn start_preview(&self, spec: CommandSpec, layers: Layers) -> Outcome<Started> {
+        let shell = self.shell()?;
+        let snapshot = shell.index(&[])?.masks().await?;
+        let process = shell.launch(self.launch_of(spec, Some(layers)).await?, &snapshot).await;
+        Ok(Started(process.map_err(did_not_run)?, None))
+    }
+
+    /// Call it before the command's recording begins, since it notes the time from which changes may be unrecorded.
+    async fn launch_of(&self, spec: CommandSpec, preview: Option<Layers>) -> Outcome<Launch> {
+        let CommandSpec { command, cwd, has_input, terminal, is_job, variables, extra } = spec;
+        let history = self.history()?;
+        let left_out = history.left_out();
+        let unlisted = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
+        // A supervisor knows the usual names by itself, and a large project has thousands of those.
+        let is_usual = |dir: &&PathBuf| dir.file_name().is_some_and(rebuildable::is_named);
+        let unlisted = unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !is_usual(dir)).cloned().collect();
+        let held = history.held().await?.to_vec();
+        let context = CommandContext { held, since: supervision::file_time(), unlisted, is_job };
+        Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context })
+    }
+
+    pub async fn run_command(&self, Started(process, recording): Started, command: &Command, io: Io<'_>) {
+        let shell = self.shell.as_ref().expect("the shell started the command");
+        shell.run(process, recording, command, io).await;
+    }
+
+    pub(super) fn report(&self, command: &Command, cwd: &Path, next: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
+        let shell = self.shell()?;
+        command.report(&self.workspace, next, |finish, stdout, stderr| {
+            let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]");
+            [facts, hints::guesses(shell, finish, cwd, stdout, stderr)].concat()
+        })
+    }
+
+    pub(super) fn expire(&self) {
+        self.shell.iter().for_each(Shell::rest);
+    }
+
+    pub(super) async fn shut_down(&self) {
+        self.files.clear();
+        if let Some(shell) = &self.shell {
+            shell.shut_down().await;
+        }
+    }
+}
+
+fn did_not_run(error: std::io::Error) -> Stopped {
+    Stopped::error(format!("The command did not run: {error}."))
+}
