@@ -1,6 +1,7 @@
 //! The index worker: knows which files of one workspace a command must not see or change.
 
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -109,7 +110,7 @@ fn answer(channel: &Channel, index: &mut Index, running: &mut Vec<Rc<Snapshot>>)
                 let changed_dirs = index.take_changed_dirs().map(|dirs| dirs.into_iter().map(Into::into).collect());
                 let secrets = index.secrets().iter().map(|(path, mark)| (path.into(), *mark)).collect();
                 let look = Look { snapshot, set_aside, changed_dirs, secrets, tips: index.take_tips() };
-                channel.send_with(&look, index.events().as_slice())?;
+                channel.send_with(&look, &Vec::from_iter(index.signals().iter().flatten().map(AsFd::as_fd)))?;
             }
             Request::Vet(proposal, notes, tips) => channel.send(&index.vet(&proposal, &notes, tips))?,
             Request::Retire(proposal, notes) => channel.send(&index.retire(&proposal, &notes))?,

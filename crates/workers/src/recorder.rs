@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine, open_exact};
@@ -75,8 +76,11 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
                     });
                     Look { left_out, is_watching: checkpoint.is_watching() }
                 });
-                let events = checkpoint.as_ref().and_then(Checkpoint::events);
-                channel.send_with(&Message::Answer(said(look)), events.as_slice())?;
+                let signals = checkpoint.as_ref().and_then(Checkpoint::signals);
+                channel.send_with(
+                    &Message::Answer(said(look)),
+                    &Vec::from_iter(signals.iter().flatten().map(AsFd::as_fd)),
+                )?;
             }
             Request::Replay(order) => store.answer(said(undo::replay(&workspace, &store, &order)))?,
             Request::Settle(id, deltas) => store.answer(said(undo::settle(&workspace, &store, &id, deltas)))?,

@@ -63,9 +63,9 @@ pub fn pack(
     store: &dyn UndoStore,
     send: &mut dyn FnMut(Vec<CopyEntry>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let (sightings, top) = (workspace.sightings(), workspace.path());
+    let (notable, top) = (workspace.notable_entries(), workspace.path());
     let (state_reader, secrets) =
-        (StateReader::new(workspace, &sightings, store), Secrets::new(&workspace.guard, &sightings));
+        (StateReader::new(workspace, &notable, store), Secrets::new(&workspace.guard, &notable));
     let mut packer = Packer { state_reader, secrets, send, load: Vec::new(), weight: 0 };
     packer.visit(At::new(&sys::descend(AT_FDCWD, top.parent().unwrap_or(top))?, top), Way::Both)?;
     packer.flush()
@@ -118,7 +118,7 @@ impl Packer<'_> {
         let listing = sys::open_dir(at.dir, at.name).and_then(|dir| Ok((sys::entries(&dir)?, dir)));
         let listing = listing.ok().filter(|_| !is_too_deep(at.path));
         let why = match way {
-            Way::Both => self.state_reader.shuns(at)?,
+            Way::Both => self.state_reader.why_left_out(at)?,
             Way::In => self.state_reader.is_excluded(at.path).then_some(Why::Excluded),
         };
         let why = why.or(listing.is_none().then_some(Why::Unreadable));

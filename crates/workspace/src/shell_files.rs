@@ -1,53 +1,11 @@
 //! What a session's file tools share with its commands: their `/tmp`, their home, the system and the toolchains.
 
-use std::{
-    os::fd::OwnedFd,
-    path::{Path, PathBuf},
+use std::path::Path;
+
+use crate::{
+    ShellFiles, ShellHandles, Workspace, sys,
+    workspace::{Root, Shell},
 };
-
-use serde::{Deserialize, Serialize};
-
-use crate::{Workspace, path_bytes, sys, workspace::Root};
-
-/// The places of a session's commands, besides the workspace and the grants. Paths are canonical, as commands see them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ShellFiles {
-    /// Their temporary directory.
-    #[serde(with = "path_bytes")]
-    pub tmp: PathBuf,
-    /// The home that Palier keeps for them.
-    #[serde(with = "path_bytes")]
-    pub home: PathBuf,
-    /// The caches that are mounted in that home.
-    #[serde(with = "path_bytes::list")]
-    pub caches: Vec<PathBuf>,
-    /// What they can only read.
-    #[serde(with = "path_bytes::list")]
-    pub read: Vec<PathBuf>,
-    /// What lies in one of the above, and is no part of it: a directory on the way to a workspace under `/tmp`, for one.
-    #[serde(with = "path_bytes::list")]
-    pub excluded: Vec<PathBuf>,
-    /// The symlinks on the way to any place, such as `/bin`.
-    pub links: Vec<Link>,
-}
-
-/// A symlink, and its text.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link(#[serde(with = "path_bytes")] pub PathBuf, #[serde(with = "path_bytes")] pub PathBuf);
-
-/// Handles on [`ShellFiles::tmp`] and [`ShellFiles::home`]. With namespaces, no path of the host leads to what
-/// commands have there.
-pub struct ShellHandles {
-    pub tmp: OwnedFd,
-    pub home: OwnedFd,
-}
-
-/// A workspace's further roots. Those that can be written are scratch places, of which nothing is recorded.
-#[derive(Default)]
-pub struct Shell {
-    pub roots: Vec<Root>,
-    pub files: Option<ShellFiles>,
-}
 
 impl Workspace {
     /// Lets the tools reach a session's `files`. Without `handles`, only those that are read.

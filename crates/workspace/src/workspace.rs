@@ -12,55 +12,17 @@ use palier_types::{Held, Mark};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    git::{Repository, config::GlobalGit},
-    guard::{Guard, NamedFiles, NotableEntries, Survey, Watch},
-    name, path_bytes,
-    shell_files::Shell,
+    OpenError, ShellFiles, WorkspaceSpec,
+    git::Repository,
+    guard::{Guard, NamedFiles, NotableEntries, Watch},
+    name,
+    survey::Survey,
     sys::{self, Kind},
+    tree::{Tracking, Tree},
 };
 
 /// The files that say what a search leaves out. A later one overrides an earlier one.
 pub const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".rgignore"];
-
-/// What the daemon tells a worker about a session's files. Paths are absolute unless a field says otherwise.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WorkspaceSpec {
-    /// The workspace, with no symlink in its path.
-    #[serde(with = "path_bytes")]
-    pub path: PathBuf,
-    /// The workspace as the client spelled it, which is how the model will spell absolute paths.
-    #[serde(with = "path_bytes")]
-    pub spelling: PathBuf,
-    /// Whether the workspace may be changed.
-    pub writable: bool,
-    /// More files and directories that may be read. Those that do not exist are left out.
-    #[serde(with = "path_bytes::list")]
-    pub read: Vec<PathBuf>,
-    /// More files and directories that may be read and changed. Those that do not exist are left out.
-    #[serde(with = "path_bytes::list")]
-    pub write: Vec<PathBuf>,
-    /// The sockets that commands are granted, with no symlink in their paths. No file tool can use them.
-    #[serde(with = "path_bytes::list")]
-    pub sockets: Vec<PathBuf>,
-    /// More secrets, as lines of a `.gitignore`.
-    pub secrets: Vec<String>,
-    /// More protected files, as lines of a `.gitignore`.
-    pub protected: Vec<String>,
-    /// What the operator has excluded from undo.
-    #[serde(with = "path_bytes::list")]
-    pub unrecorded: Vec<PathBuf>,
-    /// What the user's global git config names, all of which is protected.
-    pub global_git: GlobalGit,
-    /// What `~` means in git's config. It is never opened.
-    #[serde(with = "path_bytes::option")]
-    pub home: Option<PathBuf>,
-    /// The home and Palier's own directories. A repository outside the workspace that holds one is ignored.
-    #[serde(with = "path_bytes::list")]
-    pub never_expose: Vec<PathBuf>,
-    /// The directories elsewhere that a person, and no agent, has pointed the repository to.
-    #[serde(with = "path_bytes::list")]
-    pub trusted_git_dirs: Vec<PathBuf>,
-}
 
 /// What agents have written that a call may meet, and that the workspace itself does not show.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -68,15 +30,6 @@ pub struct AgentsFiles {
     pub held: Vec<Held>,
     /// The secrets that they made.
     pub own_secrets: Vec<Mark>,
-}
-
-/// Why a workspace could not be opened.
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("cannot open {}: {source}", path.display())]
-    Root { path: PathBuf, source: io::Error },
-    #[error("a pattern in `{list}` is not valid: {reason}")]
-    Glob { list: &'static str, reason: String },
 }
 
 /// The workspace, a grant, or a place that is shared with commands.
@@ -97,13 +50,21 @@ impl Root {
     }
 }
 
+/// A workspace's further roots. Those that can be written are scratch places, of which nothing is recorded.
+#[derive(Default)]
+pub struct Shell {
+    pub roots: Vec<Root>,
+    pub files: Option<ShellFiles>,
+}
+
 /// An open workspace. Its only descriptors are `O_PATH` handles on its roots.
 pub struct Workspace {
     /// The workspace itself comes first.
     pub roots: Vec<Root>,
     pub shell: Shell,
     pub guard: Arc<Guard>,
-    pub survey: Mutex<Survey>,
+    pub tree: Tree,
+    survey: Mutex<Survey>,
     pub unrecorded: Vec<PathBuf>,
     pub held: Mutex<Vec<Held>>,
 }
@@ -111,15 +72,26 @@ pub struct Workspace {
 impl Workspace {
     /// Opens the roots and finds the repository. Call it before confinement; it starts no thread and walks no tree.
     pub fn open(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
-        Self::open_with(spec, Watch::On)
+        Self::open_with(&Tree::default(), spec, |path| discover(path, spec), Watch::On)
+    }
+
+    /// The same on a model that others share, and with the repository that was found earlier.
+    pub fn open_in(tree: &Tree, spec: &WorkspaceSpec, repository: Option<Repository>) -> Result<Self, OpenError> {
+        Self::open_with(tree, spec, |_| repository, Watch::On)
     }
 
     /// For a throwaway container: the tools reach every path, nothing is secret or protected, and nothing is recorded.
     pub fn unguarded(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
-        Self::open_with(&WorkspaceSpec { writable: true, write: vec!["/".into()], ..spec.clone() }, Watch::Off)
+        let spec = WorkspaceSpec { writable: true, write: vec!["/".into()], ..spec.clone() };
+        Self::open_with(&Tree::default(), &spec, |path| discover(path, &spec), Watch::Off)
     }
 
-    fn open_with(spec: &WorkspaceSpec, watch: Watch) -> Result<Self, OpenError> {
+    fn open_with(
+        tree: &Tree,
+        spec: &WorkspaceSpec,
+        repository: impl FnOnce(&Path) -> Option<Repository>,
+        watch: Watch,
+    ) -> Result<Self, OpenError> {
         let failed = |path: &Path, source| OpenError::Root { path: path.to_owned(), source };
         let own = Root::open(&spec.path, &spec.spelling, spec.writable).map_err(|error| failed(&spec.path, error))?;
         if own.handle.is_none() {
@@ -135,14 +107,16 @@ impl Workspace {
                 }
             }
         }
-        let repository = Repository::discover(&roots[0].path, &spec.never_expose, &spec.trusted_git_dirs);
+        let repository = repository(&roots[0].path);
         let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
         let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named, watch)?;
+        let (guard, tree) = (Arc::new(guard), tree.clone());
         Ok(Self {
             roots,
             shell: Shell::default(),
-            guard: Arc::new(guard),
-            survey: Mutex::default(),
+            survey: Mutex::new(Survey::of_names(&tree, &guard, Tracking::Ctimes)),
+            guard,
+            tree,
             held: Mutex::default(),
             unrecorded: spec.unrecorded.clone(),
         })
@@ -193,9 +167,14 @@ impl Workspace {
         [self.path().to_owned()].into_iter().chain(git_dir.cloned()).collect()
     }
 
-    /// The sightings of the whole workspace, as they are now.
-    pub fn sightings(&self) -> Arc<NotableEntries> {
-        self.survey.lock().unwrap_or_else(PoisonError::into_inner).all(&self.guard)
+    /// The notable entries of the whole workspace, as they are now.
+    pub fn notable_entries(&self) -> Arc<NotableEntries> {
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner).all()
+    }
+
+    /// The same at less cost, and surely up to date only for the directories above `file`.
+    pub fn notable_entries_above(&self, file: &Path) -> Arc<NotableEntries> {
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner).above(file)
     }
 
     /// Whether a file at this absolute path would be a secret by its name alone.
@@ -207,6 +186,10 @@ impl Workspace {
     pub fn show(&self, path: &Path) -> String {
         name::relative(self.path(), path)
     }
+}
+
+fn discover(workspace: &Path, spec: &WorkspaceSpec) -> Option<Repository> {
+    Repository::discover(workspace, &spec.never_expose, &spec.trusted_git_dirs)
 }
 
 /// The checkout and git's directories, or the workspace alone if it is in no repository.

@@ -8,6 +8,7 @@ mod recorder;
 mod recording;
 mod recovery;
 mod replay;
+mod signals;
 mod store_access;
 mod summary;
 pub mod supervision;
@@ -28,6 +29,7 @@ use palier_workers::recorder::Spec;
 use palier_workspace::{GlobalGit, WorkspaceSpec};
 pub use recording::{CommandEffects, Record, Recording};
 pub use replay::{How, Replay};
+pub use signals::Signals;
 pub use store_access::StoreAccess;
 pub use workspace::{History, Sharing};
 

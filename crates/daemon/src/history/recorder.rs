@@ -25,7 +25,7 @@ pub struct Recorder {
     /// Present once it has looked at the workspace.
     pub checkpoint: Option<CheckpointId>,
     /// Its queue of inotify events, if that tells of every change.
-    events: Option<OwnedFd>,
+    events: super::Signals,
     /// When it last read the whole workspace, if it has gone by events since.
     pub rescanned: Option<Instant>,
 }
@@ -36,7 +36,7 @@ impl Recorder {
         std::fs::create_dir_all(&spec.layers)?;
         let mut worker = Worker::spawn(&Assignment::Recorder(spec.clone()), &[store.owner.lock.as_fd()]).await?;
         let repository = worker.link.receive::<Result<_, String>>().await?.map_err(io::Error::other)?;
-        Ok(Self { worker, spec, identity, repository, checkpoint: None, events: None, rescanned: None })
+        Ok(Self { worker, spec, identity, repository, checkpoint: None, events: Default::default(), rescanned: None })
     }
 
     /// Whether it is still confined to the right directory.
@@ -46,7 +46,7 @@ impl Recorder {
 
     /// Whether nothing at all has happened since its last look. Asking the queue costs far less than asking it.
     pub fn is_current(&self) -> bool {
-        self.events.as_ref().is_some_and(|events| rustix::io::ioctl_fionread(events) == Ok(0))
+        self.events.are_quiet()
     }
 
     /// Brings the checkpoint up to date, and gives what it leaves out if that has changed.
@@ -65,8 +65,8 @@ impl Recorder {
             }
         }
         store_access.to.checkpoint = self.checkpoint;
-        let (Look { left_out, is_watching }, mut files) = self.ask(store_access, &Request::Look(depth)).await?;
-        self.events = files.pop();
+        let (Look { left_out, is_watching }, files) = self.ask(store_access, &Request::Look(depth)).await?;
+        self.events.0 = files;
         self.rescanned = if is_rescan { Some(Instant::now()) } else { self.rescanned }.filter(|_| is_watching);
         Ok(left_out)
     }

@@ -1,7 +1,6 @@
 //! The index workers: one for each workspace, shared by its sessions.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -93,7 +92,7 @@ struct Live {
     worker: Worker,
     last: Option<Arc<Snapshot>>,
     /// The worker's queue of inotify events, if it tells of every change.
-    events: Option<OwnedFd>,
+    events: crate::history::Signals,
     /// The files that it hid, and the secrets that it was told not to.
     secrets: Vec<Secret>,
     own_secrets: Arc<OwnSecrets>,
@@ -102,7 +101,7 @@ struct Live {
 impl Live {
     /// Whether nothing at all has happened since the last look. Asking the queue costs far less than asking the worker.
     fn is_current(&self, store: &Store, before: Option<&Snapshot>) -> bool {
-        self.events.as_ref().is_some_and(|events| rustix::io::ioctl_fionread(events) == Ok(0))
+        self.events.are_quiet()
             && self.last.as_ref().is_some_and(|last| before.is_none_or(|before| std::ptr::eq(before, &**last)))
             && Arc::ptr_eq(&self.own_secrets, &store.own_secrets())
     }
@@ -117,10 +116,10 @@ impl Live {
             own_secrets: self.own_secrets.keys().copied().collect(),
         };
         self.worker.link.send(&request, &[]).await?;
-        let (Look { snapshot, set_aside, changed_dirs, secrets, tips }, mut files) =
+        let (Look { snapshot, set_aside, changed_dirs, secrets, tips }, files) =
             self.worker.link.receive_with().await?;
         self.last = snapshot.map(Arc::new).or(self.last.take());
-        self.events = files.pop();
+        self.events.0 = files;
         self.secrets = secrets;
         if !tips.is_empty() {
             store.ask(|reply| Ask::NoteTips(tips, reply)).await?;
@@ -271,6 +270,6 @@ impl Index {
 
     async fn start(&self) -> io::Result<Live> {
         let worker = Worker::start(&Assignment::Index(self.spec.clone()), &[]).await?;
-        Ok(Live { worker, last: None, events: None, secrets: Vec::new(), own_secrets: Arc::default() })
+        Ok(Live { worker, last: None, events: Default::default(), secrets: Vec::new(), own_secrets: Arc::default() })
     }
 }

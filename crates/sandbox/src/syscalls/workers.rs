@@ -14,8 +14,10 @@ pub(super) fn worker_allowances(role: Role) -> Table {
         Role::Reader => &[start_threads, read_files],
         Role::Editor => &[start_threads, read_files, write_files],
         Role::Manager => &[start_threads, read_files, write_files, delete_and_rename],
-        Role::Indexer => &[start_threads, read_files, write_files, delete_and_rename, change_modes],
-        Role::Recorder => &[start_threads, read_files, write_files, delete_and_rename, change_modes, restore_files],
+        Role::Indexer => &[start_threads, read_files, write_files, delete_and_rename, change_modes, watch_tree],
+        Role::Recorder => {
+            &[start_threads, read_files, write_files, delete_and_rename, change_modes, restore_files, watch_tree]
+        }
         Role::Store => &[start_threads, read_files, write_files, keep_database],
         // Commands get a deny-list instead.
         Role::Command(..) => return Table::default(),
@@ -103,4 +105,9 @@ fn keep_database(allow: &mut Table) {
     allow.always(&[SYS_unlinkat]);
     #[cfg(target_arch = "x86_64")]
     allow.always(&[SYS_unlink]);
+}
+
+/// The workspace worker tells the daemon through an eventfd that the tree has changed.
+fn watch_tree(allow: &mut Table) {
+    allow.always(&[SYS_eventfd2]);
 }

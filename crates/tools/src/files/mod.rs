@@ -16,7 +16,7 @@ mod write;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, PoisonError},
+    sync::Arc,
 };
 
 use nix::{errno::Errno, fcntl::OFlag};
@@ -245,14 +245,14 @@ impl<'a> Call<'a> {
         if opened.stat.linked || !place.links.is_empty() {
             return self.survey(&[place]);
         }
-        self.workspace.survey.lock().unwrap_or_else(PoisonError::into_inner).above(&self.workspace.guard, &place.path)
+        self.workspace.notable_entries_above(&place.path)
     }
 
     /// The sightings of the whole workspace, and those on the way to `places`, which may lie where the survey does
     /// not go.
     fn survey(&self, places: &[&Place]) -> Arc<NotableEntries> {
         let guard = &self.workspace.guard;
-        let mut sightings = self.workspace.sightings();
+        let mut sightings = self.workspace.notable_entries();
         for place in places {
             let in_a_root = |dir: &&Path| self.workspace.roots.iter().any(|root| dir.starts_with(&root.path));
             let markers = place

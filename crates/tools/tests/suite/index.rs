@@ -5,7 +5,7 @@ use std::{
     os::unix::{fs::PermissionsExt, net::UnixListener},
 };
 
-use palier_workspace::Index;
+use palier_workspace::{Index, tree::Tree};
 
 use crate::fixture::*;
 
@@ -78,7 +78,7 @@ fn the_generation_moves_with_the_masks_and_only_then() {
     for budget in [usize::MAX, 2] {
         let f = Fixture::repository();
         f.put(".env", "one");
-        let mut index = Index::with_watch_budget(&f.workspace, budget);
+        let mut index = Index::in_tree(&Tree::with_watch_budget(budget), &f.workspace);
         let first = index.refresh().0;
         assert_eq!(index.is_watching(), budget > 2);
         f.put("src/main.rs", "x");

@@ -12,3 +12,4 @@ mod repositories;
 mod searching;
 mod secrets;
 mod set_aside;
+mod tree;

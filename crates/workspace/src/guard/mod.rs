@@ -1,27 +1,24 @@
 //! The one classifier of secrets and protected files.
 //!
 //! Most files can be judged by their own name and content. The rest are marked by something elsewhere: a symlink
-//! named `.env`, another hard link, a line in git's config. So the work has two steps. A walk collects
+//! named `.env`, another hard link, a line in git's config. So the work has two steps. A survey collects
 //! [`NotableEntries`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then drawn from those.
-//! The file tools get their sightings from a [`Survey`], and the shell's index from inotify.
 
 mod protection;
 mod secrets;
-mod survey;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    ffi::OsStr,
     path::{Path, PathBuf},
     sync::{PoisonError, RwLock},
 };
 
 pub use crate::names;
+pub use crate::tree::{beneath, file_name};
 use crate::{Patterns, Protected, ProtectedSpec};
 use palier_types::Mark;
 pub use protection::{Protection, Reason};
 pub use secrets::Secrets;
-pub use survey::Survey;
 
 use crate::{
     OpenError, WorkspaceSpec,
@@ -93,7 +90,7 @@ impl Guard {
         self.watch == Watch::Off
     }
 
-    /// Says which secrets agents made, and whether that is news.
+    /// Says which secrets agents made, and whether that has changed.
     pub fn set_own_secrets(&self, marks: &[Mark]) -> bool {
         let marks: HashSet<_> = marks.iter().copied().collect();
         let mut own = self.own_secrets.write().unwrap_or_else(PoisonError::into_inner);
@@ -155,20 +152,4 @@ impl Guard {
         });
         nearest.is_some_and(|repository| self.commits.hold(&repository, path, content))
     }
-}
-
-pub fn file_name(path: &Path) -> &OsStr {
-    path.file_name().unwrap_or_default()
-}
-
-/// The entries of a map at or beneath a path. Paths sort by component, so those are neighbours.
-pub fn beneath<'m, T>(map: &'m BTreeMap<PathBuf, T>, top: &'m Path) -> impl Iterator<Item = (&'m PathBuf, &'m T)> {
-    use std::ops::Bound::{Included, Unbounded};
-    map.range::<Path, _>((Included(top), Unbounded)).take_while(move |(path, _)| path.starts_with(top))
-}
-
-/// Takes the entries at or beneath a path out of a map.
-pub fn take_beneath<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) -> Vec<(PathBuf, T)> {
-    let paths: Vec<_> = beneath(map, top).map(|(path, _)| path.clone()).collect();
-    paths.iter().filter_map(|path| map.remove_entry(path)).collect()
 }

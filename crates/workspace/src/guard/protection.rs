@@ -46,12 +46,12 @@ pub struct Protection<'a> {
 }
 
 impl<'a> Protection<'a> {
-    pub fn new(guard: &'a Guard, sightings: &NotableEntries) -> Self {
+    pub fn new(guard: &'a Guard, notable: &NotableEntries) -> Self {
         let (paths, git_dirs, hook_dirs, hooks_paths, inodes) = Default::default();
         let mut this = Self { guard, paths, git_dirs, hook_dirs, hooks_paths, inodes };
         let mut pending = Vec::new();
         let mut repositories = Vec::from_iter(guard.repository.clone());
-        for (path, &kind) in sightings {
+        for (path, &kind) in notable {
             let Some(parent) = path.parent() else { continue };
             if names::is_dot_git(file_name(path)) {
                 repositories.extend(Repository::as_claimed(parent).filter(|found| is_git_dir(&found.git_dir)));

@@ -19,7 +19,7 @@ use crate::{
 /// The secrets as of one call.
 pub struct Secrets<'a> {
     guard: &'a Guard,
-    sightings: &'a NotableEntries,
+    notable: &'a NotableEntries,
     /// Where the symlinks with a secret's name lead.
     pub traces: Vec<Trace>,
     /// The names that mark each inode. Few files have two names, so few calls need this.
@@ -27,15 +27,15 @@ pub struct Secrets<'a> {
 }
 
 impl<'a> Secrets<'a> {
-    pub fn new(guard: &'a Guard, sightings: &'a NotableEntries) -> Self {
+    pub fn new(guard: &'a Guard, notable: &'a NotableEntries) -> Self {
         let links =
-            sightings.iter().filter(|(path, kind)| **kind == Kind::Symlink && guard.has_secret_name(path, **kind));
+            notable.iter().filter(|(path, kind)| **kind == Kind::Symlink && guard.has_secret_name(path, **kind));
         let traces = links.filter_map(|(link, _)| {
             let trace = trace(link);
             let virtualenv = sys::kind(&trace.end) == Some(Kind::Dir) && !guard.is_listed_secret(link, Kind::Dir);
             (!virtualenv).then_some(trace)
         });
-        Self { guard, sightings, traces: traces.collect(), marked: OnceLock::new() }
+        Self { guard, notable, traces: traces.collect(), marked: OnceLock::new() }
     }
 
     /// Whether a name marks this file: its own, or that of a symlink to it.
@@ -79,7 +79,7 @@ impl<'a> Secrets<'a> {
         }
         let marked = self.marked.get_or_init(|| {
             let mut marked = HashMap::<_, Vec<_>>::new();
-            let named = self.sightings.keys().filter(|path| self.guard.has_secret_name(path, Kind::File));
+            let named = self.notable.keys().filter(|path| self.guard.has_secret_name(path, Kind::File));
             for path in named.chain(self.traces.iter().map(|trace| &trace.end)) {
                 if let Some(stat) = sys::stat(path).filter(|stat| stat.linked) {
                     marked.entry(stat.inode).or_default().push(path.clone());

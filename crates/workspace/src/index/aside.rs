@@ -57,7 +57,7 @@ impl Index {
         let (mut report, mut seen, mut modes) = (Vec::new(), BTreeSet::new(), Modes::default());
         self.refresh();
         for _ in 0..MAX_ROUNDS {
-            if self.newly_blind(before).filter(|dir| modes.open_up(dir)).count() > 0 {
+            if self.newly_unreadable(before).filter(|dir| modes.open_up(dir)).count() > 0 {
                 self.refresh();
                 continue;
             }
@@ -84,7 +84,7 @@ impl Index {
         }
         let left = self.newly_protected(before).filter(|(path, _)| !seen.contains(*path));
         report.extend(left.map(|(path, _)| stuck(path, "protected files kept appearing")));
-        let unseen = self.newly_blind(before);
+        let unseen = self.newly_unreadable(before);
         report
             .extend(unseen.map(|dir| stuck(dir, "it cannot be read or lies too deep, so it may hold protected files")));
         report
@@ -106,15 +106,15 @@ impl Index {
     }
 
     /// The directories that a command may have filled, and that cannot be looked into.
-    fn newly_blind(&self, before: &Masks) -> impl Iterator<Item = &PathBuf> {
+    fn newly_unreadable(&self, before: &Masks) -> impl Iterator<Item = &PathBuf> {
         let can_write = |dir: &Path| self.writable.iter().any(|top| dir.starts_with(top));
-        self.tree.blind.keys().filter(move |dir| can_write(dir) && !was_hidden(before, dir))
+        self.survey.unreadable.keys().filter(move |dir| can_write(dir) && !was_hidden(before, dir))
     }
 
     /// Leaves alone what plain git commands make, as long as it leads only to directories that are vetted too.
     fn vet_git_file(&self, path: &Path) -> Vec<SetAside> {
         let dir = path.parent().unwrap_or(path);
-        let vetted = |target: &Path| self.findings.git_dirs.contains(target) && self.tree.dirs.contains_key(target);
+        let vetted = |target: &Path| self.findings.git_dirs.contains(target) && self.survey.dirs.contains_key(target);
         let main_dir = dir.parent().filter(|parent| file_name(parent) == "worktrees").and_then(Path::parent);
         let harmless = match (file_name(path).as_bytes(), sys::kind(path)) {
             (_, None) => true,
@@ -129,7 +129,7 @@ impl Index {
             }
             // Git can make nothing of a directory where it expects a file. But what lies beneath a protected path
             // is not vetted, and could be a whole repository.
-            (_, Some(kind)) => kind == Kind::Dir && beneath(&self.tree.sightings, path).next().is_none(),
+            (_, Some(kind)) => kind == Kind::Dir && beneath(&self.survey.notable, path).next().is_none(),
         };
         if harmless { Vec::new() } else { vec![rename(path)] }
     }
@@ -137,7 +137,7 @@ impl Index {
     fn vet_config(&self, path: &Path, git_dir: &Path) -> Option<SetAside> {
         let harmless = |setting: &&config::Setting| {
             // A checkout elsewhere would have the user's next `git checkout` write there.
-            let inside = || self.tree.dirs.contains_key(&trace(&git_dir.join(setting.path())).end);
+            let inside = || self.survey.dirs.contains_key(&trace(&git_dir.join(setting.path())).end);
             setting.is_harmless() && (!setting.is("core", "worktree") || inside())
         };
         let settings = config::read(path);

@@ -12,15 +12,21 @@ use crate::ProtectedSpec;
 use palier_types::Mark;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Guarding,
-    tree::{Change, Tree},
-};
 use crate::{
     guard::{Guard, Protection, Reason, Secrets, beneath, file_name, names},
     path_bytes,
+    survey::{Change, Survey},
     sys::{self, Inode, Kind},
 };
+
+/// What keeps commands from changing protected files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Guarding {
+    /// Read-only mounts, and [`Index::set_aside`](crate::Index::set_aside) for what is new.
+    Mounts,
+    /// A supervisor, which has [`Index::vet`](crate::Index::vet) decide.
+    Supervisor,
+}
 
 /// What a command must not see or change. Paths are absolute and sorted, exist, and have no symlink above their
 /// last name. None lies beneath a hidden one, and no path gets two mounts. Mount `pinned`, `read_only`, then `hidden`.
@@ -72,18 +78,19 @@ pub struct Findings {
 
 impl Findings {
     /// `writable` are the trees in which commands can write. Elsewhere, only hiding is of any use.
-    pub fn new(guard: &Guard, tree: &Tree, writable: &[PathBuf], guarding: Guarding) -> Self {
-        let secrets = Secrets::new(guard, &tree.sightings);
-        let protection = Protection::new(guard, &tree.sightings);
-        let covered =
-            |path: &Path| path.parent().is_some_and(|dir| tree.dirs.contains_key(dir)) || tree.dirs.contains_key(path);
+    pub fn new(guard: &Guard, survey: &Survey, writable: &[PathBuf], guarding: Guarding) -> Self {
+        let secrets = Secrets::new(guard, &survey.notable);
+        let protection = Protection::new(guard, &survey.notable);
+        let covered = |path: &Path| {
+            path.parent().is_some_and(|dir| survey.dirs.contains_key(dir)) || survey.dirs.contains_key(path)
+        };
         let can_write = |path: &Path| writable.iter().any(|top| path.starts_with(top));
 
         let mut inodes: HashSet<_> = protection.inodes.keys().copied().collect();
-        let mut hidden: BTreeSet<_> = tree.blind.keys().cloned().collect();
+        let mut hidden: BTreeSet<_> = survey.unreadable.keys().cloned().collect();
         let mut linked_secrets = HashSet::new();
         let mut open = BTreeMap::new();
-        let (suspects, mut secret_dirs) = suspects(guard, tree, &secrets);
+        let (suspects, mut secret_dirs) = suspects(guard, survey, &secrets);
         for path in suspects.into_iter().filter(|path| covered(path)) {
             let Some(stat) = sys::stat(&path) else {
                 // A running job can shut a directory just while it is looked into.
@@ -119,7 +126,7 @@ impl Findings {
         let supervised = protection.spec();
         linked_protected.retain(|_| guarding == Guarding::Mounts);
         if !linked_secrets.is_empty() || !linked_protected.is_empty() {
-            for (path, inode) in linked_files(tree) {
+            for (path, inode) in linked_files(survey) {
                 if linked_secrets.contains(&inode) && !guard.named.shown.contains(&path) {
                     hidden.insert(path);
                 } else if linked_protected.contains(&inode) {
@@ -169,12 +176,12 @@ impl Findings {
     }
 
     /// Whether the masks must be drawn again after a change.
-    pub fn depend_on(&self, Change { path, notable, .. }: &Change) -> bool {
+    pub fn depend_on(&self, Change { path, is_notable, .. }: &Change) -> bool {
         let name = file_name(path);
         // `git status` rewrites the index. What is secret goes by the commit.
         let is_index = name == "index" && path.parent().is_some_and(|dir| self.git_dirs.contains(dir));
         let scratch = is_index || path.extension().is_some_and(|extension| extension == "lock");
-        *notable
+        *is_notable
             || ["commondir", "objects", "refs"].iter().any(|marker| name == *marker)
             || path
                 .ancestors()
@@ -185,9 +192,9 @@ impl Findings {
 }
 
 /// The files that may have to be hidden, and the directories whose whole content may.
-fn suspects(guard: &Guard, tree: &Tree, secrets: &Secrets) -> (BTreeSet<PathBuf>, Vec<PathBuf>) {
+fn suspects(guard: &Guard, survey: &Survey, secrets: &Secrets) -> (BTreeSet<PathBuf>, Vec<PathBuf>) {
     let (mut files, mut dirs) = (BTreeSet::new(), Vec::new());
-    for (path, kind) in &tree.sightings {
+    for (path, kind) in survey.notable.iter() {
         match kind {
             Kind::File | Kind::Socket => _ = files.insert(path.clone()),
             Kind::Dir if guard.is_listed_secret(path, Kind::Dir) => dirs.push(path.clone()),
@@ -195,9 +202,9 @@ fn suspects(guard: &Guard, tree: &Tree, secrets: &Secrets) -> (BTreeSet<PathBuf>
         }
     }
     for trace in &secrets.traces {
-        if tree.dirs.contains_key(&trace.end) {
+        if survey.dirs.contains_key(&trace.end) {
             dirs.push(trace.end.clone());
-            files.extend(beneath(&tree.dirs, &trace.end).flat_map(|(dir, _)| files_in(dir)));
+            files.extend(beneath(&survey.dirs, &trace.end).flat_map(|(dir, _)| files_in(dir)));
         } else {
             files.insert(trace.end.clone());
         }
@@ -211,7 +218,7 @@ fn files_in(dir: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Every file with more than one name. Nothing leads from an inode to its names, so this reads the whole tree.
-fn linked_files(tree: &Tree) -> impl Iterator<Item = (PathBuf, Inode)> {
-    let files = tree.dirs.keys().flat_map(|dir| files_in(dir));
+fn linked_files(survey: &Survey) -> impl Iterator<Item = (PathBuf, Inode)> {
+    let files = survey.dirs.keys().flat_map(|dir| files_in(dir));
     files.filter_map(|path| sys::stat(&path).filter(|stat| stat.linked).map(|stat| (path, stat.inode)))
 }

@@ -2,7 +2,6 @@
 
 mod aside;
 mod masks;
-mod tree;
 mod vet;
 
 use std::{
@@ -14,32 +13,21 @@ use std::{
 use crate::{Proposal, Protected, git::Refs, names};
 pub use aside::{Fate, SetAside};
 use masks::Findings;
-pub use masks::Masks;
+pub use masks::{Guarding, Masks};
 use palier_types::{Mark, RefFile};
-use serde::{Deserialize, Serialize};
-use tree::{News, Tree};
 use vet::Vetter;
 pub use vet::{Note, Tips, Vetting};
 
-use crate::{Repository, Workspace, guard::Guard};
+use crate::{Repository, Workspace, guard::Guard, survey::Survey, tree::Tree};
 
 const MAX_CHANGED_DIRS: usize = 10_000;
-
-/// What keeps commands from changing protected files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Guarding {
-    /// Read-only mounts, and [`Index::set_aside`] for what is new.
-    Mounts,
-    /// A supervisor, which has [`Index::vet`] decide.
-    Supervisor,
-}
 
 /// What is secret and what is protected in the trees of [`Workspace::index_roots`].
 pub struct Index {
     guard: Arc<Guard>,
     /// Where commands can write: the workspace, git's directories and the grants.
     writable: Vec<PathBuf>,
-    tree: Tree,
+    survey: Survey,
     findings: Findings,
     guarding: Guarding,
     /// Whether the findings must be drawn again, whatever has happened in the tree.
@@ -54,22 +42,20 @@ pub struct Index {
 }
 
 impl Index {
-    /// An index that takes as many inotify watches as the kernel gives, one for each directory. It reads nothing
-    /// until it is first refreshed, so it can be made before confinement.
+    /// An index with a model of the tree to itself. It reads nothing until it is first refreshed.
     pub fn new(workspace: &Workspace) -> Self {
-        Self::with_watch_budget(workspace, usize::MAX)
+        Self::in_tree(&Tree::default(), workspace)
     }
 
-    /// An index that takes at most `budget` watches. With more directories than that, it is as exact, but reads the
-    /// whole tree at each refresh.
-    pub fn with_watch_budget(workspace: &Workspace, budget: usize) -> Self {
+    /// An index that shares a model. If that has too few watches, it is as exact, but reads the whole tree at each refresh.
+    pub fn in_tree(tree: &Tree, workspace: &Workspace) -> Self {
         let guard = workspace.guard.clone();
         // A read-only workspace counts too: a person can grant it for one command.
         let grants = workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
         let git_dir = workspace.repository().map(|found| found.common_dir.clone());
         Self {
             writable: [workspace.path().to_owned()].into_iter().chain(grants).chain(git_dir).collect(),
-            tree: Tree::new(guard.clone(), workspace.index_roots(), budget),
+            survey: Survey::for_masks(tree, &guard, workspace.index_roots()),
             guard,
             findings: Findings::default(),
             guarding: Guarding::Mounts,
@@ -97,25 +83,23 @@ impl Index {
     ///
     /// When nothing has happened this is one `read`.
     pub fn refresh(&mut self) -> (u64, &Masks) {
-        let news = self.tree.update();
-        self.changed_dirs = match (self.changed_dirs.take(), &news) {
-            (Some(mut changed_dirs), News::Changes(changes))
-                if changed_dirs.len() + changes.len() <= MAX_CHANGED_DIRS =>
-            {
+        let changes = self.survey.update();
+        self.changed_dirs = match (self.changed_dirs.take(), &changes) {
+            (Some(mut changed_dirs), Some(changes)) if changed_dirs.len() + changes.len() <= MAX_CHANGED_DIRS => {
                 changed_dirs.extend(changes.iter().filter_map(|change| change.path.parent()).map(Path::to_owned));
                 Some(changed_dirs)
             }
             _ => None,
         };
-        let (stale, replaced) = match news {
-            News::Unknown => (true, false),
-            News::Changes(changes) => (
+        let (stale, replaced) = match changes {
+            None => (true, false),
+            Some(changes) => (
                 changes.iter().any(|change| self.findings.depend_on(change)),
-                changes.iter().any(|change| change.replaced && self.findings.masks.lists(&change.path)),
+                changes.iter().any(|change| change.is_replaced && self.findings.masks.lists(&change.path)),
             ),
         };
         if std::mem::take(&mut self.is_stale) || stale {
-            let new = Findings::new(&self.guard, &self.tree, &self.writable, self.guarding);
+            let new = Findings::new(&self.guard, &self.survey, &self.writable, self.guarding);
             let differs = new.masks != self.findings.masks || new.identities != self.findings.identities;
             self.generation += u64::from(differs || replaced);
             self.findings = new;
@@ -132,7 +116,7 @@ impl Index {
     /// Reads the references, though no event may have told of a change: a new hard link raises none.
     pub fn read_refs(&mut self) {
         // A `HEAD` suffices: the rest of a repository can be added unheard.
-        let heads = self.tree.sightings.keys().filter(|path| path.ends_with("HEAD") && !names::is_among_refs(path));
+        let heads = self.survey.notable.keys().filter(|path| path.ends_with("HEAD") && !names::is_among_refs(path));
         let dirs = heads.filter_map(|head| head.parent()).chain(self.findings.git_dirs.iter().map(PathBuf::as_path));
         for dir in BTreeSet::from_iter(dirs) {
             self.tips.extend(self.refs.read(dir, &Repository::of_git_dir(dir, dir.to_owned()).common_dir));
@@ -163,13 +147,13 @@ impl Index {
         self.changed_dirs.replace(BTreeSet::new())
     }
 
-    /// The queue of events, if every directory is watched. While it is empty, a refresh would find nothing new.
-    pub fn events(&self) -> Option<std::os::fd::BorrowedFd<'_>> {
-        self.tree.watches.events()
+    /// The [signals](crate::tree::Subscriber::signals) that a refresh would find nothing new, if there are any.
+    pub fn signals(&self) -> Option<[std::os::fd::OwnedFd; 2]> {
+        self.survey.subscriber.signals()
     }
 
     /// Whether the last refresh left every directory watched. If not, the next one reads the whole tree.
     pub fn is_watching(&self) -> bool {
-        self.events().is_some()
+        self.survey.subscriber.is_watching()
     }
 }

@@ -1,9 +1,9 @@
-//! Keeping the store's copy of a workspace current. inotify says where to look, and stamps say what to read.
+//! Keeping the store's copy of a workspace current. The tree says where to look, and stamps say what to read.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     fs, io,
-    os::fd::BorrowedFd,
+    os::fd::OwnedFd,
     path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
@@ -14,13 +14,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Saver, StateReader,
-    state_reader::{At, Seen, left_out, list},
+    state_reader::{At, Seen, left_out},
 };
 use crate::{
     Workspace,
-    guard::{beneath, file_name, take_beneath},
+    limits::is_too_deep,
+    survey::Survey,
     sys::{self, Kind, Stat},
-    watches::Watches,
+    tree::{ChangedPaths, Subscriber, Tracking, beneath, file_name, take_beneath},
 };
 
 /// How hard to look.
@@ -35,7 +36,9 @@ pub enum Depth {
 /// What the store has of a workspace.
 pub struct Checkpoint {
     roots: Vec<PathBuf>,
-    watches: Watches,
+    subscriber: Subscriber,
+    /// What tells which files are secrets.
+    survey: Survey,
     known: BTreeMap<PathBuf, Known>,
     /// The files with other names, through which they can change unseen. Git's objects never change, so are not here.
     linked: BTreeSet<PathBuf>,
@@ -60,17 +63,20 @@ impl Checkpoint {
             known.extend(std::mem::replace(&mut page, next).into_iter().map(split));
         }
         let (linked, left_out) = Default::default();
-        Ok(Self { roots: workspace.recorded_roots(), watches: Watches::new(usize::MAX), known, linked, left_out })
+        let roots = workspace.recorded_roots();
+        let subscriber = Subscriber::new(&workspace.tree, roots.clone(), Tracking::Events);
+        let survey = Survey::of_names(&workspace.tree, &workspace.guard, Tracking::Events);
+        Ok(Self { roots, subscriber, survey, known, linked, left_out })
     }
 
-    /// The queue of events, if an update would find nothing while it is empty.
-    pub fn events(&self) -> Option<BorrowedFd<'_>> {
-        self.watches.events().filter(|_| self.linked.is_empty())
+    /// The [signals](Subscriber::signals) that an update would find nothing, if there are any.
+    pub fn signals(&self) -> Option<[OwnedFd; 2]> {
+        self.linked.is_empty().then(|| self.subscriber.signals()).flatten()
     }
 
     /// Whether an update can go by events. If not, each is a rescan.
     pub fn is_watching(&self) -> bool {
-        self.watches.events().is_some()
+        self.subscriber.is_watching()
     }
 
     /// What is there and is not stored.
@@ -80,7 +86,7 @@ impl Checkpoint {
 
     /// Stores what has changed. After an error this checkpoint is ahead of the store, and must be resumed anew.
     pub fn update(&mut self, workspace: &Workspace, store: &dyn UndoStore, depth: Depth) -> io::Result<()> {
-        let touched = self.watches.drain(&self.roots).filter(|_| depth == Depth::Events);
+        let touched = self.subscriber.changes().filter(|_| depth == Depth::Events && self.is_watching());
         let tops = match &touched {
             Some(touched) => self.places_to_look(touched.keys()),
             None => self.roots.clone(),
@@ -91,13 +97,14 @@ impl Checkpoint {
         let before = match touched {
             Some(_) => tops.iter().flat_map(|top| self.forget(top)).collect(),
             None => {
-                self.watches.restart();
+                self.subscriber.restart();
+                self.survey.rescan();
                 std::mem::take(&mut self.known)
             }
         };
-        let sightings = workspace.sightings();
+        let notable = self.survey.all();
         let mut scan = Scan {
-            state_reader: StateReader::new(workspace, &sightings, store),
+            state_reader: StateReader::new(workspace, &notable, store),
             saver: Saver::new(store),
             stored_dirs: before.values().filter(|was| is_stored_dir(was)).map(|was| identity(was.stamp)).collect(),
             secrets: before
@@ -137,7 +144,7 @@ impl Checkpoint {
     }
 
     fn forget(&mut self, top: &Path) -> Vec<(PathBuf, Known)> {
-        self.watches.forget(top);
+        self.subscriber.forget(top);
         take_beneath(&mut self.known, top)
     }
 }
@@ -154,7 +161,7 @@ struct Scan<'a> {
     /// The marks of the secrets in `before`. Under any new name, they still are.
     secrets: HashSet<[u64; 3]>,
     /// These are read whatever their stamps say.
-    touched: BTreeMap<PathBuf, bool>,
+    touched: ChangedPaths,
     /// Reading waits until the walk is over, so that progress can be told.
     unread: Vec<PathBuf>,
     newly_linked: HashSet<u64>,
@@ -181,13 +188,14 @@ impl Scan<'_> {
         for path in self.before.keys().cloned().collect::<Vec<_>>() {
             self.record(&path, Seen::default(), None)?;
         }
-        let Checkpoint { roots, known, watches, .. } = &mut *self.checkpoint;
+        let Checkpoint { roots, known, subscriber, .. } = &mut *self.checkpoint;
         let is_open = |root: &PathBuf| sys::entries_of(root).is_ok() || self.state_reader.is_excluded(root);
         if tops.iter().any(|top| roots.contains(top))
             && !roots.iter().all(|root| known.contains_key(root) && is_open(root))
         {
-            watches.give_up();
+            subscriber.stop_watching();
         }
+        subscriber.finish();
         self.saver.flush()
     }
 
@@ -224,14 +232,15 @@ impl Scan<'_> {
             None => self.stored_dirs.contains(&identity(stamp)),
         };
         let is_looked_into = was_stored && !self.state_reader.is_excluded(at.path);
-        if let Some(why) = if is_looked_into { None } else { self.state_reader.shuns(at)? } {
+        if let Some(why) = if is_looked_into { None } else { self.state_reader.why_left_out(at)? } {
             return self.keep(at.path, left_out(why, stat).into(), stamp, true);
         }
 
-        self.checkpoint.watches.add(at.path);
         self.keep(at.path, self.state_reader.see(at, stat), stamp, true)?;
-        if let Ok((dir, names)) = list(at) {
-            return names.iter().try_for_each(|name| self.visit(At::new(&dir, &at.path.join(name))));
+        if !is_too_deep(at.path)
+            && let (Ok(entries), Ok(dir)) = (self.checkpoint.subscriber.list(at.path), sys::open_dir(at.dir, at.name))
+        {
+            return entries.iter().try_for_each(|(name, _)| self.visit(At::new(&dir, &at.path.join(name))));
         }
         // What it held may have been changed before it was shut.
         for path in beneath(&self.before, at.path).map(|(path, _)| path.clone()).collect::<Vec<_>>() {
@@ -271,7 +280,7 @@ impl Scan<'_> {
         self.record(path, seen, now)
     }
 
-    /// Notes what is at a path, and tells the store if that is news.
+    /// Notes what is at a path, and tells the store if that has changed.
     fn record(&mut self, path: &Path, Seen { state, content }: Seen, now: Option<(Stamp, bool)>) -> io::Result<()> {
         match state.left_out() {
             Some(why) => drop(self.checkpoint.left_out.insert(path.to_owned(), why)),

@@ -45,10 +45,10 @@ pub fn harvest(
     layers: &[(PathBuf, PathBuf)],
     began: u64,
 ) -> io::Result<Harvest> {
-    let sightings = workspace.sightings();
+    let notable = workspace.notable_entries();
     let mut reaper = Reaper {
-        real: StateReader::new(workspace, &sightings, store),
-        layer: StateReader::new(workspace, &sightings, store).prying(),
+        real: StateReader::new(workspace, &notable, store),
+        layer: StateReader::new(workspace, &notable, store).opening_shut_files(),
         saver: Saver::new(store),
         modes: Modes::default(),
         harvest: Harvest::default(),
@@ -141,7 +141,7 @@ impl Reaper<'_> {
         if stat.kind == Kind::Dir {
             // Where the real one holds anything, it alone decides, so that a command cannot disguise it.
             let occupied = real_dir.filter(|real| !list(*real).is_ok_and(|(_, names)| names.is_empty()));
-            match self.real.shuns(occupied.unwrap_or(at))? {
+            match self.real.why_left_out(occupied.unwrap_or(at))? {
                 Some(Why::Rebuildable) if real.is_none() || real_dir.is_some() => {
                     return Ok(Beneath::Outputs(Purpose::of(at, occupied)));
                 }

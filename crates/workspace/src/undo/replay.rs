@@ -69,9 +69,11 @@ pub struct Remark {
 
 /// Carries out `order`. What it replaces is stored first, and a conflict that is not forced stops it before it starts.
 pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io::Result<Replayed> {
-    let sightings = workspace.sightings();
-    let mut reach =
-        Reach { state_reader: StateReader::new(workspace, &sightings, store).prying(), modes: Modes::default() };
+    let notable = workspace.notable_entries();
+    let mut reach = Reach {
+        state_reader: StateReader::new(workspace, &notable, store).opening_shut_files(),
+        modes: Modes::default(),
+    };
     let mut saver = Saver::new(store);
     let plan = plan(&mut reach, order, Some(&mut saver).filter(|_| !order.dry_run))?;
     let mut outcome = Replayed {

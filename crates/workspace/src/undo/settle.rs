@@ -20,9 +20,11 @@ const SECTOR: usize = 512;
 /// A file is written only if it holds nothing but parts of its old and its new content, each in its place. Anything
 /// else is a later edit.
 pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
-    let sightings = workspace.sightings();
-    let reach =
-        Reach { state_reader: StateReader::new(workspace, &sightings, store).prying(), modes: Modes::default() };
+    let notable = workspace.notable_entries();
+    let reach = Reach {
+        state_reader: StateReader::new(workspace, &notable, store).opening_shut_files(),
+        modes: Modes::default(),
+    };
     let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
     let mut hands = Hands { reach, order: &order, syncs_each: true, moved_aside: Vec::new() };
     let mut done = Vec::new();

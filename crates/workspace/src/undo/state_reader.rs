@@ -55,20 +55,21 @@ pub struct StateReader<'a> {
     pub store: &'a dyn UndoStore,
     secrets: Secrets<'a>,
     /// Whether a file whose mode shuts its owner out is opened up for a moment.
-    pries: bool,
+    opens_shut_files: bool,
 }
 
 impl<'a> StateReader<'a> {
-    pub fn new(workspace: &'a Workspace, sightings: &'a NotableEntries, store: &'a dyn UndoStore) -> Self {
-        Self { workspace, store, secrets: Secrets::new(&workspace.guard, sightings), pries: false }
+    pub fn new(workspace: &'a Workspace, notable: &'a NotableEntries, store: &'a dyn UndoStore) -> Self {
+        Self { workspace, store, secrets: Secrets::new(&workspace.guard, notable), opens_shut_files: false }
     }
 
-    /// A checkpoint never pries: it would raise the very events that make it look.
-    pub fn prying(self) -> Self {
-        Self { pries: true, ..self }
+    /// One that also reads files whose mode shuts their owner out. A checkpoint must not: each change of mode would
+    /// raise an event, and have it look again.
+    pub fn opening_shut_files(self) -> Self {
+        Self { opens_shut_files: true, ..self }
     }
 
-    /// What is at a place. Any directory is a [`State::Dir`] here; see [`Self::shuns`].
+    /// What is at a place. Any directory is a [`State::Dir`] here; see [`Self::why_left_out`].
     pub fn see(&self, at: At, stat: &Stat) -> Seen {
         match stat.kind {
             Kind::Dir => State::Dir { mode: stat.mode }.into(),
@@ -85,7 +86,7 @@ impl<'a> StateReader<'a> {
     fn read(&self, at: At, stat: &Stat) -> io::Result<Seen> {
         let open = || Opened::at(at.dir, at.name);
         let opened = match open() {
-            Err(error) if self.pries && error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(error) if self.opens_shut_files && error.kind() == io::ErrorKind::PermissionDenied => {
                 modes::while_open(at.dir, at.name, open)?
             }
             opened => opened?,
@@ -111,7 +112,7 @@ impl<'a> StateReader<'a> {
     }
 
     /// Why a directory is left out with all that it holds, if it is.
-    pub fn shuns(&self, at: At) -> io::Result<Option<Why>> {
+    pub fn why_left_out(&self, at: At) -> io::Result<Option<Why>> {
         if self.is_excluded(at.path) {
             return Ok(Some(Why::Excluded));
         }
@@ -133,7 +134,7 @@ impl<'a> StateReader<'a> {
         if stat.kind != Kind::Dir {
             return visit(at.path, &stat, self.see(at, &stat));
         }
-        match (self.shuns(at)?, list(at)) {
+        match (self.why_left_out(at)?, list(at)) {
             (None, Ok((dir, names))) => {
                 visit(at.path, &stat, self.see(at, &stat))?;
                 names.iter().try_for_each(|name| self.walk(At::new(&dir, &at.path.join(name)), visit))

@@ -1,0 +1,77 @@
+//! What one directory held when it was read.
+
+use std::{
+    collections::BTreeSet,
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    sync::Arc,
+};
+
+use nix::fcntl::AT_FDCWD;
+
+use crate::sys::{self, Kind, Stat};
+
+const KINDS: [Kind; 5] = [Kind::File, Kind::Dir, Kind::Symlink, Kind::Socket, Kind::Other];
+
+/// A directory's entries, sorted by name. Each takes the bytes of its name, one for its kind, and a slash.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Entries(Arc<[u8]>);
+
+impl Entries {
+    fn pack(mut entries: Vec<(OsString, Kind)>) -> Self {
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let mut bytes = Vec::with_capacity(entries.iter().map(|(name, _)| name.len() + 2).sum());
+        for (name, kind) in entries {
+            bytes.extend(name.as_bytes());
+            bytes.extend([KINDS.iter().take_while(|other| **other != kind).count() as u8, b'/']);
+        }
+        Self(bytes.into())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, Kind)> {
+        let entries = self.packed().filter_map(<[u8]>::split_last);
+        entries.map(|(kind, name)| (OsStr::from_bytes(name), KINDS[usize::from(*kind)]))
+    }
+
+    /// The names that only one of the two has, or that are of different kinds.
+    pub(super) fn differences<'a>(&'a self, other: &'a Self) -> Vec<&'a OsStr> {
+        if self == other {
+            return Vec::new();
+        }
+        let [ours, theirs] = [self, other].map(|entries| BTreeSet::from_iter(entries.packed()));
+        let different = ours.symmetric_difference(&theirs).filter_map(|entry| entry.split_last());
+        different.map(|(_, name)| OsStr::from_bytes(name)).collect()
+    }
+
+    fn packed(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|byte| *byte == b'/')
+    }
+}
+
+pub struct Listing {
+    /// The directory's metadata from just before it was read, if any later change is sure to show in that.
+    stamp: Option<Stat>,
+    pub entries: nix::Result<Entries>,
+}
+
+impl Listing {
+    pub fn read(dir: &Path) -> Self {
+        // Stamp and entries come from one descriptor. By path, a rename in between could pair those of two directories.
+        let read = sys::open_dir(AT_FDCWD, dir).and_then(|dir| {
+            let stamp = Some(sys::stat_at(&dir, ".")?).filter(Stat::is_settled);
+            Ok(Self { stamp, entries: Ok(Entries::pack(sys::entries(&dir)?)) })
+        });
+        read.unwrap_or_else(|errno| Self { stamp: None, entries: Err(errno) })
+    }
+
+    /// No entry can come or go without changing its directory's ctime, so this takes one `stat`.
+    pub fn is_current(&self, dir: &Path) -> bool {
+        self.stamp.is_some() && self.stamp == sys::stat(dir)
+    }
+
+    /// Has the directory read again when it is next listed. Some file systems do not keep its ctime.
+    pub fn expire(&mut self) {
+        self.stamp = None;
+    }
+}

@@ -1,0 +1,24 @@
+//! Maps whose keys are paths.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
+
+/// The last name of a path, which is empty for `/`.
+pub fn file_name(path: &Path) -> &OsStr {
+    path.file_name().unwrap_or_default()
+}
+
+/// The entries of a map at or beneath a path. Paths sort by component, so those are neighbours.
+pub fn beneath<'m, T>(map: &'m BTreeMap<PathBuf, T>, top: &'m Path) -> impl Iterator<Item = (&'m PathBuf, &'m T)> {
+    use std::ops::Bound::{Included, Unbounded};
+    map.range::<Path, _>((Included(top), Unbounded)).take_while(move |(path, _)| path.starts_with(top))
+}
+
+/// Takes the entries at or beneath a path out of a map.
+pub fn take_beneath<T>(map: &mut BTreeMap<PathBuf, T>, top: &Path) -> Vec<(PathBuf, T)> {
+    let paths: Vec<_> = beneath(map, top).map(|(path, _)| path.clone()).collect();
+    paths.iter().filter_map(|path| map.remove_entry(path)).collect()
+}

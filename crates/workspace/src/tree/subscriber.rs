@@ -1,0 +1,130 @@
+//! One user of a tree.
+
+use std::{
+    ops::Bound::{Included, Unbounded},
+    os::fd::{AsFd, OwnedFd},
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+};
+
+use super::{
+    inbox::{ChangedPaths, Inbox, Tracking},
+    listing::Entries,
+    model::{Id, Tree},
+};
+use crate::threads::on_each_processor;
+
+/// How many ctimes a thread compares at a time.
+const SHARE: usize = 128;
+
+/// Lists directories, and is told of the changes in those.
+///
+/// An update takes the [`changes`](Self::changes). It [forgets](Self::forget) each of those paths, or
+/// [restarts](Self::restart) if they are not known, [lists](Self::list) what is there now, and then
+/// [finishes](Self::finish).
+pub struct Subscriber {
+    tree: Tree,
+    id: Id,
+}
+
+impl Subscriber {
+    /// One that will list `roots`, and directories whose parents it has listed.
+    pub fn new(tree: &Tree, roots: Vec<PathBuf>, tracking: Tracking) -> Self {
+        let mut model = tree.lock();
+        let id = model.inboxes.last_key_value().map_or(0, |(last, _)| last + 1);
+        model.inboxes.insert(id, Inbox::new(roots, tracking));
+        Self { tree: tree.clone(), id }
+    }
+
+    /// What has changed since this was last asked. Nothing, if anything may have.
+    ///
+    /// Unless it [is watching](Self::is_watching), that is only what comparing ctimes has found.
+    pub fn changes(&self) -> Option<ChangedPaths> {
+        let mut model = self.tree.lock();
+        model.read_events();
+        model.inbox(self.id).take()
+    }
+
+    /// Compares the ctime of each of its directories, and reads those that have changed.
+    pub fn compare_all(&self) {
+        let mut model = self.tree.lock();
+        let dirs: Vec<_> = model.dirs.iter().filter(|(_, dir)| dir.subscribers.contains(&self.id)).collect();
+        let shares = Mutex::new(dirs.chunks(SHARE));
+        let compare = || {
+            let taken = std::iter::from_fn(|| shares.lock().unwrap_or_else(PoisonError::into_inner).next()).flatten();
+            taken.filter(|(path, dir)| !dir.listing.is_current(path)).map(|(path, _)| (*path).clone()).collect()
+        };
+        let changed: Vec<_> = if dirs.len() > 4 * SHARE { on_each_processor(compare) } else { compare() };
+        changed.iter().for_each(|path| model.read_again(path));
+    }
+
+    /// The same, for only the directories above a path.
+    pub fn compare_above(&self, path: &Path) {
+        let mut model = self.tree.lock();
+        for above in path.ancestors() {
+            if model.dirs.get(above).is_some_and(|dir| !dir.listing.is_current(above)) {
+                model.read_again(above);
+            }
+        }
+    }
+
+    /// The entries of a directory as they are now. From now on it is told of changes to them.
+    pub fn list(&self, dir: &Path) -> nix::Result<Entries> {
+        self.tree.lock().list(self.id, dir)
+    }
+
+    /// Ends its interest in the directories at and beneath a path.
+    pub fn forget(&self, top: &Path) {
+        let model = &mut *self.tree.lock();
+        let beneath = model.dirs.range_mut::<Path, _>((Included(top), Unbounded));
+        for (path, dir) in beneath.take_while(|(path, _)| path.starts_with(top)) {
+            if dir.subscribers.extract_if(.., |id| *id == self.id).count() > 0 {
+                dir.listing.expire();
+                model.unused.push(path.clone());
+            }
+        }
+    }
+
+    /// Forgets every directory and every change, before a walk from the roots.
+    pub fn restart(&self) {
+        self.forget("/".as_ref());
+        let mut model = self.tree.lock();
+        model.read_events();
+        model.inbox(self.id).take();
+        model.inbox(self.id).is_watching = model.inbox(self.id).wants_watches() && model.watcher.start();
+    }
+
+    /// Frees what it has forgotten and not listed again.
+    pub fn finish(&self) {
+        self.tree.lock().drop_unused();
+    }
+
+    /// Whether it gets an event for every change in its directories.
+    pub fn is_watching(&self) -> bool {
+        self.tree.lock().inbox(self.id).is_watching
+    }
+
+    /// Gives up its watches until it restarts.
+    pub fn stop_watching(&self) {
+        self.tree.lock().stop_watching(self.id);
+    }
+
+    /// Two descriptors by which another process can tell, without asking, that it has no changes to take: the first is
+    /// not readable, and after that the second is not. They are the queue of inotify events and an eventfd.
+    pub fn signals(&self) -> Option<[OwnedFd; 2]> {
+        let mut model = self.tree.lock();
+        let signal = Some(model.inbox(self.id)).filter(|inbox| inbox.is_watching)?.signal()?;
+        Some([model.watcher.inotify.as_ref()?.as_fd().try_clone_to_owned().ok()?, signal])
+    }
+}
+
+impl Drop for Subscriber {
+    fn drop(&mut self) {
+        self.forget("/".as_ref());
+        let mut model = self.tree.lock();
+        // Whoever still holds its signals must not take them to mean that nothing has changed.
+        model.inbox(self.id).overflow();
+        model.inboxes.remove(&self.id);
+        model.drop_unused();
+    }
+}
