@@ -178,16 +178,16 @@ fn a_command_that_the_daemon_did_not_see_end_can_be_undone() {
 }
 
 #[test]
-fn a_recorder_that_dies_in_mid_command_is_replaced() {
+fn a_workspace_worker_that_dies_in_mid_command_is_replaced() {
     as_user(|world| {
         world.write("precious", "work\n");
         let session = world.open(SHELL);
         let call =
             world.start(&session, "bash", json!({ "command": "rm precious; until [ -e go ]; do sleep 0.01; done" }));
         eventually("it is deleted", || !world.exists("precious"));
-        let recorders: Vec<_> = world.processes().into_iter().filter(|(_, name)| name == "palier-recorder").collect();
-        assert_eq!(recorders.len(), 1);
-        kill_process(recorders[0].0, Signal::KILL).unwrap();
+        let workers: Vec<_> = world.processes().into_iter().filter(|(_, name)| name == "palier-tree").collect();
+        assert_eq!(workers.len(), 1);
+        kill_process(workers[0].0, Signal::KILL).unwrap();
         world.write("go", "");
         assert_eq!(call.finish().changes(), ["deleted precious"]);
     });

@@ -54,4 +54,5 @@ mod undo;
 mod variables;
 mod vm;
 mod why;
+mod workspace_worker;
 mod yolo;

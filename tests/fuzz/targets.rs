@@ -42,7 +42,7 @@ fn frames(bytes: &[u8]) {
     match kind % 8 {
         5 => drop(daemon.receive::<palier_workers::container::News>()),
         7 => drop(daemon.receive::<palier_supervisor::Question>()),
-        0 => drop(daemon.receive::<palier_workers::index::Look>()),
+        0 => drop(daemon.receive::<Message<Result<palier_workers::workspace::MasksUpdate, String>>>()),
         1 => drop(daemon.receive::<Result<palier_supervisor::monitor::Ending, String>>()),
         2 => drop(daemon.receive::<Result<palier_planner::Ready, palier_launcher::Unready>>()),
         3 => drop(daemon.receive::<Message<Result<Replayed, String>>>()),

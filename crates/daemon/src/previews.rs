@@ -12,13 +12,12 @@ use palier_launcher::remove_tree;
 use palier_policy::Dirs;
 use palier_store::undo::{Head, Phase, Request as Ask, SetId};
 use palier_types::{Delta, words};
-use palier_workers::{Assignment, index, installer};
+use palier_workers::{Assignment, installer};
 use palier_workspace::outputs::{Action, Layers, Purpose, Tally, Tree};
 use palier_workspace::undo::{Remark, Replayed};
 
-use crate::history::{History, How, Replay};
+use crate::history::{History, How, Index, Replay};
 use crate::id;
-use crate::shell::Index;
 use crate::store::Store;
 use crate::worker::Worker;
 
@@ -43,7 +42,7 @@ impl Outputs {
         if layers.trees.is_empty() {
             return Ok(Self(Vec::new()));
         }
-        let index::Spec { abi, workspace, .. } = history.index_spec().await?;
+        let (abi, workspace) = history.spec();
         let spec = installer::Spec { abi, workspace, layers: layers.clone(), action };
         let mut worker = Worker::spawn(&Assignment::Installer(spec), tmp.as_slice()).await?;
         let tallies = worker.link.receive::<Result<Vec<Tally>, String>>().await?.map_err(io::Error::other)?;

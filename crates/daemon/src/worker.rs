@@ -89,7 +89,7 @@ impl Link {
 /// A worker process.
 pub struct Worker {
     pub link: Link,
-    process: Child,
+    pub process: Child,
 }
 
 impl Worker {

@@ -6,15 +6,14 @@
 
 pub mod container;
 pub mod files;
-pub mod index;
 pub mod installer;
 pub mod mounts;
 pub mod parser;
 pub mod probe;
 mod proxy;
-pub mod recorder;
 pub mod store;
 pub mod store_client;
+pub mod workspace;
 
 use std::fs::File;
 use std::io;
@@ -34,10 +33,8 @@ pub const ARGUMENT: &str = "__worker";
 pub enum Assignment {
     /// Runs the file tools of one session. If that has a shell, the two handles of its host follow the lock.
     Files(files::Spec, Option<Box<palier_workspace::ShellFiles>>),
-    /// Keeps the index of one workspace.
-    Index(index::Spec),
-    /// Keeps the checkpoint of one workspace, and carries out its undos and applies.
-    Recorder(recorder::Spec),
+    /// Keeps the masks and the checkpoint of one workspace, and carries out its undos and applies.
+    Workspace(workspace::Spec),
     /// Moves one preview's build outputs and installs into place.
     Installer(installer::Spec),
     /// Starts the commands of one session.
@@ -104,8 +101,7 @@ fn work() -> Result<()> {
         Some(Assignment::Files(spec, shell)) => {
             files::serve(&channel, &spec, shell.as_deref().map(|shell| (shell, &files[..])))
         }
-        Some(Assignment::Index(spec)) => index::serve(&channel, &spec),
-        Some(Assignment::Recorder(spec)) => recorder::serve(&channel, &spec),
+        Some(Assignment::Workspace(spec)) => workspace::serve(&channel, &spec),
         Some(Assignment::Installer(spec)) => installer::serve(&channel, &spec, files.first()),
         Some(Assignment::Shell(spec)) => {
             Ok(palier_launcher::serve::<palier_planner::Planner>(channel, &spec, palier_supervisor::monitor::serve)?)

@@ -3,7 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Batch, Blob, Entry, Hash, UndoStore, path_bytes};
+use palier_types::{Author, Batch, Blob, Entry, Hash, State, UndoStore, path_bytes};
+use palier_workspace::{Note, Provenance};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,13 +19,17 @@ pub enum Message<T> {
     Answer(T),
 }
 
-/// The methods of a [`UndoStore`].
+/// The methods of [`UndoStore`] and [`Provenance`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Question {
     Save(Batch),
     Load(Hash),
     Checkpoint(#[serde(with = "path_bytes")] PathBuf),
     IsDisguised(#[serde(with = "path_bytes")] PathBuf),
+    Notes(#[serde(with = "path_bytes")] PathBuf),
+    AddNotes(#[serde(with = "path_bytes")] PathBuf, Vec<Note>),
+    Tips(#[serde(with = "path_bytes")] PathBuf, usize),
+    StateAt(#[serde(with = "path_bytes")] PathBuf),
 }
 
 /// The store at the other end of a channel.
@@ -58,5 +63,23 @@ impl UndoStore for Remote<'_> {
 
     fn is_disguised(&self, dir: &Path) -> io::Result<bool> {
         self.ask(Question::IsDisguised(dir.to_owned()))
+    }
+}
+
+impl Provenance for Remote<'_> {
+    fn notes(&self, file: &Path) -> io::Result<Vec<Note>> {
+        self.ask(Question::Notes(file.to_owned()))
+    }
+
+    fn add_notes(&self, file: &Path, notes: Vec<Note>) -> io::Result<()> {
+        if notes.is_empty() { Ok(()) } else { self.ask(Question::AddNotes(file.to_owned(), notes)) }
+    }
+
+    fn tips(&self, repository: &Path, known: usize) -> io::Result<Vec<(Author, Vec<u8>)>> {
+        self.ask(Question::Tips(repository.to_owned(), known))
+    }
+
+    fn state_at(&self, file: &Path) -> io::Result<Option<State>> {
+        self.ask(Question::StateAt(file.to_owned()))
     }
 }

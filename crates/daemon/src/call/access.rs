@@ -6,7 +6,7 @@ use palier_api::v1;
 use palier_policy::{Access, Hosts, Scope, normalize, real};
 use palier_sandbox::Isolation;
 use palier_types::{Why, name, words};
-use palier_workers::recorder::LeftOut;
+use palier_workers::workspace::LeftOut;
 
 use super::context::Call;
 use crate::outcome::{Outcome, Stopped};

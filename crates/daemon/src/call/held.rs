@@ -69,9 +69,7 @@ impl Call {
         let (history, set) = (self.executor().host()?.history()?, held.set);
         let index = match self.executor().host()?.shell().ok() {
             Some(shell) => shell.index(&[])?,
-            None => {
-                crate::shell::Indexes::new(self.executor().host()?.store.clone()).get(history.index_spec().await?)?
-            }
+            None => history.own_index().await?,
         };
         let replay = history.apply(index, self.head(), vec![set], &How::default()).await?;
         match replay.outcome.done && replay.outcome.failed.is_empty() && !replay.outcome.deltas.is_empty() {

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use palier_launcher::Limits;
 use palier_supervisor::monitor::{Ending, ExceededLimit};
-use palier_workers::index::Snapshot;
-use palier_workspace::{Fate, SetAside};
+use palier_workers::workspace::Snapshot;
 
-use crate::history::CommandEffects;
+use crate::history::{CommandEffects, set_aside_notes};
 
 /// Why Palier ended a command.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +60,7 @@ impl Finish {
             ));
             }
         }
-        notes.extend(set_aside(&self.effects.set_aside));
+        notes.extend(set_aside_notes(&self.effects.set_aside));
         notes.extend_from_slice(&self.effects.notes);
         notes.extend(self.missing_hosts.iter().map(|host| {
             format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
@@ -74,21 +73,6 @@ impl Finish {
     }
 }
 
-/// What was done about the protected files that a command made or changed.
-pub fn set_aside(found: &Result<Vec<SetAside>, String>) -> Vec<String> {
-    const SHOWN: usize = 20;
-    let all = match found {
-        Ok(all) => all,
-        Err(why) => {
-            return vec![format!("Warning: the workspace could not be checked for new protected files: {why}.")];
-        }
-    };
-    // What is still in place comes first, so that decoys cannot push it out of sight.
-    let (stuck, inert): (Vec<_>, Vec<_>) = all.iter().partition(|each| matches!(each.fate, Fate::Stuck(_)));
-    let more = (all.len() > SHOWN).then(|| format!("The log lists {} more.", all.len() - SHOWN));
-    stuck.into_iter().chain(inert).take(SHOWN).map(describe_set_aside).chain(more).collect()
-}
-
 fn exceeded_limit(ending: &Ending, limits: &Limits, setter: &str) -> Option<String> {
     let by_rlimit = (ending.code == 128 + rustix::process::Signal::XCPU.as_raw()).then_some(ExceededLimit::Cpu);
     let (limit, key) = match ending.exceeded_limit.or(by_rlimit)? {
@@ -98,19 +82,6 @@ fn exceeded_limit(ending: &Ending, limits: &Limits, setter: &str) -> Option<Stri
         ExceededLimit::Tmp => (format!("{} MiB of temporary space", limits.tmp >> 20), "max_tmp"),
     };
     Some(format!("The command went over its limit of {limit}. {setter} {key}."))
-}
-
-fn describe_set_aside(SetAside { path, fate }: &SetAside) -> String {
-    let what = match fate {
-        Fate::Renamed(to) => format!("it was set aside as {to:?}"),
-        Fate::Cleaned(to) => format!("only its harmless settings were kept, and the whole was set aside as {to:?}"),
-        Fate::PutBack(id) => {
-            format!("it was put back, and the change was set aside, where `palier diff {id}` shows it")
-        }
-        Fate::Stuck(why) => format!("WARNING: it could not be set aside ({why}). Tell the user to inspect it"),
-    };
-    let is = if matches!(fate, Fate::PutBack(_)) { "was changed" } else { "is new" };
-    format!("{path:?} {is}, and is a protected file, which could run code outside the sandbox: {what}.")
 }
 
 /// Says how a command can get `target`.

@@ -16,7 +16,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use self::finish::{Finish, Stop, remedy, set_aside};
+pub use self::finish::{Finish, Stop, remedy};
 pub use self::input::{Console, Input, Stdin, rows_and_columns};
 use self::output::Capture;
 use crate::history::changes_of;

@@ -13,7 +13,7 @@ use palier_supervisor::CommandContext;
 use palier_tools::{Anchors, FileCall};
 use palier_types::{Why, name, rebuildable};
 use palier_workers::files::Request;
-use palier_workers::recorder::LeftOut;
+use palier_workers::workspace::LeftOut;
 use palier_workspace::{AgentsFiles, Clearance, Failure, Plan};
 use serde::de::DeserializeOwned;
 

@@ -78,9 +78,11 @@ impl Executors {
             history.insert(self.histories.join(&workspace).await?).held().await?;
         }
         let unconfined = |error| Status::failed_precondition(format!("the session cannot be confined: {error}"));
-        let shell = match tools.contains(Tool::Bash) {
-            true => Some(Shell::start(&self.shells, settings, abi, workspace, journal).await.map_err(unconfined)?),
-            false => None,
+        let shell = match history.as_deref().filter(|_| tools.contains(Tool::Bash)) {
+            Some(history) => {
+                Some(Shell::start(&self.shells, history, settings, abi, workspace, journal).await.map_err(unconfined)?)
+            }
+            None => None,
         };
         let files = FileWorkers::start(spec, store.owner.clone(), shell.as_ref()).await.map_err(unconfined)?;
 
@@ -145,7 +147,6 @@ impl Executors {
 
     /// Lets go of what has gone unused.
     pub fn expire(&self) {
-        self.shells.indexes.expire();
         self.histories.expire();
     }
 

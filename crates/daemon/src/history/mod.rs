@@ -1,41 +1,41 @@
 //! What has changed in each workspace: checkpoints around commands, undo, and changes that wait to be applied.
 //!
-//! A workspace's recorder opens the workspace and the store worker opens the store. The daemon carries requests between them.
+//! A workspace's worker opens the workspace and the store worker opens the store. The daemon carries requests between
+//! them, and checks that each is one that the worker's task needs.
 
 mod catalog;
 mod held;
-mod recorder;
+mod index;
+mod notes;
 mod recording;
 mod recovery;
 mod replay;
-mod signals;
 mod store_access;
-mod summary;
 pub mod supervision;
+mod worker;
 mod workspace;
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub use crate::store::{OwnSecrets, Store};
+pub use crate::store::Store;
 pub use catalog::{changes_of, describe, list_held};
+pub use index::Index;
+pub use notes::set_aside_notes;
 use palier_policy::{Config, Dirs, real};
 pub use palier_store::undo::{Chosen, HeldSet, Wanted};
 use palier_store::undo::{Lists, Request as Ask};
-use palier_workers::recorder::Spec;
 use palier_workspace::{GlobalGit, WorkspaceSpec};
 pub use recording::{CommandEffects, Record, Recording};
 pub use replay::{How, Replay};
-pub use signals::Signals;
 pub use store_access::StoreAccess;
 pub use workspace::{History, Sharing};
 
-use crate::id;
 use crate::idle_cache::IdleCache;
-use crate::settings::client_env;
 use crate::sync::lock;
 use crate::worker::landlock_abi;
 
@@ -46,13 +46,19 @@ const COLLECTION: Duration = Duration::from_secs(3600);
 pub struct Histories {
     pub store: Store,
     all: Mutex<IdleCache<History>>,
+    indexes: Arc<index::Indexes>,
     next_collection: Mutex<Instant>,
 }
 
 impl Histories {
     pub fn new(store: Store) -> Self {
         // Not at once: the first call is probably waiting.
-        Self { store, all: Mutex::default(), next_collection: Mutex::new(Instant::now() + Duration::from_secs(20)) }
+        Self {
+            store,
+            all: Mutex::default(),
+            indexes: Arc::default(),
+            next_collection: Mutex::new(Instant::now() + Duration::from_secs(20)),
+        }
     }
 
     /// The history of a session's workspace, which from now on keeps that session's secrets out of the store too.
@@ -77,19 +83,23 @@ impl Histories {
             history.set_settings(workspace);
             return Ok(Arc::clone(history));
         }
-        let layers = self.store.owner.dir.join(id::new('w'));
-        Ok(all.add(History::new(self.store.clone(), Spec { abi, workspace, layers })))
+        Ok(all.add(History::new(self.store.clone(), Arc::clone(&self.indexes), abi, workspace)))
+    }
+
+    fn find(&self, workspace: &Path) -> Option<Arc<History>> {
+        lock(&self.all).iter().find(|history| history.workspace() == workspace).cloned()
     }
 
     /// The history of a canonical workspace, for the operator. No session need be open.
     pub async fn of(&self, dirs: &Dirs, config: &Config, workspace: &Path) -> io::Result<Arc<History>> {
-        if let Some(history) = lock(&self.all).iter().find(|history| history.workspace() == workspace) {
-            return Ok(Arc::clone(history));
+        if let Some(history) = self.find(workspace) {
+            return Ok(history);
         }
         let home = real(&dirs.home);
+        let text = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
         let spec = WorkspaceSpec {
             path: workspace.to_owned(),
-            global_git: GlobalGit::read(&client_env(Default::default()).unwrap_or_default(), Some(&home)),
+            global_git: GlobalGit::read(&std::env::vars_os().filter_map(text).collect(), Some(&home)),
             never_expose: [&dirs.home, &dirs.config, &dirs.state, &dirs.runtime].map(|dir| real(dir)).to_vec(),
             unrecorded: unrecorded(dirs, config),
             home: Some(home),
@@ -98,13 +108,14 @@ impl Histories {
         self.join(&spec).await
     }
 
-    /// Retires the recorders that nobody has used for a while, and collects the store when that is due.
+    /// Drops the histories and the indexes that nobody has used for a while, and collects the store when that is due.
     pub fn expire(&self) {
         let mut all = lock(&self.all);
         if all.iter().any(|history| history.running.load(Ordering::Relaxed) > 0) {
             self.store.owner.beat();
         }
         all.expire(History::retire);
+        lock(&self.indexes).expire(|_| false);
 
         let mut next = lock(&self.next_collection);
         if Instant::now() >= *next {

@@ -10,14 +10,13 @@ use std::time::SystemTime;
 
 use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Unlisted};
 use palier_types::{Delta, State, Why, select};
-use palier_workers::index::Snapshot;
-use palier_workers::recorder::LeftOut;
+use palier_workers::workspace::{LeftOut, Snapshot};
 use palier_workspace::undo::{Order, Purpose};
 use palier_workspace::{Fate, Guarding, SetAside};
 
+use super::index::{Index, Sweep};
 use super::{HeldSet, History};
 use crate::id;
-use crate::shell::{Index, Sweep};
 
 /// How many protected files a job remembers for its result.
 const MAX_SET_ASIDE: usize = 1000;
@@ -214,16 +213,15 @@ impl Recording {
 
     /// The places that no checkpoint covers, and in which things have happened.
     fn unseen(&self) -> Unlisted {
-        let is_changed_dirs = |top: &&PathBuf| {
+        let has_changed = |top: &&PathBuf| {
             let has_any = |all: &BTreeSet<PathBuf>| {
                 all.range::<PathBuf, _>(*top..).next().is_some_and(|dir| dir.starts_with(top))
             };
             self.changed_dirs.as_ref().is_none_or(has_any)
         };
         let left_out = self.record.as_ref().map(|record| record.history.left_out()).unwrap_or_default();
-        let shunned = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
-        let places =
-            shunned.map(|LeftOut(dir, _)| dir).chain(&self.unrecorded).filter(is_changed_dirs).cloned().collect();
+        let unstored = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
+        let places = unstored.map(|LeftOut(dir, _)| dir).chain(&self.unrecorded).filter(has_changed).cloned().collect();
         Unlisted { places, is_certain: self.changed_dirs.is_some() }
     }
 }

@@ -7,11 +7,10 @@ use palier_launcher::remove_tree;
 use palier_policy::{Config, Dirs};
 use palier_store::undo::{Phase, Request as Ask, Set, SetId};
 use palier_types::Delta;
-use palier_workers::recorder::Request;
+use palier_workers::workspace::Request;
 
 use super::workspace::RecorderLock;
 use super::{Histories, History};
-use crate::shell::Indexes;
 
 /// A killed daemon's workers finish the step that they are at, which takes less than this as a rule.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -39,8 +38,7 @@ impl Histories {
                         owner.and_then(|name| self.store.owner.last_beat(&name)).map_or(time, |beat| beat.max(time));
                     if self.store.ask(|reply| Ask::HasClaims(number, reply)).await? {
                         // While its claims are there, or the commits that it made would pass for the person's.
-                        let look =
-                            async { Indexes::new(self.store.clone()).get(history.index_spec().await?)?.masks().await };
+                        let look = async { history.own_index().await?.masks().await };
                         if let Err(error) = look.await {
                             tracing::warn!(%error, "the references of an interrupted command could not be read");
                         }
@@ -76,10 +74,11 @@ impl History {
 impl RecorderLock<'_> {
     pub async fn settle(&mut self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
         let store = &self.history.store;
-        let request = Request::Settle(id.to_owned(), store.ask(|reply| Ask::Deltas(vec![set], reply)).await?);
-        let mut settled = self.ask::<Vec<Delta>>(&mut self.history.store_access(), &request).await;
+        let deltas = store.ask(|reply| Ask::Deltas(vec![set], reply)).await?;
+        let request = |reply| Request::Settle(id.to_owned(), deltas.clone(), reply);
+        let mut settled = self.ask(&mut self.history.store_access(), request).await;
         if settled.is_err() {
-            settled = self.ask(&mut self.history.store_access(), &request).await;
+            settled = self.ask(&mut self.history.store_access(), request).await;
         }
         // Even so the set is closed, with all that it meant to do: the old contents are there for an undo.
         let note = match &settled {

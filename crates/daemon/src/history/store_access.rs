@@ -1,5 +1,6 @@
 //! Serving a worker's questions to the store while it works on one request.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use palier_workers::store_client::{Message, Question};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
-use super::Store;
+use crate::store::Store;
 use crate::worker::Link;
 
 /// What one request of one worker may do in the store.
@@ -20,8 +21,10 @@ pub struct StoreAccess {
     pub(super) to: Destination,
     /// The set to open when the first delta comes. With neither that nor an open one, no delta is taken.
     opening: Option<(Head, Phase)>,
-    /// Where the deltas must lie, for a file worker. A recorder's are held to its roots by the kernel, when it replays.
+    /// Where the deltas must lie, for a file worker. A workspace worker's are held to its roots by the kernel, when it replays.
     roots: Option<Vec<PathBuf>>,
+    /// The protected files whose notes the worker may read and add to.
+    vetted: BTreeSet<PathBuf>,
     pub(super) progress: Option<watch::Sender<CallProgress>>,
     /// Whether all contents have found room.
     pub(super) is_complete: bool,
@@ -31,7 +34,15 @@ impl StoreAccess {
     /// One that stores nothing.
     pub fn new(store: &Store, workspace: &Path) -> Self {
         let to = Destination { workspace: workspace.to_owned(), checkpoint: None, set: None, room: Room::Required };
-        Self { store: store.clone(), to, opening: None, roots: None, progress: None, is_complete: true }
+        Self {
+            store: store.clone(),
+            to,
+            opening: None,
+            roots: None,
+            vetted: BTreeSet::new(),
+            progress: None,
+            is_complete: true,
+        }
     }
 
     /// Lets the worker fill a new set.
@@ -42,6 +53,17 @@ impl StoreAccess {
     /// Makes it a file worker's, which can read nothing from the store, and record changes only in `roots`.
     pub fn within(self, roots: Vec<PathBuf>) -> Self {
         Self { roots: Some(roots), ..self }
+    }
+
+    /// Lets the worker ask whose a content of these files is, and note what it finds.
+    pub(super) fn vetting(self, files: impl IntoIterator<Item = PathBuf>) -> Self {
+        Self { vetted: files.into_iter().collect(), ..self }
+    }
+
+    /// The same, and lets it store the contents that it merges for them.
+    pub(super) fn screening(mut self, files: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.to.room = Room::Overdraft;
+        self.vetting(files)
     }
 
     /// The set that the worker has filled, if it has begun to.
@@ -72,6 +94,18 @@ impl StoreAccess {
             (Question::Checkpoint(after), Some(checkpoint)) => {
                 reply(link, store.ask(|reply| Ask::Entries(checkpoint, after.into(), reply)).await).await
             }
+            (Question::Notes(file), _) if self.vetted.contains(&file) => {
+                reply(link, store.ask(|reply| Ask::Notes(file.into(), reply)).await).await
+            }
+            (Question::AddNotes(file, notes), _) if self.vetted.contains(&file) => {
+                reply(link, store.ask(|reply| Ask::AddNotes(file.into(), notes, reply)).await).await
+            }
+            (Question::StateAt(file), _) if self.vetted.contains(&file) && self.roots.is_none() => {
+                reply(link, store.ask(|reply| Ask::StateAt(workspace.into(), file.into(), reply)).await).await
+            }
+            (Question::Tips(repository, known), _) if !self.vetted.is_empty() => {
+                reply(link, store.ask(|reply| Ask::Tips(repository.into(), known, reply)).await).await
+            }
             _ => Err(overstepped()),
         }
     }
@@ -90,7 +124,8 @@ impl StoreAccess {
             return if is_writer { self.store.add_own_secrets(secrets).await } else { Err(overstepped()) };
         }
         let opening = self.opening.take_if(|_| !batch.deltas.is_empty());
-        let has_place = (self.to.set.is_some() || opening.is_some() || !batch.entries.is_empty())
+        let is_merged_content = !self.vetted.is_empty() && self.roots.is_none() && batch.deltas.is_empty();
+        let has_place = (self.to.set.is_some() || is_merged_content || opening.is_some() || !batch.entries.is_empty())
             && (self.to.checkpoint.is_some() || batch.entries.is_empty());
         if !has_place {
             return Err(overstepped());

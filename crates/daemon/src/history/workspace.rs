@@ -1,26 +1,29 @@
-//! One workspace's history, and the recorder that serves it, one request at a time.
+//! One workspace's history, and the connection to its worker that keeps the checkpoint and replays changes.
 
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use palier_api::v1::CallProgress;
-use palier_store::undo::{Head, Phase, RESCAN, Request as Ask, Room, SetId};
-use palier_types::{Delta, Held};
-use palier_workers::index;
-use palier_workers::recorder::{LeftOut, Request, Spec};
+use palier_channel::Reply;
+use palier_sandbox::Abi;
+use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId};
+use palier_types::{Delta, Held, words};
+use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
 use palier_workspace::undo::{Depth, Harvest};
 use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::recorder::Recorder;
-use super::{Store, StoreAccess};
+use super::StoreAccess;
+use super::index::{Index, Indexes};
+use super::worker::{Connection, WorkspaceWorker};
 use crate::id;
+use crate::store::Store;
 use crate::sync::lock;
 
 /// A session that opens has the workspace read again, unless that was done this recently.
@@ -31,8 +34,12 @@ const INTERRUPTED: &str = "Its end was not seen. What has changed in these files
 pub struct History {
     pub(super) store: Store,
     workspace: PathBuf,
-    /// A recorder that was started for another is replaced.
-    spec: Mutex<Spec>,
+    /// Where the layers of previews go.
+    layers: PathBuf,
+    worker: Arc<WorkspaceWorker>,
+    indexes: Arc<Indexes>,
+    /// A recorder that was made for others is replaced.
+    settings: Mutex<WorkspaceSpec>,
     state: tokio::sync::Mutex<RecorderState>,
     /// How many commands are running.
     pub(super) running: AtomicUsize,
@@ -50,10 +57,19 @@ pub enum Sharing {
     Exclusive,
 }
 
+/// The connection that serves undo.
+struct Recorder {
+    connection: Connection,
+    settings: WorkspaceSpec,
+    /// Present once it has looked at the workspace.
+    checkpoint: Option<CheckpointId>,
+    /// When it last read the whole workspace, if it has gone by events since.
+    rescanned: Option<Instant>,
+}
+
 /// What the holder of a recorder's lock has.
 #[derive(Default)]
 pub(super) struct RecorderState {
-    /// It is taken out while it works, so a request that fails or is dropped kills it rather than leave half a frame.
     recorder: Option<Recorder>,
     /// The sets of commands after which the workspace could not be read. The next look closes them.
     /// Each has the time by which its command had ended.
@@ -69,31 +85,27 @@ pub(super) struct RecorderLock<'a> {
 }
 
 impl History {
-    pub(super) fn new(store: Store, spec: Spec) -> Self {
+    pub(super) fn new(store: Store, indexes: Arc<Indexes>, abi: Abi, settings: WorkspaceSpec) -> Self {
         let (state, running, progress, left_out, held) = Default::default();
-        Self {
-            store,
-            workspace: spec.workspace.path.clone(),
-            spec: spec.into(),
-            state,
-            running,
-            progress,
-            left_out,
-            held,
-        }
+        let (workspace, layers) = (settings.path.clone(), store.owner.dir.join(id::new('w')));
+        let worker = Arc::new(WorkspaceWorker::new(store.clone(), abi, &layers));
+        worker.confine_to(&settings);
+        let settings = settings.into();
+        Self { store, workspace, layers, worker, indexes, settings, state, running, progress, left_out, held }
     }
 
     pub fn workspace(&self) -> &Path {
         &self.workspace
     }
 
-    pub(super) fn set_settings(&self, workspace: WorkspaceSpec) {
-        lock(&self.spec).workspace = workspace;
+    pub(super) fn set_settings(&self, settings: WorkspaceSpec) {
+        self.worker.confine_to(&settings);
+        *lock(&self.settings) = settings;
     }
 
     /// The patterns of secrets in all the profiles that have lately worked here.
     pub fn secrets(&self) -> Vec<String> {
-        lock(&self.spec).workspace.secrets.clone()
+        lock(&self.settings).secrets.clone()
     }
 
     /// A store access that stores nothing, until it is told otherwise.
@@ -103,7 +115,7 @@ impl History {
 
     /// Where the layers of previews go.
     pub fn layers(&self) -> PathBuf {
-        lock(&self.spec).layers.clone()
+        self.layers.clone()
     }
 
     /// What the last look found that is not stored.
@@ -116,7 +128,8 @@ impl History {
         self.progress.subscribe()
     }
 
-    /// Keeps commands from changing the workspace until the result is dropped. Take it before the recorder's lock, never while that is held.
+    /// Keeps commands from changing the workspace until the result is dropped. Take it before the recorder's lock, never
+    /// while that is held.
     pub async fn lock_tree(&self, sharing: Sharing) -> io::Result<File> {
         type Lock<E> = fn(&File) -> Result<(), E>;
         let (try_lock, wait): (Lock<TryLockError>, Lock<io::Error>) = match sharing {
@@ -139,7 +152,7 @@ impl History {
         let history = Arc::clone(self);
         tokio::spawn(async move {
             let mut recorder_lock = history.lock_recorder().await;
-            recorder_lock.state.recorder.take_if(|recorder| !recorder.is_in_place());
+            recorder_lock.state.recorder.take_if(|recorder| !recorder.connection.is_in_place());
             let rescanned = recorder_lock.state.recorder.as_ref().and_then(|recorder| recorder.rescanned);
             let _ = match rescanned {
                 Some(when) if when.elapsed() > FRESH => recorder_lock.rescan().await,
@@ -164,7 +177,7 @@ impl History {
     /// Records all that has changed, whatever inotify has said, as far as it concerns any call.
     pub async fn rescan(&self) -> io::Result<()> {
         let mut recorder_lock = self.lock_recorder().await;
-        recorder_lock.state.recorder.take_if(|recorder| !recorder.is_in_place());
+        recorder_lock.state.recorder.take_if(|recorder| !recorder.connection.is_in_place());
         match recorder_lock.state.is_unchecked || !recorder_lock.state.unfinished.is_empty() {
             true => recorder_lock.rescan().await,
             false => recorder_lock.look_if_running(None).await,
@@ -180,8 +193,9 @@ impl History {
         stop: &CancellationToken,
     ) -> io::Result<(Harvest, Option<SetId>)> {
         let mut store_access = self.store_access().opening(head, Phase::Drafting, Room::Spare);
-        let harvest =
-            async { self.lock_recorder().await.ask(&mut store_access, &Request::Harvest(layers, began)).await };
+        let harvest = async {
+            self.lock_recorder().await.ask(&mut store_access, |reply| Request::Harvest(layers, began, reply)).await
+        };
         let harvest =
             stop.run_until_cancelled(harvest).await.unwrap_or_else(|| Err(io::Error::other("it was cancelled")));
         if let (Err(_), Some(set)) = (&harvest, store_access.set()) {
@@ -192,16 +206,32 @@ impl History {
 
     /// Changes as a unified diff, which may run a little over `most` bytes.
     pub async fn diff(&self, deltas: Vec<Delta>, most: usize) -> io::Result<String> {
-        self.lock_recorder().await.ask(&mut self.store_access(), &Request::Diff(deltas, most)).await
+        self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Diff(deltas, most, reply)).await
     }
 
-    /// What an index of the workspace would be started with, where no session has one.
-    pub async fn index_spec(&self) -> io::Result<index::Spec> {
-        let mut recorder_lock = self.lock_recorder().await;
-        let recorder = recorder_lock.take_recorder().await?;
-        let Recorder { spec, repository, .. } = recorder_lock.state.recorder.insert(recorder);
-        let workspace = WorkspaceSpec { write: Vec::new(), ..spec.workspace.clone() };
-        Ok(index::Spec { abi: spec.abi, workspace, repository: repository.clone(), guarding: Guarding::Supervisor })
+    /// Like [`words::summary`], but tells of a commit as a commit. Only the worker reads what git's files hold.
+    pub async fn summary(&self, deltas: &[Delta]) -> io::Result<String> {
+        if !deltas.iter().any(|delta| delta.is_in_git() || !delta.path.starts_with(self.workspace())) {
+            return Ok(words::summary(deltas));
+        }
+        self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Summary(deltas.to_vec(), reply)).await
+    }
+
+    /// The workspace with no grants, and with the patterns of all the profiles that have lately worked there.
+    pub fn spec(&self) -> (Abi, WorkspaceSpec) {
+        (self.worker.abi(), WorkspaceSpec { write: Vec::new(), ..lock(&self.settings).clone() })
+    }
+
+    /// An index of that, for use where no session has one.
+    pub async fn own_index(&self) -> io::Result<Arc<Index>> {
+        let repository = self.worker.repository().await?;
+        self.index(View { workspace: self.spec().1, repository, guarding: Guarding::Supervisor })
+    }
+
+    /// The index for a session's view of the workspace.
+    pub fn index(&self, view: View) -> io::Result<Arc<Index>> {
+        self.worker.allow_reading(&view);
+        Index::get(&self.indexes, &self.worker, view)
     }
 
     /// Forgets the workspace's changes and its checkpoint.
@@ -237,28 +267,36 @@ impl History {
 }
 
 impl RecorderLock<'_> {
+    /// The recorder is out of its slot while it works, so that a request which fails or is cancelled ends it.
     async fn take_recorder(&mut self) -> io::Result<Recorder> {
-        let spec = lock(&self.history.spec).clone();
-        match self.state.recorder.take().and_then(|mut it| (it.spec == spec && it.is_alive()).then_some(it)) {
+        match self.state.recorder.take().filter(|it| self.is_wanted(it) && it.connection.is_usable()) {
             Some(recorder) => Ok(recorder),
-            None => Recorder::start(&self.history.store, spec).await,
+            None => {
+                let settings = lock(&self.history.settings).clone();
+                let connection = Box::pin(self.history.worker.connect_recorder(&settings)).await?;
+                Ok(Recorder { connection, settings, checkpoint: None, rescanned: None })
+            }
         }
+    }
+
+    fn is_wanted(&self, recorder: &Recorder) -> bool {
+        recorder.settings == *lock(&self.history.settings) && !self.history.worker.is_behind(&recorder.connection)
     }
 
     pub async fn ask<T: DeserializeOwned>(
         &mut self,
         store_access: &mut StoreAccess,
-        request: &Request,
+        request: impl FnOnce(Reply<T>) -> Request,
     ) -> io::Result<T> {
         let mut recorder = self.take_recorder().await?;
-        let (answer, _) = recorder.ask(store_access, request).await?;
+        let answer = recorder.connection.ask(store_access, request).await?;
         self.state.recorder = Some(recorder);
         Ok(answer)
     }
 
     /// Whether a look would find nothing to do.
-    pub fn is_current(&self) -> bool {
-        let is_current = |recorder: &Recorder| recorder.is_current() && recorder.spec == *lock(&self.history.spec);
+    fn is_current(&self) -> bool {
+        let is_current = |recorder: &Recorder| recorder.connection.is_current() && self.is_wanted(recorder);
         self.state.recorder.as_ref().is_some_and(is_current) && self.state.unfinished.is_empty()
     }
 
@@ -285,16 +323,27 @@ impl RecorderLock<'_> {
     }
 
     async fn scan(&mut self, depth: Depth, room: Room, explained: Option<SetId>) -> io::Result<bool> {
-        let History { store, progress, left_out, .. } = self.history;
-        let mut store_access = self.history.store_access();
-        (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
+        let History { store, workspace, progress, .. } = self.history;
         let mut recorder = self.take_recorder().await?;
         let is_first = recorder.checkpoint.is_none();
-        store.ask(|reply| Ask::BeginLook(self.history.workspace().into(), reply)).await?;
-        if let Some(found) = recorder.look(store, &mut store_access, depth).await?.or(is_first.then(Vec::new)) {
-            *lock(left_out) = found.into();
+        store.ask(|reply| Ask::BeginLook(workspace.into(), reply)).await?;
+        if is_first || depth == Depth::Rescan {
+            let current = store.ask(|reply| Ask::Checkpoint(workspace.into(), reply)).await?;
+            if *recorder.checkpoint.get_or_insert(current) != current {
+                return Err(io::Error::other("the checkpoint has been collected"));
+            }
         }
-        store.tell(|reply| Ask::EndLook(self.history.workspace().into(), reply));
+        let mut store_access = self.history.store_access();
+        (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
+        store_access.to.checkpoint = recorder.checkpoint;
+        let CheckpointUpdate { left_out, is_watching } =
+            recorder.connection.update(&mut store_access, |reply| Request::Checkpoint(depth, reply)).await?;
+        let rescanned = (is_first || depth == Depth::Rescan).then(Instant::now).or(recorder.rescanned);
+        recorder.rescanned = rescanned.filter(|_| is_watching);
+        if let Some(found) = left_out.or(is_first.then(Vec::new)) {
+            *lock(&self.history.left_out) = found.into();
+        }
+        store.tell(|reply| Ask::EndLook(workspace.into(), reply));
         // One that believes a content stored that is not must start again from what the store has.
         self.state.recorder = Some(recorder).filter(|_| store_access.is_complete);
         while let Some((set, end)) = self.state.unfinished.pop() {

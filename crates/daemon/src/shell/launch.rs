@@ -14,7 +14,7 @@ use palier_policy::{Access, Hosts};
 use palier_sandbox::Isolation;
 use palier_supervisor::CommandContext;
 use palier_supervisor::monitor::{Assignment, Order, Variables, Waiting, resize};
-use palier_workers::index::Snapshot;
+use palier_workers::workspace::Snapshot;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::interception::interception;

@@ -2,7 +2,6 @@
 
 mod cgroup;
 pub mod hints;
-mod indexes;
 mod interception;
 mod launch;
 mod network;
@@ -17,14 +16,13 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-pub use indexes::{Index, Indexes, Sweep};
 use palier_launcher::{Exposure, Reach, Spec, Unready};
 use palier_planner::Ready;
 use palier_policy::{Access, Dirs, TierChoice};
 use palier_sandbox::{Abi, Isolation};
 use palier_supervisor::monitor::{VariableChanges, Variables};
 use palier_tools::Anchors;
-use palier_workers::index;
+use palier_workers::workspace::View;
 use palier_workspace::{Guarding, ShellFiles, WorkspaceSpec};
 pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
@@ -34,7 +32,7 @@ pub use self::launch::{Launch, Process};
 use self::launch::{Monitor, start_launcher};
 use self::network::Gateway;
 use crate::audit::Journal;
-use crate::history::Store;
+use crate::history::{History, Index, Store};
 use crate::redact::Redactor;
 use crate::settings::SessionSettings;
 use crate::sync::lock;
@@ -44,7 +42,6 @@ use crate::worker::Worker;
 pub struct Shells {
     dirs: Dirs,
     store: Store,
-    pub indexes: Indexes,
     /// The cgroup under which commands get their own, if one was delegated.
     cgroup: Option<PathBuf>,
     /// Once namespaces have worked, a failure to make them refuses the session. An agent that uses them all up must
@@ -55,8 +52,7 @@ pub struct Shells {
 impl Shells {
     /// `cgroup` is what [`delegated_cgroup`] found.
     pub fn new(dirs: &Dirs, store: &Store, cgroup: Option<PathBuf>) -> Self {
-        let (dirs, indexes) = (dirs.clone(), Indexes::new(store.clone()));
-        Self { dirs, store: store.clone(), indexes, cgroup, namespaces_worked: AtomicBool::new(false) }
+        Self { dirs: dirs.clone(), store: store.clone(), cgroup, namespaces_worked: AtomicBool::new(false) }
     }
 }
 
@@ -67,7 +63,6 @@ pub struct Shell {
     why_no_namespaces: Option<String>,
     redactor: Arc<Redactor>,
     index: Arc<Index>,
-    indexes: Indexes,
     store: Store,
     gateway: Gateway,
     /// `None` after the launcher has died, until the next command starts another.
@@ -90,6 +85,7 @@ impl Shell {
     /// Starts a launcher on the best tier that works here.
     pub async fn start(
         shells: &Shells,
+        history: &History,
         settings: &SessionSettings,
         abi: Abi,
         workspace: WorkspaceSpec,
@@ -115,8 +111,7 @@ impl Shell {
         shells.namespaces_worked.fetch_or(spec.isolation == Isolation::Namespaces, Ordering::Relaxed);
 
         let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
-        let index =
-            shells.indexes.get(index::Spec { abi, workspace, repository: ready.found.repository.clone(), guarding })?;
+        let index = history.index(View { workspace, repository: ready.found.repository.clone(), guarding })?;
         index.warm_up().await?;
         let redactor = Arc::new(Redactor::new(&ready.secrets));
         Ok(Self {
@@ -132,7 +127,6 @@ impl Shell {
             why_no_namespaces,
             redactor,
             index,
-            indexes: shells.indexes.clone(),
             store: shells.store.clone(),
             gateway,
         })
@@ -159,7 +153,7 @@ impl Shell {
 
     /// The index for a command that has `extra`.
     pub fn index(&self, extra: &[Access]) -> io::Result<Arc<Index>> {
-        self.indexes.widen(&self.index, extra)
+        self.index.widen(extra)
     }
 
     /// Whether a command that has `extra` can change anything in the workspace.

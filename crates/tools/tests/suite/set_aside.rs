@@ -202,3 +202,17 @@ fn a_repository_cannot_shelter_in_a_directory_named_like_a_control() {
     });
     assert_eq!(report, [".git/gitdir.set-aside", ".git/gitdir.set-aside/config.set-aside"]);
 }
+
+/// The process that keeps this index may be able to rename the file, for the sake of another session.
+#[test]
+fn nothing_is_set_aside_where_the_command_could_not_write() {
+    for writable in [true, false] {
+        let mut f = Fixture::new();
+        f.reopen(|spec| spec.writable = writable);
+        let mut index = Index::new(&f.workspace);
+        let before = index.refresh().1.clone();
+        f.put(".envrc", "the person's");
+        let [SetAside { fate, .. }] = &index.set_aside(&before)[..] else { panic!("not one report") };
+        assert_eq!((matches!(fate, Fate::Stuck(_)), f.has(".envrc")), (!writable, !writable));
+    }
+}

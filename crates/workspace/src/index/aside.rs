@@ -10,7 +10,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use nix::fcntl::AT_FDCWD;
+use nix::{errno::Errno, fcntl::AT_FDCWD};
+use palier_types::{Delta, State};
 use serde::{Deserialize, Serialize};
 
 use super::{Index, Masks};
@@ -72,7 +73,7 @@ impl Index {
                     modes.open_up(path);
                     report.extend(self.vet_git_file(path));
                 } else {
-                    report.push(rename(path));
+                    report.push(self.rename(path));
                 }
             }
             // The new name may match one of the profile's patterns as well as the old one did.
@@ -88,6 +89,26 @@ impl Index {
         report
             .extend(unseen.map(|dir| stuck(dir, "it cannot be read or lies too deep, so it may hold protected files")));
         report
+    }
+
+    /// Checks the repositories that an undo with these `deltas` has made whole again, other than those named `.git`.
+    ///
+    /// While a part was missing, a command could write the config and the hooks like any file. So they count as new.
+    pub fn vet_revived(&mut self, deltas: &[Delta]) -> Vec<SetAside> {
+        let is_part = |path: &Path| ["HEAD", "objects", "refs"].iter().any(|part| path.ends_with(part));
+        let restored = deltas.iter().filter(|delta| delta.old == State::Absent && is_part(&delta.path));
+        let is_revived = |dir: &&Path| !names::is_dot_git(file_name(dir)) && sys::may_be_file(&dir.join("HEAD"));
+        let revived: BTreeSet<_> = restored.filter_map(|delta| delta.path.parent()).filter(is_revived).collect();
+        if revived.is_empty() {
+            return Vec::new();
+        }
+        let is_control = |path: &Path| {
+            let mut controls = path.ancestors().filter(|it| names::GIT_CONTROLS.iter().any(|name| it.ends_with(name)));
+            controls.any(|control| control.parent().is_some_and(|dir| revived.contains(dir)))
+        };
+        let mut before = self.refresh().1.clone();
+        before.protected.retain(|path| !is_control(path) || deltas.iter().any(|delta| delta.path == *path));
+        self.set_aside(&before)
     }
 
     /// The protected paths that were not so before. Having had a mask is not enough: a command can get its own file
@@ -118,7 +139,7 @@ impl Index {
         let main_dir = dir.parent().filter(|parent| file_name(parent) == "worktrees").and_then(Path::parent);
         let harmless = match (file_name(path).as_bytes(), sys::kind(path)) {
             (_, None) => true,
-            (b"hooks", Some(Kind::Dir)) => return vet_hooks(path),
+            (b"hooks", Some(Kind::Dir)) => return self.vet_hooks(path),
             (b"config" | b"config.worktree", Some(Kind::File)) => return Vec::from_iter(self.vet_config(path, dir)),
             (b"commondir", Some(Kind::File)) => {
                 main_dir.is_some_and(|main| vetted(main) && git::pointer(path, "", dir).as_deref() == Some(main))
@@ -131,7 +152,7 @@ impl Index {
             // is not vetted, and could be a whole repository.
             (_, Some(kind)) => kind == Kind::Dir && beneath(&self.survey.notable, path).next().is_none(),
         };
-        if harmless { Vec::new() } else { vec![rename(path)] }
+        if harmless { Vec::new() } else { vec![self.rename(path)] }
     }
 
     fn vet_config(&self, path: &Path, git_dir: &Path) -> Option<SetAside> {
@@ -144,7 +165,7 @@ impl Index {
         if config::is_plain(path) && settings.as_ref().is_some_and(|all| all.iter().all(|setting| harmless(&setting))) {
             return None;
         }
-        let mut outcome = rename(path);
+        let mut outcome = self.rename(path);
         let cleaned = config::render(settings.iter().flatten().filter(harmless));
         if let Fate::Renamed(to) = &outcome.fate
             && create(git_dir, path, &cleaned).is_ok()
@@ -152,6 +173,31 @@ impl Index {
             outcome.fate = Fate::Cleaned(to.clone());
         }
         Some(outcome)
+    }
+
+    fn vet_hooks(&self, dir: &Path) -> Vec<SetAside> {
+        let Ok(mut entries) = sys::entries_of(dir) else { return vec![self.rename(dir)] };
+        entries.sort_by(|a, b| a.0.cmp(&b.0));
+        // Even an inert symlink would make its target a protected file.
+        if entries.iter().any(|(_, kind)| *kind != Kind::File) {
+            return vec![self.rename(dir)];
+        }
+        entries
+            .iter()
+            .filter(|(name, _)| !names::is_inert_hook(name))
+            .map(|(name, _)| self.rename(&dir.join(name)))
+            .collect()
+    }
+
+    fn rename(&self, path: &Path) -> SetAside {
+        let parent = path.parent().unwrap_or(path);
+        let may_change = self.changeable.iter().any(|top| parent.starts_with(top));
+        let dir = if may_change { sys::descend(AT_FDCWD, parent) } else { Err(Errno::EACCES) };
+        let renamed = dir.and_then(|dir| sys::set_aside(dir, file_name(path), file_name(path)));
+        match renamed {
+            Ok(to) => SetAside { path: path.to_owned(), fate: Fate::Renamed(path.with_file_name(to)) },
+            Err(errno) => stuck(path, &format!("it could not be renamed: {}", errno.desc().to_lowercase())),
+        }
     }
 }
 
@@ -163,27 +209,8 @@ fn was_hidden(before: &Masks, dir: &Path) -> bool {
     dir.ancestors().any(|above| is_listed(&before.hidden, above))
 }
 
-fn vet_hooks(dir: &Path) -> Vec<SetAside> {
-    let Ok(mut entries) = sys::entries_of(dir) else { return vec![rename(dir)] };
-    entries.sort_by(|a, b| a.0.cmp(&b.0));
-    // Even an inert symlink would make its target a protected file.
-    if entries.iter().any(|(_, kind)| *kind != Kind::File) {
-        return vec![rename(dir)];
-    }
-    entries.iter().filter(|(name, _)| !names::is_inert_hook(name)).map(|(name, _)| rename(&dir.join(name))).collect()
-}
-
 fn create(dir: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
     sys::create_file(sys::descend(AT_FDCWD, dir)?, file_name(path))?.write_all(content)
-}
-
-fn rename(path: &Path) -> SetAside {
-    let dir = sys::descend(AT_FDCWD, path.parent().unwrap_or(path));
-    let renamed = dir.and_then(|dir| sys::set_aside(dir, file_name(path), file_name(path)));
-    match renamed {
-        Ok(to) => SetAside { path: path.to_owned(), fate: Fate::Renamed(path.with_file_name(to)) },
-        Err(errno) => stuck(path, &format!("it could not be renamed: {}", errno.desc().to_lowercase())),
-    }
 }
 
 fn stuck(path: &Path, reason: &str) -> SetAside {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::mpsc,
@@ -19,8 +20,7 @@ use crate::{
     trace::{Trace, trace},
 };
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Author, Content, Hash, path_bytes};
-use serde::{Deserialize, Serialize};
+use palier_types::{Author, Content, Hash, State, UndoStore};
 
 use crate::{
     Repository,
@@ -35,28 +35,22 @@ const MAX_LEFT_BEHIND: usize = 4;
 /// How many files a symlink may lead to.
 const MAX_TARGETS: usize = 1000;
 
-/// What is remembered of one protected file's past. The daemon stores these, and does not look into them.
+/// What is remembered of one protected file's past. The store keeps these, and does not look into them.
 pub type Note = Vec<u8>;
 
 const HAD: &[u8] = b"had ";
 const PERSONS_REMOTE: &[u8] = b"remote ";
 const AGENTS_REMOTE: &[u8] = b"added ";
 
-/// A repository's tips, from the one that was asked for.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Tips {
-    #[serde(with = "path_bytes")]
-    pub repository: PathBuf,
-    pub tips: Vec<(Author, Vec<u8>)>,
-}
-
-/// How far vetting has come.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Vetting {
-    /// It must be asked again with this repository's tips, but for the first so many.
-    NeedsTips(#[serde(with = "path_bytes")] PathBuf, usize),
-    /// The verdict, and what to remember.
-    Done(Verdict, Vec<Note>),
+/// What the store knows of whose a content is.
+pub trait Provenance: UndoStore {
+    /// What has been noted of a protected file.
+    fn notes(&self, file: &Path) -> io::Result<Vec<Note>>;
+    fn add_notes(&self, file: &Path, notes: Vec<Note>) -> io::Result<()>;
+    /// The commits that a repository's references have led to, but for the first `known`.
+    fn tips(&self, repository: &Path, known: usize) -> io::Result<Vec<(Author, Vec<u8>)>>;
+    /// What the checkpoint has at a path.
+    fn state_at(&self, file: &Path) -> io::Result<Option<State>>;
 }
 
 /// The histories that have been searched, by the directory of their objects.
@@ -67,28 +61,27 @@ pub struct Vetter {
 }
 
 impl Vetter {
-    pub fn vet(&mut self, protected: &Protected, proposal: &Proposal, notes: &[Note], tips: Option<Tips>) -> Vetting {
+    /// Decides what may go live of a proposal, and notes what should be remembered of it.
+    pub fn vet(&mut self, protected: &Protected, store: &dyn Provenance, proposal: &Proposal) -> io::Result<Verdict> {
         let Proposal { path, role, content, .. } = proposal;
         let verdict = |is_fit: bool| Verdict { live: is_fit.then(|| content.clone()), ..Verdict::default() };
         match (role, content) {
-            (Role::GitConfig | Role::Other, _) if is_branch(protected, path, content) => {
-                Vetting::Done(verdict(true), Vec::new())
+            (Role::GitConfig | Role::Other, _) if is_branch(protected, path, content) => Ok(verdict(true)),
+            (Role::GitConfig, Content::File { bytes, mode }) => {
+                let (verdict, notes) = vet_config(protected, proposal, (bytes, *mode), &store.notes(path)?);
+                store.add_notes(path, notes).map(|()| verdict)
             }
-            (Role::GitConfig, Content::File { bytes, mode }) => vet_config(protected, proposal, (bytes, *mode), notes),
             (Role::GitPointer, Content::File { bytes, .. }) => {
-                Vetting::Done(verdict(pointers::is_harmless(protected, path, bytes)), Vec::new())
+                Ok(verdict(pointers::is_harmless(protected, path, bytes)))
             }
-            (Role::GitConfig | Role::GitPointer, Content::Link(_)) => Vetting::Done(Verdict::default(), Vec::new()),
+            (Role::GitConfig | Role::GitPointer, Content::Link(_)) => Ok(Verdict::default()),
             (Role::Other, _) => {
-                let mut had = notes.iter().cloned().chain(proposal.live.iter().flat_map(versions));
+                let mut had = store.notes(path)?.into_iter().chain(proposal.live.iter().flat_map(versions));
                 let is_known = had.any(|had| had == version(content));
                 let repository = nearest_repository(protected, path);
                 if let Some(Repository { common_dir, .. }) = &repository {
                     let history = self.histories.entry(common_dir.clone()).or_default();
-                    match tips.filter(|tips| tips.repository == *common_dir) {
-                        Some(Tips { tips, .. }) => history.add_tips(&tips),
-                        None => return Vetting::NeedsTips(common_dir.clone(), history.known_tips),
-                    }
+                    history.add_tips(&store.tips(common_dir, history.known_tips)?);
                 }
                 let mut is_committed = |path: &Path, content: &Content| {
                     repository.as_ref().is_some_and(|repository| self.is_committed(repository, path, content))
@@ -100,7 +93,7 @@ impl Vetter {
                     }
                     _ => verdict(is_persons),
                 };
-                Vetting::Done(verdict, Vec::new())
+                Ok(verdict)
             }
         }
     }
@@ -149,10 +142,15 @@ pub fn notes_on(protected: &Protected, Proposal { path, role, content, .. }: &Pr
     }
 }
 
-fn vet_config(protected: &Protected, proposal: &Proposal, (bytes, mode): (&[u8], u32), notes: &[Note]) -> Vetting {
+fn vet_config(
+    protected: &Protected,
+    proposal: &Proposal,
+    (bytes, mode): (&[u8], u32),
+    notes: &[Note],
+) -> (Verdict, Vec<Note>) {
     let (live, mode) = match &proposal.live {
         Some(Content::File { bytes, mode }) => (&bytes[..], *mode),
-        Some(Content::Link(_)) => return Vetting::Done(Verdict::default(), Vec::new()),
+        Some(Content::Link(_)) => return (Verdict::default(), Vec::new()),
         None => (&[][..], mode),
     };
     let remote = |note: &Note| {
@@ -177,7 +175,7 @@ fn vet_config(protected: &Protected, proposal: &Proposal, (bytes, mode): (&[u8],
     let had = config::remotes(live);
     let added = config::remotes(&merged).into_iter().filter(|it| !had.contains(it) && !persons_remotes.contains(it));
     let notes = added.map(|remote| note_of(AGENTS_REMOTE, &remote)).collect();
-    Vetting::Done(Verdict { targets, ..Verdict::allowing(Content::File { bytes: merged.into(), mode }) }, notes)
+    (Verdict { targets, ..Verdict::allowing(Content::File { bytes: merged.into(), mode }) }, notes)
 }
 
 /// A symlink makes a protected file of what it leads to, so that must be the person's too.

@@ -76,9 +76,9 @@ pub async fn replay(
 
     let (how, sets) = (How { paths: chosen.paths, force, dry_run }, chosen.sets);
     let replayed = match wanted {
-        Wanted::Made => history.undo(&daemon.executors.shells.indexes, head.clone(), sets, &how).await,
+        Wanted::Made => history.undo(head.clone(), sets, &how).await,
         _ => {
-            let index = daemon.executors.shells.indexes.get(history.index_spec().await?)?;
+            let index = history.own_index().await?;
             daemon.executors.previews.apply((&history, index), head.clone(), (&head.subject, sets), None, &how).await
         }
     };
