@@ -13,7 +13,7 @@ use palier_policy::Dirs;
 use palier_store::undo::{Head, Phase, Request as Ask, SetId};
 use palier_types::{Delta, words};
 use palier_workers::{Assignment, installer};
-use palier_workspace::outputs::{Action, Layers, Purpose, Tally, Tree};
+use palier_workspace::outputs::{Action, Layers, Purpose, Tree, TreeReport};
 use palier_workspace::undo::{Remark, Replayed};
 
 use crate::history::{History, How, Index, Replay};
@@ -29,7 +29,7 @@ const MANIFEST: &str = "trees.json";
 const HOME: &str = "~";
 
 /// Trees, each with what the preview did to it.
-pub struct Outputs(Vec<(Tree, Tally)>);
+pub struct Outputs(Vec<(Tree, TreeReport)>);
 
 impl Outputs {
     /// Has an installer do `action` with the trees of `layers`.
@@ -45,35 +45,35 @@ impl Outputs {
         let (abi, workspace) = history.spec();
         let spec = installer::Spec { abi, workspace, layers: layers.clone(), action };
         let mut worker = Worker::spawn(&Assignment::Installer(spec), tmp.as_slice()).await?;
-        let tallies = worker.link.receive::<Result<Vec<Tally>, String>>().await?.map_err(io::Error::other)?;
-        Ok(Self(layers.trees.iter().cloned().zip(tallies).collect()))
+        let reports = worker.link.receive::<Result<Vec<TreeReport>, String>>().await?.map_err(io::Error::other)?;
+        Ok(Self(layers.trees.iter().cloned().zip(reports).collect()))
     }
 
     /// The trees in which anything changes.
     pub fn changed(&self) -> impl Iterator<Item = &Tree> {
-        self.0.iter().filter(|(_, tally)| tally.is_effect() || tally.has_outputs).map(|(tree, _)| tree)
+        self.0.iter().filter(|(_, report)| report.is_effect() || report.has_outputs).map(|(tree, _)| tree)
     }
 
     /// The installs, as the store and the lists of changes have them.
     pub fn installs(&self) -> Vec<Delta> {
-        let install = |(tree, tally): &(Tree, Tally)| {
+        let install = |(tree, report): &(Tree, TreeReport)| {
             let existed = tree.inode.is_some() || tree.purpose == Purpose::Home;
-            Delta::install(shown(tree), existed, tally.written, tally.removed)
+            Delta::install(shown(tree), existed, report.written, report.removed)
         };
-        self.0.iter().filter(|(_, tally)| tally.is_effect()).map(install).collect()
+        self.0.iter().filter(|(_, report)| report.is_effect()).map(install).collect()
     }
 
     /// A sentence for each install, which names its packages.
     pub fn contents(&self, workspace: &Path) -> Vec<String> {
-        let sentence = |(tree, tally): &(Tree, Tally)| {
-            Some(format!("In {} it {}.", words::path(workspace, shown(tree)), tally.contents()?))
+        let sentence = |(tree, report): &(Tree, TreeReport)| {
+            Some(format!("In {} it {}.", words::path(workspace, shown(tree)), report.contents()?))
         };
         self.0.iter().filter_map(sentence).collect()
     }
 
     /// Says what the guard keeps out.
     pub fn refusals(&self, workspace: &Path) -> Option<String> {
-        let refused = self.0.iter().flat_map(|(_, tally)| &tally.refused).map(|path| words::path(workspace, path));
+        let refused = self.0.iter().flat_map(|(_, report)| &report.refused).map(|path| words::path(workspace, path));
         words::some_of(refused).map(|list| {
             format!("What it did to {list} stays out: that is protected, a secret or a repository, among its outputs.")
         })
@@ -81,22 +81,26 @@ impl Outputs {
 
     /// Why a tree could not be read or moved, if one could not.
     pub fn failure(&self, workspace: &Path) -> Option<String> {
-        let failure = |(tree, tally): &(Tree, Tally)| {
-            Some(format!("{} ({})", words::path(workspace, shown(tree)), tally.failure.as_ref()?))
+        let failure = |(tree, report): &(Tree, TreeReport)| {
+            Some(format!("{} ({})", words::path(workspace, shown(tree)), report.failure.as_ref()?))
         };
         words::some_of(self.0.iter().filter_map(failure))
     }
 
     /// Says which build outputs were to be kept and were not.
     pub fn losses(&self, workspace: &Path) -> Option<String> {
-        let lost = self.0.iter().filter(|(_, tally)| !tally.is_effect()).filter_map(|(tree, tally)| {
-            Some(format!("{} ({})", words::path(workspace, shown(tree)), why_lost(tally)?))
+        let lost = self.0.iter().filter(|(_, report)| !report.is_effect()).filter_map(|(tree, report)| {
+            Some(format!("{} ({})", words::path(workspace, shown(tree)), why_lost(report)?))
         });
         words::some_of(lost).map(|list| format!("Not all of its outputs were kept in {list}."))
     }
 
     fn conflicts(&self) -> Vec<PathBuf> {
-        self.0.iter().filter(|(_, tally)| tally.is_effect()).flat_map(|(_, tally)| tally.conflicts.clone()).collect()
+        self.0
+            .iter()
+            .filter(|(_, report)| report.is_effect())
+            .flat_map(|(_, report)| report.conflicts.clone())
+            .collect()
     }
 }
 
@@ -104,8 +108,8 @@ fn shown(tree: &Tree) -> &Path {
     if tree.purpose == Purpose::Home { Path::new(HOME) } else { &tree.path }
 }
 
-fn why_lost(tally: &Tally) -> Option<String> {
-    tally.failure.clone().or_else(|| (!tally.is_kept).then(|| "something else has changed it meanwhile".to_owned()))
+fn why_lost(report: &TreeReport) -> Option<String> {
+    report.failure.clone().or_else(|| (!report.is_kept).then(|| "something else has changed it meanwhile".to_owned()))
 }
 
 /// The layers of the previews that are pending.
@@ -185,8 +189,8 @@ impl Previews {
             let kept =
                 take_and_keep(history, layers, tmp, if how.force { Action::Force } else { Action::Keep }).await?;
             notes.extend(kept.losses(history.workspace()));
-            for (tree, tally) in kept.0.iter().filter(|(tree, _)| installs.iter().any(|it| it.path == shown(tree))) {
-                let Some(why) = why_lost(tally) else { continue };
+            for (tree, report) in kept.0.iter().filter(|(tree, _)| installs.iter().any(|it| it.path == shown(tree))) {
+                let Some(why) = why_lost(report) else { continue };
                 notes.push(format!("This failed for {} ({why}).", words::path(history.workspace(), shown(tree))));
                 failed.push(Remark { path: shown(tree).to_owned(), why });
             }

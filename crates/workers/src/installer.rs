@@ -3,14 +3,14 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_workspace::outputs::{Action, Layers, Purpose, Tally};
+use palier_workspace::outputs::{Action, Layers, Purpose, TreeReport};
 use palier_workspace::{Workspace, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use palier_channel::Channel;
 
-/// What an installer is for. It answers with a `Result<Vec<Tally>, String>`, which has one for each tree.
+/// What an installer is for. It answers with a `Result<Vec<TreeReport>, String>`, which has one for each tree.
 ///
 /// If a tree is the session's `/tmp`, a handle on that comes with this.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec, tmp: Option<&OwnedFd>) -> Re
     Ok(channel.send(&work(spec, tmp).map_err(|error| error.to_string()))?)
 }
 
-fn work(Spec { abi, workspace, layers, action }: &Spec, tmp: Option<&OwnedFd>) -> Result<Vec<Tally>> {
+fn work(Spec { abi, workspace, layers, action }: &Spec, tmp: Option<&OwnedFd>) -> Result<Vec<TreeReport>> {
     let workspace = Workspace::open(workspace)?;
     let access = if *action == Action::Inspect { Access::Read } else { Access::Manage };
     let mut rules = Rules::default();

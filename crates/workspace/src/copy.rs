@@ -25,9 +25,9 @@ use crate::{
 };
 
 /// About how much is sent at a time.
-const LOAD_BYTES: usize = 4 << 20;
-/// About what a entry weighs without its content.
-const PARCEL_BYTES: usize = 1 << 10;
+const BATCH_BYTES: usize = 4 << 20;
+/// About what an entry weighs without its content.
+const ENTRY_BYTES: usize = 1 << 10;
 
 /// One path of the workspace, or a piece of a very large file. A directory comes before what it holds.
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,7 +57,7 @@ pub enum Payload {
     More(Blob),
 }
 
-/// Reads the workspace, and hands it to `send` in loads of a bounded size.
+/// Reads the workspace, and hands it to `send` in batches of a bounded size.
 pub fn pack(
     workspace: &Workspace,
     store: &dyn UndoStore,
@@ -107,7 +107,7 @@ impl Packer<'_> {
         let mut rest = file.take(stat.size);
         loop {
             let mut piece = Vec::new();
-            if rest.by_ref().take(LOAD_BYTES as u64).read_to_end(&mut piece)? == 0 {
+            if rest.by_ref().take(BATCH_BYTES as u64).read_to_end(&mut piece)? == 0 {
                 return Ok(());
             }
             self.add(at.path, None, Some(Payload::More(piece.into())))?;
@@ -140,11 +140,11 @@ impl Packer<'_> {
 
     fn add(&mut self, path: &Path, state: Option<State>, payload: Option<Payload>) -> io::Result<()> {
         self.weight += match &payload {
-            Some(Payload::File { bytes, .. } | Payload::More(bytes)) => PARCEL_BYTES + bytes.len(),
-            _ => PARCEL_BYTES,
+            Some(Payload::File { bytes, .. } | Payload::More(bytes)) => ENTRY_BYTES + bytes.len(),
+            _ => ENTRY_BYTES,
         };
         self.load.push(CopyEntry { path: path.to_owned(), state, payload });
-        if self.weight < LOAD_BYTES { Ok(()) } else { self.flush() }
+        if self.weight < BATCH_BYTES { Ok(()) } else { self.flush() }
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,4 +1,13 @@
-//! Which files of a workspace are protected, and what may go live in them.
+//! A workspace's tree: its secrets, its protected files and its changes. This is synchronous code for confined workers.
+//!
+//! There is one model of the directories, a [`tree::Tree`], and one classifier of secrets and protected files, the
+//! [`guard`]. The rest is derived from those:
+//!
+//! - A [`Workspace`] resolves the paths of the file tools, and says which entries can mark a file that they open.
+//! - An [`Index`] gives the [`Masks`] that a command runs under, and guards the protected files.
+//! - [`undo`] reads what is no secret into the store, and writes it back.
+//! - [`outputs`] moves what a preview built or installed into place.
+//! - [`copy`] reads what is no secret into a container.
 //!
 //! A protected file is one that programs outside the sandbox obey. [`Protected`] says whether a path is one, even
 //! before it exists. What an agent writes there goes live only if the person already had it ([`git::History`]), or if it

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     OpenError, ShellFiles, WorkspaceSpec,
     git::Repository,
-    guard::{Guard, NamedFiles, NotableEntries, Watch},
+    guard::{Checks, Guard, NamedFiles, NotableEntries},
     name,
     survey::Survey,
     sys::{self, Kind},
@@ -72,25 +72,25 @@ pub struct Workspace {
 impl Workspace {
     /// Opens the roots and finds the repository. Call it before confinement; it starts no thread and walks no tree.
     pub fn open(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
-        Self::open_with(&Tree::default(), spec, |path| discover(path, spec), Watch::On)
+        Self::open_with(&Tree::default(), spec, |path| discover(path, spec), Checks::On)
     }
 
     /// The same on a model that others share, and with the repository that was found earlier.
     pub fn open_in(tree: &Tree, spec: &WorkspaceSpec, repository: Option<Repository>) -> Result<Self, OpenError> {
-        Self::open_with(tree, spec, |_| repository, Watch::On)
+        Self::open_with(tree, spec, |_| repository, Checks::On)
     }
 
     /// For a throwaway container: the tools reach every path, nothing is secret or protected, and nothing is recorded.
     pub fn unguarded(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
         let spec = WorkspaceSpec { writable: true, write: vec!["/".into()], ..spec.clone() };
-        Self::open_with(&Tree::default(), &spec, |path| discover(path, &spec), Watch::Off)
+        Self::open_with(&Tree::default(), &spec, |path| discover(path, &spec), Checks::Off)
     }
 
     fn open_with(
         tree: &Tree,
         spec: &WorkspaceSpec,
         repository: impl FnOnce(&Path) -> Option<Repository>,
-        watch: Watch,
+        checks: Checks,
     ) -> Result<Self, OpenError> {
         let failed = |path: &Path, source| OpenError::Root { path: path.to_owned(), source };
         let own = Root::open(&spec.path, &spec.spelling, spec.writable).map_err(|error| failed(&spec.path, error))?;
@@ -109,7 +109,7 @@ impl Workspace {
         }
         let repository = repository(&roots[0].path);
         let named = named_files(&roots, &spec.sockets, &checkout(&roots[0].path, repository.as_ref()));
-        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named, watch)?;
+        let guard = Guard::new(spec, roots.iter().map(|root| root.path.clone()).collect(), repository, named, checks)?;
         let (guard, tree) = (Arc::new(guard), tree.clone());
         Ok(Self {
             roots,

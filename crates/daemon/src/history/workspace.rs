@@ -13,7 +13,7 @@ use palier_sandbox::Abi;
 use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId};
 use palier_types::{Delta, Held, words};
 use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
-use palier_workspace::undo::{Depth, Harvest};
+use palier_workspace::undo::{Depth, LayerScan};
 use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
@@ -185,23 +185,22 @@ impl History {
     }
 
     /// Stores the changes that a preview left in `layers` as a set that is yet to be closed, unless `stop` comes first.
-    pub async fn harvest(
+    pub async fn scan_layers(
         &self,
         head: Head,
         layers: PathBuf,
         began: u64,
         stop: &CancellationToken,
-    ) -> io::Result<(Harvest, Option<SetId>)> {
+    ) -> io::Result<(LayerScan, Option<SetId>)> {
         let mut store_access = self.store_access().opening(head, Phase::Drafting, Room::Spare);
-        let harvest = async {
-            self.lock_recorder().await.ask(&mut store_access, |reply| Request::Harvest(layers, began, reply)).await
+        let scan = async {
+            self.lock_recorder().await.ask(&mut store_access, |reply| Request::ScanLayers(layers, began, reply)).await
         };
-        let harvest =
-            stop.run_until_cancelled(harvest).await.unwrap_or_else(|| Err(io::Error::other("it was cancelled")));
-        if let (Err(_), Some(set)) = (&harvest, store_access.set()) {
+        let scan = stop.run_until_cancelled(scan).await.unwrap_or_else(|| Err(io::Error::other("it was cancelled")));
+        if let (Err(_), Some(set)) = (&scan, store_access.set()) {
             self.store.ask(|reply| Ask::Discard(set, reply)).await?;
         }
-        Ok((harvest?, store_access.set()))
+        Ok((scan?, store_access.set()))
     }
 
     /// Changes as a unified diff, which may run a little over `most` bytes.

@@ -60,7 +60,7 @@ impl Call<'_> {
     pub(super) fn draft(
         &self,
         place: &Place,
-        sightings: &NotableEntries,
+        notable: &NotableEntries,
         protection: &Protection,
     ) -> Result<Option<Draft>, Failure> {
         let role =
@@ -71,7 +71,7 @@ impl Call<'_> {
         }
         let failed = |error| self.failed("write", &place.path, error);
         if place.stat.is_some() {
-            self.refuse_secret(sightings, &place.path, &Opened::at(place.dir.as_fd(), &place.name).map_err(failed)?)?;
+            self.refuse_secret(notable, &place.path, &Opened::at(place.dir.as_fd(), &place.name).map_err(failed)?)?;
         }
         let live = live_at(place).map_err(failed)?;
         Ok(Some(Draft { shown: self.held_at(place).or_else(|| live.clone()), live }))

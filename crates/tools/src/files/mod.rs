@@ -240,7 +240,7 @@ impl<'a> Call<'a> {
         Failure::os(&format!("{verb} {}", self.show(path)), error)
     }
 
-    /// The sightings for reading one file.
+    /// The notable entries for reading one file.
     fn glance(&self, place: &Place, opened: &Opened) -> Arc<NotableEntries> {
         if opened.stat.linked || !place.links.is_empty() {
             return self.survey(&[place]);
@@ -248,11 +248,11 @@ impl<'a> Call<'a> {
         self.workspace.notable_entries_above(&place.path)
     }
 
-    /// The sightings of the whole workspace, and those on the way to `places`, which may lie where the survey does
+    /// The notable entries of the whole workspace, and those on the way to `places`, which may lie where the survey does
     /// not go.
     fn survey(&self, places: &[&Place]) -> Arc<NotableEntries> {
         let guard = &self.workspace.guard;
-        let mut sightings = self.workspace.notable_entries();
+        let mut notable = self.workspace.notable_entries();
         for place in places {
             let in_a_root = |dir: &&Path| self.workspace.roots.iter().any(|root| dir.starts_with(&root.path));
             let markers = place
@@ -262,22 +262,22 @@ impl<'a> Call<'a> {
                 .flat_map(|dir| [".git", "HEAD"].map(|name| dir.join(name)));
             let on_the_way: Vec<PathBuf> = markers.chain(place.links.iter().cloned()).collect();
             for path in on_the_way {
-                if !sightings.contains_key(&path)
+                if !notable.contains_key(&path)
                     && let Some(kind) = sys::kind(&path).filter(|kind| guard.is_notable(&path, *kind))
                 {
-                    Arc::make_mut(&mut sightings).insert(path, kind);
+                    Arc::make_mut(&mut notable).insert(path, kind);
                 }
             }
         }
-        sightings
+        notable
     }
 
-    fn secrets<'s>(&'s self, sightings: &'s NotableEntries) -> Secrets<'s> {
-        Secrets::new(&self.workspace.guard, sightings)
+    fn secrets<'s>(&'s self, notable: &'s NotableEntries) -> Secrets<'s> {
+        Secrets::new(&self.workspace.guard, notable)
     }
 
-    fn refuse_secret(&self, sightings: &NotableEntries, path: &Path, opened: &Opened) -> Result<(), Failure> {
-        let is_secret = self.may_be_secret(path, &opened.stat) && self.secrets(sightings).include(path, opened);
+    fn refuse_secret(&self, notable: &NotableEntries, path: &Path, opened: &Opened) -> Result<(), Failure> {
+        let is_secret = self.may_be_secret(path, &opened.stat) && self.secrets(notable).include(path, opened);
         if is_secret { Err(self.secret(path)) } else { Ok(()) }
     }
 

@@ -113,9 +113,9 @@ impl Call<'_> {
             Intent::Delete => (place, None),
             Intent::Move(from) => (from, Some(&place.path)),
         };
-        let sightings = self.survey(&[from]);
+        let notable = self.survey(&[from]);
         let top = At { dir: from.dir.as_fd(), name: &from.name, path: &from.path };
-        StateReader::new(self.workspace, &sightings, self.store).walk(top, &mut |path, _, seen| {
+        StateReader::new(self.workspace, &notable, self.store).walk(top, &mut |path, _, seen| {
             each(Delta::new(path, seen.state.clone(), State::Absent), seen.content, None)?;
             let Some(to) = to else { return Ok(()) };
             let below = path.strip_prefix(&from.path).unwrap_or(path);

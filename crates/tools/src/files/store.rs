@@ -40,10 +40,10 @@ impl Target {
 
 /// Refuses a write that no yes could allow, and opens the file if there is one to change.
 pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Target, Failure> {
-    let sightings = call.survey(&[place]);
-    let protection = Protection::new(&call.workspace.guard, &sightings);
+    let notable = call.survey(&[place]);
+    let protection = Protection::new(&call.workspace.guard, &notable);
     if let Err(refusal) = call.refuse_protected(&protection, &place.path, Kind::File, None) {
-        return call.draft(place, &sightings, &protection)?.map(Target::Protected).ok_or(refusal);
+        return call.draft(place, &notable, &protection)?.map(Target::Protected).ok_or(refusal);
     }
     if place.stat.is_none() {
         return Ok(Target::New);
@@ -55,7 +55,7 @@ pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Target, Failure> 
     if sys::stat_at(&place.dir, &place.name).map(|stat| stat.inode) != Ok(opened.stat.inode) {
         return Err(failed(io::Error::other("another program has just replaced it; try again")));
     }
-    call.refuse_secret(&sightings, &place.path, &opened)?;
+    call.refuse_secret(&notable, &place.path, &opened)?;
     call.refuse_protected(&protection, &place.path, Kind::File, Some(opened.stat.inode))?;
     let bytes = opened.bytes(MAX_FILE_BYTES).map_err(failed)?;
     Ok(Target::Existing(Existing { file: opened.file, bytes }))

@@ -29,18 +29,21 @@ pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
         return error(format!("Cannot delete {shown}: it is held, and not live. `rm` in bash drops it."));
     }
     let reach = if args.recursive() { Reach::Tree } else { Reach::Entry };
-    let (node, tally) = inspect(call, "delete", &args.path, &place, reach)?;
+    let (node, report) = inspect(call, "delete", &args.path, &place, reach)?;
     let describe = || {
-        Ok(Description { warning: call.foresee(&place, Intent::Delete)?, ..format!("Delete {shown} ({tally})").into() })
+        Ok(Description {
+            warning: call.foresee(&place, Intent::Delete)?,
+            ..format!("Delete {shown} ({report})").into()
+        })
     };
-    call.checkpoint(&place, |sealer| tally.seal(sealer), describe)?;
+    call.checkpoint(&place, |sealer| report.seal(sealer), describe)?;
 
     let note = call.record(&place, Intent::Delete)?.unwrap_or_default();
     let mut deleted = 0;
     node.remove(place.dir.as_fd(), &mut deleted).map_err(|errno| {
         let action = match deleted {
             0 => format!("delete {shown}"),
-            _ => format!("delete the rest of {shown}, after {deleted} of its {} entries", tally.entries),
+            _ => format!("delete the rest of {shown}, after {deleted} of its {} entries", report.entries),
         };
         Failure::os(&action, errno)
     })?;
@@ -54,7 +57,7 @@ pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
     if call.workspace.is_scratch(&from.path) != call.workspace.is_scratch(&to.path) {
         return error(format!("Cannot move {action}: nothing is renamed into or out of /tmp or the home. Use `mv`."));
     }
-    let (node, tally) = inspect(call, "move", &args.from, &from, Reach::TreeTo(&args.to, &to))?;
+    let (node, report) = inspect(call, "move", &args.from, &from, Reach::TreeTo(&args.to, &to))?;
     if to.stat.is_some() {
         return error(format!(
             "Cannot move {action}: that already exists. `to` is the whole new path, and must be free."
@@ -66,8 +69,8 @@ pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
     if args.to.ends_with('/') && node.children.is_none() {
         return error(format!("Cannot move {action}: `to` spells a directory. Give the whole new path."));
     }
-    let describe = || Ok(format!("Move {action} ({tally})").into());
-    call.checkpoint(&from, |sealer| tally.seal(sealer.path(&to.path)), describe)?;
+    let describe = || Ok(format!("Move {action} ({report})").into());
+    call.checkpoint(&from, |sealer| report.seal(sealer.path(&to.path)), describe)?;
 
     call.record(&to, Intent::Move(&from))?;
     let made = to.missing_dirs();
@@ -123,20 +126,20 @@ impl Node {
 
 /// What a person is told of a tree, and the hash of its listing.
 #[derive(Default)]
-struct Tally {
+struct TreeReport {
     entries: usize,
     dirs: usize,
     bytes: u64,
     listing: Sealer,
 }
 
-impl Tally {
+impl TreeReport {
     fn seal(&self, sealer: &mut Sealer) {
         sealer.bytes(&self.listing.seal().0);
     }
 }
 
-impl std::fmt::Display for Tally {
+impl std::fmt::Display for TreeReport {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{}, ", count(self.entries - self.dirs, "file", "files"))?;
         if self.dirs > 0 {
@@ -146,7 +149,7 @@ impl std::fmt::Display for Tally {
     }
 }
 
-fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) -> Result<(Node, Tally), Failure> {
+fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) -> Result<(Node, TreeReport), Failure> {
     if call.workspace.holds_root(&place.path) {
         return Err(Failure::Denied(format!(
             "Cannot {verb} {typed}: it is the workspace, a granted path or a place that commands need, or holds one."
@@ -158,27 +161,27 @@ fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) ->
     if place.stat.is_none() {
         return Err(call.failed(verb, &place.path, Errno::ENOENT));
     }
-    let (sightings, destination) = match reach {
+    let (notable, destination) = match reach {
         Reach::TreeTo(typed, to) => {
             (call.survey(&[place, to]), Some((call.workspace.requested(typed), to.path.clone())))
         }
         _ => (call.survey(&[place]), None),
     };
-    let secrets = call.secrets(&sightings);
+    let secrets = call.secrets(&notable);
     let mut inspection = Inspection {
         call,
         verb,
         reach,
         source: (call.workspace.requested(typed), place.path.clone()),
         destination,
-        protection: Protection::new(&call.workspace.guard, &sightings),
+        protection: Protection::new(&call.workspace.guard, &notable),
         secret_links: secrets.links(),
         secrets: &secrets,
         needs_approval: false,
-        tally: Tally::default(),
+        report: TreeReport::default(),
     };
     let node = inspection.visit(place.dir.as_fd(), &place.name, "".as_ref(), 0)?;
-    if inspection.needs_approval { Err(Failure::NeedsApproval) } else { Ok((node, inspection.tally)) }
+    if inspection.needs_approval { Err(Failure::NeedsApproval) } else { Ok((node, inspection.report)) }
 }
 
 struct Inspection<'a> {
@@ -193,7 +196,7 @@ struct Inspection<'a> {
     secret_links: BTreeSet<&'a PathBuf>,
     /// Kept for the end, so that nobody is asked about a tree that would be refused.
     needs_approval: bool,
-    tally: Tally,
+    report: TreeReport,
 }
 
 impl Inspection<'_> {
@@ -225,8 +228,8 @@ impl Inspection<'_> {
             return Err(call.secret(&path));
         }
 
-        self.tally.entries += 1;
-        if self.tally.entries > MAX_TREE_ENTRIES || depth > MAX_TREE_DEPTH {
+        self.report.entries += 1;
+        if self.report.entries > MAX_TREE_ENTRIES || depth > MAX_TREE_DEPTH {
             return error(format!(
                 "Cannot {verb} {}: it has more than {MAX_TREE_ENTRIES} entries or {MAX_TREE_DEPTH} levels. Take it \
                  in parts.",
@@ -234,13 +237,13 @@ impl Inspection<'_> {
             ));
         }
         let numbers = [stat.inode.1, stat.size, stat.changed];
-        self.tally.listing.path(relative).bytes(numbers.map(u64::to_le_bytes).as_flattened());
+        self.report.listing.path(relative).bytes(numbers.map(u64::to_le_bytes).as_flattened());
         if stat.kind != Kind::Dir {
-            self.tally.bytes = self.tally.bytes.saturating_add(if stat.kind == Kind::File { stat.size } else { 0 });
+            self.report.bytes = self.report.bytes.saturating_add(if stat.kind == Kind::File { stat.size } else { 0 });
             return Ok(Node { name: name.to_owned(), mark: stat.mark(), children: None });
         }
 
-        self.tally.dirs += 1;
+        self.report.dirs += 1;
         let inside = sys::open_dir(dir, name).map_err(failed)?;
         let mut entries = sys::entries(&inside).map_err(failed)?;
         if matches!(self.reach, Reach::Entry) && !entries.is_empty() {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use palier_channel::{Channel, Reply};
 use palier_launcher::layer_of;
 use palier_types::{Delta, Mark, Why};
-use palier_workspace::undo::{self, Checkpoint, Depth, Harvest};
+use palier_workspace::undo::{self, Checkpoint, Depth, LayerScan};
 use palier_workspace::{Index, SetAside, Workspace, WorkspaceSpec};
 use serde::Serialize;
 
@@ -82,7 +82,7 @@ impl<'a> Connection<'a> {
             }
             Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, &order))?,
             Request::Settle(id, deltas, to) => reply(channel, to, undo::settle(workspace, store, &id, deltas))?,
-            Request::Harvest(dir, began, to) => reply(self.channel, to, self.harvest(&dir, began))?,
+            Request::ScanLayers(dir, began, to) => reply(self.channel, to, self.scan_layers(&dir, began))?,
             Request::Diff(deltas, most, to) => reply(channel, to, Ok(undo::diff(workspace, store, &deltas, most)))?,
             Request::Summary(deltas, to) => {
                 reply(channel, to, Ok(palier_workspace::summary(workspace, store, &deltas)))?
@@ -131,10 +131,10 @@ impl<'a> Connection<'a> {
         Ok(CheckpointUpdate { left_out, is_watching: checkpoint.is_watching() })
     }
 
-    fn harvest(&self, dir: &Path, began: u64) -> io::Result<Harvest> {
+    fn scan_layers(&self, dir: &Path, began: u64) -> io::Result<LayerScan> {
         let layers = self.workspace.recorded_roots().into_iter().map(|root| (layer_of(dir, &root), root));
         let layers: Vec<_> = layers.filter(|(layer, _)| layer.exists()).collect();
-        undo::harvest(&self.workspace, &self.store, &layers, began)
+        undo::scan_layers(&self.workspace, &self.store, &layers, began)
     }
 }
 

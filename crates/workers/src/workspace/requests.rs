@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
 use palier_types::{Delta, Mark, RefFile, Why, path_bytes};
-use palier_workspace::undo::{Depth, Harvest, Order, Replayed};
+use palier_workspace::undo::{Depth, LayerScan, Order, Replayed};
 use palier_workspace::{Approval, Guarding, Masks, Proposal, Repository, Screened, SetAside, Verdict, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
@@ -88,7 +88,7 @@ pub enum Request {
     /// Tidy up after the change with this id, which was cut off. The answer is the deltas that were carried out.
     Settle(String, Vec<Delta>, Reply<Vec<Delta>>),
     /// Store the changes in a preview's layers, given when it began.
-    Harvest(PathBuf, u64, Reply<Harvest>),
+    ScanLayers(PathBuf, u64, Reply<LayerScan>),
     /// Show changes as a diff of about so many bytes at most.
     Diff(Vec<Delta>, usize, Reply<String>),
     /// Put changes in a few words.

@@ -26,7 +26,7 @@ const NOTES: [&str; 4] = ["AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HE
 pub struct Description {
     /// What happened in git, each as the rest of a sentence that starts with "it".
     pub actions: Vec<String>,
-    /// What merely goes with those.
+    /// Lesser changes that come with those actions.
     pub details: Vec<String>,
     /// The changes that the words do not cover.
     pub rest: Vec<Delta>,
@@ -113,7 +113,7 @@ impl<'a> GitDir<'a> {
                 _ => overwritten += 1,
             }
         }
-        // New objects go without saying where something has come to lead to them.
+        // New objects need no mention if a changed reference or the index accounts for them.
         let added = if said.is_empty() { added } else { 0 };
         for (verb, number) in [("deletes", deleted), ("overwrites", overwritten), ("adds", added)] {
             said.extend(

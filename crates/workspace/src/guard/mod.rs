@@ -2,7 +2,7 @@
 //!
 //! Most files can be judged by their own name and content. The rest are marked by something elsewhere: a symlink
 //! named `.env`, another hard link, a line in git's config. So the work has two steps. A survey collects
-//! [`NotableEntries`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then drawn from those.
+//! [`NotableEntries`], the few entries that can mark anything. [`Secrets`] and [`Protection`] are then derived from those.
 
 mod protection;
 mod secrets;
@@ -41,13 +41,13 @@ pub struct NamedFiles {
 
 /// Whether anything counts as secret or protected.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Watch {
+pub enum Checks {
     On,
     Off,
 }
 
 pub struct Guard {
-    watch: Watch,
+    checks: Checks,
     pub named: NamedFiles,
     pub repository: Option<Repository>,
     /// What is protected by its path alone.
@@ -66,13 +66,13 @@ impl Guard {
         mut roots: Vec<PathBuf>,
         repository: Option<Repository>,
         named: NamedFiles,
-        watch: Watch,
+        checks: Checks,
     ) -> Result<Self, OpenError> {
         roots.extend(repository.iter().flat_map(|found| [found.top.clone(), found.common_dir.clone()]));
         let invalid = |list| move |error: ignore::Error| OpenError::Glob { list, reason: error.to_string() };
         let (patterns, exempt) = (spec.protected.clone(), named.write.clone());
         Ok(Self {
-            watch,
+            checks,
             named,
             repository,
             secrets: Patterns::new(&spec.secrets).map_err(invalid("secrets"))?,
@@ -87,7 +87,7 @@ impl Guard {
 
     /// Whether nothing counts as secret or protected.
     pub fn is_off(&self) -> bool {
-        self.watch == Watch::Off
+        self.checks == Checks::Off
     }
 
     /// Says which secrets agents made, and whether that has changed.

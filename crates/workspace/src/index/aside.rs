@@ -1,4 +1,4 @@
-//! Disarming the protected files that a command has made.
+//! Making inert the protected files that a command has made.
 //!
 //! A mount needs something to cover, and placeholders would litter the workspace. So a command can create a
 //! protected file that did not exist, and that file is renamed once the command has ended.

@@ -59,7 +59,7 @@ impl Masks {
     }
 }
 
-/// The masks, and what they were drawn from.
+/// The masks, and what they were derived from.
 #[derive(Default)]
 pub struct Findings {
     pub masks: Masks,
@@ -175,7 +175,7 @@ impl Findings {
         }
     }
 
-    /// Whether the masks must be drawn again after a change.
+    /// Whether the masks must be derived again after a change.
     pub fn depend_on(&self, Change { path, is_notable, .. }: &Change) -> bool {
         let name = file_name(path);
         // `git status` rewrites the index. What is secret goes by the commit.

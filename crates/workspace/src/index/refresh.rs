@@ -28,7 +28,7 @@ pub struct Index {
     pub(super) survey: Survey,
     pub(super) findings: Findings,
     guarding: Guarding,
-    /// Whether the findings must be drawn again, whatever has happened in the tree.
+    /// Whether the findings must be derived again, whatever has happened in the tree.
     is_stale: bool,
     generation: u64,
     refs: Refs,
@@ -115,7 +115,7 @@ impl Index {
 
     /// Reads the references, though no event may have told of a change: a new hard link raises none.
     pub fn read_refs(&mut self) {
-        // A `HEAD` suffices: the rest of a repository can be added unheard.
+        // A `HEAD` suffices: the rest of a repository can be added without a supervisor being told.
         let heads = self.survey.notable.keys().filter(|path| path.ends_with("HEAD") && !names::is_among_refs(path));
         let dirs = heads.filter_map(|head| head.parent()).chain(self.findings.git_dirs.iter().map(PathBuf::as_path));
         for dir in BTreeSet::from_iter(dirs) {

@@ -15,8 +15,8 @@ use nix::{
 };
 
 use super::{
-    Layers, Purpose, Tally, Tree,
-    tally::MAX_LISTED,
+    Layers, Purpose, Tree, TreeReport,
+    report::MAX_LISTED,
     transfer::{Mover, have_same_content},
 };
 use crate::{
@@ -49,17 +49,17 @@ pub struct Merger<'a> {
     guards: Option<&'a Guards<'a>>,
     pass: Pass,
     mover: Mover,
-    tally: Tally,
+    report: TreeReport,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(layers: &'a Layers, tree: &'a Tree, guards: Option<&'a Guards<'a>>, pass: Pass) -> Self {
-        Self { layers, tree, guards, pass, mover: Mover::default(), tally: Tally::default() }
+        Self { layers, tree, guards, pass, mover: Mover::default(), report: TreeReport::default() }
     }
 
-    pub fn run(mut self, tmp: Option<BorrowedFd>) -> Tally {
+    pub fn run(mut self, tmp: Option<BorrowedFd>) -> TreeReport {
         let failure = self.top(tmp).err().map(|error| error.to_string());
-        Tally { failure, ..self.tally }
+        TreeReport { failure, ..self.report }
     }
 
     fn top(&mut self, tmp: Option<BorrowedFd>) -> io::Result<()> {
@@ -80,10 +80,10 @@ impl<'a> Merger<'a> {
         };
         if purpose.is_in_workspace() {
             if place.and_then(|at| at.stat()).map(|stat| stat.inode.1) != *inode {
-                self.tally.conflicts.push(path.clone());
+                self.report.conflicts.push(path.clone());
             }
             if path.ancestors().any(completes_repository) {
-                self.tally.refused.push(path.clone());
+                self.report.refused.push(path.clone());
                 return Ok(());
             }
         }
@@ -118,8 +118,8 @@ impl<'a> Merger<'a> {
             return self.directory(new, stat.mode, place, is_replaced);
         }
         match is_change && !self.tree.is_output(new.path) {
-            true => self.tally.count_written(&self.tree.path, new.path),
-            false => self.tally.has_outputs = true,
+            true => self.report.count_written(&self.tree.path, new.path),
+            false => self.report.has_outputs = true,
         }
         place.filter(|_| self.pass != Pass::Count).map_or(Ok(()), |place| self.mover.put(new, &stat, place))
     }
@@ -129,7 +129,7 @@ impl<'a> Merger<'a> {
             return Err(Errno::ENAMETOOLONG.into());
         }
         let was = place.and_then(|at| at.stat()).filter(|stat| stat.kind == Kind::Dir);
-        self.tally.has_outputs |= was.is_none();
+        self.report.has_outputs |= was.is_none();
         while_open(new, mode, |upper| match (place, self.pass) {
             (Some(at), Pass::Move { .. }) => {
                 was.is_none().then(|| mkdirat(at.dir, at.name, Mode::S_IRWXU)).transpose()?;
@@ -184,8 +184,8 @@ impl<'a> Merger<'a> {
             _ => (self.may_replace(at.path, was, true), UnlinkatFlags::NoRemoveDir),
         };
         match was.kind == Kind::Dir || self.tree.is_output(at.path) {
-            true => self.tally.has_outputs = true,
-            false => self.tally.count_removed(&self.tree.path, at.path),
+            true => self.report.has_outputs = true,
+            false => self.report.count_removed(&self.tree.path, at.path),
         }
         (goes && self.pass != Pass::Count).then(|| unlinkat(at.dir, at.name, how)).transpose()?;
         Ok(goes)
@@ -200,8 +200,8 @@ impl<'a> Merger<'a> {
         }
         // A cache can do without an entry, but a build's files depend on each other.
         let is_effect = is_change && !self.tree.is_output(path);
-        if (is_effect || self.tree.purpose == Purpose::Build) && self.tally.conflicts.len() < MAX_LISTED {
-            self.tally.conflicts.push(path.to_owned());
+        if (is_effect || self.tree.purpose == Purpose::Build) && self.report.conflicts.len() < MAX_LISTED {
+            self.report.conflicts.push(path.to_owned());
         }
         is_effect && self.pass != Pass::Move { force: false }
     }
@@ -227,8 +227,8 @@ impl<'a> Merger<'a> {
         let is_refused = protection.objection(path, kind, old.map(|(_, was)| was.inode)).is_some()
             || old.is_some_and(is_secret)
             || kind == Kind::Dir && is_repository();
-        if is_refused && self.tally.refused.len() < MAX_LISTED {
-            self.tally.refused.push(path.to_owned());
+        if is_refused && self.report.refused.len() < MAX_LISTED {
+            self.report.refused.push(path.to_owned());
         }
         is_refused
     }

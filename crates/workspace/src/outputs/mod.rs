@@ -4,13 +4,13 @@
 //! moved from there into place once the preview's changes are accepted.
 
 mod merge;
-mod tally;
+mod report;
 mod transfer;
 mod trees;
 
 use std::os::fd::BorrowedFd;
 
-pub use tally::Tally;
+pub use report::TreeReport;
 pub use trees::{Action, Layers, Purpose, Tree};
 
 use self::merge::{Guards, Merger, Pass};
@@ -21,7 +21,7 @@ use crate::{
 
 impl Layers {
     /// Does `action` with each tree, and says how each went. `tmp` is a handle on the session's `/tmp`.
-    pub fn process(&self, workspace: &Workspace, tmp: Option<BorrowedFd>, action: Action) -> Vec<Tally> {
+    pub fn process(&self, workspace: &Workspace, tmp: Option<BorrowedFd>, action: Action) -> Vec<TreeReport> {
         let in_workspace = self.trees.iter().any(|tree| tree.purpose.is_in_workspace());
         let notable = if in_workspace { workspace.notable_entries() } else { Default::default() };
         let guard = &workspace.guard;
@@ -33,7 +33,7 @@ impl Layers {
             let found = walk(Pass::Count);
             let is_clear = found.conflicts.is_empty() || action == Action::Force && found.is_effect();
             match action != Action::Inspect && is_clear && found.failure.is_none() {
-                true => Tally { is_kept: true, ..walk(Pass::Move { force: action == Action::Force }) },
+                true => TreeReport { is_kept: true, ..walk(Pass::Move { force: action == Action::Force }) },
                 false => found,
             }
         };

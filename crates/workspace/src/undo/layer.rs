@@ -22,47 +22,47 @@ use crate::{
 };
 
 /// The most that a layer's files may hold, with a page counted for each. Reading them holds up the workspace's calls.
-pub const MAX_HARVEST_BYTES: u64 = 512 << 20;
+pub const MAX_LAYER_BYTES: u64 = 512 << 20;
 
 /// What a layer held besides its changes, which go to the store.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Harvest {
+pub struct LayerScan {
     /// The directories that the command wrote in and undo leaves out, each with the absolute path of its layer.
     pub outputs: Vec<Tree>,
     /// Whether git's index was rewritten with the same entries.
     pub refreshed_index: bool,
     /// Whether another file got a new time and nothing else.
     pub touched: bool,
-    /// Whether reading stopped at [`MAX_HARVEST_BYTES`].
+    /// Whether reading stopped at [`MAX_LAYER_BYTES`].
     pub is_too_large: bool,
 }
 
 /// Stores the changes in each layer against the root that it lay over. `began` is when the command did, in nanoseconds
 /// since 1970: a file that has changed since then may not be the one that the command saw.
-pub fn harvest(
+pub fn scan_layers(
     workspace: &Workspace,
     store: &dyn UndoStore,
     layers: &[(PathBuf, PathBuf)],
     began: u64,
-) -> io::Result<Harvest> {
+) -> io::Result<LayerScan> {
     let notable = workspace.notable_entries();
-    let mut reaper = Reaper {
+    let mut reader = LayerReader {
         real: StateReader::new(workspace, &notable, store),
         layer: StateReader::new(workspace, &notable, store).opening_shut_files(),
         saver: Saver::new(store),
         modes: Modes::default(),
-        harvest: Harvest::default(),
+        scan: LayerScan::default(),
         began,
         weight: 0,
     };
     for (layer, root) in layers {
         let [old, new] =
             [root, layer].map(|dir| sys::stat(dir).map_or(State::Absent, |stat| State::Dir { mode: stat.mode }));
-        reaper.record(root, None, old.into(), new.into())?;
-        reaper.merge(layer, root, Merge::Over)?;
+        reader.record(root, None, old.into(), new.into())?;
+        reader.merge(layer, root, Merge::Over)?;
     }
-    reaper.saver.flush()?;
-    Ok(reaper.harvest)
+    reader.saver.flush()?;
+    Ok(reader.scan)
 }
 
 /// How a directory of the layer stands to the real one.
@@ -83,17 +83,17 @@ enum Beneath {
     Outputs(Purpose),
 }
 
-struct Reaper<'a> {
+struct LayerReader<'a> {
     real: StateReader<'a>,
     layer: StateReader<'a>,
     saver: Saver<'a>,
     modes: Modes,
-    harvest: Harvest,
+    scan: LayerScan,
     began: u64,
     weight: u64,
 }
 
-impl Reaper<'_> {
+impl LayerReader<'_> {
     /// Compares the entries of the layer's directory `upper` with those of `path`.
     fn merge(&mut self, upper: &Path, path: &Path, mut merge: Merge) -> io::Result<()> {
         self.modes.open_up(upper);
@@ -101,8 +101,8 @@ impl Reaper<'_> {
         let (dir, names) = list(At::new(&parent, upper))?;
         let sizes = names.iter().filter_map(|name| sys::stat_at(&dir, name).ok()).map(|stat| stat.size);
         self.weight += sizes.map(|size| 4096 + if size <= MAX_STORED_BYTES as u64 { size } else { 0 }).sum::<u64>();
-        self.harvest.is_too_large = self.weight > MAX_HARVEST_BYTES;
-        if self.harvest.is_too_large {
+        self.scan.is_too_large = self.weight > MAX_LAYER_BYTES;
+        if self.scan.is_too_large {
             return Ok(());
         }
         if is_opaque(&dir) {
@@ -123,7 +123,7 @@ impl Reaper<'_> {
                 Beneath::Changes => self.merge(&upper.join(name), &path, merge)?,
                 Beneath::Outputs(purpose) => {
                     let (is_replaced, inode) = (merge == Merge::Instead, real.map(|(_, stat)| stat.inode.1));
-                    self.harvest.outputs.push(Tree { path, layer: upper.join(name), purpose, is_replaced, inode });
+                    self.scan.outputs.push(Tree { path, layer: upper.join(name), purpose, is_replaced, inode });
                 }
             }
         }
@@ -156,7 +156,7 @@ impl Reaper<'_> {
             (Some((real, was)), _) => {
                 let old = self.real.see(real, &was);
                 let is_touched = old.state == new.state && stat.kind == Kind::File && stat.modified != was.modified;
-                self.harvest.touched |= is_touched && !self.real.workspace.guard.is_in_git(at.path);
+                self.scan.touched |= is_touched && !self.real.workspace.guard.is_in_git(at.path);
                 self.record(at.path, Some(&was), old, new)?;
             }
             (None, _) => self.record(at.path, None, Seen::default(), new)?,
@@ -174,7 +174,7 @@ impl Reaper<'_> {
 
     fn record(&mut self, path: &Path, stat: Option<&Stat>, old: Seen, new: Seen) -> io::Result<()> {
         if old.state.is_like(&new.state) {
-            self.harvest.refreshed_index |= old.state != new.state;
+            self.scan.refreshed_index |= old.state != new.state;
             return Ok(());
         }
         save(&mut self.saver, path, is_disputed(stat, self.began), old, new)

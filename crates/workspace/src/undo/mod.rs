@@ -1,7 +1,7 @@
 //! The workspace's side of undo: reading files into the store, and writing them back.
 //!
 //! - A [`Checkpoint`] keeps the store's copy of a workspace current. What differs after a command is what it changed.
-//! - [`harvest`] reads what a preview left in its layer.
+//! - [`scan_layers`] reads what a preview left in its layer.
 //! - [`replay`] carries out a list of changes, for an undo or an apply.
 //! - [`settle`] tidies up after one that was cut off.
 //! - [`diff`] shows such a list.
@@ -18,7 +18,7 @@ mod state_reader;
 
 pub use checkpoint::{Checkpoint, Depth};
 pub use diff::diff;
-pub use layer::{Harvest, MAX_HARVEST_BYTES, harvest};
+pub use layer::{LayerScan, MAX_LAYER_BYTES, scan_layers};
 pub(crate) use layer::{is_opaque, is_whiteout};
 pub use plan::{Order, Purpose};
 pub use replay::{Remark, Replayed, replay};

@@ -22,25 +22,25 @@ const ID_BYTES: usize = 20;
 
 /// The object directories from which `deltas` would delete something that may be needed afterwards.
 pub fn in_use(deltas: &[Delta]) -> BTreeSet<PathBuf> {
-    let mut doomed = BTreeMap::<&Path, Vec<&Path>>::new();
+    let mut deleted = BTreeMap::<&Path, Vec<&Path>>::new();
     for Delta { path, .. } in deltas.iter().filter(|delta| delta.new == State::Absent && delta.old.blob().is_some()) {
         if let Some(objects) = path.ancestors().find(|dir| file_name(dir) == "objects") {
-            doomed.entry(objects).or_default().push(path);
+            deleted.entry(objects).or_default().push(path);
         }
     }
     let replayed: HashSet<_> = deltas.iter().map(|delta| &*delta.path).collect();
-    doomed.retain(|objects, files| {
+    deleted.retain(|objects, files| {
         objects.parent().is_some_and(|dir| is_git_dir(dir) && is_needed(dir, files, &replayed))
     });
-    doomed.into_keys().map(Path::to_owned).collect()
+    deleted.into_keys().map(Path::to_owned).collect()
 }
 
-/// Whether anything in a git directory that stays, and is newer than `doomed`, could lead to one of them.
-fn is_needed(git_dir: &Path, doomed: &[&Path], replayed: &HashSet<&Path>) -> bool {
-    let Some(since) = doomed.iter().filter_map(|path| sys::stat(path)).map(|stat| stat.changed).min() else {
+/// Whether anything in a git directory that stays, and is newer than `deleted`, could lead to one of them.
+fn is_needed(git_dir: &Path, deleted: &[&Path], replayed: &HashSet<&Path>) -> bool {
+    let Some(since) = deleted.iter().filter_map(|path| sys::stat(path)).map(|stat| stat.changed).min() else {
         return false;
     };
-    let ids: Option<HashSet<_>> = doomed.iter().map(|path| loose_id(path)).collect();
+    let ids: Option<HashSet<_>> = deleted.iter().map(|path| loose_id(path)).collect();
     let mut pending = vec![git_dir.to_owned()];
     while let Some(dir) = pending.pop() {
         for (name, kind) in sys::entries_of(&dir).unwrap_or_default() {

@@ -47,7 +47,7 @@ pub enum Purpose {
 
 /// What is to be done at one path.
 pub struct Step {
-    /// From what is there.
+    /// It starts from what is there now.
     pub delta: Delta,
     pub stat: Option<Stat>,
     pub action: Action,
@@ -63,7 +63,7 @@ pub enum Action {
     Discard,
     /// What is wanted is not stored, but has only moved here.
     Fetch(PathBuf),
-    /// What is there is fetched by another step.
+    /// Another step moves what is there back to where it was.
     Vacate,
 }
 
@@ -77,13 +77,13 @@ pub struct Plan {
     pub blocked: Vec<(PathBuf, String)>,
 }
 
-/// The way to paths whose directories may have been shut.
-pub struct Reach<'a> {
+/// Opens paths, even where a command has taken away the permissions of the directories above them.
+pub struct PathOpener<'a> {
     pub state_reader: StateReader<'a>,
     pub modes: Modes,
 }
 
-impl Reach<'_> {
+impl PathOpener<'_> {
     /// Opens the parent of a path in a writable root, through no link, and opens up the directories on the way.
     pub fn parent(&mut self, path: &Path) -> io::Result<OwnedFd> {
         let roots = self.state_reader.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
@@ -117,22 +117,22 @@ impl Reach<'_> {
 }
 
 /// Works out the steps, and stores each with what it replaces, unless `saver` is absent.
-pub fn plan(reach: &mut Reach, order: &Order, saver: Option<&mut Saver>) -> io::Result<Plan> {
+pub fn plan(opener: &mut PathOpener, order: &Order, saver: Option<&mut Saver>) -> io::Result<Plan> {
     let departures = order.deltas.iter().filter(|delta| delta.new == State::Absent);
     let moved = departures.filter_map(|delta| Some((delta.old.mark()?, &*delta.path))).collect();
-    // What is not stored may have moved to where it cannot be put, and must then stay where it was.
+    // If something that is not stored is to come back, it may lie anywhere among what is to go. So none of that is deleted.
     let may_discard = order.deltas.iter().all(|delta| delta.new.left_out().is_none());
-    let mut planner = Planner { reach, order, saver, moved, may_discard, plan: Plan::default() };
+    let mut planner = Planner { opener, order, saver, moved, may_discard, plan: Plan::default() };
     let needed = if order.purpose == Purpose::Undo { objects::in_use(&order.deltas) } else { Default::default() };
     let why = || "git may have come to need what is in it".to_owned();
     planner.plan.skipped.extend(needed.iter().map(|objects| (objects.clone(), why())));
     let is_needed =
         |delta: &&Delta| delta.new == State::Absent && delta.path.ancestors().any(|dir| needed.contains(dir));
-    // What is fetched comes last, so that its old place has been looked at.
+    // Steps that move something back come last, so that the place it is taken from has been looked at.
     let (fetches, others): (Vec<_>, Vec<_>) =
         order.deltas.iter().filter(|delta| !is_needed(delta)).partition(|delta| delta.new.left_out().is_some());
     for delta in others.into_iter().chain(fetches) {
-        match planner.reach.look(&delta.path) {
+        match planner.opener.look(&delta.path) {
             Ok((stat, seen)) => planner.consider(delta, stat, seen)?,
             Err(error) => planner.block(delta, error),
         }
@@ -145,7 +145,7 @@ pub fn plan(reach: &mut Reach, order: &Order, saver: Option<&mut Saver>) -> io::
 }
 
 struct Planner<'a, 'r, 's> {
-    reach: &'a mut Reach<'r>,
+    opener: &'a mut PathOpener<'r>,
     order: &'a Order,
     saver: Option<&'a mut Saver<'s>>,
     /// Where each thing that is not stored, and is to go, should be.
@@ -168,7 +168,7 @@ impl Planner<'_, '_, '_> {
         if let Some(why) = delta.new.left_out() {
             return self.fetch(delta, stat, why);
         }
-        // A shunned directory is still one, whatever has happened in it.
+        // A directory that is left out is still the same one, whatever has happened in it.
         let is_shunned = seen.state.is_dir() && delta.old.is_dir() && delta.old.left_out().is_some();
         let is_expected = holds(&delta.old) || is_shunned || delta.old.left_out() == Some(Why::Unreadable);
         let unstored =
@@ -198,7 +198,7 @@ impl Planner<'_, '_, '_> {
     fn fetch(&mut self, delta: &Delta, stat: Option<Stat>, why: Why) -> io::Result<()> {
         let source = delta.new.mark().and_then(|wanted| {
             let source = *self.moved.get(&wanted)?;
-            let found = self.reach.look(source).ok()?.0.filter(|found| found.mark() == wanted)?;
+            let found = self.opener.look(source).ok()?.0.filter(|found| found.mark() == wanted)?;
             Some((source, found))
         });
         let Some((source, found)) = source.filter(|_| self.order.purpose != Purpose::Apply) else {

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Order, Purpose, Saver, StateReader,
-    plan::{Action, Reach, Step, plan},
+    plan::{Action, PathOpener, Step, plan},
     state_reader::At,
 };
 use crate::{
@@ -70,12 +70,12 @@ pub struct Remark {
 /// Carries out `order`. What it replaces is stored first, and a conflict that is not forced stops it before it starts.
 pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io::Result<Replayed> {
     let notable = workspace.notable_entries();
-    let mut reach = Reach {
+    let mut opener = PathOpener {
         state_reader: StateReader::new(workspace, &notable, store).opening_shut_files(),
         modes: Modes::default(),
     };
     let mut saver = Saver::new(store);
-    let plan = plan(&mut reach, order, Some(&mut saver).filter(|_| !order.dry_run))?;
+    let plan = plan(&mut opener, order, Some(&mut saver).filter(|_| !order.dry_run))?;
     let mut outcome = Replayed {
         done: !order.dry_run && (order.force || plan.conflicts.is_empty()),
         conflicts: plan.conflicts,
@@ -92,10 +92,10 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
     // A directory is made before what it holds, and removed after.
     let removes = |step: &&Step| step.delta.new == State::Absent || step.delta.old.is_dir() && !step.delta.new.is_dir();
     let (removals, others): (Vec<_>, Vec<_>) = plan.steps.values().partition(removes);
-    let mut hands = Hands { reach, order, syncs_each: others.len() <= SYNCED_SINGLY, moved_aside: Vec::new() };
+    let mut writer = Writer { opener, order, syncs_each: others.len() <= SYNCED_SINGLY, moved_aside: Vec::new() };
     for step in others.into_iter().chain(removals.into_iter().rev()) {
         let remark = |why: String| Remark { path: step.delta.path.clone(), why };
-        match hands.take(step) {
+        match writer.take(step) {
             Ok(()) => outcome.deltas.push(step.delta.clone()),
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
                 outcome.skipped.push(remark("it holds other files, so it stays".to_owned()));
@@ -103,11 +103,11 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
             Err(error) => outcome.failed.push(remark(error.to_string())),
         }
     }
-    if !hands.syncs_each {
+    if !writer.syncs_each {
         nix::unistd::syncfs(sys::open_file(nix::fcntl::AT_FDCWD, workspace.path(), OFlag::O_DIRECTORY)?)?;
     }
     outcome.deltas.sort_by(|a, b| a.path.cmp(&b.path));
-    Ok(Replayed { moved_aside: hands.moved_aside, ..outcome })
+    Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
 }
 
 /// The name beside `path` under which the replay `id` prepares it.
@@ -116,22 +116,24 @@ pub(super) fn draft_name(id: &str, path: &Path) -> OsString {
     format!(".palier-{}.tmp", &hash.to_hex()[..16]).into()
 }
 
-pub(super) struct Hands<'a> {
-    pub reach: Reach<'a>,
+pub(super) struct Writer<'a> {
+    pub opener: PathOpener<'a>,
     pub order: &'a Order,
     pub syncs_each: bool,
     pub moved_aside: Vec<PathBuf>,
 }
 
-impl Hands<'_> {
+impl Writer<'_> {
     fn take(&mut self, step: &Step) -> io::Result<()> {
         let Delta { path, old, new, .. } = &step.delta;
-        let dir = self.reach.parent(path)?;
+        let dir = self.opener.parent(path)?;
         let at = At::new(&dir, path);
         match (&step.action, old, new) {
             (Action::Vacate, ..) => at.stat().map_or(Ok(()), |_| Err(io::Error::other("it could not be moved"))),
-            (Action::Fetch(from), ..) => Ok(sys::rename_new(self.reach.parent(from)?, file_name(from), &dir, at.name)?),
-            (Action::Replace, State::Dir { .. }, State::Dir { mode }) => self.reach.modes.set_at_last(path, *mode),
+            (Action::Fetch(from), ..) => {
+                Ok(sys::rename_new(self.opener.parent(from)?, file_name(from), &dir, at.name)?)
+            }
+            (Action::Replace, State::Dir { .. }, State::Dir { mode }) => self.opener.modes.set_at_last(path, *mode),
             (Action::Replace, State::File { hash, .. }, State::File { hash: wanted, mode, .. })
                 if self.keeps_inode(step, hash == wanted) =>
             {
@@ -150,9 +152,10 @@ impl Hands<'_> {
         }
     }
 
-    /// An undo writes through hard links, as the call did. So it must for a granted file, whose directory is closed.
+    /// Whether a file is rewritten in place. An undo does so for a file with hard links, as the call did. It must also for
+    /// a granted file, in whose directory nothing can be made.
     fn keeps_inode(&self, step: &Step, is_mode_only: bool) -> bool {
-        let is_root = self.reach.state_reader.workspace.roots.iter().any(|root| root.path == step.delta.path);
+        let is_root = self.opener.state_reader.workspace.roots.iter().any(|root| root.path == step.delta.path);
         let is_linked = step.stat.is_some_and(|stat| stat.linked);
         self.order.purpose == Purpose::Undo && (is_root || is_linked || is_mode_only)
     }
@@ -162,7 +165,7 @@ impl Hands<'_> {
             let file = modes::while_open(at.dir, at.name, || Ok(sys::open_file(at.dir, at.name, OFlag::O_RDWR)?))?;
             let existing = Existing::lock(file, MAX_STORED_BYTES)?;
             match Hash::of(&existing.bytes) {
-                found if found == old => existing.rewrite(&self.reach.state_reader.store.load(new)?)?,
+                found if found == old => existing.rewrite(&self.opener.state_reader.store.load(new)?)?,
                 // Another of its names has been dealt with.
                 found if found == new => {}
                 _ => return Err(overtaken()),
@@ -193,7 +196,8 @@ impl Hands<'_> {
         let draft = self.draft(at, new)?;
         let is_as_stored = |name| {
             let at = At { name, ..at };
-            at.stat().is_some_and(|stat| stat.kind != Kind::Dir && self.reach.state_reader.see(at, &stat).state == *old)
+            at.stat()
+                .is_some_and(|stat| stat.kind != Kind::Dir && self.opener.state_reader.see(at, &stat).state == *old)
         };
         if *new == State::Absent {
             sys::rename_new(at.dir, at.name, at.dir, &draft)?;
@@ -213,7 +217,7 @@ impl Hands<'_> {
                 // It may have been saved once more in that instant.
                 let ours = At { name: &draft, ..at };
                 match ours.stat().is_some_and(|stat| {
-                    stat.kind == Kind::Dir || self.reach.state_reader.see(ours, &stat).state == *new
+                    stat.kind == Kind::Dir || self.opener.state_reader.see(ours, &stat).state == *new
                 }) {
                     true => remove(at.dir, &draft)?,
                     false => self.move_aside(ours, new)?,
@@ -234,7 +238,7 @@ impl Hands<'_> {
     fn draft(&self, at: At, state: &State) -> io::Result<OsString> {
         let name = draft_name(&self.order.id, at.path);
         let made = match state {
-            State::File { hash, mode, .. } => self.reach.state_reader.store.load(*hash).and_then(|content| {
+            State::File { hash, mode, .. } => self.opener.state_reader.store.load(*hash).and_then(|content| {
                 let mut file = sys::create_file(at.dir, &name)?;
                 fchmod(&file, Mode::from_bits_truncate(*mode) - Mode::S_ISUID)?;
                 file.write_all(&content)?;
@@ -250,11 +254,11 @@ impl Hands<'_> {
     }
 
     fn finish(&mut self, at: At, state: &State) -> io::Result<()> {
-        if let State::Dir { mode } = state { self.reach.modes.set_at_last(at.path, *mode) } else { Ok(()) }
+        if let State::Dir { mode } = state { self.opener.modes.set_at_last(at.path, *mode) } else { Ok(()) }
     }
 
     pub(super) fn move_aside(&mut self, at: At, state: &State) -> io::Result<()> {
-        // Under this name it is a secret whatever made it one before.
+        // A name that starts with `.env.` keeps it a secret, whichever name or pattern made it one before.
         let mut name = OsString::from(if state.left_out() == Some(Why::Secret) { ".env." } else { "" });
         name.push(file_name(at.path));
         self.moved_aside.push(at.path.with_file_name(sys::set_aside(at.dir, at.name, &name)?));

@@ -6,7 +6,7 @@ use palier_types::{Delta, State, UndoStore};
 
 use super::{
     Order, Purpose, StateReader,
-    plan::Reach,
+    plan::PathOpener,
     replay::{Hands, draft_name, remove},
     state_reader::At,
 };
@@ -21,21 +21,21 @@ const SECTOR: usize = 512;
 /// else is a later edit.
 pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
     let notable = workspace.notable_entries();
-    let reach = Reach {
+    let opener = PathOpener {
         state_reader: StateReader::new(workspace, &notable, store).opening_shut_files(),
         modes: Modes::default(),
     };
     let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
-    let mut hands = Hands { reach, order: &order, syncs_each: true, moved_aside: Vec::new() };
+    let mut hands = Hands { opener, order: &order, syncs_each: true, moved_aside: Vec::new() };
     let mut done = Vec::new();
     for delta in intended {
-        let Ok(dir) = hands.reach.parent(&delta.path) else {
+        let Ok(dir) = hands.opener.parent(&delta.path) else {
             done.extend((delta.old != State::Absent).then_some(delta));
             continue;
         };
         let at = At::new(&dir, &delta.path);
         clear_draft(&mut hands, at, &delta)?;
-        let (_, seen) = hands.reach.look(&delta.path)?;
+        let (_, seen) = hands.opener.look(&delta.path)?;
         match (&delta.old, &seen.state, &delta.new) {
             (old, now, _) if now.is_like(old) => {}
             // The mode of a new file is only guessed beforehand.
@@ -63,11 +63,11 @@ fn clear_draft(hands: &mut Hands, at: At, delta: &Delta) -> io::Result<()> {
     let name = draft_name(&hands.order.id, at.path);
     let draft = At { name: &name, ..at };
     let Some(stat) = draft.stat() else { return Ok(()) };
-    let seen = hands.reach.state_reader.see(draft, &stat);
+    let seen = hands.opener.state_reader.see(draft, &stat);
     let is_ours = stat.kind != Kind::File
         || seen.state.blob().is_some() && seen.state.blob() == delta.old.blob()
         || match (&seen.content, delta.new.blob()) {
-            (Some(content), Some(new)) => hands.reach.state_reader.store.load(new)?.starts_with(content),
+            (Some(content), Some(new)) => hands.opener.state_reader.store.load(new)?.starts_with(content),
             _ => false,
         };
     if is_ours && remove(at.dir, &name).is_ok() { Ok(()) } else { hands.move_aside(draft, &seen.state) }

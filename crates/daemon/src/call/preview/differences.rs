@@ -6,7 +6,7 @@ use palier_api::v1;
 use palier_policy::Access;
 use palier_supervisor::monitor::Reached;
 use palier_types::{Delta, State, Why, words};
-use palier_workspace::undo::{Harvest, MAX_HARVEST_BYTES};
+use palier_workspace::undo::{LayerScan, MAX_LAYER_BYTES};
 
 use crate::executor::CommandSpec;
 use crate::previews::Outputs;
@@ -56,14 +56,14 @@ pub fn wanted_more(
 }
 
 /// Why applying `deltas` would not do what the command did, if it would not.
-pub fn unappliable(workspace: &Path, deltas: &[Delta], harvest: &Harvest, outputs: &Outputs) -> Option<String> {
-    if harvest.is_too_large {
-        return Some(format!("it changed more than {} MiB, which is too much to keep", MAX_HARVEST_BYTES >> 20));
+pub fn unappliable(workspace: &Path, deltas: &[Delta], scan: &LayerScan, outputs: &Outputs) -> Option<String> {
+    if scan.is_too_large {
+        return Some(format!("it changed more than {} MiB, which is too much to keep", MAX_LAYER_BYTES >> 20));
     }
     if let Some(list) = outputs.failure(workspace) {
         return Some(format!("what it wrote in {list} cannot be kept"));
     }
-    let gone = deltas.iter().filter(|delta| delta.new == State::Absent && !harvest.outputs.is_empty());
+    let gone = deltas.iter().filter(|delta| delta.new == State::Absent && !scan.outputs.is_empty());
     if let Some(gone) = words::left_out(workspace, gone.filter_map(|delta| Some((&*delta.path, delta.old.left_out()?))))
     {
         return Some(format!("it may have moved {gone} among its build outputs, which do not always last"));
@@ -76,8 +76,8 @@ pub fn unappliable(workspace: &Path, deltas: &[Delta], harvest: &Harvest, output
 }
 
 /// Says what the command did that will not last.
-pub fn left_behind(workspace: &Path, harvest: &Harvest, outputs: &Outputs) -> Vec<String> {
-    let index = harvest.refreshed_index.then(|| "Its refresh of git's index stays out of the workspace.".to_owned());
-    let times = harvest.touched.then(|| "The new times of files that it only touched stay out.".to_owned());
+pub fn left_behind(workspace: &Path, scan: &LayerScan, outputs: &Outputs) -> Vec<String> {
+    let index = scan.refreshed_index.then(|| "Its refresh of git's index stays out of the workspace.".to_owned());
+    let times = scan.touched.then(|| "The new times of files that it only touched stay out.".to_owned());
     outputs.refusals(workspace).into_iter().chain(index).chain(times).collect()
 }

@@ -252,19 +252,19 @@ impl Call {
         let head = Head { seal, ..self.head() };
         let unkept = |error| Stopped::error(format!("Its changes could not be kept: {error}."));
         let (dir, began) = (scratch.layers.dir.clone(), scratch.layers.began);
-        let (harvest, number) = history.harvest(head.clone(), dir, began, &self.cancelled).await.map_err(unkept)?;
-        let outputs = match scratch.inspect(history, shell, &harvest).await {
+        let (scan, number) = history.scan_layers(head.clone(), dir, began, &self.cancelled).await.map_err(unkept)?;
+        let outputs = match scratch.inspect(history, shell, &scan).await {
             Ok(outputs) => outputs,
             Err(error) => {
                 number.into_iter().for_each(|set| host.store.tell(|reply| Ask::Discard(set, reply)));
                 return Err(unkept(error));
             }
         };
-        let remarks = left_behind(history.workspace(), &harvest, &outputs);
+        let remarks = left_behind(history.workspace(), &scan, &outputs);
         notes.extend_from_slice(&remarks);
         let (set, deltas) = self.file_away(history, head, number, &outputs, remarks).await?;
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
-        if let Some(why) = unappliable(history.workspace(), &deltas, &harvest, &outputs) {
+        if let Some(why) = unappliable(history.workspace(), &deltas, &scan, &outputs) {
             self.discard(set).await?;
             return Ok(Preview { output, notes, set: None, deltas, scratch, command, difference: Some(why) });
         }

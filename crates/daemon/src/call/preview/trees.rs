@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use palier_launcher::{layer_of, remove_tree};
 use palier_types::words;
 use palier_workspace::outputs::{Action, Layers, Purpose, Tree};
-use palier_workspace::undo::Harvest;
+use palier_workspace::undo::LayerScan;
 
 use crate::history::History;
 use crate::previews::Outputs;
@@ -25,8 +25,8 @@ impl Scratch {
         Self { layers: Layers { dir, began, trees: Vec::new() } }
     }
 
-    /// Finds out what the command did in its home, in `/tmp` and among the `harvest`'s outputs, and notes the trees that changed.
-    pub async fn inspect(&mut self, history: &History, shell: &Shell, harvest: &Harvest) -> io::Result<Outputs> {
+    /// Finds out what the command did in its home, in `/tmp` and among the `scan`'s outputs, and notes the trees that changed.
+    pub async fn inspect(&mut self, history: &History, shell: &Shell, scan: &LayerScan) -> io::Result<Outputs> {
         let (dir, places) = (&self.layers.dir, &shell.spec().places);
         let own = [(places.home(), Purpose::Home), (places.tmp.clone(), Purpose::Tmp)].map(|(path, purpose)| Tree {
             layer: layer_of(dir, &path),
@@ -36,7 +36,7 @@ impl Scratch {
             inode: None,
         });
         let is_written = |tree: &Tree| !tree.layer.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        let trees = harvest.outputs.iter().cloned().chain(own.into_iter().filter(is_written));
+        let trees = scan.outputs.iter().cloned().chain(own.into_iter().filter(is_written));
         let within = |tree: Tree| Some(Tree { layer: tree.layer.strip_prefix(dir).ok()?.to_owned(), ..tree });
         self.layers.trees = trees.filter_map(within).collect();
         let handles = shell.scratch.get();

@@ -62,13 +62,13 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
     call.checkpoint(&place, |_| {}, describe)?;
     let walk =
         sys::open_dir(&place.dir, &place.name).and_then(|top| Walk::new(call.workspace, &glob, top, &place.path));
-    let sightings = call.survey(&[&place]);
+    let notable = call.survey(&[&place]);
     let search = TreeSearch {
         call,
         place: &place,
         requested: &call.workspace.requested(typed),
         glob: &glob,
-        secrets: call.secrets(&sightings),
+        secrets: call.secrets(&notable),
         walk: Mutex::new((walk.map_err(|errno| failed(errno.into()))?, 0)),
         matches: AtomicUsize::new(0),
         weight: AtomicUsize::new(0),

@@ -15,7 +15,7 @@ pub(super) const MAX_LISTED: usize = 1000;
 
 /// What a preview did to one tree.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct TreeReport {
     /// How many files and links an install writes.
     pub written: u64,
     /// How many it removes.
@@ -38,7 +38,7 @@ pub struct Tally {
     pub is_kept: bool,
 }
 
-impl Tally {
+impl TreeReport {
     /// Whether a person must say yes to it.
     pub fn is_effect(&self) -> bool {
         self.written + self.removed > 0
