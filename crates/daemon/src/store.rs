@@ -1,5 +1,6 @@
 //! The daemon's end of the store worker.
 
+use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -128,12 +129,23 @@ impl Connection {
         if let Request::SetRetention(retention, _) = request {
             self.spec.retention = retention;
         }
+        // If these fail, a change that has been made stays open and cannot be undone until the next start. Each has the
+        // same effect if it is carried out twice, so one that a dying worker has left unanswered is sent again.
+        use Request::{Deltas, Finish, FinishCommand, Narrow, Spend};
+        if matches!(request, Deltas(..) | Narrow(..) | Spend { .. } | Finish(..) | FinishCommand(..)) {
+            let answer = self.send(&request).await;
+            return if answer.is_err() && self.worker.is_none() { self.send(&request).await } else { answer };
+        }
+        self.send(request).await
+    }
+
+    async fn send<T: DeserializeOwned>(&mut self, request: impl Borrow<Request>) -> io::Result<(T, Vec<OwnedFd>)> {
         // A worker that died while it was idle never saw the request, so a new one can safely be given it.
         let mut worker = loop {
             let is_new = self.worker.is_none();
             let mut worker =
                 if let Some(worker) = self.worker.take() { worker } else { Box::pin(self.start()).await? };
-            match worker.link.send(&request, &[]).await {
+            match worker.link.send(request.borrow(), &[]).await {
                 Err(_) if !is_new => {}
                 sent => break sent.map(|()| worker)?,
             }
