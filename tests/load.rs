@@ -103,9 +103,9 @@ fn run(world: &World, sessions: usize, calls: usize) {
 fn many_sessions_get_right_results_and_leave_nothing_behind() {
     let (sessions, calls) = if std::env::var_os("PALIER_FULL_LOAD").is_some() { (200, 100_000) } else { (24, 2400) };
     as_user(|world| {
-        // Each workspace's index and recorder outlive its sessions, so they are there before the count is taken.
+        // The store and each workspace's worker outlive the sessions, so they are there before the count is taken.
         run(world, 3 * WORKSPACES, 120);
-        eventually("the first sessions have gone", || holdings(world).processes == 2 * WORKSPACES);
+        eventually("the first sessions have gone", || holdings(world).processes == WORKSPACES + 1);
         std::thread::sleep(Duration::from_millis(200));
         let (before, memory) = (holdings(world), world.daemon_memory("RssAnon"));
 
