@@ -119,7 +119,7 @@ fn a_daemon_is_alive_while_any_holder_of_its_lock_is() {
 #[test]
 fn a_newer_or_a_foreign_file_is_refused_and_left_as_it_is() {
     let dir = tempfile::tempdir().unwrap();
-    let (file, retention) = (dir.path().join("undo.db"), Retention { max_age: DAY, max_bytes: u64::MAX });
+    let file = dir.path().join("undo.db");
     rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
     assert!(matches!(open_as(dir.path(), "test", u64::MAX), Err(Error::Newer { found: 99, .. })));
     std::fs::write(&file, noise("not a database")).unwrap();
