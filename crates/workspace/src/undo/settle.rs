@@ -7,7 +7,7 @@ use palier_types::{Delta, State, UndoStore};
 use super::{
     Order, Purpose, StateReader,
     plan::PathOpener,
-    replay::{Hands, draft_name, remove},
+    replay::{Writer, draft_name, remove},
     state_reader::At,
 };
 use crate::{Workspace, modes::Modes, sys::Kind};
@@ -26,16 +26,16 @@ pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: 
         modes: Modes::default(),
     };
     let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
-    let mut hands = Hands { opener, order: &order, syncs_each: true, moved_aside: Vec::new() };
+    let mut writer = Writer { opener, order: &order, syncs_each: true, moved_aside: Vec::new() };
     let mut done = Vec::new();
     for delta in intended {
-        let Ok(dir) = hands.opener.parent(&delta.path) else {
+        let Ok(dir) = writer.opener.parent(&delta.path) else {
             done.extend((delta.old != State::Absent).then_some(delta));
             continue;
         };
         let at = At::new(&dir, &delta.path);
-        clear_draft(&mut hands, at, &delta)?;
-        let (_, seen) = hands.opener.look(&delta.path)?;
+        clear_draft(&mut writer, at, &delta)?;
+        let (_, seen) = writer.opener.look(&delta.path)?;
         match (&delta.old, &seen.state, &delta.new) {
             (old, now, _) if now.is_like(old) => {}
             // The mode of a new file is only guessed beforehand.
@@ -50,7 +50,7 @@ pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: 
             (State::File { hash: old, mode, .. }, State::File { hash: now, .. }, State::File { hash: new, .. })
                 if is_torn(Some(&store.load(*old)?), &seen.content.unwrap_or_default(), &store.load(*new)?) =>
             {
-                hands.rewrite(at, *now, *old, *mode)?;
+                writer.rewrite(at, *now, *old, *mode)?;
             }
             _ => done.push(delta),
         }
@@ -59,18 +59,18 @@ pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: 
 }
 
 /// A draft holds a part of the new content, or the old one, or what an editor had just saved, which is kept.
-fn clear_draft(hands: &mut Hands, at: At, delta: &Delta) -> io::Result<()> {
-    let name = draft_name(&hands.order.id, at.path);
+fn clear_draft(writer: &mut Writer, at: At, delta: &Delta) -> io::Result<()> {
+    let name = draft_name(&writer.order.id, at.path);
     let draft = At { name: &name, ..at };
     let Some(stat) = draft.stat() else { return Ok(()) };
-    let seen = hands.opener.state_reader.see(draft, &stat);
+    let seen = writer.opener.state_reader.see(draft, &stat);
     let is_ours = stat.kind != Kind::File
         || seen.state.blob().is_some() && seen.state.blob() == delta.old.blob()
         || match (&seen.content, delta.new.blob()) {
-            (Some(content), Some(new)) => hands.opener.state_reader.store.load(new)?.starts_with(content),
+            (Some(content), Some(new)) => writer.opener.state_reader.store.load(new)?.starts_with(content),
             _ => false,
         };
-    if is_ours && remove(at.dir, &name).is_ok() { Ok(()) } else { hands.move_aside(draft, &seen.state) }
+    if is_ours && remove(at.dir, &name).is_ok() { Ok(()) } else { writer.move_aside(draft, &seen.state) }
 }
 
 /// Whether `now` is what writing `new` over `old` in place leaves when it is cut off.
