@@ -6,7 +6,7 @@ use palier_policy::{Access, BashCall, Config, Container, Decision, Hosts, Limits
 
 use crate::Verdict::{Allow, Ask, Deny};
 use crate::commands::{expect, with_rules};
-use crate::{bash, child, file, operators, parse, parsed, resolve, verdict};
+use crate::{bash, child, file, operators, parse, parsed, resolve, verdict, warns};
 
 fn allow(rule: &str) -> Decision {
     Decision::Allow { rule: rule.to_owned() }
@@ -64,6 +64,18 @@ fn a_line_too_costly_to_compare_with_the_whole_deny_list_is_asked_about() {
     assert_eq!([bash(&rights, "make"), bash(&rights, "tool-999")], [Allow, Deny]);
     let costly = format!("{}/make", "d".repeat(120_000));
     assert_eq!([bash(&rights, &costly), bash(&rights, &format!("tool-0; {costly}"))], [Ask, Deny]);
+
+    // Arguments cost nothing under an entry for another program.
+    let long = format!("make {}", "a".repeat(120_000));
+    let entries = entries.replace("tool-", "make tool-");
+    let for_make = with_rules(&format!("permission = 'always'\ndenylist = [{entries}]"));
+    assert_eq!([bash(&rights, &long), bash(&for_make, &long)], [Allow, Ask]);
+}
+
+#[test]
+fn an_allowlist_entry_that_can_allow_nothing_gets_a_warning() {
+    let warned = ["ls", "ls*"].map(|entry| warns(&with_rules(&format!("allowlist = ['{entry}']")), "allows nothing"));
+    assert_eq!(warned, [false, true]);
 }
 
 #[test]
@@ -103,6 +115,12 @@ fn two_allowances_name_each_rule_once() {
 }
 
 #[test]
+fn a_denial_quotes_its_entry() {
+    let denial = with_rules("denylist = ['git push']").decide_bash(parsed("git push"), &[]);
+    assert!(matches!(denial, Decision::Deny { message } if message.contains("denylist \"git push\" (agent.toml:3)")));
+}
+
+#[test]
 fn a_sensitive_file_is_asked_about_by_its_own_tool() {
     let rights = operators(
         "safety = 'destructive'\n[tools.read_file]\nsensitive_patterns = ['*.csv']\n\
@@ -126,6 +144,7 @@ fn a_set_of_hosts_covers_only_what_it_allows() {
     assert_eq!(["*", "a.test", ""].map(|set| hosts(set).is_open()), [true, false, false]);
     assert_eq!(["*", "a.test", ""].map(|set| hosts(set).is_empty()), [false, false, true]);
     assert_eq!(hosts("a.test").union(&hosts("*")), hosts("* a.test"));
+    assert_eq!(hosts("a.test b.test").union(&hosts("b.test")), hosts("a.test b.test"));
     assert_eq!(hosts("fd00::1"), hosts("[fd00::1]"));
     for set in ["a.test:80", "a.test a.test:22", "go:80 go:443"] {
         assert_eq!(Hosts::parse(hosts(set).patterns()).unwrap(), hosts(set));
@@ -219,6 +238,9 @@ fn a_missing_tool_is_refused_for_its_real_reason() {
     for (profile, tool, reason) in [
         ("safety = 'safe'", Tool::WriteFile, "safe agents cannot change files"),
         ("safety = 'safe'", Tool::Bash, "safe agents cannot run commands"),
+        ("", Tool::DeletePath, "neutral agents cannot delete"),
+        ("", Tool::MovePath, "neutral agents cannot move or rename"),
+        ("", Tool::ReportAmbiguity, "Only a subagent"),
         (read_only, Tool::WriteFile, "its workspace is read-only"),
         (read_only, Tool::Grep, "does not have grep"),
         ("disabled_tools = ['write_file']", Tool::WriteFile, "does not have write_file"),
