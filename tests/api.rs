@@ -42,7 +42,7 @@ fn a_session_says_what_it_is_and_is_gone_once_closed() {
         assert_eq!(describe().unwrap().into_inner().session.as_ref(), Some(info));
         session.close();
         assert_eq!(describe().unwrap_err().code(), Code::NotFound);
-        eventually("its worker ends", || world.processes().is_empty());
+        eventually("its worker ends", || session_processes(world).is_empty());
     });
 }
 
@@ -190,7 +190,7 @@ fn an_abandoned_session_expires_and_a_held_one_ends_with_its_client() {
         eventually("the abandoned session expires", || !is_open(world, &abandoned));
         assert!(is_open(world, &held));
         drop(hold);
-        eventually("the held session closes", || !is_open(world, &held) && world.processes().is_empty());
+        eventually("the held session closes", || !is_open(world, &held) && session_processes(world).is_empty());
     });
 }
 
@@ -241,7 +241,7 @@ fn a_worker_that_dies_in_a_call_fails_that_call_alone() {
     as_user(|world| {
         let file = std::fs::File::open(world.write("a.txt", "old")).unwrap();
         let session = world.open("silent-worker");
-        let [(worker, _)] = world.processes()[..] else { panic!("{:?}", world.processes()) };
+        let [(worker, _)] = session_processes(world)[..] else { panic!("{:?}", world.processes()) };
         // Frozen, the worker takes the request and cannot answer it.
         kill_process(worker, Signal::STOP).unwrap();
         std::thread::scope(|scope| {
@@ -329,4 +329,9 @@ fn an_empty_profile_is_neutral_and_says_so() {
         assert_eq!(info.level(), v1::Level::Neutral);
         assert_has(&info.warnings.join("\n"), "empty");
     });
+}
+
+/// The daemon's descendants, but for the store's worker, which outlives every session.
+fn session_processes(world: &World) -> Vec<(rustix::process::Pid, String)> {
+    world.processes().into_iter().filter(|(_, name)| name != "palier-store").collect()
 }
