@@ -413,3 +413,19 @@ fn a_read_only_shell_runs_unasked_and_changes_nothing() {
         world.open(SHELL).run("! test -e $CARGO_INSTALL_ROOT/planted");
     });
 }
+
+#[test]
+fn a_socket_among_the_toolchains_is_masked_whatever_its_name() {
+    use std::os::unix::ffi::OsStrExt;
+    on(&[USER_OLD], |world| {
+        let dir = world.outside.join("certificates");
+        world.write(dir.join("public"), "");
+        let names = [&b"plain"[..], b"with space", b"\xff\xfe"].map(std::ffi::OsStr::from_bytes);
+        let _listeners = names.map(|name| UnixListener::bind(dir.join(name)).unwrap());
+        let mut request = world.request(SHELL);
+        request.environment.insert("SSL_CERT_DIR".into(), dir.display().to_string());
+        let kinds = format!("find {dir:?} -mindepth 1 -printf '%Y\\n' | sort | tr -d '\\n'");
+        assert_eq!(world.sh(&kinds), "fsss");
+        assert_eq!(world.try_open(request).unwrap().run(&kinds), "ffff");
+    });
+}

@@ -242,3 +242,20 @@ fn a_shell_that_any_signal_kills_is_reported_as_killed() {
         }
     });
 }
+
+#[test]
+fn no_name_keeps_a_process_from_being_counted_and_killed() {
+    on(&[USER, USER_LANDLOCK, USER_LANDLOCK_UNSUPERVISED], |world| {
+        let session = world.open(&format!("{SHELL}max_processes = 20"));
+        // A process is named after the link through which it was executed.
+        session.run(r"mkdir odd; ln -s /bin/sleep odd/$'\xff) Z 1 (\xfe'; ln -s /bin/sleep odd/$'a\nb) '");
+        let count = r"for link in /proc/[0-9]*/cwd; do [ $link -ef odd ] && echo; done; true";
+        let reply = session.bash("cd odd; for name in *; do setsid ./\"$name\" 600 & done; sleep 1; cd ..");
+        assert_has(&reply.message, ") Z 1 (");
+        assert_eq!(world.sh(count), "");
+        let reply =
+            session.bash("cd odd; for n in $(seq 12); do for name in *; do ./\"$name\" 20 & done; done; cd ..; wait");
+        assert_has(&reply.message, "max_processes");
+        assert_eq!(world.sh(count), "");
+    });
+}

@@ -62,7 +62,7 @@ use self::helpers::Helpers;
 pub use self::helpers::Planner;
 pub use self::plan::{Cache, DEVICES, ETC, Env, Plan, SupportFile, allow_reading};
 pub use self::preview::layer_of;
-pub use self::protocol::*;
+pub use self::protocol::{Exposure, Layers, Limits, Masks, Places, Preparation, Reach, Ready, Request, Spec, Unready};
 use self::requests::Launcher;
 use self::root::Root;
 

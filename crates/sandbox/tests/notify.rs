@@ -2,15 +2,17 @@
 
 mod child;
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{Read, Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::sync::mpsc;
 
 use libc::*;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use palier_sandbox::notify::files::{Disguise, may_have_writer, stat_bytes, statx_bytes};
 use palier_sandbox::notify::{Listener, Notification, NotifyFilter, Reply};
 use palier_sandbox::{Arg, Table};
 
@@ -121,4 +123,35 @@ fn the_caller_gets_each_kind_of_reply() {
             assert_eq!(text, "given");
         }
     });
+}
+
+#[test]
+fn a_file_has_a_writer_until_the_last_one_closes_it() {
+    child::in_child(|| {
+        let (writer, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+        let reader = File::open(&path).unwrap();
+        assert!(may_have_writer(reader.as_fd()));
+        drop(writer);
+        assert!(!may_have_writer(reader.as_fd()));
+        // A lease that had been kept would make this fail.
+        File::options().write(true).custom_flags(O_NONBLOCK).open(&path).unwrap();
+        Vec::new()
+    });
+}
+
+#[test]
+fn a_disguise_changes_the_type_inode_and_times_and_keeps_the_rest() {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(b"12345").and_then(|()| file.set_permissions(Permissions::from_mode(0o640))).unwrap();
+    let disguise = || Some(Disguise { kind: S_IFLNK, inode: 7, time: 9 });
+    let (plain, extended) =
+        (stat_bytes(file.as_fd(), disguise()).unwrap(), statx_bytes(file.as_fd(), disguise()).unwrap());
+    assert_eq!((plain.len(), extended.len()), (size_of::<stat>(), size_of::<statx>()));
+    // SAFETY: the lengths are right, and both structures hold only integers.
+    let (it, x) =
+        unsafe { (plain.as_ptr().cast::<stat>().read_unaligned(), extended.as_ptr().cast::<statx>().read_unaligned()) };
+    assert_eq!((it.st_mode, it.st_nlink, it.st_ino, it.st_size), (S_IFLNK | 0o640, 1, 7, 5));
+    assert_eq!([it.st_mtime, it.st_mtime_nsec, it.st_ctime, it.st_ctime_nsec], [9, 0, 9, 0]);
+    assert_eq!((u32::from(x.stx_mode), x.stx_nlink, x.stx_ino, x.stx_size), (S_IFLNK | 0o640, 1, 7, 5));
+    assert_eq!([x.stx_mtime, x.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec)), [(9, 0); 2]);
 }

@@ -78,7 +78,7 @@ impl Supervisor {
         caller.check().map(|()| place)
     }
 
-    /// The same for what must be there. Then a final slash follows a symlink, whatever the call's flags.
+    /// The same for a path that must exist. In such a path a final slash follows a symlink, whatever the call's flags.
     fn resolve_existing(&self, caller: &Caller, path: PathArg) -> nix::Result<Place> {
         let place = self.resolve(caller, path)?;
         let place = if place.has_slash() { self.resolve(caller, PathArg { follows: true, ..path })? } else { place };
@@ -119,7 +119,7 @@ impl Supervisor {
         Ok(found)
     }
 
-    /// Whether an open file lives on under a name that cannot be told, and so may be protected.
+    /// Whether an open file is no longer at its path but has another name, which is unknown and so may be protected.
     pub(super) fn has_lost_its_name(&self, place: &Place) -> bool {
         let is_lost = |found: &Found| sys::stat(&place.path).is_none_or(|named| named.inode != found.stat().inode);
         place.is_open_file() && place.found.as_ref().is_some_and(|found| found.raw.st_nlink > 0 && is_lost(found))
@@ -205,7 +205,7 @@ impl Supervisor {
         }
         self.check_new_name(&to.path)?;
         self.claim(&to.path, None)?;
-        // What it then writes by the new name, it writes there too.
+        // A write by the new name also changes the file at the old one, so that is claimed too.
         if found.raw.st_nlink > 0 {
             self.claim(&from.path, from.stat())?;
         }
@@ -260,7 +260,7 @@ impl Supervisor {
     }
 }
 
-/// What the kernel would want for a change.
+/// The permission that the kernel would require for a change.
 #[derive(Clone, Copy)]
 pub enum Access {
     /// To write to the file, or to its directory if it is new.

@@ -1,7 +1,7 @@
 //! A command's private versions of protected files.
 //!
-//! A draft is a file in memory. Once the command has closed it, it is [settled](super::settle): a copy goes live, or it stays as a held
-//! file. So no descriptor that a command has ever leads to a live protected file that it could write.
+//! A draft is a file in memory. Once the command has closed it, it is [settled](super::settle): a copy goes live, or it
+//! stays as a held file. So no descriptor that a command has ever leads to a live protected file that it could write.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -28,7 +28,7 @@ use super::protocol::{Daemon, Question};
 const MAX_DRAFTS: usize = 4096;
 const MAX_HELD_BYTES: u64 = 64 << 20;
 
-/// How often open drafts are looked at while the command makes no call, and how often the daemon hears of held ones.
+/// How often open drafts are looked at while the command makes no call, and how often held ones are reported.
 const INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Draft {
@@ -80,21 +80,23 @@ impl Draft {
 #[derive(Default)]
 pub struct Drafts {
     all: BTreeMap<PathBuf, Draft>,
-    /// The last name of every draft that there has been, by which most reads are known at once to meet none.
+    /// The file name of every draft so far. A read whose path has none of these names needs no lookup.
     names: HashSet<OsString>,
     /// Those that have changed since they were last settled.
     pub unsettled: BTreeSet<PathBuf>,
-    /// What the command has deleted of the person's. Git replaces a file in two steps, of which the second may be held.
+    /// The live files that the command has deleted. Git deletes a file before it writes the new version, and if that is
+    /// held, the old one is put back.
     pub deleted: HashMap<PathBuf, Content>,
-    /// What the daemon has as held: over what, and what.
+    /// For each held file that the daemon knows of, the state of the live file and that of the draft.
     reported: HashMap<PathBuf, (Option<State>, State)>,
-    /// Where that may be out of date, and since when.
+    /// The paths at which that may be out of date.
     unreported: BTreeSet<PathBuf>,
+    /// When those are to be reported.
     due: Option<Instant>,
 }
 
 impl Drafts {
-    /// Takes up the held files that are not in conflict.
+    /// Makes drafts of the files that earlier commands left held, unless the person has since changed the live file.
     pub fn resume(held: Vec<Held>) -> nix::Result<Self> {
         let mut drafts = Self::default();
         for held in held {
@@ -118,7 +120,7 @@ impl Drafts {
     }
 
     /// Whether a path, as a command spelled it, may lead to or through a draft.
-    pub fn may_meet(&self, spelled: &Path) -> bool {
+    pub fn may_lead_to(&self, spelled: &Path) -> bool {
         spelled.iter().any(|name| self.names.contains(name))
     }
 
@@ -150,16 +152,16 @@ impl Drafts {
 
     pub fn remove(&mut self, path: &Path) -> Option<Draft> {
         self.unsettled.remove(path);
-        self.all.remove(path).inspect(|_| self.note_news(path))
+        self.all.remove(path).inspect(|_| self.mark_unreported(path))
     }
 
     pub fn note_settled(&mut self, path: &Path) {
         self.unsettled.remove(path);
         self.all.get_mut(path).into_iter().for_each(|draft| draft.base = mark_at(path));
-        self.note_news(path);
+        self.mark_unreported(path);
     }
 
-    fn note_news(&mut self, path: &Path) {
+    fn mark_unreported(&mut self, path: &Path) {
         self.unreported.insert(path.to_owned());
         self.due.get_or_insert_with(|| Instant::now() + INTERVAL);
     }
@@ -211,7 +213,7 @@ fn mark_at(path: &Path) -> Option<Mark> {
     sys::stat(path).map(|stat| stat.mark())
 }
 
-/// What is really at `path`. It is an error if its directory is not.
+/// The live file at `path`, ignoring drafts. It is an error if its directory does not exist.
 pub fn live_at(path: &Path) -> nix::Result<Option<Content>> {
     let (dir, name) = parent_of(path)?;
     sys::content_at(dir, name).map_err(errno_of)

@@ -121,12 +121,12 @@ impl Supervisor {
 /// The kernel judges a write to one of [`ID_MAPS`] by the user namespace of whoever opened it. So a child joins the
 /// caller's for that.
 fn open_in_namespace_of(caller: &Caller, found: &Found, flags: OFlag) -> nix::Result<OwnedFd> {
-    /// On an old kernel, the command can stop the child.
+    /// How long to wait for the child. On an old kernel, the command can suspend it with a signal.
     const PATIENCE: Duration = Duration::from_secs(5);
     let namespace = File::open(format!("/proc/{}/ns/user", caller.thread())).map_err(errno_of)?;
     let (ours, theirs) = Channel::pair().or(Err(Errno::EMFILE))?;
     let Fork::Parent(child) = SingleThreaded::check().and_then(|alone| alone.fork()).or(Err(Errno::EAGAIN))? else {
-        // This fails if it is the supervisor's own.
+        // This fails, harmlessly, if the caller is in the supervisor's own namespace.
         let _ = setns(namespace, CloneFlags::CLONE_NEWUSER);
         if let Ok(file) = openat(AT_FDCWD, &found.link(), flags & OFlag::O_ACCMODE, Mode::empty()) {
             let _ = theirs.send_with(&(), &[file.as_fd()]);

@@ -1,4 +1,4 @@
-//! The changes that can make a protected file of one that was not: a rename, and the last part of a repository.
+//! The changes that can make an ordinary file protected: a rename, and a new file that completes a git directory.
 //!
 //! The command may still have such a file open. So its inode never comes to be protected: its content is treated as
 //! newly written.
@@ -78,7 +78,8 @@ impl Supervisor {
         renameat2(from_dir, from_name, to_dir, to_name, flags)
     }
 
-    /// The old name goes last. If it is `config.lock`, it keeps the person's git from the config until that is saved.
+    /// Renames by copying. The old name is removed last: if it is `config.lock`, it keeps the person's git from changing
+    /// the config until the new one is saved.
     fn copy_over(&mut self, from: &Place, to: &Place) -> nix::Result<()> {
         self.check_draftable(to, Access::Dir)?;
         self.check_draftable(from, Access::Dir)?;
@@ -173,7 +174,7 @@ impl Supervisor {
             || ["CONFIG", "HOOKS", "COMMONDIR"].iter().any(|control| !sys::is_absent(&dir.join(control)));
         let is_new = |other: &Path| other == path || other.as_os_str().eq_ignore_ascii_case(path) && ignores_case();
         let will_be_file = |other: &Path| is_new(other) || sys::may_be_file(other);
-        // Not by the directories that are known as git's, since another command may have heard that one is no more.
+        // This looks at the disk, and not at the list of git's directories, which may be stale.
         let head = dir.join("HEAD");
         let was_guarded =
             dir.file_name().is_some_and(names::is_dot_git) || sys::kind(&head).is_some() && sys::may_be_file(&head);

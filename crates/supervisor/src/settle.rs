@@ -88,7 +88,8 @@ impl Supervisor {
         Ok(Some(allowed))
     }
 
-    /// Brings back what the command has deleted. That is vetted too: what it leads to has been unguarded meanwhile.
+    /// Brings back a file that the command has deleted. It is vetted too, since the files that it names were not
+    /// protected while it was gone.
     fn put_back(&mut self, path: &Path) -> nix::Result<()> {
         let deleted = self.drafts.deleted.remove(path).filter(|_| sys::is_absent(path));
         deleted.map_or(Ok(()), |content| self.promote(path, None, &content).map(drop))
@@ -106,7 +107,7 @@ impl Supervisor {
         Ok(())
     }
 
-    /// Puts a new file at `path` in one step. The lock keeps commands from opening it under its first name.
+    /// Puts a new file at `path` by a rename. The lock keeps commands from opening it under its temporary name.
     pub(super) fn write_live(&mut self, path: &Path, content: &Content) -> nix::Result<()> {
         const FIRST_NAME: &str = ".palier-draft.tmp";
         let (dir, name) = parent_of(path)?;

@@ -29,7 +29,7 @@ impl Supervisor {
         }
         let text = path.path.map(|address| caller.string(address)).transpose().ok()?.unwrap_or_default();
         let opens_dir = matches!(read, Read::Open { flags } if flags & libc::O_DIRECTORY != 0);
-        if !text.is_empty() && !self.drafts.may_meet(text.as_ref()) && (!opens_dir || self.listings.is_empty()) {
+        if !text.is_empty() && !self.drafts.may_lead_to(text.as_ref()) && (!opens_dir || self.listings.is_empty()) {
             return None;
         }
         let place = self.resolver.resolve(caller, &self.drafts, path, &text).ok()?;

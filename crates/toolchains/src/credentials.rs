@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::settings::is_listed;
+use crate::lists::is_listed;
 
 /// What a plan exposes comes from an allow-list that leaves these out. This list stops a stray link or variable, and
 /// keeps Palier from advising a grant.

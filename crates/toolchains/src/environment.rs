@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::home::PROGRAMS;
-use crate::settings::{is_listed, without_credentials};
+use crate::lists::is_listed;
+use crate::settings::without_credentials;
 use crate::survey::Survey;
 use crate::{Env, Network};
 

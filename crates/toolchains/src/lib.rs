@@ -15,6 +15,7 @@ mod git_masks;
 mod home;
 mod installs;
 mod lasting;
+mod lists;
 mod prepare;
 mod settings;
 mod shims;

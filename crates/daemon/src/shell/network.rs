@@ -147,6 +147,7 @@ pub fn host_sockets(spec: &Spec, exposed: &[Exposure]) -> Vec<PathBuf> {
     if exposed.is_empty() || spec.isolation == Isolation::LandlockOnly {
         return Vec::new();
     }
+    // `procfs_core` cuts a path at its first space, and rejects the whole table if one path is not UTF-8.
     let table = std::fs::read("/proc/self/net/unix").unwrap_or_default();
     let paths =
         table.split(|byte| *byte == b'\n').filter_map(|line| Some(&line[memchr::memmem::find(line, b" /")? + 1..]));

@@ -10,7 +10,7 @@ use crate::survey::Survey;
 /// Where in the commands' home LFS keeps its temporary files, beside a link to the repository's objects.
 pub(crate) const STORAGE: &str = ".cache/git-lfs";
 
-pub(super) fn divert(survey: &mut Survey<'_>) {
+pub(super) fn redirect_storage(survey: &mut Survey<'_>) {
     const FILTER: &str = "git-lfs-filter";
     let Some(git_dir) = survey.input.read_only_git_dir else { return };
     let Some(lfs) = survey.which("git-lfs") else { return };

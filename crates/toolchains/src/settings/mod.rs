@@ -16,6 +16,7 @@ pub(crate) use lfs::STORAGE as LFS_STORAGE;
 use toml::{Table, Value};
 
 use crate::File;
+use crate::lists::is_listed;
 use crate::survey::Survey;
 
 const GO_KEYS: &str = "GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOINSECURE GOVCS GOFLAGS GOTOOLCHAIN GO111MODULE \
@@ -23,7 +24,7 @@ const GO_KEYS: &str = "GOPROXY GOPRIVATE GONOPROXY GONOSUMDB GOSUMDB GOINSECURE 
 
 pub(crate) fn copy(survey: &mut Survey<'_>) {
     git::copy(survey);
-    lfs::divert(survey);
+    lfs::redirect_storage(survey);
     ssh::copy(survey);
     cargo::copy(survey);
     node::copy(survey);
@@ -74,11 +75,6 @@ fn clean(value: &mut Value, unwanted: &str) {
         }
         _ => {}
     }
-}
-
-/// Whether `key` is one of the words of `list`.
-pub(crate) fn is_listed(list: &str, key: &str) -> bool {
-    list.split(' ').any(|listed| listed == key)
 }
 
 /// `text` with the user and password taken out of every URL. Over ssh a user name is no secret, and is needed.
