@@ -7,8 +7,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use palier_channel::Channel;
-use palier_sandbox::process::{Reaping, SingleThreaded, set_reaping};
-use palier_sandbox::{Access, Filter, Isolation, Metadata, Network, Role, Rules, confine};
+use palier_sandbox::process::SingleThreaded;
+use palier_sandbox::{Access, Filter, Role, Rules, confine};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -20,7 +20,7 @@ pub trait Planner: Serialize + DeserializeOwned {
     /// What the daemon is told of the workspace, in [`Ready::found`](crate::Ready::found).
     type Found: Serialize + DeserializeOwned;
 
-    /// Works out what commands need. It can read any file, and can neither write one nor connect to anything.
+    /// Works out what commands need. It can read any file, and can neither write, execute nor make a socket.
     fn plan(spec: &Spec) -> Result<(Plan, Self::Found, Self)>;
     /// The files and variables that keep git from taking the `hidden` files for changed. It can open nothing.
     fn git_masks(&self, hidden: &[PathBuf]) -> (Vec<SupportFile>, Env);
@@ -52,23 +52,11 @@ impl<T: DeserializeOwned> Helper<T> {
 
 impl Helpers<'_> {
     pub fn start_planner<P: Planner>(&self) -> Result<Helper<(Plan, P::Found, P)>> {
-        // It runs `git config`, which a worker's allow-list would not let it.
-        let paths = [(Path::new("/"), Access::Run), (Path::new("/dev/null"), Access::Device)];
-        let filter = || {
-            Filter::with_metadata(
-                self.spec.abi,
-                Role::Command(Isolation::LandlockOnly, Network::Closed),
-                Metadata::Frozen,
-            )
-        };
-        self.start(filter, &paths, None, || {
-            set_reaping(Reaping::ByWaiting)?;
-            P::plan(self.spec)
-        })
+        self.start(Role::Reader, &[(Path::new("/"), Access::Read)], None, || P::plan(self.spec))
     }
 
     pub fn git_masks(&self, planner: &impl Planner, hidden: &[PathBuf]) -> Result<(Vec<SupportFile>, Env)> {
-        self.start(|| Filter::new(self.spec.abi, Role::Parser), &[], None, || Ok(planner.git_masks(hidden)))?.wait()
+        self.start(Role::Parser, &[], None, || Ok(planner.git_masks(hidden)))?.wait()
     }
 
     /// Does `job` in the commands' home, and says whether it worked. Earlier commands may have left links there, so it
@@ -78,15 +66,8 @@ impl Helpers<'_> {
         let mut paths = vec![(&*home, Access::Manage), (&self.spec.workspace.path, Access::List)];
         paths.extend(plan.user_home.as_deref().map(|dir| (dir, Access::List)));
         paths.extend(plan.caches.iter().map(|cache| (&*cache.user, Access::Read)));
-        let has_worked = self
-            .start(
-                || Filter::new(self.spec.abi, self.spec.role()),
-                &paths,
-                Some(&self.links),
-                || Ok(job(&self.links)?),
-            )?
-            .wait()
-            .is_ok();
+        let has_worked =
+            self.start(self.spec.role(), &paths, Some(&self.links), || Ok(job(&self.links)?))?.wait().is_ok();
         // The helper shares this lock. It may have made it exclusive, which keeps other sessions from opening.
         self.links.lock_shared()?;
         Ok(has_worked)
@@ -95,7 +76,7 @@ impl Helpers<'_> {
     /// Forks a helper that has rules for `paths`, and no descriptor of the launcher's but `file`.
     fn start<T: Serialize>(
         &self,
-        filter: impl FnOnce() -> palier_sandbox::Result<Filter>,
+        role: Role,
         paths: &[(&Path, Access)],
         file: Option<&File>,
         job: impl FnOnce() -> Result<T>,
@@ -105,7 +86,7 @@ impl Helpers<'_> {
         let confine_and_work = || {
             let mut rules = Rules::default();
             paths.iter().try_for_each(|(path, access)| rules.allow(path, *access))?;
-            confine(&rules, &filter()?)?;
+            confine(&rules, &Filter::new(self.spec.abi, role)?)?;
             job()
         };
         self.single_threaded.spawn(&kept, || drop(theirs.send(&confine_and_work().map_err(|why| why.to_string()))))?;

@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{AccessFlags, access};
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, faccessat};
 use yaml_rust2::yaml::Hash;
 use yaml_rust2::{Yaml, YamlEmitter, YamlLoader};
 
@@ -93,7 +94,9 @@ fn default_store(survey: &Survey<'_>) -> PathBuf {
     let usual = survey.locate("PNPM_HOME", "$DATA/pnpm").join("store");
     let device = |path: &Path| path.ancestors().find_map(|dir| dir.metadata().ok()).map(|found| found.dev());
     let workspace = survey.input.workspace;
-    let can_link = |dir: &&Path| device(dir) == device(workspace) && access(*dir, AccessFlags::W_OK).is_ok();
+    // Not by `access`, which the planner's seccomp filter refuses.
+    let is_writable = |dir: &Path| faccessat(AT_FDCWD, dir, AccessFlags::W_OK, AtFlags::empty()).is_ok();
+    let can_link = |dir: &&Path| device(dir) == device(workspace) && is_writable(dir);
     let top = workspace.ancestors().skip(1).filter(can_link).last();
     // Others may be able to write that directory, and to leave a link in it.
     let beside = top.map(|top| top.join(".pnpm-store")).filter(|store| !store.is_symlink());
