@@ -52,7 +52,7 @@ impl<T: DeserializeOwned> Helper<T> {
 
 impl Helpers<'_> {
     pub fn start_planner<P: Planner>(&self) -> Result<Helper<(Plan, P::Found, P)>> {
-        self.start(Role::Reader, &[(Path::new("/"), Access::Read)], None, || P::plan(self.spec))
+        self.start(Role::Planner, &[(Path::new("/"), Access::Read)], None, || P::plan(self.spec))
     }
 
     pub fn git_masks(&self, planner: &impl Planner, hidden: &[PathBuf]) -> Result<(Vec<SupportFile>, Env)> {

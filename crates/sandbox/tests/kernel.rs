@@ -88,6 +88,28 @@ fn safe_only_reads() {
 }
 
 #[test]
+fn the_planner_only_reads_even_by_openat2() {
+    let truncate = call!(SYS_openat2, AT_FDCWD, c"file".as_ptr(), [O_TRUNC as u64, 0, 0].as_ptr(), 24usize);
+    check(Role::Planner, Access::Read, |abi| {
+        let (reading, truncating) = if abi.number() < 3 { (ENOSYS, ENOSYS) } else { (OK, EACCES) };
+        vec![
+            ("read", READ, OK),
+            ("read by openat2", OPENAT2, reading),
+            ("truncate by openat2", truncate, truncating),
+            ("truncate by reading", TRUNCATE_BY_READING, EPERM),
+            ("write", WRITE, EACCES),
+            ("mkdir", MKDIR, EPERM),
+            ("unlink", UNLINK, EPERM),
+            ("chmod", CHMOD, EPERM),
+            ("exec", EXEC, EPERM),
+            ("TCP socket", TCP_SOCKET, EPERM),
+            ("Unix socket", UNIX_SOCKET, EPERM),
+            ("signal", SIGNAL_PARENT, EPERM),
+        ]
+    });
+}
+
+#[test]
 fn neutral_writes_but_never_deletes_or_executes() {
     check(Role::Editor, Access::Edit, |_| {
         vec![

@@ -53,7 +53,7 @@ impl Filter {
 /// Calls that keep their arguments in memory, where seccomp cannot look. `ENOSYS` makes callers use the older ones.
 fn uninspectable(abi: Abi, role: Role) -> Vec<c_long> {
     let mut calls = vec![SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register];
-    if !abi.guards_truncation() || !matches!(role, Role::Command(..)) {
+    if !abi.guards_truncation() || !matches!(role, Role::Command(..) | Role::Planner) {
         calls.push(SYS_openat2);
     }
     calls

@@ -20,6 +20,8 @@ pub enum Role {
     Recorder,
     /// The parser of commands, which opens nothing.
     Parser,
+    /// The launcher's planner, which reads files and follows many paths.
+    Planner,
     /// The proxy, which carries bytes between the sockets that it is given.
     Proxy,
     /// The undo store, which also locks its database.

@@ -11,6 +11,7 @@ pub(super) fn worker_allowances(role: Role) -> Table {
     let sections: &[fn(&mut Table)] = match role {
         Role::Parser => &[],
         Role::Proxy => &[relay_sockets],
+        Role::Planner => &[read_files, follow_paths],
         Role::Reader => &[start_threads, read_files],
         Role::Editor => &[start_threads, read_files, write_files],
         Role::Manager => &[start_threads, read_files, write_files, delete_and_rename],
@@ -73,6 +74,11 @@ fn read_files(allow: &mut Table) {
     }
     #[cfg(target_arch = "x86_64")]
     allow.always(&[SYS_readlink, SYS_poll]);
+}
+
+/// `openat2` follows a whole path at once. Where Landlock would not see its O_TRUNC, the filter still reports it missing.
+fn follow_paths(allow: &mut Table) {
+    allow.always(&[SYS_openat2]);
 }
 
 /// Landlock decides where a file can be opened for writing, or a directory made.
