@@ -158,6 +158,8 @@ fn nothing_is_placed_or_found_through_a_link() {
         for path in ["/link/new", "/file-link", "/source/../target/new", "/"] {
             place(path).unwrap_err();
         }
+        // A parent that is no directory is not opened at all, since opening a pipe would block.
+        assert!(place("/source/file/new").unwrap_err().to_string().starts_with("cannot open the parents"));
         mount::make_dir(root.as_fd(), "/link/new".as_ref()).unwrap_err();
         mount::make_link(root.as_fd(), "/link/new".as_ref(), "text".as_ref()).unwrap_err();
         assert_eq!(fs::read_dir(top.join("target")).unwrap().count(), 0);
