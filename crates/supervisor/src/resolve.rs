@@ -97,7 +97,7 @@ impl Resolver {
         };
         walk.root = root.1;
         if !self.has_chroot {
-            walk.skip_to_last_dir();
+            _ = walk.skip_to_last_dir();
         }
         let (resolver, creates) = (self, argument.creates);
         let mut view =

@@ -144,8 +144,8 @@ impl<'a> Survey<'a> {
     fn follow(&self, path: &Path, rule: Distrusted) -> Option<PathBuf> {
         let mut walk = path.is_absolute().then(|| Walk::new(path, Last::Target))?;
         // What forbids a directory also forbids all beneath it, so only a `..` could hide one among the skipped names.
-        if path.iter().all(|name| name != "..") {
-            walk.skip_to_last_dir();
+        if path.iter().all(|name| name != "..") && walk.skip_to_last_dir() == Err(Errno::ENOENT) {
+            return None;
         }
         let found = walk.run(|walk| {
             if self.hostile.iter().any(|dir| walk.path.starts_with(dir)) {

@@ -167,16 +167,16 @@ impl<'a> Walk<'a> {
     }
 
     /// Before [`Self::run`], goes to the last directory in one system call, if no symlink is on the way there. The hook
-    /// is not asked about the names that this skips.
-    pub fn skip_to_last_dir(&mut self) {
-        let Some((_, parents @ [_, ..])) = self.pending.split_first() else { return };
+    /// is not asked about the names that this skips. After an error the walk is unchanged, and `ENOENT` says that a
+    /// directory is missing before any symlink.
+    pub fn skip_to_last_dir(&mut self) -> nix::Result<()> {
+        let Some((_, parents @ [_, ..])) = self.pending.split_first() else { return Ok(()) };
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         let start = self.dir.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
-        if let Ok(dir) = openat2(start, &PathBuf::from_iter(parents.iter().rev()), how) {
-            self.dir = Some(Handle::Owned(dir));
-            self.pending.split_off(1).into_iter().rev().for_each(|name| self.advance(name));
-        }
+        self.dir = Some(Handle::Owned(openat2(start, &PathBuf::from_iter(parents.iter().rev()), how)?));
+        self.pending.split_off(1).into_iter().rev().for_each(|name| self.advance(name));
+        Ok(())
     }
 
     pub fn is_last(&self) -> bool {

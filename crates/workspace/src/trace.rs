@@ -35,7 +35,10 @@ impl Trace {
     /// Also gives the error at which the kernel would have stopped.
     fn with_error(path: &Path) -> (Self, Option<Errno>) {
         let (mut walk, mut error) = (Walk::new(path, Last::Target), None);
-        walk.skip_to_last_dir();
+        // Beneath a missing directory there is nothing to look up, unless a `..` leads out of it again.
+        if walk.skip_to_last_dir() == Err(Errno::ENOENT) && path.iter().all(|name| name != "..") {
+            return (Self { end: path.iter().collect(), links: BTreeMap::new() }, Some(Errno::ENOENT));
+        }
         let ended = walk.run(|walk| {
             let errno = match walk.look_up() {
                 Ok(Step::Stop(None)) => Errno::ENOENT,

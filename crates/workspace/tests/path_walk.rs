@@ -72,7 +72,7 @@ proptest! {
             for &last in lasts(text) {
                 let expected = by_kernel(&dir, &path, last, ResolveFlag::empty());
                 let mut skipping = Walk::new(&path, last);
-                skipping.skip_to_last_dir();
+                _ = skipping.skip_to_last_dir();
                 prop_assert_eq!(&by_walk(skipping, Walk::look_up), &expected, "{}", text);
                 prop_assert_eq!(&by_walk(Walk::new(&path, last), Walk::look_up), &expected, "{}", text);
             }
