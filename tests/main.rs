@@ -46,6 +46,7 @@ mod shared_files;
 mod sitting;
 mod store_worker;
 mod stored;
+mod structure;
 mod subagents;
 mod supervised;
 mod threats;

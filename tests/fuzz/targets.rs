@@ -40,15 +40,15 @@ fn frames(bytes: &[u8]) {
     drop(worker);
     let daemon = Channel::from(OwnedFd::from(daemon));
     match kind % 8 {
-        5 => drop(daemon.receive::<palier_workers::container::News>()),
+        5 => drop(daemon.receive::<palier_workers::container::Report>()),
         7 => drop(daemon.receive::<palier_supervisor::Question>()),
         0 => drop(daemon.receive::<Message<Result<palier_workers::workspace::MasksUpdate, String>>>()),
         1 => drop(daemon.receive::<Result<palier_supervisor::monitor::Ending, String>>()),
         2 => drop(daemon.receive::<Result<palier_planner::Ready, palier_launcher::Unready>>()),
         3 => drop(daemon.receive::<Message<Result<Replayed, String>>>()),
-        _ => match daemon.receive::<Message<Result<Done, Failure>>>() {
-            Ok(Some(Message::Answer(Ok(done)))) => drop(palier_api::json::output(&done.output)),
-            Ok(Some(Message::Question(Question::Save(batch)))) => {
+        _ => match daemon.receive::<Message<Result<Result<Done, Failure>, String>>>() {
+            Ok(Some(Message::Answer(Ok(Ok(done))))) => drop(palier_api::json::output(&done.output)),
+            Ok(Some(Message::Question(Question::Save(batch, _)))) => {
                 let deltas = palier_types::compose(batch.deltas);
                 let said = palier_types::words::lasting("/w".as_ref(), &deltas).unwrap_or_default();
                 assert!(!(said + &palier_types::words::summary(&deltas)).contains(char::is_control));

@@ -208,7 +208,7 @@ async fn take_and_keep(
     tmp: Option<BorrowedFd<'_>>,
     action: Action,
 ) -> io::Result<Outputs> {
-    let dir = history.layers().join(id::new('t'));
+    let dir = history.layers().join(id::new(id::Kind::Scratch));
     fs::create_dir_all(history.layers())?;
     fs::rename(&waiting.dir, &dir)?;
     let kept = Outputs::process(history, &Layers { dir: dir.clone(), ..waiting }, tmp, action).await;

@@ -69,6 +69,28 @@ impl Kind {
     }
 }
 
+/// What came of an event, other than a tool call's own status. The log holds these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventOutcome {
+    Allowed,
+    Denied,
+    Ok,
+    Error,
+    Held,
+    SetAside,
+    Opened,
+    Closed,
+    Granted,
+    Revoked,
+}
+
+impl From<EventOutcome> for String {
+    fn from(outcome: EventOutcome) -> Self {
+        let names = ["allowed", "denied", "ok", "error", "held", "set_aside", "opened", "closed", "granted", "revoked"];
+        names[outcome as usize].to_owned()
+    }
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

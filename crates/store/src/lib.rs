@@ -15,7 +15,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use audit::{Attempt, Audit};
-pub use event::{Event, Kind, digest};
+pub use event::{Event, EventOutcome, Kind, digest};
 pub use reader::{Filter, Reader, Record};
 pub use upkeep::Retention;
 

@@ -47,6 +47,9 @@ pub enum Assignment {
     Store(store::Spec),
     /// Speaks HTTP to the commands of one session. The socket for its jobs comes with this.
     Proxy(palier_sandbox::Abi),
+    /// Carries one container's tunnel. The socket on which the daemon begins tasks comes with this, and then the
+    /// engine's. With no ABI it is not confined, which happens only in the daemon's own container.
+    Tunnel(Option<palier_sandbox::Abi>),
     /// Tries forbidden system calls, for `palier doctor`.
     Probe(probe::Spec),
 }
@@ -110,6 +113,7 @@ fn work() -> Result<()> {
         Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
         Some(Assignment::Store(spec)) => store::serve(&channel, &spec),
         Some(Assignment::Proxy(abi)) => proxy::serve(&channel, abi, files.into_iter().next()),
+        Some(Assignment::Tunnel(abi)) => container::carry_tunnel(&channel, abi, files),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),
     }

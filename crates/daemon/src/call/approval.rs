@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, call_event, prompt};
 use palier_policy::{Decision, Scope};
+use palier_store::EventOutcome;
 
 use super::context::Call;
 use crate::outcome::{Outcome, Stopped};
@@ -30,7 +31,7 @@ impl Call {
     /// Shows a prompt and waits. Dropping the future withdraws it.
     pub async fn prompt(&self, kind: prompt::Kind) -> Outcome<Reply> {
         let timeout = self.session.approval_timeout;
-        let prompt_id = id::new('p');
+        let prompt_id = id::new(id::Kind::Prompt);
         let prompt = v1::Prompt {
             id: prompt_id.clone(),
             call_id: self.id.clone(),
@@ -125,7 +126,7 @@ impl Call {
                 self.sessions.dirs.state
             ))
         })?;
-        self.session.record_grant(scope, "granted", &format!("{by}, always in this workspace, as {id}"));
+        self.session.record_grant(scope, EventOutcome::Granted, &format!("{by}, always in this workspace, as {id}"));
         Ok(())
     }
 
@@ -149,7 +150,7 @@ impl Call {
 
     /// Records that the call was not approved.
     pub fn refuse(&self, status: Status, by: &str, message: String) -> Stopped {
-        self.record(self.decision(&status.name(), by));
+        self.record(self.decision(status.name(), by));
         Stopped { status, message }
     }
 }

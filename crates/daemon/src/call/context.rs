@@ -5,7 +5,7 @@ use std::sync::Arc;
 use palier_api::v1::call_event;
 use palier_policy::{Decision, Tool};
 use palier_store::undo::Head;
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -55,7 +55,7 @@ impl Call {
             Decision::Allow { rule } => Ok(Some(rule)),
             Decision::Ask => Ok(None),
             Decision::Deny { message } => {
-                self.record(self.decision("denied", "the profile"));
+                self.record(self.decision(EventOutcome::Denied, "the profile"));
                 Err(Stopped::denied(message))
             }
         }
@@ -66,7 +66,8 @@ impl Call {
         if self.cancelled.is_cancelled() {
             return Err(Stopped::cancelled());
         }
-        let committed = crate::audit::commit(&self.session.journal.audit, self.decision("allowed", by)).await;
+        let committed =
+            crate::audit::commit(&self.session.journal.audit, self.decision(EventOutcome::Allowed, by)).await;
         committed
             .map_err(|error| Stopped::error(format!("Nothing was done, since the call could not be recorded: {error}")))
     }
@@ -121,8 +122,8 @@ impl Call {
         Event { call_id, tool, subject, ..self.session.journal.event(kind) }
     }
 
-    pub fn decision(&self, outcome: &str, by: &str) -> Event {
-        Event { outcome: outcome.to_owned(), by: self.loggable(by.to_owned()), ..self.event(Kind::Decision) }
+    pub fn decision(&self, outcome: impl Into<String>, by: &str) -> Event {
+        Event { outcome: outcome.into(), by: self.loggable(by.to_owned()), ..self.event(Kind::Decision) }
     }
 
     pub fn record(&self, event: Event) {

@@ -1,7 +1,7 @@
 //! A call of a file tool.
 
 use palier_policy::{Decision, Scope};
-use palier_store::digest;
+use palier_store::{EventOutcome, digest};
 use palier_tools::FileCall;
 use palier_workspace::{Clearance, Failure, Plan, name};
 use serde_json::{Value, json};
@@ -72,7 +72,7 @@ impl Call {
             // Not cancellable: killing the worker now could leave half a file.
             self.executor().change(call, clearance, self.origin()).await
         } else {
-            self.record(self.decision("allowed", by));
+            self.record(self.decision(EventOutcome::Allowed, by));
             self.unless_cancelled(self.executor().read(call, clearance)).await?
         }
     }

@@ -4,7 +4,7 @@ use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status};
 use palier_policy::Decision;
 use palier_store::undo::Request as Ask;
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use palier_types::{Held, name, words};
 use palier_workspace::{Fate, SetAside};
 
@@ -120,13 +120,19 @@ impl Call {
 pub fn record_held(journal: &Journal, held: &HeldSet, call: &Event) {
     for path in held.paths.iter().take(limits::RESULT_CHANGES) {
         let (subject, by) = (name::escape(path), format!("it is a protected file, and waits as {}", held.id));
-        journal.audit.record(Event { kind: Kind::Report, subject, outcome: "held".into(), by, ..call.clone() });
+        journal.audit.record(Event {
+            kind: Kind::Report,
+            subject,
+            outcome: EventOutcome::Held.into(),
+            by,
+            ..call.clone()
+        });
     }
 }
 
 /// The model is told what was held or set aside, but the operator must not depend on the model to hear of it.
 pub fn record_guarded(journal: &Journal, command: &Command, call: &Event) {
-    let record = |subject: String, outcome: &str, by: &str| {
+    let record = |subject: String, outcome: EventOutcome, by: &str| {
         let event = Event { kind: Kind::Report, subject, outcome: outcome.into(), by: by.into(), ..call.clone() };
         journal.audit.record(event);
     };
@@ -139,7 +145,7 @@ pub fn record_guarded(journal: &Journal, command: &Command, call: &Event) {
     match command.finish.get().map(|finish| &finish.effects.set_aside) {
         Some(Ok(set_aside)) => {
             for SetAside { path, fate } in set_aside {
-                let outcome = if matches!(fate, Fate::Stuck(_)) { "error" } else { "set_aside" };
+                let outcome = if matches!(fate, Fate::Stuck(_)) { EventOutcome::Error } else { EventOutcome::SetAside };
                 let why = if matches!(fate, Fate::PutBack(_)) {
                     "it is a protected file"
                 } else {
@@ -148,7 +154,7 @@ pub fn record_guarded(journal: &Journal, command: &Command, call: &Event) {
                 record(name::escape(path), outcome, why);
             }
         }
-        Some(Err(why)) => record("new protected files could not be looked for".to_owned(), "error", why),
+        Some(Err(why)) => record("new protected files could not be looked for".to_owned(), EventOutcome::Error, why),
         None => {}
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use palier_api::v1;
 use palier_api::v1::tool_result::Output;
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use palier_workspace::name;
 use serde_json::json;
 
@@ -20,7 +20,7 @@ use crate::{id, limits};
 impl Call {
     /// Lets a command run on after its call has returned, until it ends, is stopped, or its session closes.
     pub fn start_job(&self, slot: JobSlot, started: Started, request: Request) -> Done {
-        let (job_id, job) = (id::new('j'), Arc::new(Command::new(self.session.closing.child_token())));
+        let (job_id, job) = (id::new(id::Kind::Job), Arc::new(Command::new(self.session.closing.child_token())));
         self.executor().jobs.add(job_id.clone(), Arc::clone(&job));
         let (session, event) = (Arc::clone(&self.session), self.event(Kind::Result));
         let (cwd, timeout, mut input) = (name::escape(&request.spec.cwd), request.timeout(), request.input);
@@ -31,7 +31,7 @@ impl Call {
             let event = Event { time: SystemTime::now(), ..event };
             record_guarded(&session.journal, &job, &event);
             let detail = json!({ "job_ended": true, "exit_code": job.ending().map(|ending| ending.code) });
-            session.journal.audit.record(Event { outcome: "ok".into(), detail, ..event });
+            session.journal.audit.record(Event { outcome: EventOutcome::Ok.into(), detail, ..event });
         });
         let output = v1::BashOutput { job_id: Some(job_id), running: true, cwd, ..v1::BashOutput::default() };
         let note = "The job is running. Read it with job_output, and end it with job_stop.".to_owned();

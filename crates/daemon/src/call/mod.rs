@@ -76,7 +76,7 @@ pub fn start(
         sessions: Arc::clone(sessions),
         prompts: Arc::clone(prompts),
         session: Arc::clone(&session),
-        id: id::new('c'),
+        id: id::new(id::Kind::Call),
         tool: None,
         subject: String::new(),
         cancelled: session.closing.child_token(),

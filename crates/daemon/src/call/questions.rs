@@ -2,7 +2,7 @@
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Choice, Question, QuestionOption, Risk, Status, prompt};
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use serde_json::json;
 
 use super::approval::{Reply, declined, person};
@@ -57,7 +57,7 @@ impl Call {
             self.record(Event {
                 subject,
                 detail,
-                outcome: "ok".into(),
+                outcome: EventOutcome::Ok.into(),
                 by: person(&answer),
                 ..self.event(Kind::Answer)
             });

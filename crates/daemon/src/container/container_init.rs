@@ -12,7 +12,8 @@ use std::time::Duration;
 
 use palier_channel::Reply;
 use palier_types::name::one_line;
-use palier_workers::container::tunnel::{self, Shape};
+use palier_workers::Assignment;
+use palier_workers::container::tunnel::Shape;
 use palier_workers::container::{ARGUMENT, Task};
 use serde::de::DeserializeOwned;
 use tokio::io::AsyncReadExt;
@@ -22,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::engine;
-use crate::worker::Link;
+use crate::worker::{Link, Worker, landlock_abi};
 
 /// How long an engine has to remove a container by itself, once its input has ended.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -81,12 +82,19 @@ impl ContainerInit {
         let container_init = Self { tasks: tasks.into(), life: Arc::default() };
         let life = Arc::clone(&container_init.life);
         removals.spawn(Arc::clone(&life).supervise(process, wire, container, stopping.clone()));
-        std::thread::Builder::new().name("tunnel".to_owned()).spawn(move || {
-            if let Err(error) = tunnel::serve(&taken.into(), ours.into()) {
-                let _ = life.fault.set(error.to_string());
+        tokio::spawn(async move {
+            let carry = async {
+                let assignment = Assignment::Tunnel(landlock_abi().ok());
+                let mut worker = Worker::start(&assignment, &[taken.as_fd(), ours.as_fd()]).await?;
+                drop((taken, ours));
+                worker.link.set_limit(ANSWER_BYTES);
+                worker.link.receive::<Result<(), String>>().await?.map_err(io::Error::other)
+            };
+            if let Some(Err(error)) = life.ended.run_until_cancelled(carry).await {
+                let _ = life.fault.set(format!("{:.1000}", error.to_string()));
             }
             life.ending.cancel();
-        })?;
+        });
         Ok(container_init)
     }
 

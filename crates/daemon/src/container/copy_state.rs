@@ -21,20 +21,20 @@ pub struct CopyState {
     /// What the host has, as far as is known: what it had when it was read, and what has been applied since.
     base: BTreeMap<PathBuf, State>,
     /// What the container has said since. Of the rest, it has what `base` does, less what is left out there.
-    said: BTreeMap<PathBuf, State>,
-    said_bytes: usize,
+    reported: BTreeMap<PathBuf, State>,
+    reported_bytes: usize,
     /// What it said before any call ran, which is nobody's change.
     at_first: BTreeMap<PathBuf, State>,
 }
 
 impl CopyState {
     pub fn new(workspace: PathBuf, base: BTreeMap<PathBuf, State>) -> Self {
-        Self { workspace, base, said: BTreeMap::new(), said_bytes: 0, at_first: BTreeMap::new() }
+        Self { workspace, base, reported: BTreeMap::new(), reported_bytes: 0, at_first: BTreeMap::new() }
     }
 
     /// What has been said so far was there from the start.
     pub fn open(&mut self) {
-        self.at_first = self.said.clone();
+        self.at_first = self.reported.clone();
     }
 
     fn on_host(&self, path: &Path) -> &State {
@@ -42,7 +42,7 @@ impl CopyState {
     }
 
     fn inside(&self, path: &Path) -> &State {
-        self.said.get(path).unwrap_or_else(|| self.as_copied(path))
+        self.reported.get(path).unwrap_or_else(|| self.as_copied(path))
     }
 
     fn as_copied(&self, path: &Path) -> &State {
@@ -50,8 +50,8 @@ impl CopyState {
     }
 
     /// All that the container is believed to hold.
-    pub fn beliefs(&self) -> Vec<Entry> {
-        let paths = self.base.keys().filter(|path| !self.said.contains_key(*path)).chain(self.said.keys());
+    pub fn known_entries(&self) -> Vec<Entry> {
+        let paths = self.base.keys().filter(|path| !self.reported.contains_key(*path)).chain(self.reported.keys());
         let entry = |path: &PathBuf| Entry {
             path: path.clone(),
             state: self.inside(path).clone(),
@@ -67,8 +67,8 @@ impl CopyState {
         // A change reporter also follows a repository that a command has made above the workspace.
         entries.retain(|entry| entry.path.starts_with(&self.workspace));
         let more_bytes: usize = entries.iter().map(|entry| self.weight(&entry.path, &entry.state)).sum();
-        if self.said.len() + entries.len() > limits::CONTAINER_CHANGES
-            || self.said_bytes + more_bytes > limits::CONTAINER_CHANGES * 256
+        if self.reported.len() + entries.len() > limits::CONTAINER_CHANGES
+            || self.reported_bytes + more_bytes > limits::CONTAINER_CHANGES * 256
         {
             return refuse("has changed more paths than can be followed");
         }
@@ -92,8 +92,8 @@ impl CopyState {
     /// Takes up changes that were vetted, once their contents are stored.
     pub fn note(&mut self, deltas: &[Delta]) {
         for Delta { path, new, .. } in deltas {
-            self.said_bytes += self.weight(path, new);
-            self.said.insert(path.clone(), new.clone());
+            self.reported_bytes += self.weight(path, new);
+            self.reported.insert(path.clone(), new.clone());
         }
     }
 
@@ -104,15 +104,16 @@ impl CopyState {
 
     /// Forgets the paths that are again as the host has them.
     pub fn tidy(&mut self) {
-        let Self { base, said, said_bytes, .. } = self;
-        said.retain(|path, state| state != base.get(path).unwrap_or(&State::Absent) || state.left_out().is_some());
-        *said_bytes = said.iter().map(|(path, state)| path.as_os_str().len() + link_bytes(state)).sum();
+        let Self { base, reported, reported_bytes, .. } = self;
+        reported.retain(|path, state| state != base.get(path).unwrap_or(&State::Absent) || state.left_out().is_some());
+        *reported_bytes = reported.iter().map(|(path, state)| path.as_os_str().len() + link_bytes(state)).sum();
     }
 
     /// The changes that may be applied to the host.
     pub fn offer(&self) -> BTreeMap<PathBuf, Delta> {
-        let allowed = self.said.iter().filter(|(path, _)| self.objection(path).is_none());
-        let deltas = allowed.map(|(path, new)| Delta::new(path, self.on_host(path).clone(), self.tame(path, new)));
+        let allowed = self.reported.iter().filter(|(path, _)| self.objection(path).is_none());
+        let deltas = allowed
+            .map(|(path, new)| Delta::new(path, self.on_host(path).clone(), self.without_special_bits(path, new)));
         let changed = deltas.filter(|delta| !delta.old.is_like(&delta.new));
         let mut offer: BTreeMap<_, _> = changed.map(|delta| (delta.path.clone(), delta)).collect();
         // A directory cannot go while it holds what was built in it.
@@ -130,7 +131,7 @@ impl CopyState {
     /// A sentence on the changes that stay in the container, `among` some or among all.
     pub fn withheld(&self, among: Option<&[Delta]>) -> Option<String> {
         let paths: Vec<_> =
-            among.map_or_else(|| self.said.keys().collect(), |all| all.iter().map(|delta| &delta.path).collect());
+            among.map_or_else(|| self.reported.keys().collect(), |all| all.iter().map(|delta| &delta.path).collect());
         let is_changed =
             |path: &&PathBuf| self.inside(path) != self.at_first.get(*path).unwrap_or_else(|| self.as_copied(path));
         let name = |path: &PathBuf| Some(format!("{} ({})", words::path(&self.workspace, path), self.objection(path)?));
@@ -186,7 +187,7 @@ impl CopyState {
     }
 
     /// A state without special bits, but for those that a directory has on the host.
-    fn tame(&self, path: &Path, state: &State) -> State {
+    fn without_special_bits(&self, path: &Path, state: &State) -> State {
         let is_index = path.ends_with("index") && path.iter().any(|name| name == ".git");
         match (state.clone(), self.on_host(path)) {
             (new, old) if new == *old => new,

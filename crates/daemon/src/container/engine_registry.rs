@@ -34,7 +34,7 @@ impl EngineRegistry {
     }
 
     /// Notes that this daemon is about to start a container with `engine`.
-    pub fn enter(&self, engine: &Path) -> io::Result<()> {
+    pub fn register(&self, engine: &Path) -> io::Result<()> {
         if self.engines(self.owner.name()).iter().any(|known| known == engine) {
             return Ok(());
         }
@@ -54,18 +54,18 @@ impl EngineRegistry {
             let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
             let daemons: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
             for daemon in daemons.iter().filter(|daemon| !self.owner.is_alive(daemon)) {
-                self.strike(daemon).await;
+                self.remove_containers_of(daemon).await;
             }
         }
     }
 
     /// Removes whatever is left of this daemon's own.
-    pub async fn strike_own(&self) {
-        self.strike(self.owner.name()).await;
+    pub async fn remove_own(&self) {
+        self.remove_containers_of(self.owner.name()).await;
     }
 
     /// Removes a daemon's containers, and then its file. If an engine fails, the file stays for the next start.
-    async fn strike(&self, daemon: &str) {
+    async fn remove_containers_of(&self, daemon: &str) {
         for engine in self.engines(daemon).iter().filter(|engine| engine.exists()) {
             let removed = match engine::list(engine, &label(daemon)).await {
                 Ok(left) if !left.is_empty() => engine::remove(engine, &left).await,

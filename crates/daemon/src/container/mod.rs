@@ -71,7 +71,7 @@ impl Containers {
                 let mut tracker = match tokio::time::timeout(LAST_LOOK, &mut locking).await {
                     Ok(tracker) => tracker,
                     Err(_) => {
-                        std::mem::take(&mut *lock(&container.give_way)).cancel();
+                        std::mem::take(&mut *lock(&container.interrupt_looks)).cancel();
                         locking.await
                     }
                 };
@@ -88,7 +88,7 @@ impl Containers {
         self.removals.close();
         self.removals.wait().await;
         self.bundle.get().into_iter().for_each(Bundle::remove);
-        self.engine_registry.strike_own().await;
+        self.engine_registry.remove_own().await;
     }
 }
 
@@ -102,7 +102,7 @@ pub struct Container {
     pub init: ContainerInit,
     changes: Changes,
     /// Cancelled and replaced when the operator has waited too long for the looks that calls have begun.
-    give_way: Mutex<CancellationToken>,
+    interrupt_looks: Mutex<CancellationToken>,
     /// The subagents that have yet to close.
     pub subagents: TaskTracker,
 }
@@ -131,7 +131,7 @@ impl Containers {
         let mut warnings = Vec::new();
         let (container_init, changes) = match declared.engine {
             Engine::Host => self.in_place(histories, settings, workspace).await?,
-            _ => self.around_a_copy(histories, settings, declared, workspace, session_id, &mut warnings).await?,
+            _ => self.with_copy(histories, settings, declared, workspace, session_id, &mut warnings).await?,
         };
         let container = Arc::new(Container {
             declared: declared.clone(),
@@ -140,7 +140,7 @@ impl Containers {
             workspace: workspace.path.clone(),
             init: container_init,
             changes,
-            give_way: Mutex::default(),
+            interrupt_looks: Mutex::default(),
             subagents: TaskTracker::new(),
         });
         let mut open = lock(&self.open);
@@ -167,7 +167,7 @@ impl Containers {
         Ok((ContainerInit::in_place(&self.removals, &self.engine_registry.stopping)?, Changes::InPlace(history)))
     }
 
-    async fn around_a_copy(
+    async fn with_copy(
         &self,
         histories: &Histories,
         settings: &SessionSettings,
@@ -189,12 +189,12 @@ impl Containers {
         let workspace = &WorkspaceSpec { secrets: history.secrets(), ..workspace.clone() };
 
         let bundle = self.bundle.get_or_try_init(|| Bundle::make(store.owner.dir.join("bundle"))).await?;
-        self.engine_registry.enter(&engine)?;
+        self.engine_registry.register(&engine)?;
         let name = format!("palier-{session_id}");
         let arguments = engine::run_arguments(declared, &name, &self.engine_registry.label(), bundle);
         let container_init =
             ContainerInit::in_container(&self.removals, &self.engine_registry.stopping, &engine, &arguments, name)?;
-        let furnish = async {
+        let copy_in = async {
             // The engine may have an image to pull.
             let inspect = container_init.ask(Task::Inspect);
             let inspected = tokio::time::timeout(limits::CONTAINER_START, inspect).await;
@@ -213,7 +213,7 @@ impl Containers {
             };
             Tracker::copy_in(store, &container_init, head, abi, workspace, warnings).await
         };
-        match furnish.await {
+        match copy_in.await {
             Ok(tracker) => Ok((container_init, Changes::Copied(Arc::new(tracker.into())))),
             Err(error) => {
                 let error = container_init.exit_reason().await.map_or(error, io::Error::other);
@@ -242,10 +242,10 @@ impl Container {
     pub async fn changes_since(&self, Watch(record): Watch, hurry: &CancellationToken) -> CommandEffects {
         let found = match (&self.changes, record) {
             (Changes::Copied(tracker), _) => {
-                let give_way = lock(&self.give_way).clone();
+                let interrupt_looks = lock(&self.interrupt_looks).clone();
                 let look = async { tracker.lock().await.look(&self.init, Depth::Events).await };
                 let overdue = || Err(io::Error::other("the container took too long to say"));
-                let look = async { give_way.run_until_cancelled(look).await.unwrap_or_else(overdue) };
+                let look = async { interrupt_looks.run_until_cancelled(look).await.unwrap_or_else(overdue) };
                 let looked = hurry.run_until_cancelled(look).await.unwrap_or_else(|| Ok(Default::default()));
                 looked.map_err(|error| format!("what it changed could not be kept for `palier apply` yet: {error}"))
             }

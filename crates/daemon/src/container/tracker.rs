@@ -13,7 +13,7 @@ use palier_policy::{FileRules, ToolSet};
 use palier_sandbox::Abi;
 use palier_store::undo::{Destination, Head, Phase, Request as Ask, Room, SetId};
 use palier_types::{Batch, Delta, Why, words};
-use palier_workers::container::{News, Packed, Task};
+use palier_workers::container::{Packed, Report, Task};
 use palier_workers::{Assignment, files};
 use palier_workspace::WorkspaceSpec;
 use palier_workspace::copy::{CopyEntry, Payload};
@@ -58,7 +58,7 @@ impl Tracker {
         workspace: &WorkspaceSpec,
         warnings: &mut Vec<String>,
     ) -> io::Result<Self> {
-        let mirror = Head { id: id::new('m'), ..head.clone() };
+        let mirror = Head { id: id::new(id::Kind::Mirror), ..head.clone() };
         let mut tracker = Self {
             mirror: Some(store.ask(|reply| Ask::Begin(mirror, Phase::Drafting, reply)).await?),
             store: store.clone(),
@@ -73,7 +73,7 @@ impl Tracker {
             files::Spec { abi, workspace: workspace.clone(), tools: ToolSet::default(), rules: FileRules::default() };
         let copied = tracker.transfer(container_init, spec, warnings).await;
         copied.map_err(|error| io::Error::other(format!("the workspace could not be copied: {error}")))?;
-        timeout(LOOK, tracker.listen(container_init, Depth::Rescan, &mut Vec::new())).await??;
+        timeout(LOOK, tracker.collect_changes(container_init, Depth::Rescan, &mut Vec::new())).await??;
         tracker.copy_state.lock().await.open();
         Ok(tracker)
     }
@@ -145,14 +145,14 @@ impl Tracker {
         depth: Depth,
     ) -> io::Result<(Vec<Delta>, Vec<String>)> {
         let mut deltas = Vec::new();
-        let looked = timeout(LOOK, self.listen(container_init, depth, &mut deltas)).await;
+        let looked = timeout(LOOK, self.collect_changes(container_init, depth, &mut deltas)).await;
         self.publish(None).await?;
         looked??;
         let judge = |copy_state: &CopyState| {
             let deltas = palier_types::compose(deltas);
             (Vec::from_iter(copy_state.withheld(Some(&deltas))), deltas)
         };
-        let (mut notes, deltas) = self.consult(judge).await?;
+        let (mut notes, deltas) = self.with_state(judge).await?;
         if !deltas.is_empty() && !std::mem::replace(&mut self.has_told_where, true) {
             let id = &self.head.id;
             notes.push(format!(
@@ -168,7 +168,7 @@ impl Tracker {
         if self.mirror.is_none() {
             return;
         }
-        let looked = timeout(patience, self.listen(container_init, Depth::Rescan, &mut Vec::new())).await;
+        let looked = timeout(patience, self.collect_changes(container_init, Depth::Rescan, &mut Vec::new())).await;
         let trouble = looked.map_err(io::Error::from).flatten().err().map(|error| {
             let error = palier_types::name::one_line(&error.to_string());
             format!(
@@ -189,38 +189,43 @@ impl Tracker {
         }
     }
 
-    async fn listen(&mut self, container_init: &ContainerInit, depth: Depth, heard: &mut Vec<Delta>) -> io::Result<()> {
+    async fn collect_changes(
+        &mut self,
+        container_init: &ContainerInit,
+        depth: Depth,
+        changes: &mut Vec<Delta>,
+    ) -> io::Result<()> {
         if let Some(change_reporter) = self.change_reporter.take()
-            && self.hear(change_reporter, depth, SILENCE, heard).await.is_ok()
+            && self.read_reports(change_reporter, depth, SILENCE, changes).await.is_ok()
         {
             return Ok(());
         }
         let mut change_reporter = container_init.begin(&Task::ChangeReporter(self.workspace.clone())).await?;
-        let beliefs = self.consult(CopyState::beliefs).await?;
-        for page in beliefs.chunks(4096).chain([&[][..]]) {
+        let known_entries = self.with_state(CopyState::known_entries).await?;
+        for page in known_entries.chunks(4096).chain([&[][..]]) {
             change_reporter.send(&page, &[]).await?;
         }
-        self.hear(change_reporter, Depth::Rescan, LOOK, heard).await
+        self.read_reports(change_reporter, Depth::Rescan, LOOK, changes).await
     }
 
-    async fn hear(
+    async fn read_reports(
         &mut self,
         mut change_reporter: Link,
         depth: Depth,
         silence: Duration,
-        heard: &mut Vec<Delta>,
+        changes: &mut Vec<Delta>,
     ) -> io::Result<()> {
         change_reporter.send(&depth, &[]).await?;
-        while heard.len() <= limits::CONTAINER_CHANGES {
+        while changes.len() <= limits::CONTAINER_CHANGES {
             let (entries, blobs) = match timeout(silence, change_reporter.receive()).await?? {
-                News::Changed(entries, blobs) => (entries, blobs),
-                News::End(ended) => {
+                Report::Changed(entries, blobs) => (entries, blobs),
+                Report::End(ended) => {
                     ended.map_err(|error| io::Error::other(format!("{error:.500}")))?;
                     self.change_reporter = Some(change_reporter);
                     return Ok(());
                 }
             };
-            let (to, batch) = (self.destination()?, self.consult(|state| state.vet(entries, blobs)).await??);
+            let (to, batch) = (self.destination()?, self.with_state(|state| state.vet(entries, blobs)).await??);
             let (mut state, deltas) = (Arc::clone(&self.copy_state).lock_owned().await, batch.deltas.clone());
             let saved = self.store.ask(|reply| Ask::Save(None, to, batch, reply));
             self.is_stale = true;
@@ -229,7 +234,7 @@ impl Tracker {
                 saved.await?;
                 Ok::<_, io::Error>(unblock(move || (state.note(&deltas), deltas).1).await)
             };
-            heard.extend(tokio::spawn(note).await??);
+            changes.extend(tokio::spawn(note).await??);
         }
         Err(io::Error::other("the container has changed more paths than can be followed"))
     }
@@ -245,7 +250,10 @@ impl Tracker {
     }
 
     /// A container chooses how much work its copy state is, so that holds up neither the daemon's thread nor the store.
-    async fn consult<T: Send + 'static>(&self, work: impl FnOnce(&CopyState) -> T + Send + 'static) -> io::Result<T> {
+    async fn with_state<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&CopyState) -> T + Send + 'static,
+    ) -> io::Result<T> {
         let copy_state = Arc::clone(&self.copy_state).lock_owned().await;
         Ok(unblock(move || work(&copy_state)).await)
     }

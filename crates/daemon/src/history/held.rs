@@ -34,7 +34,7 @@ impl History {
         held: Vec<Held>,
         released: Vec<PathBuf>,
     ) -> io::Result<Option<HeldSet>> {
-        let head = Head { id: id::new('h'), tool: HELD.to_owned(), seal: call.id.clone(), ..call.clone() };
+        let head = Head { id: id::new(id::Kind::Held), tool: HELD.to_owned(), seal: call.id.clone(), ..call.clone() };
         let released = released.into_iter().map(Into::into).collect();
         let set = self.store.ask(|reply| Ask::Hold { head, earlier, held, released, reply }).await;
         self.reload_held();

@@ -184,7 +184,7 @@ impl Recording {
             return Ok(());
         }
 
-        let id = id::new('u');
+        let id = id::new(id::Kind::Undo);
         let deltas = select(deltas.into_iter().map(Delta::reversed).collect(), &changed);
         let order = Order { id: id.clone(), deltas, purpose: Purpose::Protect, force: true, dry_run: false };
         let head = Head {

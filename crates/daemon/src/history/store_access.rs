@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use palier_api::v1::CallProgress;
-use palier_store::undo::{Destination, Head, Phase, Request as Ask, Room, SetId};
+use palier_store::undo::{At, Destination, Head, Phase, Request as Ask, Room, SetId};
 use palier_types::Batch;
 use palier_workers::store_client::{Message, Question};
 use serde::de::DeserializeOwned;
@@ -82,29 +82,30 @@ impl StoreAccess {
     }
 
     async fn serve(&mut self, question: Question, link: &mut Link) -> io::Result<()> {
-        let (store, workspace) = (self.store.clone(), self.to.workspace.clone());
+        let (store, workspace) = (self.store.clone(), At::from(&self.to.workspace));
+        let (is_file_worker, is_vetted) = (self.roots.is_some(), |At(file): &At| self.vetted.contains(file));
         match (question, self.to.checkpoint) {
-            (Question::Save(batch), _) => reply(link, self.save(batch).await).await,
-            (Question::IsDisguised(dir), _) => {
-                reply(link, store.ask(|reply| Ask::IsDisguised(workspace.into(), dir.into(), reply)).await).await
+            (Question::Save(batch, to), _) => link.reply(to, self.save(batch).await).await,
+            (Question::IsDisguised(dir, to), _) => {
+                link.reply(to, store.ask(|it| Ask::IsDisguised(workspace, dir, it)).await).await
             }
-            (Question::Load(hash), _) if self.roots.is_none() => {
-                reply(link, store.ask(|reply| Ask::Load(hash, reply)).await).await
+            (Question::Load(hash, to), _) if !is_file_worker => {
+                link.reply(to, store.ask(|it| Ask::Load(hash, it)).await).await
             }
-            (Question::Checkpoint(after), Some(checkpoint)) => {
-                reply(link, store.ask(|reply| Ask::Entries(checkpoint, after.into(), reply)).await).await
+            (Question::Checkpoint(after, to), Some(id)) => {
+                link.reply(to, store.ask(|it| Ask::Entries(id, after, it)).await).await
             }
-            (Question::Notes(file), _) if self.vetted.contains(&file) => {
-                reply(link, store.ask(|reply| Ask::Notes(file.into(), reply)).await).await
+            (Question::Notes(file, to), _) if is_vetted(&file) => {
+                link.reply(to, store.ask(|it| Ask::Notes(file, it)).await).await
             }
-            (Question::AddNotes(file, notes), _) if self.vetted.contains(&file) => {
-                reply(link, store.ask(|reply| Ask::AddNotes(file.into(), notes, reply)).await).await
+            (Question::AddNotes(file, notes, to), _) if is_vetted(&file) => {
+                link.reply(to, store.ask(|it| Ask::AddNotes(file, notes, it)).await).await
             }
-            (Question::StateAt(file), _) if self.vetted.contains(&file) && self.roots.is_none() => {
-                reply(link, store.ask(|reply| Ask::StateAt(workspace.into(), file.into(), reply)).await).await
+            (Question::StateAt(file, to), _) if is_vetted(&file) && !is_file_worker => {
+                link.reply(to, store.ask(|it| Ask::StateAt(workspace, file, it)).await).await
             }
-            (Question::Tips(repository, known), _) if !self.vetted.is_empty() => {
-                reply(link, store.ask(|reply| Ask::Tips(repository.into(), known, reply)).await).await
+            (Question::Tips(repository, known, to), _) if !self.vetted.is_empty() => {
+                link.reply(to, store.ask(|it| Ask::Tips(repository, known, it)).await).await
             }
             _ => Err(overstepped()),
         }
@@ -139,10 +140,6 @@ impl StoreAccess {
         }
         Ok(())
     }
-}
-
-pub(super) async fn reply(link: &mut Link, reply: io::Result<impl serde::Serialize + Send + Sync>) -> io::Result<()> {
-    link.send(&reply.map_err(|error| error.to_string()), &[]).await
 }
 
 fn overstepped() -> io::Error {

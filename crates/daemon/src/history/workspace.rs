@@ -87,7 +87,7 @@ pub(super) struct RecorderLock<'a> {
 impl History {
     pub(super) fn new(store: Store, indexes: Arc<Indexes>, abi: Abi, settings: WorkspaceSpec) -> Self {
         let (state, running, progress, left_out, held) = Default::default();
-        let (workspace, layers) = (settings.path.clone(), store.owner.dir.join(id::new('w')));
+        let (workspace, layers) = (settings.path.clone(), store.owner.dir.join(id::new(id::Kind::Scratch)));
         let worker = Arc::new(WorkspaceWorker::new(store.clone(), abi, &layers));
         worker.confine_to(&settings);
         let settings = settings.into();
@@ -362,7 +362,7 @@ impl RecorderLock<'_> {
             return self.scan(Depth::Rescan, Room::IfAny, None).await.map(drop);
         }
         let head = Head {
-            id: id::new('r'),
+            id: id::new(id::Kind::Rescan),
             workspace: self.history.workspace.clone(),
             tool: RESCAN.to_owned(),
             subject: "changes that raised no event".to_owned(),

@@ -57,7 +57,7 @@ async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets
         failure = servers.failure() => Err(Error::Serve(failure)),
         _ = terminate.recv() => Ok("SIGTERM"),
         _ = interrupt.recv() => Ok("SIGINT"),
-        reason = tend(&daemon, &claim, idle_exit) => Ok(reason),
+        reason = expire_until_stopped(&daemon, &claim, idle_exit) => Ok(reason),
         never = reload_on(hangup, &daemon, manager) => match never {},
     };
     manager.tell(&[NotifyState::Stopping, NotifyState::Status("Closing sessions")]);
@@ -104,7 +104,7 @@ async fn reload_on(mut hangup: Signal, daemon: &Daemon, manager: &Manager) -> st
 }
 
 /// Expires what is unused, and returns when the daemon should stop.
-async fn tend(daemon: &Daemon, claim: &Claim, idle_exit: Option<Duration>) -> &'static str {
+async fn expire_until_stopped(daemon: &Daemon, claim: &Claim, idle_exit: Option<Duration>) -> &'static str {
     /// Pages that are given back and soon needed again cost a fault each.
     const TRIM: Duration = Duration::from_secs(10);
     let mut trimmed = Instant::now();

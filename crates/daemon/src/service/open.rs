@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use palier_api::v1;
 use palier_policy::{Access, Config, Hosts, Level, Tool};
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use palier_workspace::WorkspaceSpec;
 use serde_json::json;
 use tonic::Status;
@@ -37,11 +37,14 @@ pub async fn open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
             {
                 detail[key] = json!(list);
             }
-            Event { outcome: "opened".into(), detail, ..session.journal.event(Kind::Session) }
+            Event { outcome: EventOutcome::Opened.into(), detail, ..session.journal.event(Kind::Session) }
         }
-        Err(refusal) => {
-            Event { workspace, outcome: "denied".into(), by: refusal.message().into(), ..Event::new(Kind::Session) }
-        }
+        Err(refusal) => Event {
+            workspace,
+            outcome: EventOutcome::Denied.into(),
+            by: refusal.message().into(),
+            ..Event::new(Kind::Session)
+        },
     });
     opened
 }
@@ -59,7 +62,7 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
     let (settings, workspace) = resolve(daemon, request, parent.clone()).await?;
     let journal = Journal {
         audit: daemon.audit.clone(),
-        session: id::new('s'),
+        session: id::new(id::Kind::Session),
         agent: settings.rights.name.clone(),
         workspace: settings.rights.workspace.display().to_string(),
     };

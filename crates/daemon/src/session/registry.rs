@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use palier_policy::{Dirs, Scope};
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 use tonic::Status;
@@ -106,7 +106,11 @@ impl Sessions {
             self.closing.spawn(async move {
                 session.shut_down().await;
                 let journal = &session.journal;
-                journal.audit.record(Event { outcome: "closed".into(), by: by.into(), ..journal.event(Kind::Session) });
+                journal.audit.record(Event {
+                    outcome: EventOutcome::Closed.into(),
+                    by: by.into(),
+                    ..journal.event(Kind::Session)
+                });
             })
         };
         family.map(end).collect()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use palier_api::v1;
 use palier_policy::script::Script;
 use palier_policy::{Access, Review, Rights, Scope};
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use prost::Message;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -159,8 +159,8 @@ impl Session {
 
     pub fn grant(&self, scope: Scope, by: &str) {
         if !self.own_scopes().contains(&scope) {
-            self.record_grant(&scope, "granted", by);
-            self.granted.send_modify(|granted| granted.push((id::new('g'), scope)));
+            self.record_grant(&scope, EventOutcome::Granted, by);
+            self.granted.send_modify(|granted| granted.push((id::new(id::Kind::Grant), scope)));
         }
     }
 
@@ -179,13 +179,13 @@ impl Session {
             let (_, scope) = granted.remove(position);
             // A saved grant is revoked once, not in each session.
             if !SavedGrants::is_id(grant_id) {
-                self.record_grant(&scope, "revoked", "the operator");
+                self.record_grant(&scope, EventOutcome::Revoked, "the operator");
             }
             true
         })
     }
 
-    pub fn record_grant(&self, scope: &Scope, outcome: &str, by: &str) {
+    pub fn record_grant(&self, scope: &Scope, outcome: EventOutcome, by: &str) {
         let mut subject = scope.to_string();
         self.executor.redactor.text(&mut subject);
         self.journal.audit.record(Event {

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use palier_api::v1::TerminalSize;
 use palier_channel::Reply;
-use palier_launcher::{Layers, Masks, Preparation, Reach, Request, Spec, Unready, remove_tree};
-use palier_planner::Ready;
+use palier_launcher::{Layers, Masks, Preparation, Reach, Request, Unready, remove_tree};
 use palier_policy::{Access, Hosts};
 use palier_sandbox::Isolation;
 use palier_supervisor::CommandContext;
@@ -17,10 +16,11 @@ use palier_supervisor::monitor::{Assignment, Order, Variables, Waiting, resize};
 use palier_workers::workspace::Snapshot;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
+use super::Shell;
 use super::interception::interception;
-use super::network::{Gateway, Loan};
+use super::network::Loan;
+use super::processes::{Monitor, start_launcher};
 use super::spec::exposure_of;
-use super::{ScratchHandles, Shell};
 use crate::command::{Stdin, Streams, rows_and_columns};
 use crate::history::History;
 use crate::id;
@@ -50,18 +50,6 @@ const IDLE_MONITORS: usize = 2;
 /// How long they wait. Each takes a megabyte or two, and saves a few milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
-/// The daemon's end of a monitor.
-pub(super) struct Monitor {
-    pub control: Link,
-    /// Where its supervisor asks.
-    pub questions: Arc<tokio::sync::Mutex<Link>>,
-    preparation: Preparation,
-    pub assignment: Assignment,
-    /// A monitor is reused only for this very snapshot. Equal paths are not enough, since replacing a file removes its mask.
-    pub snapshot: Arc<Snapshot>,
-    idle_since: Instant,
-}
-
 /// A command that has just been started.
 pub struct Process {
     pub(super) monitor: Monitor,
@@ -88,7 +76,7 @@ impl Shell {
             } else if self.spec.workspace.reach != Reach::Write {
                 return Some("the workspace is read-only".to_owned());
             }
-            let dir = history.layers().join(id::new('t'));
+            let dir = history.layers().join(id::new(id::Kind::Scratch));
             let preparation = Preparation { preview: Some(Layers { dir: dir.clone() }), ..Default::default() };
             let no_masks = Arc::new(Snapshot::default());
             let prepared = self.prepare(preparation, Assignment::default(), &no_masks);
@@ -229,36 +217,6 @@ impl Shell {
         self.scratch.set(scratch);
         Ok(slot.insert(launcher))
     }
-}
-
-/// Starts a launcher, and serves the sockets that it binds in its private network.
-pub(super) async fn start_launcher(
-    spec: &Spec,
-    gateway: &Gateway,
-) -> io::Result<Result<(Worker, Ready, ScratchHandles), Unready>> {
-    let mut launcher = Worker::spawn(&palier_workers::Assignment::Shell(Box::new(spec.clone())), &[]).await?;
-    let (ready, files) = match launcher.link.receive_with::<Result<Ready, Unready>>().await? {
-        (Ok(ready), files) => (ready, files),
-        (Err(unready), _) => return Ok(Err(unready)),
-    };
-    // The launcher has checked `exposed`, but not the rest of what its planner found, from which workers get rules.
-    let repository = ready
-        .found
-        .repository
-        .iter()
-        .flat_map(|it| [&it.top, &it.git_dir, &it.common_dir].into_iter().chain(&it.alternates));
-    let is_exposed = |path: &PathBuf| {
-        path.iter().all(|name| name != "..") && ready.exposed.iter().any(|had| path.starts_with(&had.path))
-    };
-    if !repository.chain(&ready.found.files.read).all(is_exposed) {
-        return Err(io::Error::other("the planner named a directory that commands cannot reach"));
-    }
-    let mut files = files.into_iter();
-    let scratch = ScratchHandles::take(&mut files)?;
-    if let Some(proxy) = files.next() {
-        gateway.open(proxy, &mut launcher).await?;
-    }
-    Ok(Ok((launcher, ready, scratch)))
 }
 
 /// Has an empty file at each of `paths` in the commands' root, and waits until that is done.

@@ -5,6 +5,7 @@ pub mod hints;
 mod interception;
 mod launch;
 mod network;
+mod processes;
 mod run;
 mod scratch;
 mod spec;
@@ -29,8 +30,8 @@ pub use spec::spec_of;
 
 pub use self::cgroup::delegated_cgroup;
 pub use self::launch::{Launch, Process};
-use self::launch::{Monitor, start_launcher};
 use self::network::Gateway;
+use self::processes::{Monitor, start_launcher};
 use crate::audit::Journal;
 use crate::history::{History, Index, Store};
 use crate::redact::Redactor;

@@ -13,7 +13,7 @@ use palier_launcher::{Exposure, Reach, Request, Spec};
 use palier_policy::Hosts;
 use palier_proxy::{Connection, Lease, Process, Proxy, Reason, Spawner, Upstream};
 use palier_sandbox::{Abi, Isolation};
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use palier_workers::Assignment;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -49,7 +49,7 @@ impl Gateway {
         let seen = Arc::clone(&refusals);
         let observe = move |connection: Connection| {
             let subject = format!("{}:{}", connection.host, connection.port);
-            let outcome = if connection.allowed { "allowed" } else { "denied" }.to_owned();
+            let outcome = if connection.allowed { EventOutcome::Allowed } else { EventOutcome::Denied }.into();
             journal.audit.record(Event {
                 subject,
                 outcome,

@@ -62,7 +62,7 @@ pub fn exposure_of(access: &Access) -> Option<Exposure> {
 
 fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::Result<Places> {
     let state = palier_policy::real(&dirs.state);
-    let name = id::new('h');
+    let name = id::new(id::Kind::Scratch);
     let session = state.join("sessions").join(&name);
     let lasting = match settings.is_writable() {
         true => palier_toolchains::lasting_dir(&state, &settings.rights.workspace),

@@ -24,6 +24,8 @@ pub enum Role {
     Planner,
     /// The proxy, which carries bytes between the sockets that it is given.
     Proxy,
+    /// The host's end of a container's tunnel, which does the same for sockets and pipes.
+    Tunnel,
     /// The undo store, which also locks its database.
     Store,
     /// A command.

@@ -12,6 +12,7 @@ pub(super) fn worker_allowances(role: Role) -> Table {
         Role::Parser => &[],
         Role::Proxy => &[relay_sockets],
         Role::Planner => &[read_files, follow_paths],
+        Role::Tunnel => &[relay_sockets, take_over_pipes],
         Role::Reader => &[start_threads, read_files],
         Role::Editor => &[start_threads, read_files, write_files],
         Role::Manager => &[start_threads, read_files, write_files, delete_and_rename],
@@ -54,6 +55,12 @@ fn relay_sockets(allow: &mut Table) {
     // Debug builds check that a socket is open and does not block.
     allow.when(SYS_fcntl, &[Arg::Is(1, F_GETFD)]);
     allow.when(SYS_fcntl, &[Arg::Is(1, F_GETFL)]);
+}
+
+/// The tunnel copies the descriptors that it is given, and makes them non-blocking.
+fn take_over_pipes(allow: &mut Table) {
+    allow.when(SYS_fcntl, &[Arg::Is(1, F_DUPFD_CLOEXEC)]);
+    allow.when(SYS_ioctl, &[Arg::Is(1, FIONBIO as c_int)]);
 }
 
 /// Threads, but no processes.

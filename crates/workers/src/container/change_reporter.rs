@@ -10,14 +10,14 @@ use palier_types::{Batch, Entry, Hash, NoStore, Stamp, State, UndoStore, Why};
 use palier_workspace::undo::Checkpoint;
 use palier_workspace::{Workspace, WorkspaceSpec};
 
-use super::News;
+use super::Report;
 use crate::Result;
 use palier_channel::Channel;
 
 pub fn serve(socket: &Channel, spec: &WorkspaceSpec) -> Result<()> {
-    let daemon = Daemon { socket, believes: Mutex::default() };
+    let daemon = Daemon { socket, known: Mutex::default() };
     while let Some(page) = socket.receive::<Vec<Entry>>()?.filter(|page| !page.is_empty()) {
-        daemon.believes().extend(page.into_iter().map(|entry| (entry.path, entry.state)));
+        daemon.known().extend(page.into_iter().map(|entry| (entry.path, entry.state)));
     }
     let _ = std::fs::create_dir_all(&spec.path);
     let workspace = Workspace::open(spec)?;
@@ -27,27 +27,27 @@ pub fn serve(socket: &Channel, spec: &WorkspaceSpec) -> Result<()> {
     // No event tells that a directory which is held open has been replaced. The daemon then starts another change reporter.
     while let Some(depth) = socket.receive()?.filter(|_| identity() == followed) {
         let updated = checkpoint.update(&workspace, &daemon, depth);
-        socket.send(&News::End(updated.as_ref().map(drop).map_err(ToString::to_string)))?;
+        socket.send(&Report::End(updated.as_ref().map(drop).map_err(ToString::to_string)))?;
         updated?;
     }
     Ok(())
 }
 
-/// Stands where the store would, and passes on only what is news.
+/// Stands where the store would, and passes on only what the daemon does not know.
 struct Daemon<'a> {
     socket: &'a Channel,
-    believes: Mutex<BTreeMap<PathBuf, State>>,
+    known: Mutex<BTreeMap<PathBuf, State>>,
 }
 
 impl Daemon<'_> {
-    fn believes(&self) -> MutexGuard<'_, BTreeMap<PathBuf, State>> {
-        self.believes.lock().unwrap_or_else(PoisonError::into_inner)
+    fn known(&self) -> MutexGuard<'_, BTreeMap<PathBuf, State>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl UndoStore for Daemon<'_> {
     fn save(&self, batch: Batch) -> io::Result<()> {
-        let (mut believes, mut contents) = (self.believes(), batch.blobs.into_iter());
+        let (mut known, mut contents) = (self.known(), batch.blobs.into_iter());
         let (mut entries, mut blobs) = (Vec::new(), Vec::new());
         for mut entry in batch.entries {
             let content = entry.state.blob().and_then(|_| contents.next());
@@ -55,15 +55,15 @@ impl UndoStore for Daemon<'_> {
                 *mark = [0; 3];
             }
             let before = match entry.state {
-                State::Absent => believes.remove(&entry.path),
-                _ => believes.insert(entry.path.clone(), entry.state.clone()),
+                State::Absent => known.remove(&entry.path),
+                _ => known.insert(entry.path.clone(), entry.state.clone()),
             };
             if before.unwrap_or_default() != entry.state {
                 entries.push(entry);
                 blobs.extend(content);
             }
         }
-        if entries.is_empty() { Ok(()) } else { self.socket.send(&News::Changed(entries, blobs)) }
+        if entries.is_empty() { Ok(()) } else { self.socket.send(&Report::Changed(entries, blobs)) }
     }
 
     fn load(&self, hash: Hash) -> io::Result<Vec<u8>> {
@@ -78,7 +78,7 @@ impl UndoStore for Daemon<'_> {
             stamp: Stamp::default(),
             is_settled: false,
         };
-        Ok(self.believes().iter().filter(|(path, _)| *path > after).map(entry).collect())
+        Ok(self.known().iter().filter(|(path, _)| *path > after).map(entry).collect())
     }
 
     fn is_disguised(&self, dir: &Path) -> io::Result<bool> {

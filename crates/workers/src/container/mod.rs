@@ -15,6 +15,7 @@ mod files;
 mod init;
 mod monitor;
 pub mod tunnel;
+mod tunnel_worker;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,6 +33,7 @@ use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use self::files::pack;
+pub(crate) use self::tunnel_worker::carry_tunnel;
 use palier_launcher::Limits;
 
 /// The argument that makes the binary a container init.
@@ -46,7 +48,7 @@ pub enum Task {
     /// comes at once.
     Unpack(WorkspaceSpec, Reply<()>),
     /// Follow the workspace. Frames of `Vec<Entry>` that end with an empty one say what the daemon believes is there.
-    /// Then each `Depth` is answered with [`News`].
+    /// Then each `Depth` is answered with [`Report`].
     ChangeReporter(WorkspaceSpec),
     /// Run a file tool.
     File(FileScope, FileCall, Reply<Result<palier_workspace::Done, palier_workspace::Failure>>),
@@ -82,7 +84,7 @@ pub struct Launch {
 
 /// What a change reporter says.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum News {
+pub enum Report {
     /// These paths now hold this. The contents are those of the files among them.
     Changed(#[serde(deserialize_with = "one_batch")] Vec<Entry>, #[serde(deserialize_with = "one_batch")] Vec<Blob>),
     /// That is all.
@@ -128,8 +130,9 @@ mod tests {
     #[test]
     fn news_of_more_than_one_batch_is_refused() {
         let is_read = |count| {
-            let frame = postcard::to_extend(&News::Changed(Vec::new(), vec![Blob::new(); count]), Vec::new()).unwrap();
-            postcard::from_bytes::<News>(&frame).is_ok()
+            let frame =
+                postcard::to_extend(&Report::Changed(Vec::new(), vec![Blob::new(); count]), Vec::new()).unwrap();
+            postcard::from_bytes::<Report>(&frame).is_ok()
         };
         assert!(is_read(BATCH_ROWS) && !is_read(BATCH_ROWS + 1));
     }

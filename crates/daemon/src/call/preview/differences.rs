@@ -14,7 +14,7 @@ use crate::session::Session;
 use crate::shell::Shell;
 
 /// Whether the command wanted something that a preview lacks. Only the network says so for certain.
-pub fn wanted_more(
+pub fn missing_access(
     session: &Session,
     shell: &Shell,
     CommandSpec { command, extra, .. }: &CommandSpec,

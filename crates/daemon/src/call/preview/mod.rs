@@ -43,7 +43,7 @@ struct Preview {
 
 /// Why a command is run on a copy.
 #[derive(Clone, Copy, PartialEq)]
-enum Occasion {
+enum Purpose {
     /// The call asked for it.
     Asked,
     /// So that a person can be asked about its effects.
@@ -54,7 +54,7 @@ impl Call {
     /// Serves a call that has `preview`.
     pub async fn preview(&self, request: &mut Request) -> Outcome {
         let Preview { mut output, mut notes, set, deltas, scratch, difference, .. } =
-            self.try_out(request, Occasion::Asked).await?;
+            self.run_on_copy(request, Purpose::Asked).await?;
         let history = self.executor().host()?.history()?;
         output.preview_id = set.map(|set| set.head.id);
         notes.extend(scratch.unkept(history.workspace()).filter(|_| output.preview_id.is_none()));
@@ -73,7 +73,7 @@ impl Call {
     /// Tries a command, and asks about what it changed. If a copy cannot show that, it gives the reason instead.
     pub async fn review_effects(&self, request: &mut Request) -> Outcome<Result<Done, String>> {
         let Preview { mut output, mut notes, set, deltas, scratch, command, difference } =
-            self.try_out(request, Occasion::Review).await?;
+            self.run_on_copy(request, Purpose::Review).await?;
         let history = self.executor().host()?.history()?;
         if let Some(difference) = difference {
             self.discard(set).await?;
@@ -214,7 +214,7 @@ impl Call {
         Ok(self.executor().host()?.previews.collect_layers().await?)
     }
 
-    async fn try_out(&self, request: &mut Request, occasion: Occasion) -> Outcome<Preview> {
+    async fn run_on_copy(&self, request: &mut Request, purpose: Purpose) -> Outcome<Preview> {
         let host = self.executor().host()?;
         let (shell, history) = (host.shell()?, host.history()?);
         if let Some(why) = shell.why_no_previews(history).await {
@@ -248,7 +248,7 @@ impl Call {
             return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, command, difference });
         }
 
-        let seal = if occasion == Occasion::Asked { seal(&request.arguments) } else { String::new() };
+        let seal = if purpose == Purpose::Asked { seal(&request.arguments) } else { String::new() };
         let head = Head { seal, ..self.head() };
         let unkept = |error| Stopped::error(format!("Its changes could not be kept: {error}."));
         let (dir, began) = (scratch.layers.dir.clone(), scratch.layers.began);
@@ -262,7 +262,7 @@ impl Call {
         };
         let remarks = left_behind(history.workspace(), &scan, &outputs);
         notes.extend_from_slice(&remarks);
-        let (set, deltas) = self.file_away(history, head, number, &outputs, remarks).await?;
+        let (set, deltas) = self.store_preview(history, head, number, &outputs, remarks).await?;
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
         if let Some(why) = unappliable(history.workspace(), &deltas, &scan, &outputs) {
             self.discard(set).await?;
@@ -275,12 +275,12 @@ impl Call {
             return self.discard(set).await.and(Err(unkept(error)));
         }
         let reached = command.ending().map(|ending| ending.reached).unwrap_or_default();
-        let difference = differences::wanted_more(&self.session, shell, &spec, reached, &output);
+        let difference = differences::missing_access(&self.session, shell, &spec, reached, &output);
         Ok(Preview { output, notes, set, deltas, scratch, command, difference })
     }
 
     /// Adds a preview's installs to its set, and closes that as pending.
-    async fn file_away(
+    async fn store_preview(
         &self,
         history: &Arc<History>,
         head: Head,

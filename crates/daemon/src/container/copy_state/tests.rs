@@ -28,7 +28,7 @@ fn copy_state() -> CopyState {
 }
 
 /// Has the container say things, and send the content `x` with them.
-fn say(copy_state: &mut CopyState, said: &[(&str, State)]) -> io::Result<()> {
+fn say(copy_state: &mut CopyState, reported: &[(&str, State)]) -> io::Result<()> {
     let entry = |(path, state): &(&str, State)| Entry {
         path: path.into(),
         state: state.clone(),
@@ -36,7 +36,7 @@ fn say(copy_state: &mut CopyState, said: &[(&str, State)]) -> io::Result<()> {
         is_settled: true,
     };
     let batch =
-        copy_state.vet(said.iter().map(entry).collect(), vec![b"x".to_vec().into(), b"unasked".to_vec().into()])?;
+        copy_state.vet(reported.iter().map(entry).collect(), vec![b"x".to_vec().into(), b"unasked".to_vec().into()])?;
     assert!(batch.blobs.iter().all(|blob| **blob == b"x"));
     copy_state.note(&batch.deltas);
     Ok(())

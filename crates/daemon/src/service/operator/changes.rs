@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use palier_api::v1;
 use palier_store::undo::{Head, Phase, Request as Ask, Set};
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use palier_types::{name, select, words};
 use serde_json::json;
 use tonic::Status;
@@ -56,21 +56,22 @@ pub async fn replay(
     (force, dry_run): (bool, bool),
 ) -> Result<v1::Replay, Status> {
     let (history, chosen, _frozen) = choose(&daemon, &selection, wanted).await?;
-    let (kind, tool) = if wanted == Wanted::Made { ('u', "undo") } else { ('a', "apply") };
+    let (kind, tool) = if wanted == Wanted::Made { (id::Kind::Undo, "undo") } else { (id::Kind::Apply, "apply") };
     let (workspace, subject) = (history.workspace().to_owned(), chosen.set.head.id.clone());
     let head = Head { id: id::new(kind), workspace, tool: tool.to_owned(), subject, ..Head::default() };
-    let event = |kind, outcome: &str| Event {
+    let event = |kind, outcome: EventOutcome| Event {
         workspace: head.workspace.display().to_string(),
         call_id: head.id.clone(),
         tool: head.tool.clone(),
         subject: head.subject.clone(),
-        outcome: outcome.to_owned(),
+        outcome: outcome.into(),
         by: "the operator".to_owned(),
         ..Event::new(kind)
     };
     if !dry_run {
         let detail = json!({ "force": force, "paths": selection.paths });
-        let recorded = crate::audit::commit(&daemon.audit, Event { detail, ..event(Kind::Decision, "allowed") }).await;
+        let recorded =
+            crate::audit::commit(&daemon.audit, Event { detail, ..event(Kind::Decision, EventOutcome::Allowed) }).await;
         recorded.map_err(|error| Status::unavailable(format!("nothing was done: {error}")))?;
     }
 
@@ -84,7 +85,7 @@ pub async fn replay(
     };
     let went_well = replayed.as_ref().is_ok_and(|replay| replay.outcome.done && replay.outcome.failed.is_empty());
     if !dry_run {
-        daemon.audit.record(event(Kind::Result, if went_well { "ok" } else { "error" }));
+        daemon.audit.record(event(Kind::Result, if went_well { EventOutcome::Ok } else { EventOutcome::Error }));
     }
     let Replay { outcome, notes, held } = replayed?;
     let conflicts = outcome.conflicts.iter().map(|path| words::path(&head.workspace, path));

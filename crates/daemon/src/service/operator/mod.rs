@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use palier_api::v1;
 use palier_api::v1::operator_service_server::OperatorService;
-use palier_store::{Event, Kind};
+use palier_store::{Event, EventOutcome, Kind};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
@@ -32,7 +32,8 @@ impl Service {
         if was_saved {
             // Its scope is left out. It may hold a secret, and there is no session here to redact that.
             let v1::Grant { agent, workspace, .. } = saved.map(|saved| saved.describe()).unwrap_or_default();
-            let (subject, outcome, by) = (format!("the saved grant {id}"), "revoked".into(), "the operator".into());
+            let (subject, outcome, by) =
+                (format!("the saved grant {id}"), EventOutcome::Revoked.into(), "the operator".into());
             self.0.audit.record(Event { agent, workspace, subject, outcome, by, ..Event::new(Kind::Grant) });
         }
         Ok(was_saved)

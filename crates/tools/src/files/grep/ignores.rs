@@ -2,8 +2,8 @@
 //! out of the workspace and wait on a named pipe.
 
 use std::{
-    ffi::OsString,
-    os::fd::AsFd,
+    ffi::{OsStr, OsString},
+    os::{fd::AsFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -79,8 +79,13 @@ impl Ignores {
     }
 
     pub fn exclude(&self, path: &Path, kind: Kind) -> bool {
-        let verdicts =
-            self.0.iter().rev().map(|layer| layer.1.matched(super::below(path, &layer.0), kind == Kind::Dir));
+        let verdicts = self.0.iter().rev().map(|layer| layer.1.matched(below(path, &layer.0), kind == Kind::Dir));
         verdicts.into_iter().find(|verdict| !verdict.is_none()).as_ref().is_some_and(Match::is_ignore)
     }
+}
+
+/// `strip_prefix` for a path that was built by joining names to `dir`, without parsing either again.
+pub fn below<'p>(path: &'p Path, dir: &Path) -> &'p Path {
+    let rest = &path.as_os_str().as_encoded_bytes()[dir.as_os_str().len()..];
+    OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)).as_ref()
 }

@@ -8,8 +8,6 @@ mod search;
 mod walk;
 
 use std::{
-    ffi::OsStr,
-    os::unix::ffi::OsStrExt,
     path::Path,
     sync::{
         Mutex, PoisonError,
@@ -154,7 +152,7 @@ impl TreeSearch<'_> {
             if !self.glob.admits(&path, Kind::File) || batch.dir.ignores.exclude(&path, Kind::File) {
                 continue;
             }
-            let requested = respelled.then(|| self.requested.join(below(&path, &self.place.path)));
+            let requested = respelled.then(|| self.requested.join(ignores::below(&path, &self.place.path)));
             match self.call.judge_paths(requested.as_ref().unwrap_or(&path), &path) {
                 Ok(()) => allowed_any = true,
                 Err(Failure::NeedsApproval) => {
@@ -223,10 +221,4 @@ fn assemble(query: &Query, parts: Vec<Part>, mut skipped: usize) -> Result<Done,
         ),
     };
     Ok(done(all, false, note))
-}
-
-/// `strip_prefix` for a path that was built by joining names to `dir`, without parsing either again.
-fn below<'p>(path: &'p Path, dir: &Path) -> &'p Path {
-    let rest = &path.as_os_str().as_bytes()[dir.as_os_str().len()..];
-    OsStr::from_bytes(rest.strip_prefix(b"/").unwrap_or(rest)).as_ref()
 }

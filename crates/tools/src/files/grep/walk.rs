@@ -9,7 +9,7 @@ use std::{
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::{below, ignores::Ignores};
+use super::ignores::{Ignores, below};
 use palier_workspace::{
     Failure, Workspace,
     guard::names,
