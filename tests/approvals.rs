@@ -341,11 +341,24 @@ fn asking_for_access_does_not_tell_whether_a_path_exists() {
             }
         }
 
+        // Nor does a link of the agent's own, which would lead to a refusal only if the kernel could follow it.
+        let through_link = |text: String| {
+            session.run(&format!("ln -sfn {text:?} link"));
+            session.call("bash", json!({ "command": "true", "access": { "read": "link", "reason": "to look" } })).status
+        };
+        for dir in ["there", "missing"] {
+            assert_eq!(through_link(format!("{}/{dir}/../../run", world.outside.display())), Status::Denied);
+        }
+        for process in [world.daemon_pid().as_raw_pid(), i32::MAX] {
+            assert_eq!(through_link(format!("/proc/{process}/exe")), Status::Denied);
+        }
+
         let mut approver = world.approver();
         std::thread::scope(|scope| {
             let call = scope.spawn(|| session.call("bash", request("read", "missing")));
             let prompt = approver.prompt();
             assert_has(&format!("{prompt:?}"), "cannot be granted now: No such file");
+            assert!(approver.answer(&prompt, Verdict::Session).is_err());
             approver.answer(&prompt, Verdict::Once).unwrap();
             assert_has(&call.join().unwrap().expect(Status::Error).message, "Name a path that exists");
         });

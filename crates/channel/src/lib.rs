@@ -89,6 +89,8 @@ impl<'a> Outgoing<'a> {
 pub struct Incoming {
     /// The largest that is taken.
     pub limit: usize,
+    /// The most descriptors that are kept. The rest are closed as they arrive.
+    pub max_files: usize,
     bytes: Vec<u8>,
     filled: usize,
     files: Vec<OwnedFd>,
@@ -96,7 +98,7 @@ pub struct Incoming {
 
 impl Default for Incoming {
     fn default() -> Self {
-        Self { limit: MAX_FRAME_BYTES, bytes: Vec::new(), filled: 0, files: Vec::new() }
+        Self { limit: MAX_FRAME_BYTES, max_files: MAX_FILES, bytes: Vec::new(), filled: 0, files: Vec::new() }
     }
 }
 
@@ -110,7 +112,8 @@ impl Incoming {
         if !self.fill(socket, HEADER_BYTES + checked_length(u32::from_le_bytes(header) as usize, self.limit)?)? {
             return Ok(None);
         }
-        let Self { bytes, files, .. } = std::mem::replace(self, Self { limit: self.limit, ..Self::default() });
+        let Self { bytes, files, .. } =
+            std::mem::replace(self, Self { limit: self.limit, max_files: self.max_files, ..Self::default() });
         let message = postcard::from_bytes(&bytes[HEADER_BYTES..]).map_err(io::Error::other)?;
         Ok(Some((message, files)))
     }
@@ -132,7 +135,7 @@ impl Incoming {
                     self.files.extend(files);
                 }
             }
-            self.files.truncate(MAX_FILES);
+            self.files.truncate(self.max_files);
         }
         Ok(true)
     }
@@ -204,6 +207,12 @@ impl Channel {
     /// The next message, or `None` once the daemon has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
         Ok(self.receive_with()?.map(|(message, _)| message))
+    }
+
+    /// The same with no limit, for a message from the daemon.
+    pub fn receive_any_size<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
+        let frame = Incoming { limit: usize::MAX, ..Incoming::default() }.receive(self.as_fd())?;
+        Ok(frame.map(|(message, _)| message))
     }
 
     /// The next message and its descriptors.

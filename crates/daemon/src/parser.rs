@@ -23,7 +23,6 @@ const REPLY_BYTES: usize = 1 << 20;
 
 /// One session's parser. Its worker is started when it is needed.
 pub struct Parser {
-    /// Without Landlock no worker can be confined, and none is started.
     abi: Option<Abi>,
     /// The worker, and since when it has been idle. Calls take turns.
     idle: Mutex<Option<(Worker, Instant)>>,
@@ -53,8 +52,7 @@ impl Parser {
     }
 
     async fn start(&self) -> io::Result<Worker> {
-        let abi = self.abi.ok_or_else(|| io::Error::other("this kernel has no Landlock to confine the parser"))?;
-        let mut worker = Worker::start(&Assignment::Parser(abi), &[]).await?;
+        let mut worker = Worker::start(&Assignment::Parser(self.abi), &[]).await?;
         worker.link.set_limit(REPLY_BYTES);
         Ok(worker)
     }

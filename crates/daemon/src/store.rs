@@ -88,6 +88,11 @@ impl Store {
         self.ask(|reply| Request::ReleaseClaims(set, reply)).await
     }
 
+    /// Whether a new request would have to wait behind another.
+    pub fn is_busy(&self) -> bool {
+        self.connection.try_lock().is_err()
+    }
+
     pub fn set_retention(&self, retention: Retention) {
         self.tell(|reply| Request::SetRetention(retention, reply));
     }

@@ -23,8 +23,8 @@ impl Wire {
         ours.set_nonblocking(true)?;
         theirs.set_nonblocking(true)?;
         let mut wire = Self::new(ours.into())?;
-        // The largest request has a host and a token.
-        wire.incoming.limit = 3 * MAX_TEXT_BYTES;
+        // The largest request has a host and a token, and none has a descriptor.
+        (wire.incoming.limit, wire.incoming.max_files) = (3 * MAX_TEXT_BYTES, 0);
         Ok((wire, theirs.into()))
     }
 

@@ -4,6 +4,7 @@
 //! standard input. Its first frame, an [`Assignment`], says what it is. It is synchronous, and it ends when the socket
 //! closes. Whatever it sends back is untrusted.
 
+mod confinement;
 pub mod container;
 pub mod files;
 pub mod installer;
@@ -42,13 +43,13 @@ pub enum Assignment {
     /// Reads a workspace for a container. Its answers are [`container::Packed`].
     Packer(files::Spec),
     /// Parses the command lines of one session.
-    Parser(palier_sandbox::Abi),
+    Parser(Option<palier_sandbox::Abi>),
     /// Keeps the undo store.
     Store(store::Spec),
     /// Speaks HTTP to the commands of one session. The socket for its jobs comes with this.
     Proxy(palier_sandbox::Abi),
     /// Carries one container's tunnel. The socket on which the daemon begins tasks comes with this, and then the
-    /// engine's. With no ABI it is not confined, which happens only in the daemon's own container.
+    /// engine's.
     Tunnel(Option<palier_sandbox::Abi>),
     /// Tries forbidden system calls, for `palier doctor`.
     Probe(probe::Spec),

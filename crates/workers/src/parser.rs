@@ -4,9 +4,10 @@ use std::convert::Infallible;
 
 use palier_channel::{Channel, Reply};
 use palier_policy::script::Script;
-use palier_sandbox::{Abi, Filter, Role, Rules, Step, confine};
+use palier_sandbox::{Abi, Role, Rules, Step};
 use serde::{Deserialize, Serialize};
 
+use crate::confinement::confine_if_possible;
 use crate::{Result, report_ready};
 
 /// What the daemon asks of the parser.
@@ -16,9 +17,9 @@ pub enum Request {
     Parse(String, Reply<Script>),
 }
 
-pub(crate) fn serve(channel: &Channel, abi: Abi) -> Result<()> {
+pub(crate) fn serve(channel: &Channel, abi: Option<Abi>) -> Result<()> {
     nix::sys::prctl::set_name(c"palier-parser").step("name the process")?;
-    let confined = Filter::new(abi, Role::Parser).and_then(|filter| confine(&Rules::default(), &filter));
+    let confined = confine_if_possible(abi, &Rules::default(), Role::Parser);
     report_ready(channel, confined.map_err(Into::into))?;
     while let Some(Request::Parse(line, reply)) = channel.receive()? {
         channel.reply(reply, Ok::<_, Infallible>(palier_parser::parse(&line)))?;

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use palier_channel::Channel;
-use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine};
+use palier_sandbox::{Abi, Access, Role, Rules, Step};
 use palier_store::Retention;
 use palier_store::undo::{Files, Undo};
 use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::confinement::confine_if_possible;
 use crate::{Error, Result, report_ready};
 
 /// How long it waits for a request before it gives freed memory back to the kernel.
@@ -18,7 +19,7 @@ const IDLE: Duration = Duration::from_secs(5);
 /// What a store worker is for. It then takes [`Request`](palier_store::undo::Request)s.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
-    /// The Landlock ABI to use. Only a daemon that runs `yolo` in its own container can do without.
+    /// The Landlock ABI to use, if the kernel has one.
     pub abi: Option<Abi>,
     /// Palier's state directory.
     #[serde(with = "path_bytes")]
@@ -31,7 +32,7 @@ pub struct Spec {
 pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
     nix::sys::prctl::set_name(c"palier-store").step("name the process")?;
     let mut undo = report_ready(channel, enter(spec))?;
-    while let Some(request) = channel.receive()? {
+    while let Some(request) = channel.receive_any_size()? {
         undo.answer(request, channel)?;
         if !channel.is_readable_within(IDLE) {
             palier_sandbox::memory::give_back();
@@ -50,8 +51,6 @@ fn enter(Spec { abi, state, owner, retention }: &Spec) -> Result<Undo> {
         rules.allow(file, Access::Edit)?;
     }
     rules.allow(&files.claims, Access::Manage)?;
-    if let Some(abi) = abi {
-        confine(&rules, &Filter::new(*abi, Role::Store)?)?;
-    }
+    confine_if_possible(*abi, &rules, Role::Store)?;
     Undo::open(&files, owner, *retention).map_err(unusable)
 }

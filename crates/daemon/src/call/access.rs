@@ -1,9 +1,9 @@
 //! What a command gets beyond its profile, and what a person should know before they let it run.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use palier_api::v1;
-use palier_policy::{Access, Hosts, Scope, normalize, real};
+use palier_policy::{Access, Hosts, Scope, normalize};
 use palier_sandbox::Isolation;
 use palier_types::{Why, name, words};
 use palier_workers::workspace::LeftOut;
@@ -21,9 +21,8 @@ impl Call {
         let path = async |text: &str| {
             let home = shell.spec().client_env.get("HOME").filter(|_| text == "~" || text.starts_with("~/"));
             let spelled = name::unescape(&home.map_or_else(|| text.to_owned(), |home| format!("{home}{}", &text[1..])));
-            // `..` goes by the letter, since the kernel would follow it only out of a directory that exists.
-            let spelled = normalize(&self.session.rights.workspace.join(spelled));
-            unblock(move || real(&spelled)).await
+            let spelled = self.session.rights.workspace.join(spelled);
+            unblock(move || resolve_by_the_letter(&spelled)).await
         };
         let access = match (&request.read, &request.write, &request.host, &request.socket) {
             _ if request.reason.trim().is_empty() => {
@@ -74,6 +73,12 @@ impl Call {
         .await
     }
 
+    /// Leaves out of `scopes` an access that cannot be granted, which would otherwise take effect once its path exists.
+    pub async fn usable_scopes(mut scopes: Vec<Scope>) -> Vec<Scope> {
+        let is_usable = |scope: &Scope| !matches!(scope, Scope::Access(access) if why_unusable(access).is_some());
+        unblock(move || (scopes.retain(is_usable), scopes).1).await
+    }
+
     /// What a person should know of a command's reach: what it could do that no undo takes back.
     pub async fn access_warnings(&self, requested: Option<&Access>) -> Outcome<Vec<String>> {
         let (host, rights) = (self.executor().host()?, &self.session.rights);
@@ -108,6 +113,19 @@ impl Call {
         let uncovered = words::some_of(outside.chain(left_out)).map(|list| format!("Undo does not cover {list}."));
         Ok(unusable.into_iter().chain(outward).chain(uncovered).collect())
     }
+}
+
+/// Follows the links in `path` without revealing what exists. The kernel would follow `..` only out of a directory that
+/// is there, and a link in `/proc` only for a live process, and an agent can put either in a link of its own.
+fn resolve_by_the_letter(path: &Path) -> PathBuf {
+    let mut path = normalize(path);
+    for _ in 0..palier_workspace::sys::MAX_LINKS {
+        let links = path.ancestors().filter(|part| !part.starts_with("/proc"));
+        let topmost = Vec::from_iter(links).into_iter().rev().find_map(|part| Some((part, part.read_link().ok()?)));
+        let Some((link, text)) = topmost else { break };
+        path = normalize(&link.parent().unwrap_or(link).join(text).join(path.strip_prefix(link).unwrap_or(link)));
+    }
+    path
 }
 
 /// A grant can outlive its path, and must not follow a link that has taken its place.

@@ -77,7 +77,9 @@ impl HostExecutor {
         let Some(set) = access.set() else { return done };
         if matches!(done, Ok(Ok(_) | Err(Failure::Held(_)))) {
             history.note_changes(Some(set)).await;
-            self.store.tell(|reply| Ask::Finish(set, Vec::new(), reply));
+            // A set that is left open for long could be taken for a torn write after a crash. An idle store closes it at once.
+            let finish = |reply| Ask::Finish(set, Vec::new(), reply);
+            if self.store.is_busy() { drop(self.store.ask(finish).await) } else { self.store.tell(finish) }
         } else if let Err(error) = history.settle(set, &id).await {
             tracing::warn!(%error, "a change could not be closed, and is left for the next start");
         }

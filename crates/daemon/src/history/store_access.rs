@@ -132,7 +132,16 @@ impl StoreAccess {
             return Err(overstepped());
         }
         let (to, (done, total)) = (self.to.clone(), batch.progress);
-        let saved = self.store.ask(|reply| Ask::Save(opening, to, batch, reply)).await?;
+        let opened = opening.as_ref().map(|(head, phase)| (head.id.clone(), *phase));
+        let saved = self.store.ask(|reply| Ask::Save(opening, to, batch, reply)).await;
+        if let (Err(_), Some((id, phase))) = (&saved, opened) {
+            // The store worker may have died after opening the set. Its change will now not be made.
+            let sets = self.store.ask(|reply| Ask::Named(id.clone(), reply)).await.unwrap_or_default();
+            for set in sets.into_iter().filter(|set| set.head.id == id && set.phase == phase) {
+                self.store.tell(|reply| Ask::Discard(set.number, reply));
+            }
+        }
+        let saved = saved?;
         self.to.set = saved.set;
         self.is_complete &= saved.has_contents;
         if let Some(progress) = self.progress.as_ref().filter(|_| done < total) {

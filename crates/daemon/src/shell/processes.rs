@@ -48,6 +48,11 @@ pub(super) async fn start_launcher(
     if !repository.chain(&ready.found.files.read).all(is_exposed) {
         return Err(io::Error::other("the planner named a directory that commands cannot reach"));
     }
+    // Otherwise a git directory could be writable with nothing guarding its hooks and its config.
+    let is_guarded = |dir: &PathBuf| ready.found.repository.as_ref().is_some_and(|found| found.common_dir == *dir);
+    if spec.git_dir.iter().any(|dir| ready.exposed.iter().any(|had| had.path == *dir) && !is_guarded(dir)) {
+        return Err(io::Error::other("the workspace's repository changed while the session was opening"));
+    }
     let mut files = files.into_iter();
     let scratch = ScratchHandles::take(&mut files)?;
     if let Some(proxy) = files.next() {

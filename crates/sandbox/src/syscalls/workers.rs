@@ -116,8 +116,9 @@ fn keep_database(allow: &mut Table) {
     allow.when(SYS_fcntl, &[Arg::Is(1, F_GETLK)]);
     allow.when(SYS_fcntl, &[Arg::Is(1, F_SETLK)]);
     allow.always(&[SYS_unlinkat]);
+    // Before version 2.33, glibc makes the older calls for `stat` too.
     #[cfg(target_arch = "x86_64")]
-    allow.always(&[SYS_unlink]);
+    allow.always(&[SYS_unlink, SYS_stat, SYS_lstat]);
 }
 
 /// The workspace worker tells the daemon through an eventfd that the tree has changed.

@@ -19,6 +19,7 @@ mod server;
 mod sets;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -180,6 +181,8 @@ pub struct Undo {
     /// The name of the daemon that it serves.
     owner: String,
     logs: RefCell<claims::Logs>,
+    /// The workspaces whose current look this process has seen begin.
+    looks: HashSet<PathBuf>,
     /// How much it keeps.
     pub retention: Retention,
 }
@@ -197,6 +200,7 @@ impl Undo {
                 connection,
                 wal: File::open(wal).map_err(failed)?,
                 owner: owner.to_owned(),
+                looks: HashSet::new(),
                 logs: claims::Logs::new(claims.clone()).into(),
                 file: (path.clone(), path.metadata().map_err(failed)?.ino()),
                 retention,

@@ -28,13 +28,24 @@ impl Undo {
             NearestWorkspace(At(dir), reply) => daemon.reply(reply, self.nearest_workspace(&dir).map(At::from)),
             IsDisguised(At(workspace), At(dir), reply) => daemon.reply(reply, self.is_disguised(&workspace, &dir)),
 
+            // A worker that took over in the middle of a look cannot tell which claims came before it.
+            Save(_, to, batch, reply) if !batch.entries.is_empty() && !self.looks.contains(&to.workspace) => {
+                daemon.reply(reply, Err("the undo store was restarted"))
+            }
             Save(opening, to, batch, reply) => daemon.reply(reply, self.begin_and_save(opening.as_ref(), &to, &batch)),
             Load(hash, reply) => daemon.reply(reply, self.load(hash).map(Into::into)),
             Content(state, reply) => daemon.reply(reply, self.content(&state)),
             Checkpoint(At(workspace), reply) => daemon.reply(reply, self.checkpoint(&workspace)),
             Entries(checkpoint, At(after), reply) => daemon.reply(reply, self.entries(checkpoint, &after)),
-            BeginLook(At(workspace), reply) => daemon.reply(reply, self.begin_look(&workspace)),
-            EndLook(At(workspace), reply) => daemon.reply(reply, self.end_look(&workspace)),
+            BeginLook(At(workspace), reply) => {
+                let begun = self.begin_look(&workspace);
+                self.looks.insert(workspace);
+                daemon.reply(reply, begun)
+            }
+            EndLook(At(workspace), reply) => {
+                let is_known = self.looks.remove(&workspace);
+                daemon.reply(reply, if is_known { self.end_look(&workspace) } else { Ok(()) })
+            }
 
             Begin(head, phase, reply) => daemon.reply(reply, self.begin(&head, phase)),
             BeginCommand(head, phase, checkpoint, reply) => {

@@ -15,6 +15,9 @@ use crate::{
     undo::Remark,
 };
 
+/// The most that one apply holds, counting the live contents too. It must fit in one answer to the daemon.
+const MAX_HELD_BYTES: usize = 128 << 20;
+
 /// Whether a person has said yes to what some changes bring to protected files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Approval {
@@ -55,6 +58,7 @@ impl Index {
         let will_be_file = |path: &Path| {
             change_at(path).map_or_else(|| sys::may_be_file(path), |at| kind_of(&deltas[at].new).is_some())
         };
+        let mut held_bytes = 0;
         for mut delta in deltas.iter().cloned() {
             let path = delta.path.clone();
             if completes_repository(&protected, &path, &will_be_file) {
@@ -83,7 +87,21 @@ impl Index {
             // Its targets may be among the deltas, or open in a running command.
             let allowed = allowed.filter(|_| targets.is_empty());
             if allowed.as_ref() != Some(&content) {
-                screened.held.push(Held { path, live: allowed.clone().or(live), content });
+                let held = Held { path, live: allowed.clone().or(live), content };
+                held_bytes += held
+                    .live
+                    .iter()
+                    .chain([&held.content])
+                    .filter_map(Content::bytes)
+                    .map(|it| it.len())
+                    .sum::<usize>();
+                if held_bytes > MAX_HELD_BYTES {
+                    screened
+                        .refused
+                        .push(Remark { path: held.path, why: "it is protected, and too much is held".to_owned() });
+                    continue;
+                }
+                screened.held.push(held);
             }
             if let Some(allowed) = allowed.filter(|allowed| allowed.state() != delta.old) {
                 delta.new = save(store, &allowed)?;

@@ -84,7 +84,7 @@ impl Call {
 
     /// Gets a person's yes for a command, or that of a grant which is given meanwhile, and says whose it is.
     pub async fn ask_about(&self, request: &Request, approval: v1::Approval) -> Outcome<String> {
-        let offered = request.proposal(&self.session).await;
+        let offered = Self::usable_scopes(request.proposal(&self.session).await).await;
         self.approve(approval, offered, |scopes| request.decide(&self.session, scopes)).await
     }
 
