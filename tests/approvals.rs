@@ -357,7 +357,7 @@ fn asking_for_access_does_not_tell_whether_a_path_exists() {
         std::thread::scope(|scope| {
             let call = scope.spawn(|| session.call("bash", request("read", "missing")));
             let prompt = approver.prompt();
-            assert_has(&format!("{prompt:?}"), "cannot be granted now: No such file");
+            assert_has(&format!("{prompt:?}"), "cannot be granted now");
             assert!(approver.answer(&prompt, Verdict::Session).is_err());
             approver.answer(&prompt, Verdict::Once).unwrap();
             assert_has(&call.join().unwrap().expect(Status::Error).message, "Name a path that exists");

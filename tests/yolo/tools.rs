@@ -62,7 +62,7 @@ fn file_tools_reach_the_whole_container(session: &Session<'_>) {
 
 #[test]
 #[ignore = "make e2e"]
-fn a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fresh() {
+fn as_root_a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fresh() {
     // Debian has files of several owners, and the test user has no subordinate ids for them.
     on(&[ROOT], |world| {
         let podman = Podman::new();

@@ -9,8 +9,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub use crate::escape::line as one_line;
-
 /// Spells a path so that [`unescape`] gives it back.
 pub fn escape(path: &Path) -> String {
     let mut text = String::with_capacity(path.as_os_str().len());

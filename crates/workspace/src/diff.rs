@@ -2,9 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use palier_types::escape;
 use similar::{Algorithm, DiffTag};
-
-use crate::name;
 
 const CONTEXT: usize = 3;
 /// Comparing takes memory for each line. Past this many, the changed part is shown as replaced whole.
@@ -13,7 +12,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The diff from `old`, or from no file, to `new`, or to no file. It stops growing once it is longer than `most` bytes.
 pub fn unified(path: &str, old: Option<&str>, new: Option<&str>, most: usize) -> String {
-    let path = name::one_line(path.trim_start_matches('/'));
+    let path = escape::line(path.trim_start_matches('/'));
     let from = if old.is_some() { format!("a/{path}") } else { "/dev/null".into() };
     let to = if new.is_some() { format!("b/{path}") } else { "/dev/null".into() };
     let mut diff = Diff { text: format!("--- {from}\n+++ {to}\n"), most };

@@ -118,8 +118,9 @@ impl Call {
 /// Follows the links in `path` without revealing what exists. The kernel would follow `..` only out of a directory that
 /// is there, and a link in `/proc` only for a live process, and an agent can put either in a link of its own.
 fn resolve_by_the_letter(path: &Path) -> PathBuf {
+    const MAX_LINKS: usize = 40;
     let mut path = normalize(path);
-    for _ in 0..palier_workspace::sys::MAX_LINKS {
+    for _ in 0..MAX_LINKS {
         let links = path.ancestors().filter(|part| !part.starts_with("/proc"));
         let topmost = Vec::from_iter(links).into_iter().rev().find_map(|part| Some((part, part.read_link().ok()?)));
         let Some((link, text)) = topmost else { break };
@@ -134,8 +135,5 @@ fn why_unusable(access: &Access) -> Option<String> {
         Access::Read(path) | Access::Write(path) | Access::Socket(path) => path,
         Access::Host(_) => return None,
     };
-    match path.canonicalize() {
-        Ok(real) => (real != path).then(|| "a link has taken its place".to_owned()),
-        Err(error) => Some(error.to_string()),
-    }
+    palier_sandbox::open_exact(path).err().map(|error| error.to_string())
 }

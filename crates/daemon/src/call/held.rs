@@ -60,6 +60,12 @@ impl Call {
         let mut approval = super::approval::showing(summary, history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
         self.redact(&mut approval.diff);
         approval.warnings.push(PROTECTED.to_owned());
+        // Not in `approval.bash`, where an approver that allows this command would take it for the question.
+        if self.tool == Some(palier_policy::Tool::Bash) {
+            approval
+                .warnings
+                .push(format!("It was written by this command, which has already run: {:.300}", self.subject));
+        }
         let by = self.approve(approval, Vec::new(), |_| async { Decision::Ask }).await?;
         self.make_live(held, &by).await
     }

@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use palier_channel::Reply;
-use palier_types::name::one_line;
+use palier_types::escape;
 use palier_workers::Assignment;
 use palier_workers::container::tunnel::Shape;
 use palier_workers::container::{ARGUMENT, Task};
@@ -186,7 +186,7 @@ impl Life {
             }
         }
         let said = String::from_utf8_lossy(&said);
-        let said: Vec<_> = said.lines().map(|line| one_line(line.trim())).filter(|line| !line.is_empty()).collect();
+        let said: Vec<_> = said.lines().map(|line| escape::line(line.trim())).filter(|line| !line.is_empty()).collect();
         let ending = status.map_or("it had to be killed".to_owned(), |status| format!("it ended with {status}"));
         let said = if said.is_empty() { String::new() } else { format!(", and said: {}", said.join(" ")) };
         let _ = self.exit_reason.set(self.fault.get().cloned().unwrap_or(ending) + &said);

@@ -170,7 +170,7 @@ impl Tracker {
         }
         let looked = timeout(patience, self.collect_changes(container_init, Depth::Rescan, &mut Vec::new())).await;
         let trouble = looked.map_err(io::Error::from).flatten().err().map(|error| {
-            let error = palier_types::name::one_line(&error.to_string());
+            let error = palier_types::escape::line(&error.to_string());
             format!(
                 "Changes since the last call that ended may be missing: the container could not be read ({error:.200})."
             )

@@ -20,12 +20,11 @@ use std::{
 };
 
 use nix::{errno::Errno, fcntl::OFlag};
-use palier_types::{UndoStore, words::count};
+use palier_types::{UndoStore, escape, words::count};
 
 use palier_workspace::{
     Clearance, Done, Failure, PathRules, Plan, Ruling, Seal, Workspace,
     guard::{NotableEntries, Protection, Secrets},
-    name,
     resolve::{Last, Place},
     sys::{self, Inode, Kind, Opened},
 };
@@ -145,13 +144,7 @@ impl<'a> Call<'a> {
         match self.clearance {
             None => {
                 let Description { summary, diff, warning, is_protected } = describe()?;
-                Err(Halt::Planned(Plan {
-                    summary: name::one_line(&summary),
-                    diff,
-                    warning,
-                    is_protected,
-                    seal: seal(),
-                }))
+                Err(Halt::Planned(Plan { summary: escape::line(&summary), diff, warning, is_protected, seal: seal() }))
             }
             Some(Clearance::Approved(shown)) if shown != seal() => error(format!(
                 "{} changed while the call awaited approval, so nothing was done. Look at it again, then repeat \

@@ -12,7 +12,7 @@ use std::{
 };
 
 use gix_hash::Kind;
-use palier_types::{Delta, State, UndoStore, name, words};
+use palier_types::{Delta, State, UndoStore, escape, name, words};
 
 use self::objects::NewObjects;
 use crate::Workspace;
@@ -146,7 +146,7 @@ impl<'a> GitDir<'a> {
             return None;
         };
         let paths: BTreeSet<_> = old.symmetric_difference(&new).map(|(path, ..)| path).collect();
-        let paths = words::some_of(paths.into_iter().map(|path| name::one_line(&name::escape(path))));
+        let paths = words::some_of(paths.into_iter().map(|path| escape::line(&name::escape(path))));
         Some(format!("changes what is staged for {}", paths?))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gix_hash::ObjectId;
 use gix_object::{CommitRef, Kind};
-use palier_types::{Delta, Hash, State, UndoStore, name};
+use palier_types::{Delta, Hash, State, UndoStore, escape};
 
 /// A larger commit is not read, and its branch is just said to move.
 const MAX_COMMIT_BYTES: usize = 256 << 10;
@@ -52,7 +52,7 @@ impl<'a> NewObjects<'a> {
 pub fn quote(text: &str) -> String {
     let start: String = text.chars().take(MAX_QUOTED_CHARS).collect();
     let more = if start.len() < text.len() { "…" } else { "" };
-    format!("\"{}{more}\"", name::one_line(&start).replace('"', "\\\""))
+    format!("\"{}{more}\"", escape::line(&start).replace('"', "\\\""))
 }
 
 /// Whether a file of a git directory holds objects or an index of them, rather than a setting such as `alternates`.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gix_hash::ObjectId;
-use palier_types::{State, name, words};
+use palier_types::{State, escape, words};
 
 use super::{GitDir, objects::quote};
 use crate::{limits::MAX_FILE_BYTES, sys};
@@ -137,7 +137,7 @@ impl<'a> GitDir<'a> {
             return None;
         };
         let (subjects, base) = self.objects.leading_to(*tip);
-        let commits = format!("commits {} on {}", words::some_of(subjects)?, name::one_line(branch));
+        let commits = format!("commits {} on {}", words::some_of(subjects)?, escape::line(branch));
         Some((commits, base.map_or(Target::Nothing, Target::Object)))
     }
 
@@ -163,7 +163,7 @@ impl<'a> GitDir<'a> {
 fn spoken(name: &str) -> String {
     let kinds = [("refs/heads/", "branch "), ("refs/tags/", "tag "), ("refs/remotes/", "remote branch ")];
     let short = kinds.iter().find_map(|(prefix, kind)| Some(format!("{kind}{}", name.strip_prefix(prefix)?)));
-    name::one_line(short.as_deref().unwrap_or(name))
+    escape::line(short.as_deref().unwrap_or(name))
 }
 
 fn packed(content: &[u8]) -> BTreeMap<String, Target> {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_types::{name, words};
+use palier_types::{escape, words};
 use serde::{Deserialize, Serialize};
 
 use crate::{guard::file_name, path_bytes};
@@ -81,5 +81,5 @@ fn package_of(file: &Path) -> Option<String> {
         }
         _ => return None,
     };
-    Some(name::one_line(&package))
+    Some(escape::line(&package))
 }

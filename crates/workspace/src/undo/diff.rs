@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use palier_types::{Delta, State, UndoStore, words};
+use palier_types::{Delta, State, UndoStore, escape, words};
 
 use crate::{Workspace, describe::Description, diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
 
@@ -49,7 +49,7 @@ fn describe(state: &State) -> String {
         State::Absent => "nothing".to_owned(),
         State::File { mode, .. } => format!("file {mode:03o}"),
         State::Dir { mode } => format!("directory {mode:03o}"),
-        State::Link(target) => format!("link to {}", name::one_line(&name::escape(target))),
+        State::Link(target) => format!("link to {}", escape::line(&name::escape(target))),
         State::LeftOut { why, .. } => format!("not stored ({why})"),
     }
 }
