@@ -77,7 +77,8 @@ fn access_effects_edits_held_files_and_questions_are_shown_alike() {
         let expected = ["asks │ to apply", "action │ deletes 1 file", "deleted │ notes", "command │ rm notes"];
         compare(world, EFFECTS, "bash", json!({ "command": "rm notes" }), &expected);
 
-        let expected = ["asks │ to make live", "action │", "│ +planted", "warning │ This is protected"];
+        let expected =
+            ["asks │ to make live", "action │", "│ +planted", "warning │ This is protected", "has already run"];
         compare(world, SHELL, "bash", json!({ "command": "echo planted > .envrc" }), &expected);
 
         let options = json!([{ "label": "Wipe", "risk": "high" }, { "label": "Keep", "description": "As it is" }]);

@@ -86,9 +86,10 @@ impl Plan {
         };
         let mut added = self.exposures.iter().filter(|it| !spec.grants.contains(it)).chain(&self.ungranted);
         let exposure = added.find(|it| !(named.contains(it) || it.reach == Reach::Read && may_read(&it.path)));
-        let is_in_home = |path: &Path| path.strip_prefix(spec.places.home()).is_ok_and(is_plain);
+        // A cache is mounted in the commands' home or, for pnpm, where the user has it.
+        let may_mount = |path: &Path| may_read(path) || path.strip_prefix(spec.places.home()).is_ok_and(is_plain);
         let is_sound = |cache: &Cache| {
-            may_read(&cache.user) && is_in_home(&cache.at) && cache.layer.iter().all(|name| is_plain(name.as_ref()))
+            may_read(&cache.user) && may_mount(&cache.at) && cache.layer.iter().all(|name| is_plain(name.as_ref()))
         };
         match exposure.map(|it| &it.path).or(self.caches.iter().find(|it| !is_sound(it)).map(|it| &it.user)) {
             Some(path) => Err(Error::other(format!("the plan for commands would expose {path:?}, which it may not"))),
