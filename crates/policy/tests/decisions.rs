@@ -102,6 +102,9 @@ fn ask_before_finds_fragments_and_options() {
     let rights = with_rules("permission = 'always'\n[palier]\nask_before = ['| sh', 'rm -rf', 'git push']");
     expect(&rights, Ask, &["cat x |sh", "rm -f -r x", "git -C . push"]);
     expect(&rights, Allow, &["cat x", "rm -r x", "git --no-pager stash push"]);
+    let cargo = with_rules("permission = 'always'\n[palier]\nask_before = ['cargo publish']");
+    expect(&cargo, Ask, &["cargo --color always publish", "cargo +nightly publish"]);
+    expect(&cargo, Allow, &["cargo --color=always run publish", "cargo +nightly run publish"]);
     assert!(rights.singles_out(parsed("git push")) && !rights.singles_out(parsed("git log")));
 }
 
