@@ -16,6 +16,7 @@ const REST: Duration = Duration::from_secs(35);
 pub fn measure(rig: &Rig) -> Result {
     let (daemon, workspace) = (rig.daemon.id().to_string(), rig.workspace(100)?);
     println!("| memory of an idle daemon, resident | Palier | {:.1} MiB | | |", mebibytes(&daemon, "status", "VmRSS:"));
+    println!("| the same with its workers, proportional | Palier | {:.1} MiB | | |", proportional(&daemon));
     for (level, profile) in [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)] {
         let before = proportional(&daemon);
         for _ in 0..SESSIONS {

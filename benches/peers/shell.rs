@@ -67,7 +67,7 @@ pub fn build(rig: &Rig) -> Result {
     env.extend(std::env::vars().filter(|(name, _)| ["PATH", "CARGO_HOME", "RUSTUP_HOME"].contains(&name.as_str())));
     let session = rig.open_with(SHELL, &workspace, env.clone())?;
     let works = [
-        ("`cargo build`", 21, "rm -rf $T; cargo build -q --offline --target-dir $T -p palier-types"),
+        ("`cargo build`", 21, "rm -rf $T; cargo build -q --offline --target-dir $T -p palier-channel"),
         ("`cargo test`", 41, "cargo test -q --offline --target-dir $T -p palier-policy"),
     ];
     for (work, turns, script) in works {

@@ -54,10 +54,10 @@ fn role(thread: &str) -> String {
     let (name, command) = (read(&format!("{thread}/comm")), read(&format!("{thread}/cmdline")));
     match (command.split('\0').nth(1), name.trim()) {
         (Some("serve"), "audit") => "audit thread",
-        (Some("serve"), "undo") => "undo thread",
         (Some("serve"), _) => "daemon",
         (Some("mcp"), _) => "palier mcp",
         (_, "palier-worker") => "worker",
+        (_, "palier-store") => "store worker",
         _ => "peer",
     }
     .to_owned()

@@ -13,10 +13,10 @@ pub enum Role {
     Editor,
     /// A worker that also deletes and renames them.
     Manager,
-    /// The index worker, which also changes modes, to get at the files that it must set aside. It takes no path from
-    /// an agent. No file worker may have this role: Landlock does not confine `chmod`.
+    /// A workspace worker that serves only masks. It also changes modes, to get at the files that it must set aside. No
+    /// worker that takes paths from an agent may have this role or the next: Landlock does not confine `chmod`.
     Indexer,
-    /// The recorder, which also makes symbolic links, to put them back. It takes no path from an agent either.
+    /// A workspace worker that serves undo too, or the installer. It also makes symbolic links, to put them back.
     Recorder,
     /// The parser of commands, which opens nothing.
     Parser,
