@@ -56,6 +56,7 @@ pub struct Shell<'a> {
     pub environment: &'a [CString],
 }
 
+/// Occupies the numbers in [`SHELL_DESCRIPTORS`].
 pub fn reserve_descriptors() -> Result<Vec<OwnedFd>> {
     let hold = |number| Ok(rustix::io::fcntl_dupfd_cloexec(std::io::stdin(), number).step("reserve a descriptor")?);
     SHELL_DESCRIPTORS.into_iter().map(hold).collect()

@@ -37,7 +37,7 @@ pub trait Planner: Serialize + DeserializeOwned {
 pub struct Helpers<'a> {
     pub spec: &'a Spec,
     pub single_threaded: &'a SingleThreaded,
-    pub links: File,
+    pub links_record: File,
 }
 
 /// A helper that will answer with a `T`.
@@ -66,10 +66,12 @@ impl Helpers<'_> {
         let mut paths = vec![(&*home, Access::Manage), (&self.spec.workspace.path, Access::List)];
         paths.extend(plan.user_home.as_deref().map(|dir| (dir, Access::List)));
         paths.extend(plan.caches.iter().map(|cache| (&*cache.user, Access::Read)));
-        let has_worked =
-            self.start(self.spec.role(), &paths, Some(&self.links), || Ok(job(&self.links)?))?.wait().is_ok();
+        let has_worked = self
+            .start(self.spec.role(), &paths, Some(&self.links_record), || Ok(job(&self.links_record)?))?
+            .wait()
+            .is_ok();
         // The helper shares this lock. It may have made it exclusive, which keeps other sessions from opening.
-        self.links.lock_shared()?;
+        self.links_record.lock_shared()?;
         Ok(has_worked)
     }
 

@@ -13,13 +13,15 @@
 //! 3. Fork the [`Planner`], confined to reading, which works out what commands need.
 //! 4. Enter a network namespace, and find out what else the kernel allows.
 //! 5. Check the planner's [`Plan`].
-//! 6. Fill the support directory, and have a confined helper prepare the commands' home.
+//! 6. Fill the support directory, which holds shims and copies of settings, and have a confined helper prepare the
+//!    commands' home.
 //! 7. Gather the Landlock rules, build the root file system, and compile the seccomp filter.
 //!
-//! Then, whenever the daemon asks, it forks a **monitor**, which goes on:
+//! Then, whenever the daemon asks, it brings those two directories up to date and forks a **monitor**. That is the first
+//! process of a new pid namespace, and goes on:
 //!
 //! 8. Enter a copy of the root, with what a person has granted since.
-//! 9. Mount the masks.
+//! 9. Mount the masks, which hide secrets and sockets.
 //! 10. Drop all capabilities, and come under Landlock and seccomp.
 //!
 //! From there the monitor runs the supervisor crate's code. For each command it forks a **shell**, which comes back here:
@@ -85,7 +87,7 @@ pub fn serve<P: Planner>(mut daemon: Channel, spec: &Spec, monitor: Monitor) -> 
 fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Result<()> {
     let single_threaded = &SingleThreaded::check()?;
     process::set_reaping(Reaping::Automatic)?;
-    // Before the rules, which hold so many descriptors that one could get such a number.
+    // Before the Landlock rules, which hold so many descriptors that they could take the shell's fixed numbers.
     let reserved = handover::reserve_descriptors()?;
     let has_namespaces = spec.isolation == Isolation::Namespaces;
 
@@ -95,10 +97,10 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     }
 
     // 2. Before the planner, which knows by these directories where commands can write.
-    let (_in_use, links) = dirs::make(spec)?;
+    let (_lock, links_record) = dirs::make(spec)?;
 
-    // 3. It works beside the next step, which is the slowest.
-    let helpers = Helpers { spec, single_threaded, links };
+    // 3. The planner runs at the same time as the next step, which is the slowest.
+    let helpers = Helpers { spec, single_threaded, links_record };
     let planning = helpers.start_planner::<P>()?;
 
     // 4. The proxy's socket is bound in here and served outside, so it is the one way out of the private network.
@@ -110,7 +112,7 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     dirs::remove_abandoned(spec);
 
     // 5. The planner has read files that agents wrote, so nothing is done on its word until this has passed.
-    let (plan, found, planner) = planning.wait()?;
+    let (plan, findings, planner) = planning.wait()?;
     plan.check(spec)?;
 
     // 6. Before the root, since the caches' mount points lie in the home.
@@ -128,13 +130,13 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     if overlaid.len() < plan.caches.len() {
         home_is_ready &= helpers.in_home(&plan, |_| planner.mirror_caches(overlaid))?;
     }
-    // Only a read-only mount stops `chmod`. With no mounts, a session that may change nothing does without the call.
-    let changes_nothing = spec.grants.iter().chain([&spec.workspace]).all(|had| had.reach != Reach::Write);
+    // Only a read-only mount stops `chmod`. With no mounts, seccomp denies it to a session that changes nothing.
+    let changes_nothing = spec.grants.iter().chain([&spec.workspace]).all(|place| place.reach != Reach::Write);
     let metadata = if changes_nothing && !has_namespaces { Metadata::Frozen } else { Metadata::Changeable };
     let mut filter = Filter::with_metadata(spec.abi, spec.role(), metadata)?;
 
     let launcher = Launcher::new(helpers, plan, planner, root);
-    launcher.report_ready(daemon, found, proxy.map(OwnedFd::from), why_unsupervised, home_is_ready)?;
+    launcher.report_ready(daemon, findings, proxy.map(OwnedFd::from), why_unsupervised, home_is_ready)?;
     launcher.serve(daemon, |Launcher { mut plan, mut root, git_env, monitors, .. }, preparation, control| {
         // Commands inherit this. If the machine runs out of memory, they are killed before the user's own programs.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
@@ -148,18 +150,19 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
             (extra, decoy) = (&[], Some(preview.decoy));
         }
         extra.iter().try_for_each(|granted| plan::allow(granted, &mut rules))?;
-        let writable = plan.exposures.iter().chain(extra).filter(|had| had.reach == Reach::Write);
-        let writable = writable.map(|had| had.path.clone()).collect();
+        let writable = plan.exposures.iter().chain(extra).filter(|place| place.reach == Reach::Write);
+        let writable = writable.map(|place| place.path.clone()).collect();
         if let Some(root) = &root {
             root.enter(extra, &mut rules)?;
             // 9. After every other mount, since a later one would uncover what a mask hides.
             masks::apply(spec, &preparation.masks, root.mounts.iter().chain(extra))?;
         }
-        // In the root, which has its own terminals, and while the terminal can still get a rule.
+        // The terminal comes from the new root's `/dev/pts`, and needs a rule before the rules are compiled.
         let terminal = preparation.terminal.then(|| handover::open_terminal(&mut rules)).transpose()?;
 
         // 10. After the mounts, which Landlock and seccomp both forbid. The monitor changes files for its commands, so
-        // it gets their rules, and beyond those only the cgroups.
+        // it gets their rules, and beyond those only the cgroups. `ruleset` is the commands' own, for step 12.
+        // Enforcing a ruleset drops the capabilities.
         let ruleset = rules.compile(&filter)?;
         match &cgroups {
             Some(cgroups) => {

@@ -14,6 +14,7 @@ const FILE_COVER: &str = "hidden-file";
 /// In the support directory: what a hidden directory is covered with.
 const DIR_COVER: &str = "hidden-directory";
 
+/// Makes the file and the directory that masks mount over what they hide.
 pub fn make_covers(spec: &Spec, text: &str) -> Result<()> {
     std::fs::write(spec.places.support().join(FILE_COVER), text)?;
     Ok(std::fs::create_dir_all(spec.places.support().join(DIR_COVER))?)

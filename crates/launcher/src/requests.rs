@@ -21,7 +21,7 @@ pub struct Launcher<'a, P> {
     pub root: Option<Root>,
     /// The hidden files that git was last told of.
     hidden: Vec<PathBuf>,
-    /// The variables that tell it.
+    /// The environment variables that tell git of them.
     pub git_env: Env,
     /// How many monitors have been forked.
     pub monitors: u64,

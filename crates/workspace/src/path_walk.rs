@@ -32,7 +32,9 @@ const MAX_LINKS: usize = 40;
 /// What a symlink at the end of a path stands for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Last {
+    /// The file that it leads to.
     Target,
+    /// The symlink itself.
     Link,
 }
 

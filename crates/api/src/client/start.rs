@@ -47,8 +47,9 @@ pub(super) async fn start(dirs: &Dirs, palier: &Path) -> Result<Client, Error> {
         }
     }
     let text = fs::read(&log).unwrap_or_default();
-    let last_line = String::from_utf8_lossy(&text).trim_end().lines().last().unwrap_or("it said nothing").to_owned();
-    Err(Error::Start { last_line, log })
+    let text = String::from_utf8_lossy(&text);
+    let last_line = text.trim_end().lines().last().unwrap_or("it said nothing");
+    Err(Error::Start { last_line: last_line.trim_start_matches("palier: ").to_owned(), log })
 }
 
 fn open_log(state: &Path, log: &Path) -> io::Result<File> {

@@ -22,7 +22,7 @@ pub fn edit_file(call: &Call, args: &EditFileArgs) -> Result<Done, Halt> {
     let target = store::claim(call, &place, "edit")?;
     let old = target.bytes().ok_or_else(|| call.failed("edit", &place.path, Errno::ENOENT))?;
     // The seal comes before the search, so that a file which has changed is reported as such.
-    call.checkpoint(
+    call.confirm(
         &place,
         |sealer| _ = sealer.bytes(old),
         || {

@@ -29,7 +29,7 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
     let top = sys::open_dir(&place.dir, &place.name).map_err(failed)?;
     let depth = args.depth.unwrap_or(1);
     let summary = || format!("List {}, {} deep", call.show(&place.path), count(depth, "level", "levels"));
-    call.checkpoint(&place, |_| {}, || Ok(summary().into()))?;
+    call.confirm(&place, |_| {}, || Ok(summary().into()))?;
 
     // Level by level, so that a listing which is cut short still has the upper levels whole.
     let (requested, start) = (call.workspace.requested(typed), Instant::now());

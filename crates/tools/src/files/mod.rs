@@ -1,6 +1,6 @@
 //! The file tools, one function each.
 //!
-//! Planning and running are the same code. Each tool makes its checks and then passes [`Call::checkpoint`], before
+//! Planning and running are the same code. Each tool makes its checks and then calls [`Call::confirm`], before
 //! which it changes nothing. A plan stops there, and an approved run compares its seal there.
 
 mod edit;
@@ -41,7 +41,7 @@ pub fn run(
 ) -> Result<Done, Failure> {
     Call { workspace, rules, store, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
         Halt::Failed(failure) => failure,
-        Halt::Planned(_) => unreachable!("a call with a clearance does not stop at its checkpoint"),
+        Halt::Planned(_) => unreachable!("a call with a clearance does not stop at `confirm`"),
     })
 }
 
@@ -55,7 +55,7 @@ pub fn plan(
     match (Call { workspace, rules, store, clearance: None }).dispatch(call) {
         Err(Halt::Planned(plan)) => Ok(plan),
         Err(Halt::Failed(failure)) => Err(failure),
-        Ok(_) => unreachable!("every tool passes its checkpoint"),
+        Ok(_) => unreachable!("every tool calls `confirm`"),
     }
 }
 
@@ -129,8 +129,9 @@ impl<'a> Call<'a> {
         palier_policy::tool_table!(call_function)
     }
 
-    /// `state` feeds the seal. Neither it nor `describe` runs unless it is needed.
-    fn checkpoint(
+    /// Lets a call go on, or stops it so that a person can be asked. `describe` says what they are shown. `state` adds
+    /// to the [`Seal`], a hash of what must not change while they decide. Neither runs unless it is needed.
+    fn confirm(
         &self,
         place: &Place,
         state: impl FnOnce(&mut Sealer),
@@ -233,17 +234,22 @@ impl<'a> Call<'a> {
         Failure::os(&format!("{verb} {}", self.show(path)), error)
     }
 
-    /// The notable entries for reading one file.
-    fn glance(&self, place: &Place, opened: &Opened) -> Arc<NotableEntries> {
-        if opened.stat.linked || !place.links.is_empty() {
-            return self.survey(&[place]);
-        }
-        self.workspace.notable_entries_above(&place.path)
+    /// Opens a regular file for reading, unless it is a secret.
+    fn open_to_read(&self, place: &Place, verb: &str) -> Result<Opened, Failure> {
+        let file = self.open(place, verb, OFlag::O_RDONLY)?;
+        let opened = Opened::new(file).map_err(|error| self.failed(verb, &place.path, error))?;
+        // Only through a hard or symbolic link can a name elsewhere in the tree make this file a secret.
+        let notable = match opened.stat.linked || !place.links.is_empty() {
+            true => self.notable_entries(&[place]),
+            false => self.workspace.notable_entries_above(&place.path),
+        };
+        self.refuse_secret(&notable, &place.path, &opened)?;
+        Ok(opened)
     }
 
-    /// The notable entries of the whole workspace, and those on the way to `places`, which may lie where the survey does
+    /// The notable entries of the whole workspace, and those on the way to `places`, which may lie where a scan does
     /// not go.
-    fn survey(&self, places: &[&Place]) -> Arc<NotableEntries> {
+    fn notable_entries(&self, places: &[&Place]) -> Arc<NotableEntries> {
         let guard = &self.workspace.guard;
         let mut notable = self.workspace.notable_entries();
         for place in places {

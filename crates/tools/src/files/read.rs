@@ -5,7 +5,6 @@ use std::{
     time::Instant,
 };
 
-use nix::fcntl::OFlag;
 use palier_types::Content;
 use palier_types::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
 
@@ -14,7 +13,6 @@ use palier_workspace::{
     Done,
     limits::{DEFAULT_LINES, MAX_PAGE_BYTES, SCAN_TIME},
     resolve::Last,
-    sys::Opened,
     text::{self, Encoding},
 };
 
@@ -24,7 +22,7 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
     if let Some(Content::File { bytes, .. }) = call.held_at(&place)
         && let Some((encoding, text)) = Encoding::of(&bytes).and_then(|it| Some((it, it.decode(&bytes)?)))
     {
-        call.checkpoint(&place, |_| {}, || Ok(format!("Read the held {}", call.show(&place.path)).into()))?;
+        call.confirm(&place, |_| {}, || Ok(format!("Read the held {}", call.show(&place.path)).into()))?;
         let (output, more) =
             page(&mut text.as_bytes(), args.offset(), args.limit.unwrap_or(DEFAULT_LINES)).map_err(failed)?;
         let note =
@@ -34,9 +32,8 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
             note,
         });
     }
-    let opened = Opened::new(call.open(&place, "read", OFlag::O_RDONLY)?).map_err(failed)?;
-    call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
-    call.checkpoint(&place, |_| {}, || Ok(format!("Read {}", call.show(&place.path)).into()))?;
+    let opened = call.open_to_read(&place, "read")?;
+    call.confirm(&place, |_| {}, || Ok(format!("Read {}", call.show(&place.path)).into()))?;
 
     let Some(encoding) = Encoding::of_file(&opened).map_err(failed)? else {
         let size = count(opened.stat.size, "byte", "bytes");

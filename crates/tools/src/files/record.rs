@@ -113,7 +113,7 @@ impl Call<'_> {
             Intent::Delete => (place, None),
             Intent::Move(from) => (from, Some(&place.path)),
         };
-        let notable = self.survey(&[from]);
+        let notable = self.notable_entries(&[from]);
         let top = At { dir: from.dir.as_fd(), name: &from.name, path: &from.path };
         StateReader::new(self.workspace, &notable, self.store).walk(top, &mut |path, _, seen| {
             each(Delta::new(path, seen.state.clone(), State::Absent), seen.content, None)?;

@@ -40,7 +40,7 @@ impl Target {
 
 /// Refuses a write that no yes could allow, and opens the file if there is one to change.
 pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Target, Failure> {
-    let notable = call.survey(&[place]);
+    let notable = call.notable_entries(&[place]);
     let protection = Protection::new(&call.workspace.guard, &notable);
     if let Err(refusal) = call.refuse_protected(&protection, &place.path, Kind::File, None) {
         return call.draft(place, &notable, &protection)?.map(Target::Protected).ok_or(refusal);

@@ -36,7 +36,7 @@ pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
             ..format!("Delete {shown} ({report})").into()
         })
     };
-    call.checkpoint(&place, |sealer| report.seal(sealer), describe)?;
+    call.confirm(&place, |sealer| report.seal(sealer), describe)?;
 
     let note = call.record(&place, Intent::Delete)?.unwrap_or_default();
     let mut deleted = 0;
@@ -70,7 +70,7 @@ pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
         return error(format!("Cannot move {action}: `to` spells a directory. Give the whole new path."));
     }
     let describe = || Ok(format!("Move {action} ({report})").into());
-    call.checkpoint(&from, |sealer| report.seal(sealer.path(&to.path)), describe)?;
+    call.confirm(&from, |sealer| report.seal(sealer.path(&to.path)), describe)?;
 
     call.record(&to, Intent::Move(&from))?;
     let made = to.missing_dirs();
@@ -163,9 +163,9 @@ fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) ->
     }
     let (notable, destination) = match reach {
         Reach::TreeTo(typed, to) => {
-            (call.survey(&[place, to]), Some((call.workspace.requested(typed), to.path.clone())))
+            (call.notable_entries(&[place, to]), Some((call.workspace.requested(typed), to.path.clone())))
         }
-        _ => (call.survey(&[place]), None),
+        _ => (call.notable_entries(&[place]), None),
     };
     let secrets = call.secrets(&notable);
     let mut inspection = Inspection {

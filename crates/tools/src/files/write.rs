@@ -31,7 +31,7 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
     let encoding = old_encoding.unwrap_or(Encoding::Utf8);
     let text = args.content.strip_prefix('\u{feff}').filter(|_| encoding.is_marked()).unwrap_or(&args.content);
 
-    call.checkpoint(
+    call.confirm(
         &place,
         |sealer| old.iter().for_each(|bytes| _ = sealer.bytes(bytes)),
         || {

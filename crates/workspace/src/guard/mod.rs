@@ -26,7 +26,8 @@ use crate::{
     sys::{HEAD_BYTES, Kind},
 };
 
-/// The entries for which [`Guard::is_notable`] holds, by absolute path.
+/// The entries that decide what is secret or protected, by absolute path: those with a secret or protected name, and
+/// the `.git` and `HEAD` that mark a repository.
 pub type NotableEntries = BTreeMap<PathBuf, Kind>;
 
 /// The files and sockets outside the checkout that a grant names exactly. That is the operator's explicit choice, so a

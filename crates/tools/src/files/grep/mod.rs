@@ -16,7 +16,6 @@ use std::{
     time::Instant,
 };
 
-use nix::fcntl::OFlag;
 use palier_types::v1::{GrepArgs, GrepOutput, tool_result::Output};
 use search::{Found, Query, Searchers};
 use walk::{Batch, Glob, Walk};
@@ -43,9 +42,8 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
     let failed = |error| call.failed("search", &place.path, error);
 
     if place.stat.is_none_or(|stat| stat.kind != Kind::Dir) {
-        let opened = Opened::new(call.open(&place, "search", OFlag::O_RDONLY)?).map_err(failed)?;
-        call.refuse_secret(&call.glance(&place, &opened), &place.path, &opened)?;
-        call.checkpoint(&place, |_| {}, describe)?;
+        let opened = call.open_to_read(&place, "search")?;
+        call.confirm(&place, |_| {}, describe)?;
         let mut part = Part::default();
         let is_text = query
             .search(&mut query.searchers(), &opened, || call.show(&place.path), &mut part.found)
@@ -57,10 +55,10 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
         return Ok(done);
     }
 
-    call.checkpoint(&place, |_| {}, describe)?;
+    call.confirm(&place, |_| {}, describe)?;
     let walk =
         sys::open_dir(&place.dir, &place.name).and_then(|top| Walk::new(call.workspace, &glob, top, &place.path));
-    let notable = call.survey(&[&place]);
+    let notable = call.notable_entries(&[&place]);
     let search = TreeSearch {
         call,
         place: &place,
