@@ -5,6 +5,7 @@
 
 mod abi;
 mod error;
+mod file_system;
 mod files;
 pub mod memory;
 pub mod mount;
@@ -15,6 +16,7 @@ mod syscalls;
 
 pub use abi::Abi;
 pub use error::{Error, Result, Step};
+pub use file_system::remote_file_system;
 pub use files::{Access, Rules, Ruleset, open_exact};
 pub use syscalls::role::{Isolation, Metadata, Network, Role};
 pub use syscalls::{Arg, Filter, RENAMEAT, Table, command_denials};
