@@ -14,7 +14,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench load fuzz
+.PHONY: build install uninstall deb test e2e lint api-baseline bench load power-cuts fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -37,7 +37,7 @@ test:
 # The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored $(if $(IS_ROOT),,--skip ::as_root_)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 
 lint:
@@ -63,6 +63,11 @@ bench:
 # The load test at full size: 200 sessions and 100,000 calls.
 load:
 	PALIER_FULL_LOAD=1 $(CARGO) test --locked --release --test e2e -- --nocapture load::
+
+# Kills a virtual machine PALIER_TEST_CUTS times, at moments that PALIER_TEST_SEED chooses.
+power-cuts:
+	tests/install-tools e2e-kernels $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture power_cuts::
 
 fuzz:
 	fuzz/run $(or $(SECONDS_EACH),60)

@@ -192,3 +192,26 @@ fn a_workspace_worker_that_dies_in_mid_command_is_replaced() {
         assert_eq!(call.finish().changes(), ["deleted precious"]);
     });
 }
+
+/// A power cut is imitated by taking away what was not synced. `tests/vm/power_cuts.rs` has real ones.
+#[test]
+fn what_a_command_did_is_kept_even_if_its_claims_are_lost() {
+    on(&[USER, USER_LANDLOCK, USER_UNSUPERVISED], |world| {
+        world.write("precious", "work\n");
+        let session = world.open(SHELL);
+        let _call = world.start(&session, "bash", json!({ "command": "rm precious; sleep 600" }));
+        eventually("it sleeps", || world.count("sleep") == 1);
+        let workers = world.processes();
+        world.stop_daemon(Signal::KILL);
+        eventually("the workers have died", || !workers.iter().any(|(pid, _)| is_running(*pid)));
+        world.sh("touch mine; cd ~/.local/state/palier; truncate -s 0 claims/* daemons/*/boot");
+        world.start_daemon();
+
+        // Nothing tells the person's changes from the command's, so neither is undone unasked.
+        let said = world.changes("undo");
+        let id = said["message"].as_str().unwrap().split("`palier diff ").nth(1).unwrap().split('`').next().unwrap();
+        assert_eq!(listed(&world.changes(&format!("diff {id}"))), ["created mine", "deleted precious"]);
+        world.replays(&format!("undo {id} -- precious"));
+        assert_eq!(world.sh("ls; cat precious"), "mine\nprecious\nwork\n");
+    });
+}

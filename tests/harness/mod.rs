@@ -4,6 +4,7 @@ mod approver;
 mod changes;
 mod client;
 mod processes;
+mod random;
 mod terminal;
 mod world;
 
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use changes::listed;
 pub use client::{Reply, Session};
+pub use random::{Random, number};
 use rustix::process::{Gid, Pid, Uid, geteuid};
 pub use terminal::Terminal;
 pub use world::World;

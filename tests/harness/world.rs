@@ -34,7 +34,7 @@ pub struct World {
 
 impl World {
     /// A scratch directory with the binary in it, since an ordinary user may not be able to reach the checkout.
-    pub(super) fn scratch() -> TempDir {
+    pub fn scratch() -> TempDir {
         let scratch = tempfile::Builder::new().prefix("palier-test-").tempdir_in("/tmp").unwrap();
         fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let (built, copy) = (env!("CARGO_BIN_EXE_palier"), scratch.path().join("palier"));
@@ -46,7 +46,8 @@ impl World {
         scratch
     }
 
-    pub(super) fn new(root: &Path, setup: Setup) -> Self {
+    /// Starts a daemon in `root`, which holds the binary, and perhaps what an earlier world has left.
+    pub fn new(root: &Path, setup: Setup) -> Self {
         let root = root.canonicalize().unwrap();
         let [home, workspace, outside, run] = ["home", "home/project", "outside", "run"].map(|name| root.join(name));
         for dir in [&workspace, &outside, &run] {

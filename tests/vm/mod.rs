@@ -1,6 +1,8 @@
 //! Debian's own kernels in QEMU, for what the machine under the tests may not have: an old Landlock, an old overlay
 //! file system, cgroup v2 controllers to delegate, and another architecture. `make e2e` fetches the kernels.
 
+mod power_cuts;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -56,7 +58,7 @@ fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
     output(script("pack", &scratch).arg(env!("CARGO_BIN_EXE_palier")).arg(&suite).arg(system_call_tests()));
 
     let check = |kernel: &str, abi: u32| {
-        let console = output(script("boot", &scratch).arg(tools().join(kernel)));
+        let console = output(script("boot", &scratch).arg(tools().join(kernel)).arg("on"));
         println!("{console}");
         assert!(section(&console, "release").starts_with(&format!("{kernel}.")));
         assert_system_calls_passed(&console);

@@ -1,5 +1,6 @@
 //! Closing the sets that a crash has left open.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -27,6 +28,7 @@ impl Histories {
         let (living, orphans): (Vec<_>, Vec<_>) = self.store.ask(Ask::Foreign).await?.into_iter().partition(is_alive);
         // Writes come first, so that no checkpoint takes half a file for a command's doing.
         let (writes, others): (Vec<_>, Vec<_>) = orphans.into_iter().partition(|set| set.phase == Phase::Writing);
+        let mut after_power_cut = HashSet::new();
         for Set { number, head, phase, time, owner, .. } in writes.into_iter().chain(others) {
             tracing::info!(id = head.id, tool = head.tool, "recovering");
             self.store.ask(|reply| Ask::Advance(number, phase, reply)).await?;
@@ -34,16 +36,24 @@ impl Histories {
                 (Phase::Drafting, _) => self.store.ask(|reply| Ask::Discard(number, reply)).await?,
                 (Phase::Writing, Ok(history)) => drop(history.settle(number, &head.id).await?),
                 (_, Ok(history)) if head.workspace.is_dir() => {
-                    let last_seen =
-                        owner.and_then(|name| self.store.owner.last_beat(&name)).map_or(time, |beat| beat.max(time));
-                    if self.store.ask(|reply| Ask::HasClaims(number, reply)).await? {
+                    let owner = owner.unwrap_or_default();
+                    let end = self.store.owner.last_beat(&owner).map_or(time, |beat| beat.max(time)) + AFTER_A_BEAT;
+                    // Claims are not synced. What a power cut has left unclaimed must not drop out of the store.
+                    let may_lack_claims = !self.store.owner.is_of_this_boot(&owner);
+                    if may_lack_claims && after_power_cut.insert(head.workspace.clone()) {
+                        let mut recorder_lock = history.lock_recorder().await;
+                        // As a job's, since a command with no supervisor then comes first.
+                        let rest = recorder_lock.open_for_unclaimed("changes around a power cut", Phase::Job).await?;
+                        recorder_lock.state.unfinished.push((rest, end));
+                    }
+                    if may_lack_claims || self.store.ask(|reply| Ask::HasClaims(number, reply)).await? {
                         // While its claims are there, or the commits that it made would pass for the person's.
                         let look = async { history.own_index().await?.masks().await };
                         if let Err(error) = look.await {
                             tracing::warn!(%error, "the references of an interrupted command could not be read");
                         }
                     }
-                    history.lock_recorder().await.state.unfinished.push((number, last_seen + AFTER_A_BEAT));
+                    history.lock_recorder().await.state.unfinished.push((number, end));
                     tokio::spawn(async move { history.rescan().await });
                 }
                 _ => self.store.finish_and_release(number, Vec::new()).await?,

@@ -361,17 +361,23 @@ impl RecorderLock<'_> {
         if !std::mem::take(&mut self.state.is_unchecked) || !went_by_events {
             return self.scan(Depth::Rescan, Room::IfAny, None).await.map(drop);
         }
-        let head = Head {
-            id: id::new(id::Kind::Rescan),
-            workspace: self.history.workspace.clone(),
-            tool: RESCAN.to_owned(),
-            subject: "changes that raised no event".to_owned(),
-            ..Head::default()
-        };
-        let set = store.ask(|reply| Ask::Begin(head, Phase::Command, reply)).await?;
-        store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await?;
+        let set = self.open_for_unclaimed("changes that raised no event", Phase::Command).await?;
         let scanned = self.scan(Depth::Rescan, Room::IfAny, None).await;
         store.finish_and_release(set, Vec::new()).await.and(scanned).map(drop)
+    }
+
+    /// Opens a set that takes whatever no command claims. That may be anybody's doing, so it is undone only by name.
+    pub async fn open_for_unclaimed(&self, subject: &str, phase: Phase) -> io::Result<SetId> {
+        let History { store, workspace, .. } = self.history;
+        let head = Head {
+            id: id::new(id::Kind::Rescan),
+            workspace: workspace.clone(),
+            tool: RESCAN.to_owned(),
+            subject: subject.to_owned(),
+            ..Head::default()
+        };
+        let set = store.ask(|reply| Ask::Begin(head, phase, reply)).await?;
+        store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await.map(|()| set)
     }
 
     /// Opens the set of a command that is about to run, once all that it could destroy is stored.

@@ -10,7 +10,8 @@ use super::{Head, JOB, Phase, Result, Set, SetId, Undo};
 
 /// The tool of a set that put protected files back. Undoing it makes the command's change after all.
 pub const SET_ASIDE: &str = "set_aside";
-/// The tool of a set that holds what raised no event. It may be anybody's doing, so it is undone only by name.
+/// The tool of a set that holds what raised no event, or lost its claim in a power cut. It may be anybody's doing, so
+/// it is undone only by name.
 pub const RESCAN: &str = "rescan";
 
 /// What a request can act on.
@@ -85,7 +86,7 @@ impl Undo {
         let mut sets = if id.is_empty() { self.latest(workspace, wanted, &paths)? } else { self.named(id)? };
         let rescan = self.history(workspace, 1)?.pop().filter(|set| set.head.tool == RESCAN && set.head.id != id);
         let unreported = rescan.map(|Set { head, .. }| {
-            format!("Some files have also changed with no event, perhaps by a command: see `palier diff {}`.", head.id)
+            format!("Some other files have changed, perhaps by a command: see `palier diff {}`.", head.id)
         });
         let is_known = !sets.is_empty();
         sets.retain(|set| wanted.takes(set));

@@ -166,7 +166,10 @@ impl Logs {
 
 impl Undo {
     /// Opens the log of a set, to append to it.
+    ///
+    /// A command is about to make its first change. So its set and the checkpoint must now survive a power cut.
     pub fn open_claims(&self, set: SetId) -> Result<File> {
+        self.wal.sync_data().map_err(Error::Sync)?;
         let logs = self.logs.borrow();
         File::options().append(true).create(true).mode(0o600).open(logs.path(set)).map_err(Error::Claims)
     }
@@ -186,7 +189,10 @@ impl Undo {
     pub fn release_claims(&self, set: SetId) {
         let mut logs = self.logs.borrow_mut();
         logs.read.remove(&set);
-        let _ = fs::remove_file(logs.path(set));
+        // The record of its changes must be on disk before the log is gone from there. No result waits for this.
+        if logs.path(set).exists() && self.wal.sync_data().is_ok() {
+            let _ = fs::remove_file(logs.path(set));
+        }
     }
 
     /// Call it before each update of a workspace's checkpoint.

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
 /// A daemon's directory in the store, and its lock on it.
 ///
 /// Workers that write hold the lock too. So once it is free, nothing is left that could still finish a change.
@@ -31,6 +33,8 @@ impl Owner {
         DirBuilder::new().mode(0o700).create(&dir)?;
         let lock = File::open(&dir)?;
         lock.lock()?;
+        // Without it, a crash is merely taken for a power cut.
+        let _ = fs::read(BOOT_ID).and_then(|id| fs::write(dir.join("boot"), id));
         Ok(Self { dir, lock: Arc::new(lock) })
     }
 
@@ -42,6 +46,12 @@ impl Owner {
     /// Whether the daemon of that name, or one of its workers, is running.
     pub fn is_alive(&self, name: &str) -> bool {
         File::open(self.dir.with_file_name(name)).is_ok_and(|dir| dir.try_lock_shared().is_err())
+    }
+
+    /// Whether the machine has been up since the daemon of that name started. If so, all that it wrote is still there.
+    pub fn is_of_this_boot(&self, name: &str) -> bool {
+        let boot = fs::read(self.dir.with_file_name(name).join("boot"));
+        boot.is_ok_and(|then| fs::read(BOOT_ID).is_ok_and(|now| now == then))
     }
 
     /// Notes that this daemon is alive now.

@@ -97,7 +97,9 @@ impl Undo {
             }
             Ok(Saved { set, has_contents: has_room })
         };
-        if fresh.is_empty() && batch.deltas.is_empty() { self.write(work) } else { self.write_durably(work) }
+        // A checkpoint is synced only once a command is about to change something: see `open_claims`.
+        let must_last = !batch.deltas.is_empty() || !fresh.is_empty() && batch.entries.is_empty();
+        if must_last { self.write_durably(work) } else { self.write(work) }
     }
 
     fn compress_new(&self, batch: &Batch) -> Result<HashMap<Hash, Vec<u8>>> {

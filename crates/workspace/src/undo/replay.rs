@@ -4,6 +4,7 @@
 //! the old one compared with what was stored. If someone has just saved it, the two are exchanged back.
 
 use std::{
+    collections::BTreeSet,
     ffi::{OsStr, OsString},
     fs,
     io::{self, Write},
@@ -103,9 +104,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
             Err(error) => outcome.failed.push(remark(error.to_string())),
         }
     }
-    if !writer.syncs_each {
-        nix::unistd::syncfs(sys::open_file(nix::fcntl::AT_FDCWD, workspace.path(), OFlag::O_DIRECTORY)?)?;
-    }
+    writer.sync(&outcome.deltas)?;
     outcome.deltas.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
 }
@@ -124,6 +123,17 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    /// Makes what was done survive a power cut, before the store says that it was done.
+    fn sync(&self, done: &[Delta]) -> io::Result<()> {
+        let open = |dir: &Path| sys::open_file(nix::fcntl::AT_FDCWD, dir, OFlag::O_DIRECTORY);
+        let dirs = BTreeSet::from_iter(done.iter().filter_map(|delta| delta.path.parent()));
+        if !self.syncs_each || dirs.len() > SYNCED_SINGLY {
+            return Ok(nix::unistd::syncfs(open(self.opener.state_reader.workspace.path())?)?);
+        }
+        // Some have been removed, and that of a granted file is out of reach.
+        dirs.into_iter().filter_map(|dir| open(dir).ok()).try_for_each(|dir| dir.sync_all())
+    }
+
     fn take(&mut self, step: &Step) -> io::Result<()> {
         let Delta { path, old, new, .. } = &step.delta;
         let dir = self.opener.parent(path)?;

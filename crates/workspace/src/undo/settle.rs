@@ -67,22 +67,31 @@ fn clear_draft(writer: &mut Writer, at: At, delta: &Delta) -> io::Result<()> {
     let is_ours = stat.kind != Kind::File
         || seen.state.blob().is_some() && seen.state.blob() == delta.old.blob()
         || match (&seen.content, delta.new.blob()) {
-            (Some(content), Some(new)) => writer.opener.state_reader.store.load(new)?.starts_with(content),
+            (Some(content), Some(new)) => {
+                let new = writer.opener.state_reader.store.load(new)?;
+                new.starts_with(content) || is_torn(None, content, &new)
+            }
             _ => false,
         };
     if is_ours && remove(at.dir, &name).is_ok() { Ok(()) } else { writer.move_aside(draft, &seen.state) }
 }
 
-/// Whether `now` is what writing `new` over `old` in place leaves when it is cut off.
+/// Whether `now` is what writing `new` in place of `old` leaves when it is cut off.
+///
+/// After a power cut, a file can have its name before its length, and its length before its sectors, which read as zeros.
 fn is_torn(old: Option<&[u8]>, now: &[u8], new: &[u8]) -> bool {
     let before = old.unwrap_or_default();
-    let is_cut_short = now.len().is_multiple_of(SECTOR) && (before.len()..new.len()).contains(&now.len());
+    let is_cut_short = now.len().is_multiple_of(SECTOR) && now.len() < new.len();
     let has_length = now.len() == before.len() || now.len() == new.len() || is_cut_short;
+    // Someone who has only shortened the old content has made an edit.
+    let is_shortened = !now.is_empty() && now.len() < before.len() && before.starts_with(now) && !new.starts_with(now);
     has_length
+        && !is_shortened
         && now.chunks(SECTOR).zip((0..).step_by(SECTOR)).all(|(sector, start)| {
             let bytes = || sector.iter().zip(start..);
-            bytes().all(|(byte, at)| before.get(at) == Some(byte))
+            bytes().all(|(byte, at)| before.get(at).unwrap_or(&0) == byte)
                 || bytes().all(|(byte, at)| new.get(at).or(before.get(at)) == Some(byte))
+                || sector.iter().all(|byte| *byte == 0)
         })
 }
 
@@ -111,6 +120,18 @@ mod tests {
                 *edited.get_mut(&mut now) = b'e';
                 prop_assert!(!is_torn(Some(&old), &now, &new));
             }
+        }
+
+        #[test]
+        fn so_is_a_new_file_whose_sectors_have_not_reached_the_disk(
+            (old, new) in (0..3000usize, 1..3000usize),
+            (sectors, written) in (0..7usize, 0..7usize),
+        ) {
+            let (old, new) = (vec![b'o'; old], vec![b'n'; new]);
+            let mut now = new[..new.len().min(written * SECTOR)].to_vec();
+            now.resize(new.len().min(sectors * SECTOR), 0);
+            prop_assert!(is_torn(Some(&old), &now, &new) && is_torn(None, &now, &new));
+            prop_assert!(old.len() <= SECTOR || !is_torn(Some(&old), &old[..SECTOR], &new));
         }
     }
 }
