@@ -10,7 +10,7 @@ const LAYERS: [&str; 14] = [
     "call",
     "session prompts",
     "executor",
-    "shell container previews",
+    "shell container previews homes",
     "command",
     "settings",
     "history",

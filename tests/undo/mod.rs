@@ -4,6 +4,7 @@ mod authorship;
 mod conflicts;
 mod left_out;
 mod protected;
+mod room;
 mod store;
 
 use palier_api::v1::{self, Status};

@@ -20,12 +20,10 @@ fn a_full_store_refuses_changes_but_not_an_undo() {
         let filled = session.bash("rm keep; head -c 2M /dev/urandom > noise");
         assert_has(&filled.message, "store is now full");
         let random = world.sh("head -c 2M /dev/urandom | base64");
-        for (tool, arguments) in
-            [("bash", json!({ "command": "touch more" })), ("write_file", json!({ "path": "more", "content": random }))]
-        {
-            assert_has(&session.call(tool, arguments).expect(Status::Error).message, "undo_max_size");
-            assert!(!world.exists("more"));
-        }
+        let written = session.call("write_file", json!({ "path": "more", "content": random }));
+        assert_has(&written.expect(Status::Error).message, "undo_max_size");
+        assert_has(&session.fails("touch more", "No space left on device").message, "undo_max_size");
+        assert!(!world.exists("more"));
         world.replays("undo");
         assert_eq!(world.sh("cat *"), "old\n");
 

@@ -14,6 +14,8 @@ use palier_text::{escape, layout};
 use crate::{daemon, out, terminal};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
+/// The length of a session's id.
+const SESSION_WIDTH: usize = 17;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -54,6 +56,9 @@ pub struct Args {
 
 pub fn main(args: Args) -> Result<ExitCode> {
     let reader = Reader::open(&Dirs::from_env()?.state)?;
+    if !reader.is_complete {
+        out::note("warning: a daemon has not written its latest events yet. It may be stopped");
+    }
     // A workspace that has been deleted still has its history.
     let workspace = args.workspace.map(|dir| dir.canonicalize().or_else(|_| std::path::absolute(dir))).transpose()?;
     let filter = Filter {
@@ -99,8 +104,11 @@ fn describe(event: &Event) -> String {
         false => escape::quoted(text),
     };
     let time = out::time(Timestamp::try_from(event.time).map_or(0, |time| time.as_millisecond()));
-    let mut line = format!("{time} {} {:<10} {:<11}", word(&event.session), event.kind, word(&event.outcome));
-    line += &format!(" {} {}", word(&event.agent), word(&event.tool));
+    let session = if event.session.is_empty() { "-".to_owned() } else { word(&event.session) };
+    let mut line = format!("{time} {session:<SESSION_WIDTH$} {:<10} {:<11}", event.kind, word(&event.outcome));
+    for name in [&event.agent, &event.tool].into_iter().filter(|name| !name.is_empty()) {
+        line += &format!(" {}", word(name));
+    }
     line.truncate(line.trim_end().len());
     for (label, text) in [("", &event.subject), ("by ", &event.by)] {
         if !text.is_empty() {
@@ -115,7 +123,7 @@ fn fold(line: &str, width: usize) -> String {
     layout::wrap(&escape::line(line), width.saturating_sub(4)).join("\n  │ ")
 }
 
-fn moment(text: &str) -> Result<SystemTime, String> {
+pub fn moment(text: &str) -> Result<SystemTime, String> {
     let exact = || text.parse::<Timestamp>().ok();
     let local = || TimeZone::system().to_timestamp(text.parse::<civil::DateTime>().ok()?).ok();
     let age = || Some(ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());

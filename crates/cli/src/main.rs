@@ -5,6 +5,7 @@ mod call;
 mod changes;
 mod daemon;
 mod doctor;
+mod gc;
 mod grants;
 mod log;
 mod manual;
@@ -52,6 +53,8 @@ enum Command {
     Grants(grants::Args),
     /// Read the audit log
     Log(log::Args),
+    /// Show what Palier keeps on disk, and remove what has gone unused
+    Gc(gc::Args),
     /// Say whether an agent may do something, by which rule, and what would change that
     Why(why::Args),
     /// Try each action at each level, and report what this host enforces
@@ -88,6 +91,7 @@ fn main() -> ExitCode {
         Command::Sessions(args) => block_on(sessions::main(args)),
         Command::Grants(args) => block_on(grants::main(args)),
         Command::Log(args) => log::main(args),
+        Command::Gc(args) => block_on(gc::main(args)),
         Command::Why(args) => block_on(why::main(args)),
         Command::Doctor(args) => block_on(doctor::main(args)),
         Command::Serve(args) => serve::main(args),

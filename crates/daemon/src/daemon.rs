@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use palier_policy::{Config, Dirs, FileError};
 use palier_store::{Audit, Retention};
@@ -10,10 +10,14 @@ use palier_store::{Audit, Retention};
 use crate::error::Error;
 use crate::executor::Executors;
 use crate::history::{Histories, History};
+use crate::homes;
 use crate::prompts::Prompts;
 use crate::session::Sessions;
 use crate::store::Store;
 use crate::sync::{lock, unblock};
+
+/// How often unused homes are looked for.
+const HOME_EXPIRY: Duration = Duration::from_secs(3600);
 
 pub struct Daemon {
     pub dirs: Dirs,
@@ -23,6 +27,7 @@ pub struct Daemon {
     pub sessions: Arc<Sessions>,
     pub prompts: Arc<Prompts>,
     pub executors: Executors,
+    next_home_expiry: Mutex<Instant>,
 }
 
 impl Daemon {
@@ -37,7 +42,15 @@ impl Daemon {
         let histories = Histories::new(store.map_err(Error::Undo)?);
         histories.recover_at_start(&dirs, &config).await?;
         let (executors, sessions) = (Executors::new(&dirs, histories, cgroup), Arc::new(Sessions::new(dirs.clone())));
-        Ok(Arc::new(Self { config: config.into(), dirs, audit, sessions, prompts: Arc::default(), executors }))
+        Ok(Arc::new(Self {
+            config: config.into(),
+            dirs,
+            audit,
+            sessions,
+            prompts: Arc::default(),
+            executors,
+            next_home_expiry: Instant::now().into(),
+        }))
     }
 
     pub fn config(&self) -> Config {
@@ -75,6 +88,16 @@ impl Daemon {
     pub fn expire(&self) {
         self.sessions.expire();
         self.executors.expire();
+        let mut next = lock(&self.next_home_expiry);
+        if Instant::now() >= *next {
+            *next = Instant::now() + HOME_EXPIRY;
+            let (state, age) = (self.dirs.state.clone(), self.home_retention());
+            tokio::task::spawn_blocking(move || homes::expire(&state, age));
+        }
+    }
+
+    pub fn home_retention(&self) -> Duration {
+        days(lock(&self.config).home_retention_days)
     }
 
     /// Lets writes finish, ends everything else, and leaves the stores whole.
@@ -86,6 +109,10 @@ impl Daemon {
     }
 }
 
-fn retention(days: u32, max_bytes: u64) -> Retention {
-    Retention { max_age: Duration::from_secs(u64::from(days) * 24 * 3600), max_bytes }
+fn retention(max_days: u32, max_bytes: u64) -> Retention {
+    Retention { max_age: days(max_days), max_bytes }
+}
+
+fn days(number: u32) -> Duration {
+    Duration::from_secs(u64::from(number) * 24 * 3600)
 }

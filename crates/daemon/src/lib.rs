@@ -9,7 +9,7 @@
 //! | `call` | One tool call: parse, decide, ask, log, run. |
 //! | `session`, `prompts` | Open sessions with their grants, and the prompts that wait for a person. |
 //! | `executor` | Runs an allowed call, on the host or in a container. |
-//! | `shell`, `container`, `previews` | The processes and files behind those two forms. |
+//! | `shell`, `container`, `previews`, `homes` | The processes and files behind those two forms. |
 //! | `command` | A running command's streams and timeout. |
 //! | `history` | Checkpoints, undo and held files. |
 //! | `store`, `parser`, `worker` | The daemon's ends of the workers. |
@@ -22,6 +22,7 @@ mod daemon;
 mod error;
 mod executor;
 mod history;
+mod homes;
 mod id;
 mod idle_cache;
 mod lifetime;

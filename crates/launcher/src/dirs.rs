@@ -1,26 +1,35 @@
 //! The directories that Palier provides to a session's commands.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use palier_sandbox::{Isolation, Step};
 
 use crate::plan::is_plain;
-use crate::{Error, Result, Spec, SupportFile};
+use crate::{Error, Result, Spec, SupportFile, remove_tree};
 
 /// The file in a workspace's lasting directory that lists the links in the commands' home.
 pub const LINKS_RECORD: &str = "links";
+/// The file there that holds the workspace's path.
+pub const WORKSPACE_RECORD: &str = "workspace";
 
-/// Makes them. Gives a lock that tells other launchers that the session's are in use, and the open [`LINKS_RECORD`].
-pub fn make(spec: &Spec) -> Result<(File, File)> {
+/// Makes them. Gives the locks that say that they are in use, and the open [`LINKS_RECORD`].
+pub fn make(spec: &Spec) -> Result<([File; 2], File)> {
     let private = |recursive| {
         let mut builder = DirBuilder::new();
         builder.mode(0o700).recursive(recursive);
         builder
     };
+    // Locked before anything is made in it, since it is emptied when it has gone unused.
+    private(true).create(&spec.places.lasting).step_on("make", &spec.places.lasting)?;
+    let (lasting, name) = (File::open(&spec.places.lasting)?, spec.places.lasting.join(WORKSPACE_RECORD));
+    lasting.lock_shared()?;
+    lasting.set_modified(SystemTime::now())?;
+    if !name.metadata().is_ok_and(|file| file.len() > 0) {
+        fs::write(&name, spec.workspace.path.as_os_str().as_bytes()).step_on("write", &name)?;
+    }
     for dir in [spec.places.home(), spec.places.support()] {
         private(true).create(&dir).step_on("make", &dir)?;
     }
@@ -34,11 +43,13 @@ pub fn make(spec: &Spec) -> Result<(File, File)> {
     }
     let (in_use, links) = (File::open(&spec.places.session)?, spec.places.lasting.join(LINKS_RECORD));
     in_use.lock_shared()?;
-    Ok((in_use, File::options().read(true).append(true).create(true).open(&links).step_on("open", &links)?))
+    Ok(([in_use, lasting], File::options().read(true).append(true).create(true).open(&links).step_on("open", &links)?))
 }
 
 /// Removes what [`make`] made for the session alone.
 pub fn remove(spec: &Spec) {
+    // A session can last for weeks, and the time that counts is its end.
+    let _ = File::open(&spec.places.lasting).and_then(|dir| dir.set_modified(SystemTime::now()));
     remove_tree(&spec.places.session);
     if spec.isolation == Isolation::LandlockOnly {
         remove_tree(&spec.places.tmp);
@@ -57,22 +68,6 @@ pub fn remove_abandoned(spec: &Spec) {
         if File::open(&dir).is_ok_and(|in_use| in_use.try_lock().is_ok()) {
             remove_tree(&dir);
         }
-    }
-}
-
-/// Removes a directory in which no command is running any more. Go's module cache, for one, has directories that even
-/// their owner cannot write.
-pub fn remove_tree(top: &Path) {
-    if fs::remove_dir_all(top).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
-        let mut pending = vec![top.to_owned()];
-        while let Some(dir) = pending.pop() {
-            let _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));
-            let entries = fs::read_dir(&dir).into_iter().flatten().flatten();
-            pending.extend(
-                entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
-            );
-        }
-        let _ = fs::remove_dir_all(top);
     }
 }
 

@@ -47,6 +47,7 @@ mod protocol;
 mod public;
 mod requests;
 mod root;
+mod trees;
 
 use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
@@ -57,7 +58,7 @@ use palier_sandbox::process::{self, Reaping, SingleThreaded};
 use palier_sandbox::{Access, Filter, Isolation, Metadata, Step, namespace, open_exact};
 use rustix::process::{Resource, getrlimit};
 
-pub use self::dirs::{LINKS_RECORD, remove_tree};
+pub use self::dirs::{LINKS_RECORD, WORKSPACE_RECORD};
 pub use self::error::{Error, Result};
 pub use self::handover::{Confined, Exec, Monitor, SHELL_DESCRIPTORS, Shell};
 use self::helpers::Helpers;
@@ -67,6 +68,7 @@ pub use self::preview::layer_of;
 pub use self::protocol::{Exposure, Layers, Limits, Masks, Places, Preparation, Reach, Ready, Request, Spec, Unready};
 use self::requests::Launcher;
 use self::root::Root;
+pub use self::trees::{remove_tree, tree_size};
 
 /// The whole life of a launcher. This crate depends on neither the planner nor the monitor, and calls each only in a
 /// process that it has confined.

@@ -23,6 +23,7 @@ const KEYS: &[&str] = &[
     "undo_retention_days",
     "undo_max_size",
     "undo_exclude",
+    "home_retention_days",
     "containers",
 ];
 
@@ -51,6 +52,8 @@ pub struct Config {
     pub undo_max_size: u64,
     /// Files and directories that undo leaves out.
     pub undo_exclude: Vec<PathBuf>,
+    /// For how many days the home of a workspace's commands is kept after its last use.
+    pub home_retention_days: u32,
     /// The containers declared for `yolo`, by name.
     pub containers: BTreeMap<String, Container>,
 }
@@ -80,6 +83,7 @@ impl Default for Config {
             undo_retention_days: 30,
             undo_max_size: 10 << 30,
             undo_exclude: Vec::new(),
+            home_retention_days: 30,
             containers: BTreeMap::new(),
         }
     }
@@ -119,6 +123,7 @@ impl Config {
             "undo_retention_days" => self.undo_retention_days = item.number(1)?,
             "undo_max_size" => self.undo_max_size = item.size()?,
             "undo_exclude" => self.undo_exclude = values(item.list(|text| absolute(dirs, text))?),
+            "home_retention_days" => self.home_retention_days = item.number(1)?,
             "containers" => {
                 for table in item.table()? {
                     self.containers.insert(table.key.to_owned(), Container::read(&table));

@@ -12,10 +12,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::database::{Database, FILE, lock};
+use crate::database::{Database, FILE, create_private, lock};
 use crate::event::{Entry, Event, Kind};
+use crate::queued::{Queued, Since};
 use crate::upkeep::{Retention, Upkeep};
-use crate::{Error, Result};
+use crate::{Error, Reserve, Result};
 
 /// The most events that wait in memory while the store is failing.
 const CAPACITY: usize = 1024;
@@ -40,20 +41,22 @@ pub struct Audit {
 impl Audit {
     /// Opens or creates the log in `state_dir`, and drops what `retention` no longer covers.
     pub fn open(state_dir: &Path, retention: Retention) -> Result<Self> {
-        let log = Arc::new(Log { database: Mutex::new(Database::open(state_dir)?), queue: Mutex::default() });
+        let failed = |error| Error::Open { path: state_dir.join(FILE), error };
+        create_private(state_dir, &state_dir.join(FILE)).map_err(failed)?;
+        let (reserve, queued) = (Reserve::open(state_dir).map_err(failed)?, Queued::open(state_dir).map_err(failed)?);
+        let database = Mutex::new(Database::open(state_dir)?);
+        let log = Arc::new(Log { database, queue: Mutex::default(), queued, reserve });
         let mut upkeep = Upkeep::new(&state_dir.join(FILE), retention)?;
-        upkeep.run(&log.database)?;
+        log.reserve.retry(Error::is_disk_full, |_| upkeep.run(&log.database, &log.reserve))?;
 
         let (wake, woken) = mpsc::sync_channel(1);
         let shared = Arc::clone(&log);
-        let thread = thread::Builder::new()
-            .name("audit".into())
-            .spawn(move || shared.attend(&woken, upkeep))
-            .map_err(|error| Error::Open { path: state_dir.join(FILE), error })?;
+        let thread =
+            thread::Builder::new().name("audit".into()).spawn(move || shared.attend(&woken, upkeep)).map_err(failed)?;
         Ok(Self { log, wake, _thread: Arc::new(JoinOnDrop(Some(thread))) })
     }
 
-    /// Queues `event`, to be committed within moments.
+    /// Queues `event`, to be committed within moments. A [`Reader`](crate::Reader) that opens later waits for it.
     ///
     /// A caller that outruns the store by far commits the queue itself. Only while the store is failing can a full queue turn
     /// an event away; it still reaches the journal, and the store is told how many it missed once it works again.
@@ -69,6 +72,7 @@ impl Audit {
             entry.trace();
             queue.lost += 1;
         } else {
+            queue.since.get_or_insert_with(|| self.log.queued.begin());
             queue.entries.push(entry);
         }
         drop(queue);
@@ -110,6 +114,8 @@ pub enum Attempt {
 #[derive(Default)]
 struct Queue {
     entries: Vec<Entry>,
+    /// Present while readers wait for the entries. They do not wait for a second try.
+    since: Option<Since>,
     /// Whether the last commit failed.
     failing: bool,
     /// Events turned away since the last commit.
@@ -120,6 +126,8 @@ struct Queue {
 struct Log {
     database: Mutex<Database>,
     queue: Mutex<Queue>,
+    queued: Queued,
+    reserve: Reserve,
 }
 
 impl Log {
@@ -129,9 +137,9 @@ impl Log {
     }
 
     fn commit_to(&self, mut database: MutexGuard<'_, Database>, mut last: Option<Entry>) -> Result<()> {
-        let (mut entries, lost) = {
+        let (mut entries, lost, since) = {
             let mut queue = lock(&self.queue);
-            (mem::take(&mut queue.entries), mem::take(&mut queue.lost))
+            (mem::take(&mut queue.entries), mem::take(&mut queue.lost), queue.since.take())
         };
         if entries.is_empty() && lost == 0 && last.is_none() {
             return Ok(());
@@ -139,7 +147,9 @@ impl Log {
         // Here, and not when they were recorded, so that a call which only reads does not wait for the journal.
         entries.iter_mut().chain(&mut last).for_each(Entry::trace);
         let loss = (lost > 0).then(|| loss_report(lost));
-        let committed = database.insert(entries.iter().chain(&loss).chain(&last));
+        let insert = |_| database.insert(entries.iter().chain(&loss).chain(&last));
+        let committed = self.reserve.retry(Error::is_disk_full, insert);
+        since.into_iter().for_each(|since| self.queued.end(since));
 
         let mut queue = lock(&self.queue);
         let was_failing = mem::replace(&mut queue.failing, committed.is_err());
@@ -161,7 +171,7 @@ impl Log {
         while woken.recv_timeout(wait) != Err(RecvTimeoutError::Disconnected) {
             thread::sleep(GATHER);
             wait = if self.commit(None).is_ok() { IDLE } else { RETRY };
-            if let Err(error) = upkeep.run_if_due(&self.database) {
+            if let Err(error) = upkeep.run_if_due(&self.database, &self.reserve) {
                 tracing::warn!("{error}, during upkeep");
             }
         }

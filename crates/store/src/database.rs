@@ -66,11 +66,10 @@ pub(crate) struct Database {
 }
 
 impl Database {
+    /// Opens the file, which must exist.
     pub fn open(state_dir: &Path) -> Result<Self> {
         let path = state_dir.join(FILE);
         let failed = |error| Error::Open { path: path.clone(), error };
-        create_private(state_dir, &path).map_err(failed)?;
-
         let (mut connection, _) = connect(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         // A commit is then a few writes and no fsync. Checkpoints, which do sync, are left to the upkeep thread.
         connection.execute_batch(
@@ -148,8 +147,24 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// SQLite gives its side files the mode of the main one.
 pub(crate) fn create_private(dir: &Path, file: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+    refuse_remote(if file.exists() { file } else { dir })?;
     fs::set_permissions(dir, Permissions::from_mode(0o700))?;
     create_if_missing(file)
+}
+
+/// A write-ahead log needs locks and shared memory that every user of the database sees. Even a reader on another machine
+/// can damage it.
+pub(crate) fn refuse_remote(path: &Path) -> io::Result<()> {
+    match palier_sandbox::remote_file_system(path)? {
+        None => Ok(()),
+        Some(kind) => Err(io::Error::other(format!(
+            "it is on {kind}, where SQLite's locks are not safe. Set XDG_STATE_HOME to a directory on a local disk"
+        ))),
+    }
+}
+
+pub(crate) fn is_disk_full(error: &rusqlite::Error) -> bool {
+    error.sqlite_error_code() == Some(rusqlite::ErrorCode::DiskFull)
 }
 
 pub(crate) fn create_if_missing(file: &Path) -> io::Result<()> {

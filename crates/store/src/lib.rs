@@ -7,7 +7,9 @@
 mod audit;
 mod database;
 mod event;
+mod queued;
 mod reader;
+mod reserve;
 pub mod undo;
 mod upkeep;
 
@@ -17,6 +19,7 @@ use std::path::PathBuf;
 pub use audit::{Attempt, Audit};
 pub use event::{Event, EventOutcome, Kind, digest};
 pub use reader::{Filter, Reader, Record};
+pub use reserve::Reserve;
 pub use upkeep::Retention;
 
 /// Why the log could not be written or read.
@@ -44,6 +47,12 @@ pub enum Error {
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
         Self::Database(error)
+    }
+}
+
+impl Error {
+    fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Database(error) if database::is_disk_full(error))
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::database::{self, FILE, micros};
 use crate::event::{Event, Kind};
-use crate::{Error, Result};
+use crate::{Error, Result, queued};
 
 const SELECT: &str = "SELECT
     id, time, kind, session, agent, workspace, call_id, tool, subject, outcome, decided_by, detail FROM events
@@ -85,15 +85,18 @@ impl Record {
 pub struct Reader {
     path: PathBuf,
     connection: OnceCell<Connection>,
+    /// Whether it has every event from before it was opened. If not, a daemon is stopped or stuck.
+    pub is_complete: bool,
 }
 
 impl Reader {
     /// The most records that one call of [`after`](Self::after) gives.
     pub const PAGE: usize = 1000;
 
-    /// Opens the log in `state_dir`.
+    /// Opens the log in `state_dir`, once every daemon has written the events that it has queued.
     pub fn open(state_dir: &Path) -> Result<Self> {
-        let reader = Self { path: state_dir.join(FILE), connection: OnceCell::new() };
+        let reader =
+            Self { path: state_dir.join(FILE), connection: OnceCell::new(), is_complete: queued::wait(state_dir) };
         reader.connection()?;
         Ok(reader)
     }
@@ -135,7 +138,10 @@ impl Reader {
     }
 
     fn connection(&self) -> Result<Option<&Connection>> {
-        let exists = || self.path.try_exists().map_err(|error| Error::Open { path: self.path.clone(), error });
+        let exists = || match database::refuse_remote(&self.path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(false),
+            found => found.map(|()| true).map_err(|error| Error::Open { path: self.path.clone(), error }),
+        };
         if self.connection.get().is_none()
             && exists()?
             && let (connection, 1..) = database::connect(&self.path, OpenFlags::SQLITE_OPEN_READ_ONLY)?

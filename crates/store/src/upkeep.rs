@@ -7,14 +7,16 @@ use std::time::{Duration, Instant, SystemTime};
 use rusqlite::{Connection, OpenFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::database::{self, Database, lock, micros};
+use crate::{Reserve, Result};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// Rows deleted under one hold of the lock, for which a call may be waiting.
 const STEP: i64 = 64;
 /// Pages in the write-ahead log at which it is folded into the database and begun again: 8 MiB.
 const WAL_PAGES: i64 = 2048;
+/// A log that is begun again uses the blocks that it has, and none of the reserve.
+const WAL_PAGES_ON_FULL_DISK: i64 = 16;
 
 /// How much of the past is kept. The oldest events go first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,15 +41,16 @@ impl Upkeep {
         Ok(Self { retention, checkpointer, last_run: Instant::now() })
     }
 
-    pub fn run_if_due(&mut self, database: &Mutex<Database>) -> Result<()> {
-        if self.last_run.elapsed() < INTERVAL { Ok(()) } else { self.run(database) }
+    pub fn run_if_due(&mut self, database: &Mutex<Database>, reserve: &Reserve) -> Result<()> {
+        if self.last_run.elapsed() < INTERVAL { Ok(()) } else { self.run(database, reserve) }
     }
 
-    pub fn run(&mut self, database: &Mutex<Database>) -> Result<()> {
+    pub fn run(&mut self, database: &Mutex<Database>, reserve: &Reserve) -> Result<()> {
         self.last_run = Instant::now();
+        let most = if reserve.is_needed() { WAL_PAGES_ON_FULL_DISK } else { WAL_PAGES };
         loop {
             let dropped = self.drop_oldest(&lock(database).connection)?;
-            if self.checkpoint("NOOP")? >= WAL_PAGES {
+            if self.checkpoint("NOOP")? >= most {
                 self.restart_wal(database)?;
             }
             if dropped == 0 {

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -206,4 +207,28 @@ fn text_cannot_act_on_a_terminal() {
     let line = Record { id: 1, event: call(text) }.to_json().unwrap();
     assert!(!line.contains(['\r', '\n', '\x1b', '\u{9b}', '\u{202e}', '\u{200b}', '\u{e0041}']), "{line}");
     assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["subject"], text);
+}
+
+#[test]
+fn a_reader_has_every_event_that_any_writer_recorded_before_it_opened() {
+    let (dir, first) = open();
+    let (second, is_over) = (Audit::open(dir.path(), AMPLE).unwrap(), AtomicBool::new(false));
+    thread::scope(|scope| {
+        // A writer whose queue is never empty must not keep a reader waiting.
+        scope.spawn(|| {
+            while !is_over.load(Ordering::Relaxed) {
+                second.record(call("noise"));
+                thread::sleep(Duration::from_millis(1));
+            }
+        });
+        let seen = (0..20).filter(|n| {
+            [&first, &second][n % 2].record(Event { call_id: n.to_string(), ..call(n) });
+            let (reader, filter) =
+                (Reader::open(dir.path()), Filter { call_id: Some(n.to_string()), ..Filter::default() });
+            reader.is_ok_and(|reader| reader.is_complete && reader.read(&filter).is_ok_and(|found| found.len() == 1))
+        });
+        let seen = seen.count();
+        is_over.store(true, Ordering::Relaxed);
+        assert_eq!(seen, 20);
+    });
 }

@@ -26,9 +26,13 @@ fn noise(seed: &str) -> Vec<u8> {
 
 /// Records that the call `id` deleted a file with its own noise in it.
 fn delete(undo: &Undo, id: &str) -> Result<SetId, Error> {
-    let set = undo.begin(&Head { id: id.into(), workspace: "/w".into(), ..Head::default() }, Phase::Writing)?;
-    let deltas = vec![Delta::new("/w/file", State::file(&noise(id), 0o644), State::Absent)];
-    let to = Destination { workspace: "/w".into(), checkpoint: None, set: Some(set), room: Room::Required };
+    delete_in(undo, "/w", id)
+}
+
+fn delete_in(undo: &Undo, workspace: &str, id: &str) -> Result<SetId, Error> {
+    let set = undo.begin(&Head { id: id.into(), workspace: workspace.into(), ..Head::default() }, Phase::Writing)?;
+    let deltas = vec![Delta::new(format!("{workspace}/file"), State::file(&noise(id), 0o644), State::Absent)];
+    let to = Destination::new(workspace.as_ref(), Some(set), Room::Required);
     let saved = undo.save(&to, &Batch { blobs: vec![noise(id).into()], deltas, ..Batch::default() });
     undo.finish(set, Phase::Done, &[])?;
     saved.map(|_| set)
@@ -71,6 +75,54 @@ fn room_is_made_from_the_oldest_changes_but_not_from_todays() {
     delete(&undo, "fifth").unwrap();
     assert!(matches!(delete(&undo, "sixth"), Err(Error::Full(_))));
     assert_eq!(["older", "today", "fifth", "sixth"].map(|id| has(&undo, id)), [false, true, true, false]);
+}
+
+#[test]
+fn a_busy_workspace_leaves_room_for_another_and_takes_none_of_its_changes() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), 4 << 20);
+    delete_in(&undo, "/quiet", "oldest").unwrap();
+    age(dir.path(), "oldest", 9);
+    delete(&undo, "own").unwrap();
+    age(dir.path(), "own", 2);
+    let stored = (0..20).take_while(|n| delete(&undo, &n.to_string()).is_ok()).count();
+    assert_eq!(stored, 11);
+    assert_eq!(["oldest", "own"].map(|id| has(&undo, id)), [true, false]);
+    delete_in(&undo, "/new", "first").unwrap();
+    assert!(has(&undo, "first") && has(&undo, "oldest"));
+}
+
+#[test]
+fn a_small_workspace_takes_the_old_changes_of_a_larger_one() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), 1100 << 10);
+    for (id, days) in [("a", 4), ("b", 3), ("c", 2)] {
+        delete(&undo, id).unwrap();
+        age(dir.path(), id, days);
+    }
+    delete_in(&undo, "/new", "first").unwrap();
+    assert_eq!(["a", "b", "c", "first"].map(|id| has(&undo, id)), [false, true, true, true]);
+}
+
+#[test]
+fn whatever_workspaces_save_the_limit_holds_and_todays_changes_stay() {
+    const LIMIT: u64 = 4 << 20;
+    for seed in ["a", "b", "c"] {
+        let dir = tempfile::tempdir().unwrap();
+        let (undo, mut todays) = (open(dir.path(), LIMIT), Vec::new());
+        for (step, [workspace, days]) in noise(seed).as_chunks().0.iter().take(30).enumerate() {
+            let id = format!("{seed}{step}");
+            match delete_in(&undo, ["/a", "/a", "/b", "/c"][usize::from(workspace % 4)], &id) {
+                Ok(_) if days % 3 == 0 => todays.push(id),
+                Ok(_) => age(dir.path(), &id, i64::from(days % 20) + 2),
+                Err(error) => assert!(matches!(error, Error::Full(_)) && !has(&undo, &id), "{error}"),
+            }
+            let sql = "SELECT sum(length(data)) FROM blobs";
+            let database = rusqlite::Connection::open(dir.path().join("undo.db")).unwrap();
+            assert!(database.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap() <= LIMIT as u32);
+        }
+        assert!(!todays.is_empty() && todays.iter().all(|id| has(&undo, id)));
+    }
 }
 
 #[test]

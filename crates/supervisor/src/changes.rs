@@ -15,7 +15,7 @@ use palier_workspace::sys::{self, Kind, Stat};
 use super::caller::Caller;
 use super::calls::{Change, Interception, PathArg};
 use super::drafts::{Draft, live_at};
-use super::protocol::Refusal;
+use super::protocol::{Intent, Refusal};
 use super::resolve::{Found, Place};
 use super::{Supervisor, errno_of};
 
@@ -97,6 +97,17 @@ impl Supervisor {
     }
 
     pub(super) fn claim(&mut self, path: &Path, before: Option<Stat>) -> nix::Result<()> {
+        self.claims.check_room(&self.daemon, &self.protected, path, Intent::Change)?;
+        self.log_claim(path, before)
+    }
+
+    fn claim_removal(&mut self, place: &Place) -> nix::Result<()> {
+        // First, since it brings the checkpoint up to date, by which the daemon answers.
+        self.log_claim(&place.path, place.stat())?;
+        self.claims.check_room(&self.daemon, &self.protected, &place.path, Intent::Remove)
+    }
+
+    fn log_claim(&mut self, path: &Path, before: Option<Stat>) -> nix::Result<()> {
         if self.interception == Interception::Files {
             self.claims.begin_new_parents(&self.daemon, &self.protected, path)?;
         }
@@ -216,7 +227,7 @@ impl Supervisor {
     pub(super) fn unlink(&mut self, place: &Place) -> nix::Result<()> {
         if place.found.is_some() {
             self.retire(&place.path)?;
-            self.claim(&place.path, place.stat())?;
+            self.claim_removal(place)?;
             let (dir, name) = place.entry()?;
             unlinkat(dir, name, UnlinkatFlags::NoRemoveDir)?;
         } else if self.drafts.get(&place.path).is_none() {
@@ -235,7 +246,7 @@ impl Supervisor {
             return Err(Errno::ENOTEMPTY);
         }
         match self.seen(place).ok_or(Errno::ENOENT)? {
-            Kind::Dir => self.claim(&place.path, place.stat())?,
+            Kind::Dir => self.claim_removal(place)?,
             _ => return Err(Errno::ENOTDIR),
         }
         let (dir, name) = place.entry()?;

@@ -10,13 +10,14 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use palier_sandbox::notify::files::may_have_writer;
-use palier_types::{Claim, Hash, Mark, Written, rebuildable};
+use palier_types::{Claim, Hash, MAX_STORED_BYTES, Mark, Written, rebuildable};
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind, Opened, Stat};
 
-use super::protocol::{Daemon, Question};
+use super::protocol::{Daemon, Intent, Question};
 
 /// A larger file is known by its size, since the command waits while it is read.
 const MAX_HASHED_BYTES: usize = 4 << 20;
@@ -25,7 +26,10 @@ const MAX_HASHED_BYTES: usize = 4 << 20;
 pub struct Claims {
     /// Opened for the first claim. The inner `None` is a command whose changes are not recorded.
     log: Option<Option<File>>,
+    /// What a full disk has kept out of the log. It goes first, since part of a record may be there.
+    unwritten: Vec<u8>,
     since: u64,
+    lacks_room: bool,
     /// The directories that are claimed as a whole, and whether the log has that yet.
     unlisted: HashMap<PathBuf, bool>,
     /// The claims that have not ended, each with the time at which it began.
@@ -43,8 +47,8 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub fn new(since: u64, unlisted: Vec<PathBuf>) -> Self {
-        Self { since, unlisted: unlisted.into_iter().map(|dir| (dir, false)).collect(), ..Self::default() }
+    pub fn new(since: u64, unlisted: Vec<PathBuf>, lacks_room: bool) -> Self {
+        Self { since, lacks_room, unlisted: unlisted.into_iter().map(|dir| (dir, false)).collect(), ..Self::default() }
     }
 
     /// The directory that is claimed as a whole, at or above `path`.
@@ -85,6 +89,17 @@ impl Claims {
         Ok(())
     }
 
+    /// Fails if the undo store has no room, and undo could not take this back.
+    pub fn check_room(&self, daemon: &Daemon, protected: &Protected, path: &Path, intent: Intent) -> nix::Result<()> {
+        if !self.lacks_room || !protected.covers(path) || self.unlisted_above(protected, path).is_some() {
+            return Ok(());
+        }
+        let is_never_stored = || sys::stat(path).is_some_and(|stat| stat.size > MAX_STORED_BYTES as u64);
+        let is_allowed = intent == Intent::Remove && is_never_stored()
+            || daemon.ask(|reply| Question::Permit(path.to_owned(), intent, reply))?;
+        if is_allowed { Ok(()) } else { Err(Errno::ENOSPC) }
+    }
+
     /// Claims the directories above a path that are younger than the checkpoint, when `mkdir` is not intercepted.
     pub fn begin_new_parents(&mut self, daemon: &Daemon, protected: &Protected, path: &Path) -> nix::Result<()> {
         let since = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.since);
@@ -100,6 +115,9 @@ impl Claims {
 
     /// Claims a file under all its names.
     pub fn begin_inode(&mut self, daemon: &Daemon, inode: u64) -> nix::Result<()> {
+        if self.lacks_room {
+            return Err(Errno::ENOSPC);
+        }
         if self.linked.insert(inode) { self.append(daemon, &Claim::Inode(inode)) } else { Ok(()) }
     }
 
@@ -175,11 +193,26 @@ impl Claims {
         if self.log.is_none() {
             self.log = Some(daemon.open_claims()?.map(File::from));
         }
-        self.write(claim)
+        match self.write(claim) {
+            // Asking again has the store give up some of its reserve.
+            Err(Errno::ENOSPC) => daemon.open_claims().and_then(|_| self.flush()),
+            written => written,
+        }
     }
 
     fn write(&mut self, claim: &Claim) -> nix::Result<()> {
-        let Some(Some(log)) = &mut self.log else { return Ok(()) };
-        log.write_all(&claim.encode()).map_err(super::errno_of)
+        self.unwritten.extend(claim.encode());
+        self.flush()
+    }
+
+    fn flush(&mut self) -> nix::Result<()> {
+        while let Some(Some(log)) = &mut self.log
+            && !self.unwritten.is_empty()
+        {
+            let written = log.write(&self.unwritten).map_err(super::errno_of)?;
+            self.unwritten.drain(..written);
+        }
+        self.unwritten.clear();
+        Ok(())
     }
 }

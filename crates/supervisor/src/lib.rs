@@ -28,6 +28,6 @@ mod sys;
 mod view;
 
 pub use self::calls::Interception;
-pub use self::protocol::{CommandContext, Question, Refusal};
+pub use self::protocol::{CommandContext, Intent, Question, Refusal};
 use self::supervisor::Supervisor;
 use self::sys::{errno_of, wait_for};

@@ -26,6 +26,8 @@ pub struct CommandContext {
     pub unlisted: Vec<PathBuf>,
     /// Whether it may run for hours, during which other files may come to be protected.
     pub is_job: bool,
+    /// Whether the undo store has no room for the workspace, so that each change needs the daemon's leave.
+    pub lacks_room: bool,
 }
 
 /// Everything that a supervisor can ask of the daemon. It waits for each answer.
@@ -36,6 +38,8 @@ pub enum Question {
     /// Bring the checkpoint up to date, since the command is about to overwrite someone else's change. The answer is a
     /// new [`CommandContext::since`].
     CatchUp(Reply<u64>),
+    /// May this be done, though the undo store has no room?
+    Permit(#[serde(with = "path_bytes")] PathBuf, Intent, Reply<bool>),
     /// What is protected by now? A preview is told nothing.
     Protected(Reply<Option<ProtectedSpec>>),
     /// What of this may go live?
@@ -46,6 +50,13 @@ pub enum Question {
     Hold(Vec<Held>, #[serde(with = "path_bytes::list")] Vec<PathBuf>, Reply<()>),
     /// Tell the agent that a call failed.
     Refused(#[serde(with = "path_bytes")] PathBuf, Refusal, Reply<()>),
+}
+
+/// What a command is about to do to a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Intent {
+    Change,
+    Remove,
 }
 
 /// Why the supervisor failed a call that the kernel would have allowed.

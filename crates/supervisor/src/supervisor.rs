@@ -98,8 +98,11 @@ impl Supervisor {
     }
 
     /// The shell is about to get its command.
-    pub fn begin(&mut self, CommandContext { held, since, unlisted, is_job }: CommandContext) -> Result<()> {
-        self.claims = Claims::new(since, unlisted);
+    pub fn begin(
+        &mut self,
+        CommandContext { held, since, unlisted, is_job, lacks_room }: CommandContext,
+    ) -> Result<()> {
+        self.claims = Claims::new(since, unlisted, lacks_room);
         (self.is_job, self.refreshed) = (is_job, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
         self.drafts = Drafts::resume(held).step("show the held files")?;
         Ok(())

@@ -56,6 +56,8 @@ pub enum Why {
     Unreadable,
     /// It is a pipe, a socket or a device.
     Special,
+    /// The store had no room for it when it was replaced.
+    NoRoom,
 }
 
 impl State {

@@ -34,6 +34,15 @@ pub struct Batch {
     pub own_secrets: Vec<(OsString, Mark)>,
     /// How many files a checkpoint has read, and of how many.
     pub progress: (u64, u64),
+    pub backlog: Backlog,
+}
+
+/// What a checkpoint has yet to store, from a batch on.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    pub bytes: u64,
+    /// The files and directories in which most of it lay at the start, with their bytes, largest first.
+    pub largest: Vec<(OsString, u64)>,
 }
 
 /// Everything that a worker can ask of the store. Each request is about its own workspace and its current call.

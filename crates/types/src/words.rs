@@ -15,6 +15,14 @@ pub fn count(number: impl TryInto<u64>, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })
 }
 
+/// "512 B", "3.2 MiB", "120 GiB".
+pub fn size(bytes: u64) -> String {
+    let power = (bytes.max(1).ilog2() / 10).min(4);
+    let number = bytes as f64 / (1u64 << (10 * power)) as f64;
+    let decimals = usize::from(power > 0 && number < 10.0);
+    format!("{number:.decimals$} {}", ["B", "KiB", "MiB", "GiB", "TiB"][power as usize])
+}
+
 /// The first few of `items`, and how many more there are.
 pub fn some_of(items: impl IntoIterator<Item = String>) -> Option<String> {
     let mut items = items.into_iter();
@@ -103,6 +111,7 @@ impl fmt::Display for Why {
             Self::Excluded => out.write_str("in undo_exclude"),
             Self::Unreadable => out.write_str("unreadable"),
             Self::Special => out.write_str("a pipe, a socket or a device"),
+            Self::NoRoom => out.write_str("the undo store had no room for it"),
         }
     }
 }

@@ -8,7 +8,7 @@ use palier_channel::Reply;
 use palier_launcher::{Layers, Reach};
 use palier_policy::{Access, Tool};
 use palier_sandbox::Isolation;
-use palier_store::undo::{Phase, Request as Ask, Room};
+use palier_store::undo::{Phase, Request as Ask, Room, Shortage};
 use palier_supervisor::CommandContext;
 use palier_tools::{Anchors, FileCall};
 use palier_types::{Why, name, rebuildable};
@@ -121,8 +121,9 @@ impl HostExecutor {
         granted.chain(asked).filter(|path| !path.starts_with(&self.workspace)).cloned().collect()
     }
 
-    /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come.
-    pub async fn checkpoint(&self, origin: &Origin<'_>) -> Outcome<()> {
+    /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come. If the store
+    /// has no room for it, a command can still run under a supervisor.
+    pub async fn checkpoint(&self, origin: &Origin<'_>) -> Outcome<Option<Shortage>> {
         let history = self.history()?;
         let mut progress = history.watch_progress();
         let relay = async {
@@ -139,20 +140,28 @@ impl HostExecutor {
             done = history.catch_up() => done,
             never = relay => never,
         };
-        done.map_err(|error| Stopped::error(format!("The command did not run, since it could not be undone: {error}.")))
+        let why = match done {
+            Ok(Some(shortage)) if self.shell()?.why_unsupervised().is_some() => shortage.message,
+            Ok(shortage) => return Ok(shortage),
+            Err(error) => error.to_string(),
+        };
+        Err(Stopped::error(format!("The command did not run, since it could not be undone: {why}.")))
     }
 
     /// Checkpoints the workspace, and starts the command under masks that are current.
     pub(super) async fn start_command(&self, spec: CommandSpec, origin: Origin<'_>) -> Outcome<Started> {
         let (shell, history, unrecorded) = (self.shell()?, self.history()?, self.unrecorded(&spec.extra));
         let can_change = shell.can_change_workspace(&spec.extra) || !unrecorded.is_empty();
-        if can_change {
-            self.checkpoint(&origin).await?;
-        }
-        let record = can_change.then_some((history, origin.head, spec.phase()));
-        let (index, launch) = (shell.index(&spec.extra)?, self.launch_of(spec, None).await?);
+        let shortage = if can_change { self.checkpoint(&origin).await? } else { None };
+        let record = (history, origin.head, spec.phase());
+        let (index, mut launch) = (shell.index(&spec.extra)?, self.launch_of(spec, None).await?);
         let guarding = index.guarding();
-        let mut recording = Recording::begin(index, record, guarding).await.map_err(did_not_run)?;
+        launch.context.lacks_room = shortage.is_some();
+        let recording = match shortage {
+            Some(shortage) => Box::pin(Recording::begin_without_room(index, record, shortage)).await,
+            None => Recording::begin(index, can_change.then_some(record), guarding).await,
+        };
+        let mut recording = recording.map_err(did_not_run)?;
         recording.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
         recording.unrecorded = unrecorded;
         match shell.launch(launch, &recording.snapshot).await {
@@ -182,7 +191,7 @@ impl HostExecutor {
         let is_usual = |dir: &&PathBuf| dir.file_name().is_some_and(rebuildable::is_named);
         let unlisted = unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !is_usual(dir)).cloned().collect();
         let held = history.held().await?.to_vec();
-        let context = CommandContext { held, since: supervision::file_time(), unlisted, is_job };
+        let context = CommandContext { held, since: supervision::file_time(), unlisted, is_job, lacks_room: false };
         Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context })
     }
 

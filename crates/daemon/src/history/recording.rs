@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Unlisted};
+use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Shortage, Unlisted};
 use palier_types::{Delta, State, Why, select};
 use palier_workers::workspace::{LeftOut, Snapshot};
 use palier_workspace::undo::{Order, Purpose};
@@ -77,9 +77,31 @@ impl Recording {
     ) -> io::Result<Self> {
         let is_supervised = guarding == Guarding::Supervisor;
         let record = match record {
-            Some((history, head, phase)) => Some(Record::open(history, head, phase, is_supervised).await?),
+            Some((history, head, phase)) => {
+                Some(Record::open(history, head, phase, is_supervised, Room::Required).await?)
+            }
             None => None,
         };
+        Self::around(index, record, is_supervised).await
+    }
+
+    /// The same when the checkpoint has no room. The command's supervisor must be told so.
+    pub async fn begin_without_room(
+        index: Arc<Index>,
+        (history, head, phase): (&Arc<History>, Head, Phase),
+        Shortage { message, can_list }: Shortage,
+    ) -> io::Result<Self> {
+        let record = if can_list { Record::open(history, head, phase, true, Room::IfAny).await.ok() } else { None };
+        let removable = match record {
+            Some(_) => "what is stored, what commands have made, and what undo always leaves out",
+            None => "what undo always leaves out",
+        };
+        let notes =
+            vec![format!("In the workspace this command could only read, and remove {removable}, since {message}.")];
+        Ok(Self { notes, ..Self::around(index, record, true).await? })
+    }
+
+    async fn around(index: Arc<Index>, record: Option<Record>, is_supervised: bool) -> io::Result<Self> {
         match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
             (Ok(snapshot), record) => {
                 let (has_claims, held, notes, puts_back, unrecorded, set_aside) = Default::default();
@@ -229,13 +251,19 @@ impl Recording {
 impl Record {
     /// Checkpoints the workspace, and opens a set that takes whatever no other claims.
     pub async fn begin(history: &Arc<History>, head: Head, phase: Phase) -> io::Result<Self> {
-        Self::open(history, head, phase, false).await
+        Self::open(history, head, phase, false, Room::Required).await
     }
 
-    async fn open(history: &Arc<History>, head: Head, phase: Phase, is_supervised: bool) -> io::Result<Self> {
+    async fn open(
+        history: &Arc<History>,
+        head: Head,
+        phase: Phase,
+        is_supervised: bool,
+        room: Room,
+    ) -> io::Result<Self> {
         let mut recorder_lock = history.lock_recorder().await;
         let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
-        let set = recorder_lock.begin(head.clone(), phase).await?;
+        let set = recorder_lock.begin(head.clone(), phase, room).await?;
         if !is_supervised && let Err(error) = history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
         {
             return history.store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error));
@@ -264,7 +292,7 @@ impl Record {
         let looked = recorder_lock.look(Room::IfAny, None).await;
         history.running.fetch_sub(1, Ordering::Relaxed);
         if !looked.inspect_err(|_| recorder_lock.state.unfinished.push((set, SystemTime::now())))? {
-            notes.push("The undo store is now full. This can be undone, but no further change can be made.".to_owned());
+            notes.push("The undo store is now full. This can be undone, but until there is room, commands can only read and remove.".to_owned());
         }
         let (store, workspace) = (&history.store, history.workspace());
         // With no claim, no change is the command's, so the result need not wait for the store.
@@ -273,11 +301,12 @@ impl Record {
             store.tell(|reply| Ask::ReleaseClaims(set, reply));
             return Ok((Vec::new(), [notes, unseen.notes(workspace, &[])].concat()));
         }
-        let finished = store.ask(|reply| Ask::FinishCommand(set, workspace.into(), notes, unseen, reply)).await?;
+        // The note on the store is not kept with the set, since it will not stay true.
+        let (deltas, kept) = store.ask(|reply| Ask::FinishCommand(set, workspace.into(), unseen, reply)).await?;
         if claims == Claims::Release {
             store.tell(|reply| Ask::ReleaseClaims(set, reply));
         }
-        Ok(finished)
+        Ok((deltas, [notes, kept].concat()))
     }
 }
 

@@ -5,12 +5,12 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use palier_store::undo::Request as Ask;
-use palier_supervisor::{Question, Refusal};
+use palier_supervisor::{Intent, Question, Refusal};
 use palier_types::words;
 use palier_workspace::Verdict;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Recording;
+use super::{Record, Recording};
 use crate::worker::Link;
 
 /// The time in nanoseconds since 1970. No file that changes from now on gets an earlier one.
@@ -26,6 +26,7 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
         return match question {
             Question::Vet(it, to) => link.reply(to, Ok(Verdict::allowing(it.content))).await,
             Question::CatchUp(to) => link.reply(to, Ok(u64::MAX)).await,
+            Question::Permit(.., to) => link.reply(to, Ok(true)).await,
             Question::Protected(to) => link.reply(to, Ok(None)).await,
             Question::OpenClaims(to) | Question::Retire(_, to) | Question::Hold(.., to) | Question::Refused(.., to) => {
                 link.reply(to, Ok(())).await
@@ -61,6 +62,16 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
                     .await
             };
             link.reply(to, looked.await.map(|()| now)).await
+        }
+        Question::Permit(path, intent, to) => {
+            let is_allowed = match &recording.record {
+                _ if recording.unrecorded.iter().any(|grant| path.starts_with(grant)) => Ok(true),
+                Some(Record { history, .. }) if intent == Intent::Remove => {
+                    history.store.ask(|reply| Ask::MayRemove(history.workspace().into(), path.into(), reply)).await
+                }
+                _ => Ok(false),
+            };
+            link.reply(to, is_allowed).await
         }
         Question::Protected(to) => {
             let found = recording.look().await.map(|snapshot| Some(snapshot.masks.supervised.clone()));

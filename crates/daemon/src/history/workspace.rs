@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use palier_api::v1::CallProgress;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
-use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId};
+use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId, Shortage};
 use palier_types::{Delta, Held, words};
 use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
 use palier_workspace::undo::{Depth, LayerScan};
@@ -65,6 +65,8 @@ struct Recorder {
     checkpoint: Option<CheckpointId>,
     /// When it last read the whole workspace, if it has gone by events since.
     rescanned: Option<Instant>,
+    /// Whether it believes a content stored that found no room.
+    lacks_contents: bool,
 }
 
 /// What the holder of a recorder's lock has.
@@ -161,9 +163,17 @@ impl History {
         });
     }
 
-    /// Brings the checkpoint up to date.
-    pub async fn catch_up(&self) -> io::Result<()> {
-        self.lock_recorder().await.look(Room::Required, None).await.map(drop)
+    /// Brings the checkpoint up to date, or says why the store has no room for that.
+    pub async fn catch_up(&self) -> io::Result<Option<Shortage>> {
+        let mut recorder_lock = self.lock_recorder().await;
+        let Err(error) = recorder_lock.look(Room::Required, None).await else { return Ok(None) };
+        self.store
+            .ask(|reply| Ask::Shortage(self.workspace().into(), reply))
+            .await
+            .ok()
+            .flatten()
+            .map(Some)
+            .ok_or(error)
     }
 
     /// Puts what has changed so far down to the commands that are running, if any, except what `explained` has done.
@@ -273,7 +283,7 @@ impl RecorderLock<'_> {
             None => {
                 let settings = lock(&self.history.settings).clone();
                 let connection = Box::pin(self.history.worker.connect_recorder(&settings)).await?;
-                Ok(Recorder { connection, settings, checkpoint: None, rescanned: None })
+                Ok(Recorder { connection, settings, checkpoint: None, rescanned: None, lacks_contents: false })
             }
         }
     }
@@ -302,6 +312,8 @@ impl RecorderLock<'_> {
     /// Brings the checkpoint up to date, and says whether all contents found room. What differs goes to the commands
     /// that are running, unless the set `explained` has it.
     pub async fn look(&mut self, room: Room, explained: Option<SetId>) -> io::Result<bool> {
+        // A new one starts from what the store has.
+        self.state.recorder.take_if(|recorder| recorder.lacks_contents && room == Room::Required);
         if self.is_current() {
             return Ok(true);
         }
@@ -343,8 +355,8 @@ impl RecorderLock<'_> {
             *lock(&self.history.left_out) = found.into();
         }
         store.tell(|reply| Ask::EndLook(workspace.into(), reply));
-        // One that believes a content stored that is not must start again from what the store has.
-        self.state.recorder = Some(recorder).filter(|_| store_access.is_complete);
+        recorder.lacks_contents |= !store_access.is_complete;
+        self.state.recorder = Some(recorder);
         while let Some((set, end)) = self.state.unfinished.pop() {
             store.ask(|reply| Ask::DisputeAfter(set, end, reply)).await?;
             store.finish_and_release(set, vec![INTERRUPTED.to_owned()]).await?;
@@ -380,10 +392,10 @@ impl RecorderLock<'_> {
         store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await.map(|()| set)
     }
 
-    /// Opens the set of a command that is about to run, once all that it could destroy is stored.
-    pub async fn begin(&mut self, head: Head, phase: Phase) -> io::Result<SetId> {
+    /// Opens the set of a command that is about to run, once all that it could destroy is stored, as far as `room` asks.
+    pub async fn begin(&mut self, head: Head, phase: Phase, room: Room) -> io::Result<SetId> {
         for _ in 0..2 {
-            self.look(Room::Required, None).await?;
+            self.look(room, None).await?;
             let Some(checkpoint) = self.state.recorder.as_ref().and_then(|it| it.checkpoint) else { continue };
             match self.history.store.ask(|reply| Ask::BeginCommand(head.clone(), phase, checkpoint, reply)).await? {
                 Some(set) => return Ok(set),

@@ -126,6 +126,8 @@ async fn resolve(
     };
     let (dirs, last_good) = (daemon.dirs.clone(), daemon.config());
     let resolve = move || {
+        // A session writes small files of its own, for which a full disk must have room.
+        let _ = palier_store::Reserve::open(&dirs.state);
         let parent = parent.as_ref().map(|parent| (&parent.rights, parent.accesses.as_slice()));
         // Read afresh, so that a change applies to the next session.
         let (config, stale) =

@@ -111,6 +111,9 @@ impl Sessions {
                     by: by.into(),
                     ..journal.event(Kind::Session)
                 });
+                // So that any SQLite client finds all of a session that has closed. A failure has been logged.
+                let audit = journal.audit.clone();
+                let _ = crate::sync::unblock(move || audit.flush()).await;
             })
         };
         family.map(end).collect()

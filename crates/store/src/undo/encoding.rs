@@ -12,13 +12,14 @@ use rusqlite::Row;
 
 use super::{Error, Result};
 
-const REASONS: [(Why, &str); 6] = [
+const REASONS: [(Why, &str); 7] = [
     (Why::Secret, "secret"),
     (Why::TooLarge, "large"),
     (Why::Rebuildable, "rebuildable"),
     (Why::Excluded, "excluded"),
     (Why::Unreadable, "unreadable"),
     (Why::Special, "special"),
+    (Why::NoRoom, "full"),
 ];
 
 pub fn bytes(path: &Path) -> &[u8] {

@@ -34,10 +34,9 @@ impl Undo {
         &self,
         set: SetId,
         workspace: &Path,
-        mut notes: Vec<String>,
         unlisted: &Unlisted,
     ) -> Result<(Vec<Delta>, Vec<String>)> {
-        notes.extend(unlisted.notes(workspace, &self.deltas(&[set])?));
+        let notes = unlisted.notes(workspace, &self.deltas(&[set])?);
         Ok((self.finish(set, Phase::Done, &notes)?, notes))
     }
 

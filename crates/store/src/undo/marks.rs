@@ -24,6 +24,8 @@ pub(super) const DISGUISED: &str = "disguised";
 pub(super) const AGENTS_TIPS: &str = "agents' tips";
 pub(super) const PERSONS_TIPS: &str = "persons' tips";
 pub(super) const OWN_SECRET: &str = "own secret";
+/// The hashes of the contents that commands made when there was no room for them.
+pub(super) const UNSTORED: &str = "unstored";
 /// The lists that do not expire.
 pub(super) const LASTING: [&str; 4] = [DISGUISED, AGENTS_TIPS, PERSONS_TIPS, OWN_SECRET];
 
@@ -50,10 +52,13 @@ impl Undo {
 
     /// Whether it was a call that made `dir` look rebuildable.
     pub fn is_disguised(&self, workspace: &Path, dir: &Path) -> Result<bool> {
-        let mut query =
-            self.connection.prepare_cached("SELECT 1 FROM marks WHERE workspace = ? AND list = ? AND value = ?")?;
-        Ok(query.exists(params![encoding::bytes(workspace), DISGUISED, encoding::bytes(dir)])?)
+        has(&self.connection, workspace, DISGUISED, encoding::bytes(dir))
     }
+}
+
+pub(super) fn has(db: &Connection, workspace: &Path, list: &str, value: &[u8]) -> Result<bool> {
+    let mut query = db.prepare_cached("SELECT 1 FROM marks WHERE workspace = ? AND list = ? AND value = ?")?;
+    Ok(query.exists(params![encoding::bytes(workspace), list, value])?)
 }
 
 pub(super) fn add(db: &Connection, workspace: &Path, list: &str, value: &[u8]) -> Result<()> {

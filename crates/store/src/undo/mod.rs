@@ -14,32 +14,37 @@ mod marks;
 mod owner;
 mod provenance;
 mod requests;
+mod room;
 mod save;
 mod server;
 mod sets;
+mod unstored;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 pub use catalog::{Chosen, RESCAN, SET_ASIDE, Wanted, unknown};
 pub use checkpoints::CheckpointId;
+pub use collect::Usage;
 pub use finish::Unlisted;
 pub use held::{HELD, HeldSet};
 pub use marks::Lists;
 pub use owner::Owner;
 pub use requests::{At, Request, Secret};
+pub use room::Shortage;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 pub use save::{Destination, Room, Saved};
 pub use sets::{Head, JOB, Phase, Set, SetId};
 
-use crate::Retention;
-use crate::database::{create_if_missing, create_private, micros};
+use crate::database::{create_if_missing, create_private, is_disk_full, micros};
+use crate::{Reserve, Retention};
 
 pub const FILE: &str = "undo.db";
 const VERSION: u32 = 1;
@@ -116,12 +121,8 @@ pub enum Error {
     Newer { path: PathBuf, found: u32 },
     #[error("the undo store at {} was removed or replaced: restart the daemon to begin a new one", .0.display())]
     Gone(PathBuf),
-    #[error(
-        "the undo store is full, at its limit of {} MiB. The user can raise undo_max_size in config.toml, name large \
-         directories in undo_exclude there, or free space with `palier undo --forget`",
-        .0 >> 20
-    )]
-    Full(u64),
+    #[error("{}", .0.message)]
+    Full(Shortage),
     #[error("its content is no longer in the undo store")]
     Missing,
     #[error("the undo store is damaged")]
@@ -132,6 +133,12 @@ pub enum Error {
     Claims(io::Error),
     #[error("the undo store failed: {0}")]
     Database(#[from] rusqlite::Error),
+}
+
+impl Error {
+    fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Database(error) if is_disk_full(error))
+    }
 }
 
 /// A result whose error is the undo store's.
@@ -145,6 +152,7 @@ pub struct Files {
     pub database: [PathBuf; 3],
     /// The directory of the logs of claims.
     pub claims: PathBuf,
+    reserve: Rc<Reserve>,
 }
 
 impl Files {
@@ -153,6 +161,7 @@ impl Files {
         let path = state_dir.join(FILE);
         let create = || {
             create_private(state_dir, &path)?;
+            let reserve = Reserve::open(state_dir)?.into();
             // SQLite keeps the other two beside the file that the path leads to.
             let real = path.canonicalize()?;
             let database =
@@ -166,7 +175,7 @@ impl Files {
             }
             let claims = state_dir.canonicalize()?.join("claims");
             DirBuilder::new().recursive(true).mode(0o700).create(&claims)?;
-            Ok(Self { path: path.clone(), database, claims })
+            Ok(Self { path: path.clone(), database, claims, reserve })
         };
         create().map_err(|error| Error::Open { path: path.clone(), error })
     }
@@ -183,6 +192,9 @@ pub struct Undo {
     logs: RefCell<claims::Logs>,
     /// The workspaces whose current look this process has seen begin.
     looks: HashSet<PathBuf>,
+    /// The workspaces whose latest look has found no room.
+    shortages: RefCell<HashMap<PathBuf, Shortage>>,
+    reserve: Rc<Reserve>,
     /// How much it keeps.
     pub retention: Retention,
 }
@@ -190,7 +202,7 @@ pub struct Undo {
 impl Undo {
     /// Opens the store for the daemon that is named `owner`.
     pub fn open(files: &Files, owner: &str, retention: Retention) -> Result<Self> {
-        let Files { path, database: [database, wal, _], claims } = files;
+        let Files { path, database: [database, wal, _], claims, reserve } = files;
         let failed = |error| Error::Open { path: path.clone(), error };
         let unusable = |error: rusqlite::Error| failed(io::Error::other(error));
         let mut connection = Connection::open(database).map_err(unusable)?;
@@ -201,6 +213,8 @@ impl Undo {
                 wal: File::open(wal).map_err(failed)?,
                 owner: owner.to_owned(),
                 looks: HashSet::new(),
+                shortages: RefCell::default(),
+                reserve: Rc::clone(reserve),
                 logs: claims::Logs::new(claims.clone()).into(),
                 file: (path.clone(), path.metadata().map_err(failed)?.ino()),
                 retention,
@@ -214,7 +228,33 @@ impl Undo {
     }
 
     /// Runs `work` in one transaction, which survives the death of the process but perhaps not a power cut.
-    fn write<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+    fn write<T>(&self, work: impl Fn(&Connection) -> Result<T>) -> Result<T> {
+        self.with_reserve(|| self.write_once(&work))
+    }
+
+    /// Runs `work`, and runs it again with more space if the disk is full.
+    fn with_reserve<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        self.reserve.retry(Error::is_disk_full, |is_retry| {
+            if is_retry {
+                self.reuse_log();
+            }
+            work()
+        })
+    }
+
+    fn adjust_reserve(&self) {
+        if self.reserve.is_needed() {
+            self.reuse_log();
+        }
+        self.reserve.adjust();
+    }
+
+    /// Has the write-ahead log begin again, in the blocks that it has.
+    fn reuse_log(&self) {
+        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+    }
+
+    fn write_once<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
         // SQLite would go on writing to an unlinked file, and report success.
         if !self.file.0.metadata().is_ok_and(|found| found.ino() == self.file.1) {
             return Err(Error::Gone(self.file.0.clone()));
@@ -223,12 +263,6 @@ impl Undo {
         let done = work(&transaction)?;
         transaction.commit()?;
         Ok(done)
-    }
-
-    /// The same, with one sync. SQLite's own would be an `fsync`, which waits for the log's timestamps too.
-    fn write_durably<T>(&self, work: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let done = self.write(work)?;
-        self.wal.sync_data().map(|()| done).map_err(Error::Sync)
     }
 }
 

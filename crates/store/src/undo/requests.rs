@@ -8,7 +8,10 @@ use palier_channel::Reply;
 use palier_types::{Author, Batch, Blob, Content, Delta, Entry, Hash, Held, Mark, RefFile, State, path_bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{CheckpointId, Chosen, Destination, Head, HeldSet, Lists, Phase, Saved, Set, SetId, Unlisted, Wanted};
+use super::{
+    CheckpointId, Chosen, Destination, Head, HeldSet, Lists, Phase, Saved, Set, SetId, Shortage, Unlisted, Usage,
+    Wanted,
+};
 use crate::Retention;
 
 /// A path that need not be UTF-8, as a field of a request.
@@ -30,6 +33,8 @@ pub enum Request {
     // The store as a whole.
     SetRetention(Retention, Reply<()>),
     Collect(Reply<()>),
+    /// With `true` it is a dry run.
+    Usage(bool, Reply<Usage>),
     /// The sets that other daemons have open.
     Foreign(Reply<Vec<Set>>),
 
@@ -49,6 +54,10 @@ pub enum Request {
     Entries(CheckpointId, At, Reply<Vec<Entry>>),
     BeginLook(At, Reply<()>),
     EndLook(At, Reply<()>),
+    /// Why the latest look at a workspace has found no room, if it has not.
+    Shortage(At, Reply<Option<Shortage>>),
+    /// The workspace, and a path in it.
+    MayRemove(At, At, Reply<bool>),
 
     // Writing sets.
     Begin(Head, Phase, Reply<SetId>),
@@ -58,7 +67,7 @@ pub enum Request {
     Narrow(SetId, Vec<Delta>, Reply<()>),
     /// Closes a set as done, with notes.
     Finish(SetId, Vec<String>, Reply<Vec<Delta>>),
-    FinishCommand(SetId, At, Vec<String>, Unlisted, Reply<(Vec<Delta>, Vec<String>)>),
+    FinishCommand(SetId, At, Unlisted, Reply<(Vec<Delta>, Vec<String>)>),
     FinishPreview(Head, Option<SetId>, Vec<Delta>, Vec<String>, Reply<(Option<Set>, Vec<Delta>)>),
     /// Closes a container's set as pending, with notes.
     Offer(SetId, Vec<String>, Reply<()>),

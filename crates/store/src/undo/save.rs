@@ -1,5 +1,6 @@
 //! Storing what a worker sends, and reading contents back.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
@@ -8,12 +9,14 @@ use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
 use super::claims::{Logs, Part};
-use super::{CheckpointId, Error, Head, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets};
+use super::room::{Full, Need, ROW_BYTES};
+use super::{CheckpointId, Error, Head, Phase, Result, SetId, Undo, checkpoints, encoding, marks, now, sets, unstored};
 
 /// zstd's fastest ordinary level. Somebody is waiting.
 const LEVEL: i32 = 1;
-/// About what a row takes.
-const ROW_BYTES: usize = 256;
+
+/// Compressed contents.
+type Contents = HashMap<Hash, Vec<u8>>;
 
 /// Where a batch goes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -43,7 +46,7 @@ pub enum Room {
     Spare,
     /// Store the rows without the contents. The change has been made, and what it replaced is stored already.
     IfAny,
-    /// Go over the limit, so that an undo is always possible.
+    /// Go over the limit, so that an undo is always possible. Only a full disk refuses it.
     Overdraft,
 }
 
@@ -65,50 +68,97 @@ impl Undo {
     /// Stores a batch. With `opening`, its deltas go to a new set, which is made in the same transaction.
     pub fn begin_and_save(&self, opening: Option<&(Head, Phase)>, to: &Destination, batch: &Batch) -> Result<Saved> {
         let mut fresh = self.compress_new(batch)?;
-        let weight = |fresh: &HashMap<Hash, Vec<u8>>| {
-            (fresh.values().map(Vec::len).sum::<usize>() + (batch.entries.len() + batch.deltas.len()) * ROW_BYTES)
-                as u64
-        };
-        let mut has_room = to.room == Room::Overdraft || self.fits(weight(&fresh))?;
-        if !has_room {
-            self.make_room(weight(&fresh), Some(&to.workspace), to.room)?;
-            // That may have taken a content that the batch shares with something old.
-            fresh = self.compress_new(batch)?;
-            has_room = self.fits(weight(&fresh))?;
+        let is_look = !batch.entries.is_empty();
+        // The rest of a look that has found no room must not push anything out.
+        if is_look && to.room == Room::IfAny && self.shortages.borrow().contains_key(&to.workspace) {
+            return self.save_rows(opening, to, batch, &fresh);
         }
-        if !has_room && matches!(to.room, Room::Required | Room::Spare) {
-            return Err(Error::Full(self.retention.max_bytes));
-        }
-        let work = |db: &Connection| {
-            let mut insert = db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?;
-            for (hash, data) in fresh.iter().filter(|_| has_room) {
-                insert.execute(params![hash.0, data])?;
+        let (need, changes) = (need_of(batch, &fresh), self.connection.total_changes());
+        let full = match self.find_room(to, need)? {
+            Some(full) => full,
+            None => {
+                if self.connection.total_changes() != changes {
+                    // Making room may have taken a content that the batch shares with something old.
+                    fresh = self.compress_new(batch)?;
+                }
+                // A checkpoint is synced only once a command is about to change something: see `open_claims`.
+                let must_last = !batch.deltas.is_empty() || !fresh.is_empty() && !is_look;
+                match self.write_once(|db| self.insert(db, opening, to, batch, (&fresh, &Contents::new()))) {
+                    Err(error) if error.is_disk_full() => Full::Disk,
+                    saved => return self.sync(saved?, must_last),
+                }
             }
-            let set = opening.map(|(head, phase)| self.insert_set(db, head, *phase)).transpose()?.or(to.set);
-            update_checkpoint(
-                db,
-                &mut self.logs.borrow_mut(),
-                &Destination { set, ..to.clone() },
-                &batch.entries,
-                has_room,
-            )?;
-            for delta in &batch.deltas {
-                add_delta(db, &to.workspace, set.ok_or(Error::Damaged)?, delta)?;
-            }
-            Ok(Saved { set, has_contents: has_room })
         };
-        // A checkpoint is synced only once a command is about to change something: see `open_claims`.
-        let must_last = !batch.deltas.is_empty() || !fresh.is_empty() && batch.entries.is_empty();
-        if must_last { self.write_durably(work) } else { self.write(work) }
+
+        // What a command made and found no room for may go, by an undo or by a file tool that only removes.
+        let only_removes = !is_look && batch.deltas.iter().all(|delta| delta.new == State::Absent);
+        if to.room == Room::Overdraft || to.room == Room::Required && only_removes {
+            let mut unstored = Contents::new();
+            for hash in Vec::from_iter(fresh.keys().copied()) {
+                if batch.deltas.iter().any(|it| it.old.blob() == Some(hash)) && self.is_commands(&to.workspace, hash)? {
+                    unstored.extend(fresh.remove_entry(&hash));
+                }
+            }
+            if fresh.is_empty() || to.room == Room::Overdraft && self.find_room(to, need_of(batch, &fresh))?.is_none() {
+                return self.sync(self.write(|db| self.insert(db, opening, to, batch, (&fresh, &unstored)))?, true);
+            }
+        }
+        let files = batch.progress.1.saturating_sub(batch.progress.0) + batch.entries.len() as u64;
+        let shortage = self.shortage(&to.workspace, (full, need), (&batch.backlog, files))?;
+        if is_look {
+            self.shortages.borrow_mut().insert(to.workspace.clone(), shortage.clone());
+        }
+        if to.room == Room::IfAny { self.save_rows(opening, to, batch, &fresh) } else { Err(Error::Full(shortage)) }
     }
 
-    fn compress_new(&self, batch: &Batch) -> Result<HashMap<Hash, Vec<u8>>> {
-        let mut known = self.connection.prepare_cached("SELECT 1 FROM blobs WHERE hash = ?")?;
+    fn save_rows(
+        &self,
+        opening: Option<&(Head, Phase)>,
+        to: &Destination,
+        batch: &Batch,
+        unstored: &Contents,
+    ) -> Result<Saved> {
+        let saved = self.write(|db| self.insert(db, opening, to, batch, (&Contents::new(), unstored)))?;
+        self.sync(saved, !batch.deltas.is_empty())
+    }
+
+    /// Inserts a batch's rows, and of its new contents the `stored`.
+    fn insert(
+        &self,
+        db: &Connection,
+        opening: Option<&(Head, Phase)>,
+        to: &Destination,
+        batch: &Batch,
+        (stored, unstored): (&Contents, &Contents),
+    ) -> Result<Saved> {
+        let mut insert = db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?;
+        for (hash, data) in stored {
+            insert.execute(params![hash.0, data])?;
+        }
+        let set = opening.map(|(head, phase)| self.insert_set(db, head, *phase)).transpose()?.or(to.set);
+        let to = Destination { set, ..to.clone() };
+        update_checkpoint(db, &mut self.logs.borrow_mut(), &to, &batch.entries, unstored)?;
+        for delta in &batch.deltas {
+            let mut delta = Cow::Borrowed(delta);
+            if !unstored.is_empty() {
+                delta.to_mut().old = unstored::as_kept(db, delta.old.clone())?;
+            }
+            add_delta(db, &to.workspace, set.ok_or(Error::Damaged)?, &delta)?;
+        }
+        Ok(Saved { set, has_contents: unstored.is_empty() })
+    }
+
+    /// Makes a commit survive a power cut. SQLite's own sync would be an `fsync`, which waits for timestamps too.
+    fn sync(&self, saved: Saved, is_needed: bool) -> Result<Saved> {
+        is_needed.then(|| self.wal.sync_data()).transpose().map(|_| saved).map_err(Error::Sync)
+    }
+
+    fn compress_new(&self, batch: &Batch) -> Result<Contents> {
         let mut compressor = None;
         let mut fresh = HashMap::new();
         for content in &batch.blobs {
             let hash = Hash::of(content);
-            if !fresh.contains_key(&hash) && !known.exists([hash.0])? {
+            if !fresh.contains_key(&hash) && !unstored::is_stored(&self.connection, hash)? {
                 let compressor = compressor.get_or_insert_with(|| zstd::bulk::Compressor::new(LEVEL));
                 let data = compressor.as_mut().ok().and_then(|compressor| compressor.compress(content).ok());
                 fresh.insert(hash, data.ok_or(Error::Damaged)?);
@@ -127,12 +177,21 @@ impl Undo {
     }
 }
 
+/// What is still to be read is taken to compress as well as this batch does.
+fn need_of(batch: &Batch, fresh: &Contents) -> Need {
+    let (read, compressed) =
+        (batch.blobs.iter().map(|it| it.len()).sum::<usize>(), fresh.values().map(Vec::len).sum::<usize>());
+    let unread = batch.backlog.bytes.saturating_sub(read as u64).min(1 << 50);
+    let later = unread as f64 * (compressed as f64 / read.max(1) as f64).min(1.0);
+    Need { now: compressed as u64 + (batch.entries.len() + batch.deltas.len()) as u64 * ROW_BYTES, later: later as u64 }
+}
+
 fn update_checkpoint(
     db: &Connection,
     logs: &mut Logs,
     to: &Destination,
     entries: &[Entry],
-    has_contents: bool,
+    unstored: &Contents,
 ) -> Result<()> {
     if entries.is_empty() {
         return Ok(());
@@ -149,7 +208,8 @@ fn update_checkpoint(
 
     for entry in entries {
         // An entry that is not settled is read again.
-        let new = Entry { is_settled: entry.is_settled && has_contents, ..entry.clone() };
+        let missing = entry.state.blob().filter(|hash| unstored.contains_key(hash));
+        let new = Entry { is_settled: entry.is_settled && missing.is_none(), ..entry.clone() };
         let old = checkpoints::exchange(db, checkpoint, &new)?;
         let old = old.unwrap_or_else(|| Entry { state: State::Absent, stamp: Stamp::default(), ..new.clone() });
         if running.is_empty() || old.state.is_like(&new.state) || is_only_reclassified(&old, &new) {
@@ -176,6 +236,12 @@ fn update_checkpoint(
             let is_disputed =
                 *is_overwritten || was_deleted || is_shared || foreign.contains(&new.path) && !guessed.contains(&set);
             delta.disputed = is_disputed || sets::delta(db, set, &delta.path)?.is_some_and(is_out_of_step);
+            if !old.is_settled {
+                delta.old = unstored::as_kept(db, delta.old)?;
+            }
+            if let Some(hash) = missing.filter(|_| !delta.disputed) {
+                unstored::note_made(db, set, hash)?;
+            }
             add_delta(db, &to.workspace, set, &delta)?;
         }
     }

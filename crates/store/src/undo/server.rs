@@ -15,12 +15,17 @@ impl Undo {
     /// Carries out one request, and answers it. It fails only if the answer cannot be sent.
     pub fn answer(&mut self, request: Request, daemon: &Channel) -> io::Result<()> {
         use Request::*;
+        // Each comes before a command, an undo or a supervisor writes to the disk by itself.
+        if matches!(request, Foreign(..) | BeginLook(..) | BeginCommand(..) | OpenClaims(..) | Claim(..)) {
+            self.adjust_reserve();
+        }
         match request {
             SetRetention(retention, reply) => {
                 self.retention = retention;
                 daemon.reply(reply, io::Result::Ok(()))
             }
             Collect(reply) => daemon.reply(reply, self.collect()),
+            Usage(dry_run, reply) => daemon.reply(reply, self.usage(dry_run)),
             Foreign(reply) => daemon.reply(reply, self.foreign()),
 
             Remember(At(workspace), lists, reply) => daemon.reply(reply, self.remember(&workspace, &lists)),
@@ -39,6 +44,7 @@ impl Undo {
             Entries(checkpoint, At(after), reply) => daemon.reply(reply, self.entries(checkpoint, &after)),
             BeginLook(At(workspace), reply) => {
                 let begun = self.begin_look(&workspace);
+                self.shortages.get_mut().remove(&workspace);
                 self.looks.insert(workspace);
                 daemon.reply(reply, begun)
             }
@@ -46,6 +52,10 @@ impl Undo {
                 let is_known = self.looks.remove(&workspace);
                 daemon.reply(reply, if is_known { self.end_look(&workspace) } else { Ok(()) })
             }
+            Shortage(At(workspace), reply) => {
+                daemon.reply(reply, io::Result::Ok(self.shortages.get_mut().remove(&workspace)))
+            }
+            MayRemove(At(workspace), At(path), reply) => daemon.reply(reply, self.may_remove(&workspace, &path)),
 
             Begin(head, phase, reply) => daemon.reply(reply, self.begin(&head, phase)),
             BeginCommand(head, phase, checkpoint, reply) => {
@@ -55,8 +65,8 @@ impl Undo {
             Advance(set, phase, reply) => daemon.reply(reply, self.advance(set, phase)),
             Narrow(set, done, reply) => daemon.reply(reply, self.narrow(set, &done)),
             Finish(set, notes, reply) => daemon.reply(reply, self.finish(set, Phase::Done, &notes)),
-            FinishCommand(set, At(workspace), notes, unlisted, reply) => {
-                daemon.reply(reply, self.finish_command(set, &workspace, notes, &unlisted))
+            FinishCommand(set, At(workspace), unlisted, reply) => {
+                daemon.reply(reply, self.finish_command(set, &workspace, &unlisted))
             }
             FinishPreview(head, set, installs, notes, reply) => {
                 daemon.reply(reply, self.finish_preview(head, set, installs, notes))

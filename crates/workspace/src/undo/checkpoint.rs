@@ -218,6 +218,9 @@ impl Scan<'_> {
         } else {
             self.newly_linked.extend(can_change_unseen(at.path, &stat).then_some(stat.inode.1));
             self.unread.push(at.path.to_owned());
+            if !self.state_reader.is_excluded(at.path) {
+                self.saver.expect(self.state_reader.workspace.path(), at.path, stat.size);
+            }
         }
         Ok(())
     }

@@ -94,9 +94,9 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
     let removes = |step: &&Step| step.delta.new == State::Absent || step.delta.old.is_dir() && !step.delta.new.is_dir();
     let (removals, others): (Vec<_>, Vec<_>) = plan.steps.values().partition(removes);
     let mut writer = Writer { opener, order, syncs_each: others.len() <= SYNCED_SINGLY, moved_aside: Vec::new() };
-    for step in others.into_iter().chain(removals.into_iter().rev()) {
+    for (step, taken) in writer.take_all(others, removals) {
         let remark = |why: String| Remark { path: step.delta.path.clone(), why };
-        match writer.take(step) {
+        match taken {
             Ok(()) => outcome.deltas.push(step.delta.clone()),
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
                 outcome.skipped.push(remark("it holds other files, so it stays".to_owned()));
@@ -132,6 +132,30 @@ impl Writer<'_> {
         }
         // Some have been removed, and that of a granted file is out of reach.
         dirs.into_iter().filter_map(|dir| open(dir).ok()).try_for_each(|dir| dir.sync_all())
+    }
+
+    /// Takes the `removals` last and in reverse, unless the disk is full and they must make room for the `others`.
+    fn take_all<'s>(&mut self, others: Vec<&'s Step>, removals: Vec<&'s Step>) -> Vec<(&'s Step, io::Result<()>)> {
+        let is_full = |taken: &io::Result<()>| taken.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::StorageFull);
+        let mut all =
+            Vec::from_iter(others.iter().map(|step| (*step, self.take(step))).take_while(|(_, taken)| !is_full(taken)));
+        let postponed = &others[all.len()..];
+        all.extend(removals.into_iter().rev().map(|step| (step, self.take(step))));
+        for &step in postponed {
+            let (taken, Delta { path, old, new, .. }) = (self.take(step), &step.delta);
+            let may_rewrite = self.order.purpose == Purpose::Undo && step.stat.is_some_and(|stat| !stat.linked);
+            all.push(match (old, new) {
+                // There is no room for a second copy, perhaps because this very file has grown.
+                (State::File { hash: old, .. }, State::File { hash: new, mode, .. })
+                    if may_rewrite && is_full(&taken) =>
+                {
+                    let dir = self.opener.parent(path);
+                    (step, dir.and_then(|dir| self.rewrite(At::new(&dir, path), *old, *new, *mode)))
+                }
+                _ => (step, taken),
+            });
+        }
+        all
     }
 
     fn take(&mut self, step: &Step) -> io::Result<()> {

@@ -1,8 +1,9 @@
 //! Sending rows to the store, in batches of a bounded size.
 
 use std::io;
+use std::path::{Path, PathBuf};
 
-use palier_types::{Batch, Blob, Delta, Entry, UndoStore};
+use palier_types::{Backlog, Batch, Blob, Delta, Entry, MAX_STORED_BYTES, UndoStore};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// About what a row weighs.
@@ -10,16 +11,39 @@ const ROW_BYTES: usize = 1 << 10;
 /// The most rows in a batch.
 pub const BATCH_ROWS: usize = BATCH_BYTES / ROW_BYTES;
 
+/// How many places a refusal for lack of room names.
+const LARGEST: usize = 3;
+
 pub struct Saver<'a> {
     store: &'a dyn UndoStore,
     batch: Batch,
     weight: usize,
     pub progress: (u64, u64),
+    /// The bytes that are expected and have not been sent.
+    unsent: u64,
+    /// For each entry of the workspace, the deepest path that holds all that is expected there, and its bytes.
+    expected: Vec<(PathBuf, u64)>,
 }
 
 impl<'a> Saver<'a> {
     pub fn new(store: &'a dyn UndoStore) -> Self {
-        Self { store, batch: Batch::default(), weight: 0, progress: (0, 0) }
+        Self { store, batch: Batch::default(), weight: 0, progress: (0, 0), unsent: 0, expected: Vec::new() }
+    }
+
+    /// Announces a file, so that the store can tell at once whether all will fit. They come in the order of a walk.
+    pub fn expect(&mut self, workspace: &Path, path: &Path, bytes: u64) {
+        if bytes > MAX_STORED_BYTES as u64 {
+            return;
+        }
+        self.unsent += bytes;
+        if let Some((place, sum)) = self.expected.last_mut()
+            && let Some(common) = place.ancestors().find(|dir| path.starts_with(dir))
+            && !workspace.starts_with(common)
+        {
+            (*place, *sum) = (common.to_owned(), *sum + bytes);
+        } else {
+            self.expected.push((path.to_owned(), bytes));
+        }
     }
 
     pub fn entry(&mut self, entry: Entry, content: Option<Vec<u8>>) -> io::Result<()> {
@@ -46,9 +70,14 @@ impl<'a> Saver<'a> {
 
     /// Once this has returned, all that was added is stored.
     pub fn flush(&mut self) -> io::Result<()> {
-        match std::mem::take(&mut self.weight) {
-            0 => Ok(()),
-            _ => self.store.save(Batch { progress: self.progress, ..std::mem::take(&mut self.batch) }),
+        if std::mem::take(&mut self.weight) == 0 {
+            return Ok(());
         }
+        let mut largest = Vec::from_iter(&self.expected);
+        largest.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        let largest = largest.into_iter().take(LARGEST).map(|(path, bytes)| (path.into(), *bytes)).collect();
+        let backlog = Backlog { bytes: self.unsent, largest };
+        self.unsent = self.unsent.saturating_sub(self.batch.blobs.iter().map(|blob| blob.len() as u64).sum());
+        self.store.save(Batch { progress: self.progress, backlog, ..std::mem::take(&mut self.batch) })
     }
 }

@@ -1,6 +1,7 @@
 //! The service for the person in charge.
 
 mod changes;
+mod gc;
 
 use std::sync::Arc;
 
@@ -118,6 +119,11 @@ impl OperatorService for Service {
         let daemon = Arc::clone(&self.0);
         let id = to_the_end(async move { changes::drop(&daemon, request.into_inner()).await }).await?;
         Ok(Response::new(v1::DropChangesResponse { id }))
+    }
+
+    async fn collect_garbage(&self, request: Request<v1::CollectGarbageRequest>) -> Reply<v1::CollectGarbageResponse> {
+        let daemon = Arc::clone(&self.0);
+        Ok(Response::new(to_the_end(async move { gc::collect(&daemon, request.into_inner()).await }).await?))
     }
 }
 
