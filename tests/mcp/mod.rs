@@ -1,5 +1,6 @@
 //! `palier mcp`, spoken to in JSON-RPC over its standard streams, and through the official client.
 
+mod backlog;
 mod elicitation;
 mod host;
 mod layouts;

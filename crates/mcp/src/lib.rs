@@ -3,6 +3,7 @@
 //! It decides nothing. The tools, their results and their prompts are the daemon's: `connection` holds the session, `call`
 //! follows one call there, and `server` speaks to the client. `form` and `message` turn a prompt into an elicitation.
 
+mod backlog;
 mod call;
 mod connection;
 mod elicit;
@@ -19,6 +20,7 @@ use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
 use rmcp::transport::async_rw::AsyncRwTransport;
 
+use crate::backlog::Backlog;
 use crate::connection::Connector;
 pub use crate::options::{Error, Options};
 use crate::server::Server;
@@ -32,7 +34,7 @@ pub async fn serve(options: Options) -> Result<(), Error> {
     }
     let (input, output) = rmcp::transport::io::stdio_pipes();
     let transport = AsyncRwTransport::new_server(input, output).with_max_line_length(palier_api::MAX_REQUEST_BYTES);
-    let served = match Server::new(Arc::clone(&connector)).serve(transport).await {
+    let served = match Server::new(Arc::clone(&connector)).serve(Backlog::new(transport)).await {
         Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         Err(error) => Err(error.to_string()),
