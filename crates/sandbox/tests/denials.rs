@@ -54,12 +54,15 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
     add(ENOSYS, &[0x4000_0000, 0x4000_0000 + SYS_mount], &[]);
 
     let btrfs = [0x5000_9401, 0x5000_940e, 0x5000_940f, 0x5000_9417, 0x5000_9418, 0x5000_943f];
-    for request in [TIOCSTI as c_int, TIOCLINUX as c_int].into_iter().chain(btrfs) {
+    // These unlock a subvolume, mark it as received and list those beneath it. The last has no meaning yet.
+    let more = [0x4008_941a_u32, 0xc0c8_9425, 0xd000_943d, 0xd000_943e, 0x94f0].map(|request| request as c_int);
+    for request in [TIOCSTI as c_int, TIOCLINUX as c_int].into_iter().chain(btrfs).chain(more) {
         add(EPERM, &[SYS_ioctl], &[BAD, request]);
     }
     // `cp` clones files by a request that began as one of Btrfs's.
-    for request in [TCGETS as c_int, FICLONE as c_int, FS_IOC_GETFLAGS as c_int] {
-        add(PASSED, &[SYS_ioctl], &[BAD, request]);
+    let dedupe_and_queries = [0xc018_9436, 0x8100_9431, 0x8400_941f, 0xc010_9414, 0x8008_9419];
+    for request in [TCGETS, FICLONE, FICLONERANGE, FS_IOC_GETFLAGS].into_iter().chain(dedupe_and_queries) {
+        add(PASSED, &[SYS_ioctl], &[BAD, request as c_int]);
     }
     for (mode, errno) in [(0o4755, EPERM), (0o2755, frozen)] {
         add(errno, &[SYS_fchmod], &[BAD, mode]);

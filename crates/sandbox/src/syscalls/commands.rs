@@ -15,6 +15,17 @@ const OPEN_TREE_ATTR: c_long = 467;
 const FILE_SETATTR: c_long = 469;
 const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
 
+/// The requests of Btrfs's type that only share blocks between open files, or tell of the file system.
+const HARMLESS_BTRFS: [u32; 7] = [
+    0x4004_9409, // FICLONE
+    0x4020_940d, // FICLONERANGE
+    0xc018_9436, // FIDEDUPERANGE
+    0x8100_9431, // FS_IOC_GETFSLABEL
+    0x8400_941f, // BTRFS_IOC_FS_INFO
+    0xc010_9414, // BTRFS_IOC_SPACE_INFO
+    0x8008_9419, // BTRFS_IOC_SUBVOL_GETFLAGS
+];
+
 /// The calls that fail with `EPERM` in a command.
 pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadata: Metadata) -> Table {
     let mut deny = Table::default();
@@ -34,10 +45,10 @@ pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadat
     // These type or paste into a terminal, where a shell outside could read it as a command.
     deny.when(SYS_ioctl, &[Arg::Is(1, TIOCSTI as c_int)]);
     deny.when(SYS_ioctl, &[Arg::Is(1, TIOCLINUX as c_int)]);
-    // Btrfs creates, snapshots and deletes subvolumes by these, unseen by Landlock and by the supervisor.
-    for request in [0x9401, 0x940e, 0x940f, 0x9417, 0x9418, 0x943f] {
-        deny.when(SYS_ioctl, &[Arg::Masked(1, 0xffff, request)]);
-    }
+    // Btrfs's requests create, snapshot, delete, list and unlock subvolumes, unseen by Landlock, the masks and the
+    // supervisor. It gains new ones, so all of its type are denied but the harmless.
+    let others = HARMLESS_BTRFS.map(|request| Arg::IsNot(1, request as c_int));
+    deny.when(SYS_ioctl, &[&[Arg::Masked(1, 0xff00, 0x9400)], &others[..]].concat());
     // A setuid file would hand the user's identity to whoever runs it outside.
     let sets_setuid = |mode| [Arg::Masked(mode, S_ISUID as c_int, S_ISUID as c_int)];
     deny.when(SYS_fchmod, &sets_setuid(1));
