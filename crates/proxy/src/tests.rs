@@ -293,6 +293,28 @@ async fn the_users_proxy_gets_granted_requests_with_its_own_credentials() {
 }
 
 #[tokio::test]
+async fn a_proxy_whose_url_cannot_be_read_is_not_gone_round() {
+    let ((fallback, fallback_port), (server, port)) = (listen().await, listen().await);
+    let (host, fallback_url) = (format!("inside.test:{port}"), format!("http://127.0.0.1:{fallback_port}"));
+    let hosts = [&*host, &*format!("localhost:{port}")];
+    let bad =
+        ["http://me:hunter2 @localhost", "http://me:hunter2/x@localhost", "htp://localhost", "http://", "http://:1"];
+    for url in bad.into_iter().chain(["http://localhost:99999", "http://[::1", "\"http://localhost\"", " "]) {
+        for env in [&[("ALL_PROXY", url)][..], &[("https_proxy", url), ("all_proxy", &fallback_url)]] {
+            let rig = Rig::new(&hosts, env).await;
+            assert_eq!(rig.connect(&host, None).await.0, 502, "{url}");
+            let cause =
+                format!("the upstream proxy in {} is not of the form http://[USER:PASSWORD@]HOST[:PORT]", env[0].0);
+            assert_eq!(rig.reasons(), [Reason::Unreachable(cause)], "{url}");
+        }
+    }
+    assert!(is_untouched(&server).await && is_untouched(&fallback).await);
+    for env in [[("all_proxy", bad[0]), ("no_proxy", ".test")], [("http_proxy", bad[0]), ("https_proxy", "")]] {
+        assert_eq!(Rig::new(&hosts, &env).await.connect(&host, None).await.0, 200);
+    }
+}
+
+#[tokio::test]
 async fn no_proxy_and_the_loopback_go_direct_and_socks_is_not_gone_round() {
     let ((upstream, upstream_port), (_server, port)) = (listen().await, listen().await);
     let hosts = [&*format!("inside.test:{port}"), &*format!("localhost:{port}")];
