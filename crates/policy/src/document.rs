@@ -196,6 +196,13 @@ impl<'a> Item<'a> {
         tables.flat_map(|table| self.document.items(&format!("{}.", self.path), table)).collect()
     }
 
+    /// Every string in this value, at any depth, in the order of the file.
+    pub fn texts(&self) -> Vec<&'a str> {
+        let elements = self.value.as_array().into_iter().flat_map(|array| array.iter().map(|each| each.get_ref()));
+        let own = elements.chain([self.value]).filter_map(DeValue::as_str);
+        own.chain(self.children().iter().flat_map(Self::texts)).collect()
+    }
+
     pub fn string(&self) -> Result<&'a str, FileError> {
         self.value.as_str().ok_or_else(|| self.error("must be a string, in quotes"))
     }

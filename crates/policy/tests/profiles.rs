@@ -11,13 +11,68 @@ macro_rules! wild {
 #[test]
 fn wild_files_that_would_give_more_than_meant_are_refused() {
     for (text, start, cause) in [
-        (wild!("flat-allowlist"), "agent.toml:3:", "enabled_tools"),
         (wild!("misspelt"), "agent.toml:2:", "Did you mean `safety`"),
-        (wild!("nested"), "agent.toml:3:", "at the top"),
         (wild!("unknown-level"), "agent.toml:2:", r#""safe", "neutral", "destructive", "yolo""#),
     ] {
         let error = refusal(text);
         assert!(error.starts_with(start) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn wild_files_that_vibe_loads_are_loaded_with_a_warning() {
+    let flat = operators(wild!("flat-allowlist"));
+    assert!(flat.tools.names() == ["read_file", "grep"] && warns(&flat, "write enabled_tools at the top"));
+    let nested = operators(wild!("nested"));
+    assert_eq!((nested.level, nested.tools.names()), (Level::Safe, vec!["read_file"]));
+    assert!(warns(&nested, "belong at the top"));
+    let table = operators("system_prompt = 'a'\n[instructions]\nrole = 'b'\nsteps = ['c', 'd']\nturns = 3");
+    assert!(table.system_prompt == "a\n\nb\n\nc\n\nd" && warns(&table, "agent.toml:2: the text in [instructions]"));
+    assert_eq!(operators("[tools]\nallowlist = []").tools.names(), [""; 0]);
+    assert_eq!(operators("[tools]\nallowlist = ['grep', 'ls']\ndenylist = ['ls']").tools.names(), ["grep"]);
+}
+
+#[test]
+fn a_misplaced_key_gives_no_more_than_either_reading() {
+    let settings = [
+        "",
+        "safety = 'safe'",
+        "safety = 'destructive'",
+        "safety = 'smart'",
+        "auto_approve = true",
+        "auto_approve = false",
+        "enabled_tools = ['grep', 'write_file']",
+        "enabled_tools = ['read_file', 'write_file', 'bash']",
+        "enabled_tools = []",
+        "disabled_tools = ['write_file']",
+    ];
+    let key = |setting: &'static str| setting.split(' ').next();
+    for (top, nested) in settings.iter().flat_map(|top| settings.map(|nested| (*top, nested))) {
+        let vibes = operators(top);
+        let authors = operators(&format!("{nested}\n{}", if key(top) == key(nested) { "" } else { top }));
+        for text in [format!("{top}\n[agent]\nname = 'a'\n{nested}"), format!("agent = {{ {nested} }}\n{top}")] {
+            let taken = operators(&text);
+            assert_eq!(taken.level, vibes.level.min(authors.level), "{text}");
+            assert_eq!(taken.tools, vibes.tools.filter(|tool| authors.tools.contains(tool)), "{text}");
+            let writes = |rights| file(rights, Tool::WriteFile, "a");
+            assert_eq!(writes(&taken), writes(&vibes).min(writes(&authors)), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_bash_table_with_no_effect_is_warned_of() {
+    const TABLE: &str = "[tools.bash]\nallowlist = ['ls']";
+    for (text, cause) in [
+        (TABLE.to_owned(), "agent.toml:1: [tools.bash] has no effect: a neutral agent has no bash"),
+        (format!("safety = 'destructive'\nenabled_tools = ['grep']\n{TABLE}"), "enabled_tools does not name bash"),
+        (format!("safety = 'destructive'\ndisabled_tools = ['bash']\n{TABLE}"), "disabled_tools takes bash away"),
+        ("safety = 'destructive'\n[tools.bash]\ndefault_timeout = 5".to_owned(), "no permission and no list"),
+    ] {
+        assert!(warns(&operators(&text), cause), "{text}");
+    }
+    for text in [&format!("safety = 'destructive'\n{TABLE}"), "[tools.bash]\npermission = 'never'"] {
+        assert_eq!(operators(text).warnings, [""; 0]);
     }
 }
 
@@ -103,6 +158,12 @@ fn a_restriction_that_cannot_be_understood_refuses_the_file() {
         ("[tools.bash]\nblacklist = ['rm']", "`denylist`"),
         ("[tools.bash]\npermission = 'no'", "must be one of"),
         ("[tools.bash]\nsafety = 'safe'", "at the top"),
+        ("[agent]\nsaftey = 'safe'", "`safety`"),
+        ("[agent]\nsafety = 'high'", "must be one of"),
+        ("[agent.tools.bash]\npermission = 'never'", "Take `agent.` out"),
+        ("[instructions]\ncontent = 'a'\nsafety = 'safe'", "at the top"),
+        ("[tools]\nbash = false", "enabled_tools"),
+        ("[tools]\ndenylist = ['shell']", "\"bash\""),
         ("[[models]]\nsafety = 'safe'", "at the top"),
         ("[tools.read]\ndenylist = ['[']", "glob"),
         ("[paleir]\nremember = false", "`palier`"),

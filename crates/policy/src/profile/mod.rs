@@ -2,6 +2,7 @@
 //!
 //! This file has the types. `parse` reads a file into them, with the help of the other modules.
 
+mod misplaced;
 mod mistakes;
 mod palier;
 mod parse;
@@ -74,9 +75,11 @@ pub struct Profile {
     pub file: String,
     /// What the operator adds to its grants for one session, whoever wrote it. Paths are absolute.
     pub allowed: Vec<Access>,
+    /// Its text for the model.
+    pub system_prompt: String,
+    /// Whether its `agent_type` is `subagent`.
+    pub subagent: bool,
     pub(crate) hash: blake3::Hash,
-    pub(crate) system_prompt: String,
-    pub(crate) subagent: bool,
     pub(crate) auto_approve: Option<Located<bool>>,
     /// `None` stands for every tool of the level.
     pub(crate) enabled: Option<ToolSet>,

@@ -37,7 +37,11 @@ impl Profile {
             warnings: Vec::new(),
             lines: BTreeMap::new(),
         };
-        document.parse(|items| items.iter().try_for_each(|item| profile.set(item)))?;
+        document.parse(|items| {
+            let (nested, top): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.key == "agent" && item.is_table());
+            top.into_iter().try_for_each(|item| profile.set(item))?;
+            nested.into_iter().try_for_each(|table| profile.read_agent_table(table))
+        })?;
         // A failed save leaves an empty file, whose defaults may be more than the profile used to give.
         if bytes.trim_ascii().is_empty() {
             profile.warn(1, "the profile is empty, so the agent is neutral, with all of that level's tools");
@@ -45,18 +49,16 @@ impl Profile {
         Ok(profile)
     }
 
-    fn set(&mut self, item: &Item<'_>) -> Result<(), FileError> {
+    pub(super) fn set(&mut self, item: &Item<'_>) -> Result<(), FileError> {
         match item.key {
             "display_name" => self.display_name = item.string()?.trim().to_owned(),
             "description" => self.description = item.string()?.trim().to_owned(),
-            "safety" if item.choice(&[("smart", ())]).is_ok() => {
-                self.warn(item.line, "safety = \"smart\" counts as \"neutral\": Palier has no model to judge calls");
-            }
-            "safety" => self.level = item.choice(&Level::ALL.map(|level| (level.name(), level)))?,
+            "safety" => self.level = self.read_level(item)?,
             "agent_type" => self.subagent = item.choice(&[("agent", false), ("subagent", true)])?,
             "system_prompt" | "instructions" => {
+                let text = if item.is_table() { self.read_prompt_table(item)? } else { item.string()?.to_owned() };
                 let separator = if self.system_prompt.is_empty() { "" } else { "\n\n" };
-                self.system_prompt = format!("{}{separator}{}", self.system_prompt, item.string()?);
+                self.system_prompt = format!("{}{separator}{text}", self.system_prompt);
             }
             "auto_approve" | "bypass_tool_permissions" => {
                 // Two names for one setting. If they disagree, false wins.
@@ -71,8 +73,16 @@ impl Profile {
             "palier" => item.table()?.iter().try_for_each(|item| self.set_palier(item))?,
             _ => return mistakes::check_foreign_key(item),
         }
-        self.lines.insert(item.path.clone(), item.line);
+        self.lines.insert(item.key.to_owned(), item.line);
         Ok(())
+    }
+
+    pub(super) fn read_level(&mut self, item: &Item<'_>) -> Result<Level, FileError> {
+        if item.choice(&[("smart", ())]).is_ok() {
+            self.warn(item.line, "safety = \"smart\" counts as \"neutral\": Palier has no model to judge calls");
+            return Ok(Level::Neutral);
+        }
+        item.choice(&Level::ALL.map(|level| (level.name(), level)))
     }
 }
 

@@ -10,6 +10,9 @@ use crate::files::{self, bad_glob};
 use crate::level::{Tool, ToolSet};
 use crate::spelling::quoted;
 
+pub(super) const SHAPE: &str = "is not understood: [tools] holds only tables such as [tools.bash]. To choose the \
+    agent's tools, put enabled_tools = [...] or disabled_tools = [...] at the top of the file";
+
 /// An entry of a tool list, and the tool names that it matches.
 struct ToolPattern {
     text: String,
@@ -54,12 +57,15 @@ impl ToolPattern {
 }
 
 impl Profile {
+    /// If a file has several such lists, a tool must be in all of them.
     pub(super) fn enable(&mut self, item: &Item<'_>) -> Result<(), FileError> {
         let patterns = item.list(ToolPattern::parse)?;
         if !patterns.is_empty() {
-            self.enabled = Some(patterns.iter().flat_map(|pattern| pattern.value.enables()).collect());
+            let listed: ToolSet = patterns.iter().flat_map(|pattern| pattern.value.enables()).collect();
+            self.enabled = Some(listed.filter(|tool| self.enabled.is_none_or(|earlier| earlier.contains(tool))));
         }
-        self.named = patterns.iter().filter_map(|pattern| Tool::from_name(&pattern.value.text)).collect();
+        let named = patterns.iter().filter_map(|pattern| Tool::from_name(&pattern.value.text));
+        self.named = named.fold(self.named, ToolSet::with);
         for Located { value, line } in patterns.iter().filter(|pattern| pattern.value.names.is_empty()) {
             if let Some(meant) = mistakes::tool_meant(&value.text) {
                 self.warn(*line, format!("{} enables no tool. Did you mean \"{meant}\"?", quoted(&value.text)));
@@ -81,13 +87,10 @@ impl Profile {
     }
 
     pub(super) fn read_tool_tables(&mut self, item: &Item<'_>) -> Result<(), FileError> {
-        const SHAPE: &str = "is not understood: [tools] holds only tables such as [tools.bash]. To choose the \
-            agent's tools, put enabled_tools = [...] or disabled_tools = [...] at the top of the file";
         for table in item.table().map_err(|_| item.error(SHAPE))? {
             if !table.is_table() {
-                return Err(table.error(SHAPE));
-            }
-            if let Some(tool) = Tool::from_name(table.key) {
+                self.read_tool_list(&table)?;
+            } else if let Some(tool) = Tool::from_name(table.key) {
                 self.read_tool_table(tool, &table)?;
             } else if ToolPattern::parse(table.key).is_ok_and(|pattern| !pattern.names.is_empty()) {
                 return Err(table.error("would be ignored: a table is for one tool, and takes no pattern"));

@@ -35,20 +35,6 @@ fn server_name(agent: &str) -> String {
     identifier(&format!("palier_{agent}"), '_')
 }
 
-pub fn is_subagent(profile: &Toml) -> bool {
-    profile
-        .body
-        .get("agent_type")
-        .and_then(Item::as_str)
-        .is_some_and(|kind| kind.trim().eq_ignore_ascii_case("subagent"))
-}
-
-/// A profile's prompt. Vibe reads only one of its two keys, and not the instructions that an MCP server gives.
-pub fn prompt(profile: &Toml) -> String {
-    let parts = profile.body.iter().filter(|(key, _)| matches!(*key, "system_prompt" | "instructions"));
-    parts.filter_map(|(_, text)| text.as_str()).collect::<Vec<_>>().join("\n\n")
-}
-
 /// What the file gives `palier mcp` as `--agent`, if it starts that.
 pub fn profile_of(file: &Toml, agent: &str) -> Option<String> {
     let servers = file.body.get("mcp_servers")?.clone().into_array_of_tables().ok()?;

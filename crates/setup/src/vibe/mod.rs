@@ -18,7 +18,7 @@ pub fn vibe(request: &Request) -> Result<Plan, Error> {
     let Places { target, routed, profile, source, copy, mut notes } = Places::find(request)?;
     let home = copy.as_ref().map(|copy| &copy.path).or(profile.path.as_ref()).unwrap_or(&target);
     let original = Toml::parse(profile.path.as_ref().unwrap_or(home), &source)?;
-    if agent::is_subagent(&original) {
+    if profile.subagent {
         return Err(Error::Refused(format!(
             "{} is a subagent, and Vibe gives a named subagent no MCP tools. Set up the agent that starts it: under \
              that one it has no unconfined tool either, and an unnamed subagent shares Palier's",
@@ -26,7 +26,6 @@ pub fn vibe(request: &Request) -> Result<Plan, Error> {
         )));
     }
     let server = Server::new(request, &profile, utf8(home)?)?;
-    let prompt = agent::prompt(&original);
 
     let mut agent = match routed {
         Some(routed) => Agent::new(routed, request.name()),
@@ -43,7 +42,8 @@ pub fn vibe(request: &Request) -> Result<Plan, Error> {
             agent
         }
     };
-    let unconfined = agent.route(&server, &prompt).map_err(|key| {
+    // Vibe reads only one of the prompt's two keys, and not the instructions that an MCP server gives.
+    let unconfined = agent.route(&server, &profile.system_prompt).map_err(|key| {
         Error::Refused(format!("{}: `{key}` does not have the type that Vibe expects", target.display()))
     })?;
     notes.extend(list("warning: these are in enabled_tools, and Palier does not confine them", &unconfined));

@@ -31,11 +31,33 @@ impl Warnings<'_> {
             }
             self.add("enabled_tools", text);
         }
+        if let Some(cause) = self.why_bash_table_is_idle(level, tools) {
+            self.add("tools.bash", format!("[tools.bash] has no effect: {cause}"));
+        }
         if let Some(line) = auto_approve.filter(|_| level == Level::Destructive) {
             let rest = tools.filter(Tool::is_destructive);
             let rest = if rest.is_empty() { String::new() } else { format!(", not {rest}") };
             let text = format!("at destructive, auto_approve covers only write_file and edit_file{rest}");
             self.list.push(format!("{}:{line}: {text}", profile.file));
+        }
+    }
+
+    /// A table that only removes the tool is not among the profile's tables, and has had its effect.
+    fn why_bash_table_is_idle(&self, level: Level, tools: ToolSet) -> Option<String> {
+        let profile = self.profile;
+        let ToolTable { rule, .. } = profile.tables.iter().find(|table| table.tool == Tool::Bash)?;
+        let is_empty =
+            rule.permission.is_none() && [&rule.allow, &rule.deny, &rule.sensitive].iter().all(|it| it.is_empty());
+        if tools.contains(Tool::Bash) {
+            is_empty.then(|| "it has no permission and no list, and Palier ignores Vibe's other keys".to_owned())
+        } else if level < Tool::Bash.level() {
+            Some(format!("a {level} agent has no bash. Commands need safety = \"destructive\""))
+        } else if profile.disabled.contains(Tool::Bash) {
+            Some("disabled_tools takes bash away".to_owned())
+        } else if profile.enabled.is_some_and(|enabled| !enabled.contains(Tool::Bash)) {
+            Some("enabled_tools does not name bash".to_owned())
+        } else {
+            Some("the parent agent has no bash".to_owned())
         }
     }
 
