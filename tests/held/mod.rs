@@ -3,6 +3,7 @@
 mod attempts;
 mod file_tools;
 mod indirect;
+mod named;
 mod provenance;
 
 use palier_api::v1::{Status, Verdict, prompt};

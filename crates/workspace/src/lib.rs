@@ -44,7 +44,7 @@ mod workspace;
 pub use describe::summary;
 pub use git::{Pointer, Repository, config::GlobalGit};
 pub use index::{Approval, Fate, Guarding, Index, Masks, Note, Provenance, Screened, SetAside};
-pub use names::{GIT_CONTROLS, is_protected as is_protected_name};
+pub use names::GIT_CONTROLS;
 pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
 pub use palier_types::{name, path_bytes};
 pub use patterns::Patterns;

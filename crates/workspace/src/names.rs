@@ -5,6 +5,8 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use memchr::memmem;
 
+use crate::sys::Kind;
+
 /// What agents, editors, shells and hook managers read, and then run outside the sandbox.
 const PROTECTED: &[&str] = &[
     ".palier",
@@ -21,6 +23,12 @@ const PROTECTED: &[&str] = &[
     ".amazonq",
     ".opencode",
     "opencode.json",
+    "opencode.jsonc",
+    ".qwen",
+    ".factory",
+    ".clinerules",
+    ".crush.json",
+    "crush.json",
     ".aider.conf.yml",
     ".mcp.json",
     ".vscode",
@@ -30,14 +38,33 @@ const PROTECTED: &[&str] = &[
     ".devcontainer.json",
     ".envrc",
     ".direnv",
+    ".mise",
     ".gitconfig",
     ".husky",
     ".pre-commit-config.yaml",
+    ".pre-commit-config.yml",
+    "prek.toml",
     ".lefthook",
-    ".lefthook.yml",
-    "lefthook.yml",
-    "lefthook-local.yml",
+    ".lefthook-local",
 ];
+
+/// The same, in directories whose other files are free.
+const PROTECTED_PATHS: &[&[&str]] = &[
+    &[".agents", "skills"],
+    &[".github", "hooks"],
+    &["mise", "config.toml"],
+    &["mise", "config.local.toml"],
+    &["mise", "conf.d"],
+    &[".hg", "hgrc"],
+    &[".hg", "hgrc-not-shared"],
+    &[".hg", "sharedpath"],
+    &[".jj", "repo", "config.toml"],
+    &[".jj", "repo", "config-id"],
+    &[".jj", "workspace-config.toml"],
+    &[".jj", "workspace-config-id"],
+];
+
+const LEFTHOOK_FORMATS: &[&str] = &["yml", "yaml", "toml", "json", "jsonc"];
 
 /// What decides, in a git directory, which programs git runs.
 pub const GIT_CONTROLS: [&str; 5] = ["hooks", "config", "config.worktree", "commondir", "gitdir"];
@@ -68,8 +95,33 @@ pub fn is_dot_git(name: &OsStr) -> bool {
 }
 
 /// Whether a file or a directory of this name is protected, wherever it is.
-pub fn is_protected(name: &OsStr) -> bool {
-    listed(name.as_bytes(), PROTECTED)
+fn is_protected_name(name: &OsStr) -> bool {
+    let name = name.as_bytes();
+    let by_form = |dot: usize| {
+        let (stem, extension) = (&name[..dot], &name[dot + 1..]);
+        let stem = stem.strip_prefix(b".").unwrap_or(stem);
+        // Mise also reads `mise.local.toml`, and one such file for each environment.
+        let is_mise = || stem.split(|byte| *byte == b'.').next().is_some_and(|first| listed(first, &["mise"]));
+        listed(extension, &["code-workspace"])
+            || listed(stem, &["lefthook", "lefthook-local"]) && listed(extension, LEFTHOOK_FORMATS)
+            || listed(extension, &["toml"]) && is_mise()
+    };
+    listed(name, PROTECTED) || memchr::memrchr(b'.', name).is_some_and(by_form)
+}
+
+/// Whether the last names of a path make a `kind` of thing there protected, with all that lies beneath it.
+pub fn is_protected(path: &Path, kind: Kind) -> bool {
+    let Some(name) = path.file_name() else { return false };
+    let ends_with = |names: &[&str]| {
+        let mut own = path.iter().rev();
+        names.last().is_some_and(|last| name.eq_ignore_ascii_case(last))
+            && names.iter().rev().all(|name| own.next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+    };
+    // A symlink on the way could lead to a directory with any name. So could `.jj/repo`, if it is a file.
+    let redirects = |names: &[&str]| kind == Kind::Symlink && (1..names.len()).any(|count| ends_with(&names[..count]));
+    is_protected_name(name)
+        || PROTECTED_PATHS.iter().any(|names| ends_with(names) || redirects(names))
+        || kind == Kind::File && ends_with(&[".jj", "repo"])
 }
 
 /// Whether a new file of this name makes a git directory of its own.

@@ -19,7 +19,7 @@ pub struct ProtectedSpec {
     /// What git's config names and protected symlinks lead to, and the symlinks on the way. Many do not exist.
     #[serde(with = "path_bytes::list")]
     pub targets: Vec<PathBuf>,
-    /// Each repository's `core.hooksPath`, if it is relative, and so also counts in worktrees that are yet to be added.
+    /// The relative paths of hooks and scripts that git's config names. They count in worktrees yet to be added too.
     #[serde(with = "path_bytes::list")]
     pub hooks_paths: Vec<PathBuf>,
     /// The git directories that were last found.
@@ -78,8 +78,9 @@ impl Protected {
     /// Whether this path, or a directory above it, has a protected name other than git's.
     pub fn has_name(&self, path: &Path, kind: Kind) -> bool {
         let relative = self.relative(path);
-        relative.iter().take_while(|name| !names::is_vendored(name)).any(names::is_protected)
-            || self.patterns.matches(relative, kind)
+        let kinds = std::iter::once(kind).chain(std::iter::repeat(Kind::Dir));
+        let counts = |(part, kind)| names::is_protected(part, kind) && !Path::iter(part).any(names::is_vendored);
+        relative.ancestors().zip(kinds).any(counts) || self.patterns.matches(relative, kind)
     }
 
     /// What a `kind` of thing at `path` is, if that is protected.
@@ -166,5 +167,16 @@ mod tests {
             assert_eq!(role(path, Kind::Symlink), Some(Role::Other), "{path}");
         }
         assert_eq!(role(".vscode", Kind::Dir), None);
+
+        let named = "lefthook.toml .Lefthook-local.jsonc .config/lefthook.yaml .lefthook-local/a mise.toml .mise.ci.local.toml
+            .config/mise/config.toml prek.toml opencode.jsonc .agents/skills/a/b .github/hooks/a.json a/.GitHub/Hooks/b .qwen/a
+            .factory/a .clinerules .crush.json a.b.code-workspace .hg/hgrc .jj/repo/config.toml .jj/repo";
+        named.split_whitespace().for_each(|path| assert_eq!(role(path, Kind::File), Some(Role::Other), "{path}"));
+        let similar = "lefthook.go lefthook.yml.set-aside promise.toml mise.lock mise mise/a.toml .agents/plan.md skills/a
+            .github/workflows/a.yml .hg/dirstate .jj/repo/store/a node_modules/a/.github/hooks/b a.code-workspace.set-aside";
+        similar.split_whitespace().for_each(|path| assert_eq!(role(path, Kind::File), None, "{path}"));
+        for path in [".github", "a/.agents", ".hg", ".jj", ".jj/repo"] {
+            assert_eq!(role(path, Kind::Symlink), Some(Role::Other), "{path}");
+        }
     }
 }

@@ -27,9 +27,8 @@ const MAX_PATHS: usize = 200;
 pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) -> Interception {
     let protected = &masks.supervised;
     let words = || command.split(|c: char| !c.is_alphanumeric() && !"._-+@/".contains(c)).filter(|it| !it.is_empty());
-    let suggests_protected = |name: &str| {
-        GIT.contains(&name) || COPIERS.contains(&name) || name.ends_with(".sh") || names::is_protected(name.as_ref())
-    };
+    let suggests_protected = |name: &str| GIT.contains(&name) || COPIERS.contains(&name) || name.ends_with(".sh");
+    let is_listed = |word: &str| Path::new(word).ancestors().any(|part| names::is_protected(part, Kind::Dir));
     let names_other = || {
         Protected::new(protected.clone()).is_ok_and(|protected| {
             let is_protected = |path: &Path| protected.role(path, Kind::File, &|_| false).is_some();
@@ -44,7 +43,9 @@ pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) ->
     let is_lefthook = |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().contains("lefthook"));
     let runs_lefthook = || installs_with(&["npm", "pnpm", "yarn", "bun"]) && masks.protected.iter().any(is_lefthook);
     let has_others = !protected.patterns.is_empty() || protected.targets.iter().any(|it| it.starts_with(cwd));
-    let is_named = || words().flat_map(|word| word.split('/')).any(suggests_protected) || has_others && names_other();
+    let is_named = || {
+        words().any(|word| word.split('/').any(suggests_protected) || is_listed(word)) || has_others && names_other()
+    };
     match has_held || is_named() || runs_lefthook() {
         true if !has_held && only_looks(command) => Interception::Files,
         true => Interception::Everything,

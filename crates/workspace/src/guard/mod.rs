@@ -141,7 +141,7 @@ impl Guard {
         name == "HEAD"
             || names::is_dot_git(name)
             || self.has_secret_name(path, kind)
-            || (names::is_protected(name) || self.protected.has_patterns()) && self.has_protected_name(path, kind)
+            || (names::is_protected(path, kind) || self.protected.has_patterns()) && self.has_protected_name(path, kind)
     }
 
     /// Whether `HEAD` of the nearest repository has these bytes at this path.

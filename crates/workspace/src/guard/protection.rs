@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::ProtectedSpec;
+use crate::{GlobalGit, ProtectedSpec};
 
 use super::{Guard, NotableEntries, beneath, file_name, names};
 use crate::{
@@ -84,7 +84,8 @@ impl<'a> Protection<'a> {
     /// This counts where there is no repository too: git obeys it in the user's others.
     fn add_global_config(&mut self, pending: &mut Vec<(PathBuf, Reason)>) {
         let guard = self.guard;
-        let files = guard.global_git.files.iter().flat_map(|file| destination(file));
+        let scripts = guard.global_git.scripts.iter().filter(|file| file.is_absolute());
+        let files = guard.global_git.files.iter().chain(scripts).flat_map(|file| destination(file));
         pending.extend(files.filter(|(path, _)| !guard.named.write.contains(path)));
         for dir in guard.global_git.hooks.iter().filter(|dir| dir.is_absolute()) {
             self.add_hooks(dir, pending);
@@ -112,11 +113,14 @@ impl<'a> Protection<'a> {
         pending.extend(named.worktrees.iter().map(|dir| (config::anchor_of(&repository.git_dir, dir), Reason::Target)));
         let is_relative = |dir: &&PathBuf| dir.is_relative() && !dir.starts_with("~");
         let plain = |dir: &PathBuf| dir.iter().filter(|name| *name != ".").collect::<PathBuf>();
-        self.hooks_paths.extend(named.hooks.iter().filter(is_relative).map(plain));
+        self.hooks_paths.extend(named.hooks.iter().chain(&named.scripts).filter(is_relative).map(plain));
         let hooks = named.hooks.iter().chain(guard.global_git.hooks.iter().filter(|dir| dir.is_relative()));
         for dir in hooks.filter_map(|value| config::locate(value, &repository.top, home)) {
             self.add_hooks(&dir, pending);
         }
+        let scripts = named.scripts.iter().chain(guard.global_git.scripts.iter().filter(|file| file.is_relative()));
+        let scripts = scripts.filter_map(|value| config::locate(value, &repository.top, home));
+        pending.extend(scripts.flat_map(|file| destination(&file)));
     }
 
     /// Protects a path, and finds what it and its content are linked to: `hooks/pre-commit` is often a symlink to
@@ -184,12 +188,13 @@ impl<'a> Protection<'a> {
             linked: self.inodes.iter().filter(|(_, linked)| **linked).map(|(inode, _)| *inode).collect(),
             ..self.guard.protected.spec.clone()
         };
-        // A relative `core.hooksPath` in the global config also counts in repositories that are yet to be made.
-        let hooks = self.guard.global_git.hooks.iter().filter(|dir| dir.is_relative());
-        spec.patterns.extend(hooks.filter_map(|dir| {
+        // A relative path in the global config also counts in repositories that are yet to be made.
+        let GlobalGit { hooks, scripts, .. } = &self.guard.global_git;
+        let named = hooks.iter().map(|dir| (dir, "/")).chain(scripts.iter().map(|file| (file, "")));
+        spec.patterns.extend(named.filter(|(path, _)| path.is_relative()).filter_map(|(path, end)| {
             let names =
-                dir.iter().filter(|name| *name != ".").map(|name| name.to_str().filter(|name| is_literal(name)));
-            Some(format!("**/{}/", names.collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())?.join("/")))
+                path.iter().filter(|name| *name != ".").map(|name| name.to_str().filter(|name| is_literal(name)));
+            Some(format!("**/{}{end}", names.collect::<Option<Vec<_>>>().filter(|names| !names.is_empty())?.join("/")))
         }));
         spec
     }

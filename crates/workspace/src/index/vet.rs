@@ -166,8 +166,11 @@ fn vet_config(
         let is_out_of_reach = hooks.is_absolute() && !protected.covers(&end);
         links.keys().all(|link| !protected.covers(link)) && (is_out_of_reach || protected.has_name(&end, Kind::Dir))
     };
-    let names_only_guarded =
-        |named: Named| named.worktrees.is_empty() && named.includes.is_empty() && named.hooks.iter().all(is_guarded);
+    let names_only_guarded = |named: Named| {
+        named.worktrees.is_empty()
+            && named.includes.is_empty()
+            && named.hooks.iter().chain(&named.scripts).all(is_guarded)
+    };
     let is_back = notes.contains(&version(&proposal.content)) && named(bytes).is_some_and(names_only_guarded);
     let merge = || Config { protected, path: &proposal.path, live, persons_remotes }.merge(bytes);
     let merged = if is_back { bytes.to_vec() } else { merge() };

@@ -14,6 +14,7 @@ use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Request as Ask, Set, SetId};
 use palier_types::{Delta, name, words};
 use palier_workspace::outputs::Action;
+use palier_workspace::{names, sys::Kind};
 use rustix::fs::statvfs;
 
 use self::differences::{left_behind, unappliable};
@@ -193,7 +194,7 @@ impl Call {
         let mut effects = describe(set, &deltas, limits::RESULT_CHANGES);
         effects.summary = history.summary(&deltas).await?;
         self.redact(&mut effects.summary);
-        let is_protected = |delta: &&Delta| delta.path.iter().any(palier_workspace::is_protected_name);
+        let is_protected = |delta: &&Delta| delta.path.ancestors().any(|part| names::is_protected(part, Kind::Dir));
         let planted = words::some_of(
             deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
         );

@@ -4,6 +4,7 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::lines::lines;
+use super::scripts::scripts;
 use super::syntax::{Setting, parse};
 use crate::sys;
 use crate::trace::trace;
@@ -24,6 +25,8 @@ pub struct Named {
     pub includes: Vec<PathBuf>,
     /// Every `core.hooksPath`, as written.
     pub hooks: Vec<PathBuf>,
+    /// The scripts that its commands run, as written.
+    pub scripts: Vec<PathBuf>,
     /// Every `core.worktree`, as written.
     pub worktrees: Vec<PathBuf>,
 }
@@ -36,6 +39,7 @@ impl Named {
         Some(Self {
             includes: values(Setting::is_include).filter_map(place).collect(),
             hooks: values(|it| it.is("core", "hookspath")).map(Path::to_owned).collect(),
+            scripts: settings.iter().flat_map(scripts).collect(),
             worktrees: values(|it| it.is("core", "worktree")).map(Path::to_owned).collect(),
         })
     }
@@ -60,10 +64,12 @@ pub fn follow(files: Vec<PathBuf>, place: impl Fn(&Path, &Path) -> Option<PathBu
             continue;
         }
         let text = sys::read_small(&real, MAX_CONFIG_BYTES).unwrap_or_default();
-        let Named { includes, hooks, worktrees } = Named::in_text(&text, |value| place(value, dir)).unwrap_or_default();
+        let Named { includes, hooks, scripts, worktrees } =
+            Named::in_text(&text, |value| place(value, dir)).unwrap_or_default();
         files.extend(includes.iter().cloned());
         named.includes.extend(includes);
         named.hooks.extend(hooks);
+        named.scripts.extend(scripts);
         named.worktrees.extend(worktrees);
     }
     named

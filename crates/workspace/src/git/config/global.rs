@@ -22,6 +22,9 @@ pub struct GlobalGit {
     /// Every `core.hooksPath` in them. A relative one names a directory in each repository.
     #[serde(with = "path_bytes::list")]
     pub hooks: Vec<PathBuf>,
+    /// The scripts that their commands run. A relative one names a file in each repository.
+    #[serde(with = "path_bytes::list")]
+    pub scripts: Vec<PathBuf>,
 }
 
 impl GlobalGit {
@@ -42,7 +45,8 @@ impl GlobalGit {
         let expand = |value: &Path| expand(value, home);
         let found = follow(files.clone(), |value, dir| Some(dir.join(expand(value)?)));
         files.extend(found.includes);
-        Self { files, hooks: found.hooks.iter().filter_map(|value| expand(value)).collect() }
+        let [hooks, scripts] = [found.hooks, found.scripts].map(|all| all.iter().filter_map(|it| expand(it)).collect());
+        Self { files, hooks, scripts }
     }
 }
 

@@ -9,6 +9,7 @@ mod global;
 mod harmless;
 mod lines;
 mod merge;
+mod scripts;
 mod syntax;
 
 pub use files::{Named, anchor_of, follow, is_plain, locate, read};
