@@ -159,3 +159,39 @@ fn past_a_cap_the_model_is_told_what_to_do() {
         );
     });
 }
+
+#[test]
+fn the_models_own_other_is_the_one_for_free_text() {
+    as_user(|world| {
+        let options = ["a", "Autre (précisez)", "b", "c", "d", "e"];
+        let question = json!({ "question": "Laquelle ?", "options": options, "hide_other": true });
+        for arguments in [&["approve"][..], &["approve", "--plain"]] {
+            let terminal = world.terminal(arguments);
+            terminal.sees("Waiting");
+            let call = world.start(&world.open(SAFE), ASK, question.clone());
+            let screen = terminal.sees("Your answer");
+            assert!(screen.matches("Other").count() == 1 && !screen.contains("Autre"), "{screen}");
+            terminal.types("6\rla mienne\r");
+            let answer = &call.finish().output["answers"][0];
+            assert_eq!((&answer["answer"], &answer["is_other"]), (&json!("la mienne"), &json!(true)));
+        }
+        let alone = json!({ "question": "Its name?", "options": ["Other"] });
+        assert_eq!(answer(world, &alone, "quay\r"), ("quay".into(), true));
+    });
+}
+
+#[test]
+fn the_first_option_is_the_default_unless_it_is_marked_riskier_than_another() {
+    as_user(|world| {
+        for (risks, default) in [
+            ([None, Some("low"), Some("safe")], "o0"),
+            ([Some("low"), None, Some("low")], "o0"),
+            ([Some("low"), None, Some("safe")], "o2"),
+            ([Some("high"), None, Some("high")], "o1"),
+        ] {
+            let options = [0, 1, 2].map(|at| json!({ "label": format!("o{at}"), "risk": risks[at] }));
+            let question = json!({ "question": "Which?", "options": options });
+            assert_eq!(answer(world, &question, "\r"), (default.into(), false), "{risks:?}");
+        }
+    });
+}

@@ -297,3 +297,16 @@ fn questions_of_each_kind_are_one_form() {
         assert_status(&ask(json!({ "answer_1": "3. Oracle" })), "no_approver", "not one of those offered");
     });
 }
+
+#[test]
+fn the_models_own_other_is_the_field_for_free_text_and_its_first_option_the_default() {
+    with_each_host("deployer", |_, host| {
+        let options = json!([{ "label": "Keep" }, { "label": "Other" }, { "label": "Copy", "risk": "low" }]);
+        let dialog =
+            host.provoke("ask_user_question", json!({ "question": "Which?", "options": options, "hide_other": true }));
+        assert_eq!(dialog.field("answer_1")["enum"], json!(["1. Keep", "2 low risk. Copy"]));
+        assert!(dialog.field("answer_1")["default"] == "1. Keep" && dialog.field("answer_1_other").is_object());
+        let result = host.accept(&dialog, json!({ "answer_1": "1. Keep", "answer_1_other": "Move" }));
+        assert_eq!(result["output"]["answers"][0]["answer"], "Move");
+    });
+}

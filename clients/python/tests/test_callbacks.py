@@ -172,6 +172,15 @@ def test_questions_are_answered_by_label_or_in_free_text(world):
     ]
 
 
+def test_the_models_own_other_is_free_text_and_its_first_option_the_default(world):
+    options = [QuestionOption("Garder"), QuestionOption("Autre (précisez)"), QuestionOption("Copier", risk="low")]
+    seen = []
+    with Session("deployer", on_question=lambda one: seen.append(one) or "Déplacer") as session:
+        [answer] = session.ask_user_question([Question("Que faire ?", options=options, hide_other=True)]).answers
+    assert [option.label for option in seen[0].options] == ["Garder", "Copier"]
+    assert (answer.answer, answer.is_other) == ("Déplacer", True)
+
+
 @pytest.mark.parametrize("answer", [None, True, "", "Oracle", [], ["SQLite", "Production"], Decline()])
 def test_an_answer_that_does_not_fit_is_no_answer(world, answer):
     closed = Question(DATABASE.question, options=DATABASE.options, hide_other=True)

@@ -10,6 +10,7 @@ mod context;
 mod files;
 mod held;
 mod jobs;
+mod other_option;
 mod preview;
 mod questions;
 

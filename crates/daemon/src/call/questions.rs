@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::approval::{Reply, declined, person};
 use super::context::Call;
+use super::other_option::means_other;
 use crate::limits;
 use crate::outcome::{Done, Outcome, Stopped};
 use crate::prompts::{check_length, require_text};
@@ -107,11 +108,17 @@ impl Call {
     }
 }
 
-/// Checks a question, and puts its safest option first.
+/// Checks a question, and puts its default first.
 fn arrange(question: &mut Question, max_options: u32) -> Result<(), String> {
     require_text("question", &question.question)?;
     check_length("header", question.header())?;
+    // As an option, "Other" would give the model that one word and no answer.
+    let offered = question.options.len();
+    question.options.retain(|option| !means_other(&option.label));
     let count = question.options.len();
+    if count < offered {
+        question.hide_other = None;
+    }
     if count > max_options as usize {
         return Err(format!(
             "`options` has {count} entries, and a question can have {max_options}. Keep the likeliest, or split the \
@@ -126,8 +133,9 @@ fn arrange(question: &mut Question, max_options: u32) -> Result<(), String> {
             return Err(format!("Two options have the `label` {:?}. Give each its own.", option.label));
         }
     }
-    // An option whose risk is not stated must not become the default ahead of one that is known to be mild.
-    question.options.sort_by_key(|option| match option.risk() {
+    // The first option stays the default unless it is marked riskier than another.
+    let keeps_first = question.options.first().is_some_and(|first| first.risk() == Risk::Unspecified);
+    question.options[usize::from(keeps_first)..].sort_by_key(|option| match option.risk() {
         Risk::Safe => 0,
         Risk::Low => 1,
         Risk::Unspecified => 2,

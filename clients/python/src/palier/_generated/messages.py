@@ -143,7 +143,7 @@ class QuestionOption:
     description: str | None = None
     """What choosing it means."""
     risk: Risk | None = None
-    """How much harm it could do. Options are shown safest first, and the first is the default."""
+    """How much harm it could do. The first option is the default, unless it is marked riskier than another."""
 
 
 @dataclasses.dataclass(frozen=True)
