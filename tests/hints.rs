@@ -91,3 +91,31 @@ fn a_program_that_misses_a_hidden_variable_is_pointed_to_env_from() {
         assert_eq!(session.bash("echo 'API_KEY is not set' >&2").message, "");
     });
 }
+
+#[test]
+fn a_person_is_told_of_options_that_work_and_not_of_a_tools_arguments() {
+    on_both_tiers(|world| {
+        world.profile("dev", SHELL);
+        let (dir, file) = (world.home.join("docs"), world.write(world.home.join("docs/a"), "text\n"));
+        let run = |options: &[&str], command: &str| {
+            world.palier(&[&["run", "--agent", "dev"], options, &["--", command]].concat())
+        };
+        let told = |options, command: &str| String::from_utf8(run(options, command).stderr).unwrap();
+        let read = format!("cat {file:?}");
+        for (options, command, advice) in [
+            (&[][..], &*read, &*format!("Pass --allow-read {dir:?}")),
+            (&["--timeout", "1"], "sleep 600", "Raise --timeout"),
+            (&[], "echo a > .envrc", "Held for your approval"),
+            (&[], "cat ~/.ssh/id_rsa", "do this step outside Palier"),
+        ] {
+            let told = told(options, command);
+            assert!(told.contains(advice) && !told.contains("access =") && !told.contains("the user to"), "{told}");
+        }
+        assert_eq!(run(&["--allow-read", dir.to_str().unwrap()], &read).stdout, b"text\n");
+        if world.setup.namespaces {
+            let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+            let connect = format!(": < /dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
+            assert_has(&told(&[], &connect), "Pass --allow-host");
+        }
+    });
+}

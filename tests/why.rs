@@ -69,3 +69,20 @@ fn it_cites_the_rule_and_the_line_to_change() {
         assert_has(&String::from_utf8_lossy(&plain), "to change it: set safety = \"neutral\"");
     });
 }
+
+#[test]
+fn its_advice_for_a_missing_file_in_the_home_works() {
+    as_user(|world| {
+        world.profile("dev", SHELL);
+        let file = world.home.join(".bashrc");
+        let change = || why(world, "dev", "write", "~/.bashrc")["tools"][1]["change"].as_str().unwrap().to_owned();
+        assert_has(
+            &change(),
+            &format!("make {file:?}, since only what exists can be granted, and add write = [{file:?}]"),
+        );
+        world.write(&file, "");
+        assert!(change().starts_with(&format!("add write = [{file:?}]")), "{}", change());
+        world.open(&format!("{SHELL}write = [{file:?}]")).run(&format!("echo mine >> {file:?}"));
+        assert_eq!(world.read(&file), "mine\n");
+    });
+}

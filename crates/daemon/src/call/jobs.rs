@@ -20,7 +20,8 @@ use crate::{id, limits};
 impl Call {
     /// Lets a command run on after its call has returned, until it ends, is stopped, or its session closes.
     pub fn start_job(&self, slot: JobSlot, started: Started, request: Request) -> Done {
-        let (job_id, job) = (id::new(id::Kind::Job), Arc::new(Command::new(self.session.closing.child_token())));
+        let (job_id, job) =
+            (id::new(id::Kind::Job), Arc::new(Command::new(self.session.closing.child_token(), request.reader())));
         self.executor().jobs.add(job_id.clone(), Arc::clone(&job));
         let (session, event) = (Arc::clone(&self.session), self.event(Kind::Result));
         let (cwd, timeout, mut input) = (name::escape(&request.spec.cwd), request.timeout(), request.input);

@@ -7,6 +7,7 @@ use palier_launcher::Limits;
 use palier_supervisor::monitor::{Ending, ExceededLimit};
 use palier_workers::workspace::Snapshot;
 
+use super::Reader;
 use crate::history::{CommandEffects, set_aside_notes};
 
 /// Why Palier ended a command.
@@ -35,12 +36,13 @@ impl Finish {
     /// Statements of fact: how the command was ended, and what was done about what it left.
     ///
     /// `setter` begins the sentence that ends with the key of a limit.
-    pub fn notes(&self, limits: &Limits, setter: &str) -> Vec<String> {
+    pub fn notes(&self, limits: &Limits, setter: &str, reader: Reader) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(Stop::Timeout(timeout)) = self.stop {
             notes.push(format!(
-                "The command and all that it started were ended after {} s. Raise timeout_seconds, or use background.",
-                timeout.as_secs()
+                "The command and all that it started were ended after {} s. {}",
+                timeout.as_secs(),
+                reader.choose("Raise timeout_seconds, or use background.", "Raise --timeout.")
             ));
         }
         if self.stop == Some(Stop::Asked) {
@@ -54,16 +56,19 @@ impl Finish {
             if !ending.leftovers.is_empty() && self.stop.is_none() {
                 let names = ending.leftovers.iter().take(5).map(String::as_str).collect::<Vec<_>>().join(", ");
                 notes.push(format!(
-                "The command left {} process(es) in the background ({names}), which were killed. To keep one running, \
-                 start it with background = true.",
-                ending.leftovers.len()
-            ));
+                    "The command left {} process(es) in the background ({names}), which were killed. {}",
+                    ending.leftovers.len(),
+                    reader.choose(
+                        "To keep one running, start it with background = true.",
+                        "End the line with `wait` to keep them."
+                    )
+                ));
             }
         }
         notes.extend(set_aside_notes(&self.effects.set_aside));
         notes.extend_from_slice(&self.effects.notes);
         notes.extend(self.missing_hosts.iter().map(|host| {
-            format!("The proxy refused a connection to {host} while this ran. {}", remedy("hosts", "host", host))
+            format!("The proxy refused a connection to {host} while this ran. {}", reader.remedy("hosts", "host", host))
         }));
         let is_too_large = self.ending.as_ref().is_ok_and(|ending| ending.variables.too_large);
         notes.extend(
@@ -82,12 +87,4 @@ fn exceeded_limit(ending: &Ending, limits: &Limits, setter: &str) -> Option<Stri
         ExceededLimit::Tmp => (format!("{} MiB of temporary space", limits.tmp >> 20), "max_tmp"),
     };
     Some(format!("The command went over its limit of {limit}. {setter} {key}."))
-}
-
-/// Says how a command can get `target`.
-pub fn remedy(profile_key: &str, access_field: &str, target: &str) -> String {
-    format!(
-        "Ask for it with access = {{\"{access_field}\": {target:?}, \"reason\": \"...\"}}, or have the operator add \
-         {profile_key} = [{target:?}] under [palier] in the profile."
-    )
 }

@@ -3,6 +3,7 @@
 mod finish;
 mod input;
 mod output;
+mod reader;
 
 use std::io;
 use std::path::Path;
@@ -16,9 +17,10 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-pub use self::finish::{Finish, Stop, remedy};
+pub use self::finish::{Finish, Stop};
 pub use self::input::{Console, Input, Stdin, rows_and_columns};
 use self::output::Capture;
+pub use self::reader::Reader;
 use crate::history::changes_of;
 use crate::limits;
 use crate::outcome::{Outcome, Stopped};
@@ -75,12 +77,13 @@ pub struct Command {
     pub finish: OnceLock<Finish>,
     /// Cancelled once its processes have ended, which is before its changes are known.
     pub ended: CancellationToken,
+    pub reader: Reader,
 }
 
 impl Command {
-    pub fn new(stop: CancellationToken) -> Self {
+    pub fn new(stop: CancellationToken, reader: Reader) -> Self {
         let (stdout, stderr, done, finish, ended) = Default::default();
-        Self { stdout, stderr, stop, done, finish, ended }
+        Self { stdout, stderr, stop, done, finish, ended, reader }
     }
 
     pub fn set_finish(&self, finish: Finish) {
@@ -106,7 +109,7 @@ impl Command {
             (lock(&self.stdout).take(running), lock(&self.stderr).take(running));
         let held = finish.and_then(|finish| finish.effects.held.as_ref());
         let mut notes = finish.map(|finish| remark(finish, &stdout, &stderr)).unwrap_or_default();
-        notes.extend(held.map(|held| held.note(workspace)));
+        notes.extend(held.map(|held| self.reader.choose(held.note(workspace), held.note_for_person(workspace))));
         let exit_code = match finish.map(|finish| &finish.ending) {
             Some(Err(why)) => return Err(Stopped::error(format!("{why}\n{}", notes.join("\n")).trim_end())),
             Some(Ok(ending)) => Some(ending.code),

@@ -152,7 +152,7 @@ impl ContainerExecutor {
     pub async fn report(&self, command: &Command, top: &Path, next: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
         let name = &self.container.declared.name;
         let setter = format!("The profile's [palier] table or [containers.{name}] sets that with");
-        match command.report(top, next, |finish, _, _| finish.notes(&self.limits, &setter)) {
+        match command.report(top, next, |finish, _, _| finish.notes(&self.limits, &setter, command.reader)) {
             Err(stopped) => Err(self.explain(stopped).await),
             reported => reported,
         }

@@ -203,8 +203,8 @@ impl HostExecutor {
     pub(super) fn report(&self, command: &Command, cwd: &Path, next: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
         let shell = self.shell()?;
         command.report(&self.workspace, next, |finish, stdout, stderr| {
-            let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]");
-            [facts, hints::guesses(shell, finish, cwd, stdout, stderr)].concat()
+            let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]", command.reader);
+            [facts, hints::guesses(shell, finish, command.reader, cwd, stdout, stderr)].concat()
         })
     }
 

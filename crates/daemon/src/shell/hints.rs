@@ -11,15 +11,15 @@ use palier_toolchains::exposes_credentials;
 use palier_workspace::Masks;
 
 use super::Shell;
-use crate::command::{Finish, remedy};
+use crate::command::{Finish, Reader};
 
 /// Guesses, from the end of the command's output. At most one of each kind.
-pub fn guesses(shell: &Shell, finish: &Finish, cwd: &Path, stdout: &str, stderr: &str) -> Vec<String> {
+pub fn guesses(shell: &Shell, finish: &Finish, reader: Reader, cwd: &Path, stdout: &str, stderr: &str) -> Vec<String> {
     const LINES: usize = 200;
     // Error messages on standard output count only if the command failed: it may merely be showing a log.
     let failed = finish.ending.as_ref().is_ok_and(|ending| ending.code != 0);
     let lines = stderr.lines().rev().take(LINES).chain(stdout.lines().rev().take(if failed { LINES } else { 0 }));
-    let context = Context { shell, masks: &finish.snapshot.masks, cwd };
+    let context = Context { shell, masks: &finish.snapshot.masks, cwd, reader };
     let (mut path, mut other, mut variable) = (None, None, None);
     for line in lines.map(|line| &line[..line.floor_char_boundary(2048)]) {
         let lower = line.to_ascii_lowercase();
@@ -30,20 +30,21 @@ pub fn guesses(shell: &Shell, finish: &Finish, cwd: &Path, stdout: &str, stderr:
     }
     // A signer's complaints about its files would only distract from the one thing that helps.
     if other.as_deref() == Some(UNSIGNED) {
-        return vec![UNSIGNED.to_owned()];
+        let afterwards = reader.choose("tell the user, who can sign", "sign outside Palier");
+        return vec![format!("{UNSIGNED}, and {afterwards} afterwards with `git commit --amend --no-edit -S`.")];
     }
     let variable = variable.filter(|_| !path.as_ref().is_some_and(|hint: &String| hint.contains("env_from")));
     other.into_iter().chain(path).chain(variable).collect()
 }
 
 const UNSIGNED: &str = "Git is set to sign, and signing keys are kept from commands. Go on unsigned with `git -c \
-    commit.gpgsign=false -c tag.gpgsign=false ...`, and tell the user, who can sign afterwards with `git commit --amend \
-    --no-edit -S`.";
+    commit.gpgsign=false -c tag.gpgsign=false ...`";
 
 struct Context<'a> {
     shell: &'a Shell,
     masks: &'a Masks,
     cwd: &'a Path,
+    reader: Reader,
 }
 
 impl Context<'_> {
@@ -71,9 +72,11 @@ impl Context<'_> {
                 "could not lock config file",
                 "unable to write upstream branch config",
             ]) {
-                "Git's config likely blocked this: it is read-only to agents, since it can name programs that run \
-             outside the sandbox. Use `git -c key=value` for one command, or ask the user to change it."
-                    .to_owned()
+                format!(
+                    "Git's config likely blocked this: it is read-only to agents, since it can name programs that run \
+             outside the sandbox. Use `git -c key=value` for one command, or {}.",
+                    self.reader.leave_to_person("change it")
+                )
             } else if says(&["failed to sign the data", "unable to sign the tag", "couldn't load public key"])
                 || says(&["user.signingkey"]) && says(&["fatal"])
             {
@@ -97,7 +100,7 @@ impl Context<'_> {
                     false => format!(
                         "The sandbox likely blocked this: commands reach only their own localhost and granted \
                          hosts. {}",
-                        remedy("hosts", "host", "HOST or localhost:PORT")
+                        self.reader.remedy("hosts", "host", "HOST or localhost:PORT")
                     ),
                 }
             } else if says(&["no space left on device"]) {
@@ -187,11 +190,12 @@ impl Context<'_> {
         let Masks { hidden, read_only, pinned, .. } = self.masks;
         let among = |masks: &[PathBuf]| masks.iter().any(|mask| path.starts_with(mask));
         let is_pinned = symptom == Symptom::Unwritable && pinned.iter().any(|dir| dir == path);
+        let no_grant = |step| format!("No grant lifts that: {}", self.reader.leave_to_person(step));
         let (what, advice) = match symptom {
             Symptom::Missing => return None,
-            _ if among(hidden) => ("is hidden as a secret", "[palier] env_from can pass single values"),
-            _ if among(read_only) => ("is protected", "No grant lifts that: ask the user to change it"),
-            _ if is_pinned => ("holds a protected file or a secret", "No grant lifts that: ask the user to move it"),
+            _ if among(hidden) => ("is hidden as a secret", "[palier] env_from can pass single values".to_owned()),
+            _ if among(read_only) => ("is protected", no_grant("change it")),
+            _ if is_pinned => ("holds a protected file or a secret", no_grant("move it")),
             _ => return None,
         };
         Some(format!("{path:?} {what}, which likely blocked this. {advice}."))
@@ -210,7 +214,8 @@ impl Context<'_> {
         } else if exposes_credentials(&spec.homes, &spec.client_env, path) {
             format!(
                 "{path:?} may hold keys or other credentials, which are kept from commands. That likely blocked this: \
-                 do without them, or ask the user to do this step."
+                 do without them, or {}.",
+                self.reader.leave_to_person("do this step")
             )
         } else if symptom == Symptom::Unwritable || reach(Reach::Read) {
             format!("Commands cannot write {path:?}, which likely blocked this. {}", self.grant("write", path))
@@ -236,10 +241,11 @@ impl Context<'_> {
         match path.parent().into_iter().chain([path]).find(is_narrow) {
             Some(target) if !target.exists() => {
                 format!(
-                    "Only what exists can be granted: use a place in the workspace, or ask the user to make {target:?}."
+                    "Only what exists can be granted: use a place in the workspace, or {}.",
+                    self.reader.leave_to_person(&format!("make {target:?}"))
                 )
             }
-            Some(target) => remedy(key, key, &target.to_string_lossy()),
+            Some(target) => self.reader.remedy(key, key, &target.to_string_lossy()),
             None => "A whole home and Palier's own directories cannot be granted.".to_owned(),
         }
     }

@@ -226,25 +226,28 @@ impl Case<'_> {
 
     /// The line that would grant `access`, or why none can.
     fn grant(&self, access: &Access) -> Option<String> {
-        // A file is usually replaced by a rename, which takes its directory.
-        let access = &match access {
-            Access::Write(path) if !path.is_dir() => Access::Write(path.parent()?.into()),
-            other => other.clone(),
+        // A file is usually replaced by a rename, which takes its directory. If that is too much, the file alone must do.
+        let directory = match access {
+            Access::Write(path) if !path.is_dir() => Some(Access::Write(path.parent()?.into())),
+            _ => None,
         };
+        let access =
+            directory.as_ref().filter(|directory| self.why_not_to_grant(directory).is_none()).unwrap_or(access);
+        if let Some(why) = self.why_not_to_grant(access) {
+            return Some(why);
+        }
         let (key, value) = match access {
             Access::Read(path) => ("read", path.display().to_string()),
             Access::Write(path) => ("write", path.display().to_string()),
             Access::Socket(path) => ("sockets", path.display().to_string()),
             Access::Host(hosts) => ("hosts", hosts.to_string()),
         };
-        if let Err(why) = check_grant(self.dirs, access) {
-            return Some(why);
-        }
-        if let Access::Read(path) | Access::Write(path) = access
-            && palier_toolchains::exposes_credentials(&self.settings.homes, &self.settings.env, path)
-        {
-            return Some(format!("{path:?} may hold credentials, so do this step yourself, or grant less than that"));
-        }
+        let first = match access {
+            Access::Read(path) | Access::Write(path) if !path.exists() => {
+                format!("make {path:?}, since only what exists can be granted, and ")
+            }
+            _ => String::new(),
+        };
         let profile = &self.settings.profile;
         let at = profile.cite(&format!("palier.{key}"));
         let then = match &profile.path {
@@ -252,7 +255,15 @@ impl Case<'_> {
             Some(_) if !profile.origin.is_operators() => ", then run `palier profile trust`".to_owned(),
             Some(_) => String::new(),
         };
-        Some(format!("add {key} = [{value:?}] under [palier] at {at}{then}"))
+        Some(format!("{first}add {key} = [{value:?}] under [palier] at {at}{then}"))
+    }
+
+    fn why_not_to_grant(&self, access: &Access) -> Option<String> {
+        check_grant(self.dirs, access).err().or_else(|| {
+            let (Access::Read(path) | Access::Write(path)) = access else { return None };
+            palier_toolchains::exposes_credentials(&self.settings.homes, &self.settings.env, path)
+                .then(|| format!("{path:?} may hold credentials, so do this step yourself, or grant less than that"))
+        })
     }
 
     /// The answer for an access that the profile does not give to commands.

@@ -33,6 +33,16 @@ impl HeldSet {
             paths.unwrap_or_default()
         )
     }
+
+    /// What a person is told of their own command.
+    pub fn note_for_person(&self, workspace: &Path) -> String {
+        let (id, paths) = (&self.id, words::some_of(self.paths.iter().map(|path| words::path(workspace, path))));
+        format!(
+            "Held for your approval: {}. Programs outside the sandbox obey such files, so the new version is not live. \
+             `palier diff {id}` shows it, and `palier apply {id}` makes it live.",
+            paths.unwrap_or_default()
+        )
+    }
 }
 
 const SETS: &str = "SELECT number FROM sets WHERE workspace = ?1 AND phase = 'pending' AND tool = 'held'";

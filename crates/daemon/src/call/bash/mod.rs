@@ -97,7 +97,7 @@ impl Call {
         if let Some(slot) = job_slot {
             return Ok(self.start_job(slot, started, request));
         }
-        let command = Command::new(self.cancelled.clone());
+        let command = Command::new(self.cancelled.clone(), request.reader());
         executor.run_command(started, &command, request.io(self.events.as_ref(), &self.cancelled)).await;
         record_guarded(&self.session.journal, &command, &self.event(Kind::Report));
         executor.continue_from(&command, &request.spec.cwd);

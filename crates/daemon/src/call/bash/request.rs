@@ -10,7 +10,7 @@ use palier_supervisor::monitor::Variables;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use crate::command::{Console, Events, Input, Io};
+use crate::command::{Console, Events, Input, Io, Reader};
 use crate::executor::{CommandSpec, Executor};
 use crate::limits;
 use crate::outcome::{Outcome, Stopped};
@@ -44,6 +44,11 @@ impl Request {
         };
         let input = Input::new(arguments.stdin().to_owned(), live);
         Ok(Self { arguments, spec, access: None, input, script: OnceCell::new() })
+    }
+
+    /// Only a person's command has live input.
+    pub fn reader(&self) -> Reader {
+        if self.input.is_live() { Reader::Person } else { Reader::Model }
     }
 
     pub fn timeout(&self) -> Option<Duration> {

@@ -227,7 +227,7 @@ impl Call {
         let spec = CommandSpec { extra: self.extra_access(None).await?, ..request.spec.clone() };
         let started = host.start_preview(spec.clone(), layers).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
-        let command = Command::new(self.cancelled.child_token());
+        let command = Command::new(self.cancelled.child_token(), request.reader());
         let filled = {
             let mut run =
                 std::pin::pin!(host.run_command(started, &command, request.io(self.events.as_ref(), &self.cancelled)));
