@@ -12,6 +12,7 @@ mod approvals;
 mod attributes;
 mod audit_log;
 mod boundaries;
+mod broken_config;
 mod cli;
 mod clients;
 mod commands;

@@ -1,6 +1,7 @@
 //! What all sessions share.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,8 @@ pub struct Daemon {
     pub dirs: Dirs,
     /// The last config that could be read.
     config: Mutex<Config>,
+    /// Whether that is an earlier daemon's. It then serves for undo, but no session may open under it.
+    config_is_inherited: AtomicBool,
     pub audit: Audit,
     pub sessions: Arc<Sessions>,
     pub prompts: Arc<Prompts>,
@@ -33,8 +36,12 @@ pub struct Daemon {
 impl Daemon {
     /// Reads the config, opens the stores, and finishes off what a daemon that was killed has left. Only the holder of
     /// the runtime directory may call it.
-    pub async fn open(dirs: Dirs) -> Result<Arc<Self>, Error> {
-        let config = Config::load(&dirs)?;
+    ///
+    /// A daemon that a command has started `on_demand` outlives a mistake in the config, so that undo still works.
+    pub async fn open(dirs: Dirs, on_demand: bool) -> Result<Arc<Self>, Error> {
+        let loaded = Config::load_and_keep(&dirs);
+        let config_is_inherited = loaded.is_err().into();
+        let config = loaded.or_else(|error| Config::last_good(&dirs).filter(|_| on_demand).ok_or(error))?;
         // Before any worker starts, since the daemon takes only a cgroup in which it is alone.
         let cgroup = crate::shell::delegated_cgroup();
         let audit = Audit::open(&dirs.state, retention(config.audit_retention_days, config.audit_max_size))?;
@@ -44,6 +51,7 @@ impl Daemon {
         let (executors, sessions) = (Executors::new(&dirs, histories, cgroup), Arc::new(Sessions::new(dirs.clone())));
         Ok(Arc::new(Self {
             config: config.into(),
+            config_is_inherited,
             dirs,
             audit,
             sessions,
@@ -57,6 +65,11 @@ impl Daemon {
         lock(&self.config).clone()
     }
 
+    /// The config for a session that opens while the file has a mistake, if there is one.
+    pub fn fallback_config(&self) -> Option<Config> {
+        (!self.config_is_inherited.load(Ordering::Relaxed)).then(|| self.config())
+    }
+
     pub fn store(&self) -> &Store {
         &self.executors.histories.store
     }
@@ -64,7 +77,7 @@ impl Daemon {
     /// Reads the config again. If it is bad, the last good one stays.
     pub async fn reload(&self) -> Result<(), FileError> {
         let dirs = self.dirs.clone();
-        self.take_config(unblock(move || Config::load(&dirs)).await?);
+        self.take_config(unblock(move || Config::load_and_keep(&dirs)).await?);
         Ok(())
     }
 
@@ -75,6 +88,7 @@ impl Daemon {
             self.store().set_retention(undo_retention(&new));
         }
         *config = new;
+        self.config_is_inherited.store(false, Ordering::Relaxed);
     }
 
     /// The history of a canonical workspace, for the operator. Another daemon that shares the store may have died.

@@ -1,7 +1,7 @@
 //! The operator's `config.toml`.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -89,15 +89,38 @@ impl Default for Config {
     }
 }
 
+/// The copy of the config, in the state directory.
+const LAST_GOOD: &str = "last-good-config.toml";
+
 impl Config {
     /// Reads the config. Only a file that is absent gives the defaults: an unreadable one may hold a cap.
     pub fn load(dirs: &Dirs) -> Result<Self, FileError> {
-        let path = dirs.config_file();
-        match document::read(&path) {
-            Ok(bytes) => Self::parse(dirs, &bytes),
-            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(Self::default()),
-            Err(error) => Err(FileError::whole(path.display(), error)),
+        Self::parse(dirs, &content(dirs)?)
+    }
+
+    /// Reads the config, and keeps a copy for [`last_good`](Self::last_good).
+    pub fn load_and_keep(dirs: &Dirs) -> Result<Self, FileError> {
+        let (bytes, copy) = (content(dirs)?, dirs.state.join(LAST_GOOD));
+        let config = Self::parse(dirs, &bytes)?;
+        let keep = || {
+            let mut file = tempfile::NamedTempFile::new_in(&dirs.state)?;
+            file.write_all(&bytes)?;
+            // Sync before the rename, or a crash can leave an empty file, which stands for the defaults.
+            if !bytes.is_empty() {
+                file.as_file().sync_all()?;
+            }
+            file.persist(&copy).map_err(|failed| failed.error)
+        };
+        // No copy is better than an outdated one.
+        if !document::read(&copy).is_ok_and(|kept| kept == bytes) && keep().is_err() {
+            let _ = std::fs::remove_file(&copy);
         }
+        Ok(config)
+    }
+
+    /// The config that a daemon last read, if one has.
+    pub fn last_good(dirs: &Dirs) -> Option<Self> {
+        Self::parse(dirs, &document::read(&dirs.state.join(LAST_GOOD)).ok()?).ok()
     }
 
     /// Reads the config from its content.
@@ -132,6 +155,14 @@ impl Config {
             _ => return Err(item.unknown(KEYS)),
         }
         Ok(())
+    }
+}
+
+fn content(dirs: &Dirs) -> Result<Vec<u8>, FileError> {
+    let path = dirs.config_file();
+    match document::read(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(Vec::new()),
+        read => read.map_err(|error| FileError::whole(path.display(), error)),
     }
 }
 

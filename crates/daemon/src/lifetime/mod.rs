@@ -45,7 +45,7 @@ async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let mut claim = Claim::take(&dirs, sockets).await?;
-    let daemon = match Daemon::open(dirs).await {
+    let daemon = match Daemon::open(dirs, idle_exit.is_some() && !claim.is_inherited()).await {
         Ok(daemon) => daemon,
         Err(error) => return give_up(&mut claim, error).await,
     };

@@ -124,14 +124,16 @@ async fn resolve(
         Some(parent) if request.workspace.is_empty() => parent.rights.workspace.clone(),
         _ => PathBuf::from(request.workspace),
     };
-    let (dirs, last_good) = (daemon.dirs.clone(), daemon.config());
+    let (dirs, last_good) = (daemon.dirs.clone(), daemon.fallback_config());
     let resolve = move || {
         // A session writes small files of its own, for which a full disk must have room.
         let _ = palier_store::Reserve::open(&dirs.state);
         let parent = parent.as_ref().map(|parent| (&parent.rights, parent.accesses.as_slice()));
         // Read afresh, so that a change applies to the next session.
-        let (config, stale) =
-            Config::load(&dirs).map_or_else(|error| (last_good, Some(error)), |config| (config, None));
+        let (config, stale) = match Config::load_and_keep(&dirs) {
+            Ok(config) => (config, None),
+            Err(error) => (last_good.ok_or_else(|| Status::failed_precondition(error.to_string()))?, Some(error)),
+        };
         let mut settings = SessionSettings::resolve(&dirs, config, &source, allowed, spelling, env, parent)?;
         settings.rights.warnings.extend(stale.map(|error| format!("the last good config is in force: {error}")));
         if settings.rights.tools.contains(Tool::Bash) || settings.rights.container.is_some() {
