@@ -162,7 +162,7 @@ fn a_deadline_or_a_cancel_ends_the_command_and_not_the_session() {
         });
         request.set_timeout(Duration::from_secs(2));
         let late = world.block_on(world.client().agent.invoke(request)).unwrap_err();
-        assert!(matches!(late.code(), Code::DeadlineExceeded | Code::Cancelled) && world.exists("ran"), "{late}");
+        assert!(late.code() == Code::DeadlineExceeded && world.exists("ran"), "{late}");
         eventually("the deadline ends every process", || world.count("sleep") == 0);
 
         let request = v1::InvokeStreamRequest { session_id, call: bash_call(STUBBORN) };

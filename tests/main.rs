@@ -17,6 +17,7 @@ mod cli;
 mod clients;
 mod commands;
 mod crashes;
+mod delivery;
 mod dependencies;
 mod development;
 mod effects;

@@ -24,6 +24,7 @@ use palier_policy::Tool;
 use palier_store::{Event, Kind};
 use palier_tools::FileCall;
 use serde_json::{Value, json};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
 use tracing::Instrument;
@@ -44,17 +45,24 @@ pub struct Client {
     pub console: Option<Console>,
 }
 
+/// One of a session's calls in flight. The call and its reply share it, so a client that takes no replies runs out.
+#[derive(Clone)]
+pub struct Slot {
+    _permit: Arc<OwnedSemaphorePermit>,
+}
+
 /// A call in flight. Dropping it cancels the call.
 ///
 /// The call is a task of its own, so that a write which has begun is finished, and the outcome is always logged.
 pub struct Running {
+    pub slot: Slot,
     task: JoinHandle<v1::ToolResult>,
     _cancel: DropGuard,
 }
 
 impl Running {
     pub async fn result(self) -> Result<v1::ToolResult, tonic::Status> {
-        let Self { task, _cancel } = self;
+        let Self { task, _cancel, .. } = self;
         task.await.map_err(|error| tonic::Status::internal(error.to_string()))
     }
 }
@@ -68,11 +76,14 @@ pub fn start(
     Client { events, console }: Client,
 ) -> Result<Running, tonic::Status> {
     let session: Arc<Session> = sessions.get(session_id)?;
-    let slot = Arc::clone(&session.call_slots).try_acquire_owned().map_err(|_| {
+    let permit = Arc::clone(&session.call_slots).try_acquire_owned().map_err(|_| {
         let limit = limits::CALLS;
-        tonic::Status::resource_exhausted(format!("the session has {limit} calls in flight, which is the limit"))
+        tonic::Status::resource_exhausted(format!(
+            "the session has {limit} calls in flight or with unread replies, which is the limit"
+        ))
     })?;
-    let in_use = session.begin_use();
+    let slot = Slot { _permit: Arc::new(permit) };
+    let held = (slot.clone(), session.begin_use());
     let call = Call {
         sessions: Arc::clone(sessions),
         prompts: Arc::clone(prompts),
@@ -86,10 +97,10 @@ pub fn start(
     let _cancel = call.cancelled.clone().drop_guard();
     let span = tracing::info_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
     let work = async move {
-        let _held = (slot, in_use);
+        let _held = held;
         run(call, arguments, console).await
     };
-    Ok(Running { task: session.tasks.spawn(Box::pin(work).instrument(span)), _cancel })
+    Ok(Running { slot, task: session.tasks.spawn(Box::pin(work).instrument(span)), _cancel })
 }
 
 async fn run(mut call: Call, arguments: Arguments, console: Option<Console>) -> v1::ToolResult {

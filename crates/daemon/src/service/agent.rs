@@ -5,13 +5,13 @@ use std::sync::Arc;
 use palier_api::v1::agent_service_server::AgentService;
 use palier_api::v1::{self, call_event, interact_request, tool_call};
 use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::open::open;
 use super::reply::{Replies, Reply};
-use crate::call::{self, Client};
+use crate::call::{self, Client, Slot};
 use crate::command::Console;
 use crate::daemon::Daemon;
 
@@ -22,22 +22,31 @@ const BUFFERED_EVENTS: usize = 8;
 
 impl Service {
     /// Starts a call and streams its events. Dropping the stream cancels the call.
-    fn stream(
+    fn stream<T: 'static>(
         &self,
         session_id: &str,
         tool: tool_call::Tool,
         console: Option<Console>,
-    ) -> Result<impl Stream<Item = Result<v1::CallEvent, Status>> + use<>, Status> {
+        wrap: fn(Option<v1::CallEvent>) -> T,
+    ) -> Reply<Replies<T>> {
         let (events, receiver) = mpsc::channel(BUFFERED_EVENTS);
         let running =
             call::start(&self.0.sessions, &self.0.prompts, session_id, tool, Client { events: Some(events), console })?;
+        let slot = running.slot.clone();
         // The call drops its sender when it ends, and only then is its result awaited.
         let mut running = Some(running);
         let result = tokio_stream::once(()).filter_map(move |()| running.take()).then(call::Running::result);
         let kinds =
             ReceiverStream::new(receiver).map(Ok).chain(result.map(|result| result.map(call_event::Kind::Result)));
-        Ok(kinds.map(|kind| kind.map(|kind| v1::CallEvent { kind: Some(kind) })))
+        Ok(holding(slot, Box::pin(kinds.map(move |kind| Ok(wrap(Some(v1::CallEvent { kind: Some(kind?) })))))))
     }
+}
+
+/// A response that keeps its call's slot until it is [delivered](super::delivery).
+fn holding<T>(slot: Slot, message: T) -> Response<T> {
+    let mut response = Response::new(message);
+    response.extensions_mut().insert(slot);
+    response
 }
 
 fn tool_of(call: Option<v1::ToolCall>) -> Result<tool_call::Tool, Status> {
@@ -103,13 +112,12 @@ impl AgentService for Service {
     async fn invoke(&self, request: Request<v1::InvokeRequest>) -> Reply<v1::InvokeResponse> {
         let v1::InvokeRequest { session_id, call } = request.into_inner();
         let running = call::start(&self.0.sessions, &self.0.prompts, &session_id, tool_of(call)?, Client::default())?;
-        Ok(Response::new(v1::InvokeResponse { result: Some(running.result().await?) }))
+        Ok(holding(running.slot.clone(), v1::InvokeResponse { result: Some(running.result().await?) }))
     }
 
     async fn invoke_stream(&self, request: Request<v1::InvokeStreamRequest>) -> Reply<Self::InvokeStreamStream> {
         let v1::InvokeStreamRequest { session_id, call } = request.into_inner();
-        let events = self.stream(&session_id, tool_of(call)?, None)?;
-        Ok(Response::new(Box::pin(events.map(|event| Ok(v1::InvokeStreamResponse { event: Some(event?) })))))
+        self.stream(&session_id, tool_of(call)?, None, |event| v1::InvokeStreamResponse { event })
     }
 
     async fn interact(&self, request: Request<Streaming<v1::InteractRequest>>) -> Reply<Self::InteractStream> {
@@ -119,8 +127,9 @@ impl AgentService for Service {
         };
         let bash = start.bash.ok_or_else(|| Status::invalid_argument("`start.bash` is required"))?;
         let console = Console { input, terminal: start.terminal };
-        let events = self.stream(&start.session_id, tool_call::Tool::Bash(bash), Some(console))?;
-        Ok(Response::new(Box::pin(events.map(|event| Ok(v1::InteractResponse { event: Some(event?) })))))
+        self.stream(&start.session_id, tool_call::Tool::Bash(bash), Some(console), |event| v1::InteractResponse {
+            event,
+        })
     }
 
     async fn list_reports(&self, request: Request<v1::ListReportsRequest>) -> Reply<v1::ListReportsResponse> {

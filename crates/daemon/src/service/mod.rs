@@ -1,6 +1,7 @@
 //! The gRPC edge: each socket's service, with health and reflection.
 
 mod agent;
+mod delivery;
 mod open;
 mod operator;
 mod reply;
@@ -17,6 +18,7 @@ use tonic::Status;
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 
+use self::delivery::deliver;
 use crate::daemon::Daemon;
 use crate::listen::{Listeners, own_connections};
 
@@ -103,7 +105,8 @@ async fn serve_one(
     let routes =
         routes.add_service(health).add_service(reflection().build_v1()?).add_service(reflection().build_v1alpha()?);
     // Each held session is a stream, so one connection needs more than the default of 200.
-    let mut server = Server::builder().max_concurrent_streams(4096);
-    let router = server.add_routes(routes.prepare());
-    Ok(router.serve_with_incoming_shutdown(own_connections(listener), stopping.cancelled_owned()).await?)
+    let server = Server::builder().max_concurrent_streams(4096);
+    let routes = routes.prepare();
+    let service = tower::service_fn(move |request| deliver(routes.clone(), request));
+    Ok(server.serve_with_incoming_shutdown(service, own_connections(listener), stopping.cancelled_owned()).await?)
 }
