@@ -34,6 +34,7 @@ mod git_layouts;
 mod grants;
 mod held;
 mod hints;
+mod host;
 mod limits;
 mod load;
 mod mcp;

@@ -16,7 +16,7 @@ const LAYERS: [&str; 14] = [
     "history",
     "store parser",
     "worker audit",
-    "error id idle_cache limits outcome pointers redact",
+    "directories error id idle_cache limits outcome pointers redact",
     "sync",
 ];
 

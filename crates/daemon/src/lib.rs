@@ -19,6 +19,7 @@ mod call;
 mod command;
 mod container;
 mod daemon;
+mod directories;
 mod error;
 mod executor;
 mod history;

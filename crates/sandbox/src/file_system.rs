@@ -1,6 +1,7 @@
 //! Telling a local file system from one whose files can change without this kernel's knowledge.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::path::Path;
 
 /// The `f_type` that `statfs` gives for each. Those that `linux/magic.h` lacks are from the file system's own sources.
@@ -34,7 +35,15 @@ const REMOTE: [(u32, &str); 20] = [
 /// Another machine or a server process can change such a file system. That raises no inotify event, and locks and shared
 /// mappings may not reach the other side.
 pub fn remote_file_system(path: &Path) -> io::Result<Option<&'static str>> {
+    Ok(name_of(&rustix::fs::statfs(path)?))
+}
+
+/// The same for an open file, which is the form that workers are allowed.
+pub fn remote_file_system_of(file: impl AsFd) -> rustix::io::Result<Option<&'static str>> {
+    Ok(name_of(&rustix::fs::fstatfs(file)?))
+}
+
+fn name_of(found: &rustix::fs::StatFs) -> Option<&'static str> {
     // The field is signed on some architectures, and only its low 32 bits are ever set.
-    let kind = rustix::fs::statfs(path)?.f_type as u32;
-    Ok(REMOTE.iter().find(|(magic, _)| *magic == kind).map(|(_, name)| *name))
+    REMOTE.iter().find(|(magic, _)| *magic == found.f_type as u32).map(|(_, name)| *name)
 }

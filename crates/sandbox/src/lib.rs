@@ -16,7 +16,7 @@ mod syscalls;
 
 pub use abi::Abi;
 pub use error::{Error, Result, Step};
-pub use file_system::remote_file_system;
+pub use file_system::{remote_file_system, remote_file_system_of};
 pub use files::{Access, Rules, Ruleset, open_exact};
 pub use syscalls::role::{Isolation, Metadata, Network, Role};
 pub use syscalls::{Arg, Filter, RENAMEAT, Table, command_denials};

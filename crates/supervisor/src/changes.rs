@@ -108,6 +108,9 @@ impl Supervisor {
     }
 
     fn log_claim(&mut self, path: &Path, before: Option<Stat>) -> nix::Result<()> {
+        if self.has_moved(path) {
+            return Err(Errno::ESTALE);
+        }
         if self.interception == Interception::Files {
             self.claims.begin_new_parents(&self.daemon, &self.protected, path)?;
         }

@@ -13,7 +13,7 @@ use palier_channel::Channel;
 use palier_launcher::{Error, Result};
 use palier_sandbox::Step;
 use palier_sandbox::notify::{Listener, Notification, NotifyFilter, Reply};
-use palier_workspace::sys::{self, Kind};
+use palier_workspace::sys::{self, Inode, Kind};
 use palier_workspace::{Protected, ProtectedSpec, Role};
 
 use crate::caller::{Caller, Umasks};
@@ -38,6 +38,8 @@ pub struct Setup {
     pub protected: ProtectedSpec,
     /// Where commands can write.
     pub writable: Vec<PathBuf>,
+    /// The commands' temporary directory, if they have no mounts of their own and so see the host's paths.
+    pub host_tmp: Option<PathBuf>,
     /// What the monitor can write and its commands cannot.
     pub withheld: Option<PathBuf>,
     /// The workspace's lock. Whoever judges a path and then changes it holds this, so that no rename comes between.
@@ -52,6 +54,8 @@ pub struct Supervisor {
     pub interception: Interception,
     pub protected: Protected,
     pub writable: Vec<PathBuf>,
+    /// Where commands see the host's paths: their temporary directory, and the inodes of what is `writable`.
+    on_host: Option<(PathBuf, Vec<Inode>)>,
     pub lock: File,
     pub daemon: Daemon,
     pub resolver: Resolver,
@@ -70,10 +74,12 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Call it once the process has its root.
-    pub fn new(Setup { interception, protected, writable, withheld, lock, daemon }: Setup) -> Result<Self> {
+    pub fn new(Setup { interception, protected, writable, host_tmp, withheld, lock, daemon }: Setup) -> Result<Self> {
         // Checking a file for writers takes a lease on it, and the kernel sends SIGIO if someone then opens it.
         SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
+        let inodes = || writable.iter().filter_map(|top| sys::stat(top)).map(|stat| stat.inode).collect();
         Ok(Self {
+            on_host: host_tmp.map(|tmp| (tmp, inodes())),
             filter: NotifyFilter::new(intercepted(interception))?,
             protected: Protected::new(protected).map_err(Error::other)?,
             daemon: Daemon::new(daemon),
@@ -193,6 +199,14 @@ impl Supervisor {
         let outcome = self.refresh().and_then(|()| work(self));
         let _ = self.lock.unlock();
         outcome
+    }
+
+    /// Whether `path` lies in a writable directory that has been moved. Landlock still allows changes there, but they
+    /// would be neither claimed nor held, since those go by the path.
+    pub fn has_moved(&self, path: &Path) -> bool {
+        let Some((tmp, inodes)) = &self.on_host else { return false };
+        !self.writable.iter().chain([tmp]).any(|top| path.starts_with(top))
+            && path.ancestors().filter_map(sys::stat).any(|stat| stat.kind == Kind::Dir && inodes.contains(&stat.inode))
     }
 
     /// What a `kind` of thing at `path` is or would be, if that is protected.

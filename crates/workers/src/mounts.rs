@@ -9,6 +9,8 @@ use std::path::PathBuf;
 /// One line of `/proc/PID/mountinfo`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Mount {
+    /// The number of its file system, as `MAJOR:MINOR`.
+    pub device: OsString,
     /// The directory of its file system that it shows.
     pub root: PathBuf,
     /// Where it shows it.
@@ -23,8 +25,8 @@ pub fn of_this_process() -> Vec<Mount> {
 /// Reads the text of a `mountinfo`.
 pub fn parse(table: &[u8]) -> Vec<Mount> {
     let mount = |line: &[u8]| {
-        let mut paths = line.split(|byte| *byte == b' ').skip(3).map(unescape);
-        Some(Mount { root: paths.next()?, point: paths.next()? })
+        let mut paths = line.split(|byte| *byte == b' ').skip(2).map(unescape);
+        Some(Mount { device: paths.next()?.into(), root: paths.next()?, point: paths.next()? })
     };
     table.split(|byte| *byte == b'\n').filter_map(mount).collect()
 }
@@ -49,7 +51,7 @@ mod tests {
     fn a_path_may_hold_any_bytes() {
         let mounts = parse(b"9 1 8:1 /\xff /a\\040b\\012\\134\xfe rw - ext4 x rw\n10 1 8:1 / /c rw - ext4 x rw\n");
         let path = |bytes: &[u8]| PathBuf::from(OsString::from_vec(bytes.into()));
-        let odd = Mount { root: path(b"/\xff"), point: path(b"/a b\n\\\xfe") };
-        assert_eq!(mounts, [odd, Mount { root: "/".into(), point: "/c".into() }]);
+        let odd = Mount { device: "8:1".into(), root: path(b"/\xff"), point: path(b"/a b\n\\\xfe") };
+        assert_eq!(mounts, [odd, Mount { device: "8:1".into(), root: "/".into(), point: "/c".into() }]);
     }
 }

@@ -15,11 +15,12 @@ use std::{
 use nix::{
     dir::{Dir, Type},
     errno::Errno,
-    fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, readlinkat, renameat, renameat2},
+    fcntl::{AT_FDCWD, OFlag, RenameFlags, openat, readlinkat, renameat, renameat2},
     libc,
-    sys::stat::{FileStat, Mode, fstat, fstatat},
+    sys::stat::{FileStat, Mode},
 };
 use palier_types::{Content, Mark};
+use rustix::fs::{AtFlags, StatxFlags, makedev, statx};
 
 /// The largest protected file that an agent can change.
 pub const MAX_CONTENT_BYTES: usize = 32 << 20;
@@ -44,6 +45,9 @@ pub enum Kind {
 /// A device and an inode number: what hard links share.
 pub type Inode = (u64, u64);
 
+/// A user and a group.
+pub type Owner = (u32, u32);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub kind: Kind,
@@ -53,6 +57,7 @@ pub struct Stat {
     pub linked: bool,
     /// The permissions, less the setuid bit, which no worker can set.
     pub mode: u32,
+    pub owner: Owner,
     /// The mtime, in nanoseconds since 1970.
     pub modified: u64,
     /// The ctime, likewise. Unlike the mtime, it cannot be set back.
@@ -75,28 +80,50 @@ impl Stat {
 
 impl From<FileStat> for Stat {
     fn from(raw: FileStat) -> Self {
-        let kind = match raw.st_mode & libc::S_IFMT {
+        let times = [(raw.st_mtime, raw.st_mtime_nsec), (raw.st_ctime, raw.st_ctime_nsec)];
+        let (inode, owner) = ((raw.st_dev, raw.st_ino), (raw.st_uid, raw.st_gid));
+        Self::new(raw.st_mode, raw.st_size as u64, inode, raw.st_nlink > 1, owner, times)
+    }
+}
+
+impl Stat {
+    /// `times` are the mtime and the ctime, each in seconds and nanoseconds.
+    fn new(mode: u32, size: u64, inode: Inode, has_links: bool, owner: Owner, times: [(i64, i64); 2]) -> Self {
+        let kind = match mode & libc::S_IFMT {
             libc::S_IFREG => Kind::File,
             libc::S_IFDIR => Kind::Dir,
             libc::S_IFLNK => Kind::Symlink,
             libc::S_IFSOCK => Kind::Socket,
             _ => Kind::Other,
         };
-        let nanoseconds = |seconds: i64, rest: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest) as u64;
+        let [modified, changed] =
+            times.map(|(seconds, rest)| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest) as u64);
         Self {
             kind,
-            size: raw.st_size as u64,
-            inode: (raw.st_dev, raw.st_ino),
-            linked: kind == Kind::File && raw.st_nlink > 1,
-            mode: raw.st_mode & 0o3777,
-            modified: nanoseconds(raw.st_mtime, raw.st_mtime_nsec),
-            changed: nanoseconds(raw.st_ctime, raw.st_ctime_nsec),
+            size,
+            inode,
+            linked: kind == Kind::File && has_links,
+            mode: mode & 0o3777,
+            owner,
+            modified,
+            changed,
         }
     }
 }
 
 pub fn stat_at(dir: impl AsFd, name: impl AsRef<OsStr>) -> nix::Result<Stat> {
-    fstatat(dir, name.as_ref(), AtFlags::AT_SYMLINK_NOFOLLOW).map(Stat::from)
+    fresh_stat(dir, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW)
+}
+
+/// NFS and FUSE answer a plain `stat` from a cache, for up to a minute after someone else has written the file. This asks
+/// the server, and on a local file system costs nothing more.
+fn fresh_stat(dir: impl AsFd, name: &OsStr, flags: AtFlags) -> nix::Result<Stat> {
+    let flags = flags | AtFlags::STATX_FORCE_SYNC | AtFlags::NO_AUTOMOUNT;
+    let raw =
+        statx(dir, name, flags, StatxFlags::BASIC_STATS).map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
+    let inode = (makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino);
+    let times = [raw.stx_mtime, raw.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec.into()));
+    Ok(Stat::new(raw.stx_mode.into(), raw.stx_size, inode, raw.stx_nlink > 1, (raw.stx_uid, raw.stx_gid), times))
 }
 
 pub fn stat(path: &Path) -> Option<Stat> {
@@ -218,7 +245,7 @@ impl Opened {
     }
 
     pub fn new(file: File) -> io::Result<Self> {
-        let stat = Stat::from(fstat(&file)?);
+        let stat = fresh_stat(&file, "".as_ref(), AtFlags::EMPTY_PATH)?;
         if stat.kind != Kind::File {
             return Err(io::Error::other("it is not a regular file"));
         }

@@ -66,6 +66,7 @@ impl Call {
         if self.cancelled.is_cancelled() {
             return Err(Stopped::cancelled());
         }
+        self.executor().check_directories().await?;
         let committed =
             crate::audit::commit(&self.session.journal.audit, self.decision(EventOutcome::Allowed, by)).await;
         committed

@@ -17,6 +17,8 @@ pub enum Stop {
     Timeout(Duration),
     /// Its call was cancelled, its job was stopped, or its session closed.
     Asked,
+    /// The workspace or a granted directory was moved.
+    Moved,
 }
 
 /// How a command ended.

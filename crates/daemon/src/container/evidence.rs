@@ -50,7 +50,7 @@ pub fn check(root: &Path, homes: &[PathBuf]) -> Result<(), String> {
 }
 
 /// CI systems mount a scratch directory as the home. That is told from a person's by where it comes from.
-fn is_real_home(Mount { root, point }: &Mount, home: &Path) -> bool {
+fn is_real_home(Mount { root, point, .. }: &Mount, home: &Path) -> bool {
     let is_homes = |dir: &Path| dir.ends_with("home") || dir.ends_with("@home") || dir.ends_with("Users");
     let is_a_home = root.parent().is_some_and(is_homes) || root == Path::new("/root");
     // Where the homes have a file system of their own, each is at its top.

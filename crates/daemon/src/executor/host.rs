@@ -20,7 +20,8 @@ use serde::de::DeserializeOwned;
 use super::file_workers::FileWorkers;
 use super::request::{CommandSpec, FileResult, Origin};
 use crate::command::{Command, Io};
-use crate::history::{History, Recording, Sharing, StoreAccess, supervision};
+use crate::directories::Directories;
+use crate::history::{History, Index, Recording, Sharing, StoreAccess, supervision};
 use crate::outcome::{Outcome, Stopped};
 use crate::previews::Previews;
 use crate::shell::{Launch, Process, Shell, hints};
@@ -28,6 +29,7 @@ use crate::store::Store;
 
 pub struct HostExecutor {
     pub(super) workspace: PathBuf,
+    pub(super) directories: Directories,
     /// The workspace, and the paths that the profile lets tools write.
     pub(super) writable: Vec<PathBuf>,
     pub(super) files: FileWorkers,
@@ -55,12 +57,18 @@ impl HostExecutor {
         &self.files.anchors
     }
 
+    pub(super) async fn check_directories(&self) -> Outcome<()> {
+        self.directories.check().await.map_err(|why| Stopped::error(format!("Nothing was done: {why}.")))
+    }
+
     pub(super) async fn plan(&self, call: &FileCall) -> Outcome<Result<Plan, Failure>> {
+        self.check_directories().await?;
         let files = self.agents_files(call).await?;
         self.ask_worker(|reply| Request::Plan(call, files, reply), &mut self.store_access()).await
     }
 
     pub(super) async fn read(&self, call: &FileCall, clearance: Clearance) -> FileResult {
+        self.check_directories().await?;
         let files = self.agents_files(call).await?;
         self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await
     }
@@ -154,7 +162,8 @@ impl HostExecutor {
         let can_change = shell.can_change_workspace(&spec.extra) || !unrecorded.is_empty();
         let shortage = if can_change { self.checkpoint(&origin).await? } else { None };
         let record = (history, origin.head, spec.phase());
-        let (index, mut launch) = (shell.index(&spec.extra)?, self.launch_of(spec, None).await?);
+        let index = shell.index(&spec.extra)?;
+        let mut launch = self.launch_of(spec, &index, None).await?;
         let guarding = index.guarding();
         launch.context.lacks_room = shortage.is_some();
         let recording = match shortage {
@@ -176,13 +185,14 @@ impl HostExecutor {
     /// Starts a command on a copy of the workspace. Its writes go to `layers`.
     pub async fn start_preview(&self, spec: CommandSpec, layers: Layers) -> Outcome<Started> {
         let shell = self.shell()?;
-        let snapshot = shell.index(&[])?.masks().await?;
-        let process = shell.launch(self.launch_of(spec, Some(layers)).await?, &snapshot).await;
+        let index = shell.index(&[])?;
+        let snapshot = index.masks().await?;
+        let process = shell.launch(self.launch_of(spec, &index, Some(layers)).await?, &snapshot).await;
         Ok(Started(process.map_err(did_not_run)?, None))
     }
 
     /// Call it before the command's recording begins, since it notes the time from which changes may be unrecorded.
-    async fn launch_of(&self, spec: CommandSpec, preview: Option<Layers>) -> Outcome<Launch> {
+    async fn launch_of(&self, spec: CommandSpec, index: &Index, preview: Option<Layers>) -> Outcome<Launch> {
         let CommandSpec { command, cwd, has_input, terminal, is_job, variables, extra } = spec;
         let history = self.history()?;
         let left_out = history.left_out();
@@ -192,7 +202,8 @@ impl HostExecutor {
         let unlisted = unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !is_usual(dir)).cloned().collect();
         let held = history.held().await?.to_vec();
         let context = CommandContext { held, since: supervision::file_time(), unlisted, is_job, lacks_room: false };
-        Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context })
+        let directories = index.directories.clone();
+        Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context, directories })
     }
 
     pub async fn run_command(&self, Started(process, recording): Started, command: &Command, io: Io<'_>) {

@@ -75,6 +75,14 @@ impl Executor {
         }
     }
 
+    /// Stops a call if the workspace or a grant has been moved. A container has a copy, which stays where it is.
+    pub async fn check_directories(&self) -> Outcome<()> {
+        match &self.form {
+            Form::Host(host) => host.check_directories().await,
+            Form::Container(_) => Ok(()),
+        }
+    }
+
     /// Says what a file tool would do, for a person to approve.
     pub async fn plan(&self, call: &FileCall) -> Outcome<Plan> {
         match &self.form {

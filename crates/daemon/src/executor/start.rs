@@ -14,6 +14,7 @@ use super::host::HostExecutor;
 use super::{Executor, Form, enforcement};
 use crate::audit::Journal;
 use crate::container::Containers;
+use crate::directories::Directories;
 use crate::history::Histories;
 use crate::previews::Previews;
 use crate::settings::SessionSettings;
@@ -70,6 +71,8 @@ impl Executors {
     ) -> Result<Ready, Status> {
         let abi = landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
         let (rights, store) = (&settings.rights, self.histories.store.clone());
+        // First, so that whatever is confined to these paths is confined to these directories.
+        let directories = Directories::open(&workspace, settings.pointers.git_dir.as_deref())?;
         let (tools, rules) = (rights.tools, rights.file_rules().clone());
         let spec = files::Spec { abi, workspace: workspace.clone(), tools, rules };
         let mut history = None;
@@ -107,7 +110,16 @@ impl Executors {
             settings.accesses.iter().filter_map(|it| if let Access::Write(path) = it { Some(path) } else { None });
         let (workspace, writable) = (rights.workspace.clone(), granted.chain([&rights.workspace]).cloned().collect());
         let redactor = shell.as_ref().map(Shell::redactor).unwrap_or_default();
-        let host = HostExecutor { workspace, writable, files, shell, history, store, previews: self.previews.clone() };
+        let host = HostExecutor {
+            workspace,
+            directories,
+            writable,
+            files,
+            shell,
+            history,
+            store,
+            previews: self.previews.clone(),
+        };
         let executor = Executor::new(Form::Host(host.into()), &rights.workspace, redactor);
         Ok(Ready { executor, review, enforcement, gaps, warnings })
     }

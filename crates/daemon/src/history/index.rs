@@ -13,7 +13,8 @@ use palier_workspace::{Approval, Guarding, Proposal, Screened, SetAside, Verdict
 use serde::de::DeserializeOwned;
 
 use super::StoreAccess;
-use super::worker::{Connection, WorkspaceWorker, identity};
+use super::worker::{Connection, WorkspaceWorker};
+use crate::directories::Directories;
 use crate::idle_cache::IdleCache;
 use crate::store::{OwnSecrets, Store};
 use crate::sync::lock;
@@ -24,8 +25,8 @@ pub type Indexes = Mutex<IdleCache<Index>>;
 /// What is secret and protected in one view of a workspace. Sessions with equal views share one.
 pub struct Index {
     view: View,
-    /// A directory made anew at the same path is another workspace.
-    identity: (u64, u64),
+    /// What the view's paths named when it was made. Its masks are for those directories alone.
+    pub directories: Directories,
     worker: Arc<WorkspaceWorker>,
     all: Weak<Indexes>,
     state: tokio::sync::Mutex<Option<State>>,
@@ -62,14 +63,16 @@ struct State {
 impl Index {
     /// The index for `view`. It connects to the worker when it is first used.
     pub(super) fn get(all: &Arc<Indexes>, worker: &Arc<WorkspaceWorker>, view: View) -> io::Result<Arc<Self>> {
-        let (identity, mut cache) = (identity(&view.workspace.path)?, lock(all));
-        let is_same =
-            |index: &&Arc<Self>| Arc::ptr_eq(&index.worker, worker) && index.view == view && index.identity == identity;
+        let mut cache = lock(all);
+        let is_same = |index: &&Arc<Self>| {
+            Arc::ptr_eq(&index.worker, worker) && index.view == view && index.directories.check_now().is_ok()
+        };
         if let Some(index) = cache.iter().find(is_same) {
             return Ok(Arc::clone(index));
         }
         let (worker, all) = (Arc::clone(worker), Arc::downgrade(all));
-        Ok(cache.add(Self { view, identity, worker, all, state: Default::default() }))
+        let directories = Directories::open(&view.workspace, view.repository.as_ref().map(|it| &*it.common_dir))?;
+        Ok(cache.add(Self { view, directories, worker, all, state: Default::default() }))
     }
 
     /// The index that covers what this one does, and the directories in `extra` too.
@@ -77,6 +80,7 @@ impl Index {
         if extra.iter().all(|access| matches!(access, Access::Host(_))) {
             return Ok(Arc::clone(self));
         }
+        self.directories.check_now()?;
         let mut view = self.view.clone();
         for access in extra {
             match access {
@@ -159,6 +163,7 @@ impl Index {
         mut access: StoreAccess,
         request: impl FnOnce(Reply<T>) -> Request,
     ) -> io::Result<T> {
+        self.directories.check().await?;
         let mut slot = self.state.lock().await;
         let state = match slot.take().filter(|state| state.masks.is_some() && state.connection.is_usable()) {
             Some(state) => state,
@@ -189,6 +194,7 @@ impl Index {
     }
 
     async fn connect(&self) -> io::Result<State> {
+        self.directories.check().await?;
         let connection = Box::pin(self.worker.connect_index(&self.view)).await?;
         Ok(State { connection, masks: None, secrets: Vec::new(), own_secrets: Arc::default() })
     }
@@ -215,6 +221,8 @@ impl State {
                 sweep.changed_dirs = sweep.changed_dirs.zip(more).map(|(some, more)| [some, more].concat());
             }
         }
+        // After the worker has looked, so that masks are never given for a directory that was elsewhere by then.
+        index.directories.check().await?;
         if let Some(notice) = &extras.notice {
             self.connection.tell(notice).await?;
         }

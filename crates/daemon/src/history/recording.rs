@@ -16,6 +16,7 @@ use palier_workspace::{Fate, Guarding, SetAside};
 
 use super::index::{Index, Sweep};
 use super::{HeldSet, History};
+use crate::directories::Directories;
 use crate::id;
 
 /// How many protected files a job remembers for its result.
@@ -49,6 +50,7 @@ pub struct Record {
     pub(super) head: Head,
     pub(super) set: SetId,
     began: SystemTime,
+    recorded: Directories,
 }
 
 /// What a command has left.
@@ -193,6 +195,7 @@ impl Recording {
         let Some(record) = self.record.as_ref().filter(|_| self.puts_back) else { return Ok(()) };
         let Record { history, head, .. } = record;
         let mut recorder_lock = history.lock_recorder().await;
+        record.recorded.check().await?;
         recorder_lock.look(Room::IfAny, None).await?;
         // Of all that are running, since one that began after a file was changed knows it only as changed.
         let workspace = head.workspace.clone();
@@ -263,14 +266,14 @@ impl Record {
     ) -> io::Result<Self> {
         let mut recorder_lock = history.lock_recorder().await;
         let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
-        let set = recorder_lock.begin(head.clone(), phase, room).await?;
+        let (set, recorded) = recorder_lock.begin(head.clone(), phase, room).await?;
         if !is_supervised && let Err(error) = history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
         {
             return history.store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error));
         }
         recorder_lock.state.is_unchecked = true;
         history.running.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now() })
+        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now(), recorded })
     }
 
     /// Closes one that no recording has: it gives the changes, and says what cannot be undone.
@@ -286,12 +289,16 @@ impl Record {
 
     /// Gives the command's changes, and says what cannot be undone.
     async fn close(self, unseen: Unlisted, claims: Claims) -> io::Result<(Vec<Delta>, Vec<String>)> {
-        let Self { history, set, .. } = self;
+        let Self { history, set, recorded, .. } = self;
         let mut recorder_lock = history.lock_recorder().await;
         let mut notes = Vec::new();
-        let looked = recorder_lock.look(Room::IfAny, None).await;
+        let (looked, end) = match recorded.check().await {
+            Ok(()) => (recorder_lock.look(Room::IfAny, None).await, SystemTime::now()),
+            // The next look may find another directory at the path, so all that it finds counts as a conflict.
+            Err(moved) => (Err(moved), SystemTime::UNIX_EPOCH),
+        };
         history.running.fetch_sub(1, Ordering::Relaxed);
-        if !looked.inspect_err(|_| recorder_lock.state.unfinished.push((set, SystemTime::now())))? {
+        if !looked.inspect_err(|_| recorder_lock.state.unfinished.push((set, end)))? {
             notes.push("The undo store is now full. This can be undone, but until there is room, commands can only read and remove.".to_owned());
         }
         let (store, workspace) = (&history.store, history.workspace());

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -16,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::process::Child;
 
 use super::StoreAccess;
+use crate::directories::Directories;
 use crate::store::Store;
 use crate::sync::lock;
 use crate::worker::{Link, Worker};
@@ -101,7 +101,7 @@ impl WorkspaceWorker {
     async fn process(&self) -> io::Result<Arc<Process>> {
         let mut slot = self.process.lock().await;
         let spec = lock(&self.spec).clone();
-        slot.take_if(|process| process.spec != spec || !process.is_alive() || !process.is_in_place());
+        slot.take_if(|process| process.spec != spec || !process.is_alive() || process.recorded.check_now().is_err());
         if let Some(process) = &*slot {
             return Ok(Arc::clone(process));
         }
@@ -115,7 +115,8 @@ impl WorkspaceWorker {
 /// It is killed when it is dropped.
 struct Process {
     spec: Spec,
-    identity: (u64, u64),
+    /// The directories that its checkpoints cover.
+    recorded: Directories,
     repository: Option<Repository>,
     link: tokio::sync::Mutex<Link>,
     child: Mutex<Child>,
@@ -123,10 +124,13 @@ struct Process {
 
 impl Process {
     async fn start(spec: Spec) -> io::Result<Arc<Self>> {
-        let identity = identity(&spec.workspace.path)?;
+        let ungranted = WorkspaceSpec { path: spec.workspace.path.clone(), ..WorkspaceSpec::default() };
+        let before = Directories::open(&ungranted, None)?;
         let Worker { mut link, process } = Worker::spawn(&Assignment::Workspace(spec.clone()), &[]).await?;
-        let repository = link.receive::<Result<_, String>>().await?.map_err(io::Error::other)?;
-        Ok(Arc::new(Self { spec, identity, repository, link: link.into(), child: process.into() }))
+        let repository = link.receive::<Result<Option<Repository>, String>>().await?.map_err(io::Error::other)?;
+        let recorded = Directories::open(&ungranted, repository.as_ref().map(|found| &*found.common_dir))?;
+        before.check_now()?;
+        Ok(Arc::new(Self { spec, recorded, repository, link: link.into(), child: process.into() }))
     }
 
     /// Gives nothing if the process is not confined widely enough for the view.
@@ -145,10 +149,6 @@ impl Process {
 
     fn is_alive(&self) -> bool {
         matches!(lock(&self.child).try_wait(), Ok(None))
-    }
-
-    fn is_in_place(&self) -> bool {
-        identity(&self.spec.workspace.path).is_ok_and(|now| now == self.identity)
     }
 }
 
@@ -192,6 +192,8 @@ impl Connection {
     ) -> io::Result<T> {
         self.signals.clear();
         let (answer, signals) = self.exchange(access, Reply::request(request)).await?;
+        // If the workspace has moved meanwhile, the worker has taken its files for deleted.
+        self.recorded().check().await.inspect_err(|_| self.is_broken = true)?;
         self.signals = signals;
         Ok(answer)
     }
@@ -220,9 +222,9 @@ impl Connection {
         self.is_broken
     }
 
-    /// Whether the workspace is still the directory that the worker was confined to.
-    pub fn is_in_place(&self) -> bool {
-        self.process.is_in_place()
+    /// The workspace and git's directory, as they were when the worker was confined to them.
+    pub fn recorded(&self) -> &Directories {
+        &self.process.recorded
     }
 
     async fn exchange<T: DeserializeOwned>(
@@ -245,11 +247,6 @@ impl Connection {
         self.is_broken = false;
         Ok((answer.map_err(io::Error::other)?, files))
     }
-}
-
-/// What tells a directory from another that was made at the same path.
-pub fn identity(dir: &Path) -> io::Result<(u64, u64)> {
-    dir.metadata().map(|found| (found.dev(), found.ino()))
 }
 
 fn keeps_moving() -> io::Error {

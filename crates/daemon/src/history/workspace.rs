@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::StoreAccess;
 use super::index::{Index, Indexes};
 use super::worker::{Connection, WorkspaceWorker};
+use crate::directories::Directories;
 use crate::id;
 use crate::store::Store;
 use crate::sync::lock;
@@ -154,7 +155,6 @@ impl History {
         let history = Arc::clone(self);
         tokio::spawn(async move {
             let mut recorder_lock = history.lock_recorder().await;
-            recorder_lock.state.recorder.take_if(|recorder| !recorder.connection.is_in_place());
             let rescanned = recorder_lock.state.recorder.as_ref().and_then(|recorder| recorder.rescanned);
             let _ = match rescanned {
                 Some(when) if when.elapsed() > FRESH => recorder_lock.rescan().await,
@@ -187,7 +187,6 @@ impl History {
     /// Records all that has changed, whatever inotify has said, as far as it concerns any call.
     pub async fn rescan(&self) -> io::Result<()> {
         let mut recorder_lock = self.lock_recorder().await;
-        recorder_lock.state.recorder.take_if(|recorder| !recorder.connection.is_in_place());
         match recorder_lock.state.is_unchecked || !recorder_lock.state.unfinished.is_empty() {
             true => recorder_lock.rescan().await,
             false => recorder_lock.look_if_running(None).await,
@@ -269,6 +268,12 @@ impl History {
             if recorder_lock.state.is_unchecked {
                 let _ = recorder_lock.rescan().await;
             }
+            // Left open, these would take the changes in a later workspace at the same path.
+            if !self.workspace.is_dir() {
+                for (set, _) in std::mem::take(&mut recorder_lock.state.unfinished) {
+                    let _ = self.store.finish_and_release(set, Vec::new()).await;
+                }
+            }
             (recorder_lock.state.recorder, recorder_lock.state.is_unchecked) = (None, false);
         };
         let _ = tokio::time::timeout(PATIENCE, last_look).await;
@@ -289,7 +294,9 @@ impl RecorderLock<'_> {
     }
 
     fn is_wanted(&self, recorder: &Recorder) -> bool {
-        recorder.settings == *lock(&self.history.settings) && !self.history.worker.is_behind(&recorder.connection)
+        recorder.settings == *lock(&self.history.settings)
+            && !self.history.worker.is_behind(&recorder.connection)
+            && recorder.connection.recorded().check_now().is_ok()
     }
 
     pub async fn ask<T: DeserializeOwned>(
@@ -393,12 +400,16 @@ impl RecorderLock<'_> {
     }
 
     /// Opens the set of a command that is about to run, once all that it could destroy is stored, as far as `room` asks.
-    pub async fn begin(&mut self, head: Head, phase: Phase, room: Room) -> io::Result<SetId> {
+    /// With it come the directories whose contents those are.
+    pub async fn begin(&mut self, head: Head, phase: Phase, room: Room) -> io::Result<(SetId, Directories)> {
         for _ in 0..2 {
             self.look(room, None).await?;
-            let Some(checkpoint) = self.state.recorder.as_ref().and_then(|it| it.checkpoint) else { continue };
+            let Some(Recorder { connection, checkpoint: Some(checkpoint), .. }) = &self.state.recorder else {
+                continue;
+            };
+            let (checkpoint, recorded) = (*checkpoint, connection.recorded().clone());
             match self.history.store.ask(|reply| Ask::BeginCommand(head.clone(), phase, checkpoint, reply)).await? {
-                Some(set) => return Ok(set),
+                Some(set) => return Ok((set, recorded)),
                 None => self.state.recorder = None,
             }
         }

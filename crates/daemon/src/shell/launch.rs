@@ -22,6 +22,7 @@ use super::network::Loan;
 use super::processes::{Monitor, start_launcher};
 use super::spec::exposure_of;
 use crate::command::{Stdin, Streams, rows_and_columns};
+use crate::directories::Directories;
 use crate::history::History;
 use crate::id;
 use crate::pointers;
@@ -42,6 +43,8 @@ pub struct Launch {
     /// Makes it a preview, from which `extra` is withheld like every other grant.
     pub preview: Option<Layers>,
     pub context: CommandContext,
+    /// It is ended if one of these moves.
+    pub directories: Directories,
 }
 
 /// How many monitors wait. With two, one gets its next process ready while the other runs a command.
@@ -57,6 +60,7 @@ pub struct Process {
     pub(super) loan: Option<Loan>,
     pub(super) started: Instant,
     pub(super) is_job: bool,
+    pub(super) directories: Directories,
 }
 
 impl Shell {
@@ -65,7 +69,14 @@ impl Shell {
         self.show_worktrees().await?;
         let loan = if launch.preview.is_none() { self.lend_hosts(&launch.extra).await? } else { None };
         let (monitor, streams) = self.start_under(snapshot, &launch, loan.as_ref()).await?;
-        Ok(Process { monitor, streams, loan, started: Instant::now(), is_job: launch.context.is_job })
+        Ok(Process {
+            monitor,
+            streams,
+            loan,
+            started: Instant::now(),
+            is_job: launch.context.is_job,
+            directories: launch.directories,
+        })
     }
 
     /// Why commands cannot be run on a copy here, as the rest of a sentence. It is found out by trying, once.

@@ -8,7 +8,7 @@ use palier_supervisor::monitor::Ending;
 
 use super::Shell;
 use super::launch::Process;
-use crate::command::{Command, Finish, Io, Streams};
+use crate::command::{Command, Finish, Io, Stop, Streams};
 use crate::history::{CommandEffects, Recording, supervision};
 use crate::worker::Link;
 
@@ -18,7 +18,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
 impl Shell {
     /// The future must not be dropped: cancel `command.stop` instead. A preview has no `recording`.
     pub async fn run(&self, process: Process, recording: Option<Recording>, command: &Command, io: Io<'_>) {
-        let Process { mut monitor, streams: Streams { stdout, stderr, stdin }, loan, started, is_job } = process;
+        let Process { mut monitor, streams: Streams { stdout, stderr, stdin }, loan, started, is_job, directories } =
+            process;
         let (snapshot, questions) = (Arc::clone(&monitor.snapshot), Arc::clone(&monitor.questions));
         let (interception, events) = (monitor.assignment.interception, io.events);
         let attend = async {
@@ -31,13 +32,23 @@ impl Shell {
             }
             ended
         };
+        let end_if_moved = command.ended.run_until_cancelled(async {
+            let why = directories.moved().await;
+            command.stop.cancel();
+            why
+        });
         // These run side by side, so a client that reads its output slowly cannot put off the timeout.
-        let ((ending, stop), mut effects, (), ()) = tokio::join!(
+        let ((ending, mut stop), mut effects, (), (), moved) = tokio::join!(
             attend,
             record(command, recording, &questions, is_job),
             command.drain([stdout, stderr], &self.redactor, Duration::ZERO, events),
-            self.follow_worktrees(&command.ended)
+            self.follow_worktrees(&command.ended),
+            end_if_moved
         );
+        if let Some(why) = moved.filter(|_| stop == Some(Stop::Asked)) {
+            stop = Some(Stop::Moved);
+            effects.notes.insert(0, format!("The command was ended, since {why}."));
+        }
         let has_failed = ending.as_ref().is_ok_and(|ending| ending.code != 0);
         if has_failed && effects.held.is_some() && interception != Some(Interception::Everything) {
             let note = "This command could not read back the files that were held. If that made it fail, run it again.";

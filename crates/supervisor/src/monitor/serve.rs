@@ -38,7 +38,8 @@ pub fn serve(
         setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).step("raise a limit")?;
         protected.exempt.push(spec.places.home());
         let (withheld, lock, daemon) = (spec.cgroup.clone(), lock.into(), daemon.into());
-        Supervisor::new(Setup { interception, protected, writable, withheld, lock, daemon })
+        let host_tmp = (spec.isolation == Isolation::LandlockOnly).then(|| spec.places.tmp.clone());
+        Supervisor::new(Setup { interception, protected, writable, host_tmp, withheld, lock, daemon })
     };
     let mut supervisor = interception.map(supervise).transpose()?;
     let mut decoys = decoy.map(|socket| Decoys::new(socket, spec.proxy())).transpose()?;

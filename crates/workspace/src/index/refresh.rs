@@ -92,7 +92,8 @@ impl Index {
             _ => None,
         };
         let (stale, replaced) = match changes {
-            None => (true, false),
+            // The kernel drops a mask when it finds that a server has replaced the file, which may keep its inode number.
+            None => (true, self.survey.subscriber.has_remote()),
             Some(changes) => (
                 changes.iter().any(|change| self.findings.depend_on(change)),
                 changes.iter().any(|change| change.is_replaced && self.findings.masks.lists(&change.path)),

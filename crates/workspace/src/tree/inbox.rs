@@ -31,6 +31,8 @@ pub struct Inbox {
     tracking: Tracking,
     /// Whether each of its directories has a watch.
     pub is_watching: bool,
+    /// Whether it has listed a directory on a remote file system since it last restarted.
+    pub has_remote: bool,
     retry_at: Option<Instant>,
     /// Nothing, if anything may have changed.
     changed: Option<ChangedPaths>,
@@ -40,14 +42,14 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(roots: Vec<PathBuf>, tracking: Tracking) -> Self {
-        Self { roots, tracking, is_watching: false, retry_at: None, changed: None, signal: None }
+        Self { roots, tracking, is_watching: false, has_remote: false, retry_at: None, changed: None, signal: None }
     }
 
     pub fn wants_watches(&self) -> bool {
         self.tracking == Tracking::Events && self.retry_at.is_none_or(|time| Instant::now() >= time)
     }
 
-    /// Notes that the watches have run out.
+    /// Notes that the watches have run out, or would not tell of every change.
     pub fn back_off(&mut self) {
         self.retry_at = Some(Instant::now() + RETRY);
     }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
+use palier_sandbox::remote_file_system_of;
 
 use crate::sys::{self, Kind, Stat};
 
@@ -53,16 +54,30 @@ pub struct Listing {
     /// The directory's metadata from just before it was read, if any later change is sure to show in that.
     stamp: Option<Stat>,
     pub entries: nix::Result<Entries>,
+    /// Nothing, if it could not be read.
+    pub file_system: Option<FileSystem>,
+}
+
+#[derive(Clone, Copy)]
+pub struct FileSystem {
+    device: u64,
+    /// Whether it can change with no event, and with no trace in a ctime that this machine's clock could be compared to.
+    pub is_remote: bool,
 }
 
 impl Listing {
-    pub fn read(dir: &Path) -> Self {
+    /// `above` is the file system of its parent, if that is known. The kernel is asked only where another one begins.
+    pub fn read(dir: &Path, above: Option<FileSystem>) -> Self {
         // Stamp and entries come from one descriptor. By path, a rename in between could pair those of two directories.
         let read = sys::open_dir(AT_FDCWD, dir).and_then(|dir| {
-            let stamp = Some(sys::stat_at(&dir, ".")?).filter(Stat::is_settled);
-            Ok(Self { stamp, entries: Ok(Entries::pack(sys::entries(&dir)?)) })
+            let stat = sys::stat_at(&dir, ".")?;
+            let device = stat.inode.0;
+            let ask = || FileSystem { device, is_remote: remote_file_system_of(&dir) != Ok(None) };
+            let file_system = above.filter(|above| above.device == device).unwrap_or_else(ask);
+            let stamp = Some(stat).filter(|stat| stat.is_settled() && !file_system.is_remote);
+            Ok(Self { stamp, entries: Ok(Entries::pack(sys::entries(&dir)?)), file_system: Some(file_system) })
         });
-        read.unwrap_or_else(|errno| Self { stamp: None, entries: Err(errno) })
+        read.unwrap_or_else(|errno| Self { stamp: None, entries: Err(errno), file_system: None })
     }
 
     /// No entry can come or go without changing its directory's ctime, so this takes one `stat`.

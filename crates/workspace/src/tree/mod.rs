@@ -3,7 +3,8 @@
 //! Whatever is derived from the tree holds a [`Subscriber`], lists the directories that it cares about through that,
 //! and is from then on told which of their entries to look at again. A directory is read and watched once, however many
 //! subscribers it has. Changes are found by one inotify instance or, for a subscriber that has no watches, by comparing
-//! each directory's ctime.
+//! each directory's ctime. On a remote file system neither can be trusted: a subscriber that lists a directory there
+//! gives up its watches, and that directory is read again each time.
 //!
 //! The model is locked for one directory at a time, so a subscriber's long walk does not hold up the others.
 

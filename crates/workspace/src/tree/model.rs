@@ -11,7 +11,7 @@ use nix::{errno::Errno, sys::inotify::WatchDescriptor};
 
 use super::{
     inbox::Inbox,
-    listing::{Entries, Listing},
+    listing::{Entries, FileSystem, Listing},
     watcher::{Event, Watcher},
 };
 use crate::sys;
@@ -83,7 +83,8 @@ impl Model {
         if self.dirs.get(path).is_some_and(|dir| !dir.listing.is_current(path)) {
             self.read_again(path);
         }
-        let new = || Dir { listing: Listing::read(path), watch: None, subscribers: Vec::new() };
+        let above = self.file_system_above(path);
+        let new = || Dir { listing: Listing::read(path, above), watch: None, subscribers: Vec::new() };
         let dir = self.dirs.entry(path.to_owned()).or_insert_with(new);
         if let Some(old) = watch.and_then(|watch| dir.watch.replace(watch).filter(|old| *old != watch)) {
             // Another directory has taken this path, and the events of the old one are about to be dropped.
@@ -93,7 +94,18 @@ impl Model {
         if !dir.subscribers.contains(&id) {
             dir.subscribers.push(id);
         }
-        dir.listing.entries.clone()
+        let entries = dir.listing.entries.clone();
+        // The kernel takes a watch there, but reports only what is done through this mount.
+        if dir.listing.file_system.is_some_and(|it| it.is_remote) {
+            self.inbox(id).has_remote = true;
+            self.inbox(id).back_off();
+            self.stop_watching(id);
+        }
+        entries
+    }
+
+    fn file_system_above(&self, path: &Path) -> Option<FileSystem> {
+        self.dirs.get(path.parent()?)?.listing.file_system
     }
 
     fn watch(&mut self, id: Id, dir: &Path) -> Option<WatchDescriptor> {
@@ -119,8 +131,9 @@ impl Model {
 
     /// Reads a directory that may have changed, and tells the subscribers that get no events what differs.
     pub fn read_again(&mut self, path: &Path) {
+        let above = self.file_system_above(path);
         let Some(dir) = self.dirs.get_mut(path) else { return };
-        let old = std::mem::replace(&mut dir.listing, Listing::read(path));
+        let old = std::mem::replace(&mut dir.listing, Listing::read(path, above));
         for inbox in inboxes_of(&mut self.inboxes, dir).filter(|inbox| !inbox.is_watching) {
             match (&old.entries, &dir.listing.entries) {
                 (Ok(old), Ok(new)) => old.differences(new).iter().for_each(|name| inbox.add(path.join(name), true)),

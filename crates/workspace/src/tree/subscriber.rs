@@ -91,6 +91,7 @@ impl Subscriber {
         let mut model = self.tree.lock();
         model.read_events();
         model.inbox(self.id).take();
+        model.inbox(self.id).has_remote = false;
         model.inbox(self.id).is_watching = model.inbox(self.id).wants_watches() && model.watcher.start();
     }
 
@@ -102,6 +103,11 @@ impl Subscriber {
     /// Whether it gets an event for every change in its directories.
     pub fn is_watching(&self) -> bool {
         self.tree.lock().inbox(self.id).is_watching
+    }
+
+    /// Whether any of its directories is on a remote file system.
+    pub fn has_remote(&self) -> bool {
+        self.tree.lock().inbox(self.id).has_remote
     }
 
     /// Gives up its watches until it restarts.

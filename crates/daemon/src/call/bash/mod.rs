@@ -18,6 +18,8 @@ use crate::outcome::{Done, Outcome, Stopped};
 
 impl Call {
     pub async fn run_bash(&self, arguments: v1::BashArgs, console: Option<Console>) -> Outcome {
+        // This is checked again before the command runs, but nobody should be asked about one that cannot.
+        self.executor().check_directories().await?;
         let mut request = Request::new(self.executor(), arguments, console)?;
         if let Some(asked) = &request.arguments.access {
             request.access = Some(self.resolve_access(asked).await?);
