@@ -1,5 +1,8 @@
 //! What the host does around an open session: directories move, file systems are remote, and system files change.
 
+mod caches;
+mod etc;
+mod groups;
 mod moved;
 mod remote;
 

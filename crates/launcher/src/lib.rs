@@ -20,7 +20,7 @@
 //! Then, whenever the daemon asks, it brings those two directories up to date and forks a **monitor**. That is the first
 //! process of a new pid namespace, and goes on:
 //!
-//! 8. Enter a copy of the root, with what a person has granted since.
+//! 8. Enter a copy of the root, with what a person has granted since, and with `/etc` as it is by now.
 //! 9. Mount the masks, which hide secrets and sockets.
 //! 10. Drop all capabilities, and come under Landlock and seccomp.
 //!
@@ -34,8 +34,10 @@
 //! All of that happens before the command is known, so a call finds `bash` already waiting. On the Landlock tier the
 //! steps that need namespaces are left out.
 
+mod caches;
 mod dirs;
 mod error;
+mod etc;
 mod handover;
 mod helpers;
 mod masks;
@@ -60,10 +62,11 @@ use rustix::process::{Resource, getrlimit};
 
 pub use self::dirs::{LINKS_RECORD, WORKSPACE_RECORD};
 pub use self::error::{Error, Result};
+pub use self::etc::{ACCOUNT_FILES, ETC, Stamps};
 pub use self::handover::{Confined, Exec, Monitor, SHELL_DESCRIPTORS, Shell};
 use self::helpers::Helpers;
 pub use self::helpers::Planner;
-pub use self::plan::{Cache, DEVICES, ETC, Env, Plan, SupportFile, allow_reading};
+pub use self::plan::{Cache, DEVICES, Env, Plan, SupportFile, allow_reading};
 pub use self::preview::layer_of;
 pub use self::protocol::{Exposure, Layers, Limits, Masks, Places, Preparation, Reach, Ready, Request, Spec, Unready};
 use self::requests::Launcher;
@@ -114,8 +117,9 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     dirs::remove_abandoned(spec);
 
     // 5. The planner has read files that agents wrote, so nothing is done on its word until this has passed.
-    let (plan, findings, planner) = planning.wait()?;
+    let (mut plan, findings, planner) = planning.wait()?;
     plan.check(spec)?;
+    plan.resolver = etc::resolver(&plan);
 
     // 6. Before the root, since the caches' mount points lie in the home.
     dirs::write_support(spec, &plan.files)?;
@@ -124,13 +128,15 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
 
     // 7. Caches are copied into the home last, since that is only for those that could not be given an overlay.
     let mut rules = plan.rules(spec)?;
+    let stamps = etc::allow(&plan, &mut rules)?;
+    let slot = caches::Slot::take(spec, &plan);
     let bind = &mut |exposure: &Exposure, _: &mut _| root::bind(exposure);
     let build =
-        || Root::build(spec, &plan, Mount::tmpfs(spec.limits.tmp)?, bind, &root::overlays(spec, &plan), &mut rules);
+        || Root::build(spec, &plan, Mount::tmpfs(spec.limits.tmp)?, bind, &slot.overlays(spec, &plan), &mut rules);
     let root = has_namespaces.then(build).transpose()?;
-    let overlaid = root.as_ref().map_or(&[][..], |root| &root.overlaid);
+    let overlaid = Vec::from_iter(root.iter().flat_map(|root| &root.overlays).map(|(at, _)| at.clone()));
     if overlaid.len() < plan.caches.len() {
-        home_is_ready &= helpers.in_home(&plan, |_| planner.mirror_caches(overlaid))?;
+        home_is_ready &= helpers.in_home(&plan, |_| planner.mirror_caches(&overlaid))?;
     }
     // Only a read-only mount stops `chmod`. With no mounts, seccomp denies it to a session that changes nothing.
     let changes_nothing = spec.grants.iter().chain([&spec.workspace]).all(|place| place.reach != Reach::Write);
@@ -138,7 +144,7 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     let mut filter = Filter::with_metadata(spec.abi, spec.role(), metadata)?;
 
     let launcher = Launcher::new(helpers, plan, planner, root);
-    launcher.report_ready(daemon, findings, proxy.map(OwnedFd::from), why_unsupervised, home_is_ready)?;
+    launcher.report_ready(daemon, findings, proxy.map(OwnedFd::from), why_unsupervised, home_is_ready, &stamps)?;
     launcher.serve(daemon, |Launcher { mut plan, mut root, git_env, monitors, .. }, preparation, control| {
         // Commands inherit this. If the machine runs out of memory, they are killed before the user's own programs.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
@@ -147,15 +153,21 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
         let cgroups = spec.cgroup.as_deref().map(open_exact).transpose()?;
         let (mut extra, mut decoy) = (&preparation.extra[..], None);
         if let Some(layers) = &preparation.preview {
-            let preview = preview::build(spec, &mut plan, root, layers, extra)?;
+            let caches = slot.overlays(spec, &plan);
+            let preview = preview::build(spec, &mut plan, root, layers, caches, extra)?;
             (root, rules, filter) = (Some(preview.root), preview.rules, preview.filter);
             (extra, decoy) = (&[], Some(preview.decoy));
         }
+        if preparation.preview.is_some() || preparation.etc != stamps {
+            etc::allow(&plan, &mut rules)?;
+        }
+        let extra = &Vec::from_iter(extra.iter().chain(plan.resolver.iter().filter(|it| it.path.exists())).cloned());
         extra.iter().try_for_each(|granted| plan::allow(granted, &mut rules))?;
         let writable = plan.exposures.iter().chain(extra).filter(|place| place.reach == Reach::Write);
         let writable = writable.map(|place| place.path.clone()).collect();
         if let Some(root) = &root {
             root.enter(extra, &mut rules)?;
+            etc::mount_accounts(spec, &plan, &mut rules)?;
             // 9. After every other mount, since a later one would uncover what a mask hides.
             masks::apply(spec, &preparation.masks, root.mounts.iter().chain(extra))?;
         }

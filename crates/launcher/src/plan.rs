@@ -8,11 +8,9 @@ use palier_sandbox::{Access, Isolation, Rules};
 use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::etc::is_etc;
 use crate::public::allow_public;
 use crate::{Error, Exposure, Reach, Result, Spec};
-
-/// Of this directory, commands can read only what every user may.
-pub const ETC: &str = "/etc";
 
 /// The devices that commands can use. `/dev/tty` is only ever a terminal of the command's own.
 pub const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -48,6 +46,9 @@ pub struct Plan {
     /// In a preview's monitor, the granted paths that it does without.
     #[serde(skip)]
     pub withheld: Vec<PathBuf>,
+    /// The exposure that holds the DNS settings. It is not in the root: each monitor mounts the file that is there by then.
+    #[serde(skip)]
+    pub resolver: Option<Exposure>,
 }
 
 /// One of the user's package caches, which is never written.
@@ -97,10 +98,10 @@ impl Plan {
         }
     }
 
-    /// The Landlock rules. With namespaces, the root adds those for the file systems that it makes.
+    /// The Landlock rules, but for those of `/etc`. With namespaces, the root adds those for the file systems that it makes.
     pub(crate) fn rules(&self, spec: &Spec) -> Result<Rules> {
         let mut rules = Rules::default();
-        for exposure in self.exposures.iter().filter(|had| !self.is_decoy(had)) {
+        for exposure in self.exposures.iter().filter(|had| !self.is_decoy(had) && !is_etc(had)) {
             allow(exposure, &mut rules)?;
         }
         for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
@@ -119,7 +120,7 @@ impl Plan {
     /// The exposures that need a mount of their own.
     pub(crate) fn mounts(&self, spec: &Spec) -> Vec<Exposure> {
         let mut mounts: Vec<Exposure> = Vec::new();
-        for exposure in &self.exposures {
+        for exposure in self.exposures.iter().filter(|it| self.resolver.as_ref() != Some(it)) {
             if self.is_decoy(exposure) || spec.is_own(&exposure.path) || !mounts.iter().any(|it| it.covers(exposure)) {
                 mounts.push(exposure.clone());
             }
@@ -144,7 +145,7 @@ pub fn is_plain(path: &Path) -> bool {
 /// Adds the Landlock rule for an exposure.
 pub fn allow(exposure: &Exposure, rules: &mut Rules) -> Result<()> {
     let access = match exposure.reach {
-        Reach::Read if exposure.path == Path::new(ETC) => return allow_public(&exposure.path, rules),
+        Reach::Read if is_etc(exposure) => return allow_public(&exposure.path, rules).map(drop),
         Reach::Read => Access::Run,
         Reach::Write => Access::Full,
         Reach::Socket => Access::Connect,

@@ -3,6 +3,7 @@
 //! Its monitor builds a root of its own, with no grant in it, and an overlay in place of each directory that commands can write.
 //! It has a network of its own too, so not even the session's jobs are in reach.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixListener;
@@ -12,7 +13,9 @@ use palier_sandbox::mount::{Mount, Writes};
 use palier_sandbox::namespace::{self, MountNamespace};
 use palier_sandbox::{Access, Filter, Isolation, Network, Role, Rules, open_exact};
 
-use crate::root::{self, Overlay, Root};
+use crate::caches::Overlay;
+use crate::plan::is_plain;
+use crate::root::{self, Root};
 use crate::{Error, Exposure, Layers, Plan, Reach, Result, Spec};
 
 /// What a preview's monitor uses in place of the session's.
@@ -30,7 +33,14 @@ pub fn layer_of(dir: &Path, root: &Path) -> PathBuf {
 }
 
 /// Moves a new monitor into a network of its own, takes every grant out of `plan`, and builds a root after the `real` one.
-pub fn build(spec: &Spec, plan: &mut Plan, real: Option<Root>, layers: &Layers, extra: &[Exposure]) -> Result<Preview> {
+pub fn build(
+    spec: &Spec,
+    plan: &mut Plan,
+    real: Option<Root>,
+    layers: &Layers,
+    caches: Vec<Overlay>,
+    extra: &[Exposure],
+) -> Result<Preview> {
     let real = real.ok_or_else(|| Error::other("a preview needs user namespaces"))?;
     namespace::branch_network()?;
     let filter = Filter::new(spec.abi, Role::Command(Isolation::Namespaces, Network::Closed))?;
@@ -44,7 +54,7 @@ pub fn build(spec: &Spec, plan: &mut Plan, real: Option<Root>, layers: &Layers, 
     fs::create_dir_all(dir.join("tmp"))?;
     real_tmp.cover(open_exact(&dir.join("tmp"))?.as_fd())?;
     let tmp_layer = layer_of(dir, &spec.places.tmp);
-    let tmp = overlay(&dir.join("tmp"), &tmp_layer, &dir.join("tmp-work"))?;
+    let tmp = overlay(&dir.join("tmp"), &tmp_layer, &dir.join("tmp-work"), &[])?;
 
     // By way of a handle, since the directory's own path may not fit in an address.
     let handle = open_exact(dir)?;
@@ -55,13 +65,13 @@ pub fn build(spec: &Spec, plan: &mut Plan, real: Option<Root>, layers: &Layers, 
             Reach::Socket => (Mount::bind(&dir.join("decoy"), Writes::Refused)?, Access::Connect),
             Reach::Write => {
                 let upper = layer_of(dir, &exposure.path);
-                (overlay(&exposure.path, &upper, &upper.with_file_name("work"))?, Access::Full)
+                (overlay(&exposure.path, &upper, &upper.with_file_name("work"), &layers.foreign_dirs)?, Access::Full)
             }
         };
         rules.allow_open(mount.handle()?, access)?;
         Ok(mount)
     };
-    let caches = root::overlays(spec, plan).into_iter().map(|cache| {
+    let caches = caches.into_iter().map(|cache| {
         let upper = layer_of(dir, &cache.at);
         let lower = Some(cache.upper).filter(|lasting| lasting.exists()).into_iter().chain(cache.lower).collect();
         Overlay { lower, work: upper.with_file_name("work"), upper, at: cache.at }
@@ -83,10 +93,22 @@ fn withhold(plan: &mut Plan, grants: &[Exposure]) {
     plan.exposures.dedup();
 }
 
-fn overlay(lower: &Path, upper: &Path, work: &Path) -> Result<Mount> {
+/// An overlay copies a directory up before anything in it changes, and fails with EOVERFLOW unless its owner and its group
+/// exist in this namespace. Only the user's own do. So each of the `foreign` ones gets an empty stand-in of the user's, in
+/// a layer above the real one.
+fn overlay(lower: &Path, upper: &Path, work: &Path, foreign: &[PathBuf]) -> Result<Mount> {
     fs::create_dir_all(upper)?;
     fs::create_dir_all(work)?;
     // The overlay's top shows the mode of this one.
     fs::set_permissions(upper, fs::metadata(lower)?.permissions())?;
-    Ok(Mount::overlay(&[lower.to_owned()], upper, work)?)
+    let names = foreign.iter().filter_map(|dir| dir.strip_prefix(lower).ok()).filter(|name| is_plain(name));
+    let (names, stand_ins) = (BTreeSet::from_iter(names.flat_map(Path::ancestors)), upper.with_file_name("stand-ins"));
+    let real = |name| Some((name, fs::symlink_metadata(lower.join(name)).ok().filter(fs::Metadata::is_dir)?));
+    // Deepest first, since a mode may forbid adding to the directory.
+    for (name, real) in names.iter().rev().filter_map(real) {
+        fs::create_dir_all(stand_ins.join(name))?;
+        fs::set_permissions(stand_ins.join(name), real.permissions())?;
+    }
+    let layers = Vec::from_iter([stand_ins].into_iter().filter(|dir| dir.exists()).chain([lower.to_owned()]));
+    Ok(Mount::overlay(&layers, upper, work)?)
 }

@@ -10,6 +10,8 @@ use palier_sandbox::{Abi, Isolation, Network, Role};
 use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::Stamps;
+
 /// What a launcher is for. It answers with a `Result<Ready, Unready>`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spec {
@@ -37,6 +39,8 @@ pub struct Spec {
     pub asks: bool,
     /// Files, and the variables to take from each.
     pub env_from: Vec<(PathBuf, Vec<String>)>,
+    /// The user's and their group's lines for [`ACCOUNT_FILES`](crate::ACCOUNT_FILES), if the system knows them.
+    pub account: [Option<String>; 2],
     /// The homes, which are never exposed whole.
     pub homes: Vec<PathBuf>,
     /// Palier's own directories, which are never exposed at all.
@@ -164,6 +168,10 @@ pub struct Ready<F> {
     pub secrets: Vec<(String, String)>,
     /// Why commands can have no supervisor, if they cannot.
     pub why_unsupervised: Option<String>,
+    /// What tells that files in `/etc` have been replaced.
+    pub etc: Stamps,
+    /// Whether any cache has an overlay.
+    pub has_overlays: bool,
     /// What could not be provided.
     pub warnings: Vec<String>,
 }
@@ -188,6 +196,8 @@ pub enum Request {
     /// Have an empty file at each of these paths, in place of the last such list. The answer goes to the socket that comes
     /// with this, so the daemon can stop waiting for it.
     Placeholders(#[serde(with = "path_bytes::list")] Vec<PathBuf>, Reply<()>),
+    /// A command has ended, so have the caches' overlays forget what it looked up. There is no answer.
+    RefreshOverlays,
 }
 
 /// How one monitor's confinement differs from that of the session's others.
@@ -196,6 +206,8 @@ pub struct Preparation {
     pub masks: Masks,
     /// What a person has granted beyond the profile.
     pub extra: Vec<Exposure>,
+    /// [`Ready::etc`], renewed.
+    pub etc: Stamps,
     /// Whether its first command gets a terminal.
     pub terminal: bool,
     /// Makes it a preview, which has one command and gets no grant, not even those in `extra`.
@@ -221,4 +233,7 @@ pub struct Masks {
 pub struct Layers {
     /// A directory for this preview alone.
     pub dir: PathBuf,
+    /// The directories that commands can change, and that are another user's or another group's.
+    #[serde(with = "path_bytes::list")]
+    pub foreign_dirs: Vec<PathBuf>,
 }

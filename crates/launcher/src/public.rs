@@ -1,5 +1,6 @@
 //! The parts of a directory that every user may read.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,17 +11,20 @@ use crate::Result;
 
 /// Allows what every user may read beneath `dir`. File permissions alone would give root, or a member of a group such
 /// as `shadow`, much more.
-pub fn allow_public(dir: &Path, rules: &mut Rules) -> Result<()> {
+///
+/// Gives the directories that are only partly public, in which a new file will have no rule.
+pub fn allow_public(dir: &Path, rules: &mut Rules) -> Result<Vec<PathBuf>> {
     let mut public = Vec::new();
     if find_public(dir, &mut public) {
         public = vec![dir.to_owned()];
     }
     rules.allow(dir, Access::List)?;
-    for path in public {
+    for path in &public {
         // One that has gone since it was listed simply gets no rule.
-        let _ = rules.allow(&path, Access::Run);
+        let _ = rules.allow(path, Access::Run);
     }
-    Ok(())
+    let mixed = BTreeSet::from_iter(public.iter().filter_map(|part| part.parent()).filter(|it| it.starts_with(dir)));
+    Ok(mixed.into_iter().map(Path::to_owned).collect())
 }
 
 /// Says whether all of `dir` is public. If it is not, adds its largest public parts to `found`.

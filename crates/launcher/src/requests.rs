@@ -10,7 +10,7 @@ use palier_sandbox::process::{self, Fork};
 
 use crate::helpers::Helpers;
 use crate::root::Root;
-use crate::{Env, Error, Plan, Planner, Preparation, Ready, Request, Result, Unready, dirs};
+use crate::{Env, Error, Plan, Planner, Preparation, Ready, Request, Result, Stamps, Unready, dirs};
 
 /// What every monitor inherits.
 pub struct Launcher<'a, P> {
@@ -39,6 +39,7 @@ impl<'a, P: Planner> Launcher<'a, P> {
         proxy: Option<OwnedFd>,
         why_unsupervised: Option<String>,
         home_is_ready: bool,
+        etc: &Stamps,
     ) -> Result<()> {
         let (tmp, home) = (&self.helpers.spec.places.tmp, &self.helpers.spec.places.home());
         let handles = match &self.root {
@@ -52,7 +53,8 @@ impl<'a, P: Planner> Launcher<'a, P> {
                  open, remove {home:?} to start afresh"
             ));
         }
-        let ready = Ready { found, exposed, home: env.remove("HOME"), secrets, why_unsupervised, warnings };
+        let (home, has_overlays) = (env.remove("HOME"), self.root.iter().any(|root| !root.overlays.is_empty()));
+        let ready = Ready { found, exposed, home, secrets, why_unsupervised, etc: etc.clone(), has_overlays, warnings };
         let files = Vec::from_iter(handles.iter().chain(&proxy).map(AsFd::as_fd));
         Ok(daemon.send_with(&Ok::<_, Unready>(ready), &files)?)
     }
@@ -72,6 +74,10 @@ impl<'a, P: Planner> Launcher<'a, P> {
                     let made = self.root.as_mut().map_or(Ok(()), |root| root.set_placeholders(&paths));
                     // The daemon need not wait for the answer.
                     let _ = socket()?.reply(reply, made);
+                }
+                Request::RefreshOverlays => {
+                    // If this fails, commands merely go on missing what was added to a cache.
+                    self.root.iter().flat_map(|root| &root.overlays).for_each(|(_, overlay)| drop(overlay.refresh()));
                 }
                 Request::Monitor(preparation) => {
                     let control = socket()?;

@@ -8,7 +8,8 @@ use palier_sandbox::mount::{self, Mount, Writes};
 use palier_sandbox::namespace::MountNamespace;
 use palier_sandbox::{Access, Rules, open_exact};
 
-use crate::{Cache, DEVICES, Exposure, Plan, Reach, Result, Spec, placeholders};
+use crate::caches::Overlay;
+use crate::{DEVICES, Exposure, Plan, Reach, Result, Spec, placeholders};
 
 /// Room for the empty directories and the links that mounts hang on.
 const SCAFFOLD_BYTES: u64 = 1 << 20;
@@ -22,26 +23,14 @@ const LINKS: [(&str, &str); 6] = [
     ("/var/tmp", "/tmp"),
 ];
 
-/// A user's cache, with the session's changes laid over it.
-pub struct Overlay {
-    /// What is only read, topmost first.
-    pub lower: Vec<PathBuf>,
-    /// Where the changes last.
-    pub upper: PathBuf,
-    /// The file system's scratch directory.
-    pub work: PathBuf,
-    /// Where commands find it.
-    pub at: PathBuf,
-}
-
 /// A prepared root, in a mount namespace of its own.
 pub struct Root {
     namespace: MountNamespace,
     /// The file systems that hold nothing but mount points. They are sealed for each command, once it has its own.
     scaffolds: Vec<PathBuf>,
     pub mounts: Vec<Exposure>,
-    /// Where overlays could be mounted.
-    pub overlaid: Vec<PathBuf>,
+    /// The overlays that could be mounted, each with its place.
+    pub overlays: Vec<(PathBuf, Mount)>,
     pub placeholders: Vec<PathBuf>,
     tmp: Mount,
 }
@@ -105,13 +94,13 @@ impl Root {
             bound.place(root, &exposure.path)?;
         }
         make_homes_and_links(root, spec, plan)?;
-        let overlaid =
-            overlays.iter().filter(|it| mount_overlay(root, it, rules).is_ok()).map(|it| it.at.clone()).collect();
+        let overlays =
+            overlays.iter().filter_map(|it| Some((it.at.clone(), mount_overlay(root, it, rules).ok()?))).collect();
 
         top.become_root()?;
         let namespace = MountNamespace::current()?;
         outer.enter()?;
-        Ok(Self { namespace, scaffolds, mounts, overlaid, placeholders: Vec::new(), tmp })
+        Ok(Self { namespace, scaffolds, mounts, overlays, placeholders: Vec::new(), tmp })
     }
 
     /// Moves a monitor into a copy of the root, with `extra` added, and with a `/proc` for its pid namespace.
@@ -183,16 +172,6 @@ impl Root {
     }
 }
 
-/// The overlays on the user's caches. What commands add lasts with the workspace.
-pub fn overlays(spec: &Spec, plan: &Plan) -> Vec<Overlay> {
-    let overlay = |Cache { user, at, layer }: &Cache| {
-        let upper = spec.places.lasting.join("layers").join(layer.as_ref()?);
-        let work = spec.places.session.join("work").join(layer.as_ref()?);
-        Some(Overlay { lower: vec![user.clone()], upper, work, at: at.clone() })
-    };
-    plan.caches.iter().filter_map(overlay).collect()
-}
-
 pub fn bind(exposure: &Exposure) -> Result<Mount> {
     let writes = if exposure.reach == Reach::Write { Writes::Allowed } else { Writes::Refused };
     Ok(Mount::bind_open(open_exact(&exposure.path)?.as_fd(), writes)?)
@@ -221,10 +200,11 @@ fn make_homes_and_links(root: BorrowedFd<'_>, spec: &Spec, plan: &Plan) -> Resul
     Ok(())
 }
 
-fn mount_overlay(root: BorrowedFd<'_>, overlay: &Overlay, rules: &mut Rules) -> Result<()> {
+fn mount_overlay(root: BorrowedFd<'_>, overlay: &Overlay, rules: &mut Rules) -> Result<Mount> {
     std::fs::create_dir_all(&overlay.upper)?;
     std::fs::create_dir_all(&overlay.work)?;
     let mount = Mount::overlay(&overlay.lower, &overlay.upper, &overlay.work)?;
     mount.place(root, &overlay.at)?;
-    Ok(rules.allow_open(mount.handle()?, Access::Full)?)
+    rules.allow_open(mount.handle()?, Access::Full)?;
+    Ok(mount)
 }

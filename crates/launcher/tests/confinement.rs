@@ -87,6 +87,7 @@ fn spec_in(top: &Path, isolation: Isolation) -> Spec {
         has_hosts: false,
         asks: false,
         env_from: Vec::new(),
+        account: Default::default(),
         homes: vec![top.join("users/ann")],
         own_dirs: vec![state.clone()],
         git_dir: Some(top.join("git")),

@@ -3,6 +3,7 @@
 //! Agents may have written some of what this reads. So the launcher runs it only in confined helpers, and checks the
 //! plan. [`palier_launcher::Planner`] says what each helper is allowed.
 
+mod accounts;
 mod env_from;
 mod home;
 mod shell_files;
@@ -64,7 +65,7 @@ impl palier_launcher::Planner for Planner {
             ungranted,
             links: links.into_iter().map(|(link, text)| (link.into(), text.into())).collect(),
             caches: toolchains.caches.iter().map(cache).collect(),
-            files: support_files(toolchains.files.clone()),
+            files: [support_files(toolchains.files.clone()), accounts::files(spec, &mut warnings)].concat(),
             mask_text: palier_toolchains::MASK.to_owned(),
             user_home: Some(toolchains.real_home.clone()).filter(|home| home.exists()),
             bash,
@@ -74,6 +75,7 @@ impl palier_launcher::Planner for Planner {
             other_threads: if spec.isolation == Isolation::LandlockOnly { threads_of_user() } else { 0 },
             warnings,
             withheld: Vec::new(),
+            resolver: None,
         };
         let checkout = repository.as_ref().map_or(&spec.workspace.path, |repository| &repository.top).clone();
         Ok((plan, Found { repository, files }, Self { toolchains, checkout }))

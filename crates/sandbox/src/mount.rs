@@ -9,8 +9,9 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat, openat2, symlinkat};
 use rustix::io::Errno;
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, fsconfig_create,
-    fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, move_mount, open_tree, unmount,
+    FsMountFlags, FsOpenFlags, FsPickFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    fsconfig_create, fsconfig_reconfigure, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, fspick, move_mount,
+    open_tree, unmount,
 };
 
 use crate::{Error, Result, Step, open_exact};
@@ -75,7 +76,19 @@ impl Mount {
         let layers = paths.map(open_exact).collect::<Result<Vec<_>>>()?;
         let names: Vec<_> = layers.iter().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd())).collect();
         let (upper, work, lower) = (&names[0], &names[1], &names[2..].join(":"));
-        Self::fresh("overlay", &[("userxattr", ""), ("lowerdir", lower), ("upperdir", upper), ("workdir", work)])
+        // Where a kernel's default is an index, it would refuse a lower layer that another overlay writes to.
+        let options =
+            [("userxattr", ""), ("index", "off"), ("lowerdir", lower), ("upperdir", upper), ("workdir", work)];
+        Self::fresh("overlay", &options)
+    }
+
+    /// Has this mount's file system forget every name that is not in use, as if it had been mounted anew.
+    ///
+    /// An overlay never checks again what it has looked up, not even that a file is still missing.
+    pub fn refresh(&self) -> Result<()> {
+        // The kernel drops those names whenever a file system is reconfigured, even with no option changed.
+        let flags = FsPickFlags::FSPICK_EMPTY_PATH | FsPickFlags::FSPICK_CLOEXEC;
+        fspick(&self.0, "", flags).and_then(fsconfig_reconfigure).step("refresh a mount")
     }
 
     fn fresh(kind: &str, options: &[(&str, &str)]) -> Result<Self> {

@@ -72,7 +72,7 @@ impl Supervisor {
     }
 
     /// Copies a path out of the caller's memory, once, and looks it up.
-    fn resolve(&self, caller: &Caller, path: PathArg) -> nix::Result<Place> {
+    pub(super) fn resolve(&self, caller: &Caller, path: PathArg) -> nix::Result<Place> {
         let text = path.path.map(|address| caller.string(address)).transpose()?.unwrap_or_default();
         let place = self.resolver.resolve(caller, &self.drafts, path, &text)?;
         caller.check().map(|()| place)

@@ -16,6 +16,7 @@ mod caller;
 mod calls;
 mod changes;
 mod claims;
+mod copy_up;
 mod drafts;
 pub mod monitor;
 mod open;

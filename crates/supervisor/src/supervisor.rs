@@ -36,6 +36,7 @@ const FRESH: Duration = Duration::from_secs(1);
 pub struct Setup {
     pub interception: Interception,
     pub protected: ProtectedSpec,
+    pub is_preview: bool,
     /// Where commands can write.
     pub writable: Vec<PathBuf>,
     /// The commands' temporary directory, if they have no mounts of their own and so see the host's paths.
@@ -53,6 +54,7 @@ pub struct Supervisor {
     pub filter: NotifyFilter,
     pub interception: Interception,
     pub protected: Protected,
+    pub is_preview: bool,
     pub writable: Vec<PathBuf>,
     /// Where commands see the host's paths: their temporary directory, and the inodes of what is `writable`.
     on_host: Option<(PathBuf, Vec<Inode>)>,
@@ -74,7 +76,9 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Call it once the process has its root.
-    pub fn new(Setup { interception, protected, writable, host_tmp, withheld, lock, daemon }: Setup) -> Result<Self> {
+    pub fn new(
+        Setup { interception, protected, is_preview, writable, host_tmp, withheld, lock, daemon }: Setup,
+    ) -> Result<Self> {
         // Checking a file for writers takes a lease on it, and the kernel sends SIGIO if someone then opens it.
         SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
         let inodes = || writable.iter().filter_map(|top| sys::stat(top)).map(|stat| stat.inode).collect();
@@ -93,6 +97,7 @@ impl Supervisor {
             listings: Listings::default(),
             blocked: Vec::new(),
             interception,
+            is_preview,
             writable,
             lock,
         })
@@ -158,7 +163,7 @@ impl Supervisor {
         let reply = match decode(call.number, call.arguments) {
             // Whatever its arguments are by now, the kernel holds a read to the command's own rules.
             Syscall::Read(path, read) => Ok(self.view(&caller, path, read).unwrap_or(Reply::Continue)),
-            Syscall::Change(path, change) => self.locked(|this| this.change(&caller, path, change)),
+            Syscall::Change(path, change) => self.locked(|this| this.change_copying_up(&caller, path, change)),
             Syscall::Umask => {
                 self.umasks.forget();
                 Ok(Reply::Continue)

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use palier_channel::Reply;
+use palier_launcher::Stamps;
 use palier_store::undo::Owner;
 use palier_tools::{Anchors, FileCall};
 use palier_workers::Assignment;
@@ -24,6 +25,8 @@ pub struct FileWorkers {
     assignment: Assignment,
     owner: Owner,
     scratch: Option<ScratchSlot>,
+    /// How `/etc` was before the idle workers were confined.
+    etc: Mutex<Stamps>,
     idle: Mutex<Vec<FileWorker>>,
     slots: Semaphore,
 }
@@ -45,6 +48,7 @@ impl FileWorkers {
             assignment: Assignment::Files(spec, shell.map(|shell| shell.files().clone().into())),
             owner,
             scratch: shell.map(|shell| shell.scratch.clone()),
+            etc: shell.map(|shell| shell.etc().clone()).unwrap_or_default().into(),
             idle: Mutex::default(),
             slots: Semaphore::new(limits::FILE_WORKERS),
         };
@@ -86,6 +90,15 @@ impl FileWorkers {
         let (answer, _) = store_access.attend::<Result<T, String>>(&mut chosen.worker.link).await?;
         lock(&self.idle).push(chosen);
         answer.map_err(io::Error::other)
+    }
+
+    /// Lets go of the idle workers if files in `/etc` have been replaced, since their rules are for the old ones.
+    pub fn follow_etc(&self) {
+        let mut etc = lock(&self.etc);
+        let now = etc.renewed();
+        if std::mem::replace(&mut *etc, now) != *etc {
+            self.clear();
+        }
     }
 
     pub fn clear(&self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use palier_api::v1::{self, call_event};
 use palier_channel::Reply;
-use palier_launcher::{Layers, Reach};
+use palier_launcher::{ETC, Layers, Reach};
 use palier_policy::{Access, Tool};
 use palier_sandbox::Isolation;
 use palier_store::undo::{Phase, Request as Ask, Room, Shortage};
@@ -69,6 +69,9 @@ impl HostExecutor {
 
     pub(super) async fn read(&self, call: &FileCall, clearance: Clearance) -> FileResult {
         self.check_directories().await?;
+        if call.subject().starts_with(ETC) {
+            self.files.follow_etc();
+        }
         let files = self.agents_files(call).await?;
         self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await
     }
@@ -182,11 +185,12 @@ impl HostExecutor {
         }
     }
 
-    /// Starts a command on a copy of the workspace. Its writes go to `layers`.
-    pub async fn start_preview(&self, spec: CommandSpec, layers: Layers) -> Outcome<Started> {
+    /// Starts a command on a copy of the workspace. Its writes go to layers in `dir`.
+    pub async fn start_preview(&self, spec: CommandSpec, dir: PathBuf) -> Outcome<Started> {
         let shell = self.shell()?;
         let index = shell.index(&[])?;
         let snapshot = index.masks().await?;
+        let layers = Layers { dir, foreign_dirs: index.foreign_dirs().await? };
         let process = shell.launch(self.launch_of(spec, &index, Some(layers)).await?, &snapshot).await;
         Ok(Started(process.map_err(did_not_run)?, None))
     }

@@ -157,6 +157,13 @@ impl Index {
         self.ask(access, |reply| Request::Screen(deltas, approval, reply)).await
     }
 
+    /// The directories that commands can change and that are another user's or group's, as of the last masks.
+    pub async fn foreign_dirs(&self) -> io::Result<Vec<PathBuf>> {
+        let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let dirs = self.ask(self.no_access(), |reply| Request::ForeignDirs(own, reply)).await?;
+        Ok(dirs.into_iter().map(PathBuf::from).collect())
+    }
+
     /// Sends a request that goes by the last masks. A new connection has none, so it is updated first.
     async fn ask<T: DeserializeOwned>(
         &self,

@@ -88,7 +88,10 @@ impl Shell {
                 return Some("the workspace is read-only".to_owned());
             }
             let dir = history.layers().join(id::new(id::Kind::Scratch));
-            let preparation = Preparation { preview: Some(Layers { dir: dir.clone() }), ..Default::default() };
+            let preparation = Preparation {
+                preview: Some(Layers { dir: dir.clone(), foreign_dirs: Vec::new() }),
+                ..Default::default()
+            };
             let no_masks = Arc::new(Snapshot::default());
             let prepared = self.prepare(preparation, Assignment::default(), &no_masks);
             let waiting = async { prepared.await?.control.receive::<Waiting>().await }.await;
@@ -142,6 +145,15 @@ impl Shell {
         }
     }
 
+    /// Has later commands see the caches as they are by then. Nothing waits for that.
+    pub(super) async fn refresh_overlays(&self) {
+        if self.ready.has_overlays
+            && let Some(launcher) = self.launcher.lock().await.as_mut()
+        {
+            let _ = launcher.link.send(&Request::RefreshOverlays, &[]).await;
+        }
+    }
+
     /// Lets go of the monitors that have waited for long.
     pub fn rest(&self) {
         lock(&self.idle).retain(|monitor| monitor.idle_since.elapsed() < IDLE_TIME);
@@ -167,7 +179,8 @@ impl Shell {
             protected: all.supervised.clone(),
             proxy_token: loan.map(|loan| loan.lease.token().to_owned()),
         };
-        (Preparation { masks, extra, terminal: launch.terminal.is_some(), preview: launch.preview.clone() }, assignment)
+        let (etc, terminal) = (self.etc().renewed(), launch.terminal.is_some());
+        (Preparation { masks, extra, etc, terminal, preview: launch.preview.clone() }, assignment)
     }
 
     async fn lend_hosts(&self, extra: &[Access]) -> io::Result<Option<Loan>> {

@@ -1,5 +1,6 @@
 //! A session's shell, as the daemon drives it.
 
+mod account;
 mod cgroup;
 pub mod hints;
 mod interception;
@@ -17,7 +18,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use palier_launcher::{Exposure, Reach, Spec, Unready};
+use palier_launcher::{Exposure, Reach, Spec, Stamps, Unready};
 use palier_planner::Ready;
 use palier_policy::{Access, Dirs, TierChoice};
 use palier_sandbox::{Abi, Isolation};
@@ -36,7 +37,7 @@ use crate::audit::Journal;
 use crate::history::{History, Index, Store};
 use crate::redact::Redactor;
 use crate::settings::SessionSettings;
-use crate::sync::lock;
+use crate::sync::{lock, unblock};
 use crate::worker::Worker;
 
 /// What the shells of all sessions share.
@@ -96,8 +97,9 @@ impl Shell {
         let first =
             if settings.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
         let mut spec = spec_of(&shells.dirs, settings, abi, first, shells.cgroup.clone())?;
-        let mut why_no_namespaces = None;
+        let (account, mut why_no_namespaces) = (unblock(account::account_lines).await, None);
         let (launcher, ready, scratch) = loop {
+            spec.account.clone_from(&account);
             let may_fall_back =
                 settings.config.tier == TierChoice::Auto && !shells.namespaces_worked.load(Ordering::Relaxed);
             match start_launcher(&spec, &gateway).await? {
@@ -145,6 +147,11 @@ impl Shell {
     /// What the file tools get of that.
     pub fn files(&self) -> &ShellFiles {
         &self.ready.found.files
+    }
+
+    /// What tells that files in `/etc` have been replaced, as it was when the session opened.
+    pub fn etc(&self) -> &Stamps {
+        &self.ready.etc
     }
 
     /// What `~` and `$TMPDIR` are to commands.

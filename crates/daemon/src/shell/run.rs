@@ -30,6 +30,7 @@ impl Shell {
                 // A monitor that loses its link kills whatever is left of the command.
                 _ => drop(monitor),
             }
+            self.refresh_overlays().await;
             ended
         };
         let end_if_moved = command.ended.run_until_cancelled(async {

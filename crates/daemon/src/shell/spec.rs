@@ -10,7 +10,7 @@ use palier_sandbox::{Abi, Isolation, Network};
 use crate::settings::SessionSettings;
 use crate::{id, limits};
 
-/// The spec of a launcher on one tier. It creates nothing.
+/// The spec of a launcher on one tier. It creates nothing, and leaves out the account, which is slow to look up.
 pub fn spec_of(
     dirs: &Dirs,
     settings: &SessionSettings,
@@ -38,6 +38,7 @@ pub fn spec_of(
         has_hosts: !rights.grants.hosts.is_empty(),
         asks: !rights.allows_unlisted_commands(),
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
+        account: Default::default(),
         homes: settings.homes.clone(),
         own_dirs: settings.own_dirs.clone(),
         git_dir: settings.pointers.git_dir.clone(),

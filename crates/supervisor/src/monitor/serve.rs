@@ -30,6 +30,7 @@ pub fn serve(
     let Some((Assignment { interception, mut protected, proxy_token }, files)) = control.receive_with()? else {
         return Ok(());
     };
+    let is_preview = decoy.is_some();
     let supervise = |interception| {
         let [daemon, lock] =
             <[OwnedFd; 2]>::try_from(files).map_err(|_| Error::other("a supervisor needs a socket"))?;
@@ -39,11 +40,10 @@ pub fn serve(
         protected.exempt.push(spec.places.home());
         let (withheld, lock, daemon) = (spec.cgroup.clone(), lock.into(), daemon.into());
         let host_tmp = (spec.isolation == Isolation::LandlockOnly).then(|| spec.places.tmp.clone());
-        Supervisor::new(Setup { interception, protected, writable, host_tmp, withheld, lock, daemon })
+        Supervisor::new(Setup { interception, protected, is_preview, writable, host_tmp, withheld, lock, daemon })
     };
     let mut supervisor = interception.map(supervise).transpose()?;
     let mut decoys = decoy.map(|socket| Decoys::new(socket, spec.proxy())).transpose()?;
-    let is_preview = decoys.is_some();
     let (environment, child_ended) = (environment(spec, plan, git_env, proxy_token), adopt_children()?);
     let mut spawner = Spawner { single_threaded, exec, environment: early_environment(&environment.all)?, reserved };
     let name = format!("{}-{number}", spec.places.session.file_name().unwrap_or_default().display());

@@ -75,6 +75,9 @@ impl<'a> Connection<'a> {
             Request::Retire(proposal, to) => reply(channel, to, index.retire(store, &proposal))?,
             Request::Screen(deltas, approval, to) => reply(channel, to, index.screen(store, deltas, approval))?,
             Request::VetRevived(deltas, own, to) => reply(self.channel, to, self.vet_revived(&deltas, &own))?,
+            Request::ForeignDirs(own, to) => {
+                reply(channel, to, Ok(index.foreign_dirs(own).into_iter().map(Into::into).collect()))?
+            }
 
             Request::Checkpoint(depth, to) => {
                 let update = self.update_checkpoint(depth);

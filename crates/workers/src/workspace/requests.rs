@@ -79,6 +79,8 @@ pub enum Request {
     /// Check as new the config and the hooks of the repositories that an undo has made whole again. The marks are those
     /// of the secrets that agents made.
     VetRevived(Vec<Delta>, Vec<Mark>, Reply<Vec<SetAside>>),
+    /// List the directories that commands can change and that have another owner than this.
+    ForeignDirs(palier_workspace::sys::Owner, Reply<Vec<std::ffi::OsString>>),
 
     // Undo.
     /// Bring the checkpoint up to date. Signals come with the answer.

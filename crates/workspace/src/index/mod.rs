@@ -1,6 +1,7 @@
 //! The index of a workspace, from which each command gets fresh masks, and which guards the protected files.
 
 mod aside;
+mod foreign;
 mod masks;
 mod refresh;
 mod screen;

@@ -11,7 +11,7 @@ use std::{
 use nix::fcntl::AT_FDCWD;
 use palier_sandbox::remote_file_system_of;
 
-use crate::sys::{self, Kind, Stat};
+use crate::sys::{self, Kind, Owner, Stat};
 
 const KINDS: [Kind; 5] = [Kind::File, Kind::Dir, Kind::Symlink, Kind::Socket, Kind::Other];
 
@@ -54,8 +54,9 @@ pub struct Listing {
     /// The directory's metadata from just before it was read, if any later change is sure to show in that.
     stamp: Option<Stat>,
     pub entries: nix::Result<Entries>,
-    /// Nothing, if it could not be read.
+    /// These two are nothing if it could not be read.
     pub file_system: Option<FileSystem>,
+    pub owner: Option<Owner>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,9 +76,14 @@ impl Listing {
             let ask = || FileSystem { device, is_remote: remote_file_system_of(&dir) != Ok(None) };
             let file_system = above.filter(|above| above.device == device).unwrap_or_else(ask);
             let stamp = Some(stat).filter(|stat| stat.is_settled() && !file_system.is_remote);
-            Ok(Self { stamp, entries: Ok(Entries::pack(sys::entries(&dir)?)), file_system: Some(file_system) })
+            Ok(Self {
+                stamp,
+                entries: Ok(Entries::pack(sys::entries(&dir)?)),
+                file_system: Some(file_system),
+                owner: Some(stat.owner),
+            })
         });
-        read.unwrap_or_else(|errno| Self { stamp: None, entries: Err(errno), file_system: None })
+        read.unwrap_or_else(|errno| Self { stamp: None, entries: Err(errno), file_system: None, owner: None })
     }
 
     /// No entry can come or go without changing its directory's ctime, so this takes one `stat`.

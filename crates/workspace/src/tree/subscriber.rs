@@ -12,7 +12,7 @@ use super::{
     listing::Entries,
     model::{Id, Tree},
 };
-use crate::threads::on_each_processor;
+use crate::{sys::Owner, threads::on_each_processor};
 
 /// How many ctimes a thread compares at a time.
 const SHARE: usize = 128;
@@ -71,6 +71,13 @@ impl Subscriber {
     /// The entries of a directory as they are now. From now on it is told of changes to them.
     pub fn list(&self, dir: &Path) -> nix::Result<Entries> {
         self.tree.lock().list(self.id, dir)
+    }
+
+    /// Those of its directories that had another user or another group when they were read.
+    pub fn dirs_not_owned_by(&self, own: Owner) -> Vec<PathBuf> {
+        let model = self.tree.lock();
+        let listed = model.dirs.iter().filter(|(_, dir)| dir.subscribers.contains(&self.id));
+        listed.filter(|(_, dir)| dir.listing.owner.is_some_and(|it| it != own)).map(|(path, _)| path.clone()).collect()
     }
 
     /// Ends its interest in the directories at and beneath a path.

@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status, call_event};
-use palier_launcher::Layers;
 use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Request as Ask, Set, SetId};
 use palier_types::{Delta, name, words};
@@ -223,9 +222,8 @@ impl Call {
         }
         self.commit("a preview, which changes nothing").await?;
         let mut scratch = Scratch::new(history.layers().join(&self.id));
-        let layers = Layers { dir: scratch.layers.dir.clone() };
         let spec = CommandSpec { extra: self.extra_access(None).await?, ..request.spec.clone() };
-        let started = host.start_preview(spec.clone(), layers).await?;
+        let started = host.start_preview(spec.clone(), scratch.layers.dir.clone()).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
         let command = Command::new(self.cancelled.child_token(), request.reader());
         let filled = {
