@@ -97,3 +97,28 @@ fn as_root_undo_brings_back_what_was_written_with_no_event() {
         assert_eq!(world.read(behind("old.txt")), "later\n");
     });
 }
+
+#[test]
+#[ignore = "needs root and bindfs"]
+fn as_root_a_store_on_fuse_is_refused_and_left_as_it_is() {
+    with_own_mounts(&[USER], "", |world, root| {
+        world.open(SHELL).run("touch a");
+        world.stop_daemon(rustix::process::Signal::TERM);
+        let (state, behind) = (&world.dirs.state, world.outside.join("state"));
+        world.sh(&format!("mv {state:?} {behind:?}; mkdir {state:?}"));
+        let sums = || world.sh(&format!("cksum {behind:?}/*.db*"));
+        let (before, mounted) = (sums(), Fuse::mount(root, &behind, state));
+        for command in [&["serve", "--idle-exit", "1"][..], &["log"]] {
+            let output = world.palier(command);
+            assert_eq!(output.status.code(), Some(1), "{output:?}");
+            let said = String::from_utf8_lossy(&output.stderr);
+            ["it is on FUSE", "XDG_STATE_HOME"].iter().for_each(|part| assert_has(&said, part));
+        }
+        assert_eq!(sums(), before);
+
+        drop(mounted);
+        world.sh(&format!("rmdir {state:?}; mv {behind:?} {state:?}"));
+        world.start_daemon();
+        world.replays("undo");
+    });
+}
