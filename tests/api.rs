@@ -66,7 +66,7 @@ fn a_typed_call_gets_a_typed_result() {
     as_user(|world| {
         world.write("a.txt", "one\ntwo\n");
         let session = world.open("security-auditor");
-        let call = Tool::ReadFile(v1::ReadFileArgs { path: "a.txt".into(), offset: Some(1), limit: None });
+        let call = Tool::ReadFile(v1::ReadFileArgs { path: "a.txt".into(), offset: Some(1), ..Default::default() });
         let result = world.block_on(world.client().invoke(&session.info.id, call)).unwrap();
         assert!(matches!(result.output, Some(Output::ReadFile(read)) if read.content == "two\n"));
     });

@@ -49,8 +49,10 @@ fn start(world: &World, work: Work, version: usize) -> (Vec<(String, usize)>, to
         Work::Write => {
             put(version);
             let content = String::from_utf8(content(version + 1, BIG)).unwrap();
-            let (id, write) =
-                (session.info.id.clone(), Tool::WriteFile(v1::WriteFileArgs { path: "big".into(), content }));
+            let (id, write) = (
+                session.info.id.clone(),
+                Tool::WriteFile(v1::WriteFileArgs { path: "big".into(), content, encoding: None }),
+            );
             world.runtime.spawn(async move { drop(client.invoke(&id, write).await) })
         }
         Work::Apply => {

@@ -60,7 +60,7 @@ fn an_argument_is_taken_at_its_limit_and_refused_by_name_past_it() {
                 assert!(refused.message.contains(name) && refused.message.len() < KIB, "{:.300}", refused.message);
             }
         }
-        let write = v1::WriteFileArgs { path: "big".to_owned(), content: text(200 * MIB) };
+        let write = v1::WriteFileArgs { path: "big".to_owned(), content: text(200 * MIB), encoding: None };
         let too_large =
             world.block_on(session.client.clone().invoke(&session.info.id, v1::tool_call::Tool::WriteFile(write)));
         assert_eq!(too_large.unwrap_err().code(), Code::OutOfRange);

@@ -46,6 +46,7 @@ mod planted;
 mod previews;
 mod prompts;
 mod questions;
+mod replaced_work;
 mod service;
 mod setup;
 mod shared_files;

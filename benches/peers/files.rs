@@ -87,7 +87,7 @@ fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, mut version: u32) -
     Ok(timed(name, move || {
         version += 1;
         let (old_string, new_string) = (format!("v{}", version - 1), format!("v{version}"));
-        let edit = v1::EditFileArgs { path: "changed.txt".to_owned(), old_string, new_string, replace_all: None };
+        let edit = v1::EditFileArgs { path: "changed.txt".to_owned(), old_string, new_string, ..Default::default() };
         rig.call(&session, Tool::EditFile(edit)).map(drop)
     }))
 }

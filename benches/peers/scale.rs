@@ -48,7 +48,7 @@ fn file(rig: &Rig, workspace: &Path, bytes: usize) -> Result<Duration> {
         let (old_string, new_string) = (format!("v{n}"), format!("v{}!", n + 1));
         rig.call(
             &session,
-            Tool::EditFile(v1::EditFileArgs { path: "file".into(), old_string, new_string, replace_all: None }),
+            Tool::EditFile(v1::EditFileArgs { path: "file".into(), old_string, new_string, ..Default::default() }),
         )
     };
     Ok(time(|| (0..5).try_for_each(|n| edit(n).map(drop)))? / 5)

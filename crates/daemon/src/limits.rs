@@ -22,6 +22,10 @@ pub const STDIN_BYTES: usize = 2 << 20;
 pub const PROMPT_DIFF_BYTES: usize = 3 << 20;
 /// Bytes of the diff of a change set. With its paths, it too must fit in a message of 4 MiB.
 pub const DIFF_BYTES: usize = 2 << 20;
+/// Bytes of a patch, which is never cut short.
+pub const PATCH_BYTES: usize = 128 << 20;
+/// Files of which a session remembers the version that it last saw.
+pub const SEEN_FILES: usize = 4096;
 /// Paths that a command's result lists.
 pub const RESULT_CHANGES: usize = 1000;
 /// Paths that a diff, an undo or an apply lists.

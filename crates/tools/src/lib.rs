@@ -6,6 +6,8 @@
 
 mod call;
 mod files;
+mod seen;
 
 pub use call::{Anchors, FileCall, InvalidArgument};
-pub use files::{plan, run};
+pub use files::{plan, run, run_with_version};
+pub use seen::{Seen, Version};

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::FileCall;
+use palier_tools::{FileCall, Seen};
 use palier_workspace::{
     AgentsFiles, Clearance, Done, Failure, Plan, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec,
 };
@@ -36,7 +36,7 @@ pub enum Request<Call = FileCall> {
     /// Say what a call would do.
     Plan(Call, AgentsFiles, Reply<std::result::Result<Plan, Failure>>),
     /// Do it.
-    Run(Call, AgentsFiles, Clearance, Reply<std::result::Result<Done, Failure>>),
+    Run(Call, AgentsFiles, Clearance, Reply<(std::result::Result<Done, Failure>, Option<Seen>)>),
 }
 
 /// The places of a session's commands, and the descriptors that came with the assignment.
@@ -55,8 +55,10 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Res
             Request::Plan(ref call, _, reply) => {
                 store.answer(reply.frame(io::Result::Ok(palier_tools::plan(&workspace, call, &rules, &store))))?
             }
-            Request::Run(ref call, _, clearance, reply) => store
-                .answer(reply.frame(io::Result::Ok(palier_tools::run(&workspace, call, &rules, &store, clearance))))?,
+            Request::Run(ref call, _, clearance, reply) => {
+                let ran = palier_tools::run_with_version(&workspace, call, &rules, &store, clearance);
+                store.answer(reply.frame(io::Result::Ok(ran)))?
+            }
         }
     }
     Ok(())

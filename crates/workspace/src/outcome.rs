@@ -78,7 +78,7 @@ pub enum Failure {
     NeedsApproval,
     /// It writes to a protected file, and has not. This is what it would write, and what it would then give.
     #[error("{} is protected: programs outside the sandbox obey it. Nothing was changed.", .0.0.path.display())]
-    Held(Box<(Held, Output)>),
+    Held(Box<(Held, Done)>),
     /// Allowed, but not possible.
     #[error("{0}")]
     Error(String),

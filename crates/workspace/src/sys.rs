@@ -267,7 +267,7 @@ impl Opened {
     }
 }
 
-fn read_start(file: &File, length: usize) -> io::Result<Vec<u8>> {
+pub(crate) fn read_start(file: &File, length: usize) -> io::Result<Vec<u8>> {
     // Not zeroed first: a search reads every file of a tree this way.
     let mut bytes = Vec::with_capacity(length);
     while bytes.len() < length {

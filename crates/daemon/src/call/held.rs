@@ -1,6 +1,5 @@
 //! Asking a person about what a call has written to protected files.
 
-use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, Status};
 use palier_policy::Decision;
 use palier_store::undo::Request as Ask;
@@ -13,29 +12,28 @@ use crate::audit::Journal;
 use crate::command::Command;
 use crate::history::{HeldSet, How, Replay};
 use crate::limits;
-use crate::outcome::{Outcome, Stopped};
+use crate::outcome::{Done, Outcome, Stopped};
 
 /// What a person is told before they say yes.
 pub const PROTECTED: &str = "This is protected: programs outside the sandbox obey it, with all your rights.";
 
 impl Call {
     /// Ends a file tool's write to a protected file. `approver` is who has already seen it and said yes, if anybody.
-    pub async fn write_protected(&self, (write, output): (Held, Output), approver: Option<String>) -> Outcome {
+    pub async fn write_protected(&self, (write, done): (Held, Done), approver: Option<String>) -> Outcome {
         let (history, store) = (self.executor().host()?.history()?, &self.executor().host()?.store);
-        let done = || Ok(palier_workspace::Done { output, note: String::new() });
         let earlier = Vec::from_iter(history.held().await?.iter().filter(|held| held.path == write.path).cloned());
         let (path, is_live) = (write.path.clone(), write.live.as_ref() == Some(&write.content));
         let Some(held) =
             history.hold(&self.head(), None, Vec::from_iter((!is_live).then_some(write)), vec![path]).await?
         else {
-            return done();
+            return Ok(done);
         };
         let applied = match approver {
             Some(by) => self.make_live(&held, &by).await,
             None => self.offer(&held).await,
         };
         match applied {
-            Ok(_) => done(),
+            Ok(_) => Ok(done),
             Err(stopped) if stopped.status == Status::Declined => {
                 store.ask(|reply| Ask::Discard(held.set, reply)).await?;
                 history.hold(&self.head(), None, earlier, Vec::new()).await.map_err(Stopped::from).and(Err(stopped))
@@ -126,13 +124,7 @@ impl Call {
 pub fn record_held(journal: &Journal, held: &HeldSet, call: &Event) {
     for path in held.paths.iter().take(limits::RESULT_CHANGES) {
         let (subject, by) = (name::escape(path), format!("it is a protected file, and waits as {}", held.id));
-        journal.audit.record(Event {
-            kind: Kind::Report,
-            subject,
-            outcome: EventOutcome::Held.into(),
-            by,
-            ..call.clone()
-        });
+        journal.audit.record(Event { kind: Kind::Report, subject, outcome: EventOutcome::Held.into(), by, ..call.clone() });
     }
 }
 

@@ -19,6 +19,7 @@ use serde::de::DeserializeOwned;
 
 use super::file_workers::FileWorkers;
 use super::request::{CommandSpec, FileResult, Origin};
+use super::seen_files::SeenFiles;
 use crate::command::{Command, Io};
 use crate::directories::Directories;
 use crate::history::{History, Index, Recording, Sharing, StoreAccess, supervision};
@@ -37,6 +38,7 @@ pub struct HostExecutor {
     pub(super) shell: Option<Shell>,
     /// Present exactly when the session can change files or run commands.
     pub(super) history: Option<Arc<History>>,
+    pub(super) seen: SeenFiles,
     pub store: Store,
     pub previews: Previews,
 }
@@ -73,7 +75,12 @@ impl HostExecutor {
             self.files.follow_etc();
         }
         let files = self.agents_files(call).await?;
-        self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await
+        let (result, seen) =
+            self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await?;
+        if let Some(seen) = seen.filter(|_| self.history.is_some()) {
+            self.seen.remember(&seen);
+        }
+        Ok(result)
     }
 
     /// The worker stores the old contents before it changes them. If it does not then report success, the files are
@@ -83,8 +90,9 @@ impl HostExecutor {
         let sharing = if call.tool() == Tool::MovePath { Sharing::Exclusive } else { Sharing::Shared };
         let _locked = history.lock_tree(sharing).await?;
         history.note_changes(None).await;
-        let mut access = self.store_access().opening(origin.head, Phase::Writing, Room::Required);
-        let done = self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut access).await;
+        let mut access = self.store_access().opening(origin.head.clone(), Phase::Writing, Room::Required);
+        let ran = self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut access).await;
+        let (mut done, seen) = ran.map_or_else(|stopped| (Err(stopped), None), |(result, seen)| (Ok(result), seen));
         let Some(set) = access.set() else { return done };
         if matches!(done, Ok(Ok(_) | Err(Failure::Held(_)))) {
             history.note_changes(Some(set)).await;
@@ -93,6 +101,11 @@ impl HostExecutor {
             if self.store.is_busy() { drop(self.store.ask(finish).await) } else { self.store.tell(finish) }
         } else if let Err(error) = history.settle(set, &id).await {
             tracing::warn!(%error, "a change could not be closed, and is left for the next start");
+        }
+        if let (Ok(Ok(done)), Some(seen)) = (&mut done, seen)
+            && let Some(warning) = self.seen.after_write(&seen, &origin.head, &self.store).await
+        {
+            done.note = format!("{warning} {}", done.note).trim_end().to_owned();
         }
         done
     }
@@ -141,7 +154,10 @@ impl HostExecutor {
             while progress.changed().await.is_ok() {
                 let so_far = *progress.borrow_and_update();
                 // A client that does not read must not hold up the checkpoint.
-                origin.events.iter().for_each(|events| drop(events.try_send(call_event::Kind::Progress(so_far))));
+                origin
+                    .events
+                    .iter()
+                    .for_each(|events| drop(events.try_send(call_event::Kind::Progress(so_far).into())));
             }
             std::future::pending().await
         };

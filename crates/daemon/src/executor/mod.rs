@@ -8,6 +8,7 @@ mod file_workers;
 mod host;
 mod jobs;
 mod request;
+mod seen_files;
 mod start;
 
 use std::path::{Path, PathBuf};

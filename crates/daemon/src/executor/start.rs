@@ -110,16 +110,8 @@ impl Executors {
             settings.accesses.iter().filter_map(|it| if let Access::Write(path) = it { Some(path) } else { None });
         let (workspace, writable) = (rights.workspace.clone(), granted.chain([&rights.workspace]).cloned().collect());
         let redactor = shell.as_ref().map(Shell::redactor).unwrap_or_default();
-        let host = HostExecutor {
-            workspace,
-            directories,
-            writable,
-            files,
-            shell,
-            history,
-            store,
-            previews: self.previews.clone(),
-        };
+        let (seen, previews) = (Default::default(), self.previews.clone());
+        let host = HostExecutor { workspace, directories, writable, files, shell, history, seen, store, previews };
         let executor = Executor::new(Form::Host(host.into()), &rights.workspace, redactor);
         Ok(Ready { executor, review, enforcement, gaps, warnings })
     }

@@ -177,7 +177,7 @@ impl Case<'_> {
         }
         let call = match tool {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
-            _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), content: String::new() }),
+            _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), ..Default::default() }),
         };
         let plan = || palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoStore);
         let is_protected = match (!is_scratch).then(plan) {

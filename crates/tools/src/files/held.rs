@@ -3,13 +3,12 @@
 
 use std::{os::fd::AsFd, sync::PoisonError};
 
-use palier_types::v1::tool_result::Output;
 use palier_types::{Content, Held};
 use palier_workspace::{Protected, Role};
 
 use super::{Call, Halt, record::Intent};
 use palier_workspace::{
-    Failure,
+    Done, Failure,
     guard::{NotableEntries, Protection},
     resolve::Place,
     sys::{self, Kind, Opened},
@@ -27,8 +26,8 @@ impl Draft {
         self.shown.as_ref().and_then(Content::bytes).map(|bytes| &bytes[..])
     }
 
-    /// Ends the call, which would have given `output`.
-    pub fn hold(&self, call: &Call, place: &mut Place, bytes: Vec<u8>, output: Output) -> Halt {
+    /// Ends the call, which would have given `done`.
+    pub fn hold(&self, call: &Call, place: &mut Place, bytes: Vec<u8>, done: Done) -> Halt {
         // Commands see a held file only in a directory that is there.
         let made = place.missing_dirs();
         let parents = call
@@ -43,7 +42,7 @@ impl Draft {
         };
         let content = Content::File { bytes: bytes.into(), mode };
         let held = Held { path: place.path.clone(), live: self.live.clone(), content };
-        parents.err().unwrap_or(Failure::Held(Box::new((held, output)))).into()
+        parents.err().unwrap_or(Failure::Held(Box::new((held, done)))).into()
     }
 }
 

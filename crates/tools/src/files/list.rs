@@ -2,7 +2,6 @@
 
 use std::{collections::VecDeque, path::PathBuf, time::Instant};
 
-use nix::errno::Errno;
 use palier_types::v1::{Entry, EntryKind, ListDirArgs, ListDirOutput, tool_result::Output};
 
 use super::{Call, Halt, count, error};
@@ -23,7 +22,7 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
     let place = call.workspace.resolve(typed, Last::Target)?;
     let refusal = call.judge_start(typed, &place)?;
     let failed = |errno| call.failed("list", &place.path, errno);
-    if place.stat.ok_or_else(|| failed(Errno::ENOENT))?.kind != Kind::Dir {
+    if place.stat.ok_or_else(|| call.missing("list", &place))?.kind != Kind::Dir {
         return error(format!("Cannot list {typed}: it is not a directory."));
     }
     let top = sys::open_dir(&place.dir, &place.name).map_err(failed)?;

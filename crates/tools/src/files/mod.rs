@@ -4,9 +4,11 @@
 //! which it changes nothing. A plan stops there, and an approved run compares its seal there.
 
 mod edit;
+mod encoding;
 mod grep;
 mod held;
 mod list;
+mod near;
 mod read;
 mod record;
 mod replace;
@@ -16,7 +18,7 @@ mod write;
 
 use std::{
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use nix::{errno::Errno, fcntl::OFlag};
@@ -29,7 +31,7 @@ use palier_workspace::{
     sys::{self, Inode, Kind, Opened},
 };
 
-use crate::FileCall;
+use crate::{FileCall, Seen};
 
 /// Carries out a call. What it changes goes to `store` first.
 pub fn run(
@@ -39,10 +41,23 @@ pub fn run(
     store: &dyn UndoStore,
     clearance: Clearance,
 ) -> Result<Done, Failure> {
-    Call { workspace, rules, store, clearance: Some(clearance) }.dispatch(call).map_err(|halt| match halt {
+    run_with_version(workspace, call, rules, store, clearance).0
+}
+
+/// Like [`run`], and also tells which version of a file the agent now knows.
+pub fn run_with_version(
+    workspace: &Workspace,
+    call: &FileCall,
+    rules: &dyn PathRules,
+    store: &dyn UndoStore,
+    clearance: Clearance,
+) -> (Result<Done, Failure>, Option<Seen>) {
+    let context = Call { workspace, rules, store, clearance: Some(clearance), seen: OnceLock::new() };
+    let result = context.dispatch(call).map_err(|halt| match halt {
         Halt::Failed(failure) => failure,
         Halt::Planned(_) => unreachable!("a call with a clearance does not stop at `confirm`"),
-    })
+    });
+    (result, context.seen.into_inner())
 }
 
 /// Says what a call would do, or why it would fail, and changes nothing.
@@ -52,7 +67,7 @@ pub fn plan(
     rules: &dyn PathRules,
     store: &dyn UndoStore,
 ) -> Result<Plan, Failure> {
-    match (Call { workspace, rules, store, clearance: None }).dispatch(call) {
+    match (Call { workspace, rules, store, clearance: None, seen: OnceLock::new() }).dispatch(call) {
         Err(Halt::Planned(plan)) => Ok(plan),
         Err(Halt::Failed(failure)) => Err(failure),
         Ok(_) => unreachable!("every tool calls `confirm`"),
@@ -73,6 +88,11 @@ impl From<Failure> for Halt {
 
 fn error<T, E: From<Failure>>(message: String) -> Result<T, E> {
     Err(Failure::Error(message).into())
+}
+
+/// Joins the parts of a message.
+fn sentences(parts: impl IntoIterator<Item = Option<String>>) -> String {
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
 /// Builds a [`Seal`] from parts, so that no two lists of parts give the same one.
@@ -116,6 +136,7 @@ struct Call<'a> {
     store: &'a dyn UndoStore,
     /// Nothing while planning.
     clearance: Option<Clearance>,
+    seen: OnceLock<Seen>,
 }
 
 impl<'a> Call<'a> {
@@ -225,13 +246,19 @@ impl<'a> Call<'a> {
                     shown()
                 ));
             }
-            None => Err(Errno::ENOENT),
+            None => return Err(self.missing(verb, place)),
         }
         .map_err(|errno| self.failed(verb, &place.path, errno))
     }
 
     fn failed(&self, verb: &str, path: &Path, error: impl Into<std::io::Error>) -> Failure {
         Failure::os(&format!("{verb} {}", self.show(path)), error)
+    }
+
+    /// The error for a place where nothing is.
+    fn missing(&self, verb: &str, place: &Place) -> Failure {
+        let absent = self.failed(verb, &place.path, Errno::ENOENT).to_string();
+        Failure::Error(sentences([Some(absent), self.near_name(place)]))
     }
 
     /// Opens a regular file for reading, unless it is a secret.

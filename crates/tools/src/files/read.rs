@@ -8,7 +8,8 @@ use std::{
 use palier_types::Content;
 use palier_types::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
 
-use super::{Call, Halt, count};
+use super::{Call, Halt, count, encoding, sentences};
+use crate::{Seen, Version};
 use palier_workspace::{
     Done,
     limits::{DEFAULT_LINES, MAX_PAGE_BYTES, SCAN_TIME},
@@ -17,38 +18,41 @@ use palier_workspace::{
 };
 
 pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
+    let named = encoding::named(args.encoding())?;
     let place = call.reach(&args.path, Last::Target)?;
-    let failed = |error| call.failed("read", &place.path, error);
+    let (shown, failed) = (call.show(&place.path), |error| call.failed("read", &place.path, error));
     if let Some(Content::File { bytes, .. }) = call.held_at(&place)
-        && let Some((encoding, text)) = Encoding::of(&bytes).and_then(|it| Some((it, it.decode(&bytes)?)))
+        && let Some(encoding) = Encoding::of(&bytes, named)
     {
-        call.confirm(&place, |_| {}, || Ok(format!("Read the held {}", call.show(&place.path)).into()))?;
-        let (output, more) =
-            page(&mut text.as_bytes(), args.offset(), args.limit.unwrap_or(DEFAULT_LINES)).map_err(failed)?;
-        let note =
-            format!("This version is held for the user's approval, and is not live. {more}").trim_end().to_owned();
-        return Ok(Done {
-            output: Output::ReadFile(ReadFileOutput { encoding: encoding.label().into(), ..output }),
-            note,
-        });
+        call.confirm(&place, |_| {}, || Ok(format!("Read the held {shown}").into()))?;
+        let Done { output, note } =
+            page(&mut encoding.decode(&bytes).0.as_bytes(), args, encoding, &shown).map_err(failed)?;
+        let note = format!("This version is held for the user's approval, and is not live. {note}");
+        return Ok(Done { output, note: note.trim_end().to_owned() });
     }
     let opened = call.open_to_read(&place, "read")?;
-    call.confirm(&place, |_| {}, || Ok(format!("Read {}", call.show(&place.path)).into()))?;
+    call.confirm(&place, |_| {}, || Ok(format!("Read {shown}").into()))?;
 
-    let Some(encoding) = Encoding::of_file(&opened).map_err(failed)? else {
+    let Some(encoding) = Encoding::of_file(&opened, named).map_err(failed)? else {
         let size = count(opened.stat.size, "byte", "bytes");
-        let note = format!("{} is a binary file of {size}, so its content is not shown.", call.show(&place.path));
+        let note = format!(
+            "{shown} is a binary file of {size}, so its content is not shown. If it is UTF-16 with no byte order mark, \
+             set `encoding`."
+        );
         let output = ReadFileOutput { encoding: "binary".into(), ..Default::default() };
         return Ok(Done { output: Output::ReadFile(output), note });
     };
     let mut reader = BufReader::with_capacity(opened.head.len().max(64), encoding.reader(&opened).map_err(failed)?);
-    let (mut output, note) = page(&mut reader, args.offset(), args.limit.unwrap_or(DEFAULT_LINES)).map_err(failed)?;
-    output.encoding = encoding.label().into();
-    Ok(Done { output: Output::ReadFile(output), note })
+    let done = page(&mut reader, args, encoding, &shown).map_err(failed)?;
+    if call.workspace.is_writable(&place.path) {
+        _ = call.seen.set(Seen { path: place.path.clone(), version: Version::of(&opened), replaced: None });
+    }
+    Ok(done)
 }
 
-/// Reads one page. A line is cut only when it alone is longer than a page.
-fn page(reader: &mut impl BufRead, offset: u64, limit: u64) -> io::Result<(ReadFileOutput, String)> {
+/// Reads one page of decoded text. A line is cut only when it alone is longer than a page.
+fn page(reader: &mut impl BufRead, args: &ReadFileArgs, encoding: Encoding, shown: &str) -> io::Result<Done> {
+    let (offset, limit) = (args.offset(), args.limit.unwrap_or(DEFAULT_LINES));
     let skipped = skip_lines(reader, offset)?;
     let (mut lines, mut bytes) = buffered_lines(reader, limit)?;
     let mut full = false;
@@ -81,8 +85,13 @@ fn page(reader: &mut impl BufRead, offset: u64, limit: u64) -> io::Result<(ReadF
     } else if lines == 0 && offset > 0 {
         notes.push(format!("Offset {offset} is past the end: the file has {}.", count(skipped, "line", "lines")));
     }
-    let content = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into());
-    Ok((ReadFileOutput { content, truncated: more || cut, next_offset, encoding: String::new() }, notes.join(" ")))
+    let (is_lossy, content) = match String::from_utf8(bytes) {
+        Ok(content) => (!encoding.is_utf8() && content.contains(char::REPLACEMENT_CHARACTER), content),
+        Err(bad) => (true, String::from_utf8_lossy(bad.as_bytes()).into()),
+    };
+    let output = ReadFileOutput { content, truncated: more || cut, next_offset, encoding: encoding.label() };
+    let notes = [encoding::note(shown, encoding, is_lossy)].into_iter().chain(notes.into_iter().map(Some));
+    Ok(Done { output: Output::ReadFile(output), note: sentences(notes) })
 }
 
 /// Takes the whole lines that are in the buffer, as far as a page has room for them. For most files that is all.

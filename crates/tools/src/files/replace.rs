@@ -3,12 +3,12 @@
 //! Models type `\n` whatever a file uses. So unless the search spells out a `\r`, it runs on a copy with plain
 //! newlines, and the replacement takes the line endings of the text that it replaces.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
 use memchr::{memchr, memchr_iter, memmem};
 use palier_types::v1::EditFileArgs;
 
-use palier_workspace::limits::MAX_FILE_BYTES;
+use palier_workspace::{limits::MAX_FILE_BYTES, text::SpliceError};
 
 const MAX_LINES_NAMED: usize = 20;
 /// Decoding makes up to three bytes of one, so text up to this size may still encode within the limit.
@@ -16,24 +16,22 @@ const MAX_TEXT_BYTES: usize = 3 * MAX_FILE_BYTES;
 
 pub enum Miss {
     Absent,
-    /// Absent, but for whitespace.
-    Whitespace {
-        line: usize,
-    },
-    Ambiguous {
-        times: usize,
-        lines: Vec<usize>,
-    },
+    Ambiguous { times: usize, lines: Vec<usize> },
     TooLarge,
+    Unwritable(SpliceError),
 }
 
-/// The new text, and the number of replacements.
-pub fn replace(text: &str, args: &EditFileArgs) -> Result<(String, u64), Miss> {
+/// The new text, and the number of replacements. `each` is given the place in `text` of each, and what goes there.
+pub fn replace(
+    text: &str,
+    args: &EditFileArgs,
+    mut each: impl FnMut(Range<usize>, &str) -> Result<(), SpliceError>,
+) -> Result<(String, u64), Miss> {
     let search = args.old_string.as_str();
     let adapt = !search.contains('\r') && text.contains("\r\n");
     let plain = if adapt { Cow::Owned(text.replace("\r\n", "\n")) } else { Cow::Borrowed(text) };
     let finder = memmem::Finder::new(search);
-    let first = finder.find(plain.as_bytes()).ok_or_else(|| near_miss(text, search))?;
+    let first = finder.find(plain.as_bytes()).ok_or(Miss::Absent)?;
     if !args.replace_all()
         // The second may overlap the first.
         && let Some(gap) = finder.find(&plain.as_bytes()[first + 1..])
@@ -52,6 +50,7 @@ pub fn replace(text: &str, args: &EditFileArgs) -> Result<(String, u64), Miss> {
         let start = advance(done, at - plain_done);
         let end = advance(start, search.len());
         new.push_str(&text[done..start]);
+        let kept = new.len();
         if adapt {
             push_adapted(&mut new, &args.new_string, &text[start..end], endings.of_line_at(start));
         } else {
@@ -60,6 +59,7 @@ pub fn replace(text: &str, args: &EditFileArgs) -> Result<(String, u64), Miss> {
         if new.len() > MAX_TEXT_BYTES {
             return Err(Miss::TooLarge);
         }
+        each(start..end, &new[kept..]).map_err(Miss::Unwritable)?;
         (done, plain_done, replacements) = (end, at + search.len(), replacements + 1);
     }
     new.push_str(&text[done..]);
@@ -104,19 +104,6 @@ impl Endings<'_> {
         self.next = Some((end.unwrap_or(usize::MAX), ending));
         ending
     }
-}
-
-fn near_miss(text: &str, search: &str) -> Miss {
-    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-    let search = squeeze(search);
-    let Some(mut left) = squeeze(text).find(&search).filter(|_| !search.is_empty()) else { return Miss::Absent };
-    for (at, character) in text.char_indices().filter(|(_, character)| !character.is_whitespace()) {
-        if left == 0 {
-            return Miss::Whitespace { line: line_of(text, at) };
-        }
-        left -= character.len_utf8();
-    }
-    Miss::Absent
 }
 
 fn line_of(text: &str, at: usize) -> usize {

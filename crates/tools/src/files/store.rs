@@ -6,14 +6,14 @@ use nix::fcntl::OFlag;
 pub use palier_workspace::rewrite::create;
 use palier_workspace::rewrite::{Existing, lock};
 
-use super::{Call, error, held::Draft};
+use super::{Call, held::Draft};
 use palier_workspace::{
-    Failure,
+    Failure, diff,
     guard::Protection,
     limits::MAX_FILE_BYTES,
     resolve::Place,
     sys::{self, Kind, Opened},
-    text::Encoding,
+    text::undecoded,
 };
 
 /// What a write goes to.
@@ -35,6 +35,16 @@ impl Target {
 
     pub fn is_protected(&self) -> bool {
         matches!(self, Self::Protected(_))
+    }
+
+    /// The diff that a person approves: that of the text, or for a protected file that of the `new` bytes.
+    pub fn diff_to_approve(&self, shown: &str, new: &[u8], of_text: impl FnOnce() -> String) -> String {
+        match self {
+            Self::Protected(draft) => {
+                diff::unified(shown, draft.bytes().map(undecoded).as_deref(), Some(&undecoded(new)), usize::MAX)
+            }
+            _ => of_text(),
+        }
     }
 }
 
@@ -61,16 +71,11 @@ pub fn claim(call: &Call, place: &Place, verb: &str) -> Result<Target, Failure> 
     Ok(Target::Existing(Existing { file: opened.file, bytes }))
 }
 
-/// The bytes of a file's new text.
-pub fn encode(encoding: Encoding, text: &str, shown: &str) -> Result<Vec<u8>, Failure> {
-    match encoding.encode(text) {
-        Ok(bytes) if bytes.len() <= MAX_FILE_BYTES => Ok(bytes),
-        Ok(_) => error(format!("{shown} would be larger than {MAX_FILE_BYTES} bytes, so it was not changed.")),
-        Err(character) => error(format!(
-            "{shown} is encoded in {}, which has no {character:?} (U+{:04X}), so it was not changed. Use another \
-             character, or an escape sequence.",
-            encoding.label(),
-            u32::from(character)
-        )),
-    }
+/// Refuses a new content that is over the limit.
+pub fn check_size(bytes: Vec<u8>, shown: &str) -> Result<Vec<u8>, Failure> {
+    if bytes.len() <= MAX_FILE_BYTES { Ok(bytes) } else { Err(too_large(shown)) }
+}
+
+pub fn too_large(shown: &str) -> Failure {
+    Failure::Error(format!("{shown} would be larger than {MAX_FILE_BYTES} bytes, so it was not changed."))
 }

@@ -159,7 +159,7 @@ fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) ->
         return error(format!("Cannot {verb} {typed}: spell the directory by its own name."));
     }
     if place.stat.is_none() {
-        return Err(call.failed(verb, &place.path, Errno::ENOENT));
+        return Err(call.missing(verb, place));
     }
     let (notable, destination) = match reach {
         Reach::TreeTo(typed, to) => {

@@ -2,13 +2,16 @@
 
 use std::io;
 
+use palier_types::Hash;
 use palier_types::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
 
 use super::{
-    Call, Description, Halt, count, error,
+    Call, Description, Halt, count, encoding, error,
     record::Intent,
+    sentences,
     store::{self, Target},
 };
+use crate::{Seen, Version};
 use palier_workspace::{Done, diff, resolve::Last, text::Encoding};
 
 pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
@@ -20,6 +23,7 @@ pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
 }
 
 fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
+    let named = encoding::named(args.encoding())?;
     let mut place = call.reach_writable(&args.path, Last::Target)?;
     if args.path.ends_with('/') || args.path.ends_with("/.") {
         return error(format!("Cannot write {}: that spells a directory. Name a file in it.", args.path));
@@ -27,36 +31,47 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
     let shown = call.show(&place.path);
     let target = store::claim(call, &place, "write")?;
     let (old, is_protected) = (target.bytes(), target.is_protected());
-    let old_encoding = old.and_then(Encoding::of);
-    let encoding = old_encoding.unwrap_or(Encoding::Utf8);
-    let text = args.content.strip_prefix('\u{feff}').filter(|_| encoding.is_marked()).unwrap_or(&args.content);
+    let encoding = Encoding::to_write(old, named);
+    let old_encoding = old.and_then(|old| Encoding::of(old, None));
+    // A guess gives way to the encoding that is named, and UTF-16 with no mark is text once it is named.
+    let read_as = old_encoding.filter(|own| !own.is_guess).or_else(|| Encoding::of(old?, Some(encoding)));
+    let old_text = read_as.zip(old).map(|(encoding, bytes)| encoding.decode(bytes).0);
+    let text = args.content.strip_prefix('\u{feff}').filter(|_| encoding.is_marked).unwrap_or(&args.content);
+    let encode =
+        || store::check_size(encoding.encode(text).map_err(|it| encoding::lacks(&shown, encoding, it))?, &shown);
 
     call.confirm(
         &place,
         |sealer| old.iter().for_each(|bytes| _ = sealer.bytes(bytes)),
         || {
-            let new = store::encode(encoding, text, &shown)?;
-            let size = count(new.len(), "byte", "bytes");
-            let old_text = old_encoding.zip(old).and_then(|(encoding, bytes)| encoding.decode(bytes));
+            let new = encode()?;
+            let how = if encoding.is_utf8() { String::new() } else { format!(", in {}", encoding.label()) };
+            let size = count(new.len(), "byte", "bytes") + &how;
             let summary = match (old, &old_text) {
                 (None, _) => format!("Create {shown} ({size})"),
                 (Some(old), Some(_)) => format!("Overwrite {shown} ({} to {size})", old.len()),
                 (Some(old), None) => format!("Overwrite the binary file {shown} ({} to {size})", old.len()),
             };
-            let diff = diff::unified(&shown, old_text.as_deref(), Some(text), usize::MAX);
+            let of_text = || diff::unified(&shown, old_text.as_deref(), Some(text), usize::MAX);
             Ok(Description {
                 summary,
-                diff,
+                diff: target.diff_to_approve(&shown, &new, of_text),
                 warning: call.foresee(&place, Intent::Write { old, new: &new })?,
                 is_protected,
             })
         },
     )?;
 
-    let bytes = store::encode(encoding, text, &shown)?;
+    let bytes = encode()?;
     let output = Output::WriteFile(WriteFileOutput { bytes_written: bytes.len() as u64, created: old.is_none() });
+    let endings = old_text.as_deref().and_then(line_endings).zip(line_endings(text)).filter(|(old, new)| old != new);
+    let notes = [
+        encoding_note(old_encoding, encoding),
+        endings.map(|(old, new)| format!("This changed its line endings from {old} to {new}.")),
+        if old.is_none() { call.near_name(&place).map(|near| format!("This is a new file. {near}")) } else { None },
+    ];
     if let Target::Protected(draft) = &target {
-        return Err(draft.hold(call, &mut place, bytes, output));
+        return Err(draft.hold(call, &mut place, bytes, Done { output, note: sentences(notes) }));
     }
     let lasting = call.record(&place, Intent::Write { old, new: &bytes })?;
     let made = [place.missing_dirs(), vec![place.path.clone()]].concat();
@@ -69,9 +84,35 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
         written => written.map_err(|error| call.failed("write", &place.path, error))?,
     }
     call.record_own_secret(&place, &bytes);
-    let note = match encoding {
-        Encoding::Utf8 => lasting.unwrap_or_default(),
-        kept => format!("The file keeps its encoding, {}.", kept.label()),
-    };
-    Ok(Some(Done { output, note }))
+    let replaced = old.filter(|old| *old != bytes).map(Hash::of).zip(place.stat.map(|stat| stat.mark()));
+    _ = call.seen.set(Seen { path: place.path.clone(), version: Version::Content(Hash::of(&bytes)), replaced });
+    Ok(Some(Done { output, note: sentences(notes.into_iter().chain([lasting])) }))
+}
+
+/// Names the encoding that was written, unless the file is plain UTF-8 and was so before.
+fn encoding_note(old: Option<Encoding>, new: Encoding) -> Option<String> {
+    let label = new.label();
+    match old {
+        _ if new.is_guess => Some(format!(
+            "The file keeps its encoding, which was guessed to be {label}. To write another, set `encoding`."
+        )),
+        Some(old) if old.label() != label => {
+            let was = if old.is_guess { "seemed to be" } else { "was" };
+            Some(format!("The file is now in {label}. It {was} in {}.", old.label()))
+        }
+        _ if new == Encoding::UTF_8 => None,
+        Some(_) => Some(format!("The file keeps its encoding, {label}.")),
+        None => Some(format!("The file is in {label}.")),
+    }
+}
+
+/// How the lines of a text end, if any does.
+fn line_endings(text: &str) -> Option<&'static str> {
+    let count = |ending: &str| memchr::memmem::find_iter(text.as_bytes(), ending).count();
+    match (memchr::memchr_iter(b'\n', text.as_bytes()).count(), count("\r\n")) {
+        (0, _) => text.contains('\r').then_some("CR"),
+        (_, 0) => Some("LF"),
+        (all, crlf) if all == crlf => Some("CRLF"),
+        _ => Some("a mixture of LF and CRLF"),
+    }
 }

@@ -113,7 +113,10 @@ impl Fixture {
     }
 
     pub fn page(&self, path: &str, offset: u64, limit: Option<u64>) -> (ReadFileOutput, String) {
-        match self.run(FileCall::ReadFile(ReadFileArgs { path: path.into(), offset: Some(offset), limit })).unwrap() {
+        match self
+            .run(FileCall::ReadFile(ReadFileArgs { path: path.into(), offset: Some(offset), limit, encoding: None }))
+            .unwrap()
+        {
             Done { output: Output::ReadFile(page), note } => (page, note),
             other => panic!("{other:?}"),
         }
@@ -163,7 +166,7 @@ pub fn list(path: &str, depth: u32) -> FileCall {
 }
 
 pub fn write(path: &str, content: &str) -> FileCall {
-    FileCall::WriteFile(WriteFileArgs { path: path.into(), content: content.into() })
+    FileCall::WriteFile(WriteFileArgs { path: path.into(), content: content.into(), encoding: None })
 }
 
 pub fn edit(path: &str, old: &str, new: &str) -> FileCall {
@@ -171,7 +174,7 @@ pub fn edit(path: &str, old: &str, new: &str) -> FileCall {
         path: path.into(),
         old_string: old.into(),
         new_string: new.into(),
-        replace_all: None,
+        ..Default::default()
     })
 }
 

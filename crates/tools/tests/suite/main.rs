@@ -2,8 +2,10 @@
 
 mod approval;
 mod editing;
+mod encodings;
 mod fixture;
 mod index;
+mod near_matches;
 mod paths;
 mod properties;
 mod protected;

@@ -1,10 +1,19 @@
-//! A list of changes as a unified diff.
+//! A list of changes as a unified diff, for a person to read.
 
-use std::fmt::Write;
+use std::{cell::LazyCell, fmt::Write};
 
 use palier_types::{Delta, State, UndoStore, escape, words};
 
-use crate::{Workspace, describe::Description, diff::unified, limits::MAX_FILE_BYTES, name, text::Encoding};
+use crate::{
+    Workspace,
+    describe::Description,
+    diff::unified,
+    guard::Protection,
+    limits::MAX_FILE_BYTES,
+    name,
+    sys::Kind,
+    text::{Encoding, undecoded},
+};
 
 /// The diff of `deltas`. It starts with a line for each thing that happened in git, and ends with those of git's own
 /// files that the lines do not cover. It stops growing once it is longer than `most` bytes.
@@ -14,6 +23,7 @@ pub fn diff(workspace: &Workspace, store: &dyn UndoStore, deltas: &[Delta], most
     // What is new or changed comes before what is deleted, of which a name says enough.
     let (deleted, others): (Vec<_>, Vec<_>) = others.into_iter().partition(|delta| delta.new == State::Absent);
     let mut text: String = actions.iter().chain(&details).map(|line| format!("git: {line}\n")).collect();
+    let protection = LazyCell::new(|| Protection::new(&workspace.guard, &workspace.notable_entries()));
     for delta @ Delta { path, old, new, .. } in others.into_iter().chain(deleted).chain(in_git) {
         if text.len() > most {
             break;
@@ -23,10 +33,14 @@ pub fn diff(workspace: &Workspace, store: &dyn UndoStore, deltas: &[Delta], most
             _ = writeln!(text, "{install}");
             continue;
         }
-        let read = |state: &State| {
-            let bytes = state.blob().map(|hash| store.load(hash).ok().filter(|bytes| bytes.len() <= MAX_FILE_BYTES));
-            bytes.map(|bytes| Some(Encoding::of(bytes.as_ref()?)?.decode(bytes.as_ref()?)?.into_owned()))
+        let decode = |bytes: Vec<u8>| {
+            let encoding = Encoding::of(&bytes, None)?;
+            let (text, is_lossy) = encoding.decode(&bytes);
+            let is_protected = || protection.objection(path, Kind::File, None).is_some();
+            Some(if is_lossy || !encoding.is_utf8() && is_protected() { undecoded(&bytes) } else { text }.into_owned())
         };
+        let load = |hash| store.load(hash).ok().filter(|bytes| bytes.len() <= MAX_FILE_BYTES);
+        let read = |state: &State| state.blob().map(|hash| decode(load(hash)?));
         let (before, after) = if old.blob() == new.blob() { (None, None) } else { (read(old), read(new)) };
         let is_binary = [&before, &after].contains(&&Some(None));
         let is_plain = |state: &State| matches!(state, State::Absent | State::File { mode: 0o644 | 0o664, .. });

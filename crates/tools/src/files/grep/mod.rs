@@ -17,10 +17,11 @@ use std::{
 };
 
 use palier_types::v1::{GrepArgs, GrepOutput, tool_result::Output};
+use palier_types::words::some_of;
 use search::{Found, Query, Searchers};
 use walk::{Batch, Glob, Walk};
 
-use super::{Call, Halt, count};
+use super::{Call, Halt, count, sentences};
 use palier_workspace::{
     Done, Failure,
     guard::Secrets,
@@ -45,11 +46,11 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
         let opened = call.open_to_read(&place, "search")?;
         call.confirm(&place, |_| {}, describe)?;
         let mut part = Part::default();
-        let is_text = query
+        let encoding = query
             .search(&mut query.searchers(), &opened, || call.show(&place.path), &mut part.found)
             .map_err(failed)?;
         let mut done = assemble(&query, vec![part], 0)?;
-        if !is_text {
+        if encoding.is_none() {
             done.note = format!("{typed} is a binary file, so it was not searched.");
         }
         return Ok(done);
@@ -72,10 +73,21 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
         allowed_any: AtomicBool::new(false),
     };
     let parts = search.run(&query);
-    match refusal {
-        Some(refusal) if !search.allowed_any.into_inner() => Err(refusal.into()),
-        _ => Ok(assemble(&query, parts, search.walk.into_inner().map_or(0, |(walk, _)| walk.skipped))?),
+    let allowed_any = search.allowed_any.into_inner();
+    if let Some(refusal) = refusal.filter(|_| !allowed_any) {
+        return Err(refusal.into());
     }
+    let mut done = assemble(&query, parts, search.walk.into_inner().map_or(0, |(walk, _)| walk.skipped))?;
+    if !allowed_any && !args.glob().is_empty() {
+        let note = format!(
+            "`glob` selects no file in {}, so nothing was searched. It is matched against paths relative to `path` \
+             or to the workspace, never against absolute ones, and files that git ignores are left out. {}",
+            call.show(&place.path),
+            done.note
+        );
+        done.note = note.trim_end().to_owned();
+    }
+    Ok(done)
 }
 
 /// What came of one batch.
@@ -127,8 +139,8 @@ impl TreeSearch<'_> {
             };
             let Some(batch) = batch else { break };
             let part = Part { position, ..self.search(query, &mut searchers, &batch) };
-            let Found { matches, weight } = &part.found;
-            if matches.is_empty() && part.skipped == 0 && part.end.is_none() {
+            let Found { matches, weight, near, decoded } = &part.found;
+            if matches.is_empty() && near.is_none() && decoded.is_empty() && part.skipped == 0 && part.end.is_none() {
                 continue;
             }
             let matches = self.matches.fetch_add(matches.len(), Relaxed) + matches.len();
@@ -161,7 +173,7 @@ impl TreeSearch<'_> {
             }
             let searched = Opened::at(&batch.dir.handle, name).and_then(|opened| {
                 if self.call.may_be_secret(&path, &opened.stat) && self.secrets.include(&path, &opened) {
-                    return Ok(false);
+                    return Ok(None);
                 }
                 query.search(searchers, &opened, || self.call.show(&path), &mut part.found)
             });
@@ -180,12 +192,16 @@ impl TreeSearch<'_> {
 
 /// Joins the parts, in order, up to the limits of a result.
 fn assemble(query: &Query, parts: Vec<Part>, mut skipped: usize) -> Result<Done, Failure> {
-    let done = |found: Found, truncated, note| Done {
-        output: Output::Grep(GrepOutput { matches: found.matches, truncated }),
-        note,
+    let done = |Found { matches, near, decoded, .. }, truncated, note| {
+        let near = near.filter(|_| matches.is_empty());
+        let decoded = some_of(decoded)
+            .map(|files| format!("These were not searched as plain UTF-8: {files}. `encoding` overrides a guess."));
+        Done { output: Output::Grep(GrepOutput { matches, truncated }), note: sentences([note, near, decoded]) }
     };
     let mut all = Found::default();
     for part in parts {
+        all.near = all.near.or(part.found.near);
+        all.decoded.extend(part.found.decoded);
         for found in part.found.matches {
             all.push(found);
             if query.overflows(all.matches.len(), all.weight) {
@@ -195,7 +211,7 @@ fn assemble(query: &Query, parts: Vec<Part>, mut skipped: usize) -> Result<Done,
                     "There are more matches than these {}. Narrow `pattern`, `path` or `glob`{remedy}.",
                     all.matches.len()
                 );
-                return Ok(done(all, true, note));
+                return Ok(done(all, true, Some(note)));
             }
         }
         skipped += part.skipped;
@@ -205,18 +221,17 @@ fn assemble(query: &Query, parts: Vec<Part>, mut skipped: usize) -> Result<Done,
                 return Ok(done(
                     all,
                     true,
-                    format!("The search was stopped after {SCAN_TIME:?}. Narrow `path` or `glob`."),
+                    Some(format!("The search was stopped after {SCAN_TIME:?}. Narrow `path` or `glob`.")),
                 ));
             }
             None => {}
         }
     }
-    let note = match skipped {
-        0 => String::new(),
-        _ => format!(
+    let note = (skipped > 0).then(|| {
+        format!(
             "{} could not be searched: unreadable, nested too deep, or with too long a line.",
             count(skipped, "file or directory", "files or directories")
-        ),
-    };
+        )
+    });
     Ok(done(all, false, note))
 }

@@ -10,6 +10,7 @@ use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use palier_types::v1::{GrepArgs, GrepMatch};
 
+use crate::files::{encoding, near};
 use palier_workspace::{
     Failure,
     limits::{DEFAULT_MATCHES, MAX_LINE_BYTES, MAX_RESULT_BYTES, MAX_WINDOW_BYTES, SCAN_TIME},
@@ -25,44 +26,50 @@ pub struct Searchers {
     /// It counts no lines. In a file that is read in pieces they must be counted as it goes, and most have no match.
     scout: Searcher,
     full: Searcher,
+    /// Once this thread has found a match, or a near one, it looks for no more near ones.
+    has_found: bool,
 }
 
 /// What a call searches for, and its bounds.
 #[derive(Clone)]
 pub struct Query {
     matcher: RegexMatcher,
+    /// Matches what looks like a match. It can miss a true one, as for `[^ ]`.
+    loose: Option<RegexMatcher>,
+    pattern: String,
+    named: Option<Encoding>,
     context: usize,
     pub most: usize,
     pub deadline: Instant,
-    /// Only a pattern that is not ASCII is worth a pass over a large file to be sure of its encoding.
-    ascii: bool,
 }
 
 impl Query {
     pub fn new(args: &GrepArgs) -> Result<Self, Failure> {
-        let matcher = RegexMatcherBuilder::new()
+        let mut builder = RegexMatcherBuilder::new();
+        builder
             .case_insensitive(args.ignore_case())
-            .fixed_strings(args.fixed())
             .multi_line(true)
             // In this order, `$` matches before a CRLF while lines are still split at LF.
             .crlf(true)
             .line_terminator(Some(b'\n'))
             .size_limit(32 << 20)
-            .dfa_size_limit(16 << 20)
-            .build(&args.pattern)
-            .map_err(|error| {
-                let mut reason = error.to_string();
-                reason.drain(..reason.floor_char_boundary(reason.len().saturating_sub(2000)));
-                Failure::Error(format!(
-                    "`pattern` is not valid: {reason}\nPatterns match within one line. For literal text, set `fixed`."
-                ))
-            })?;
+            .dfa_size_limit(16 << 20);
+        let loose = near::loosen(&args.pattern, args.fixed()).and_then(|loose| builder.build(&loose).ok());
+        let matcher = builder.fixed_strings(args.fixed()).build(&args.pattern).map_err(|error| {
+            let mut reason = error.to_string();
+            reason.drain(..reason.floor_char_boundary(reason.len().saturating_sub(2000)));
+            Failure::Error(format!(
+                "`pattern` is not valid: {reason}\nPatterns match within one line. For literal text, set `fixed`."
+            ))
+        })?;
         Ok(Self {
             matcher,
+            loose,
+            pattern: args.pattern.clone(),
+            named: encoding::named(args.encoding())?,
             context: args.context() as usize,
             most: args.max_matches.unwrap_or(DEFAULT_MATCHES) as usize,
             deadline: Instant::now() + SCAN_TIME,
-            ascii: args.pattern.is_ascii(),
         })
     }
 
@@ -72,6 +79,7 @@ impl Query {
         Searchers {
             scout: builder.line_number(false).build(),
             full: builder.line_number(true).before_context(self.context).after_context(self.context).build(),
+            has_found: false,
         }
     }
 
@@ -80,31 +88,72 @@ impl Query {
         matches > self.most || weight > MAX_RESULT_BYTES
     }
 
-    /// Adds a file's matches to `found`, and says whether the file is text.
+    /// Adds a file's matches to `found`, and gives the encoding in which it was searched, unless it is binary.
     pub fn search(
         &self,
         searchers: &mut Searchers,
         opened: &Opened,
         path: impl Fn() -> String,
         found: &mut Found,
-    ) -> io::Result<bool> {
-        let encoding = if self.ascii { Encoding::of_head(opened) } else { Encoding::of_file(opened)? };
-        let Some(encoding) = encoding else { return Ok(false) };
-        let mut lines =
-            Lines { query: self, lines: Vec::new(), matches: found.matches.len(), weight: found.weight, last: None };
-        let searched = if encoding == Encoding::Utf8 && opened.is_whole() {
-            searchers.full.search_slice(&self.matcher, &opened.head, &mut lines)
-        } else {
-            let reader = || encoding.reader(opened).map(|inner| Bounded { inner, deadline: self.deadline, line: 0 });
-            if opened.stat.size <= MAX_SCOUTED_BYTES {
-                let mut any = AnyMatch(false);
-                searchers.scout.search_reader(&self.matcher, reader()?, &mut any)?;
+    ) -> io::Result<Option<Encoding>> {
+        let reader = |encoding: Encoding| {
+            encoding.reader(opened).map(|inner| Bounded { inner, deadline: self.deadline, line: 0 })
+        };
+        let loose = self.loose.as_ref().filter(|_| !searchers.has_found);
+        let mut may_match = |encoding| {
+            let mut any = AnyMatch(false);
+            for matcher in [&self.matcher].into_iter().chain(loose) {
                 if !any.0 {
-                    return Ok(true);
+                    searchers.scout.search_reader(matcher, reader(encoding)?, &mut any)?;
                 }
             }
-            searchers.full.search_reader(&self.matcher, reader()?, &mut lines)
+            io::Result::Ok(any.0)
         };
+        let is_scouted = opened.stat.size <= MAX_SCOUTED_BYTES;
+        // To be sure of a large file's encoding takes a pass over it, which an ASCII pattern needs only once it matches.
+        let is_taken_for_utf8 = is_scouted
+            && !opened.is_whole()
+            && self.named.is_none()
+            && self.pattern.is_ascii()
+            && text::starts_as_utf8(opened);
+        if is_taken_for_utf8 && !may_match(Encoding::UTF_8)? {
+            return Ok(Some(Encoding::UTF_8));
+        }
+        let Some(encoding) = Encoding::of_file(opened, self.named)? else { return Ok(None) };
+        let is_slice = encoding == Encoding::UTF_8 && opened.is_whole();
+        let is_hopeless = !is_slice && is_scouted && !is_taken_for_utf8 && !may_match(encoding)?;
+        let mut search = |matcher, lines: &mut Lines| match is_slice {
+            _ if is_hopeless => Ok(()),
+            true => searchers.full.search_slice(matcher, &opened.head, lines),
+            false => searchers.full.search_reader(matcher, reader(encoding)?, lines),
+        };
+        let collector =
+            |matcher, matches, weight| Lines { query: self, matcher, lines: Vec::new(), matches, weight, last: None };
+        let mut lines = collector(&self.matcher, found.matches.len(), found.weight);
+        let searched = search(&self.matcher, &mut lines);
+        if let Some(loose) = loose.filter(|_| lines.lines.is_empty() && searched.is_ok() && is_scouted) {
+            // It starts out full, so it stops at the first.
+            let mut near = collector(loose, self.most, 0);
+            search(loose, &mut near)?;
+            found.near = near.lines.iter().find(|line| line.matches).map(|Line { number, text, .. }| {
+                format!(
+                    "Nothing matches exactly, but line {number} of {} differs only in Unicode normalisation or in \
+                     the kind of space: {}.",
+                    path(),
+                    near::spell(text, &self.pattern)
+                )
+            });
+        }
+        searchers.has_found |= !lines.lines.is_empty() || found.near.is_some();
+        // A wrong guess can be the reason why there is no match.
+        if encoding != Encoding::UTF_8 && (!lines.lines.is_empty() || encoding.is_guess && !self.pattern.is_ascii()) {
+            found.decoded.push(format!(
+                "{} ({}{})",
+                path(),
+                encoding.label(),
+                if encoding.is_guess { ", a guess" } else { "" }
+            ));
+        }
 
         let lines = lines.lines;
         for (at, line) in lines.iter().enumerate().filter(|(_, line)| line.matches) {
@@ -117,7 +166,7 @@ impl Query {
             let after = texts(&lines[at + 1..lines.len().min(at + 1 + self.context)]);
             found.push(GrepMatch { path: path(), line: line.number, text: line.text.clone(), before, after });
         }
-        searched.map(|()| true)
+        searched.map(|()| Some(encoding))
     }
 }
 
@@ -126,6 +175,10 @@ impl Query {
 pub struct Found {
     pub matches: Vec<GrepMatch>,
     pub weight: usize,
+    /// A sentence that points to the first near match.
+    pub near: Option<String>,
+    /// The files that are not plain UTF-8 and bear on the result, each with its encoding.
+    pub decoded: Vec<String>,
 }
 
 impl Found {
@@ -157,6 +210,7 @@ struct Line {
 /// Collects matching lines and their context, until a result could hold no more.
 struct Lines<'a> {
     query: &'a Query,
+    matcher: &'a RegexMatcher,
     lines: Vec<Line>,
     matches: usize,
     weight: usize,
@@ -169,7 +223,7 @@ impl Lines<'_> {
         let number = number.unwrap_or_default();
         let bytes = bytes.strip_suffix(b"\n").map_or(bytes, |line| line.strip_suffix(b"\r").unwrap_or(line));
         let long = matches && bytes.len() > MAX_WINDOW_BYTES;
-        let focus = long.then(|| self.query.matcher.find(bytes).ok()?).flatten().map_or(0, |found| found.start());
+        let focus = long.then(|| self.matcher.find(bytes).ok()?).flatten().map_or(0, |found| found.start());
         let text = window(bytes, focus);
         self.weight += text.len();
         self.matches += usize::from(matches);
@@ -199,7 +253,7 @@ fn window(line: &[u8], focus: usize) -> String {
     let end = text::character_start(line, line.len().min(start + MAX_WINDOW_BYTES));
     let start = text::character_start(line, start);
     let mark = |cut| if cut { "…" } else { "" };
-    [mark(start > 0), &text::lenient(&line[start..end]), mark(end < line.len())].concat()
+    [mark(start > 0), &String::from_utf8_lossy(&line[start..end]), mark(end < line.len())].concat()
 }
 
 /// Fails at the deadline, and on a line that would make the searcher's buffer grow without end.
