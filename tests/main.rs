@@ -42,6 +42,7 @@ mod network;
 mod oracle;
 mod own_secrets;
 mod parser_and_proxy;
+mod patches;
 mod planted;
 mod previews;
 mod prompts;

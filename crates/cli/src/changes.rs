@@ -1,6 +1,6 @@
 //! `palier diff`, `palier undo` and `palier apply`.
 
-use std::io::{self, stdout};
+use std::io::{self, IsTerminal, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -35,12 +35,16 @@ struct Which {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(after_help = "A terminal gets a diff for reading. A file or a pipe gets a patch for `git apply`.")]
 pub struct Diff {
     #[command(flatten)]
     which: Which,
     /// List the workspace's recorded changes instead, newest first
     #[arg(long, conflicts_with_all = ["id", "session", "named_paths", "paths"])]
     list: bool,
+    /// Print what a terminal would get, as for a pager. Unlike the patch, it shows changes in .git
+    #[arg(long, conflicts_with_all = ["list", "json"])]
+    readable: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -107,7 +111,7 @@ impl Which {
     }
 }
 
-pub async fn diff(Diff { which, list }: Diff) -> Result<ExitCode> {
+pub async fn diff(Diff { which, list, readable }: Diff) -> Result<ExitCode> {
     let show = async {
         let (selection, mut client) = (which.selection()?, daemon::connect().await?);
         if list {
@@ -118,14 +122,18 @@ pub async fn diff(Diff { which, list }: Diff) -> Result<ExitCode> {
             )?;
             return Ok(ExitCode::SUCCESS);
         }
-        let response = client.operator.diff_changes(v1::DiffChangesRequest { selection }).await.map_err(Fault)?;
-        let changes = response.into_inner().changes.unwrap_or_default();
+        let wants_patch = !(readable || which.json || stdout().is_terminal());
+        let request = v1::DiffChangesRequest { selection, patch: wants_patch };
+        let response = client.operator.diff_changes(request).await.map_err(Fault)?.into_inner();
+        let changes = response.changes.unwrap_or_default();
         if which.json {
             out::json(&json::change_set(&changes))?;
         } else {
             out::note(format_args!("{} ({}): {}", changes.id, title(&changes), changes.summary));
             changes.notes.iter().for_each(out::note);
-            out::content(stdout(), &changes.diff)?;
+            // The daemon sends one of the two.
+            stdout().write_all(escape::lines(&changes.diff).as_bytes())?;
+            stdout().write_all(&response.patch)?;
         }
         Ok(ExitCode::SUCCESS)
     };

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use palier_types::escape;
 use similar::{Algorithm, DiffTag};
 
@@ -15,15 +16,21 @@ pub fn unified(path: &str, old: Option<&str>, new: Option<&str>, most: usize) ->
     let path = escape::line(path.trim_start_matches('/'));
     let from = if old.is_some() { format!("a/{path}") } else { "/dev/null".into() };
     let to = if new.is_some() { format!("b/{path}") } else { "/dev/null".into() };
-    let mut diff = Diff { text: format!("--- {from}\n+++ {to}\n"), most };
+    let mut text = format!("--- {from}\n+++ {to}\n").into_bytes();
+    add_hunks(&mut text, old.unwrap_or_default().as_bytes(), new.unwrap_or_default().as_bytes(), most);
+    String::from_utf8(text).expect("it is made of whole lines of text")
+}
 
-    let (skipped, old, new) = trim(old.unwrap_or_default(), new.unwrap_or_default());
+/// Adds the hunks that lead from `old` to `new`, until `text` is longer than `most` bytes.
+pub(crate) fn add_hunks(text: &mut Vec<u8>, old: &[u8], new: &[u8], most: usize) {
+    let mut diff = Diff { text, most };
+    let (skipped, old, new) = trim(old, new);
     let (old_count, new_count) = (lines(old).count(), lines(new).count());
     if old_count + new_count > MAX_COMPARED_LINES {
         diff.header((skipped, old_count), (skipped, new_count));
-        diff.push('-', lines(old));
-        diff.push('+', lines(new));
-        return diff.text;
+        diff.push(b'-', lines(old));
+        diff.push(b'+', lines(new));
+        return;
     }
     let (old, new): (Vec<_>, Vec<_>) = (lines(old).collect(), lines(new).collect());
     let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
@@ -35,55 +42,54 @@ pub fn unified(path: &str, old: Option<&str>, new: Option<&str>, most: usize) ->
         );
         for (tag, old_range, new_range) in hunk.iter().map(|step| step.as_tag_tuple()) {
             if tag == DiffTag::Equal {
-                diff.push(' ', old[old_range].iter().copied());
+                diff.push(b' ', old[old_range].iter().copied());
             } else {
-                diff.push('-', old[old_range].iter().copied());
-                diff.push('+', new[new_range].iter().copied());
+                diff.push(b'-', old[old_range].iter().copied());
+                diff.push(b'+', new[new_range].iter().copied());
             }
         }
     }
-    diff.text
 }
 
-fn lines(text: &str) -> impl DoubleEndedIterator<Item = &str> {
-    text.split_inclusive('\n')
+fn lines(text: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
+    text.lines_with_terminator()
 }
 
 /// Drops the lines that both texts start and end with, but for the context, and says how many went from the start.
-fn trim<'a>(old: &'a str, new: &'a str) -> (usize, &'a str, &'a str) {
-    let same = |(a, b): &(&str, &str)| a == b;
+fn trim<'a>(old: &'a [u8], new: &'a [u8]) -> (usize, &'a [u8], &'a [u8]) {
+    let same = |(a, b): &(&[u8], &[u8])| a == b;
     let leading = lines(old).zip(lines(new)).take_while(same).count();
-    let start_of = |line: usize| lines(old).take(line).map(str::len).sum::<usize>();
+    let start_of = |line: usize| lines(old).take(line).map(<[u8]>::len).sum::<usize>();
     let (skipped, split) = (leading.saturating_sub(CONTEXT), start_of(leading));
     let trailing = lines(&old[split..]).rev().zip(lines(&new[split..]).rev()).take_while(same).count();
-    let tail: usize = lines(old).rev().take(trailing.saturating_sub(CONTEXT)).map(str::len).sum();
+    let tail: usize = lines(old).rev().take(trailing.saturating_sub(CONTEXT)).map(<[u8]>::len).sum();
     let start = start_of(skipped);
     (skipped, &old[start..old.len() - tail], &new[start..new.len() - tail])
 }
 
-struct Diff {
-    text: String,
+struct Diff<'t> {
+    text: &'t mut Vec<u8>,
     most: usize,
 }
 
-impl Diff {
+impl Diff<'_> {
     /// Each side is the number of lines before the hunk, and the number in it.
     fn header(&mut self, old: (usize, usize), new: (usize, usize)) {
         let range = |(before, length): (usize, usize)| format!("{},{length}", before + usize::from(length > 0));
         if self.text.len() <= self.most {
-            self.text += &format!("@@ -{} +{} @@\n", range(old), range(new));
+            self.text.extend(format!("@@ -{} +{} @@\n", range(old), range(new)).bytes());
         }
     }
 
-    fn push<'a>(&mut self, sign: char, lines: impl Iterator<Item = &'a str>) {
+    fn push<'a>(&mut self, sign: u8, lines: impl Iterator<Item = &'a [u8]>) {
         for line in lines {
             if self.text.len() > self.most {
                 return;
             }
             self.text.push(sign);
-            self.text.push_str(line);
-            if !line.ends_with('\n') {
-                self.text.push_str("\n\\ No newline at end of file\n");
+            self.text.extend_from_slice(line);
+            if !line.ends_with(b"\n") {
+                self.text.extend_from_slice(b"\n\\ No newline at end of file\n");
             }
         }
     }

@@ -13,7 +13,7 @@ use palier_sandbox::Abi;
 use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId, Shortage};
 use palier_types::{Delta, Held, words};
 use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
-use palier_workspace::undo::{Depth, LayerScan};
+use palier_workspace::undo::{Depth, LayerScan, Patch};
 use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
@@ -215,6 +215,11 @@ impl History {
     /// Changes as a unified diff, which may run a little over `most` bytes.
     pub async fn diff(&self, deltas: Vec<Delta>, most: usize) -> io::Result<String> {
         self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Diff(deltas, most, reply)).await
+    }
+
+    /// Changes as a patch for `git apply`. One of more than `most` bytes is an error.
+    pub async fn patch(&self, deltas: Vec<Delta>, most: usize) -> io::Result<Patch> {
+        self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Patch(deltas, most, reply)).await
     }
 
     /// Like [`words::summary`], but tells of a commit as a commit. Only the worker reads what git's files hold.

@@ -87,6 +87,7 @@ impl<'a> Connection<'a> {
             Request::Settle(id, deltas, to) => reply(channel, to, undo::settle(workspace, store, &id, deltas))?,
             Request::ScanLayers(dir, began, to) => reply(self.channel, to, self.scan_layers(&dir, began))?,
             Request::Diff(deltas, most, to) => reply(channel, to, Ok(undo::diff(workspace, store, &deltas, most)))?,
+            Request::Patch(deltas, most, to) => reply(channel, to, undo::patch(workspace, store, &deltas, most))?,
             Request::Summary(deltas, to) => {
                 reply(channel, to, Ok(palier_workspace::summary(workspace, store, &deltas)))?
             }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
 use palier_types::{Delta, Mark, RefFile, Why, path_bytes};
-use palier_workspace::undo::{Depth, LayerScan, Order, Replayed};
+use palier_workspace::undo::{Depth, LayerScan, Order, Patch, Replayed};
 use palier_workspace::{Approval, Guarding, Masks, Proposal, Repository, Screened, SetAside, Verdict, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +93,8 @@ pub enum Request {
     ScanLayers(PathBuf, u64, Reply<LayerScan>),
     /// Show changes as a diff of about so many bytes at most.
     Diff(Vec<Delta>, usize, Reply<String>),
+    /// Write changes as a patch of so many bytes at most.
+    Patch(Vec<Delta>, usize, Reply<Patch>),
     /// Put changes in a few words.
     Summary(Vec<Delta>, Reply<String>),
 }

@@ -4,12 +4,13 @@
 //! - [`scan_layers`] reads what a preview left in its layer.
 //! - [`replay`] carries out a list of changes, for an undo or an apply.
 //! - [`settle`] tidies up after one that was cut off.
-//! - [`diff`] shows such a list.
+//! - [`diff`] shows such a list to a person, and [`patch`] writes it for `git apply`.
 
 mod checkpoint;
 mod diff;
 mod layer;
 mod objects;
+mod patch;
 mod plan;
 mod replay;
 mod saver;
@@ -20,6 +21,7 @@ pub use checkpoint::{Checkpoint, Depth};
 pub use diff::diff;
 pub use layer::{LayerScan, MAX_LAYER_BYTES, scan_layers};
 pub(crate) use layer::{is_opaque, is_whiteout};
+pub use patch::{Patch, patch};
 pub use plan::{Order, Purpose};
 pub use replay::{Remark, Replayed, replay};
 pub use saver::BATCH_ROWS;

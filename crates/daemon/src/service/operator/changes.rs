@@ -31,7 +31,8 @@ pub async fn list(daemon: &Daemon, request: v1::ListChangesRequest) -> Result<Ve
     Ok(listed)
 }
 
-pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::ChangeSet, Status> {
+pub async fn diff(daemon: &Daemon, request: v1::DiffChangesRequest) -> Result<v1::DiffChangesResponse, Status> {
+    let selection = request.selection.unwrap_or_default();
     let (history, Chosen { set, sets, paths }, _frozen) = choose(daemon, &selection, Wanted::Any).await?;
     let spent = daemon.store().ask(|reply| Ask::Unspent(sets.clone(), reply)).await?.is_empty();
     let mut deltas = daemon.store().ask(|reply| Ask::Deltas(sets, reply)).await?;
@@ -40,12 +41,17 @@ pub async fn diff(daemon: &Daemon, selection: v1::Selection) -> Result<v1::Chang
     }
     let mut changes = v1::ChangeSet { spent, ..describe(&set, &deltas, limits::SHOWN_CHANGES) };
     changes.summary = history.summary(&deltas).await?;
+    if request.patch {
+        let patch = history.patch(deltas, limits::PATCH_BYTES).await?;
+        changes.notes.extend(patch.notes);
+        return Ok(v1::DiffChangesResponse { changes: Some(changes), patch: patch.bytes.into_vec() });
+    }
     changes.diff = history.diff(deltas, limits::DIFF_BYTES).await?;
     if changes.diff.len() > limits::DIFF_BYTES {
         changes.diff.truncate(changes.diff.floor_char_boundary(limits::DIFF_BYTES));
         changes.notes.push("The diff is cut short. Name paths to see the rest.".to_owned());
     }
-    Ok(changes)
+    Ok(v1::DiffChangesResponse { changes: Some(changes), patch: Vec::new() })
 }
 
 /// Undoes changes that were [`Wanted::Made`], or applies those that are [`Wanted::Pending`].

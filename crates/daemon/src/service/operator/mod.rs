@@ -97,9 +97,8 @@ impl OperatorService for Service {
     }
 
     async fn diff_changes(&self, request: Request<v1::DiffChangesRequest>) -> Reply<v1::DiffChangesResponse> {
-        let (daemon, selection) = (Arc::clone(&self.0), request.into_inner().selection.unwrap_or_default());
-        let changes = to_the_end(async move { changes::diff(&daemon, selection).await }).await?;
-        Ok(Response::new(v1::DiffChangesResponse { changes: Some(changes) }))
+        let (daemon, request) = (Arc::clone(&self.0), request.into_inner());
+        Ok(Response::new(to_the_end(async move { changes::diff(&daemon, request).await }).await?))
     }
 
     async fn undo_changes(&self, request: Request<v1::UndoChangesRequest>) -> Reply<v1::UndoChangesResponse> {
