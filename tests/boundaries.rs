@@ -151,7 +151,10 @@ fn env_from_passes_single_values_and_redacts_them() {
             "29 [redacted DATABASE_URL] [] on []\n"
         );
         session.run("echo $DATABASE_URL > copy; : hunter2");
-        assert_eq!(session.call("read_file", json!({"path": "copy"})).text("content"), "[redacted DATABASE_URL]\n");
+        assert_eq!(
+            session.call("read_file", json!({"path": "copy"})).text("content"),
+            "postgres://app:hunter2@db/app\n"
+        );
         session.close();
         let log = world.daemon_log() + &String::from_utf8_lossy(&world.palier(&["log", "--json"]).stdout);
         assert!(log.contains("redacted") && !log.contains("hunter2"), "{log}");

@@ -47,6 +47,7 @@ mod planted;
 mod previews;
 mod prompts;
 mod questions;
+mod redaction;
 mod replaced_work;
 mod service;
 mod setup;

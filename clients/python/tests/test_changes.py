@@ -32,6 +32,7 @@ def test_a_call_is_shown_undone_and_redone(world, shell):
     shown = shell.diff(ran.call_id)
     assert (shown.id, shown.session_id, shown.tool, shown.changes) == (ran.call_id, shell.id, "bash", WRECKED)
     assert "-before\n+after\n" in shown.diff
+    assert b"diff --git a/old.txt b/old.txt\ndeleted file mode 100644\n" in shell.patch(ran.call_id)
     assert [one.id for one in shell.changes(limit=1)] == [ran.call_id]
 
     assert not shell.undo(ran.call_id, dry_run=True).done

@@ -111,3 +111,11 @@ with palier.Session(toml={SHELL!r}) as session:
         program.send_signal(signal.SIGINT)
         eventually(lambda: not world.is_running())
         assert program.communicate("\n")[0] == "still open\n"
+
+
+def test_text_is_redacted_and_data_is_exact(world):
+    world.write(".env", "TOKEN=hunter22\n")
+    with Session(toml=SHELL + "[palier]\nenv_from = { '.env' = ['TOKEN'] }") as session:
+        chunks = list(session.stream("printf hunt; sleep 0.1; echo er22"))
+    assert b"".join(chunk.data for chunk in chunks) == b"hunter22\n"
+    assert "".join(chunk.text for chunk in chunks) == "[redacted TOKEN]\n"

@@ -160,3 +160,11 @@ def test_coroutines_share_a_session(world):
         assert world.sessions() == []
 
     asyncio.run(main())
+
+
+def test_an_encoding_can_be_named(world, shell):
+    shell.write_file("a.txt", "表\\", encoding="shift_jis")
+    shell.edit_file("a.txt", "\\", "/", encoding="shift_jis")
+    assert (world.workspace / "a.txt").read_bytes() == "表/".encode("shift_jis")
+    assert shell.read_file("a.txt", encoding="shift_jis").content == "表/"
+    assert shell.grep("表", encoding="shift_jis").matches[0].text == "表/"

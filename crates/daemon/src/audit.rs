@@ -1,7 +1,10 @@
 //! Writing to the audit log.
 
+use std::sync::Arc;
+
 use palier_store::{Attempt, Audit, Event, Kind};
 
+use crate::redact::Redactor;
 use crate::sync::unblock;
 
 /// Commits `event`. On an error, the action that it announces must not happen.
@@ -21,9 +24,18 @@ pub struct Journal {
     pub session: String,
     pub agent: String,
     pub workspace: String,
+    pub redactor: Arc<Redactor>,
 }
 
 impl Journal {
+    /// Logs an event, less the session's secrets.
+    pub fn record(&self, mut event: Event) {
+        self.redactor.text(&mut event.subject);
+        self.redactor.text(&mut event.by);
+        self.redactor.json(&mut event.detail);
+        self.audit.record(event);
+    }
+
     /// An event that names the session.
     pub fn event(&self, kind: Kind) -> Event {
         Event {

@@ -27,3 +27,9 @@ impl ChangeKind {
         self.as_str_name().trim_start_matches("CHANGE_KIND_").to_ascii_lowercase()
     }
 }
+
+impl From<call_event::Kind> for CallEvent {
+    fn from(kind: call_event::Kind) -> Self {
+        Self { kind: Some(kind), redacted: None }
+    }
+}

@@ -50,6 +50,12 @@ class Methods(ToolMethods):
         return self._operate("DiffChanges", fields, lambda response: _wire.read(response.changes, ChangeSet))
 
     @operation
+    def patch(self, id: str | None = None, *, paths: Paths = None) -> Request[bytes]:
+        """The same changes as a patch for `git apply`. It has nothing of `.git`, and no file that undo leaves out."""
+        fields = {**self._selection(self.id if id is None else id, paths), "patch": True}
+        return self._operate("DiffChanges", fields, lambda response: response.patch)
+
+    @operation
     def undo(
         self, id: str | None = None, *, paths: Paths = None, force: bool = False, dry_run: bool = False
     ) -> Request[Replay]:

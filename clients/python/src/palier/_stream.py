@@ -20,7 +20,7 @@ class Chunk:
     data: bytes
     """The exact bytes."""
     text: str
-    """The same as UTF-8. A character that two chunks share comes whole with the second."""
+    """The same as UTF-8, less `env_from` secrets. A character or a secret that chunks share comes with the last."""
 
 
 Event = Chunk | CallWaiting | CallProgress | CallStarted
@@ -95,7 +95,8 @@ class Stream:
             match kind := reply.event.WhichOneof("kind"):
                 case "stdout" | "stderr":
                     data = getattr(reply.event, kind)
-                    return Chunk(kind, data, self._decoders[kind].decode(data))
+                    shown = reply.event.redacted if reply.event.HasField("redacted") else data
+                    return Chunk(kind, data, self._decoders[kind].decode(shown))
                 case "waiting" | "started" | "progress":
                     step = getattr(reply.event, kind)
                     event: Event = _wire.read(step, CLASSES[step.DESCRIPTOR.name])

@@ -98,7 +98,7 @@ impl Call {
     /// Tells a streaming client of a step.
     pub async fn announce(&self, event: call_event::Kind) {
         if let Some(events) = &self.events {
-            let _ = self.unless_cancelled(events.send(event)).await;
+            let _ = self.unless_cancelled(events.send(event.into())).await;
         }
     }
 
@@ -128,6 +128,6 @@ impl Call {
     }
 
     pub fn record(&self, event: Event) {
-        self.session.journal.audit.record(event);
+        self.session.journal.record(event);
     }
 }

@@ -16,8 +16,19 @@ impl Call {
         let call = self.executor().expand(call)?;
         call.validate().map_err(|invalid| Failure::Error(invalid.to_string()))?;
         let mut done = self.decide_and_run(&call).await?;
-        // A command may have written a value from `env_from` to a file.
-        self.executor().redactor.output(&mut done.output);
+        let written = match &call {
+            FileCall::WriteFile(write) => &write.content,
+            FileCall::EditFile(edit) => &edit.new_string,
+            _ => "",
+        };
+        if let Some(mark) = self.executor().redactor.mark_in(written) {
+            let note = format!(
+                "{} This wrote {mark}, which stands for a hidden value in a command's output. If that text was copied \
+                 from there, the file now lacks the value: read_file shows a file as it is.",
+                done.note
+            );
+            done.note = note.trim_start().to_owned();
+        }
         Ok(done)
     }
 

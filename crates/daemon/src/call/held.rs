@@ -56,7 +56,6 @@ impl Call {
         let paths = words::some_of(deltas.iter().map(|delta| words::path(history.workspace(), &delta.path)));
         let summary = format!("Make live what it wrote to {}", paths.unwrap_or_default());
         let mut approval = super::approval::showing(summary, history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
-        self.redact(&mut approval.diff);
         approval.warnings.push(PROTECTED.to_owned());
         // Not in `approval.bash`, where an approver that allows this command would take it for the question.
         if self.tool == Some(palier_policy::Tool::Bash) {
@@ -124,7 +123,7 @@ impl Call {
 pub fn record_held(journal: &Journal, held: &HeldSet, call: &Event) {
     for path in held.paths.iter().take(limits::RESULT_CHANGES) {
         let (subject, by) = (name::escape(path), format!("it is a protected file, and waits as {}", held.id));
-        journal.audit.record(Event { kind: Kind::Report, subject, outcome: EventOutcome::Held.into(), by, ..call.clone() });
+        journal.record(Event { kind: Kind::Report, subject, outcome: EventOutcome::Held.into(), by, ..call.clone() });
     }
 }
 
@@ -132,7 +131,7 @@ pub fn record_held(journal: &Journal, held: &HeldSet, call: &Event) {
 pub fn record_guarded(journal: &Journal, command: &Command, call: &Event) {
     let record = |subject: String, outcome: EventOutcome, by: &str| {
         let event = Event { kind: Kind::Report, subject, outcome: outcome.into(), by: by.into(), ..call.clone() };
-        journal.audit.record(event);
+        journal.record(event);
     };
     command
         .finish

@@ -32,7 +32,7 @@ impl Call {
             let event = Event { time: SystemTime::now(), ..event };
             record_guarded(&session.journal, &job, &event);
             let detail = json!({ "job_ended": true, "exit_code": job.ending().map(|ending| ending.code) });
-            session.journal.audit.record(Event { outcome: EventOutcome::Ok.into(), detail, ..event });
+            session.journal.record(Event { outcome: EventOutcome::Ok.into(), detail, ..event });
         });
         let output = v1::BashOutput { job_id: Some(job_id), running: true, cwd, ..v1::BashOutput::default() };
         let note = "The job is running. Read it with job_output, and end it with job_stop.".to_owned();

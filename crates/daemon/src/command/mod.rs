@@ -29,7 +29,7 @@ use crate::sync::lock;
 use crate::worker::Link;
 
 /// Where a streaming client gets a call's events.
-pub type Events = mpsc::Sender<Event>;
+pub type Events = mpsc::Sender<v1::CallEvent>;
 
 /// What connects a command to its caller.
 pub struct Io<'a> {
@@ -41,7 +41,7 @@ pub struct Io<'a> {
 }
 
 /// Where a stream's bytes go as they come, and the event that carries them.
-type Relay<'a> = (&'a mpsc::Sender<Event>, fn(Vec<u8>) -> Event);
+type Relay<'a> = (&'a Events, fn(Vec<u8>) -> Event);
 
 /// Appends what is in `stream`, without waiting. Gives 0 at the end.
 fn read_now(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
@@ -218,15 +218,16 @@ impl Command {
         let Some(stream) = stream else { return };
         let (mut pending, mut late) = (Vec::new(), 0);
         loop {
+            let mut raw = Vec::new();
             let read = match self.ended.is_cancelled() {
-                true if lag.is_zero() => read_now(&stream, &mut pending).inspect(|read| late += read),
+                true if lag.is_zero() => read_now(&stream, &mut raw).inspect(|read| late += read),
                 true => {
                     let since = Instant::now();
-                    let read = tokio::time::timeout(lag, read(&stream, &mut pending)).await;
+                    let read = tokio::time::timeout(lag, read(&stream, &mut raw)).await;
                     lag = lag.saturating_sub(since.elapsed());
                     read.unwrap_or(Ok(0)).inspect(|read| late += read)
                 }
-                false => match self.ended.run_until_cancelled(read(&stream, &mut pending)).await {
+                false => match self.ended.run_until_cancelled(read(&stream, &mut raw)).await {
                     Some(read) => read,
                     None => continue,
                 },
@@ -237,10 +238,14 @@ impl Command {
             } else {
                 redact::Stream::Ended
             };
-            let clean = redactor.drain(&mut pending, state);
-            lock(capture).push(&clean);
-            if let Some((events, event)) = events.filter(|_| !clean.is_empty()) {
-                self.stop.run_until_cancelled(events.send(event(clean))).await;
+            let redacted = (!redactor.is_empty()).then(|| {
+                pending.extend_from_slice(&raw);
+                redactor.drain(&mut pending, state)
+            });
+            let text = redacted.as_ref().unwrap_or(&raw);
+            lock(capture).push(text);
+            if let Some((events, event)) = events.filter(|_| !raw.is_empty() || !text.is_empty()) {
+                self.stop.run_until_cancelled(events.send(v1::CallEvent { kind: Some(event(raw)), redacted })).await;
             }
             if state == redact::Stream::Ended {
                 return;

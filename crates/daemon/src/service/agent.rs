@@ -36,9 +36,9 @@ impl Service {
         // The call drops its sender when it ends, and only then is its result awaited.
         let mut running = Some(running);
         let result = tokio_stream::once(()).filter_map(move |()| running.take()).then(call::Running::result);
-        let kinds =
-            ReceiverStream::new(receiver).map(Ok).chain(result.map(|result| result.map(call_event::Kind::Result)));
-        Ok(holding(slot, Box::pin(kinds.map(move |kind| Ok(wrap(Some(v1::CallEvent { kind: Some(kind?) })))))))
+        let result = result.map(|result| result.map(|result| call_event::Kind::Result(result).into()));
+        let events = ReceiverStream::new(receiver).map(Ok).chain(result);
+        Ok(holding(slot, Box::pin(events.map(move |event| Ok(wrap(Some(event?)))))))
     }
 }
 

@@ -65,6 +65,7 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
         session: id::new(id::Kind::Session),
         agent: settings.rights.name.clone(),
         workspace: settings.rights.workspace.display().to_string(),
+        redactor: Arc::default(),
     };
     let parents = parent.as_ref().map(|parent| &parent.executor);
     let Ready { executor, review, enforcement, gaps, warnings } =

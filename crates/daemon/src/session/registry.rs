@@ -106,7 +106,7 @@ impl Sessions {
             self.closing.spawn(async move {
                 session.shut_down().await;
                 let journal = &session.journal;
-                journal.audit.record(Event {
+                journal.record(Event {
                     outcome: EventOutcome::Closed.into(),
                     by: by.into(),
                     ..journal.event(Kind::Session)

@@ -186,10 +186,8 @@ impl Session {
     }
 
     pub fn record_grant(&self, scope: &Scope, outcome: EventOutcome, by: &str) {
-        let mut subject = scope.to_string();
-        self.executor.redactor.text(&mut subject);
-        self.journal.audit.record(Event {
-            subject,
+        self.journal.record(Event {
+            subject: scope.to_string(),
             outcome: outcome.into(),
             by: by.into(),
             ..self.journal.event(Kind::Grant)

@@ -116,7 +116,8 @@ impl Shell {
         let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
         let index = history.index(View { workspace, repository: ready.found.repository.clone(), guarding })?;
         index.warm_up().await?;
-        let redactor = Arc::new(Redactor::new(&ready.secrets));
+        let redactor = Arc::clone(&journal.redactor);
+        redactor.learn(&ready.secrets);
         Ok(Self {
             host_sockets: network::host_sockets(&spec, &ready.exposed),
             launcher: Some(launcher).into(),

@@ -50,7 +50,7 @@ impl Gateway {
         let observe = move |connection: Connection| {
             let subject = format!("{}:{}", connection.host, connection.port);
             let outcome = if connection.allowed { EventOutcome::Allowed } else { EventOutcome::Denied }.into();
-            journal.audit.record(Event {
+            journal.record(Event {
                 subject,
                 outcome,
                 by: connection.reason.to_string(),

@@ -291,7 +291,7 @@ class ChangeSet:
     more_changes: int
     """How many more paths changed than `changes` has room for."""
     diff: str
-    """The changes as a unified diff, cut short if it is very long. Only DiffChanges gives it."""
+    """The changes as a unified diff for a person to read, cut short if it is very long. Only DiffChanges gives it."""
     notes: list[str] = dataclasses.field(default_factory=list)
     """What was left out, or cannot be taken back, in sentences."""
     spent: bool

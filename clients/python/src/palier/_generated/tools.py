@@ -29,7 +29,7 @@ class ToolMethods(BaseSession):
 
     @operation
     def read_file(
-        self, path: StrPath, *, offset: int | None = None, limit: int | None = None
+        self, path: StrPath, *, offset: int | None = None, limit: int | None = None, encoding: str | None = None
     ) -> Request[ReadFileOutput]:
         """Read a text file. A long file comes in pages: when `truncated` is true, call again with `offset` set to
         `next_offset`. The content is exact, so it can be pasted into edit_file.
@@ -38,8 +38,12 @@ class ToolMethods(BaseSession):
             path: The file, relative to the workspace or absolute.
             offset: How many lines to skip. Default: 0.
             limit: The most lines to return. Default: 2000.
+            encoding: The file's encoding, such as "shift_jis". Set it only if a result has named a wrong one.
+                Default: detected.
         """
-        return self._tool("read_file", {"path": spell(path), "offset": offset, "limit": limit}, ReadFileOutput)
+        return self._tool(
+            "read_file", {"path": spell(path), "offset": offset, "limit": limit, "encoding": encoding}, ReadFileOutput
+        )
 
     @operation
     def grep(
@@ -52,6 +56,7 @@ class ToolMethods(BaseSession):
         fixed: bool | None = None,
         context: int | None = None,
         max_matches: int | None = None,
+        encoding: str | None = None,
     ) -> Request[GrepOutput]:
         """Search the contents of files for a regular expression. Binary files and files that git ignores are
         skipped. Matches are sorted by path, then by line.
@@ -64,6 +69,7 @@ class ToolMethods(BaseSession):
             fixed: Take the pattern as literal text.
             context: How many lines to return before and after each match. Default: 0.
             max_matches: The most matches to return. Default: 100.
+            encoding: The encoding of the files, as for read_file. Default: detected for each.
         """
         return self._tool(
             "grep",
@@ -75,6 +81,7 @@ class ToolMethods(BaseSession):
                 "fixed": fixed,
                 "context": context,
                 "max_matches": max_matches,
+                "encoding": encoding,
             },
             GrepOutput,
         )
@@ -90,19 +97,28 @@ class ToolMethods(BaseSession):
         return self._tool("list_dir", {"path": spell(path), "depth": depth}, ListDirOutput)
 
     @operation
-    def write_file(self, path: StrPath, content: str) -> Request[WriteFileOutput]:
+    def write_file(self, path: StrPath, content: str, *, encoding: str | None = None) -> Request[WriteFileOutput]:
         """Create a file, or replace all of its content. Missing parent directories are made. To change part of a
         file, use edit_file.
 
         Args:
             path: The file, relative to the workspace or absolute.
             content: The whole new content.
+            encoding: The encoding to write, such as "utf-8". Default: the one that the file has, or UTF-8.
         """
-        return self._tool("write_file", {"path": spell(path), "content": content}, WriteFileOutput)
+        return self._tool(
+            "write_file", {"path": spell(path), "content": content, "encoding": encoding}, WriteFileOutput
+        )
 
     @operation
     def edit_file(
-        self, path: StrPath, old_string: str, new_string: str, *, replace_all: bool | None = None
+        self,
+        path: StrPath,
+        old_string: str,
+        new_string: str,
+        *,
+        replace_all: bool | None = None,
+        encoding: str | None = None,
     ) -> Request[EditFileOutput]:
         """Replace exact text in a file. The text must occur once, unless `replace_all` is true. The file keeps its
         encoding and its line endings.
@@ -112,10 +128,17 @@ class ToolMethods(BaseSession):
             old_string: The text to find, with its exact whitespace.
             new_string: The text to put in its place.
             replace_all: Replace every occurrence.
+            encoding: The file's encoding, if read_file needed it. Default: detected.
         """
         return self._tool(
             "edit_file",
-            {"path": spell(path), "old_string": old_string, "new_string": new_string, "replace_all": replace_all},
+            {
+                "path": spell(path),
+                "old_string": old_string,
+                "new_string": new_string,
+                "replace_all": replace_all,
+                "encoding": encoding,
+            },
             EditFileOutput,
         )
 

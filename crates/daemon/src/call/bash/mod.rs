@@ -72,7 +72,7 @@ impl Call {
         }
         let difference = difference.map(|difference| format!("Its run on a copy was dropped: {difference}."));
         let mut warnings = Vec::from_iter(difference.clone());
-        warnings.extend(request.kept_variables(&self.executor().redactor));
+        warnings.extend(request.kept_variables());
         warnings.extend(self.access_warnings(request.access.as_ref()).await?);
         let is_spent = difference.is_some() && request.input.is_spent();
         warnings.extend(is_spent.then(|| "That run has taken the input so far, which this one will not get.".into()));

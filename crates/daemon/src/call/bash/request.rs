@@ -14,7 +14,6 @@ use crate::command::{Console, Events, Input, Io, Reader};
 use crate::executor::{CommandSpec, Executor};
 use crate::limits;
 use crate::outcome::{Outcome, Stopped};
-use crate::redact::Redactor;
 use crate::session::Session;
 use crate::shell::Shell;
 
@@ -61,10 +60,9 @@ impl Request {
     }
 
     /// The kept variables, for a prompt. They decide what a command does as much as its words do.
-    pub fn kept_variables(&self, redactor: &Redactor) -> Option<String> {
+    pub fn kept_variables(&self) -> Option<String> {
         let lines: Vec<_> = self.spec.variables.iter().flat_map(Variables::lines).collect();
-        let mut text = format!("It runs with what earlier commands have set:\n{}", lines.join("\n"));
-        redactor.text(&mut text);
+        let text = format!("It runs with what earlier commands have set:\n{}", lines.join("\n"));
         (!lines.is_empty()).then_some(text)
     }
 

@@ -192,15 +192,13 @@ impl Call {
     ) -> Outcome<v1::Approval> {
         let mut effects = describe(set, &deltas, limits::RESULT_CHANGES);
         effects.summary = history.summary(&deltas).await?;
-        self.redact(&mut effects.summary);
         let is_protected = |delta: &&Delta| delta.path.ancestors().any(|part| names::is_protected(part, Kind::Dir));
         let planted = words::some_of(
             deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
         );
         let mut approval =
             super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
-        self.redact(&mut approval.diff);
-        approval.warnings.extend(set.notes.iter().cloned().chain(request.kept_variables(&self.executor().redactor)));
+        approval.warnings.extend(set.notes.iter().cloned().chain(request.kept_variables()));
         approval.warnings.extend(planted.map(|paths| {
             format!("What it chose for these protected files will be held, and asked about by itself: {paths}.")
         }));
