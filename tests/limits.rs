@@ -144,7 +144,7 @@ fn what_is_read_is_cut_at_its_limit_however_large_it_is() {
     bounded(|world| {
         world.sh("mkdir full over; (cd full; seq 10000 | xargs touch); (cd over; seq 30000 | xargs touch)
                   head -c 256K /dev/zero | tr '\\0' x > page; { head -c 300M /dev/zero | tr '\\0' x; echo y; } > line
-                  { head -c 63M line; echo y; } > long; mkdir -p $(printf 'd/%.0s' {1..150}) $(printf 'e/%.0s' {1..1000})");
+                  { head -c 63M line; echo y; } > long; mkdir -p $(printf 'd/%.0s' {1..150}) $(printf 'e/%.0s' {1..1600})");
         let session = world.open(
             "safety = 'destructive'\nenabled_tools = ['*_*', 'grep']\n[tools.delete_path]\npermission = 'always'",
         );
@@ -165,7 +165,7 @@ fn what_is_read_is_cut_at_its_limit_however_large_it_is() {
         call("delete_path", json!({ "path": "d", "recursive": true })).expect(Status::Ok);
         assert_has(
             &call("delete_path", json!({ "path": "e", "recursive": true })).expect(Status::Error).message,
-            "200 levels",
+            "1500 levels",
         );
     });
 }

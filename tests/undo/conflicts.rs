@@ -71,6 +71,18 @@ fn a_file_in_a_directory_that_the_agent_made_keeps_it() {
 
 /// An editor saves by rename, as fast as it can, while forced undos go back and forth over its file.
 #[test]
+fn a_file_in_a_directory_that_must_give_way_is_a_conflict() {
+    as_user(|world| {
+        world.write("a", "old\n");
+        world.open(SHELL).run("rm a; mkdir a");
+        world.write("a/mine", "mine\n");
+        assert_eq!(world.changes("undo")["conflicts"], json!(["a"]));
+        world.replays("undo --force");
+        assert_eq!(world.sh("cat a a.set-aside/mine"), "old\nmine\n");
+    });
+}
+
+#[test]
 fn no_save_that_races_with_an_undo_is_lost() {
     as_user(|world| {
         world.write("a", "first\n");

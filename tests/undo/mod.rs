@@ -2,8 +2,13 @@
 
 mod authorship;
 mod conflicts;
+mod deep;
 mod left_out;
+mod links;
+mod modes;
+mod moves;
 mod protected;
+mod repositories;
 mod room;
 mod store;
 

@@ -218,8 +218,10 @@ fn print_replay(replay: &v1::Replay, as_json: bool, dry_run: bool) -> Result<Exi
             (false, false) if dry_run => {
                 out::note(format_args!("the {tool} of {subject} {summary}. Nothing was changed"))
             }
-            (false, false) => out::note("--force overrides those changes, and `-- PATH...` limits it to others"),
-            (true, _) => {}
+            (false, false) if replay.message.contains("force it") => {
+                out::note("--force goes on all the same, and `-- PATH...` limits it to other paths")
+            }
+            (false, false) | (true, _) => {}
         }
     }
     Ok(if went_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })

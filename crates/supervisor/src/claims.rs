@@ -13,11 +13,12 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use palier_sandbox::notify::files::may_have_writer;
-use palier_types::{Claim, Hash, MAX_STORED_BYTES, Mark, Written, rebuildable};
+use palier_types::{Claim, Hash, MAX_STORED_BYTES, Mark, Why, Written, rebuildable};
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind, Opened, Stat};
 
 use super::protocol::{Daemon, Intent, Question};
+use super::resolve::Place;
 
 /// A larger file is known by its size, since the command waits while it is read.
 const MAX_HASHED_BYTES: usize = 4 << 20;
@@ -28,10 +29,14 @@ pub struct Claims {
     log: Option<Option<File>>,
     /// What a full disk has kept out of the log. It goes first, since part of a record may be there.
     unwritten: Vec<u8>,
+    began: u64,
     since: u64,
     lacks_room: bool,
     /// The directories that are claimed as a whole, and whether the log has that yet.
     unlisted: HashMap<PathBuf, bool>,
+    excluded: Vec<PathBuf>,
+    /// What the command has moved into those.
+    arrivals: HashMap<PathBuf, (Why, Mark)>,
     /// The claims that have not ended, each with the time at which it began.
     open: HashMap<PathBuf, Instant>,
     /// The file that the command was found to have open at such a path.
@@ -47,8 +52,9 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub fn new(since: u64, unlisted: Vec<PathBuf>, lacks_room: bool) -> Self {
-        Self { since, lacks_room, unlisted: unlisted.into_iter().map(|dir| (dir, false)).collect(), ..Self::default() }
+    pub fn new(since: u64, unlisted: Vec<PathBuf>, excluded: Vec<PathBuf>, lacks_room: bool) -> Self {
+        let unlisted = unlisted.into_iter().map(|dir| (dir, false)).collect();
+        Self { began: since, since, lacks_room, unlisted, excluded, ..Self::default() }
     }
 
     /// The directory that is claimed as a whole, at or above `path`.
@@ -137,9 +143,38 @@ impl Claims {
 
     /// Notes that a directory has a new name.
     pub fn note_moved(&mut self, from: &Path, to: &Path) {
-        if self.unlisted.remove(from).is_some() {
-            self.unlisted.entry(to.to_owned()).or_default();
+        // What is excluded is so by its path, whatever comes to lie there.
+        if self.excluded.iter().any(|dir| dir == from) {
+            self.excluded.push(to.to_owned());
+        } else if self.unlisted.remove(from).is_none() {
+            return;
         }
+        self.unlisted.entry(to.to_owned()).or_default();
+    }
+
+    /// Logs a rename out of or into a directory that is claimed as a whole. No checkpoint sees that side of it, and an
+    /// undo would take the other side for something new.
+    pub fn note_renamed(&mut self, daemon: &Daemon, protected: &Protected, from: &Place, to: &Place) {
+        let tops = [from, to].map(|it| self.unlisted_above(protected, &it.path).filter(|top| *top != it.path));
+        let whys = tops.map(|top| match self.excluded.iter().any(|dir| Some(&**dir) == top) {
+            true => Some(Why::Excluded),
+            false => top.map(|_| Why::Rebuildable),
+        });
+        // Installs and builds rename much within their own directories.
+        let is_routine = tops[0] == tops[1] && whys[0] != Some(Why::Excluded);
+        let is_arrival = self.arrivals.remove(&from.path).is_some();
+        let (Some(stat), Ok((dir, name))) = (from.stat(), to.entry()) else { return };
+        let is_own = || self.made.contains(&stat.inode.1) || sys::born(dir, name).is_some_and(|born| born > self.began);
+        if !is_arrival && (is_routine || !protected.covers(&from.path) || !protected.covers(&to.path) || is_own()) {
+            return;
+        }
+        let mark = sys::lasting_mark(dir, name, &stat);
+        let sides = [(from, Some(mark), None), (to, to.stat().map(|stat| stat.mark()), Some(mark))];
+        for ((place, before, after), why) in sides.into_iter().zip(whys) {
+            // The rename has been made. If this is lost, an undo can still be undone.
+            _ = why.map(|why| self.append(daemon, &Claim::Unlisted(place.path.clone(), why, before, after)));
+        }
+        self.arrivals.extend(whys[1].map(|why| (to.path.clone(), (why, mark))));
     }
 
     pub fn next_look(&self) -> Option<Instant> {
@@ -162,6 +197,9 @@ impl Claims {
     pub fn end_all(&mut self) {
         for (_, path) in std::mem::take(&mut self.schedule) {
             self.end(&path, true);
+        }
+        for (path, (why, mark)) in std::mem::take(&mut self.arrivals) {
+            _ = sys::is_absent(&path).then(|| self.write(&Claim::Unlisted(path, why, Some(mark), None)));
         }
     }
 

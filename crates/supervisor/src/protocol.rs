@@ -24,6 +24,9 @@ pub struct CommandContext {
     /// The directories that undo leaves out, whose files need not be claimed one by one.
     #[serde(with = "path_bytes::list")]
     pub unlisted: Vec<PathBuf>,
+    /// Those of them that cannot be rebuilt.
+    #[serde(with = "path_bytes::list")]
+    pub excluded: Vec<PathBuf>,
     /// Whether it may run for hours, during which other files may come to be protected.
     pub is_job: bool,
     /// Whether the undo store has no room for the workspace, so that each change needs the daemon's leave.

@@ -11,7 +11,7 @@ use nix::fcntl::{OFlag, RenameFlags, renameat2};
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use palier_sandbox::notify::files::may_have_writer;
 use palier_types::Content;
-use palier_workspace::sys::{self, Kind};
+use palier_workspace::sys::{self, Kind, walk};
 use palier_workspace::{Proposal, names};
 
 use super::Supervisor;
@@ -75,7 +75,11 @@ impl Supervisor {
         self.claim(&from.path, from.stat())?;
         self.claim(&to.path, to.stat())?;
         let ((from_dir, from_name), (to_dir, to_name)) = (from.entry()?, to.entry()?);
-        renameat2(from_dir, from_name, to_dir, to_name, flags)
+        renameat2(from_dir, from_name, to_dir, to_name, flags)?;
+        if !flags.contains(RenameFlags::RENAME_EXCHANGE) {
+            self.claims.note_renamed(&self.daemon, &self.protected, from, to);
+        }
+        Ok(())
     }
 
     /// Renames by copying. The old name is removed last: if it is `config.lock`, it keeps the person's git from changing
@@ -197,20 +201,4 @@ impl Supervisor {
         }
         vetted.iter().try_for_each(|(path, content)| self.write_live(path, content))
     }
-}
-
-/// What is at and beneath a path, each directory before its entries.
-fn walk(top: &Path) -> nix::Result<Vec<(PathBuf, Kind)>> {
-    let mut found = match sys::stat_at(nix::fcntl::AT_FDCWD, top) {
-        Err(Errno::ENOENT) => Vec::new(),
-        stat => vec![(top.to_owned(), stat?.kind)],
-    };
-    let mut next = 0;
-    while let Some((dir, kind)) = found.get(next).cloned() {
-        if kind == Kind::Dir {
-            found.extend(sys::entries_of(&dir)?.into_iter().map(|(name, kind)| (dir.join(name), kind)));
-        }
-        next += 1;
-    }
-    Ok(found)
 }

@@ -111,9 +111,9 @@ impl Supervisor {
     /// The shell is about to get its command.
     pub fn begin(
         &mut self,
-        CommandContext { held, since, unlisted, is_job, lacks_room }: CommandContext,
+        CommandContext { held, since, unlisted, excluded, is_job, lacks_room }: CommandContext,
     ) -> Result<()> {
-        self.claims = Claims::new(since, unlisted, lacks_room);
+        self.claims = Claims::new(since, unlisted, excluded, lacks_room);
         (self.is_job, self.refreshed) = (is_job, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
         self.drafts = Drafts::resume(held).step("show the held files")?;
         Ok(())

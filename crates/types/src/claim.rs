@@ -17,6 +17,8 @@ pub enum Claim {
     Within(#[serde(with = "path_bytes")] PathBuf),
     /// It changes a file that has other names.
     Inode(u64),
+    /// It has renamed something to or from a path that no checkpoint reads. These are the marks there, before and after.
+    Unlisted(#[serde(with = "path_bytes")] PathBuf, Why, Option<Mark>, Option<Mark>),
 }
 
 impl Claim {
@@ -50,7 +52,7 @@ impl Entry {
             (State::LeftOut { why: Why::Unreadable, .. }, _) => true,
             (State::Absent, _) | (_, None) => self.state == State::Absent && written.is_none(),
             (State::File { hash, .. }, Some(Written { hash: Some(left), .. })) => *hash == left,
-            (State::LeftOut { mark, .. }, Some(left)) => *mark == left.mark,
+            (State::LeftOut { mark, .. }, Some(left)) => *mark == left.mark || left.mark == [mark[0], 0, 0],
             (_, Some(left)) => [self.stamp.inode, self.stamp.size] == left.mark[..2],
         }
     }

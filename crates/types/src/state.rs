@@ -17,7 +17,8 @@ impl Hash {
     }
 }
 
-/// An inode, a size and an mtime: what a rename keeps, and a write does not. For a directory, the inode and zeros.
+/// An inode, a size and an mtime: what a rename keeps, and a write does not. For a directory, the inode, a zero, and
+/// the time of birth or another zero.
 pub type Mark = [u64; 3];
 
 /// What a path holds. Times and owners are no part of it, and a mode never has the setuid bit.
@@ -91,7 +92,7 @@ impl State {
 
     /// Whether it is a directory, stored or not.
     pub fn is_dir(&self) -> bool {
-        matches!(self, Self::Dir { .. } | Self::LeftOut { why: Why::Rebuildable, .. })
+        matches!(self, Self::Dir { .. } | Self::LeftOut { why: Why::Rebuildable, mark: [0, ..] | [_, 0, _] })
     }
 }
 

@@ -83,8 +83,7 @@ pub fn left_out<'a>(workspace: &Path, things: impl IntoIterator<Item = (&'a Path
 
 /// Says which of `deltas` cannot be taken back. What has only moved can be moved back.
 pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
-    let departures: HashSet<_> =
-        deltas.iter().filter(|it| it.new == State::Absent).filter_map(|it| it.old.mark()).collect();
+    let departures: HashSet<_> = deltas.iter().filter_map(|it| it.old.mark()).collect();
     let arrivals: HashSet<_> = deltas.iter().filter_map(|delta| delta.new.mark()).collect();
     let list = |side: fn(&Delta) -> Option<&State>, moved: &HashSet<_>| {
         let things = deltas.iter().filter(|delta| delta.installed().is_none()).filter_map(|delta| {

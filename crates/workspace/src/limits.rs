@@ -43,7 +43,7 @@ pub const MAX_DIFF_BYTES: usize = 64 << 10;
 /// The most entries that one delete or move covers.
 pub const MAX_TREE_ENTRIES: usize = 1_000_000;
 /// How deep any walk goes. Each level holds a descriptor.
-pub const MAX_TREE_DEPTH: usize = 200;
+pub const MAX_TREE_DEPTH: usize = MAX_DIR_PATH_BYTES / 2;
 
 /// How long a write waits for another writer's lock.
 pub const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -52,5 +52,5 @@ pub const SCAN_TIME: Duration = Duration::from_secs(30);
 
 /// Whether a walk stops short of the directory at this absolute path.
 pub(crate) fn is_too_deep(dir: &Path) -> bool {
-    dir.as_os_str().len() > MAX_DIR_PATH_BYTES || dir.iter().count() > MAX_TREE_DEPTH
+    dir.as_os_str().len() > MAX_DIR_PATH_BYTES
 }

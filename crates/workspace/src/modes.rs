@@ -18,7 +18,7 @@ use nix::{
 
 use crate::sys::{self, Inode, Kind, Stat};
 
-const OWNER: u32 = 0o700;
+pub const OWNER: u32 = 0o700;
 
 /// The directories that were opened up. Dropping it gives each its mode back, unless it has been renamed.
 ///

@@ -8,7 +8,7 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
@@ -55,6 +55,7 @@ pub struct Stat {
     pub inode: Inode,
     /// Whether this is a file with more than one name.
     pub linked: bool,
+    pub names: u32,
     /// The permissions, less the setuid bit, which no worker can set.
     pub mode: u32,
     pub owner: Owner,
@@ -82,13 +83,13 @@ impl From<FileStat> for Stat {
     fn from(raw: FileStat) -> Self {
         let times = [(raw.st_mtime, raw.st_mtime_nsec), (raw.st_ctime, raw.st_ctime_nsec)];
         let (inode, owner) = ((raw.st_dev, raw.st_ino), (raw.st_uid, raw.st_gid));
-        Self::new(raw.st_mode, raw.st_size as u64, inode, raw.st_nlink > 1, owner, times)
+        Self::new(raw.st_mode, raw.st_size as u64, inode, raw.st_nlink as u32, owner, times)
     }
 }
 
 impl Stat {
     /// `times` are the mtime and the ctime, each in seconds and nanoseconds.
-    fn new(mode: u32, size: u64, inode: Inode, has_links: bool, owner: Owner, times: [(i64, i64); 2]) -> Self {
+    fn new(mode: u32, size: u64, inode: Inode, names: u32, owner: Owner, times: [(i64, i64); 2]) -> Self {
         let kind = match mode & libc::S_IFMT {
             libc::S_IFREG => Kind::File,
             libc::S_IFDIR => Kind::Dir,
@@ -102,7 +103,8 @@ impl Stat {
             kind,
             size,
             inode,
-            linked: kind == Kind::File && has_links,
+            linked: kind == Kind::File && names > 1,
+            names,
             mode: mode & 0o3777,
             owner,
             modified,
@@ -123,11 +125,24 @@ fn fresh_stat(dir: impl AsFd, name: &OsStr, flags: AtFlags) -> nix::Result<Stat>
         statx(dir, name, flags, StatxFlags::BASIC_STATS).map_err(|errno| Errno::from_raw(errno.raw_os_error()))?;
     let inode = (makedev(raw.stx_dev_major, raw.stx_dev_minor), raw.stx_ino);
     let times = [raw.stx_mtime, raw.stx_ctime].map(|time| (time.tv_sec, time.tv_nsec.into()));
-    Ok(Stat::new(raw.stx_mode.into(), raw.stx_size, inode, raw.stx_nlink > 1, (raw.stx_uid, raw.stx_gid), times))
+    Ok(Stat::new(raw.stx_mode.into(), raw.stx_size, inode, raw.stx_nlink, (raw.stx_uid, raw.stx_gid), times))
 }
 
 pub fn stat(path: &Path) -> Option<Stat> {
     stat_at(AT_FDCWD, path).ok()
+}
+
+/// When something was made, in nanoseconds since 1970, if its file system keeps that. It tells a new directory from an
+/// old one whose inode it was given.
+pub fn born(dir: impl AsFd, name: impl AsRef<OsStr>) -> Option<u64> {
+    let found = statx(dir, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::BTIME).ok()?;
+    let (seconds, rest) = (u64::try_from(found.stx_btime.tv_sec).ok()?, u64::from(found.stx_btime.tv_nsec));
+    (found.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| seconds.wrapping_mul(1_000_000_000).wrapping_add(rest))
+}
+
+/// The mark under which something is recorded. A directory's has its time of birth.
+pub fn lasting_mark(dir: impl AsFd, name: &OsStr, stat: &Stat) -> Mark {
+    if stat.kind == Kind::Dir { [stat.inode.1, 0, born(dir, name).unwrap_or(0)] } else { stat.mark() }
 }
 
 pub fn kind(path: &Path) -> Option<Kind> {
@@ -199,6 +214,30 @@ pub fn entries(dir: impl AsFd) -> nix::Result<Vec<(OsString, Kind)>> {
 
 pub fn entries_of(path: &Path) -> nix::Result<Vec<(OsString, Kind)>> {
     entries(open_dir(AT_FDCWD, path)?)
+}
+
+/// What is at and beneath a path, each directory before its entries.
+pub fn walk(top: &Path) -> nix::Result<Vec<(PathBuf, Kind)>> {
+    let mut found = match stat_at(AT_FDCWD, top) {
+        Err(Errno::ENOENT) => Vec::new(),
+        stat => vec![(top.to_owned(), stat?.kind)],
+    };
+    let mut next = 0;
+    while let Some((dir, kind)) = found.get(next).cloned() {
+        if kind == Kind::Dir {
+            found.extend(entries_of(&dir)?.into_iter().map(|(name, kind)| (dir.join(name), kind)));
+        }
+        next += 1;
+    }
+    Ok(found)
+}
+
+/// The entries of a directory that are names of this inode.
+pub fn names_in(dir: &Path, inode: Inode) -> Vec<PathBuf> {
+    let listing = Dir::openat(AT_FDCWD, dir, OFlag::O_DIRECTORY | WARY, Mode::empty());
+    let entries = listing.into_iter().flatten().map_while(Result::ok).filter(|entry| entry.ino() == inode.1);
+    let paths = entries.map(|entry| dir.join(OsStr::from_bytes(entry.file_name().to_bytes())));
+    paths.filter(|path| stat(path).is_some_and(|stat| stat.inode == inode)).collect()
 }
 
 pub fn open_file(dir: impl AsFd, name: impl AsRef<OsStr>, access: OFlag) -> nix::Result<File> {

@@ -177,6 +177,15 @@ impl Workspace {
         self.survey.lock().unwrap_or_else(PoisonError::into_inner).above(file)
     }
 
+    /// The recorded names that a file has in the workspace, besides `path`. Nothing leads from an inode to its names, so
+    /// this lists every directory until it has all.
+    pub fn other_names(&self, path: &Path, stat: &sys::Stat) -> Vec<PathBuf> {
+        let survey = self.survey.lock().unwrap_or_else(PoisonError::into_inner);
+        let names = survey.dirs.keys().flat_map(|dir| sys::names_in(dir, stat.inode)).filter(|name| name != path);
+        let is_recorded = |name: &PathBuf| !self.unrecorded.iter().any(|excluded| name.starts_with(excluded));
+        names.take(stat.names.saturating_sub(1) as usize).filter(is_recorded).collect()
+    }
+
     /// Whether a file at this absolute path would be a secret by its name alone.
     pub fn is_secret_name(&self, path: &Path) -> bool {
         self.guard.has_secret_name(path, Kind::File)

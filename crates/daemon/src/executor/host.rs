@@ -221,7 +221,9 @@ impl HostExecutor {
         let is_usual = |dir: &&PathBuf| dir.file_name().is_some_and(rebuildable::is_named);
         let unlisted = unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !is_usual(dir)).cloned().collect();
         let held = history.held().await?.to_vec();
-        let context = CommandContext { held, since: supervision::file_time(), unlisted, is_job, lacks_room: false };
+        let excluded = left_out.iter().filter(|it| it.1 == Why::Excluded).map(|it| it.0.clone()).collect();
+        let context =
+            CommandContext { held, since: supervision::file_time(), unlisted, excluded, is_job, lacks_room: false };
         let directories = index.directories.clone();
         Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context, directories })
     }

@@ -13,7 +13,7 @@ use palier_sandbox::Abi;
 use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId, Shortage};
 use palier_types::{Delta, Held, words};
 use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
-use palier_workspace::undo::{Depth, LayerScan, Patch};
+use palier_workspace::undo::{Authors, Depth, LayerScan, Patch};
 use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
@@ -349,7 +349,8 @@ impl RecorderLock<'_> {
         let History { store, workspace, progress, .. } = self.history;
         let mut recorder = self.take_recorder().await?;
         let is_first = recorder.checkpoint.is_none();
-        store.ask(|reply| Ask::BeginLook(workspace.into(), reply)).await?;
+        let is_running = store.ask(|reply| Ask::BeginLook(workspace.into(), reply)).await?;
+        let authors = if is_running { Authors::Anyone } else { Authors::NoCommand };
         if is_first || depth == Depth::Rescan {
             let current = store.ask(|reply| Ask::Checkpoint(workspace.into(), reply)).await?;
             if *recorder.checkpoint.get_or_insert(current) != current {
@@ -360,7 +361,7 @@ impl RecorderLock<'_> {
         (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
         store_access.to.checkpoint = recorder.checkpoint;
         let CheckpointUpdate { left_out, is_watching } =
-            recorder.connection.update(&mut store_access, |reply| Request::Checkpoint(depth, reply)).await?;
+            recorder.connection.update(&mut store_access, |reply| Request::Checkpoint(depth, authors, reply)).await?;
         let rescanned = (is_first || depth == Depth::Rescan).then(Instant::now).or(recorder.rescanned);
         recorder.rescanned = rescanned.filter(|_| is_watching);
         if let Some(found) = left_out.or(is_first.then(Vec::new)) {
@@ -370,7 +371,7 @@ impl RecorderLock<'_> {
         recorder.lacks_contents |= !store_access.is_complete;
         self.state.recorder = Some(recorder);
         while let Some((set, end)) = self.state.unfinished.pop() {
-            store.ask(|reply| Ask::DisputeAfter(set, end, reply)).await?;
+            store.ask(|reply| Ask::DisputeAfter(set, workspace.into(), end, reply)).await?;
             store.finish_and_release(set, vec![INTERRUPTED.to_owned()]).await?;
         }
         Ok(store_access.is_complete)

@@ -16,12 +16,14 @@ use crate::command::{Finish, Reader};
 /// Guesses, from the end of the command's output. At most one of each kind.
 pub fn guesses(shell: &Shell, finish: &Finish, reader: Reader, cwd: &Path, stdout: &str, stderr: &str) -> Vec<String> {
     const LINES: usize = 200;
+    /// Room for the longest path, and for what is said of it.
+    const LINE_BYTES: usize = 5000;
     // Error messages on standard output count only if the command failed: it may merely be showing a log.
     let failed = finish.ending.as_ref().is_ok_and(|ending| ending.code != 0);
     let lines = stderr.lines().rev().take(LINES).chain(stdout.lines().rev().take(if failed { LINES } else { 0 }));
     let context = Context { shell, masks: &finish.snapshot.masks, cwd, reader };
     let (mut path, mut other, mut variable) = (None, None, None);
-    for line in lines.map(|line| &line[..line.floor_char_boundary(2048)]) {
+    for line in lines.map(|line| &line[..line.floor_char_boundary(LINE_BYTES)]) {
         let lower = line.to_ascii_lowercase();
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
         other = other.or_else(|| context.by_phrase(&says, finish.missing_hosts.is_empty()));
@@ -39,6 +41,9 @@ pub fn guesses(shell: &Shell, finish: &Finish, reader: Reader, cwd: &Path, stdou
 
 const UNSIGNED: &str = "Git is set to sign, and signing keys are kept from commands. Go on unsigned with `git -c \
     commit.gpgsign=false -c tag.gpgsign=false ...`";
+
+const UNSEARCHED: &str = "A directory there is unreadable or nested too deep to be checked, so it is hidden, which likely \
+    blocked this. delete_path can remove a tree that is too deep.";
 
 struct Context<'a> {
     shell: &'a Shell,
@@ -187,12 +192,15 @@ impl Context<'_> {
     }
 
     fn by_mask(&self, path: &Path, symptom: Symptom) -> Option<String> {
-        let Masks { hidden, read_only, pinned, .. } = self.masks;
+        let Masks { hidden, read_only, pinned, unsearched, .. } = self.masks;
         let among = |masks: &[PathBuf]| masks.iter().any(|mask| path.starts_with(mask));
         let is_pinned = symptom == Symptom::Unwritable && pinned.iter().any(|dir| dir == path);
         let no_grant = |step| format!("No grant lifts that: {}", self.reader.leave_to_person(step));
         let (what, advice) = match symptom {
             Symptom::Missing => return None,
+            _ if among(unsearched) || is_pinned && unsearched.iter().any(|dir| dir.starts_with(path)) => {
+                return Some(UNSEARCHED.to_owned());
+            }
             _ if among(hidden) => ("is hidden as a secret", "[palier] env_from can pass single values".to_owned()),
             _ if among(read_only) => ("is protected", no_grant("change it")),
             _ if is_pinned => ("holds a protected file or a secret", no_grant("move it")),

@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Claim, Entry, Mark, State, Why, Written};
+use palier_types::{Claim, Delta, Entry, Mark, State, Why, Written};
 
 use super::{Error, Result, SetId, Undo};
 
@@ -25,6 +25,8 @@ pub(super) struct Log {
     paths: HashMap<PathBuf, Claimed>,
     within: HashSet<PathBuf>,
     inodes: HashSet<u64>,
+    /// Its renames where no checkpoint reads, in order.
+    pub unlisted: Vec<Delta>,
     /// What others have changed while the command has run.
     pub foreign: HashSet<PathBuf>,
     /// How many looks at the workspace have begun, and the last that was completed.
@@ -65,6 +67,11 @@ impl Log {
             }
             Claim::Within(dir) => drop(self.within.insert(dir)),
             Claim::Inode(inode) => drop(self.inodes.insert(inode)),
+            Claim::Unlisted(path, why, before, after) => {
+                let [old, new] =
+                    [before, after].map(|it| it.map_or(State::Absent, |mark| State::LeftOut { why, mark }));
+                self.unlisted.push(Delta::new(path, old, new));
+            }
         }
     }
 
@@ -195,11 +202,11 @@ impl Undo {
         }
     }
 
-    /// Call it before each update of a workspace's checkpoint.
-    pub fn begin_look(&self, workspace: &Path) -> Result<()> {
-        self.running(workspace)?
-            .into_iter()
-            .try_for_each(|set| self.logs.borrow_mut().of(set).map(|log| log.begun += 1))
+    /// Call it before each update of a workspace's checkpoint. It says whether any command is running there.
+    pub fn begin_look(&self, workspace: &Path) -> Result<bool> {
+        let running = self.running(workspace)?;
+        running.iter().try_for_each(|set| self.logs.borrow_mut().of(*set).map(|log| log.begun += 1))?;
+        Ok(!running.is_empty())
     }
 
     /// Call it after each that has worked.

@@ -36,7 +36,7 @@ impl Undo {
         workspace: &Path,
         unlisted: &Unlisted,
     ) -> Result<(Vec<Delta>, Vec<String>)> {
-        let notes = unlisted.notes(workspace, &self.deltas(&[set])?);
+        let notes = unlisted.notes(workspace, &self.note_moves(set, workspace)?);
         Ok((self.finish(set, Phase::Done, &notes)?, notes))
     }
 

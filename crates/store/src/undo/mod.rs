@@ -11,6 +11,7 @@ mod encoding;
 mod finish;
 mod held;
 mod marks;
+mod moves;
 mod owner;
 mod provenance;
 mod requests;

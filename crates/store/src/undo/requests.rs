@@ -52,7 +52,7 @@ pub enum Request {
     Content(State, Reply<Option<Content>>),
     Checkpoint(At, Reply<CheckpointId>),
     Entries(CheckpointId, At, Reply<Vec<Entry>>),
-    BeginLook(At, Reply<()>),
+    BeginLook(At, Reply<bool>),
     EndLook(At, Reply<()>),
     /// Why the latest look at a workspace has found no room, if it has not.
     Shortage(At, Reply<Option<Shortage>>),
@@ -71,7 +71,8 @@ pub enum Request {
     FinishPreview(Head, Option<SetId>, Vec<Delta>, Vec<String>, Reply<(Option<Set>, Vec<Delta>)>),
     /// Closes a container's set as pending, with notes.
     Offer(SetId, Vec<String>, Reply<()>),
-    DisputeAfter(SetId, SystemTime, Reply<()>),
+    /// Completes the set of a command whose end was not seen, and which cannot have run past this time.
+    DisputeAfter(SetId, At, SystemTime, Reply<()>),
     Expunge {
         spared: SetId,
         workspace: At,

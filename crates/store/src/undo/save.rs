@@ -255,7 +255,7 @@ fn is_only_reclassified(old: &Entry, new: &Entry) -> bool {
 }
 
 /// A second delta for a path carries the first one on.
-fn add_delta(db: &Connection, workspace: &Path, set: SetId, delta: &Delta) -> Result<()> {
+pub(super) fn add_delta(db: &Connection, workspace: &Path, set: SetId, delta: &Delta) -> Result<()> {
     let ((old, old_blob), (new, new_blob)) = (encoding::columns(&delta.old), encoding::columns(&delta.new));
     let mut upsert = db.prepare_cached(
         "INSERT INTO deltas (number, path, old, old_blob, new, new_blob, time, disputed) VALUES (?, ?, ?, ?, ?, ?, ?, ?)

@@ -72,7 +72,9 @@ impl Undo {
                 daemon.reply(reply, self.finish_preview(head, set, installs, notes))
             }
             Offer(set, notes, reply) => daemon.reply(reply, self.offer(set, &notes)),
-            DisputeAfter(set, end, reply) => daemon.reply(reply, self.dispute_after(set, end)),
+            DisputeAfter(set, At(workspace), end, reply) => {
+                daemon.reply(reply, self.note_moves(set, &workspace).and_then(|_| self.dispute_after(set, end)))
+            }
             Expunge { spared, workspace, since, paths, reply } => {
                 let expunge = |At(path)| self.expunge(spared, &workspace.0, since, &path);
                 daemon.reply(reply, paths.into_iter().try_for_each(expunge))

@@ -107,7 +107,11 @@ impl Call<'_> {
                     false => State::file(new, mode),
                 };
                 let new = (!is_unstored).then(|| new.to_vec());
-                return each(Delta::new(&place.path, before, after), old.map(<[u8]>::to_vec), new);
+                let delta = Delta::new(&place.path, before, after);
+                each(delta.clone(), old.map(<[u8]>::to_vec), new)?;
+                // The file is written in place, so it changes under each of its names.
+                let others = place.stat.iter().flat_map(|stat| self.workspace.other_names(&place.path, stat));
+                return others.into_iter().try_for_each(|path| each(Delta { path, ..delta.clone() }, None, None));
             }
             Intent::Parents => return Ok(()),
             Intent::Delete => (place, None),

@@ -178,6 +178,7 @@ fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) ->
         secret_links: secrets.links(),
         secrets: &secrets,
         needs_approval: false,
+        is_in_doomed_checkout: false,
         report: TreeReport::default(),
     };
     let node = inspection.visit(place.dir.as_fd(), &place.name, "".as_ref(), 0)?;
@@ -196,16 +197,12 @@ struct Inspection<'a> {
     secret_links: BTreeSet<&'a PathBuf>,
     /// Kept for the end, so that nobody is asked about a tree that would be refused.
     needs_approval: bool,
+    /// Whether the walk is in a clone or a worktree that is deleted as a whole, and takes its protected files with it.
+    is_in_doomed_checkout: bool,
     report: TreeReport,
 }
 
 impl Inspection<'_> {
-    /// Whether a path lies in a clone or a worktree that is deleted as a whole, and takes its protected files with it.
-    fn is_in_doomed_checkout(&self, path: &Path) -> bool {
-        let mut tops = path.ancestors().skip(1).take_while(|dir| dir.starts_with(&self.source.1));
-        matches!(self.reach, Reach::Tree) && tops.any(|dir| sys::kind(&dir.join(".git")).is_some())
-    }
-
     fn visit(&mut self, dir: BorrowedFd, name: &OsStr, relative: &Path, depth: usize) -> Result<Node, Failure> {
         let (call, verb) = (self.call, self.verb);
         let below = |top: &PathBuf| if depth == 0 { top.clone() } else { top.join(relative) };
@@ -219,7 +216,7 @@ impl Inspection<'_> {
                 Err(Failure::NeedsApproval) => self.needs_approval = true,
                 ruling => ruling?,
             }
-            if !self.is_in_doomed_checkout(&resolved) {
+            if !self.is_in_doomed_checkout {
                 call.refuse_protected(&self.protection, &resolved, stat.kind, Some(stat.inode))?;
             }
         }
@@ -253,8 +250,14 @@ impl Inspection<'_> {
             ));
         }
         entries.sort_by(|a, b| a.0.cmp(&b.0));
-        let children =
-            entries.iter().map(|(name, _)| self.visit(inside.as_fd(), name, &relative.join(name), depth + 1));
-        Ok(Node { name: name.to_owned(), mark: stat.mark(), children: Some(children.collect::<Result<_, _>>()?) })
+        let was_in_checkout = self.is_in_doomed_checkout;
+        self.is_in_doomed_checkout |=
+            matches!(self.reach, Reach::Tree) && entries.iter().any(|(name, _)| name == ".git");
+        let mut children = Vec::new();
+        for (name, _) in &entries {
+            children.push(self.visit(inside.as_fd(), name, &relative.join(name), depth + 1)?);
+        }
+        self.is_in_doomed_checkout = was_in_checkout;
+        Ok(Node { name: name.to_owned(), mark: stat.mark(), children: Some(children) })
     }
 }

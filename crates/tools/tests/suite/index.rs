@@ -127,10 +127,10 @@ fn what_cannot_be_read_is_hidden() {
 #[test]
 fn what_lies_too_deep_is_hidden() {
     let f = Fixture::new();
-    let deep = "d/".repeat(400) + ".env";
+    let deep = "level/".repeat(600) + ".env";
     f.put(&deep, "x");
     let masks = hidden(&f, &mut Index::new(&f.workspace));
-    assert!(masks.len() == 1 && deep.starts_with(&masks[0]), "{masks:?}");
+    assert!(masks.len() == 1 && deep.starts_with(&masks[0]) && masks[0] != deep, "{masks:?}");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use palier_types::{Batch, Entry, Hash, NoStore, State, UndoStore};
 use palier_workspace::{
     Index, Workspace, WorkspaceSpec,
     tree::Tree,
-    undo::{Checkpoint, Depth},
+    undo::{Authors, Checkpoint, Depth},
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
@@ -64,7 +64,7 @@ impl Derived {
     }
 
     fn stored(&mut self) -> BTreeMap<PathBuf, State> {
-        self.checkpoint.update(&self.workspace, &self.states, Depth::Events).unwrap();
+        self.checkpoint.update(&self.workspace, &self.states, Depth::Events, Authors::Anyone).unwrap();
         let mut states = self.states.0.lock().unwrap().clone();
         states.retain(|_, state| *state != State::Absent);
         states

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use palier_channel::{Channel, Reply};
 use palier_launcher::layer_of;
 use palier_types::{Delta, Mark, Why};
-use palier_workspace::undo::{self, Checkpoint, Depth, LayerScan};
+use palier_workspace::undo::{self, Authors, Checkpoint, Depth, LayerScan};
 use palier_workspace::{Index, SetAside, Workspace, WorkspaceSpec};
 use serde::Serialize;
 
@@ -79,8 +79,8 @@ impl<'a> Connection<'a> {
                 reply(channel, to, Ok(index.foreign_dirs(own).into_iter().map(Into::into).collect()))?
             }
 
-            Request::Checkpoint(depth, to) => {
-                let update = self.update_checkpoint(depth);
+            Request::Checkpoint(depth, authors, to) => {
+                let update = self.update_checkpoint(depth, authors);
                 reply_with(self.channel, to, update, self.checkpoint.as_ref().and_then(Checkpoint::signals))?;
             }
             Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, &order))?,
@@ -123,10 +123,10 @@ impl<'a> Connection<'a> {
     }
 
     /// A checkpoint that fails is dropped, and the next one starts from what the store has.
-    fn update_checkpoint(&mut self, depth: Depth) -> io::Result<CheckpointUpdate> {
+    fn update_checkpoint(&mut self, depth: Depth, authors: Authors) -> io::Result<CheckpointUpdate> {
         let Self { workspace, store, .. } = self;
         let mut checkpoint = self.checkpoint.take().map_or_else(|| Checkpoint::resume(workspace, store), Ok)?;
-        checkpoint.update(workspace, store, depth)?;
+        checkpoint.update(workspace, store, depth, authors)?;
         let checkpoint = self.checkpoint.insert(checkpoint);
         let left_out = (self.left_out != *checkpoint.left_out()).then(|| {
             self.left_out.clone_from(checkpoint.left_out());

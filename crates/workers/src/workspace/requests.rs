@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
 use palier_types::{Delta, Mark, RefFile, Why, path_bytes};
-use palier_workspace::undo::{Depth, LayerScan, Order, Patch, Replayed};
+use palier_workspace::undo::{Authors, Depth, LayerScan, Order, Patch, Replayed};
 use palier_workspace::{Approval, Guarding, Masks, Proposal, Repository, Screened, SetAside, Verdict, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
@@ -84,7 +84,7 @@ pub enum Request {
 
     // Undo.
     /// Bring the checkpoint up to date. Signals come with the answer.
-    Checkpoint(Depth, Reply<CheckpointUpdate>),
+    Checkpoint(Depth, Authors, Reply<CheckpointUpdate>),
     /// Carry out changes.
     Replay(Order, Reply<Replayed>),
     /// Tidy up after the change with this id, which was cut off. The answer is the deltas that were carried out.

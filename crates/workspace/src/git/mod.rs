@@ -4,6 +4,8 @@
 
 mod commits;
 pub mod config;
+pub mod connectivity;
+pub mod future;
 mod history;
 mod objects;
 pub mod pointers;

@@ -8,7 +8,7 @@ use gix_hash::ObjectId;
 use gix_object::tree::EntryKind;
 use gix_object::{Data, Find};
 
-const MAX_OBJECT_BYTES: usize = 32 << 20;
+pub const MAX_OBJECT_BYTES: usize = 32 << 20;
 
 /// What a tree has under a name.
 pub type Entry = (EntryKind, ObjectId);

@@ -45,6 +45,9 @@ pub struct Masks {
     /// Not for mounting: the protected paths and the hooks that exist, by which new ones are told afterwards.
     #[serde(with = "path_bytes::list")]
     pub protected: Vec<PathBuf>,
+    /// Not for mounting: the directories that are hidden only because they could not be searched for secrets.
+    #[serde(with = "path_bytes::list")]
+    pub unsearched: Vec<PathBuf>,
     /// Not for mounting: what a supervisor must know.
     pub supervised: ProtectedSpec,
 }
@@ -157,6 +160,7 @@ impl Findings {
             read_only: topmost(&read_only),
             pinned,
             protected: protected.keys().cloned().collect(),
+            unsearched: survey.unreadable.keys().cloned().collect(),
             supervised,
         };
 

@@ -2,10 +2,9 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
-    fs, io,
+    io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
 };
 
 use nix::fcntl::AT_FDCWD;
@@ -31,6 +30,14 @@ pub enum Depth {
     Events,
     /// Everywhere.
     Rescan,
+}
+
+/// Who may have made the changes since the last update.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Authors {
+    Anyone,
+    /// A directory that a person or an undo renames to `node_modules` is left out like any other of that name.
+    NoCommand,
 }
 
 /// What the store has of a workspace.
@@ -85,7 +92,13 @@ impl Checkpoint {
     }
 
     /// Stores what has changed. After an error this checkpoint is ahead of the store, and must be resumed anew.
-    pub fn update(&mut self, workspace: &Workspace, store: &dyn UndoStore, depth: Depth) -> io::Result<()> {
+    pub fn update(
+        &mut self,
+        workspace: &Workspace,
+        store: &dyn UndoStore,
+        depth: Depth,
+        authors: Authors,
+    ) -> io::Result<()> {
         let touched = self.subscriber.changes().filter(|_| depth == Depth::Events && self.is_watching());
         let tops = match &touched {
             Some(touched) => self.places_to_look(touched.keys()),
@@ -106,7 +119,11 @@ impl Checkpoint {
         let mut scan = Scan {
             state_reader: StateReader::new(workspace, &notable, store),
             saver: Saver::new(store),
-            stored_dirs: before.values().filter(|was| is_stored_dir(was)).map(|was| identity(was.stamp)).collect(),
+            stored_dirs: before
+                .values()
+                .filter(|was| authors == Authors::Anyone && is_stored_dir(was))
+                .map(|was| identity(was.stamp))
+                .collect(),
             secrets: before
                 .values()
                 .filter(|was| was.state.left_out() == Some(Why::Secret))
@@ -156,7 +173,7 @@ struct Scan<'a> {
     saver: Saver<'a>,
     /// What was known of the paths that have not been come to yet. What is left at the end is gone.
     before: BTreeMap<PathBuf, Known>,
-    /// The directories in `before` whose entries are stored. Under any new name, they still are.
+    /// The directories in `before` whose entries are stored. Under any name that a command gives them, they still are.
     stored_dirs: HashSet<(u64, u64)>,
     /// The marks of the secrets in `before`. Under any new name, they still are.
     secrets: HashSet<[u64; 3]>,
@@ -226,17 +243,15 @@ impl Scan<'_> {
     }
 
     fn visit_dir(&mut self, at: At, stat: &Stat) -> io::Result<()> {
-        // The time of birth tells a new directory from an old one whose inode it was given.
-        let born = fs::symlink_metadata(at.path).and_then(|found| found.created()).ok();
-        let born = born.and_then(|born| born.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
-        let stamp = Stamp { inode: stat.inode.1, size: 0, time: born.as_nanos() as u64 };
+        let mark = at.mark(stat);
+        let stamp = Stamp { inode: stat.inode.1, size: 0, time: mark[2] };
         let was_stored = match self.before.get(at.path).filter(|was| is_stored_dir(was)) {
             Some(_) => beneath(&self.before, at.path).nth(1).is_some(),
             None => self.stored_dirs.contains(&identity(stamp)),
         };
         let is_looked_into = was_stored && !self.state_reader.is_excluded(at.path);
         if let Some(why) = if is_looked_into { None } else { self.state_reader.why_left_out(at)? } {
-            return self.keep(at.path, left_out(why, stat).into(), stamp, true);
+            return self.keep(at.path, State::LeftOut { why, mark }.into(), stamp, true);
         }
 
         self.keep(at.path, self.state_reader.see(at, stat), stamp, true)?;

@@ -9,15 +9,17 @@
 mod checkpoint;
 mod diff;
 mod layer;
-mod objects;
+mod moves;
+mod opener;
 mod patch;
 mod plan;
 mod replay;
+mod repositories;
 mod saver;
 mod settle;
 mod state_reader;
 
-pub use checkpoint::{Checkpoint, Depth};
+pub use checkpoint::{Authors, Checkpoint, Depth};
 pub use diff::diff;
 pub use layer::{LayerScan, MAX_LAYER_BYTES, scan_layers};
 pub(crate) use layer::{is_opaque, is_whiteout};

@@ -1,22 +1,24 @@
 //! Comparing a list of changes with what is there. Nothing is changed here.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     io,
-    os::fd::OwnedFd,
     path::{Path, PathBuf},
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Delta, State, Why};
+use palier_types::{Delta, State, Why, words};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Saver, StateReader, objects,
-    state_reader::{At, Seen},
+    moves::{self, Move, marks_at},
+    opener::PathOpener,
+    repositories,
+    state_reader::{Seen, left_out},
 };
 use crate::{
-    modes::Modes,
+    Protected,
+    guard::Protection,
     sys::{self, Kind, Stat},
 };
 
@@ -57,116 +59,102 @@ pub struct Step {
 pub enum Action {
     /// What is there is stored, or holds nothing, and can go.
     Replace,
+    /// The file that is there keeps its inode, and so its other names.
+    Rewrite,
     /// What is there is renamed, since it could not be had back.
     MoveAside,
     /// What is there goes, with all that it holds.
     Discard,
-    /// What is wanted is not stored, but has only moved here.
-    Fetch(PathBuf),
-    /// Another step moves what is there back to where it was.
-    Vacate,
 }
 
 #[derive(Default)]
 pub struct Plan {
+    /// They take what `moves` take away as gone, and clear the places for it.
     pub steps: BTreeMap<PathBuf, Step>,
+    pub moves: Vec<Move>,
     pub conflicts: Vec<PathBuf>,
+    /// The harm that carrying it out would do, in whole sentences. With any, it must not be.
+    pub objections: Vec<(PathBuf, String)>,
     /// What can never be done, with the reason.
     pub skipped: Vec<(PathBuf, String)>,
     /// What cannot be done as things are.
     pub blocked: Vec<(PathBuf, String)>,
 }
 
-/// Opens paths, even where a command has taken away the permissions of the directories above them.
-pub struct PathOpener<'a> {
-    pub state_reader: StateReader<'a>,
-    pub modes: Modes,
-}
-
-impl PathOpener<'_> {
-    /// Opens the parent of a path in a writable root, through no link, and opens up the directories on the way.
-    pub fn parent(&mut self, path: &Path) -> io::Result<OwnedFd> {
-        let roots = self.state_reader.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
-        let roots: Vec<_> = roots.chain(self.state_reader.workspace.recorded_roots()).collect();
-        let is_inside = |path: &Path| roots.iter().any(|root| path.starts_with(root));
-        if !is_inside(path) || path.components().any(|part| part == std::path::Component::ParentDir) {
-            return Err(io::Error::other("it lies outside the workspace"));
-        }
-        let mut dir = sys::open_dir(AT_FDCWD, "/")?;
-        for above in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().skip(1) {
-            dir = sys::open_dir(dir, above.file_name().unwrap_or_default())?;
-            if is_inside(above) && Stat::from(nix::sys::stat::fstat(&dir)?).mode & 0o700 != 0o700 {
-                self.modes.open_up(above);
-            }
-        }
-        Ok(dir)
-    }
-
-    /// What is at a path, with the mode that it had before it was opened up.
-    pub fn look(&mut self, path: &Path) -> io::Result<(Option<Stat>, Seen)> {
-        let dir = match self.parent(path) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-                return Ok((None, Seen::default()));
-            }
-            dir => dir?,
-        };
-        let at = At::new(&dir, path);
-        let stat = at.stat().map(|stat| Stat { mode: self.modes.of(path).unwrap_or(stat.mode), ..stat });
-        Ok((stat, stat.map(|stat| self.state_reader.see(at, &stat)).unwrap_or_default()))
-    }
-}
-
-/// Works out the steps, and stores each with what it replaces, unless `saver` is absent.
-pub fn plan(opener: &mut PathOpener, order: &Order, saver: Option<&mut Saver>) -> io::Result<Plan> {
-    let departures = order.deltas.iter().filter(|delta| delta.new == State::Absent);
-    let moved = departures.filter_map(|delta| Some((delta.old.mark()?, &*delta.path))).collect();
+/// Works out the steps, and records each with what it replaces.
+pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
+    let (deltas, mut plan) = (Vec::from_iter(&order.deltas), Plan::default());
+    let deltas = match order.purpose {
+        Purpose::Protect => deltas,
+        _ => repositories::keep_whole(opener.state_reader.store, opener.state_reader.workspace, deltas, &mut plan),
+    };
+    let moves = if order.purpose == Purpose::Apply { Vec::new() } else { moves::find(opener, &deltas) };
     // If something that is not stored is to come back, it may lie anywhere among what is to go. So none of that is deleted.
-    let may_discard = order.deltas.iter().all(|delta| delta.new.left_out().is_none());
-    let mut planner = Planner { opener, order, saver, moved, may_discard, plan: Plan::default() };
-    let needed = if order.purpose == Purpose::Undo { objects::in_use(&order.deltas) } else { Default::default() };
-    let why = || "git may have come to need what is in it".to_owned();
-    planner.plan.skipped.extend(needed.iter().map(|objects| (objects.clone(), why())));
-    let is_needed =
-        |delta: &&Delta| delta.new == State::Absent && delta.path.ancestors().any(|dir| needed.contains(dir));
-    // Steps that move something back come last, so that the place it is taken from has been looked at.
-    let (fetches, others): (Vec<_>, Vec<_>) =
-        order.deltas.iter().filter(|delta| !is_needed(delta)).partition(|delta| delta.new.left_out().is_some());
-    for delta in others.into_iter().chain(fetches) {
+    let may_discard = deltas.iter().all(|delta| delta.new.left_out().is_none());
+    let (sources, targets) = moves.iter().map(|it| (it.from.clone(), it.to.clone())).unzip();
+    let mut planner = Planner { opener, order, may_discard, sources, targets, lost: Vec::new(), plan };
+    moves.iter().try_for_each(|it| planner.opener.record(it.departure(), None))?;
+    // What lies in these goes or stays with them.
+    let mut whole: Option<&Path> = None;
+    for delta in deltas {
+        if delta.new == State::Absent && whole.is_some_and(|dir| delta.path.starts_with(dir)) {
+            continue;
+        }
+        let is_moved = planner.sources.contains(&delta.path);
+        if is_moved || order.purpose == Purpose::Undo && delta.old.mark().is_some_and(|mark| mark[0] != 0) {
+            whole = whole.filter(|dir| delta.path.starts_with(dir)).or(Some(&delta.path));
+        }
+        let mut delta = delta.clone();
+        if planner.targets.contains(&delta.path) {
+            delta.new = State::Absent;
+        }
         match planner.opener.look(&delta.path) {
-            Ok((stat, seen)) => planner.consider(delta, stat, seen)?,
-            Err(error) => planner.block(delta, error),
+            _ if is_moved => planner.consider(&Delta { old: State::Absent, ..delta }, None, Seen::default())?,
+            Ok((stat, seen)) => planner.consider(&delta, stat, seen)?,
+            Err(error) => planner.block(&delta.path, error),
         }
     }
-    let Planner { mut plan, moved, .. } = planner;
-    plan.conflicts.dedup();
-    let is_vacated = |path: &PathBuf| plan.steps.get(path).is_some_and(|step| step.action == Action::Vacate);
-    plan.skipped.retain(|(path, _)| moved.is_empty() || !is_vacated(path));
-    Ok(plan)
+    planner.add_moves(moves)?;
+    planner.keep_inodes();
+    planner.spare_copies();
+    planner.plan.conflicts.sort();
+    planner.plan.conflicts.dedup();
+    Ok(planner.plan)
 }
 
-struct Planner<'a, 'r, 's> {
+struct Planner<'a, 'r> {
     opener: &'a mut PathOpener<'r>,
     order: &'a Order,
-    saver: Option<&'a mut Saver<'s>>,
-    /// Where each thing that is not stored, and is to go, should be.
-    moved: HashMap<[u64; 3], &'a Path>,
     may_discard: bool,
+    /// Where things that are not stored will be moved from, and to.
+    sources: HashSet<PathBuf>,
+    targets: HashSet<PathBuf>,
+    /// What is wanted, is not stored, and is nowhere to be found.
+    lost: Vec<(PathBuf, Why)>,
     plan: Plan,
 }
 
-impl Planner<'_, '_, '_> {
-    fn consider(&mut self, delta: &Delta, stat: Option<Stat>, seen: Seen) -> io::Result<()> {
-        let holds = |state: &State| match (state, &stat) {
+impl Planner<'_, '_> {
+    fn consider(&mut self, delta: &Delta, stat: Option<Stat>, mut seen: Seen) -> io::Result<()> {
+        let has_mark = delta.old.mark().or(delta.new.mark()).is_some() && stat.is_some();
+        let marks = has_mark.then(|| marks_at(self.opener, &delta.path)).flatten();
+        let is_excluded = delta.old.left_out() == Some(Why::Excluded);
+        if let Some(stat) = stat.filter(|stat| is_excluded && stat.kind != Kind::Dir) {
+            seen = left_out(Why::Excluded, &stat).into();
+        }
+        let holds = |state: &State| match (state, &marks) {
             // A file tool records a secret before it has written it.
             (State::LeftOut { why, mark: [0, 0, 0] }, _) => seen.state.left_out() == Some(*why),
-            (State::LeftOut { mark: wanted, .. }, Some(stat)) => *wanted == stat.mark(),
+            (State::LeftOut { mark, .. }, Some((_, marks))) => marks.contains(mark),
             _ => seen.state.is_like(state),
         };
         if holds(&delta.new) || seen.state.is_dir() && delta.new.is_dir() && delta.new.left_out().is_some() {
             return Ok(());
         }
         if let Some(why) = delta.new.left_out() {
-            return self.fetch(delta, stat, why);
+            self.lost.extend(seen.state.left_out().is_none().then(|| (delta.path.clone(), why)));
+            self.skip(delta, format_args!("it was not stored ({why})"));
+            return Ok(());
         }
         // A directory that is left out is still the same one, whatever has happened in it.
         let is_shunned = seen.state.is_dir() && delta.old.is_dir() && delta.old.left_out().is_some();
@@ -179,47 +167,111 @@ impl Planner<'_, '_, '_> {
             (Some(Why::Rebuildable | Why::TooLarge), Purpose::Apply, _) if is_expected && self.may_discard => {
                 Action::Discard
             }
-            (Some(why), Purpose::Undo | Purpose::Apply, State::Absent) => {
+            (Some(why), Purpose::Undo | Purpose::Apply, State::Absent) if !self.targets.contains(&delta.path) => {
                 self.skip(delta, format_args!("it is not stored ({why}), so it stays"));
                 return Ok(());
             }
             (Some(_), ..) => Action::MoveAside,
         };
-        if !is_expected || delta.disputed {
+        if !is_expected || delta.disputed || action == Action::Replace && self.would_displace(delta, &seen.state) {
             self.plan.conflicts.push(delta.path.clone());
         }
-        if delta.new == State::Absent || self.has_parent(delta)? {
-            let old = if action == Action::Discard { delta.old.clone() } else { seen.state };
+        if delta.new != State::Absent && delta.path.ancestors().any(|dir| self.targets.contains(dir)) {
+            self.block(&delta.path, "its directory must be moved back first");
+        } else if delta.new == State::Absent || self.has_parent(&delta.path)? {
+            let is_unread = action != Action::Replace && seen.state.left_out().is_none();
+            let old = if is_unread || action == Action::Discard { delta.old.clone() } else { seen.state };
             self.add(Step { delta: Delta::new(&delta.path, old, delta.new.clone()), stat, action }, seen.content)?;
         }
         Ok(())
     }
 
-    fn fetch(&mut self, delta: &Delta, stat: Option<Stat>, why: Why) -> io::Result<()> {
-        let source = delta.new.mark().and_then(|wanted| {
-            let source = *self.moved.get(&wanted)?;
-            let found = self.opener.look(source).ok()?.0.filter(|found| found.mark() == wanted)?;
-            Some((source, found))
-        });
-        let Some((source, found)) = source.filter(|_| self.order.purpose != Purpose::Apply) else {
-            self.skip(delta, format_args!("it was not stored ({why})"));
+    /// Whether a directory must give way to something else, and holds what someone else has put there.
+    fn would_displace(&self, delta: &Delta, now: &State) -> bool {
+        let is_replaced = !delta.new.is_dir() && (delta.new != State::Absent || self.targets.contains(&delta.path));
+        let is_foreign = |path: &PathBuf| self.order.deltas.binary_search_by(|it| it.path.cmp(path)).is_err();
+        now.is_dir()
+            && is_replaced
+            && sys::walk(&delta.path).is_ok_and(|all| all.iter().any(|(path, _)| is_foreign(path)))
+    }
+
+    fn add_moves(&mut self, moves: Vec<Move>) -> io::Result<()> {
+        if moves.is_empty() {
             return Ok(());
-        };
-        if stat.is_some() {
-            self.block(delta, "something else is in its place");
-        } else if self.has_parent(delta)? {
-            let arrival = Delta::new(&delta.path, State::Absent, delta.new.clone());
-            let departure = Delta { path: source.to_owned(), ..arrival.clone().reversed() };
-            self.add(Step { delta: departure, stat: Some(found), action: Action::Vacate }, None)?;
-            self.add(Step { delta: arrival, stat, action: Action::Fetch(source.to_owned()) }, None)?;
+        }
+        let workspace = self.opener.state_reader.workspace;
+        let protected = Protection::new(&workspace.guard, &workspace.notable_entries()).spec();
+        let protected = Protected::new(protected).map_err(io::Error::other)?;
+        for each in moves {
+            let show = |path: &Path| words::path(workspace.path(), path);
+            if let Some(file) = each.exposes(&protected).filter(|_| self.order.purpose == Purpose::Undo) {
+                let why = format!(
+                    "Moving {} back to {} could make a protected file of {}, which an agent may have changed. Look at \
+                     it, and move it yourself.",
+                    show(&each.from),
+                    show(&each.to),
+                    show(&file)
+                );
+                self.plan.objections.push((each.from, why));
+            } else if each.to.ancestors().skip(1).any(|dir| self.targets.contains(dir)) || self.has_parent(&each.to)? {
+                self.plan.conflicts.extend(each.is_disputed.then(|| each.from.clone()));
+                self.opener.record(each.arrival(), None)?;
+                self.plan.moves.push(each);
+            }
         }
         Ok(())
     }
 
+    /// Decides which files an undo rewrites in place. A write shows under every name of a file, so all its names must be
+    /// among the steps, and must want the same. Nothing can be made beside a granted file, so that has no choice.
+    fn keep_inodes(&mut self) {
+        let mut names = HashMap::<_, Vec<&mut Step>>::new();
+        let is_file_to_file = |step: &&mut Step| step.delta.old.blob().and(step.delta.new.blob()).is_some();
+        for step in self.plan.steps.values_mut().filter(is_file_to_file) {
+            names.entry(step.stat.map(|stat| (stat.inode, stat.names))).or_default().push(step);
+        }
+        let roots = &self.opener.state_reader.workspace.roots;
+        for (file, steps) in names.into_iter().filter(|_| self.order.purpose == Purpose::Undo) {
+            let Delta { path, old, new, .. } = &steps[0].delta;
+            let has_all = file.is_some_and(|(_, names)| names as usize == steps.len());
+            let is_agreed = has_all && steps.iter().all(|step| step.delta.new == *new);
+            if is_agreed && (steps.len() > 1 || old.blob() == new.blob()) || roots.iter().any(|root| root.path == *path)
+            {
+                steps.into_iter().for_each(|step| step.action = Action::Rewrite);
+            }
+        }
+    }
+
+    /// A call that copied or packed something and then deleted it has left the only copy among what it made.
+    fn spare_copies(&mut self) {
+        let removals = || self.plan.steps.values().map(|step| &step.delta).filter(|it| it.new == State::Absent);
+        let (file, dir) = (
+            removals().find(|delta| delta.old.blob().is_some() && !delta.is_in_git()),
+            removals().find(|delta| delta.old.is_dir() && !delta.is_in_git()),
+        );
+        let copy = self.lost.iter().find_map(|(lost, why)| match why {
+            Why::Secret | Why::TooLarge | Why::Excluded | Why::NoRoom => {
+                Some((lost, why, dir.or(file).filter(|_| file.is_some())?))
+            }
+            Why::Rebuildable => Some((lost, why, dir.filter(|_| lost.file_name() != Some("__pycache__".as_ref()))?)),
+            Why::Unreadable | Why::Special => None,
+        });
+        if let Some((lost, why, copy)) = copy.filter(|_| self.order.purpose == Purpose::Undo && !self.order.force) {
+            let show = |path: &Path| words::path(self.opener.state_reader.workspace.path(), path);
+            let why = format!(
+                "{} ({why}) cannot be restored, and this would delete {}, which may be the only copy of it. Name other \
+                 paths, or force it.",
+                show(lost),
+                show(&copy.path)
+            );
+            self.plan.objections.push((copy.path.clone(), why));
+        }
+    }
+
     /// Whether the path will have a directory to be in. Those that are merely missing are made.
-    fn has_parent(&mut self, delta: &Delta) -> io::Result<bool> {
+    fn has_parent(&mut self, path: &Path) -> io::Result<bool> {
         let mut missing = Vec::new();
-        for dir in delta.path.ancestors().skip(1) {
+        for dir in path.ancestors().skip(1) {
             let is_dir = match self.plan.steps.get(dir) {
                 Some(step) => step.delta.new.is_dir(),
                 None => match sys::kind(dir) {
@@ -231,7 +283,7 @@ impl Planner<'_, '_, '_> {
                 },
             };
             if !is_dir {
-                self.block(delta, "something other than a directory is above it");
+                self.block(path, "something other than a directory is above it");
                 return Ok(false);
             }
             break;
@@ -244,16 +296,14 @@ impl Planner<'_, '_, '_> {
     }
 
     fn add(&mut self, step: Step, content: Option<Vec<u8>>) -> io::Result<()> {
-        if let Some(saver) = &mut self.saver {
-            saver.delta(step.delta.clone(), content, None)?;
-        }
+        self.opener.record(step.delta.clone(), content)?;
         self.plan.steps.insert(step.delta.path.clone(), step);
         Ok(())
     }
 
-    fn block(&mut self, delta: &Delta, why: impl std::fmt::Display) {
-        self.plan.conflicts.push(delta.path.clone());
-        self.plan.blocked.push((delta.path.clone(), why.to_string()));
+    fn block(&mut self, path: &Path, why: impl std::fmt::Display) {
+        self.plan.conflicts.push(path.to_owned());
+        self.plan.blocked.push((path.to_owned(), why.to_string()));
     }
 
     fn skip(&mut self, delta: &Delta, why: impl std::fmt::Display) {

@@ -21,19 +21,20 @@ use nix::{
     sys::stat::{Mode, fchmod, mkdirat},
     unistd::{UnlinkatFlags, symlinkat, unlinkat},
 };
-use palier_types::{Delta, Hash, MAX_STORED_BYTES, State, UndoStore, Why};
+use palier_types::{Delta, Hash, MAX_STORED_BYTES, State, UndoStore, Why, compose, words};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Order, Purpose, Saver, StateReader,
-    plan::{Action, PathOpener, Step, plan},
+    moves::Move,
+    opener::PathOpener,
+    plan::{Action, Step, plan},
     state_reader::At,
 };
 use crate::{
     Workspace,
     guard::file_name,
-    modes::{self, Modes},
-    path_bytes,
+    modes, path_bytes,
     rewrite::Existing,
     sys::{self, Kind},
 };
@@ -51,6 +52,8 @@ pub struct Replayed {
     /// Where something other than expected was found.
     #[serde(with = "path_bytes::list")]
     pub conflicts: Vec<PathBuf>,
+    /// The harm that it would have done, in whole sentences.
+    pub objections: Vec<Remark>,
     /// What can never be done.
     pub skipped: Vec<Remark>,
     /// What went wrong.
@@ -58,6 +61,14 @@ pub struct Replayed {
     /// What was in the way and could not be stored, under its new name.
     #[serde(with = "path_bytes::list")]
     pub moved_aside: Vec<PathBuf>,
+}
+
+impl Replayed {
+    /// Why it was not carried out, if that was for more than conflicts.
+    pub fn objection(&self) -> Option<String> {
+        let sentences = Vec::from_iter(self.objections.iter().take(words::NAMED).map(|remark| &*remark.why));
+        (!sentences.is_empty()).then(|| sentences.join(" "))
+    }
 }
 
 /// Why a path was left as it is.
@@ -71,41 +82,60 @@ pub struct Remark {
 /// Carries out `order`. What it replaces is stored first, and a conflict that is not forced stops it before it starts.
 pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io::Result<Replayed> {
     let notable = workspace.notable_entries();
-    let mut opener = PathOpener {
-        state_reader: StateReader::new(workspace, &notable, store).opening_shut_files(),
-        modes: Modes::default(),
-    };
-    let mut saver = Saver::new(store);
-    let plan = plan(&mut opener, order, Some(&mut saver).filter(|_| !order.dry_run))?;
+    let saver = (!order.dry_run).then(|| Saver::new(store));
+    let mut opener = PathOpener::new(StateReader::new(workspace, &notable, store), saver);
+    let plan = plan(&mut opener, order)?;
+    let remarks = |all: Vec<_>| all.into_iter().map(|(path, why)| Remark { path, why }).collect();
     let mut outcome = Replayed {
-        done: !order.dry_run && (order.force || plan.conflicts.is_empty()),
+        done: !order.dry_run && plan.objections.is_empty() && (order.force || plan.conflicts.is_empty()),
         conflicts: plan.conflicts,
-        skipped: plan.skipped.into_iter().map(|(path, why)| Remark { path, why }).collect(),
-        failed: plan.blocked.into_iter().map(|(path, why)| Remark { path, why }).collect(),
+        objections: remarks(plan.objections),
+        skipped: remarks(plan.skipped),
+        failed: remarks(plan.blocked),
         ..Replayed::default()
     };
+    let mut moves = plan.moves;
     if !outcome.done {
-        outcome.deltas = plan.steps.into_values().map(|step| step.delta).collect();
+        let steps = plan.steps.into_values().map(|step| step.delta);
+        outcome.deltas = compose(moves.iter().map(Move::departure).chain(steps).chain(moves.iter().map(Move::arrival)));
         return Ok(outcome);
     }
-    saver.flush()?;
+    opener.flush()?;
 
-    // A directory is made before what it holds, and removed after.
+    // A directory is made before what it holds, and removed after. So is a git object, for what refers to it.
     let removes = |step: &&Step| step.delta.new == State::Absent || step.delta.old.is_dir() && !step.delta.new.is_dir();
-    let (removals, others): (Vec<_>, Vec<_>) = plan.steps.values().partition(removes);
+    let (mut removals, mut others): (Vec<_>, Vec<_>) = plan.steps.values().partition(removes);
+    let is_needed_by_none = |step: &&Step| {
+        !step.delta.old.is_dir() && !step.delta.new.is_dir() && !step.delta.path.iter().any(|name| name == "objects")
+    };
+    [&mut removals, &mut others].into_iter().for_each(|steps| steps.sort_by_key(is_needed_by_none));
     let mut writer = Writer { opener, order, syncs_each: others.len() <= SYNCED_SINGLY, moved_aside: Vec::new() };
-    for (step, taken) in writer.take_all(others, removals) {
-        let remark = |why: String| Remark { path: step.delta.path.clone(), why };
-        match taken {
-            Ok(()) => outcome.deltas.push(step.delta.clone()),
+    let mut done = Vec::new();
+    let mut note = |delta: &Delta, result: io::Result<()>| {
+        let remark = |why: String| Remark { path: delta.path.clone(), why };
+        match &result {
+            Ok(()) => done.push(delta.clone()),
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
                 outcome.skipped.push(remark("it holds other files, so it stays".to_owned()));
             }
             Err(error) => outcome.failed.push(remark(error.to_string())),
         }
+        result.is_ok()
+    };
+    // What lies inside another is lifted before it, and put after it.
+    moves.sort_by(|a, b| b.from.cmp(&a.from));
+    moves.retain(|each| note(&each.departure(), writer.lift(each)));
+    for (step, taken) in writer.take_all(others, removals) {
+        note(&step.delta, taken);
     }
+    moves.sort_by(|a, b| a.to.cmp(&b.to));
+    for each in &moves {
+        if !note(&each.arrival(), writer.put(each)) {
+            note(&each.departure().reversed(), Ok(()));
+        }
+    }
+    outcome.deltas = compose(done);
     writer.sync(&outcome.deltas)?;
-    outcome.deltas.sort_by(|a, b| a.path.cmp(&b.path));
     Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
 }
 
@@ -163,17 +193,11 @@ impl Writer<'_> {
         let dir = self.opener.parent(path)?;
         let at = At::new(&dir, path);
         match (&step.action, old, new) {
-            (Action::Vacate, ..) => at.stat().map_or(Ok(()), |_| Err(io::Error::other("it could not be moved"))),
-            (Action::Fetch(from), ..) => {
-                Ok(sys::rename_new(self.opener.parent(from)?, file_name(from), &dir, at.name)?)
-            }
             (Action::Replace, State::Dir { .. }, State::Dir { mode }) => self.opener.modes.set_at_last(path, *mode),
-            (Action::Replace, State::File { hash, .. }, State::File { hash: wanted, mode, .. })
-                if self.keeps_inode(step, hash == wanted) =>
-            {
+            (Action::Rewrite, State::File { hash, .. }, State::File { hash: wanted, mode, .. }) => {
                 self.rewrite(at, *hash, *wanted, *mode)
             }
-            (Action::MoveAside, ..) => self.move_aside(at, old).and_then(|()| self.make(at, new)),
+            (Action::MoveAside, ..) => self.clear(at, old).and_then(|()| self.make(at, new)),
             (Action::Discard, ..) => discard(at).and_then(|()| self.make(at, new)),
             (Action::Replace, State::Absent, _) => self.make(at, new),
             (Action::Replace, State::Dir { .. }, _) => match unlinkat(&dir, at.name, UnlinkatFlags::RemoveDir) {
@@ -182,16 +206,8 @@ impl Writer<'_> {
                 }
                 removed => self.make(at, removed.map(|()| new)?),
             },
-            (Action::Replace, ..) => self.exchange(at, step),
+            (Action::Replace | Action::Rewrite, ..) => self.exchange(at, step),
         }
-    }
-
-    /// Whether a file is rewritten in place. An undo does so for a file with hard links, as the call did. It must also for
-    /// a granted file, in whose directory nothing can be made.
-    fn keeps_inode(&self, step: &Step, is_mode_only: bool) -> bool {
-        let is_root = self.opener.state_reader.workspace.roots.iter().any(|root| root.path == step.delta.path);
-        let is_linked = step.stat.is_some_and(|stat| stat.linked);
-        self.order.purpose == Purpose::Undo && (is_root || is_linked || is_mode_only)
     }
 
     pub(super) fn rewrite(&self, at: At, old: Hash, new: Hash, mode: u32) -> io::Result<()> {
@@ -291,6 +307,11 @@ impl Writer<'_> {
         if let State::Dir { mode } = state { self.opener.modes.set_at_last(at.path, *mode) } else { Ok(()) }
     }
 
+    /// Frees a name without losing anything.
+    pub(super) fn clear(&mut self, at: At, state: &State) -> io::Result<()> {
+        unlinkat(at.dir, at.name, UnlinkatFlags::RemoveDir).or_else(|_| self.move_aside(at, state))
+    }
+
     pub(super) fn move_aside(&mut self, at: At, state: &State) -> io::Result<()> {
         // A name that starts with `.env.` keeps it a secret, whichever name or pattern made it one before.
         let mut name = OsString::from(if state.left_out() == Some(Why::Secret) { ".env." } else { "" });
@@ -300,7 +321,7 @@ impl Writer<'_> {
     }
 }
 
-fn overtaken() -> io::Error {
+pub(super) fn overtaken() -> io::Error {
     io::Error::other("another program changed it at that very moment, so it was left")
 }
 

@@ -6,11 +6,12 @@ use palier_types::{Delta, State, UndoStore};
 
 use super::{
     Order, Purpose, StateReader,
-    plan::PathOpener,
+    moves::marks_at,
+    opener::PathOpener,
     replay::{Writer, draft_name, remove},
     state_reader::At,
 };
-use crate::{Workspace, modes::Modes, sys::Kind};
+use crate::{Workspace, modes::OWNER, sys::Kind};
 
 /// A write is cut off between two pages, and a power cut loses whole sectors.
 const SECTOR: usize = 512;
@@ -21,12 +22,10 @@ const SECTOR: usize = 512;
 /// else is a later edit.
 pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
     let notable = workspace.notable_entries();
-    let opener = PathOpener {
-        state_reader: StateReader::new(workspace, &notable, store).opening_shut_files(),
-        modes: Modes::default(),
-    };
+    let opener = PathOpener::new(StateReader::new(workspace, &notable, store), None);
     let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
     let mut writer = Writer { opener, order: &order, syncs_each: true, moved_aside: Vec::new() };
+    intended.iter().try_for_each(|delta| writer.settle_move(delta, &intended))?;
     let mut done = Vec::new();
     for delta in intended {
         let Ok(dir) = writer.opener.parent(&delta.path) else {
@@ -35,9 +34,23 @@ pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: 
         };
         let at = At::new(&dir, &delta.path);
         clear_draft(&mut writer, at, &delta)?;
-        let (_, seen) = writer.opener.look(&delta.path)?;
+        let (_, mut seen) = writer.opener.look(&delta.path)?;
+        // A directory is kept open to its owner until the end of a replay.
+        let was_opened_from = |state: &&State| match (state, &seen.state) {
+            (State::Dir { mode }, State::Dir { mode: now }) => mode | OWNER == *now,
+            _ => false,
+        };
+        if let Some(state @ State::Dir { mode }) = [&delta.old, &delta.new].into_iter().find(was_opened_from) {
+            writer.opener.modes.set_at_last(&delta.path, *mode)?;
+            seen.state = state.clone();
+        }
+        let marks = delta.old.mark().and_then(|_| marks_at(&mut writer.opener, &delta.path));
         match (&delta.old, &seen.state, &delta.new) {
             (old, now, _) if now.is_like(old) => {}
+            (State::LeftOut { mark, .. }, ..) if marks.is_some_and(|(_, marks)| marks.contains(mark)) => {}
+            (_, State::Dir { .. } | State::File { .. }, State::LeftOut { mark: [1..=u64::MAX, ..], .. }) => {
+                done.push(delta)
+            }
             // The mode of a new file is only guessed beforehand.
             (_, now, new) if now.blob() == new.blob() && now.is_dir() == new.is_dir() && now.left_out().is_none() => {
                 done.push(Delta { new: seen.state, ..delta });

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::{errno::Errno, fcntl::readlinkat};
-use palier_types::{Hash, MAX_STORED_BYTES, State, UndoStore, Why, rebuildable};
+use palier_types::{Hash, MAX_STORED_BYTES, Mark, State, UndoStore, Why, rebuildable};
 
 use crate::{
     Workspace, git,
@@ -48,6 +48,10 @@ impl<'a> At<'a> {
     pub fn stat(&self) -> Option<Stat> {
         sys::stat_at(self.dir, self.name).ok()
     }
+
+    pub fn mark(&self, stat: &Stat) -> Mark {
+        sys::lasting_mark(self.dir, self.name, stat)
+    }
 }
 
 pub struct StateReader<'a> {
@@ -56,11 +60,13 @@ pub struct StateReader<'a> {
     secrets: Secrets<'a>,
     /// Whether a file whose mode shuts its owner out is opened up for a moment.
     opens_shut_files: bool,
+    reads_excluded: bool,
 }
 
 impl<'a> StateReader<'a> {
     pub fn new(workspace: &'a Workspace, notable: &'a NotableEntries, store: &'a dyn UndoStore) -> Self {
-        Self { workspace, store, secrets: Secrets::new(&workspace.guard, notable), opens_shut_files: false }
+        let secrets = Secrets::new(&workspace.guard, notable);
+        Self { workspace, store, secrets, opens_shut_files: false, reads_excluded: false }
     }
 
     /// One that also reads files whose mode shuts their owner out. A checkpoint must not: each change of mode would
@@ -69,11 +75,16 @@ impl<'a> StateReader<'a> {
         Self { opens_shut_files: true, ..self }
     }
 
+    /// One that also reads excluded files, since a file tool's change to one is recorded like any other.
+    pub fn for_replay(self) -> Self {
+        Self { reads_excluded: true, ..self.opening_shut_files() }
+    }
+
     /// What is at a place. Any directory is a [`State::Dir`] here; see [`Self::why_left_out`].
     pub fn see(&self, at: At, stat: &Stat) -> Seen {
         match stat.kind {
             Kind::Dir => State::Dir { mode: stat.mode }.into(),
-            _ if self.is_excluded(at.path) => left_out(Why::Excluded, stat).into(),
+            _ if !self.reads_excluded && self.is_excluded(at.path) => left_out(Why::Excluded, stat).into(),
             Kind::File => self.read(at, stat).unwrap_or_else(|error| match error.kind() {
                 io::ErrorKind::NotFound => Seen::default(),
                 _ => left_out(Why::Unreadable, stat).into(),
@@ -139,7 +150,11 @@ impl<'a> StateReader<'a> {
                 visit(at.path, &stat, self.see(at, &stat))?;
                 names.iter().try_for_each(|name| self.walk(At::new(&dir, &at.path.join(name)), visit))
             }
-            (why, _) => visit(at.path, &stat, left_out(why.unwrap_or(Why::Unreadable), &stat).into()),
+            (why, _) => visit(
+                at.path,
+                &stat,
+                State::LeftOut { why: why.unwrap_or(Why::Unreadable), mark: at.mark(&stat) }.into(),
+            ),
         }
     }
 }

@@ -166,6 +166,9 @@ impl Call {
             .await?;
         let conflicts = replay.outcome.conflicts.iter().map(|path| words::path(history.workspace(), path));
         match words::some_of(conflicts) {
+            _ if let Some(objection) = replay.outcome.objection() => {
+                Err(Stopped::error(format!("Nothing was applied. {objection}")))
+            }
             Some(paths) => Err(Stopped::error(format!(
                 "Nothing was applied, because of changes to {paths} since the command began. Run it again."
             ))),

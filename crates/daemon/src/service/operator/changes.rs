@@ -96,6 +96,7 @@ pub async fn replay(
     let Replay { outcome, notes, held } = replayed?;
     let conflicts = outcome.conflicts.iter().map(|path| words::path(&head.workspace, path));
     let message = match (words::some_of(conflicts), outcome.done) {
+        _ if let Some(objection) = outcome.objection() => format!("Nothing was changed. {objection}"),
         (Some(paths), true) => format!("Later changes were overridden, and undoing this brings them back: {paths}."),
         (Some(paths), false) => format!(
             "Nothing was changed, because of later changes to {paths}. Name other paths, or force it: what is there \
@@ -106,8 +107,8 @@ pub async fn replay(
         }
         (None, _) => String::new(),
     };
-    let conflicts =
-        outcome.conflicts.iter().take(limits::RESULT_CHANGES).map(|path| name::relative(&head.workspace, path));
+    let conflicts = outcome.conflicts.iter().chain(outcome.objections.iter().map(|remark| &remark.path));
+    let conflicts = conflicts.take(limits::RESULT_CHANGES).map(|path| name::relative(&head.workspace, path));
     let (conflicts, failed) = (conflicts.collect(), outcome.done && !outcome.failed.is_empty());
     let notes = [chosen.set.notes.clone(), notes].concat();
     let set = Set { head, time: SystemTime::now(), phase: Phase::Done, notes, ..chosen.set };

@@ -1,0 +1,51 @@
+//! Recording where a command has moved things that are not stored, so that an undo can move them back.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use palier_types::{Delta, Mark, State, compose};
+use rusqlite::Connection;
+
+use super::save::add_delta;
+use super::{Result, SetId, Undo, encoding, sets};
+
+impl Undo {
+    /// Completes the set of a command that has ended. Gives its deltas, with each thing that has moved under one mark.
+    pub(super) fn note_moves(&self, set: SetId, workspace: &Path) -> Result<Vec<Delta>> {
+        let unlisted = compose(std::mem::take(&mut self.logs.borrow_mut().of(set)?.unlisted));
+        if !unlisted.is_empty() {
+            // A supervisor goes by names, so it also reports from a `node_modules` that is stored after all.
+            let add = |db: &Connection, delta: &Delta| match sets::delta(db, set, &delta.path)? {
+                None => add_delta(db, workspace, set, delta),
+                Some(_) => Ok(()),
+            };
+            self.write(|db| unlisted.iter().try_for_each(|delta| add(db, delta)))?;
+        }
+
+        let mut deltas = self.deltas(&[set])?;
+        let gone = deltas.iter().filter_map(|it| it.old.mark().map(|mark| (mark[0], (mark, it.old.clone()))));
+        let gone: HashMap<u64, (Mark, State)> = gone.collect();
+        let is_arrival = |delta: &&mut Delta| !gone.is_empty() && !delta.old.is_dir() && delta.new.left_out().is_none();
+        let mut stamp = self.connection.prepare_cached(
+            "SELECT inode, size, time FROM entries JOIN checkpoints ON checkpoint = id WHERE workspace = ? AND path = ?",
+        )?;
+        for delta in deltas.iter_mut().filter(is_arrival).filter(|delta| delta.new != State::Absent) {
+            let read =
+                |row: &rusqlite::Row| Ok([row.get::<_, i64>(0)?, row.get(1)?, row.get(2)?].map(i64::cast_unsigned));
+            let found = stamp.query_row([encoding::bytes(workspace), encoding::bytes(&delta.path)], read).ok();
+            let Some((found, (mark, state))) = found.and_then(|found| Some((found, gone.get(&found[0])?))) else {
+                continue;
+            };
+            // A directory's stamp is its mark. A file's has its ctime, which a rename changes.
+            if found != *mark && (delta.new.is_dir() || found[1] != mark[1]) {
+                continue;
+            }
+            let was_dir = std::mem::replace(&mut delta.new, state.clone()).is_dir();
+            // A file's delta keeps its content, on which later changes build.
+            if was_dir {
+                self.write(|db| add_delta(db, workspace, set, delta))?;
+            }
+        }
+        Ok(deltas)
+    }
+}
