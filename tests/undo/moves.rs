@@ -92,8 +92,14 @@ fn either_name_selects_a_move() {
     as_user(|world| {
         prepare(world);
         let (before, session) = (world.picture(), world.open(SHELL));
-        for name in ["data", "data2"] {
-            session.run("mv data data2");
+        let moves = [
+            ("mv data data2", "data"),
+            ("mv data data2", "data2/sub"),
+            ("mv data/a a", "a"),
+            ("mv data/a a", "data/a"),
+        ];
+        for (command, name) in moves {
+            session.run(command);
             world.replays(&format!("undo -- {name}"));
             world.assert_is(&before);
         }
@@ -157,5 +163,48 @@ fn moving_back_never_makes_a_protected_file() {
         let after = world.picture();
         assert_has(world.changes("undo --force")["message"].as_str().unwrap(), "data/.vscode/tasks.json");
         world.assert_is(&after);
+    });
+}
+
+#[test]
+fn the_protected_files_in_a_moved_directory_come_back_with_it() {
+    on_both_tiers(|world| {
+        prepare(world);
+        world.sh("for d in data node_modules/p; do mkdir $d/.vscode; echo mine > $d/.vscode/tasks.json; done
+                  git init -q data/clone; echo true > data/clone/.git/hooks/pre-commit; sleep 0.02");
+        let before = world.picture();
+        world.open(SHELL).run("mv data data2; mv node_modules nm.bak");
+        world.replays("undo");
+        world.assert_is(&before);
+    });
+}
+
+#[test]
+fn a_protected_link_to_what_is_not_recorded_is_restored_only_by_force() {
+    as_user(|world| {
+        prepare(world);
+        world.sh("ln -s data/a .envrc");
+        let session = world.open(SHELL);
+        session.run("rm .envrc");
+        session.run("echo planted > data/a");
+        assert_has(world.changes("undo")["message"].as_str().unwrap(), "would make a protected file of data/a");
+        assert!(!world.exists(".envrc"));
+        world.replays("undo --force");
+        assert!(world.exists(".envrc"));
+    });
+}
+
+#[test]
+fn a_persons_directory_is_neither_taken_for_a_moved_one_nor_unveiled() {
+    as_user(|world| {
+        prepare(world);
+        let session = world.open(&format!("{SHELL}secrets = [\"data/keys.json\"]"));
+        session.run("mv node_modules nm.bak");
+        world.sh("mv nm.bak keep; mkdir nm.bak; echo mine > nm.bak/x");
+        assert_eq!(world.changes("undo")["conflicts"], json!(["nm.bak"]));
+
+        session.run("mv data data.old; mkdir data");
+        world.write("data/keys.json", "hunter");
+        assert_has(world.changes("undo --force")["message"].as_str().unwrap(), "data/keys.json out of the secrets");
     });
 }

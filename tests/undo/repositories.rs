@@ -112,3 +112,16 @@ fn a_repository_in_which_a_person_has_committed_is_not_removed() {
         assert_eq!(world.sh(&format!("{FSCK}; git log --format=%s")), "mine\nagent\n");
     });
 }
+
+#[test]
+fn an_overwritten_pack_comes_back_whatever_else_was_done_to_the_objects() {
+    as_user(|world| {
+        prepare(world, "");
+        world.sh("git gc -q");
+        world
+            .open(SHELL)
+            .run("mkfifo .git/objects/x; for f in .git/objects/pack/*.pack; do chmod u+w $f; echo > $f; done");
+        world.replays("undo");
+        world.sh(FSCK);
+    });
+}

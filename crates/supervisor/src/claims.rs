@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use palier_sandbox::notify::files::may_have_writer;
-use palier_types::{Claim, Hash, MAX_STORED_BYTES, Mark, Why, Written, rebuildable};
+use palier_types::{Claim, Content, Hash, MAX_STORED_BYTES, Mark, Why, Written, rebuildable};
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind, Opened, Stat};
 
@@ -175,6 +175,17 @@ impl Claims {
             _ = why.map(|why| self.append(daemon, &Claim::Unlisted(place.path.clone(), why, before, after)));
         }
         self.arrivals.extend(whys[1].map(|why| (to.path.clone(), (why, mark))));
+    }
+
+    /// Logs what a rename has taken out of such a directory to be held, so that an undo can put it back.
+    pub fn note_lifted(&mut self, daemon: &Daemon, path: &Path, content: &Content) {
+        _ = self.append(daemon, &Claim::Lifted(path.to_owned(), content.clone()));
+    }
+
+    /// Whether what is at a path was there before the command, and is in no checkpoint.
+    pub fn is_old_and_unlisted(&self, protected: &Protected, path: &Path) -> bool {
+        self.unlisted_above(protected, path).is_some()
+            && sys::born(AT_FDCWD, path).is_none_or(|born| born <= self.began)
     }
 
     pub fn next_look(&self) -> Option<Instant> {

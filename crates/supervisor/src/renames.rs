@@ -125,6 +125,8 @@ impl Supervisor {
         for path in protected {
             lifted.extend(live_at(path)?.map(|content| (path, content)));
         }
+        let is_unstored = |(path, _): &&(&PathBuf, Content)| self.claims.is_old_and_unlisted(&self.protected, path);
+        let unstored: Vec<_> = lifted.iter().filter(is_unstored).collect();
         self.claims.note_moved(&from.path, &to.path);
         for (path, _) in &entries {
             let is_listed = self.claims.unlisted_above(&self.protected, path).is_none();
@@ -143,6 +145,7 @@ impl Supervisor {
             }
             return renamed;
         }
+        unstored.into_iter().for_each(|(path, content)| self.claims.note_lifted(&self.daemon, path, content));
         // A checkout's files are vetted against the repository that its pointer leads to.
         lifted.sort_by_key(|(path, _)| !path.file_name().is_some_and(names::is_dot_git));
         for (path, content) in lifted {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Hash, Mark, State, Why, path_bytes};
+use crate::{Content, Entry, Hash, Mark, State, Why, path_bytes};
 
 /// One record in a command's log of claims. Each is written before the change that it is about can be seen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub enum Claim {
     Inode(u64),
     /// It has renamed something to or from a path that no checkpoint reads. These are the marks there, before and after.
     Unlisted(#[serde(with = "path_bytes")] PathBuf, Why, Option<Mark>, Option<Mark>),
+    /// It has taken this from such a path, to be held, since a rename would have made it a protected file.
+    Lifted(#[serde(with = "path_bytes")] PathBuf, Content),
 }
 
 impl Claim {

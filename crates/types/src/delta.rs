@@ -65,21 +65,13 @@ pub fn compose(deltas: impl IntoIterator<Item = Delta>) -> Vec<Delta> {
     net.into_values().filter(|delta| !delta.old.is_like(&delta.new)).collect()
 }
 
-/// The changes at and beneath `paths`, with those that make the directories above them, and the other halves of moves.
+/// The changes at and beneath `paths`, with those that make the directories above them.
 pub fn select(mut deltas: Vec<Delta>, paths: &[impl AsRef<Path>]) -> Vec<Delta> {
     let is_chosen = |delta: &Delta| paths.iter().any(|path| delta.path.starts_with(path));
     let chosen = deltas.iter().filter(|delta| is_chosen(delta) && delta.new != State::Absent);
     let parents: std::collections::BTreeSet<_> =
         chosen.flat_map(|delta| delta.path.ancestors().skip(1)).map(Path::to_owned).collect();
-    let marks = |delta: &Delta| {
-        [delta.old.mark(), delta.new.mark()].into_iter().flatten().filter(|mark| (1..u64::MAX).contains(&mark[0]))
-    };
-    let moved: std::collections::BTreeSet<_> = deltas.iter().filter(|delta| is_chosen(delta)).flat_map(marks).collect();
-    deltas.retain(|delta| {
-        is_chosen(delta)
-            || !delta.old.is_dir() && parents.contains(&delta.path)
-            || marks(delta).any(|mark| moved.contains(&mark))
-    });
+    deltas.retain(|delta| is_chosen(delta) || !delta.old.is_dir() && parents.contains(&delta.path));
     deltas
 }
 

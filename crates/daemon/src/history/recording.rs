@@ -211,7 +211,8 @@ impl Recording {
 
         let id = id::new(id::Kind::Undo);
         let deltas = select(deltas.into_iter().map(Delta::reversed).collect(), &changed);
-        let order = Order { id: id.clone(), deltas, purpose: Purpose::Protect, force: true, dry_run: false };
+        let order =
+            Order { id: id.clone(), deltas, paths: Vec::new(), purpose: Purpose::Protect, force: true, dry_run: false };
         let head = Head {
             id: id.clone(),
             tool: SET_ASIDE.to_owned(),

@@ -36,8 +36,12 @@ pub struct Replay {
 
 impl How {
     fn order(&self, id: &str, deltas: Vec<Delta>, purpose: Purpose) -> Order {
-        let deltas = if self.paths.is_empty() { deltas } else { select(deltas, &self.paths) };
-        Order { id: id.to_owned(), deltas, purpose, force: self.force, dry_run: self.dry_run }
+        // An undo selects for itself, since only the worker can tell which deltas are the two halves of a move.
+        let (deltas, paths) = match purpose {
+            Purpose::Apply if !self.paths.is_empty() => (select(deltas, &self.paths), Vec::new()),
+            _ => (deltas, self.paths.clone()),
+        };
+        Order { id: id.to_owned(), deltas, paths, purpose, force: self.force, dry_run: self.dry_run }
     }
 }
 

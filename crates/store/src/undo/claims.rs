@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Claim, Delta, Entry, Mark, State, Why, Written};
+use palier_types::{Batch, Claim, Delta, Entry, Mark, State, Why, Written};
 
 use super::{Error, Result, SetId, Undo};
 
@@ -25,8 +25,8 @@ pub(super) struct Log {
     paths: HashMap<PathBuf, Claimed>,
     within: HashSet<PathBuf>,
     inodes: HashSet<u64>,
-    /// Its renames where no checkpoint reads, in order.
-    pub unlisted: Vec<Delta>,
+    /// What its renames have done where no checkpoint reads, in order.
+    pub unlisted: Batch,
     /// What others have changed while the command has run.
     pub foreign: HashSet<PathBuf>,
     /// How many looks at the workspace have begun, and the last that was completed.
@@ -70,7 +70,11 @@ impl Log {
             Claim::Unlisted(path, why, before, after) => {
                 let [old, new] =
                     [before, after].map(|it| it.map_or(State::Absent, |mark| State::LeftOut { why, mark }));
-                self.unlisted.push(Delta::new(path, old, new));
+                self.unlisted.deltas.push(Delta::new(path, old, new));
+            }
+            Claim::Lifted(path, content) => {
+                self.unlisted.deltas.push(Delta::new(path, content.state(), State::Absent));
+                self.unlisted.blobs.extend(content.bytes().cloned());
             }
         }
     }

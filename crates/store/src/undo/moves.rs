@@ -4,22 +4,19 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use palier_types::{Delta, Mark, State, compose};
-use rusqlite::Connection;
 
 use super::save::add_delta;
-use super::{Result, SetId, Undo, encoding, sets};
+use super::{Destination, Result, Room, SetId, Undo, encoding, sets};
 
 impl Undo {
     /// Completes the set of a command that has ended. Gives its deltas, with each thing that has moved under one mark.
     pub(super) fn note_moves(&self, set: SetId, workspace: &Path) -> Result<Vec<Delta>> {
-        let unlisted = compose(std::mem::take(&mut self.logs.borrow_mut().of(set)?.unlisted));
-        if !unlisted.is_empty() {
+        let mut unlisted = std::mem::take(&mut self.logs.borrow_mut().of(set)?.unlisted);
+        if !unlisted.deltas.is_empty() {
             // A supervisor goes by names, so it also reports from a `node_modules` that is stored after all.
-            let add = |db: &Connection, delta: &Delta| match sets::delta(db, set, &delta.path)? {
-                None => add_delta(db, workspace, set, delta),
-                Some(_) => Ok(()),
-            };
-            self.write(|db| unlisted.iter().try_for_each(|delta| add(db, delta)))?;
+            let is_new = |delta: &Delta| matches!(sets::delta(&self.connection, set, &delta.path), Ok(None));
+            unlisted.deltas = compose(unlisted.deltas).into_iter().filter(is_new).collect();
+            self.save(&Destination::new(workspace, Some(set), Room::Overdraft), &unlisted)?;
         }
 
         let mut deltas = self.deltas(&[set])?;

@@ -1,6 +1,6 @@
 //! Finding the objects that a repository needs and lacks, as `git fsck` would.
 //!
-//! Git packs an object together with all that it needs. So the search stops at a pack, and takes as long as the loose
+//! A `git gc` packs an object together with all that it needs. So the search stops at a pack, and takes as long as the loose
 //! objects do, however large the history is.
 
 use std::{

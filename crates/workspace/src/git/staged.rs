@@ -20,8 +20,9 @@ pub fn gist(index: &[u8]) -> Option<Hash> {
 
 /// The blobs and the trees that an index needs.
 pub fn objects(index: &[u8]) -> Option<(Vec<ObjectId>, Vec<ObjectId>)> {
-    let state = parse(index)?;
-    let files = state.entries().iter().filter(|it| !it.mode.is_submodule() && !it.flags.contains(Flags::INTENT_TO_ADD));
+    // A sparse checkout of a partial clone has never fetched the files that it skips.
+    let (state, absent) = (parse(index)?, Flags::INTENT_TO_ADD | Flags::SKIP_WORKTREE);
+    let files = state.entries().iter().filter(|it| !it.mode.is_submodule() && !it.flags.intersects(absent));
     Some((files.map(|entry| entry.id).collect(), cached_trees(&state)))
 }
 

@@ -8,6 +8,7 @@
 
 mod checkpoint;
 mod diff;
+mod hazards;
 mod layer;
 mod moves;
 mod opener;

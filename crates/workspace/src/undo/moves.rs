@@ -17,7 +17,6 @@ use super::{
     state_reader::At,
 };
 use crate::{
-    Protected,
     guard::file_name,
     sys::{self, Kind, Stat},
 };
@@ -41,21 +40,6 @@ impl Move {
 
     pub fn arrival(&self) -> Delta {
         Delta { path: self.to.clone(), ..self.departure().reversed() }
-    }
-
-    /// A file that the move would make protected. An agent may have changed it while it was not.
-    pub fn exposes(&self, protected: &Protected) -> Option<PathBuf> {
-        let will_be_file = |path: &Path| match path.starts_with(&self.to) {
-            true => sys::may_be_file(&rebase(path, &self.to, &self.from)),
-            false => sys::may_be_file(path),
-        };
-        let Ok(entries) = sys::walk(&self.from) else { return Some(self.to.clone()) };
-        entries.into_iter().find_map(|(path, kind)| {
-            let later = rebase(&path, &self.from, &self.to);
-            let is_new = protected.role(&later, kind, &will_be_file).is_some()
-                && protected.role(&path, kind, &sys::may_be_file).is_none();
-            is_new.then_some(later)
-        })
     }
 }
 
@@ -88,20 +72,21 @@ pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
         }
     }
     // Undoing a later call makes things anew, so what is at the new name may no longer have the mark.
-    for delta in going().filter(|delta| !found.iter().any(|(from, ..)| *from == delta.path)).collect::<Vec<_>>() {
+    let changed: HashSet<_> = deltas.iter().map(|delta| &*delta.path).collect();
+    let taken: HashSet<_> = found.iter().map(|(from, ..)| from.clone()).collect();
+    for delta in going().filter(|delta| !taken.contains(&delta.path)) {
         if let Some(mark) = delta.old.mark().filter(|mark| wanted.contains_key(mark))
             && let Some((stat, marks)) = marks_at(opener, &delta.path)
         {
-            found.extend(
-                wanted.remove(&mark).map(|place| (delta.path.clone(), place, marks[0], stat.kind != Kind::Dir)),
-            );
+            let has_only_recorded = |all: Vec<(PathBuf, Kind)>| all.iter().all(|(path, _)| changed.contains(&**path));
+            let is_disputed = stat.kind != Kind::Dir || !sys::walk(&delta.path).is_ok_and(has_only_recorded);
+            found.extend(wanted.remove(&mark).map(|place| (delta.path.clone(), place, marks[0], is_disputed)));
         }
     }
 
     // What was taken out of a directory that had been renamed belongs under that directory's old name.
     let places: HashMap<PathBuf, &Path> = found.iter().map(|(from, (to, _), ..)| (from.clone(), *to)).collect();
     let targets: HashSet<&Path> = places.values().copied().collect();
-    let changed: HashSet<_> = deltas.iter().map(|delta| &*delta.path).collect();
     let into_move = |(from, (to, why), mark, is_disputed): (PathBuf, (&Path, Why), Mark, bool)| {
         let mut renamed = to.ancestors().skip(1).filter(|dir| !targets.contains(dir));
         let to = &renamed.find_map(|dir| Some(rebase(to, dir, places.get(dir)?))).unwrap_or(to.to_owned());
@@ -122,7 +107,7 @@ fn is_replaced(deltas: &[&Delta], changed: &HashSet<&Path>, dir: &Path) -> bool 
 }
 
 /// What `path` comes to be when the directory `from` is renamed to `to`.
-fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
+pub fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
     to.iter().chain(path.iter().skip(from.iter().count())).collect()
 }
 

@@ -7,20 +7,17 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Delta, State, Why, words};
+use palier_types::{Delta, State, Why, select};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    moves::{self, Move, marks_at},
+    hazards,
+    moves::{self, Move, marks_at, rebase},
     opener::PathOpener,
     repositories,
     state_reader::{Seen, left_out},
 };
-use crate::{
-    Protected,
-    guard::Protection,
-    sys::{self, Kind, Stat},
-};
+use crate::sys::{self, Kind, Stat};
 
 /// Changes to carry out.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +26,9 @@ pub struct Order {
     pub id: String,
     /// Sorted by path. Each goes from what should be there to what is wanted.
     pub deltas: Vec<Delta>,
+    /// If there are any, only what is at and beneath these, and the moves that touch them.
+    #[serde(with = "palier_types::path_bytes::list")]
+    pub paths: Vec<PathBuf>,
     pub purpose: Purpose,
     /// Whether to go on where something else is there.
     pub force: bool,
@@ -71,7 +71,10 @@ pub enum Action {
 pub struct Plan {
     /// They take what `moves` take away as gone, and clear the places for it.
     pub steps: BTreeMap<PathBuf, Step>,
+    /// Sorted by where they go.
     pub moves: Vec<Move>,
+    /// The steps within what is moved, which come once it is in its place.
+    pub after_moves: Vec<Step>,
     pub conflicts: Vec<PathBuf>,
     /// The harm that carrying it out would do, in whole sentences. With any, it must not be.
     pub objections: Vec<(PathBuf, String)>,
@@ -81,54 +84,77 @@ pub struct Plan {
     pub blocked: Vec<(PathBuf, String)>,
 }
 
+impl Plan {
+    pub fn move_to(&self, path: &Path) -> Option<&Move> {
+        self.moves.binary_search_by(|it| (*it.to).cmp(path)).ok().map(|at| &self.moves[at])
+    }
+
+    /// The innermost move that brings one of the directories above `path`.
+    fn move_above(&self, path: &Path) -> Option<&Move> {
+        path.ancestors().skip(1).find_map(|dir| self.move_to(dir))
+    }
+}
+
 /// Works out the steps, and records each with what it replaces.
 pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
-    let (deltas, mut plan) = (Vec::from_iter(&order.deltas), Plan::default());
-    let deltas = match order.purpose {
-        Purpose::Protect => deltas,
-        _ => repositories::keep_whole(opener.state_reader.store, opener.state_reader.workspace, deltas, &mut plan),
-    };
-    let moves = if order.purpose == Purpose::Apply { Vec::new() } else { moves::find(opener, &deltas) };
+    let mut plan = Plan::default();
+    if order.purpose != Purpose::Apply {
+        plan.moves = moves::find(opener, &Vec::from_iter(&order.deltas));
+    }
+    let selected = (!order.paths.is_empty()).then(|| {
+        let is_touched = |end: &Path| order.paths.iter().any(|path| path.starts_with(end) || end.starts_with(path));
+        plan.moves.retain(|it| is_touched(&it.from) || is_touched(&it.to));
+        let ends = plan.moves.iter().flat_map(|it| [&it.from, &it.to]);
+        select(order.deltas.clone(), &Vec::from_iter(order.paths.iter().chain(ends)))
+    });
+    let mut deltas = Vec::from_iter(selected.as_ref().unwrap_or(&order.deltas));
+    if order.purpose != Purpose::Protect {
+        deltas = repositories::keep_whole(opener.state_reader.store, opener.state_reader.workspace, deltas, &mut plan);
+    }
     // If something that is not stored is to come back, it may lie anywhere among what is to go. So none of that is deleted.
     let may_discard = deltas.iter().all(|delta| delta.new.left_out().is_none());
-    let (sources, targets) = moves.iter().map(|it| (it.from.clone(), it.to.clone())).unzip();
-    let mut planner = Planner { opener, order, may_discard, sources, targets, lost: Vec::new(), plan };
-    moves.iter().try_for_each(|it| planner.opener.record(it.departure(), None))?;
-    // What lies in these goes or stays with them.
+    let sources: HashSet<_> = plan.moves.iter().map(|it| it.from.clone()).collect();
+    plan.moves.iter().try_for_each(|it| opener.record(it.departure(), None))?;
+    let mut planner = Planner { opener, order, may_discard, lost: Vec::new(), plan };
+
+    // What lies in a directory that is not stored goes or stays with it.
     let mut whole: Option<&Path> = None;
     for delta in deltas {
         if delta.new == State::Absent && whole.is_some_and(|dir| delta.path.starts_with(dir)) {
             continue;
         }
-        let is_moved = planner.sources.contains(&delta.path);
+        let is_moved = sources.contains(&delta.path);
         if is_moved || order.purpose == Purpose::Undo && delta.old.mark().is_some_and(|mark| mark[0] != 0) {
             whole = whole.filter(|dir| delta.path.starts_with(dir)).or(Some(&delta.path));
         }
         let mut delta = delta.clone();
-        if planner.targets.contains(&delta.path) {
+        if planner.plan.move_to(&delta.path).is_some() {
             delta.new = State::Absent;
         }
-        match planner.opener.look(&delta.path) {
+        let above = planner.plan.move_above(&delta.path).filter(|_| delta.new != State::Absent);
+        let present_path = above.map_or_else(|| delta.path.clone(), |it| rebase(&delta.path, &it.to, &it.from));
+        match planner.opener.look(&present_path) {
             _ if is_moved => planner.consider(&Delta { old: State::Absent, ..delta }, None, Seen::default())?,
             Ok((stat, seen)) => planner.consider(&delta, stat, seen)?,
             Err(error) => planner.block(&delta.path, error),
         }
     }
-    planner.add_moves(moves)?;
+    planner.add_moves()?;
     planner.keep_inodes();
-    planner.spare_copies();
-    planner.plan.conflicts.sort();
-    planner.plan.conflicts.dedup();
-    Ok(planner.plan)
+
+    let Planner { opener, mut plan, lost, .. } = planner;
+    if order.purpose == Purpose::Undo {
+        plan.objections.extend(hazards::find(&opener.state_reader, &plan, &lost, order.force)?);
+    }
+    plan.conflicts.sort();
+    plan.conflicts.dedup();
+    Ok(plan)
 }
 
 struct Planner<'a, 'r> {
     opener: &'a mut PathOpener<'r>,
     order: &'a Order,
     may_discard: bool,
-    /// Where things that are not stored will be moved from, and to.
-    sources: HashSet<PathBuf>,
-    targets: HashSet<PathBuf>,
     /// What is wanted, is not stored, and is nowhere to be found.
     lost: Vec<(PathBuf, Why)>,
     plan: Plan,
@@ -167,53 +193,38 @@ impl Planner<'_, '_> {
             (Some(Why::Rebuildable | Why::TooLarge), Purpose::Apply, _) if is_expected && self.may_discard => {
                 Action::Discard
             }
-            (Some(why), Purpose::Undo | Purpose::Apply, State::Absent) if !self.targets.contains(&delta.path) => {
+            (Some(why), Purpose::Undo | Purpose::Apply, State::Absent) if self.plan.move_to(&delta.path).is_none() => {
                 self.skip(delta, format_args!("it is not stored ({why}), so it stays"));
                 return Ok(());
             }
             (Some(_), ..) => Action::MoveAside,
         };
-        if !is_expected || delta.disputed || action == Action::Replace && self.would_displace(delta, &seen.state) {
+        let is_unread = action != Action::Replace && seen.state.left_out().is_none();
+        let old = if is_unread || action == Action::Discard { delta.old.clone() } else { seen.state };
+        let step = Step { delta: Delta::new(&delta.path, old, delta.new.clone()), stat, action };
+        if !is_expected || delta.disputed || step.action == Action::Replace && self.would_displace(&step.delta) {
             self.plan.conflicts.push(delta.path.clone());
         }
-        if delta.new != State::Absent && delta.path.ancestors().any(|dir| self.targets.contains(dir)) {
-            self.block(&delta.path, "its directory must be moved back first");
+        if delta.new != State::Absent && self.plan.move_above(&delta.path).is_some() {
+            self.opener.record(step.delta.clone(), seen.content)?;
+            self.plan.after_moves.push(step);
         } else if delta.new == State::Absent || self.has_parent(&delta.path)? {
-            let is_unread = action != Action::Replace && seen.state.left_out().is_none();
-            let old = if is_unread || action == Action::Discard { delta.old.clone() } else { seen.state };
-            self.add(Step { delta: Delta::new(&delta.path, old, delta.new.clone()), stat, action }, seen.content)?;
+            self.add(step, seen.content)?;
         }
         Ok(())
     }
 
     /// Whether a directory must give way to something else, and holds what someone else has put there.
-    fn would_displace(&self, delta: &Delta, now: &State) -> bool {
-        let is_replaced = !delta.new.is_dir() && (delta.new != State::Absent || self.targets.contains(&delta.path));
+    fn would_displace(&self, delta: &Delta) -> bool {
         let is_foreign = |path: &PathBuf| self.order.deltas.binary_search_by(|it| it.path.cmp(path)).is_err();
-        now.is_dir()
-            && is_replaced
+        hazards::gives_way(&self.plan, delta)
             && sys::walk(&delta.path).is_ok_and(|all| all.iter().any(|(path, _)| is_foreign(path)))
     }
 
-    fn add_moves(&mut self, moves: Vec<Move>) -> io::Result<()> {
-        if moves.is_empty() {
-            return Ok(());
-        }
-        let workspace = self.opener.state_reader.workspace;
-        let protected = Protection::new(&workspace.guard, &workspace.notable_entries()).spec();
-        let protected = Protected::new(protected).map_err(io::Error::other)?;
-        for each in moves {
-            let show = |path: &Path| words::path(workspace.path(), path);
-            if let Some(file) = each.exposes(&protected).filter(|_| self.order.purpose == Purpose::Undo) {
-                let why = format!(
-                    "Moving {} back to {} could make a protected file of {}, which an agent may have changed. Look at \
-                     it, and move it yourself.",
-                    show(&each.from),
-                    show(&each.to),
-                    show(&file)
-                );
-                self.plan.objections.push((each.from, why));
-            } else if each.to.ancestors().skip(1).any(|dir| self.targets.contains(dir)) || self.has_parent(&each.to)? {
+    /// Keeps the moves that will have a directory to go to.
+    fn add_moves(&mut self) -> io::Result<()> {
+        for each in std::mem::take(&mut self.plan.moves) {
+            if self.plan.move_above(&each.to).is_some() || self.has_parent(&each.to)? {
                 self.plan.conflicts.extend(each.is_disputed.then(|| each.from.clone()));
                 self.opener.record(each.arrival(), None)?;
                 self.plan.moves.push(each);
@@ -239,32 +250,6 @@ impl Planner<'_, '_> {
             {
                 steps.into_iter().for_each(|step| step.action = Action::Rewrite);
             }
-        }
-    }
-
-    /// A call that copied or packed something and then deleted it has left the only copy among what it made.
-    fn spare_copies(&mut self) {
-        let removals = || self.plan.steps.values().map(|step| &step.delta).filter(|it| it.new == State::Absent);
-        let (file, dir) = (
-            removals().find(|delta| delta.old.blob().is_some() && !delta.is_in_git()),
-            removals().find(|delta| delta.old.is_dir() && !delta.is_in_git()),
-        );
-        let copy = self.lost.iter().find_map(|(lost, why)| match why {
-            Why::Secret | Why::TooLarge | Why::Excluded | Why::NoRoom => {
-                Some((lost, why, dir.or(file).filter(|_| file.is_some())?))
-            }
-            Why::Rebuildable => Some((lost, why, dir.filter(|_| lost.file_name() != Some("__pycache__".as_ref()))?)),
-            Why::Unreadable | Why::Special => None,
-        });
-        if let Some((lost, why, copy)) = copy.filter(|_| self.order.purpose == Purpose::Undo && !self.order.force) {
-            let show = |path: &Path| words::path(self.opener.state_reader.workspace.path(), path);
-            let why = format!(
-                "{} ({why}) cannot be restored, and this would delete {}, which may be the only copy of it. Name other \
-                 paths, or force it.",
-                show(lost),
-                show(&copy.path)
-            );
-            self.plan.objections.push((copy.path.clone(), why));
         }
     }
 

@@ -96,7 +96,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
     };
     let mut moves = plan.moves;
     if !outcome.done {
-        let steps = plan.steps.into_values().map(|step| step.delta);
+        let steps = plan.steps.into_values().chain(plan.after_moves).map(|step| step.delta);
         outcome.deltas = compose(moves.iter().map(Move::departure).chain(steps).chain(moves.iter().map(Move::arrival)));
         return Ok(outcome);
     }
@@ -133,6 +133,9 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
         if !note(&each.arrival(), writer.put(each)) {
             note(&each.departure().reversed(), Ok(()));
         }
+    }
+    for step in &plan.after_moves {
+        note(&step.delta, writer.take(step));
     }
     outcome.deltas = compose(done);
     writer.sync(&outcome.deltas)?;

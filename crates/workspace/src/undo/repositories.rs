@@ -7,7 +7,7 @@ use std::{
     cell::LazyCell,
     collections::{BTreeMap, HashMap},
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use nix::fcntl::AT_FDCWD;
@@ -18,7 +18,7 @@ use crate::{
     Workspace,
     git::{connectivity::missing_objects, future::Future, is_git_dir},
     guard::file_name,
-    sys,
+    sys::{self, Kind},
 };
 
 /// Gives the deltas that can be carried out with every repository staying whole, or objects to the plan.
@@ -43,7 +43,7 @@ pub fn keep_whole<'d>(
         let missing_now = LazyCell::new(|| missing_objects(&Future::new(store, &[]), dir, true));
         let is_whole = |deltas: &[&Delta], is_exact| {
             let missing = missing_objects(&Future::new(store, deltas), dir, is_exact);
-            missing.is_empty() || missing.is_subset(&missing_now)
+            (missing.is_empty() || missing.is_subset(&missing_now)) && !deepens_after_repack(dir, deltas)
         };
         let future = Future::new(store, &all);
         let additions: Vec<_> = all.iter().copied().filter(|it| is_addition(it, &objects, &future)).collect();
@@ -51,7 +51,7 @@ pub fn keep_whole<'d>(
             can_restore_exactly(dir, &all) && is_whole(&all, true)
         } else {
             // The repository goes, which it may unless someone has added to it.
-            future.files(&objects).is_empty()
+            !future.files(&objects).iter().any(|file| is_object(file))
         };
         if is_sound {
             kept.extend(all);
@@ -102,11 +102,31 @@ fn can_restore_exactly(git_dir: &Path, deltas: &[&Delta]) -> bool {
 /// Whether a delta leaves the objects alone, or only brings some back. That can harm nothing.
 fn is_addition(delta: &Delta, objects: &Path, future: &Future) -> bool {
     let Ok(inside) = delta.path.strip_prefix(objects) else { return true };
-    let is_of_whole_pack = || {
-        let is_part = ["pack", "idx", "promisor", "mtimes"].map(|end| delta.path.with_extension(end));
-        is_part.contains(&delta.path) && is_part[..2].iter().all(|part| future.has(part))
-    };
-    let is_object = inside.parent().is_some_and(|dir| file_name(dir).len() == 2) || is_of_whole_pack();
+    let is_usable =
+        || !inside.starts_with("pack") || ["pack", "idx"].iter().all(|end| future.has(&delta.path.with_extension(end)));
     inside == Path::new("info/alternates")
-        || sys::is_absent(&delta.path) && (delta.new.is_dir() || delta.new.blob().is_some() && is_object)
+        || delta.new.is_dir() && delta.new.left_out().is_none()
+        || delta.new.blob().is_some() && is_object(&delta.path) && is_usable()
+}
+
+/// Whether a file in the directory of objects is a loose one, or a part of a pack that git needs.
+fn is_object(file: &Path) -> bool {
+    match file.parent().map(file_name) {
+        Some(dir) if dir == "pack" => {
+            ["pack", "idx", "promisor", "mtimes"].iter().any(|end| file.extension() == Some(end.as_ref()))
+        }
+        dir => dir.is_some_and(|dir| dir.len() == 2 && dir.as_bytes().iter().all(u8::is_ascii_hexdigit)),
+    }
+}
+
+/// Whether `deltas` make a repository less shallow after git has repacked it, and so perhaps dropped what lies beyond.
+fn deepens_after_repack(git_dir: &Path, deltas: &[&Delta]) -> bool {
+    let shallow = git_dir.join("shallow");
+    let since = deltas.iter().find(|delta| delta.path == shallow).and_then(|_| sys::stat(&shallow));
+    let is_later = |(path, kind): &(PathBuf, Kind)| {
+        *kind == Kind::File
+            && sys::stat(path).zip(since).is_some_and(|(pack, since)| pack.changed > since.changed)
+            && !deltas.iter().any(|delta| delta.path == *path)
+    };
+    since.is_some() && sys::walk(&git_dir.join("objects/pack")).unwrap_or_default().iter().any(is_later)
 }

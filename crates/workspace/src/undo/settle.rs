@@ -23,7 +23,14 @@ const SECTOR: usize = 512;
 pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: Vec<Delta>) -> io::Result<Vec<Delta>> {
     let notable = workspace.notable_entries();
     let opener = PathOpener::new(StateReader::new(workspace, &notable, store), None);
-    let order = Order { id: id.to_owned(), deltas: Vec::new(), purpose: Purpose::Undo, force: false, dry_run: false };
+    let order = Order {
+        id: id.to_owned(),
+        deltas: Vec::new(),
+        paths: Vec::new(),
+        purpose: Purpose::Undo,
+        force: false,
+        dry_run: false,
+    };
     let mut writer = Writer { opener, order: &order, syncs_each: true, moved_aside: Vec::new() };
     intended.iter().try_for_each(|delta| writer.settle_move(delta, &intended))?;
     let mut done = Vec::new();
