@@ -14,7 +14,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench load power-cuts fuzz
+.PHONY: build install uninstall deb test e2e lint api-baseline bench load model power-cuts fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -63,6 +63,11 @@ bench:
 # The load test at full size: 200 sessions and 100,000 calls.
 load:
 	PALIER_FULL_LOAD=1 $(CARGO) test --locked --release --test e2e -- --nocapture load::
+
+# The model test of undo, with many seeds. The part with a small disk needs root.
+model:
+	PALIER_TEST_SEEDS=$(or $(PALIER_TEST_SEEDS),300) $(CARGO) test --locked --workspace --test e2e -- --nocapture \
+		$(if $(IS_ROOT),--include-ignored) undo::model::
 
 # Kills a virtual machine PALIER_TEST_CUTS times, at moments that PALIER_TEST_SEED chooses.
 power-cuts:

@@ -5,6 +5,7 @@ mod conflicts;
 mod deep;
 mod left_out;
 mod links;
+mod model;
 mod modes;
 mod moves;
 mod protected;
