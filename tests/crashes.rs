@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use palier_api::v1::{self, tool_call::Tool};
 use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
@@ -215,5 +216,19 @@ fn what_a_command_did_is_kept_even_if_its_claims_are_lost() {
         assert_eq!(listed(&world.changes(&format!("diff {id}"))), ["created mine", "deleted precious"]);
         world.replays(&format!("undo {id} -- precious"));
         assert_eq!(world.sh("ls; cat precious"), "mine\nprecious\nwork\n");
+    });
+}
+
+#[test]
+fn a_file_takes_a_directorys_place_in_one_step() {
+    as_user(|world| {
+        world.write("a", "old\n");
+        world.open(SHELL).run("rm a; mkdir a; touch a/b");
+        let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).unwrap();
+        inotify.add_watch(&world.workspace, AddWatchFlags::IN_DELETE).unwrap();
+        world.replays("undo");
+        assert_eq!(world.sh("ls -A; cat a"), "a\nold\n");
+        // A kill just after such a deletion would leave neither.
+        assert!(inotify.read_events().unwrap().iter().all(|event| event.name != Some("a".into())));
     });
 }

@@ -203,12 +203,11 @@ impl Writer<'_> {
             (Action::MoveAside, ..) => self.clear(at, old).and_then(|()| self.make(at, new)),
             (Action::Discard, ..) => discard(at).and_then(|()| self.make(at, new)),
             (Action::Replace, State::Absent, _) => self.make(at, new),
-            (Action::Replace, State::Dir { .. }, _) => match unlinkat(&dir, at.name, UnlinkatFlags::RemoveDir) {
-                Err(Errno::ENOTEMPTY) if *new != State::Absent || self.order.purpose == Purpose::Protect => {
-                    self.move_aside(at, old).and_then(|()| self.make(at, new))
-                }
-                removed => self.make(at, removed.map(|()| new)?),
-            },
+            (Action::Replace, State::Dir { .. }, State::Absent) if self.order.purpose != Purpose::Protect => {
+                Ok(unlinkat(&dir, at.name, UnlinkatFlags::RemoveDir)?)
+            }
+            (Action::Replace, State::Dir { .. }, State::Absent) => self.clear(at, old),
+            (Action::Replace, State::Dir { .. }, _) => self.replace_dir(at, old, new),
             (Action::Replace | Action::Rewrite, ..) => self.exchange(at, step),
         }
     }
@@ -238,6 +237,19 @@ impl Writer<'_> {
             return Err(if errno == Errno::EEXIST { overtaken() } else { errno.into() });
         }
         self.finish(at, state)
+    }
+
+    /// Puts a file or a link in a directory's place, with no moment at which neither is there.
+    fn replace_dir(&mut self, at: At, old: &State, new: &State) -> io::Result<()> {
+        let draft = self.draft(at, new)?;
+        match renameat2(at.dir, at.name, at.dir, &*draft, RenameFlags::RENAME_EXCHANGE) {
+            Ok(()) => self.clear(At { name: &draft, ..at }, old),
+            // Network file systems cannot exchange.
+            Err(Errno::EINVAL) => {
+                remove(at.dir, &draft).and_then(|()| self.clear(at, old)).and_then(|()| self.make(at, new))
+            }
+            Err(errno) => remove(at.dir, &draft).and(Err(errno.into())),
+        }
     }
 
     /// Replaces or removes something other than a directory.
