@@ -97,3 +97,17 @@ fn a_secret_leaves_by_no_job_no_hint_no_prompt_and_no_log() {
         assert!(!said.contains(SECRET), "{said}");
     });
 }
+
+#[test]
+fn no_value_hides_code_from_the_person_who_approves_it() {
+    as_user(|world| {
+        world.write(".env", "TOKEN='$(rm -r src)'\n");
+        let session =
+            world.open("safety = 'destructive'\n[palier]\nreview = 'commands'\nenv_from = { '.env' = ['TOKEN'] }");
+        let mut approver = world.approver();
+        let (_, printed) = approver.decide(&session, "bash", json!({"command": "echo $TOKEN"}), Verdict::Once);
+        assert_eq!(printed.stdout(), "[redacted TOKEN]\n");
+        let (shown, _) = approver.decide(&session, "bash", json!({"command": "echo $(rm -r src)"}), Verdict::Decline);
+        assert_eq!(shown.bash.unwrap().command, "echo $(rm -r src)");
+    });
+}

@@ -93,3 +93,21 @@ fn with_no_supervisor_no_command_runs_until_there_is_room() {
         assert!(world.exists("mine"));
     });
 }
+
+#[test]
+fn neither_a_failed_rename_nor_a_grant_above_the_workspace_lifts_the_guard() {
+    as_user(|world| {
+        world.config("undo_max_size = \"1MiB\"");
+        let workspace = world.outside.join("app");
+        world.sh(&format!(
+            "mkdir -p {0}/data {0}/venv; cd {0}; touch venv/pyvenv.cfg; head -c 2M /dev/urandom > data/mine",
+            workspace.display()
+        ));
+        let profile = format!("{SHELL}write = [{:?}]", world.outside);
+        let request = OpenSessionRequest { workspace: workspace.display().to_string(), ..world.request(&profile) };
+        let session = world.try_open(request).unwrap();
+        session.run("echo granted > ../beside");
+        session.fails("mv -T venv data; rm data/mine", NO_SPACE);
+        assert_eq!(workspace.join("data/mine").metadata().unwrap().len(), 2 << 20);
+    });
+}

@@ -40,6 +40,14 @@ impl Redactor {
         self.entries().is_empty()
     }
 
+    /// One that hides only single words with no syntax in them. An agent may have written the file that the values come
+    /// from, and must not be able to hide code from the person who approves it.
+    pub fn for_prompts(&self) -> Self {
+        let is_word =
+            |secret: &str| secret.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-./:=@_%".contains(&byte));
+        Self(Vec::from_iter(self.entries().iter().filter(|(secret, _)| is_word(secret)).cloned()).into())
+    }
+
     /// One of its marks that `text` holds.
     pub fn mark_in(&self, text: &str) -> Option<&str> {
         self.entries().iter().map(|(_, mark)| mark.as_str()).find(|mark| text.contains(mark))

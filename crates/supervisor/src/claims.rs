@@ -51,6 +51,9 @@ pub struct Claims {
     linked: HashSet<u64>,
 }
 
+/// Which directories were claimed as a whole at some time.
+pub struct UnlistedDirs(HashMap<PathBuf, bool>, Vec<PathBuf>);
+
 impl Claims {
     pub fn new(since: u64, unlisted: Vec<PathBuf>, excluded: Vec<PathBuf>, lacks_room: bool) -> Self {
         let unlisted = unlisted.into_iter().map(|dir| (dir, false)).collect();
@@ -141,15 +144,20 @@ impl Claims {
         }
     }
 
-    /// Notes that a directory has a new name.
-    pub fn note_moved(&mut self, from: &Path, to: &Path) {
+    /// Notes that a directory is about to have a new name. If it does not get it, give the result to [`Self::restore`].
+    pub fn note_moved(&mut self, from: &Path, to: &Path) -> UnlistedDirs {
+        let before = UnlistedDirs(self.unlisted.clone(), self.excluded.clone());
         // What is excluded is so by its path, whatever comes to lie there.
-        if self.excluded.iter().any(|dir| dir == from) {
-            self.excluded.push(to.to_owned());
-        } else if self.unlisted.remove(from).is_none() {
-            return;
+        let is_excluded = self.excluded.iter().any(|dir| dir == from);
+        self.excluded.extend(is_excluded.then(|| to.to_owned()));
+        if is_excluded || self.unlisted.remove(from).is_some() {
+            self.unlisted.entry(to.to_owned()).or_default();
         }
-        self.unlisted.entry(to.to_owned()).or_default();
+        before
+    }
+
+    pub fn restore(&mut self, UnlistedDirs(unlisted, excluded): UnlistedDirs) {
+        (self.unlisted, self.excluded) = (unlisted, excluded);
     }
 
     /// Logs a rename out of or into a directory that is claimed as a whole. No checkpoint sees that side of it, and an

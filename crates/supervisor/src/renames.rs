@@ -127,19 +127,20 @@ impl Supervisor {
         }
         let is_unstored = |(path, _): &&(&PathBuf, Content)| self.claims.is_old_and_unlisted(&self.protected, path);
         let unstored: Vec<_> = lifted.iter().filter(is_unstored).collect();
-        self.claims.note_moved(&from.path, &to.path);
-        for (path, _) in &entries {
+        let unlisted = self.claims.note_moved(&from.path, &to.path);
+        let claimed = entries.iter().try_for_each(|(path, _)| {
             let is_listed = self.claims.unlisted_above(&self.protected, path).is_none();
             self.retire(path)?;
             self.claim(path, is_listed.then(|| sys::stat(path)).flatten())?;
-            self.claim(&moved(path, from, to), None)?;
-        }
+            self.claim(&moved(path, from, to), None)
+        });
 
         let lift = |path| parent_of(path).and_then(|(dir, name)| unlinkat(dir, name, UnlinkatFlags::NoRemoveDir));
-        let renamed =
-            lifted.iter().try_for_each(|(path, _)| lift(path)).and_then(|()| self.rename_entry(from, to, flags));
+        let renamed = claimed
+            .and_then(|()| lifted.iter().try_for_each(|(path, _)| lift(path)))
+            .and_then(|()| self.rename_entry(from, to, flags));
         if renamed.is_err() {
-            self.claims.note_moved(&to.path, &from.path);
+            self.claims.restore(unlisted);
             for (path, content) in lifted.iter().filter(|(path, _)| sys::is_absent(path)) {
                 self.write_live(path, content)?;
             }

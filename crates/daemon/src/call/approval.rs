@@ -30,7 +30,7 @@ pub fn person(answer: &AnswerPromptRequest) -> String {
 impl Call {
     /// Shows a prompt and waits. Dropping the future withdraws it.
     pub async fn prompt(&self, mut kind: prompt::Kind) -> Outcome<Reply> {
-        self.executor().redactor.message(&mut kind);
+        self.executor().redactor.for_prompts().message(&mut kind);
         let timeout = self.session.approval_timeout;
         let prompt_id = id::new(id::Kind::Prompt);
         let prompt = v1::Prompt {

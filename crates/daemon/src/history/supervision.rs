@@ -64,8 +64,10 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             link.reply(to, looked.await.map(|()| now)).await
         }
         Question::Permit(path, intent, to) => {
+            // A grant may lie above the workspace.
+            let is_outside = !path.starts_with(recording.index.workspace());
             let is_allowed = match &recording.record {
-                _ if recording.unrecorded.iter().any(|grant| path.starts_with(grant)) => Ok(true),
+                _ if is_outside && recording.unrecorded.iter().any(|grant| path.starts_with(grant)) => Ok(true),
                 Some(Record { history, .. }) if intent == Intent::Remove => {
                     history.store.ask(|reply| Ask::MayRemove(history.workspace().into(), path.into(), reply)).await
                 }
