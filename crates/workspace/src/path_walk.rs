@@ -176,7 +176,19 @@ impl<'a> Walk<'a> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         let start = self.dir.as_ref().map_or(AT_FDCWD, AsFd::as_fd);
-        self.dir = Some(Handle::Owned(openat2(start, &PathBuf::from_iter(parents.iter().rev()), how)?));
+        let parents = PathBuf::from_iter(parents.iter().rev());
+        let dir = match openat2(start, &parents, how) {
+            // Most workers may not call it. But if the kernel's name for a directory is the path by which it was opened,
+            // no symlink was on the way.
+            Err(Errno::ENOSYS) if parents.is_absolute() => {
+                let name_of =
+                    |dir: &OwnedFd| readlinkat(AT_FDCWD, format!("/proc/self/fd/{}", dir.as_raw_fd()).as_str());
+                let dir = openat(AT_FDCWD, &parents, flags, Mode::empty()).ok();
+                dir.filter(|dir| name_of(dir).is_ok_and(|name| name == parents.as_os_str())).ok_or(Errno::ENOSYS)?
+            }
+            opened => opened?,
+        };
+        self.dir = Some(Handle::Owned(dir));
         self.pending.split_off(1).into_iter().rev().for_each(|name| self.advance(name));
         Ok(())
     }

@@ -47,7 +47,8 @@ impl Move {
 pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
     let mut wanted = HashMap::new();
     for delta in deltas {
-        if let State::LeftOut { why, mark: mark @ [1..u64::MAX, ..] } = delta.new
+        if let State::LeftOut { why, mark: mark @ [1..=u64::MAX, ..] } = delta.new
+            && why != Why::NoRoom
             && !marks_at(opener, &delta.path).is_some_and(|(_, marks)| marks.contains(&mark))
         {
             wanted.insert(mark, (&*delta.path, why));
