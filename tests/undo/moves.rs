@@ -171,9 +171,10 @@ fn the_protected_files_in_a_moved_directory_come_back_with_it() {
     on_both_tiers(|world| {
         prepare(world);
         world.sh("for d in data node_modules/p; do mkdir $d/.vscode; echo mine > $d/.vscode/tasks.json; done
-                  git init -q data/clone; echo true > data/clone/.git/hooks/pre-commit; sleep 0.02");
+                  mkdir node_modules/p/node_modules; git init -q data/clone; echo true > data/clone/.git/hooks/pre-commit; sleep 0.02");
         let before = world.picture();
-        world.open(SHELL).run("mv data data2; mv node_modules nm.bak");
+        let reply = world.open(SHELL).bash("mv data data2; mv node_modules nm.bak");
+        assert!(reply.code() == 0 && !reply.message.contains("would leave"), "{reply:#?}");
         world.replays("undo");
         world.assert_is(&before);
     });

@@ -85,11 +85,20 @@ pub fn left_out<'a>(workspace: &Path, things: impl IntoIterator<Item = (&'a Path
 pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
     let departures: HashSet<_> = deltas.iter().filter_map(|it| it.old.mark()).collect();
     let arrivals: HashSet<_> = deltas.iter().filter_map(|delta| delta.new.mark()).collect();
+    // What lies in a directory that has moved goes back with it.
+    let has_moved = |delta: &&Delta| delta.new.mark().is_some_and(|mark| mark[0] != 0 && departures.contains(&mark));
+    let moved_dirs: HashSet<_> = deltas.iter().filter(has_moved).map(|delta| &*delta.path).collect();
+    let is_carried = |delta: &Delta| {
+        delta.old == State::Absent
+            && delta.new.mark().is_some()
+            && delta.path.ancestors().any(|dir| moved_dirs.contains(dir))
+    };
     let list = |side: fn(&Delta) -> Option<&State>, moved: &HashSet<_>| {
-        let things = deltas.iter().filter(|delta| delta.installed().is_none()).filter_map(|delta| {
-            let state = side(delta).filter(|state| state.mark().is_some_and(|mark| !moved.contains(&mark)))?;
-            Some((&*delta.path, state.left_out().filter(|why| *why != Why::Special)?))
-        });
+        let things =
+            deltas.iter().filter(|delta| delta.installed().is_none() && !is_carried(delta)).filter_map(|delta| {
+                let state = side(delta).filter(|state| state.mark().is_some_and(|mark| !moved.contains(&mark)))?;
+                Some((&*delta.path, state.left_out().filter(|why| *why != Why::Special)?))
+            });
         left_out(workspace, things)
     };
     let lost = list(|delta| Some(&delta.old), &arrivals).map(|list| format!("This cannot be undone for {list}."));
