@@ -125,3 +125,16 @@ fn an_overwritten_pack_comes_back_whatever_else_was_done_to_the_objects() {
         world.sh(FSCK);
     });
 }
+
+#[test]
+fn objects_stay_if_a_reference_cannot_be_restored() {
+    as_user(|world| {
+        prepare(world, "");
+        let tip = palier_types::Hash::of(world.read(".git/refs/heads/main").as_bytes());
+        world.open(SHELL).run("echo 3 > f; git commit -qam three");
+        let store = rusqlite::Connection::open(world.dirs.state.join("undo.db")).unwrap();
+        assert_eq!(store.execute("DELETE FROM blobs WHERE hash = ?", [tip.0]).unwrap(), 1);
+        assert_eq!(world.changes("undo")["incomplete"], true);
+        assert_eq!(world.sh(&format!("{FSCK}; git log --format=%s")), "three\none\n");
+    });
+}

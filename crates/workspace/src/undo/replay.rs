@@ -7,7 +7,11 @@ use std::{
     collections::BTreeSet,
     ffi::{OsStr, OsString},
     fs,
-    io::{self, Write},
+    io::{
+        self,
+        ErrorKind::{DirectoryNotEmpty, StorageFull},
+        Write,
+    },
     os::{
         fd::{AsFd, AsRawFd},
         unix::ffi::OsStrExt,
@@ -115,7 +119,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
         let remark = |why: String| Remark { path: delta.path.clone(), why };
         match &result {
             Ok(()) => done.push(delta.clone()),
-            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+            Err(error) if error.kind() == DirectoryNotEmpty => {
                 outcome.skipped.push(remark("it holds other files, so it stays".to_owned()));
             }
             Err(error) => outcome.failed.push(remark(error.to_string())),
@@ -168,27 +172,46 @@ impl Writer<'_> {
     }
 
     /// Takes the `removals` last and in reverse, unless the disk is full and they must make room for the `others`.
+    ///
+    /// Git's files keep their order, and after one has failed the rest are left. Otherwise an object could go while a
+    /// reference still needs it.
     fn take_all<'s>(&mut self, others: Vec<&'s Step>, removals: Vec<&'s Step>) -> Vec<(&'s Step, io::Result<()>)> {
-        let is_full = |taken: &io::Result<()>| taken.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::StorageFull);
-        let mut all =
-            Vec::from_iter(others.iter().map(|step| (*step, self.take(step))).take_while(|(_, taken)| !is_full(taken)));
-        let postponed = &others[all.len()..];
-        all.extend(removals.into_iter().rev().map(|step| (step, self.take(step))));
-        for &step in postponed {
-            let (taken, Delta { path, old, new, .. }) = (self.take(step), &step.delta);
-            let may_rewrite = self.order.purpose == Purpose::Undo && step.stat.is_some_and(|stat| !stat.linked);
-            all.push(match (old, new) {
-                // There is no room for a second copy, perhaps because this very file has grown.
-                (State::File { hash: old, .. }, State::File { hash: new, mode, .. })
-                    if may_rewrite && is_full(&taken) =>
-                {
-                    let dir = self.opener.parent(path);
-                    (step, dir.and_then(|dir| self.rewrite(At::new(&dir, path), *old, *new, *mode)))
+        let mut has_git_failed = false;
+        let mut take = |step: &'s Step, is_last_try: bool| {
+            if has_git_failed && step.delta.is_in_git() {
+                return (step, Err(io::Error::other("another change to git's files failed, so it was left")));
+            }
+            let taken = match self.take(step) {
+                Err(error) if is_last_try && error.kind() == StorageFull => {
+                    self.take_in_place(step).unwrap_or(Err(error))
                 }
-                _ => (step, taken),
-            });
-        }
+                taken => taken,
+            };
+            let is_final =
+                |error: &io::Error| error.kind() != DirectoryNotEmpty && (is_last_try || error.kind() != StorageFull);
+            has_git_failed |= step.delta.is_in_git() && taken.as_ref().is_err_and(is_final);
+            (step, taken)
+        };
+        let has_room = |(_, taken): &(_, io::Result<()>)| !taken.as_ref().is_err_and(|it| it.kind() == StorageFull);
+        let mut all = Vec::from_iter(others.iter().map(|step| take(step, false)).take_while(has_room));
+        let postponed = &others[all.len()..];
+        let is_git_postponed = postponed.iter().any(|step| step.delta.is_in_git());
+        let (late, early): (Vec<_>, Vec<_>) =
+            removals.into_iter().rev().partition(|step| is_git_postponed && step.delta.is_in_git());
+        all.extend(early.iter().chain(postponed).chain(&late).map(|step| take(step, true)));
         all
+    }
+
+    /// Rewrites a file when there is no room for a second copy, perhaps because this very file has grown.
+    fn take_in_place(&mut self, Step { delta, stat, .. }: &Step) -> Option<io::Result<()>> {
+        let (State::File { hash: old, .. }, State::File { hash: new, mode, .. }) = (&delta.old, &delta.new) else {
+            return None;
+        };
+        let may_rewrite = self.order.purpose == Purpose::Undo && stat.is_some_and(|stat| !stat.linked);
+        may_rewrite.then(|| {
+            let dir = self.opener.parent(&delta.path)?;
+            self.rewrite(At::new(&dir, &delta.path), *old, *new, *mode)
+        })
     }
 
     fn take(&mut self, step: &Step) -> io::Result<()> {
@@ -351,7 +374,7 @@ pub(super) fn remove(dir: impl AsFd, name: &OsStr) -> io::Result<()> {
 fn discard(at: At) -> io::Result<()> {
     match remove(at.dir, at.name) {
         // By the directory's handle, so that no link above it is followed. This follows none beneath.
-        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+        Err(error) if error.kind() == DirectoryNotEmpty => {
             fs::remove_dir_all(Path::new(&format!("/proc/self/fd/{}", at.dir.as_raw_fd())).join(at.name))
         }
         removed => removed,
