@@ -127,7 +127,7 @@ fn what_cannot_be_read_is_hidden() {
 #[test]
 fn what_lies_too_deep_is_hidden() {
     let f = Fixture::new();
-    let deep = "level/".repeat(600) + ".env";
+    let deep = ("n".repeat(99) + "/").repeat(32) + ".env";
     f.put(&deep, "x");
     let masks = hidden(&f, &mut Index::new(&f.workspace));
     assert!(masks.len() == 1 && deep.starts_with(&masks[0]) && masks[0] != deep, "{masks:?}");

@@ -156,7 +156,7 @@ fn a_directory_that_was_shut_before_is_left_alone() {
 #[test]
 fn what_lies_too_deep_to_be_seen_is_reported() {
     let f = Fixture::new();
-    let report = after(&f, || f.put("d/".repeat(400) + ".envrc", "x"));
+    let report = after(&f, || f.put("d/d/".to_owned() + &("n".repeat(99) + "/").repeat(32) + ".envrc", "x"));
     assert!(report.len() == 1 && report[0].starts_with("stuck d/d/"), "{report:?}");
 }
 
