@@ -162,7 +162,9 @@ fn a_deadline_or_a_cancel_ends_the_command_and_not_the_session() {
         });
         request.set_timeout(Duration::from_secs(2));
         let late = world.block_on(world.client().agent.invoke(request)).unwrap_err();
-        assert!(late.code() == Code::DeadlineExceeded && world.exists("ran"), "{late}");
+        // Tonic's client has a timer of its own, which races with the daemon's. tests/delivery.rs tests the daemon's alone.
+        let is_own_timer = late.code() == Code::Cancelled && late.message() == tonic::TimeoutExpired(()).to_string();
+        assert!((late.code() == Code::DeadlineExceeded || is_own_timer) && world.exists("ran"), "{late}");
         eventually("the deadline ends every process", || world.count("sleep") == 0);
 
         let request = v1::InvokeStreamRequest { session_id, call: bash_call(STUBBORN) };

@@ -13,8 +13,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use palier_policy::Dirs;
+use tonic::transport::Channel;
 
-pub use self::socket::Channel;
 use crate::v1;
 use crate::v1::agent_service_client::AgentServiceClient;
 use crate::v1::operator_service_client::OperatorServiceClient;

@@ -1,6 +1,5 @@
 //! A gRPC channel over one of the daemon's Unix sockets.
 
-use std::error::Error as _;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
@@ -10,17 +9,12 @@ use std::path::{Path, PathBuf};
 use hyper_util::rt::TokioIo;
 use nix::unistd::Uid;
 use tokio::net::UnixStream;
-use tonic::transport::{self, Endpoint};
-use tonic::{Status, TimeoutExpired};
-use tower::util::MapErr;
+use tonic::transport::{Channel, Endpoint};
 
 use super::Error;
 
 /// What `sockaddr_un` holds, less the final NUL.
 const MAX_PATH_BYTES: usize = 107;
-
-/// A connection to one of the daemon's services.
-pub type Channel = MapErr<transport::Channel, fn(transport::Error) -> Status>;
 
 /// The channel connects when it is first used. One connection is made now, because tonic's errors hide their cause.
 pub(super) async fn channel(socket: PathBuf) -> Result<Channel, Error> {
@@ -32,16 +26,7 @@ pub(super) async fn channel(socket: PathBuf) -> Result<Channel, Error> {
         let socket = socket.clone();
         async move { dial(&socket).await.map(TokioIo::new) }
     });
-    Ok(MapErr::new(Endpoint::from_static("http://palier").connect_with_connector_lazy(connector), name_deadline))
-}
-
-/// Tonic's client has its own timer for a request's deadline, and would report that as `CANCELLED`.
-fn name_deadline(error: transport::Error) -> Status {
-    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    match causes.any(|cause| cause.is::<TimeoutExpired>()) {
-        true => Status::deadline_exceeded("the request's deadline has passed"),
-        false => Status::from_error(error.into()),
-    }
+    Ok(Endpoint::from_static("http://palier").connect_with_connector_lazy(connector))
 }
 
 async fn dial(socket: &Path) -> io::Result<UnixStream> {
