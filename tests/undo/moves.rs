@@ -196,7 +196,7 @@ fn a_protected_link_to_what_is_not_recorded_is_restored_only_by_force() {
 }
 
 #[test]
-fn a_persons_directory_is_neither_taken_for_a_moved_one_nor_unveiled() {
+fn a_persons_directory_is_neither_taken_for_a_moved_one_nor_renamed_out_of_the_secrets() {
     as_user(|world| {
         prepare(world);
         let session = world.open(&format!("{SHELL}secrets = [\"data/keys.json\"]"));

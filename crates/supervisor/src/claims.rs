@@ -29,13 +29,15 @@ pub struct Claims {
     log: Option<Option<File>>,
     /// What a full disk has kept out of the log. It goes first, since part of a record may be there.
     unwritten: Vec<u8>,
+    /// When the command began, and when the checkpoint was last current.
     began: u64,
     since: u64,
     lacks_room: bool,
     /// The directories that are claimed as a whole, and whether the log has that yet.
     unlisted: HashMap<PathBuf, bool>,
+    /// Those of them that are in `undo_exclude`, or have been renamed from there.
     excluded: Vec<PathBuf>,
-    /// What the command has moved into those.
+    /// What the command has moved into an unlisted directory.
     arrivals: HashMap<PathBuf, (Why, Mark)>,
     /// The claims that have not ended, each with the time at which it began.
     open: HashMap<PathBuf, Instant>,

@@ -55,6 +55,7 @@ pub struct Stat {
     pub inode: Inode,
     /// Whether this is a file with more than one name.
     pub linked: bool,
+    /// Its count of hard links.
     pub names: u32,
     /// The permissions, less the setuid bit, which no worker can set.
     pub mode: u32,

@@ -22,11 +22,15 @@ impl Undo {
         let mut deltas = self.deltas(&[set])?;
         let gone = deltas.iter().filter_map(|it| it.old.mark().map(|mark| (mark[0], (mark, it.old.clone()))));
         let gone: HashMap<u64, (Mark, State)> = gone.collect();
-        let is_arrival = |delta: &&mut Delta| !gone.is_empty() && !delta.old.is_dir() && delta.new.left_out().is_none();
+        if gone.is_empty() {
+            return Ok(deltas);
+        }
+        let is_arrival =
+            |delta: &&mut Delta| !delta.old.is_dir() && delta.new != State::Absent && delta.new.left_out().is_none();
         let mut stamp = self.connection.prepare_cached(
             "SELECT inode, size, time FROM entries JOIN checkpoints ON checkpoint = id WHERE workspace = ? AND path = ?",
         )?;
-        for delta in deltas.iter_mut().filter(is_arrival).filter(|delta| delta.new != State::Absent) {
+        for delta in deltas.iter_mut().filter(is_arrival) {
             let read =
                 |row: &rusqlite::Row| Ok([row.get::<_, i64>(0)?, row.get(1)?, row.get(2)?].map(i64::cast_unsigned));
             let found = stamp.query_row([encoding::bytes(workspace), encoding::bytes(&delta.path)], read).ok();

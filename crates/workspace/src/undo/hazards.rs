@@ -35,10 +35,10 @@ pub fn find(
     let set_aside = plan.steps.values().filter(|step| step.action == Action::MoveAside || gives_way(plan, &step.delta));
     let renames = set_aside.map(|step| (&step.delta.path, step.delta.path.with_added_extension("set-aside")));
     for (from, to) in renames.chain(plan.moves.iter().map(|it| (&it.from, it.to.clone()))) {
-        let is_unveiled =
+        let stops_being_secret =
             |path: &PathBuf| reader.is_named_secret(path) && !reader.is_named_secret(&rebase(path, from, &to));
         let mut inside = sys::walk(from).unwrap_or_default().into_iter().skip(1).map(|(path, _)| path);
-        found.extend(inside.find(is_unveiled).map(|secret| {
+        found.extend(inside.find(stops_being_secret).map(|secret| {
             let why =
                 format!("Renaming {} would take {} out of the secrets. Move it yourself.", show(from), show(&secret));
             (secret, why)

@@ -91,8 +91,7 @@ pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
     let into_move = |(from, (to, why), mark, is_disputed): (PathBuf, (&Path, Why), Mark, bool)| {
         let mut renamed = to.ancestors().skip(1).filter(|dir| !targets.contains(dir));
         let to = &renamed.find_map(|dir| Some(rebase(to, dir, places.get(dir)?))).unwrap_or(to.to_owned());
-        let is_still =
-            |dir: &&Path| from.starts_with(dir) && dir.ancestors().all(|it| !is_replaced(deltas, &changed, it));
+        let is_still = |dir: &&Path| from.starts_with(dir) && dir.ancestors().all(|it| !is_replaced(deltas, it));
         let waits_in = to.ancestors().skip(1).find(is_still).unwrap_or(to).to_owned();
         Move { from, to: to.to_owned(), waits_in, why, mark, is_disputed }
     };
@@ -101,10 +100,10 @@ pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
     moves
 }
 
-/// Whether `deltas`, which are sorted and change the paths in `changed`, do more to a directory than set its mode.
-fn is_replaced(deltas: &[&Delta], changed: &HashSet<&Path>, dir: &Path) -> bool {
+/// Whether `deltas`, which are sorted, do more to a directory than set its mode.
+fn is_replaced(deltas: &[&Delta], dir: &Path) -> bool {
     let is_mode_only = |delta: &Delta| matches!((&delta.old, &delta.new), (State::Dir { .. }, State::Dir { .. }));
-    changed.contains(dir) && deltas.binary_search_by(|it| (*it.path).cmp(dir)).is_ok_and(|at| !is_mode_only(deltas[at]))
+    deltas.binary_search_by(|it| (*it.path).cmp(dir)).is_ok_and(|at| !is_mode_only(deltas[at]))
 }
 
 /// What `path` comes to be when the directory `from` is renamed to `to`.
