@@ -32,7 +32,7 @@ deb:
 # then runs the tests that are ignored because they need root.
 test:
 	$(CARGO) test --locked --workspace
-	$(if $(IS_ROOT),$(CARGO) test --locked --workspace --tests -- --ignored ::as_root_ --skip yolo:: --skip host::remote:: --skip host::etc::accounts::)
+	$(if $(IS_ROOT),$(CARGO) test --locked --workspace --tests -- --ignored ::as_root_ --skip yolo:: --skip docker:: --skip host::remote:: --skip host::etc::accounts::)
 
 # The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
 e2e:

@@ -20,6 +20,7 @@ mod crashes;
 mod delivery;
 mod dependencies;
 mod development;
+mod docker;
 mod effects;
 mod everyday;
 mod examples;

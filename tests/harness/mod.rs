@@ -5,16 +5,20 @@ mod changes;
 mod client;
 mod processes;
 mod random;
+mod suite;
 mod terminal;
 mod world;
 
 use std::io::Write;
+use std::process::Command;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use changes::listed;
 pub use client::{Reply, Session};
 pub use random::{Random, number};
 use rustix::process::{Gid, Pid, Uid, geteuid};
+pub use suite::{output, tests_named, tools};
 pub use terminal::Terminal;
 pub use world::World;
 
@@ -35,6 +39,19 @@ pub struct Setup {
     pub listener: bool,
     /// The newest Landlock ABI that the daemon may use.
     pub abi: Option<u32>,
+}
+
+impl Setup {
+    /// Why this host cannot run a test so.
+    fn obstacle(self) -> Option<&'static str> {
+        if self.root && !is_root() {
+            Some("needs root")
+        } else if self.namespaces && !has_namespaces() {
+            Some("this host refuses user namespaces")
+        } else {
+            None
+        }
+    }
 }
 
 pub const USER: Setup = Setup { root: false, namespaces: true, listener: true, abi: None };
@@ -82,16 +99,16 @@ pub fn everywhere(test: impl Fn(&World) + Sync) {
 /// On Linux each thread has its own ids. So when the suite runs as root, a test's thread becomes an ordinary user, and
 /// so do the files, the threads, the processes and the connections that it makes.
 ///
-/// Without root, the setups for root are reported as ignored, and a test that has no other fails.
+/// A setup that this host cannot give is reported as ignored, and a test that has no other fails.
 pub fn on(setups: &[Setup], test: impl Fn(&World) + Sync) {
-    assert!(is_root() || setups.iter().any(|setup| !setup.root), "this test needs root");
-    for &setup in setups {
-        if setup.root && !is_root() {
-            report_ignored(setup, "needs root");
-            continue;
-        }
-        if setup.abi.is_some() && std::env::var_os("PALIER_TEST_OLD_KERNEL").is_some() {
-            report_ignored(setup, "this kernel is old, and need not imitate one");
+    let obstacles = Vec::from_iter(setups.iter().map(|setup| setup.obstacle()));
+    assert!(obstacles.contains(&None), "this test cannot run here: {obstacles:?}");
+    for (&setup, obstacle) in setups.iter().zip(obstacles) {
+        let is_repeat = std::env::var_os("PALIER_TEST_OLD_KERNEL").is_some()
+            && setup.abi.is_some()
+            && setups.contains(&Setup { abi: None, ..setup });
+        if let Some(reason) = obstacle.or(is_repeat.then_some("this kernel is old, and need not imitate one")) {
+            report_ignored(&format!("{setup:?}"), reason);
             continue;
         }
         let (scratch, user) = (World::scratch(), (is_root() && !setup.root).then(ordinary_user));
@@ -108,9 +125,9 @@ pub fn on(setups: &[Setup], test: impl Fn(&World) + Sync) {
 }
 
 /// libtest can ignore only a whole test. This says the same of one case, past libtest's capture of a test's output.
-fn report_ignored(setup: Setup, reason: &str) {
+pub fn report_ignored(case: &str, reason: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    std::io::stderr().write_all(format!("test {test} with {setup:?} ... ignored, {reason}\n").as_bytes()).unwrap();
+    std::io::stderr().write_all(format!("test {test} with {case} ... ignored, {reason}\n").as_bytes()).unwrap();
 }
 
 /// Whether the calling thread is root. In CI the suite must be, so that no setup is left out unnoticed.
@@ -121,6 +138,14 @@ pub fn is_root() -> bool {
         "in CI, run the tests as root: they cover root and an ordinary user"
     );
     root
+}
+
+/// Whether this host allows user namespaces. In CI it must, so that no setup is left out unnoticed.
+pub fn has_namespaces() -> bool {
+    static ALLOWED: LazyLock<bool> =
+        LazyLock::new(|| Command::new("unshare").args(["-Urm", "true"]).output().unwrap().status.success());
+    assert!(*ALLOWED || std::env::var_os("CI").is_none(), "in CI, allow user namespaces: the tests cover both tiers");
+    *ALLOWED
 }
 
 /// Gives the calling thread a user's ids, permanently.

@@ -14,7 +14,7 @@ use seccompiler::{SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompConditio
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::{Setup, eventually};
+use super::{Setup, eventually, has_namespaces};
 
 /// The directories are siblings under `root`, except that the workspace is `home/project`.
 pub struct World {
@@ -140,7 +140,7 @@ impl World {
         command.arg("serve").current_dir("/").stdout(log.try_clone().unwrap()).stderr(log);
         // On a thread of its own, since a seccomp filter cannot be taken off.
         let spawn = || {
-            if !self.setup.namespaces {
+            if !self.setup.namespaces && has_namespaces() {
                 refuse(&[libc::SYS_unshare, libc::SYS_clone], 0, libc::CLONE_NEWUSER as u64, libc::EPERM);
             }
             if !self.setup.listener {

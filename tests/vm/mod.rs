@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::harness::assert_has;
+use crate::harness::{assert_has, output, tests_named};
 
 /// Each kernel, with its Landlock ABI.
 const KERNELS: [(&str, u32); 2] = [("6.1", 2), ("6.12", 6)];
@@ -35,10 +35,10 @@ const CHOSEN: &[&str] = &[
 
 /// Except these. Emulation is slow, and they ask nothing of the kernel that the others do not.
 const LEFT_OUT: &[&str] = &[
-    "boundaries::a_link_left_in_the_private_directory",
-    "boundaries::a_planted_file_is_set_aside_while_its_job_runs",
-    "boundaries::env_from",
-    "boundaries::of_etc",
+    "boundaries::files::a_link_left_in_the_private_directory",
+    "boundaries::unsupervised::a_planted_file_is_set_aside_while_its_job_runs",
+    "boundaries::secrets::env_from",
+    "boundaries::files::of_etc",
     "planted::a_planted_git",
     "planted::a_protected_file_made_in_a_writable_grant",
     "planted::a_writable_grant",
@@ -49,7 +49,7 @@ const LEFT_OUT: &[&str] = &[
 #[ignore = "make e2e"]
 fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
     let (scratch, suite) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
-    let (root, chosen) = (scratch.path().join("root"), chosen(&suite));
+    let (root, chosen) = (scratch.path().join("root"), tests_named(CHOSEN, LEFT_OUT));
     for (kernel, _) in KERNELS {
         fs::create_dir_all(root.join("modules")).unwrap();
         fs::copy(tools().join(kernel).join("overlay.ko"), root.join(format!("modules/overlay-{kernel}.ko"))).unwrap();
@@ -98,27 +98,13 @@ fn on_aarch64_the_kernel_holds_each_role() {
 }
 
 fn tools() -> PathBuf {
-    Path::new(&std::env::var("PALIER_TEST_TOOLS").expect("run this test through `make e2e`")).join("vm")
+    crate::harness::tools().join("vm")
 }
 
 fn script(name: &str, dir: impl AsRef<Path>) -> Command {
     let mut command = Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/vm").join(name));
     command.current_dir(dir);
     command
-}
-
-/// What a program prints. It must succeed.
-#[track_caller]
-fn output(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    let text = String::from_utf8_lossy(&output.stdout).replace('\r', "");
-    assert!(
-        output.status.success(),
-        "{command:?}: {}\n{text}{}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr)
-    );
-    text
 }
 
 /// What the console shows under `== title`.
@@ -132,23 +118,6 @@ fn section<'a>(console: &'a str, title: &str) -> &'a str {
 fn assert_system_calls_passed(console: &str) {
     let count = include_str!("../../crates/sandbox/tests/kernel.rs").matches("#[test]").count();
     assert_has(section(console, "system calls"), &format!("test result: ok. {count} passed;"));
-}
-
-/// The full names of the [`CHOSEN`] tests.
-fn chosen(suite: &Path) -> Vec<String> {
-    let list = output(Command::new(suite).arg("--list"));
-    let mut chosen = Vec::new();
-    for start in CHOSEN {
-        let names: Vec<_> = list
-            .lines()
-            .filter(|line| line.starts_with(start))
-            .filter_map(|line| line.strip_suffix(": test"))
-            .collect();
-        assert!(!names.is_empty(), "no test starts with {start}");
-        chosen.extend(names.into_iter().map(str::to_owned));
-    }
-    chosen.retain(|name| !LEFT_OUT.iter().any(|start| name.starts_with(start)));
-    chosen
 }
 
 /// The executable of `crates/sandbox/tests/kernel.rs`.

@@ -1,0 +1,12 @@
+//! What a command cannot reach. Each protection holds, or the session names it as a gap.
+//!
+//! This suite also runs in Docker and on older kernels. A test that needs namespaces belongs in `mounts`.
+
+mod files;
+mod gaps;
+mod metadata;
+mod mounts;
+mod processes;
+mod secrets;
+mod sockets;
+mod unsupervised;
