@@ -14,7 +14,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench load model power-cuts fuzz
+.PHONY: build install uninstall deb test e2e lint api-baseline bench load model kernels power-cuts fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -37,7 +37,7 @@ test:
 # The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: $(if $(IS_ROOT),,--skip ::as_root_)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm::older_kernels_pass_every $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 
 lint:
@@ -68,6 +68,11 @@ load:
 model:
 	PALIER_TEST_SEEDS=$(or $(PALIER_TEST_SEEDS),300) $(CARGO) test --locked --workspace --test e2e -- --nocapture \
 		$(if $(IS_ROOT),--include-ignored) undo::model::
+
+# Every boundary test and the oracle, on Debian's 6.1 and 6.12 kernels in QEMU. `e2e` runs only a part of them there.
+kernels:
+	tests/install-tools e2e-kernels $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture vm::older_kernels_pass_every
 
 # Kills a virtual machine PALIER_TEST_CUTS times, at moments that PALIER_TEST_SEED chooses.
 power-cuts:

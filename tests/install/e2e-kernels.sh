@@ -24,13 +24,15 @@ unpack() {
     for deb in "$debs"/*.deb; do dpkg-deb -x "$deb" "$2"; done
 }
 
-# Usage: kernel ARCH METAPACKAGE NAME. Keeps the image, and the one module that Palier needs.
+# Usage: kernel ARCH METAPACKAGE NAME. Keeps the image, and the modules that Palier needs.
 kernel() {
-    local files=$vm_scratch/$3 kept=$vm_scratch/vm/$3
+    local files=$vm_scratch/$3 kept=$vm_scratch/vm/$3 module
     unpack "$1" "$files" "$(dependency "$1" "$2" linux-image)"
     mkdir -p "$kept"
     cp "$files"/boot/vmlinuz-* "$kept/vmlinuz"
-    find "$files" -name 'overlay.ko*' -exec xzcat --force {} + > "$kept/overlay.ko"
+    for module in overlay inet_diag tcp_diag; do
+        xzcat --force "$(find "$files" -name "$module.ko*")" > "$kept/$module.ko"
+    done
 }
 
 # Debian's Rust, since a standard library works only with the compiler that built it.
@@ -43,13 +45,14 @@ cross_compiler() {
     packages $(dependency amd64 "$runtime" libllvm)
 }
 
-if [ ! -d "$tools/vm" ]; then
+if [ ! -e "$tools/vm/6.1/tcp_diag.ko" ]; then
     vm_scratch=$(mktemp -d -p "$tools")
     kernel amd64 linux-image-cloud-amd64 6.1
     kernel amd64 linux-image-6.12-cloud-amd64 6.12
     kernel arm64 linux-image-cloud-arm64 aarch64
     unpack arm64 "$vm_scratch/vm/aarch64" busybox-static
     cross_compiler
+    rm -rf "$tools/vm"
     mv "$vm_scratch/vm" "$tools/vm"
     rm -rf "$vm_scratch"
 fi

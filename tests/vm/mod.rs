@@ -14,6 +14,9 @@ use crate::harness::{assert_has, output, tests_named};
 /// Each kernel, with its Landlock ABI.
 const KERNELS: [(&str, u32); 2] = [("6.1", 2), ("6.12", 6)];
 
+/// What a whole system would load when Palier first needs it.
+const MODULES: [&str; 3] = ["overlay", "inet_diag", "tcp_diag"];
+
 /// The tests of this suite that also run on those kernels: each whose name starts with one of these.
 const CHOSEN: &[&str] = &[
     "attributes::",
@@ -33,7 +36,7 @@ const CHOSEN: &[&str] = &[
     "undo::protected::with_no_mounts",
 ];
 
-/// Except these. Emulation is slow, and they ask nothing of the kernel that the others do not.
+/// Except these, since emulation is slow. `make kernels` runs the boundary tests among them.
 const LEFT_OUT: &[&str] = &[
     "boundaries::files::a_link_left_in_the_private_directory",
     "boundaries::unsupervised::a_planted_file_is_set_aside_while_its_job_runs",
@@ -45,14 +48,31 @@ const LEFT_OUT: &[&str] = &[
     "planted::what_the_global_git_config_names",
 ];
 
+/// These need root or toolchains, which the machines' user does not have.
+const NEED_MORE: &[&str] = &[];
+
 #[test]
 #[ignore = "make e2e"]
 fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
+    on_older_kernels(&tests_named(CHOSEN, &[LEFT_OUT, NEED_MORE].concat()));
+}
+
+#[test]
+#[ignore = "make kernels"]
+fn older_kernels_pass_every_boundary_test_and_the_oracle() {
+    on_older_kernels(&tests_named(&["boundaries::", "oracle::"], NEED_MORE));
+}
+
+/// Runs the `chosen` tests on each kernel, with Yama at scope 1, and then the scenario.
+fn on_older_kernels(chosen: &[String]) {
     let (scratch, suite) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
-    let (root, chosen) = (scratch.path().join("root"), tests_named(CHOSEN, LEFT_OUT));
+    let root = scratch.path().join("root");
     for (kernel, _) in KERNELS {
-        fs::create_dir_all(root.join("modules")).unwrap();
-        fs::copy(tools().join(kernel).join("overlay.ko"), root.join(format!("modules/overlay-{kernel}.ko"))).unwrap();
+        let modules = root.join("modules").join(kernel);
+        fs::create_dir_all(&modules).unwrap();
+        for module in MODULES.map(|name| format!("{name}.ko")) {
+            fs::copy(tools().join(kernel).join(&module), modules.join(&module)).unwrap();
+        }
     }
     fs::write(root.join("chosen"), chosen.join("\n")).unwrap();
     output(script("pack", &scratch).arg(env!("CARGO_BIN_EXE_palier")).arg(&suite).arg(system_call_tests()));
@@ -61,6 +81,9 @@ fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
         let console = output(script("boot", &scratch).arg(tools().join(kernel)).arg("on"));
         println!("{console}");
         assert!(section(&console, "release").starts_with(&format!("{kernel}.")));
+        for expected in ["yama: 1"].iter().chain(&MODULES) {
+            assert_has(section(&console, "kernel"), &format!("{expected}\n"));
+        }
         assert_system_calls_passed(&console);
         assert_has(section(&console, "end to end"), &format!("test result: ok. {} passed;", chosen.len()));
         for tier in ["namespaces", "landlock"] {
@@ -79,6 +102,11 @@ fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
                 assert_has(section(&console, tier), expected);
             }
         }
+        let names = |title: &str, gap: &str| section(&console, title).contains(&format!("\"name\":\"{gap}\""));
+        for gap in ["supervisor", "secrets", "protected-files", "metadata", "unix-sockets", "shared-scratch"] {
+            assert!(names("yama 2", gap) && names("yama 3", gap), "{gap}");
+        }
+        assert!(!names("landlock", "supervisor"));
     };
     std::thread::scope(|scope| {
         for (kernel, abi) in KERNELS {
