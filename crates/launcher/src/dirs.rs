@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::time::{Duration, SystemTime};
 
-use palier_sandbox::{Isolation, Step};
+use palier_sandbox::Step;
 
 use crate::plan::is_plain;
 use crate::{Error, Result, Spec, SupportFile, remove_tree};
@@ -33,9 +33,8 @@ pub fn make(spec: &Spec) -> Result<([File; 2], File)> {
     for dir in [spec.places.home(), spec.places.support()] {
         private(true).create(&dir).step_on("make", &dir)?;
     }
-    if spec.isolation == Isolation::LandlockOnly {
+    for tmp in spec.scratch_dirs() {
         // It lies in a directory that all users share, so it must be new, or left by a dead launcher of this session.
-        let tmp = &spec.places.tmp;
         let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
         if !tmp.symlink_metadata().is_ok_and(is_ours) {
             private(false).create(tmp).step_on("make", tmp)?;
@@ -51,9 +50,7 @@ pub fn remove(spec: &Spec) {
     // A session can last for weeks, and the time that counts is its end.
     let _ = File::open(&spec.places.lasting).and_then(|dir| dir.set_modified(SystemTime::now()));
     remove_tree(&spec.places.session);
-    if spec.isolation == Isolation::LandlockOnly {
-        remove_tree(&spec.places.tmp);
-    }
+    spec.scratch_dirs().for_each(|dir| remove_tree(dir));
 }
 
 /// Removes the directories of other sessions whose launchers were killed outright, or lost to a power cut.

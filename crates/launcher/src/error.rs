@@ -7,9 +7,9 @@ pub enum Error {
     Sandbox(#[from] palier_sandbox::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
-    /// This host does not give the namespaces that the tier needs.
+    /// This host does not give what the spec's isolation needs.
     #[error("{0}")]
-    NoNamespaces(String),
+    Unavailable(String),
     #[error("{0}")]
     Other(String),
 }
@@ -21,7 +21,7 @@ impl Error {
         Self::Other(why.to_string())
     }
 
-    pub(crate) fn no_namespaces(why: impl ToString) -> Self {
-        Self::NoNamespaces(why.to_string())
+    pub(crate) fn unavailable(why: impl ToString) -> Self {
+        Self::Unavailable(why.to_string())
     }
 }

@@ -15,7 +15,7 @@ use palier_sandbox::{Access, Rules, Step};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
-use crate::{Env, Limits, Plan, Result, Spec};
+use crate::{Emulated, Env, Limits, Plan, Result, Spec};
 
 /// The rest of a monitor's life. The channel leads to the daemon.
 pub type Monitor = fn(Confined<'_>, &SingleThreaded, &Channel, Exec<'_>) -> Result<()>;
@@ -42,6 +42,8 @@ pub struct Confined<'a> {
     pub terminal: Option<(OwnedFd, OwnedFd)>,
     /// For a preview, the socket that is mounted in place of each granted one.
     pub decoy: Option<UnixListener>,
+    /// What its supervisor must do in place of namespaces, under `Isolation::Supervised`.
+    pub emulated: Option<Emulated<'a>>,
     /// These keep [`SHELL_DESCRIPTORS`] from being used for anything else.
     pub reserved: Vec<OwnedFd>,
 }

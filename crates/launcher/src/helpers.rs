@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use palier_channel::Channel;
 use palier_sandbox::process::SingleThreaded;
-use palier_sandbox::{Access, Filter, Role, Rules, confine};
+use palier_sandbox::{Access, Filter, Isolation, Network, Role, Rules, confine};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -66,10 +66,9 @@ impl Helpers<'_> {
         let mut paths = vec![(&*home, Access::Manage), (&self.spec.workspace.path, Access::List)];
         paths.extend(plan.user_home.as_deref().map(|dir| (dir, Access::List)));
         paths.extend(plan.caches.iter().map(|cache| (&*cache.user, Access::Read)));
-        let has_worked = self
-            .start(self.spec.role(), &paths, Some(&self.links_record), || Ok(job(&self.links_record)?))?
-            .wait()
-            .is_ok();
+        let role = Role::Command(Isolation::LandlockOnly, Network::Closed);
+        let has_worked =
+            self.start(role, &paths, Some(&self.links_record), || Ok(job(&self.links_record)?))?.wait().is_ok();
         // The helper shares this lock. It may have made it exclusive, which keeps other sessions from opening.
         self.links_record.lock_shared()?;
         Ok(has_worked)

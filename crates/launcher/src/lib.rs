@@ -32,10 +32,11 @@
 //! 14. Execute `bash`.
 //!
 //! All of that happens before the command is known, so a call finds `bash` already waiting. On the Landlock tier the
-//! steps that need namespaces are left out.
+//! steps that need namespaces are left out, and the supervisor does their work if it can: see [`Emulated`].
 
 mod caches;
 mod dirs;
+mod emulation;
 mod error;
 mod etc;
 mod handover;
@@ -43,6 +44,7 @@ mod helpers;
 mod masks;
 mod placeholders;
 mod plan;
+mod ports;
 mod preview;
 mod probe;
 mod protocol;
@@ -51,22 +53,26 @@ mod requests;
 mod root;
 mod trees;
 
-use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 
 use palier_channel::Channel;
+use palier_sandbox::listeners::SocketTable;
 use palier_sandbox::mount::Mount;
 use palier_sandbox::process::{self, Reaping, SingleThreaded};
 use palier_sandbox::{Access, Filter, Isolation, Metadata, Step, namespace, open_exact};
 use rustix::process::{Resource, getrlimit};
 
 pub use self::dirs::{LINKS_RECORD, WORKSPACE_RECORD};
+pub use self::emulation::{Emulated, SCAFFOLD};
 pub use self::error::{Error, Result};
 pub use self::etc::{ACCOUNT_FILES, ETC, Stamps};
 pub use self::handover::{Confined, Exec, Monitor, SHELL_DESCRIPTORS, Shell};
 use self::helpers::Helpers;
 pub use self::helpers::Planner;
+pub use self::masks::{DIR_COVER, FILE_COVER};
 pub use self::plan::{Cache, DEVICES, Env, Plan, SupportFile, allow_reading};
+pub use self::ports::Forward;
+use self::ports::Ports;
 pub use self::preview::layer_of;
 pub use self::protocol::{Exposure, Layers, Limits, Masks, Places, Preparation, Reach, Ready, Request, Spec, Unready};
 use self::requests::Launcher;
@@ -78,7 +84,7 @@ pub use self::trees::{remove_tree, tree_size};
 pub fn serve<P: Planner>(mut daemon: Channel, spec: &Spec, monitor: Monitor) -> Result<()> {
     let outcome = launch::<P>(&mut daemon, spec, monitor);
     if let Err(error) = &outcome {
-        let unready = if matches!(error, Error::NoNamespaces(_)) { Unready::NoNamespaces } else { Unready::Failed };
+        let unready = if matches!(error, Error::Unavailable(_)) { Unready::Unavailable } else { Unready::Failed };
         let _ = daemon.send(&Err::<(), _>(unready(error.to_string())));
     }
     drop(daemon);
@@ -98,7 +104,7 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
 
     // 1. First, so that on a host without namespaces there is nothing to clean up.
     if has_namespaces {
-        namespace::enter().map_err(Error::no_namespaces)?;
+        namespace::enter().map_err(Error::unavailable)?;
     }
 
     // 2. Before the planner, which knows by these directories where commands can write.
@@ -110,9 +116,10 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
 
     // 4. The proxy's socket is bound in here and served outside, so it is the one way out of the private network.
     if spec.role().has_private_network() {
-        namespace::branch_network().map_err(Error::no_namespaces)?;
+        namespace::branch_network().map_err(Error::unavailable)?;
     }
-    let proxy = spec.proxy().map(TcpListener::bind).transpose().step("bind the proxy's socket")?;
+    let mut ports = Ports::default();
+    let proxy = spec.proxy().map(|address| ports.bind(spec, address)).transpose().step("bind the proxy's socket")?;
     let why_unsupervised = probe::probe(spec, single_threaded)?;
     dirs::remove_abandoned(spec);
 
@@ -124,6 +131,8 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     // 6. Before the root, since the caches' mount points lie in the home.
     dirs::write_support(spec, &plan.files)?;
     masks::make_covers(spec, &plan.mask_text)?;
+    let is_emulated = spec.isolation == Isolation::Supervised;
+    let shared = is_emulated.then(|| emulation::prepare(spec, &plan)).transpose()?;
     let mut home_is_ready = helpers.in_home(&plan, |links| planner.prepare_home(links))?;
 
     // 7. Caches are copied into the home last, since that is only for those that could not be given an overlay.
@@ -138,14 +147,15 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
     if overlaid.len() < plan.caches.len() {
         home_is_ready &= helpers.in_home(&plan, |_| planner.mirror_caches(&overlaid))?;
     }
-    // Only a read-only mount stops `chmod`. With no mounts, seccomp denies it to a session that changes nothing.
+    // Only a read-only mount or a supervisor stops `chmod`. With neither, seccomp denies it where nothing is writable.
     let changes_nothing = spec.grants.iter().chain([&spec.workspace]).all(|place| place.reach != Reach::Write);
-    let metadata = if changes_nothing && !has_namespaces { Metadata::Frozen } else { Metadata::Changeable };
+    let is_frozen = changes_nothing && spec.isolation == Isolation::LandlockOnly;
+    let metadata = if is_frozen { Metadata::Frozen } else { Metadata::Changeable };
     let mut filter = Filter::with_metadata(spec.abi, spec.role(), metadata)?;
 
-    let launcher = Launcher::new(helpers, plan, planner, root);
+    let launcher = Launcher::new(helpers, plan, planner, root, ports);
     launcher.report_ready(daemon, findings, proxy.map(OwnedFd::from), why_unsupervised, home_is_ready, &stamps)?;
-    launcher.serve(daemon, |Launcher { mut plan, mut root, git_env, monitors, .. }, preparation, control| {
+    launcher.serve(daemon, |Launcher { mut plan, mut root, ports, git_env, monitors, .. }, preparation, control| {
         // Commands inherit this. If the machine runs out of memory, they are killed before the user's own programs.
         let _ = std::fs::write("/proc/self/oom_score_adj", "500");
 
@@ -163,7 +173,8 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
         }
         let extra = &Vec::from_iter(extra.iter().chain(plan.resolver.iter().filter(|it| it.path.exists())).cloned());
         extra.iter().try_for_each(|granted| plan::allow(granted, &mut rules))?;
-        let writable = plan.exposures.iter().chain(extra).filter(|place| place.reach == Reach::Write);
+        let exposures = Vec::from_iter(plan.exposures.iter().chain(extra).cloned());
+        let writable = exposures.iter().filter(|place| place.reach == Reach::Write);
         let writable = writable.map(|place| place.path.clone()).collect();
         if let Some(root) = &root {
             root.enter(extra, &mut rules)?;
@@ -175,22 +186,26 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
         let terminal = preparation.terminal.then(|| handover::open_terminal(&mut rules)).transpose()?;
 
         // 10. After the mounts, which Landlock and seccomp both forbid. The monitor changes files for its commands, so
-        // it gets their rules, and beyond those only the cgroups. `ruleset` is the commands' own, for step 12.
+        // it gets their rules, and beyond those only what is added here. `ruleset` is the commands' own, for step 12.
         // Enforcing a ruleset drops the capabilities.
         let ruleset = rules.compile(&filter)?;
-        match &cgroups {
-            Some(cgroups) => {
-                rules.allow_open(cgroups.try_clone()?, Access::Manage)?;
-                rules.compile(&filter)?.enforce()?;
-            }
-            None => ruleset.enforce()?,
+        if let Some(cgroups) = &cgroups {
+            rules.allow_open(cgroups.try_clone()?, Access::Manage)?;
         }
+        let emulate = |shared| {
+            emulation::allow(&exposures, &mut rules)?;
+            let sockets = SocketTable::open().step("open the table of sockets")?;
+            Ok::<_, Error>(Emulated { exposures, masks: &preparation.masks, forwards: ports.0, shared, sockets })
+        };
+        let emulated = shared.map(emulate).transpose()?;
+        if cgroups.is_some() || is_emulated { rules.compile(&filter)?.enforce() } else { ruleset.enforce() }?;
         filter.enforce()?;
         // This closes the rules' descriptors, so that no fork has to copy them.
         drop(rules);
 
         let (plan, open_files) = (&plan, getrlimit(Resource::Nofile));
-        let confined = Confined { spec, plan, git_env, number: monitors, writable, cgroups, terminal, decoy, reserved };
+        let confined =
+            Confined { spec, plan, git_env, number: monitors, writable, cgroups, terminal, decoy, emulated, reserved };
         monitor(confined, single_threaded, control, &|shell| {
             // 11. Before the next step, which takes away the right to write to the cgroup.
             handover::apply_limits(&spec.limits, plan.other_threads, open_files, shell.cgroup)?;
@@ -198,8 +213,10 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
             // 12. From a domain of its own, the shell cannot trace the monitor or open its descriptors.
             ruleset.enforce()?;
             // 13. Last, since from here on each change to a file waits for the supervisor.
-            if let Some((intercepted, supervisor)) = shell.supervisor {
-                supervisor.send_with(&(), &[intercepted.install()?.as_fd()])?;
+            match shell.supervisor {
+                Some((intercepted, supervisor)) => supervisor.send_with(&(), &[intercepted.install()?.as_fd()])?,
+                None if is_emulated => return Err(Error::other("without namespaces, this shell needs a supervisor")),
+                None => {}
             }
             // 14.
             Ok(process::exec(&plan.bash, shell.arguments, shell.environment)?)

@@ -10,9 +10,9 @@ use palier_sandbox::open_exact;
 use crate::{Exposure, Masks, Reach, Result, Spec};
 
 /// In the support directory: what a hidden file is covered with.
-const FILE_COVER: &str = "hidden-file";
+pub const FILE_COVER: &str = "hidden-file";
 /// In the support directory: what a hidden directory is covered with.
-const DIR_COVER: &str = "hidden-directory";
+pub const DIR_COVER: &str = "hidden-directory";
 
 /// Makes the file and the directory that masks mount over what they hide.
 pub fn make_covers(spec: &Spec, text: &str) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsString};
 use std::path::{Component, Path, PathBuf};
 
-use palier_sandbox::{Access, Isolation, Rules};
+use palier_sandbox::{Access, Rules};
 use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
@@ -107,12 +107,14 @@ impl Plan {
         for device in DEVICES.map(Path::new).into_iter().filter(|device| device.exists()) {
             rules.allow(device, Access::Device)?;
         }
-        if spec.isolation == Isolation::LandlockOnly {
+        if spec.isolation.is_on_host() {
             // A rule on /proc/self would cover one process. Landlock still keeps a command from the memory, the
             // environment and the descriptors of any process outside.
             rules.allow(Path::new("/proc"), Access::Read)?;
-            rules.allow(&spec.places.tmp, Access::Full)?;
-            rules.allow(&spec.places.tmp, Access::Connect)?;
+        }
+        for dir in spec.scratch_dirs() {
+            rules.allow(dir, Access::Full)?;
+            rules.allow(dir, Access::Connect)?;
         }
         Ok(rules)
     }

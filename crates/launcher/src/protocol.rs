@@ -68,16 +68,21 @@ impl Spec {
         Role::Command(self.isolation, self.network)
     }
 
-    /// Where commands find the proxy, if they have a private network. It is not on `localhost`, where it could take a port
+    /// Where commands find the proxy, if they have one. It is not on `localhost`, where it could take a port
     /// that a grant forwards or a test wants.
     pub fn proxy(&self) -> Option<SocketAddr> {
-        self.role().has_private_network().then_some((Ipv4Addr::new(127, 0, 31, 28), 31280).into())
+        self.role().has_proxy().then_some((Ipv4Addr::new(127, 0, 31, 28), 31280).into())
     }
 
     /// What commands reach whatever the profile and the plan say: the workspace, their home and the support directory.
     pub fn provided(&self) -> [Exposure; 3] {
         let home = Exposure { path: self.places.home(), reach: Reach::Write };
         [self.workspace.clone(), home, Exposure { path: self.places.support(), reach: Reach::Read }]
+    }
+
+    /// The directories of the host that the launcher makes for the commands' temporary files.
+    pub fn scratch_dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.isolation.is_on_host().then_some(&self.places.tmp).into_iter().chain(&self.places.shm)
     }
 
     /// Whether `path` lies in one of Palier's own directories.
@@ -97,6 +102,8 @@ pub struct Places {
     pub session: PathBuf,
     /// The commands' temporary directory. Without namespaces, the launcher makes and removes it.
     pub tmp: PathBuf,
+    /// The same for shared memory, if a supervisor leads `/dev/shm` to a directory other than `tmp`.
+    pub shm: Option<PathBuf>,
 }
 
 impl Places {
@@ -155,7 +162,7 @@ impl Exposure {
 }
 
 /// A launcher that is ready. With it come handles on the commands' temporary directory and home, and then the proxy's
-/// listening socket, if commands have a private network.
+/// listening socket, if there is a proxy.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Ready<F> {
     /// What else the planner has found.
@@ -179,8 +186,8 @@ pub struct Ready<F> {
 /// A launcher that is not.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Unready {
-    /// This machine does not give namespaces, for this reason. The other tier may work.
-    NoNamespaces(String),
+    /// This machine does not give what the spec's isolation needs, for this reason. A weaker one may work.
+    Unavailable(String),
     /// Anything else.
     Failed(String),
 }
@@ -191,7 +198,7 @@ pub enum Request {
     /// Fork a monitor, which takes the socket that comes with this. If there is an error before it is confined, that is
     /// the first frame on the socket.
     Monitor(Box<Preparation>),
-    /// Listen on a port of the private loopback. The sockets come with the answer.
+    /// Listen for commands that connect to this port of the loopback. The sockets come with the answer.
     Listen(u16, Reply<()>),
     /// Have an empty file at each of these paths, in place of the last such list. The answer goes to the socket that comes
     /// with this, so the daemon can stop waiting for it.
@@ -214,7 +221,7 @@ pub struct Preparation {
     pub preview: Option<Layers>,
 }
 
-/// What is mounted over parts of the exposed directories. Each list is sorted, with no link above a path's last name.
+/// What is hidden or held in place in the exposed directories, by mounts or by a supervisor. Each list is sorted, with no link above a path's last name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Masks {
     /// What commands must not read.

@@ -1,14 +1,14 @@
 //! A launcher that is set up, and answers the daemon.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 
-use palier_channel::{Channel, Reply};
-use palier_sandbox::open_exact;
+use palier_channel::Channel;
 use palier_sandbox::process::{self, Fork};
+use palier_sandbox::{Isolation, open_exact};
 
 use crate::helpers::Helpers;
+use crate::ports::Ports;
 use crate::root::Root;
 use crate::{Env, Error, Plan, Planner, Preparation, Ready, Request, Result, Stamps, Unready, dirs};
 
@@ -19,6 +19,7 @@ pub struct Launcher<'a, P> {
     pub plan: Plan,
     /// Present on the namespaces tier.
     pub root: Option<Root>,
+    pub ports: Ports,
     /// The hidden files that git was last told of.
     hidden: Vec<PathBuf>,
     /// The environment variables that tell git of them.
@@ -28,8 +29,8 @@ pub struct Launcher<'a, P> {
 }
 
 impl<'a, P: Planner> Launcher<'a, P> {
-    pub fn new(helpers: Helpers<'a>, plan: Plan, planner: P, root: Option<Root>) -> Self {
-        Self { helpers, planner, plan, root, hidden: Vec::new(), git_env: Env::new(), monitors: 0 }
+    pub fn new(helpers: Helpers<'a>, plan: Plan, planner: P, root: Option<Root>, ports: Ports) -> Self {
+        Self { helpers, planner, plan, root, ports, hidden: Vec::new(), git_env: Env::new(), monitors: 0 }
     }
 
     pub fn report_ready(
@@ -69,7 +70,7 @@ impl<'a, P: Planner> Launcher<'a, P> {
             let mut socket =
                 || files.pop().map(Channel::from).ok_or_else(|| Error::other("a request lacks its socket"));
             match request {
-                Request::Listen(port, reply) => listen(daemon, port, reply)?,
+                Request::Listen(port, reply) => self.ports.listen(self.helpers.spec, daemon, port, reply)?,
                 Request::Placeholders(paths, reply) => {
                     let made = self.root.as_mut().map_or(Ok(()), |root| root.set_placeholders(&paths));
                     // The daemon need not wait for the answer.
@@ -108,23 +109,12 @@ impl<'a, P: Planner> Launcher<'a, P> {
             // If this fails, commands can still use the full path.
             self.helpers.in_home(&self.plan, |links| self.planner.link_grants(links, &granted))?;
         }
-        if self.root.is_none() {
-            return Ok(self.helpers.single_threaded.fork()?);
-        }
-        if self.hidden != masks.hidden {
+        if self.hidden != masks.hidden && self.helpers.spec.isolation != Isolation::LandlockOnly {
             let (files, env) = self.helpers.git_masks(&self.planner, &masks.hidden)?;
             dirs::write_support(self.helpers.spec, &files)?;
             (self.hidden, self.git_env) = (masks.hidden.clone(), env);
         }
-        Ok(self.helpers.single_threaded.fork_init()?)
+        let parent = self.helpers.single_threaded;
+        Ok(if self.root.is_some() { parent.fork_init() } else { parent.fork() }?)
     }
-}
-
-/// Clients differ in what they take `localhost` to mean, so both addresses are served where IPv6 exists.
-fn listen(daemon: &Channel, port: u16, reply: Reply<()>) -> Result<()> {
-    let [v4, v6] =
-        [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].map(|ip| TcpListener::bind((ip, port)));
-    let sockets: Vec<_> = v4.iter().chain(&v6).map(AsFd::as_fd).collect();
-    let bound = v4.as_ref().map(drop).map_err(|why| format!("cannot forward localhost:{port}: {why}"));
-    Ok(daemon.reply_with(reply, bound, &sockets)?)
 }

@@ -17,7 +17,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use palier_launcher::{Cache, Env, Error, Plan, Reach, Result, Spec, SupportFile};
-use palier_sandbox::Isolation;
 use palier_types::path_bytes;
 use palier_workspace::{Repository, ShellFiles};
 use procfs_core::FromRead;
@@ -72,7 +71,7 @@ impl palier_launcher::Planner for Planner {
             env: toolchains.env.clone(),
             secrets: env_from::variables(&spec.env_from, &mut warnings),
             // In a user namespace, only its own threads count.
-            other_threads: if spec.isolation == Isolation::LandlockOnly { threads_of_user() } else { 0 },
+            other_threads: if spec.isolation.is_on_host() { threads_of_user() } else { 0 },
             warnings,
             withheld: Vec::new(),
             resolver: None,

@@ -38,6 +38,8 @@ impl View {
         }
         excluded.sort();
         excluded.dedup();
-        ShellFiles { tmp: spec.places.tmp.clone(), home: spec.places.home(), caches, read, excluded, links }
+        let aliases =
+            if spec.isolation == Isolation::Supervised { vec!["/tmp".into(), "/var/tmp".into()] } else { vec![] };
+        ShellFiles { tmp: spec.places.tmp.clone(), aliases, home: spec.places.home(), caches, read, excluded, links }
     }
 }

@@ -55,7 +55,11 @@ impl Access {
 
 /// An allow-list of files. A rule holds its file open, so it means the same in every mount namespace.
 #[derive(Debug, Default)]
-pub struct Rules(Vec<Rule>);
+pub struct Rules {
+    files: Vec<Rule>,
+    /// Whether the abstract sockets of processes outside are in reach, where Landlock could keep them out.
+    pub allows_abstract_sockets: bool,
+}
 
 #[derive(Debug)]
 struct Rule {
@@ -73,7 +77,7 @@ impl Rules {
     /// Allows `access` to a file that is already open.
     pub fn allow_open(&mut self, file: OwnedFd, access: Access) -> Result<()> {
         let is_dir = FileType::from_raw_mode(fstat(&file).step("inspect a rule's file")?.st_mode).is_dir();
-        self.0.push(Rule { file, is_dir, access });
+        self.files.push(Rule { file, is_dir, access });
         Ok(())
     }
 
@@ -92,12 +96,12 @@ impl Rules {
         if abi.has_scopes() {
             ruleset = ruleset.scope(Scope::Signal)?;
             // In a network namespace of the session's own, one command may use the abstract socket of another.
-            if !role.has_private_network() {
+            if !role.has_private_network() && !self.allows_abstract_sockets {
                 ruleset = ruleset.scope(Scope::AbstractUnixSocket)?;
             }
         }
         let mut ruleset = ruleset.create()?;
-        for rule in &self.0 {
+        for rule in &self.files {
             let possible = if rule.is_dir { handled } else { AccessFs::from_file(abi.known()) };
             let rights = rule.access.rights() & possible;
             if !rights.is_empty() {

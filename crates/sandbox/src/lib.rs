@@ -7,11 +7,13 @@ mod abi;
 mod error;
 mod file_system;
 mod files;
+pub mod listeners;
 pub mod memory;
 pub mod mount;
 pub mod namespace;
 pub mod notify;
 pub mod process;
+pub mod signals;
 mod syscalls;
 
 pub use abi::Abi;

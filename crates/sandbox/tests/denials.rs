@@ -34,11 +34,13 @@ type Case = (c_long, Vec<c_int>, c_int);
 fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
     let refused_if = |condition| if condition { EPERM } else { PASSED };
     let (bare, closed) = (isolation == Isolation::LandlockOnly, network == Network::Closed);
-    let without_namespaces = refused_if(bare);
+    let supervised = isolation == Isolation::Supervised;
+    let without_namespaces = refused_if(bare || supervised);
     let frozen = refused_if(metadata == Metadata::Frozen);
     let before_abi_3 = refused_if(abi.number() < 3);
     let internet = refused_if(bare && closed);
-    let unix = refused_if(if bare { abi.number() < 9 } else { !closed && abi.number() < 6 });
+    let unix_datagrams = refused_if(if bare || supervised { abi.number() < 9 } else { !closed && abi.number() < 6 });
+    let unix = if supervised { PASSED } else { unix_datagrams };
 
     let mut cases = Vec::new();
     let mut add = |errno, calls: &[c_long], arguments: &[c_int]| {
@@ -78,7 +80,8 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
     add(EPERM, &[SYS_socket], &[AF_NETLINK, BAD, NETLINK_NETFILTER]);
     add(PASSED, &[SYS_socket], &[AF_NETLINK, BAD, NETLINK_ROUTE]);
     add(EPERM, &[SYS_socketpair], &[AF_TIPC, SOCK_STREAM]);
-    for (kind, errno) in [(SOCK_DGRAM, unix), (SOCK_RAW, unix), (SOCK_STREAM, PASSED), (SOCK_SEQPACKET, PASSED)] {
+    let datagrams = [(SOCK_DGRAM, unix_datagrams), (SOCK_RAW, unix_datagrams)];
+    for (kind, errno) in datagrams.into_iter().chain([(SOCK_STREAM, PASSED), (SOCK_SEQPACKET, PASSED)]) {
         add(errno, &[SYS_socketpair], &[AF_UNIX, kind | SOCK_CLOEXEC]);
     }
 
@@ -91,11 +94,27 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
     }
 
     add(frozen, &[SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr], &[]);
-    add(frozen, &[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, 463, 466, 469], &[]);
+    add(frozen, &[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, 463, 466], &[]);
     #[cfg(target_arch = "x86_64")]
     add(frozen, &[SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat], &[]);
-    add(frozen, &[SYS_ioctl], &[BAD, FS_IOC_SETFLAGS as c_int]);
-    add(frozen, &[SYS_ioctl], &[BAD, 0x401c_5820]);
+    let flags = refused_if(metadata == Metadata::Frozen || supervised);
+    add(flags, &[469], &[]);
+    for request in [FS_IOC_SETFLAGS, FS_IOC_SETVERSION, 0x401c_5820, 0x4008_6604, 0x4080_6685, 0x800c_6613] {
+        add(flags, &[SYS_ioctl], &[BAD, request as c_int]);
+    }
+
+    for (flags, errno) in [(MSG_FASTOPEN | MSG_NOSIGNAL, refused_if(supervised && closed)), (MSG_NOSIGNAL, PASSED)] {
+        add(errno, &[SYS_sendmsg], &[BAD, BAD, flags]);
+        add(errno, &[SYS_sendto, SYS_sendmmsg], &[BAD, BAD, BAD, flags]);
+    }
+    add(refused_if(supervised && closed), &[SYS_setsockopt], &[BAD, IPPROTO_TCP, TCP_FASTOPEN_CONNECT]);
+    add(PASSED, &[SYS_setsockopt], &[BAD, IPPROTO_TCP, TCP_NODELAY]);
+    let owners = refused_if(supervised && abi.number() < 6);
+    add(owners, &[SYS_fcntl], &[BAD, 15]);
+    add(PASSED, &[SYS_fcntl], &[BAD, F_SETOWN]);
+    add(owners, &[SYS_ioctl], &[BAD, 0x8901]);
+    add(owners, &[SYS_ioctl], &[BAD, 0x8902]);
+    add(refused_if(supervised), &[SYS_ioctl], &[BAD, TIOCGPTPEER as c_int]);
 
     for (process, errno) in [(0, PASSED), (1, EPERM), (BAD, without_namespaces)] {
         add(errno, &[SYS_prlimit64], &[process]);
@@ -118,7 +137,7 @@ fn settings() -> Vec<Setting> {
         report_ignored(&format!("Landlock ABIs above {newest}"), "needs a newer kernel");
     }
     for abi in (Abi::OLDEST.number()..=newest.number()).map(|version| newest.capped(version)) {
-        for isolation in [Isolation::Namespaces, Isolation::LandlockOnly] {
+        for isolation in [Isolation::Namespaces, Isolation::Supervised, Isolation::LandlockOnly] {
             for network in [Network::Closed, Network::Open] {
                 let all = [Metadata::Changeable, Metadata::Frozen];
                 settings.extend(all.map(|metadata| Setting { abi, isolation, network, metadata }));

@@ -19,7 +19,7 @@ use palier_sandbox::{Arg, Table};
 /// Runs `calls` in a thread under the filter for `table`, and has `answer` reply to those that are intercepted.
 fn supervise(table: Table, mut answer: impl FnMut(&Notification) -> Reply, calls: impl FnOnce() + Send) {
     child::in_child(|| {
-        let (filter, (sender, receiver)) = (NotifyFilter::new(table).unwrap(), mpsc::channel());
+        let (filter, (sender, receiver)) = (NotifyFilter::new(table), mpsc::channel());
         let (ended, running) = std::io::pipe().unwrap();
         std::thread::scope(|scope| {
             let caller = scope.spawn(move || {
@@ -82,13 +82,6 @@ fn exactly_the_listed_calls_are_intercepted() {
             }
         }
     });
-}
-
-#[test]
-fn a_table_too_long_for_the_filters_jumps_is_refused() {
-    let mut table = Table::default();
-    table.always(&Vec::from_iter(0..300));
-    assert!(NotifyFilter::new(table).is_err());
 }
 
 #[test]

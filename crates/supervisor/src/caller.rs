@@ -14,7 +14,7 @@ use nix::libc;
 use nix::sys::stat::{Mode, umask};
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
-use palier_sandbox::notify::{Listener, Notification};
+use palier_sandbox::notify::{Listener, Notification, Reply};
 use palier_workspace::sys;
 use procfs_core::FromRead;
 use procfs_core::process::Stat;
@@ -39,6 +39,20 @@ impl<'a> Caller<'a> {
         self.call.thread
     }
 
+    /// The id of its process.
+    pub fn process(&self) -> nix::Result<Pid> {
+        self.field("status", "Tgid:")?.parse().map(Pid::from_raw).or(Err(Errno::EIO))
+    }
+
+    pub fn arguments(&self) -> [u64; 6] {
+        self.call.arguments
+    }
+
+    /// See [`Listener::rerun`].
+    pub fn rerun(&self, rewrite: impl FnOnce(Address, &mut [u64; 6]) -> nix::Result<()>) -> nix::Result<Reply> {
+        self.listener.rerun(self.call, rewrite).map(|()| Reply::Sent)
+    }
+
     /// Fails if the thread has died, since another may have got its id. Ask after reading by that id, before acting.
     pub fn check(&self) -> nix::Result<()> {
         if self.listener.is_waiting(self.call) { Ok(()) } else { Err(Errno::ESRCH) }
@@ -52,7 +66,11 @@ impl<'a> Caller<'a> {
     }
 
     pub fn write(&self, address: Address, bytes: &[u8]) -> nix::Result<()> {
-        self.check()?;
+        self.check().and_then(|()| self.write_traced(address, bytes))
+    }
+
+    /// Writes to a thread that is being traced, and whose id therefore cannot have passed to another.
+    pub fn write_traced(&self, address: Address, bytes: &[u8]) -> nix::Result<()> {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         let copied = process_vm_writev(self.thread(), &[IoSlice::new(bytes)], &remote);
         self.finish_copy(copied, bytes.len(), |memory| memory.write_all_at(bytes, address))

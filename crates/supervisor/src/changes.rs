@@ -30,7 +30,9 @@ impl Supervisor {
             Change::Rename { from, .. } => Some(self.resolve(caller, from)?),
             _ => None,
         };
-        let (place, source) = (self.resolve(caller, path)?, source.ok_or(Errno::EINVAL));
+        let place = self.resolve(caller, path)?;
+        self.check_masks(&place, source.as_ref(), change)?;
+        let source = source.ok_or(Errno::EINVAL);
         match change {
             Change::Open { flags, mode } => return self.open(caller, &place, OFlag::from_bits_retain(flags), mode),
             Change::MakeDir { mode } => {
@@ -44,6 +46,7 @@ impl Supervisor {
             }
             Change::Symlink { target } => {
                 let target = Some(caller.string(target)?).filter(|text| !text.is_empty()).ok_or(Errno::ENOENT)?;
+                let target = self.link_text(target);
                 match self.role(&place.path, Kind::Symlink) {
                     Some(_) => self.create_draft(&place, &Content::Link(target.into())),
                     None => self.create(&place, Kind::Symlink, |dir, name| symlinkat(&*target, dir, name)),
@@ -110,6 +113,9 @@ impl Supervisor {
     fn log_claim(&mut self, path: &Path, before: Option<Stat>) -> nix::Result<()> {
         if self.has_moved(path) {
             return Err(Errno::ESTALE);
+        }
+        if self.is_read_only(path) {
+            return Err(Errno::EROFS);
         }
         if self.interception == Interception::Files {
             self.claims.begin_new_parents(&self.daemon, &self.protected, path)?;

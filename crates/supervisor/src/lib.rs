@@ -8,16 +8,19 @@
 //! (`drafts`), which goes live only if the daemon finds it to be the person's own, and is otherwise held. The command
 //! sees its drafts as if they were live (`view`).
 //!
-//! A monitor is under the same Landlock rules and mounts as its commands, so it can do nothing for a command that the
-//! command could not have done. It never lets the kernel carry out a change with arguments that it has looked at, since
+//! Where there are no namespaces, it also does their work (`emulation`).
+//!
+//! A monitor is under the same Landlock rules and mounts as its commands, so it can change no file for a command that the
+//! command could not have changed. It never lets the kernel carry out a change with arguments that it has looked at, since
 //! another thread could have rewritten them.
 
 mod caller;
-mod calls;
+pub mod calls;
 mod changes;
 mod claims;
 mod copy_up;
 mod drafts;
+mod emulation;
 pub mod monitor;
 mod open;
 mod protocol;

@@ -1,4 +1,4 @@
-//! Opening a file for a command that may write to it.
+//! Opening a file for a command.
 
 use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, openat};
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
@@ -14,7 +15,8 @@ use nix::sys::wait::waitpid;
 use palier_sandbox::notify::Reply;
 use palier_sandbox::process::{self, Fork, SingleThreaded};
 use palier_types::Content;
-use palier_workspace::sys::Kind;
+use palier_workspace::sys::{self, Kind};
+use rustix::pipe::SpliceFlags;
 
 use super::caller::Caller;
 use super::changes::Access;
@@ -67,18 +69,49 @@ impl Supervisor {
             return Err(self.daemon.refuse(&place.path, Refusal::HardLink));
         }
         let found = self.modify(place)?;
-        if found.raw.st_mode & libc::S_IFMT == libc::S_IFCHR && found.raw.st_rdev == libc::makedev(5, 0) {
-            let flags = (flags - OFlag::O_CREAT) | OFlag::O_NOCTTY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-            return openat(AT_FDCWD, &caller.terminal()?, flags, Mode::empty());
-        }
         if place.path.starts_with("/proc") && ID_MAPS.iter().any(|name| place.path.ends_with(name)) {
             return open_in_namespace_of(caller, found, flags);
         }
-        self.open_without_waiting(found, flags)
+        self.open_found(caller, place, found, flags)
+    }
+
+    /// Opens what is at a place, for reading or writing, as the kernel would have for the caller.
+    pub(super) fn open_found(
+        &mut self,
+        caller: &Caller,
+        place: &Place,
+        found: &Found,
+        flags: OFlag,
+    ) -> nix::Result<OwnedFd> {
+        match found.raw.st_mode & libc::S_IFMT {
+            libc::S_IFCHR if found.raw.st_rdev == libc::makedev(5, 0) => {
+                let terminal = sys::open_file(AT_FDCWD, caller.terminal()?, OFlag::O_PATH)?;
+                self.open_found(caller, place, &Found::new(terminal.into())?, flags)
+            }
+            libc::S_IFCHR => {
+                self.terminals.iter().try_for_each(|terminals| terminals.check(found))?;
+                let file = self.open_without_waiting(found, flags)?;
+                self.terminals.iter_mut().try_for_each(|terminals| terminals.note_opened(found, &file))?;
+                Ok(file)
+            }
+            // Only a pipe that has a name makes its reader wait.
+            libc::S_IFIFO if place.path.is_absolute() && !flags.intersects(OFlag::O_ACCMODE | OFlag::O_NONBLOCK) => {
+                let pipe = self
+                    .readers
+                    .remove(&caller.thread())
+                    .map_or_else(|| self.open_without_waiting(found, flags), Ok)?;
+                if has_had_writer(&pipe)? {
+                    return Ok(pipe);
+                }
+                self.readers.insert(caller.thread(), pipe);
+                Err(Errno::EINPROGRESS)
+            }
+            _ => self.open_without_waiting(found, flags),
+        }
     }
 
     /// The supervisor must not wait for the other end of a pipe, or for the holder of a lease, which may need it first.
-    pub(super) fn open_without_waiting(&self, found: &Found, flags: OFlag) -> nix::Result<OwnedFd> {
+    fn open_without_waiting(&self, found: &Found, flags: OFlag) -> nix::Result<OwnedFd> {
         let is_pipe = found.raw.st_mode & libc::S_IFMT == libc::S_IFIFO;
         match self.resolver.reopen(&found.handle, flags | OFlag::O_NONBLOCK) {
             opened if flags.contains(OFlag::O_NONBLOCK) => opened,
@@ -116,6 +149,14 @@ impl Supervisor {
         self.drafts.insert(&place.path, draft);
         Ok(file)
     }
+}
+
+/// Whether anyone has opened the other end of a pipe since this end was opened.
+fn has_had_writer(pipe: &OwnedFd) -> nix::Result<bool> {
+    // An empty pipe would block a reader only if it has a writer. `tee` tells so, and takes nothing out.
+    let (_reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+    let is_in_use = rustix::pipe::tee(pipe, writer, 1, SpliceFlags::NONBLOCK) != Ok(0);
+    Ok(is_in_use || poll(&mut [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO)? > 0)
 }
 
 /// The kernel judges a write to one of [`ID_MAPS`] by the user namespace of whoever opened it. So a child joins the

@@ -116,6 +116,13 @@ impl Supervisor {
             .iter()
             .filter(|(path, kind)| self.protected.role(&moved(path, from, to), *kind, &will_be_file).is_some());
         let protected: Vec<_> = protected.map(|(path, _)| path).collect();
+        // Such a file is read below, and would come back as one that is no secret.
+        if protected
+            .iter()
+            .any(|path| self.resolver.emulated.iter().any(|(_, masks)| masks.hides(path, sys::stat(path))))
+        {
+            return Err(Errno::EBUSY);
+        }
         let bytes =
             protected.iter().filter_map(|path| sys::stat(path)).map(|stat| stat.size).fold(0, u64::saturating_add);
         if !self.drafts.has_room_for_more(protected.len(), bytes) {

@@ -19,6 +19,7 @@ use palier_workspace::sys::{self, Kind, Stat};
 use super::caller::Caller;
 use super::calls::PathArg;
 use super::drafts::Drafts;
+use super::emulation::{Masks, Root, Shown};
 
 /// What a path names.
 pub struct Place {
@@ -30,6 +31,10 @@ pub struct Place {
     pub found: Option<Found>,
     /// Whether a held symlink was on the way.
     pub is_through_draft: bool,
+    /// Whether the emulated root shows something else than the kernel would have found.
+    pub is_redirected: bool,
+    /// Whether it is a secret, or beneath one. What is `found` is then the mask.
+    pub is_secret: bool,
 }
 
 impl Place {
@@ -63,13 +68,15 @@ pub struct Resolver {
     withheld: Vec<PathBuf>,
     /// Whether any process of the command may have a root of its own.
     pub has_chroot: bool,
+    /// What mounts would have shown, where the supervisor stands in for them.
+    pub emulated: Option<(Root, Masks)>,
 }
 
 impl Resolver {
-    pub fn new(withheld: Option<PathBuf>) -> nix::Result<Self> {
+    pub fn new(withheld: Option<PathBuf>, emulated: Option<(Root, Masks)>) -> nix::Result<Self> {
         let own = Path::new("/proc").join(readlinkat(AT_FDCWD, "/proc/self")?);
         let (root, own_files) = (sys::open_dir(AT_FDCWD, "/")?, sys::open_dir(AT_FDCWD, own.join("fd"))?);
-        Ok(Self { root, own_files, withheld: withheld.into_iter().chain([own]).collect(), has_chroot: false })
+        Ok(Self { root, own_files, withheld: withheld.into_iter().chain([own]).collect(), has_chroot: false, emulated })
     }
 
     /// Opens a pinned file. The kernel checks this as it would any open.
@@ -78,8 +85,13 @@ impl Resolver {
         openat(&self.own_files, &*file.as_fd().as_raw_fd().to_string(), flags, Mode::empty())
     }
 
-    /// Looks up `text`, which is the supervisor's own copy of the path in `argument`.
+    /// Looks up `text`, which is the supervisor's own copy of the path in `argument`. It never gives a handle on a secret.
     pub fn resolve(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
+        let place = self.walk(caller, drafts, argument, text)?;
+        if let Some((_, masks)) = &self.emulated { masks.cover(place) } else { Ok(place) }
+    }
+
+    fn walk(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
         let start = || match argument.dir {
             libc::AT_FDCWD => self.of_caller(caller, "cwd"),
             dir => self.of_caller(caller, &format!("fd/{dir}")).map_err(|_| Errno::EBADF),
@@ -100,10 +112,18 @@ impl Resolver {
             _ = walk.skip_to_last_dir();
         }
         let (resolver, creates) = (self, argument.creates);
-        let mut view =
-            CallersView { resolver, caller, drafts, root: root.0, creates, is_through_draft: false, open_file: None };
+        let mut view = CallersView {
+            resolver,
+            caller,
+            drafts,
+            root: root.0,
+            creates,
+            is_through_draft: false,
+            is_redirected: false,
+            open_file: None,
+        };
         let found = walk.run(|walk| view.step(walk))?;
-        let CallersView { is_through_draft, open_file, .. } = view;
+        let CallersView { is_through_draft, is_redirected, open_file, .. } = view;
         if let Some((handle, path)) = open_file {
             return self.open_file(handle, path, is_through_draft);
         }
@@ -112,13 +132,21 @@ impl Resolver {
             Handle::Borrowed(dir) => sys::open_dir(dir, ".")?,
         };
         walk.name.push(if walk.has_slash { "/" } else { "" });
-        Ok(Place { path: walk.path, entry: Some((dir, walk.name)), found, is_through_draft })
+        Ok(Place {
+            path: walk.path,
+            entry: Some((dir, walk.name)),
+            found,
+            is_through_draft,
+            is_redirected,
+            is_secret: false,
+        })
     }
 
     /// The place of a file that was reached by a descriptor.
     fn open_file(&self, handle: OwnedFd, path: PathBuf, is_through_draft: bool) -> nix::Result<Place> {
         self.check(&path)?;
-        Ok(Place { path, entry: None, found: Some(Found::new(handle)?), is_through_draft })
+        let found = Some(Found::new(handle)?);
+        Ok(Place { path, entry: None, found, is_through_draft, is_redirected: false, is_secret: false })
     }
 
     fn check(&self, path: &Path) -> nix::Result<()> {
@@ -146,6 +174,7 @@ struct CallersView<'a> {
     /// Whether the call would create the last name.
     creates: bool,
     is_through_draft: bool,
+    is_redirected: bool,
     /// What the last name stands for, if it is a link in `/proc/PID`.
     open_file: Option<(OwnedFd, PathBuf)>,
 }
@@ -156,6 +185,12 @@ impl<'a> CallersView<'a> {
             return Ok(Step::Jump(walk.root.to_owned(), Handle::Borrowed(self.root)));
         }
         self.resolver.check(&walk.path)?;
+        if let Some(shown) =
+            self.resolver.emulated.as_ref().and_then(|(root, _)| root.shows(&walk.path, walk.is_last()))
+        {
+            self.is_redirected = true;
+            return Ok(if let Shown::Other(path) = shown { Step::Restart(path) } else { Step::Stop(None) });
+        }
         if self.creates && walk.has_slash && walk.is_last() {
             return Err(Errno::EISDIR);
         }

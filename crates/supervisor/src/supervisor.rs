@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::errno::Errno;
 use nix::poll::PollFlags;
 use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::Pid;
 use palier_channel::Channel;
 use palier_launcher::{Error, Result};
 use palier_sandbox::Step;
@@ -17,15 +18,16 @@ use palier_workspace::sys::{self, Inode, Kind};
 use palier_workspace::{Protected, ProtectedSpec, Role};
 
 use crate::caller::{Caller, Umasks};
-use crate::calls::{Interception, Syscall, decode, intercepted};
+use crate::calls::{Interception, PathArg, Read, Syscall, decode, intercepted};
 use crate::claims::Claims;
 use crate::drafts::Drafts;
+use crate::emulation::{self, Emulation, Sockets, Terminals};
 use crate::protocol::{CommandContext, Daemon, Question};
 use crate::resolve::Resolver;
 use crate::{errno_of, wait_for};
 
 /// How many drafts each listing that is under way has been given, by its directory, its process and its descriptor.
-type Listings = HashMap<(PathBuf, String, i32), usize>;
+type Listings = HashMap<(PathBuf, Pid, i32), usize>;
 
 /// How often a call that would have blocked is tried again.
 const RETRY: Duration = Duration::from_millis(2);
@@ -39,8 +41,9 @@ pub struct Setup {
     pub is_preview: bool,
     /// Where commands can write.
     pub writable: Vec<PathBuf>,
-    /// The commands' temporary directory, if they have no mounts of their own and so see the host's paths.
-    pub host_tmp: Option<PathBuf>,
+    /// The commands' temporary directories, if they have no mounts of their own and so see the host's paths.
+    pub scratch: Vec<PathBuf>,
+    pub emulation: Option<Emulation>,
     /// What the monitor can write and its commands cannot.
     pub withheld: Option<PathBuf>,
     /// The workspace's lock. Whoever judges a path and then changes it holds this, so that no rename comes between.
@@ -56,12 +59,16 @@ pub struct Supervisor {
     pub protected: Protected,
     pub is_preview: bool,
     pub writable: Vec<PathBuf>,
-    /// Where commands see the host's paths: their temporary directory, and the inodes of what is `writable`.
-    on_host: Option<(PathBuf, Vec<Inode>)>,
+    /// Where commands see the host's paths: their temporary directories, and the inodes of what is `writable`.
+    scratch: Vec<PathBuf>,
+    writable_inodes: Vec<Inode>,
     pub lock: File,
     pub daemon: Daemon,
     pub resolver: Resolver,
     pub umasks: Umasks,
+    /// These are present where it does the work of namespaces.
+    pub terminals: Option<Terminals>,
+    pub sockets: Option<Sockets>,
     // The rest is about the current command.
     listener: Option<Listener>,
     is_job: bool,
@@ -72,22 +79,30 @@ pub struct Supervisor {
     pub listings: Listings,
     /// The calls that would have blocked, such as opening a pipe that has no reader yet.
     blocked: Vec<Notification>,
+    /// The pipes that such calls have open for reading, so that a writer can come.
+    pub readers: HashMap<Pid, OwnedFd>,
 }
 
 impl Supervisor {
     /// Call it once the process has its root.
     pub fn new(
-        Setup { interception, protected, is_preview, writable, host_tmp, withheld, lock, daemon }: Setup,
+        Setup { interception, protected, is_preview, writable, scratch, emulation, withheld, lock, daemon }: Setup,
     ) -> Result<Self> {
         // Checking a file for writers takes a lease on it, and the kernel sends SIGIO if someone then opens it.
         SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
-        let inodes = || writable.iter().filter_map(|top| sys::stat(top)).map(|stat| stat.inode).collect();
+        let inodes = writable.iter().filter(|_| !scratch.is_empty()).filter_map(|top| sys::stat(top));
+        let filter = NotifyFilter::new(intercepted(interception, emulation.as_ref().map(|it| it.intercepts)));
+        let (mounts, terminals, sockets) = match emulation {
+            Some(Emulation { root, masks, terminals, sockets, .. }) => {
+                (Some((root, masks)), Some(terminals), Some(sockets))
+            }
+            None => (None, None, None),
+        };
         Ok(Self {
-            on_host: host_tmp.map(|tmp| (tmp, inodes())),
-            filter: NotifyFilter::new(intercepted(interception))?,
+            writable_inodes: inodes.map(|stat| stat.inode).collect(),
             protected: Protected::new(protected).map_err(Error::other)?,
             daemon: Daemon::new(daemon),
-            resolver: Resolver::new(withheld).step("open the root")?,
+            resolver: Resolver::new(withheld, mounts).step("open the root")?,
             umasks: Umasks::new(),
             listener: None,
             is_job: false,
@@ -96,6 +111,11 @@ impl Supervisor {
             drafts: Drafts::default(),
             listings: Listings::default(),
             blocked: Vec::new(),
+            readers: HashMap::new(),
+            filter,
+            scratch,
+            terminals,
+            sockets,
             interception,
             is_preview,
             writable,
@@ -125,7 +145,8 @@ impl Supervisor {
         self.settle_closed(true);
         self.claims.end_all();
         self.drafts.report(&mut self.daemon);
-        (self.claims, self.drafts, self.listings, self.blocked) = Default::default();
+        (self.claims, self.drafts, self.listings, self.blocked, self.readers) = Default::default();
+        self.sockets.iter_mut().for_each(Sockets::clear);
         self.daemon.forget_refusals();
         self.umasks.reset();
         self.refreshed = SystemTime::UNIX_EPOCH;
@@ -136,7 +157,9 @@ impl Supervisor {
     pub fn serve(&mut self, sources: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Vec<PollFlags>> {
         loop {
             let retry = (!self.blocked.is_empty()).then(|| Instant::now() + RETRY);
-            let wake = [deadline, retry, self.claims.next_look(), self.drafts.next_look()].into_iter().flatten().min();
+            let sockets = self.sockets.as_ref().and_then(Sockets::next_look);
+            let wake = [deadline, retry, self.claims.next_look(), self.drafts.next_look(), sockets];
+            let wake = wake.into_iter().flatten().min();
             let all = sources.iter().copied().chain(self.listener.as_ref().map(AsFd::as_fd));
             let mut events = wait_for(all, wake)?;
             let on_listener = events.drain(sources.len()..).next().unwrap_or(PollFlags::empty());
@@ -144,6 +167,7 @@ impl Supervisor {
             self.settle_closed(false);
             self.claims.end_closed();
             self.drafts.report_if_due(&mut self.daemon);
+            self.sockets.iter_mut().for_each(Sockets::look_if_due);
             let mut calls = std::mem::take(&mut self.blocked);
             if on_listener.contains(PollFlags::POLLIN) {
                 calls.extend(self.listener.as_ref().and_then(Listener::receive));
@@ -161,8 +185,15 @@ impl Supervisor {
         let Some(listener) = self.listener.take() else { return };
         let caller = Caller::new(&listener, call);
         let reply = match decode(call.number, call.arguments) {
-            // Whatever its arguments are by now, the kernel holds a read to the command's own rules.
-            Syscall::Read(path, read) => Ok(self.view(&caller, path, read).unwrap_or(Reply::Continue)),
+            Syscall::Read(path, read) => self.look_up(&caller, path, read),
+            Syscall::Incidental(path, change) if self.resolver.emulated.is_some() => {
+                self.set_metadata(&caller, path, change)
+            }
+            // Mounts confine it. For a draft it succeeds with no effect, as this read does.
+            Syscall::Incidental(path, _) => self.look_up(&caller, path, Read::Attributes),
+            Syscall::Socket(call) => self.socket_call(&caller, call),
+            Syscall::Signal { target, signal, info } => emulation::send_signal(&caller, target, signal, info),
+            Syscall::SetOwner(owner) => emulation::set_owner(&caller, owner),
             Syscall::Change(path, change) => self.locked(|this| this.change_copying_up(&caller, path, change)),
             Syscall::Umask => {
                 self.umasks.forget();
@@ -175,12 +206,38 @@ impl Supervisor {
             Syscall::Skipped(0) => Ok(Reply::Value(0)),
             Syscall::Skipped(errno) => Err(Errno::from_raw(errno)),
         };
+        let reply = match reply {
+            Err(Errno::EINPROGRESS) if caller.is_interrupted() => Some(Reply::Error(Errno::EINTR)),
+            Err(Errno::EINPROGRESS) => None,
+            reply => Some(reply.unwrap_or_else(Reply::Error)),
+        };
         match reply {
-            Err(Errno::EINPROGRESS) if caller.is_interrupted() => listener.reply(call, Reply::Error(Errno::EINTR)),
-            Err(Errno::EINPROGRESS) => self.blocked.push(*call),
-            reply => listener.reply(call, reply.unwrap_or_else(Reply::Error)),
+            Some(reply) => {
+                self.readers.remove(&call.thread);
+                listener.reply(call, reply);
+            }
+            None => self.blocked.push(*call),
         }
         self.listener = Some(listener);
+    }
+
+    /// Answers a call that only looks.
+    fn look_up(&mut self, caller: &Caller, path: PathArg, read: Read) -> nix::Result<Reply> {
+        let is_guarded = self.resolver.emulated.as_ref().is_some_and(|(_, masks)| masks.guards(read));
+        if self.drafts.is_empty() && self.resolver.emulated.is_none() {
+            return Ok(Reply::Continue);
+        }
+        let text = match path.path.map(|address| caller.string(address)).transpose() {
+            Ok(text) => text.unwrap_or_default(),
+            Err(errno) => return if is_guarded { Err(errno) } else { Ok(Reply::Continue) },
+        };
+        match (self.view(caller, path, &text, read), read) {
+            (Some(reply), _) => reply,
+            // Never the kernel, which would read the path again.
+            (None, Read::Open { flags }) if is_guarded => self.open_emulated(caller, path, &text, flags),
+            // Whatever its arguments are by now, the kernel holds any other read to the command's own rules.
+            (None, _) => self.redirect(caller, path, &text, read).unwrap_or(Ok(Reply::Continue)),
+        }
     }
 
     /// Asks what is protected, if that may have changed. A shell that waits for its command has nobody to ask.
@@ -209,9 +266,21 @@ impl Supervisor {
     /// Whether `path` lies in a writable directory that has been moved. Landlock still allows changes there, but they
     /// would be neither claimed nor held, since those go by the path.
     pub fn has_moved(&self, path: &Path) -> bool {
-        let Some((tmp, inodes)) = &self.on_host else { return false };
-        !self.writable.iter().chain([tmp]).any(|top| path.starts_with(top))
-            && path.ancestors().filter_map(sys::stat).any(|stat| stat.kind == Kind::Dir && inodes.contains(&stat.inode))
+        let is_writable = |stat: sys::Stat| stat.kind == Kind::Dir && self.writable_inodes.contains(&stat.inode);
+        !self.scratch.is_empty() && !self.is_writable(path) && path.ancestors().filter_map(sys::stat).any(is_writable)
+    }
+
+    /// Whether `path` would have been on a read-only mount, where the supervisor stands in for those.
+    pub fn is_read_only(&self, path: &Path) -> bool {
+        self.resolver.emulated.is_some() && !self.is_writable(path)
+    }
+
+    pub fn is_beneath_scratch(&self, path: &Path) -> bool {
+        self.scratch.iter().any(|top| path.starts_with(top) && path != top)
+    }
+
+    fn is_writable(&self, path: &Path) -> bool {
+        self.writable.iter().chain(&self.scratch).any(|top| path.starts_with(top))
     }
 
     /// What a `kind` of thing at `path` is or would be, if that is protected.

@@ -1,14 +1,15 @@
 //! Showing a command its drafts, as if they were live. Without this, git would record a held file as deleted.
 //!
-//! Nothing here protects anything. A read that is not answered here, for whatever reason, goes to the kernel.
+//! Nothing here protects anything. A read that is not answered here, for whatever reason, goes to the kernel, or to
+//! the emulation.
 
 use std::ffi::OsStr;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag};
+use nix::fcntl::{AT_FDCWD, OFlag, readlinkat};
 use nix::libc;
 use palier_sandbox::notify::Reply;
 use palier_sandbox::notify::files::{Disguise, stat_bytes, statx_bytes};
@@ -20,35 +21,45 @@ use super::Supervisor;
 use super::caller::Caller;
 use super::calls::{Address, PathArg, Read};
 use super::drafts::{Draft, live_at};
-use super::resolve::Found;
+use super::resolve::{Found, Place};
 
 impl Supervisor {
-    pub(super) fn view(&mut self, caller: &Caller, path: PathArg, read: Read) -> Option<Reply> {
+    pub(super) fn view(
+        &mut self,
+        caller: &Caller,
+        path: PathArg,
+        text: &OsStr,
+        read: Read,
+    ) -> Option<nix::Result<Reply>> {
         if self.drafts.is_empty() {
             return None;
         }
-        let text = path.path.map(|address| caller.string(address)).transpose().ok()?.unwrap_or_default();
         let opens_dir = matches!(read, Read::Open { flags } if flags & libc::O_DIRECTORY != 0);
         if !text.is_empty() && !self.drafts.may_lead_to(text.as_ref()) && (!opens_dir || self.listings.is_empty()) {
             return None;
         }
-        let place = self.resolver.resolve(caller, &self.drafts, path, &text).ok()?;
+        let place = self.resolver.resolve(caller, &self.drafts, path, text).ok()?;
         if let Read::Entries { into, size } = read {
-            return self.list(caller, &place.path, path.dir, into, size as u32 as usize);
+            return self.list(caller, &place.path, path.dir, into, size as u32 as usize).map(Ok);
         }
         if place.is_open_file() {
             let is_stat = matches!(read, Read::Stat { .. } | Read::Statx { .. });
             let draft = self.drafts.find(place.stat()?.inode).filter(|_| is_stat)?.clone();
-            return self.stat_open_draft(caller, draft, read);
+            return self.stat_open_draft(caller, draft, read).map(Ok);
         }
         if opens_dir {
             // A listing that was given up must not be taken for this new one.
-            let process = caller.field("status", "Tgid:").ok()?;
+            let process = caller.process().ok()?;
             self.listings.retain(|(dir, lister, _), _| *dir != place.path || *lister != process);
         }
         let draft = self.drafts.get(&place.path);
-        let answer = || self.read(caller, &place.path, draft, place.found.as_ref(), read).unwrap_or_else(Reply::Error);
-        (place.is_through_draft || draft.is_some()).then(answer)
+        if draft.is_none() && !place.is_through_draft {
+            return None;
+        }
+        if let (Read::Open { flags }, None) = (read, draft) {
+            return Some(self.open_for_reading(caller, &place, flags));
+        }
+        Some(self.read(caller, &place.path, draft, place.found.as_ref(), read))
     }
 
     /// Git keeps in its index what `fstat` says of a file that it has just made, and will not overwrite one that no
@@ -65,7 +76,14 @@ impl Supervisor {
         self.read(caller, &path, self.drafts.get(&path).filter(|_| found.is_none()), found.as_ref(), read).ok()
     }
 
-    fn read(
+    pub(super) fn open_for_reading(&mut self, caller: &Caller, place: &Place, flags: i32) -> nix::Result<Reply> {
+        let (found, flags) = (place.found.as_ref().ok_or(Errno::ENOENT)?, OFlag::from_bits_retain(flags));
+        caller.check()?;
+        let file = self.open_found(caller, place, found, flags)?;
+        Ok(Reply::File { file, number: None, closes_on_exec: flags.contains(OFlag::O_CLOEXEC), is_sole: false })
+    }
+
+    pub(super) fn read(
         &self,
         caller: &Caller,
         path: &Path,
@@ -91,9 +109,11 @@ impl Supervisor {
             Read::Statx { into } => caller.write(into, &statx_bytes(file, disguise(kind)?)?).map(|()| Reply::Value(0)),
             // The kernel can execute only what is live, and git must not try a hook that is not.
             Read::Access { mode } if mode & libc::X_OK != 0 => Ok(Reply::Continue),
-            Read::Access { .. } | Read::Incidental => Ok(Reply::Value(0)),
+            Read::Execute | Read::Other => Ok(Reply::Continue),
+            Read::Access { .. } | Read::Attributes => Ok(Reply::Value(0)),
+            Read::Link { .. } if kind != libc::S_IFLNK => Err(Errno::EINVAL),
             Read::Link { into, size } => {
-                let mut target = draft.filter(|draft| draft.is_link).ok_or(Errno::EINVAL)?.bytes()?;
+                let mut target = draft.map_or_else(|| readlinkat(file, "").map(OsStringExt::into_vec), Draft::bytes)?;
                 target.truncate(size as u32 as usize);
                 caller.write(into, &target).map(|()| Reply::Value(target.len() as i64))
             }
@@ -112,7 +132,7 @@ impl Supervisor {
         if entries.is_empty() || caller.field(&format!("fdinfo/{file}"), "pos:").ok()? != "0" {
             return None;
         }
-        let listing = (dir.to_owned(), caller.field("status", "Tgid:").ok()?, file);
+        let listing = (dir.to_owned(), caller.process().ok()?, file);
         let (mut given, mut bytes) = (self.listings.remove(&listing).unwrap_or(0), Vec::new());
         while let Some(entry) = entries.get(given).filter(|entry| bytes.len() + entry.len() <= size) {
             bytes.extend(entry);

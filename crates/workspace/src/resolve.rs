@@ -134,8 +134,19 @@ impl Workspace {
             return Ok(Step::Restart(plain(&link.parent().unwrap_or(link).join(text))));
         }
         let mut places = roots.flat_map(|root| [&root.path, &root.spelling]).chain(links.map(|link| &link.0));
-        let is_on_the_way = !walk.is_last() && places.any(|place| place.starts_with(&walk.path));
-        if is_on_the_way { Ok(Step::Pass) } else { Err(Unreachable::Outside) }
+        let aliases = || self.shell.files.iter().flat_map(|files| files.aliases.iter().map(move |it| (it, &files.tmp)));
+        let leads_to = |place: &PathBuf| place.starts_with(&walk.path);
+        let holds_place = places.any(leads_to);
+        if !walk.is_last() && (holds_place || aliases().any(|(alias, _)| leads_to(alias))) {
+            return Ok(Step::Pass);
+        }
+        let is_shown = |name: &Path| {
+            name.iter().count() <= usize::from(!holds_place) && aliases().all(|(_, tmp)| *tmp != walk.path)
+        };
+        let in_tmp = |(alias, tmp): (&PathBuf, &PathBuf)| {
+            walk.path.strip_prefix(alias).ok().filter(|name| is_shown(name)).map(|name| plain(&tmp.join(name)))
+        };
+        aliases().find_map(in_tmp).map(Step::Restart).ok_or(Unreachable::Outside)
     }
 
     /// Where a walk has ended. Any names that are left lie beneath something that does not exist.

@@ -63,7 +63,11 @@ impl Workspace {
     pub fn other_places(&self, typed: &str) -> &'static str {
         match &self.shell.files {
             None => " Only an agent with `bash` also has a /tmp, a home of its own and the system's files.",
-            Some(files) if files.tmp != Path::new("/tmp") && Path::new(typed).starts_with("/tmp") => {
+            Some(files)
+                if files.tmp != Path::new("/tmp")
+                    && files.aliases.is_empty()
+                    && Path::new(typed).starts_with("/tmp") =>
+            {
                 " On this host a session has no /tmp: start the path with $TMPDIR."
             }
             Some(_) => "",

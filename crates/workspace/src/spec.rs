@@ -52,6 +52,9 @@ pub struct ShellFiles {
     /// Their temporary directory.
     #[serde(with = "path_bytes")]
     pub tmp: PathBuf,
+    /// The host's directories that stand for `tmp`, but for the names in them that lead to another place.
+    #[serde(with = "path_bytes::list")]
+    pub aliases: Vec<PathBuf>,
     /// The home that Palier keeps for them.
     #[serde(with = "path_bytes")]
     pub home: PathBuf,

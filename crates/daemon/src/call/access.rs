@@ -41,8 +41,8 @@ impl Call {
             Access::Host(hosts) if hosts.is_open() => {
                 Some("only a profile can open the whole network. Name one host".to_owned())
             }
-            Access::Host(_) if !shell.has_private_network() => {
-                Some("without namespaces, one host cannot be told from another".to_owned())
+            Access::Host(_) if !shell.has_proxy() => {
+                Some("this host has the gap `hosts`, so one host cannot be told from another".to_owned())
             }
             Access::Socket(_) if self.session.description.gaps.iter().any(|gap| gap.name == "unix-sockets") => {
                 Some("commands cannot use Unix sockets on this host".to_owned())
@@ -102,7 +102,7 @@ impl Call {
         let outward =
             outward.map(|what| format!("This command has a grant for {what}. What it does there may be irreversible."));
 
-        let hides_secrets = host.shell()?.spec().isolation == Isolation::Namespaces;
+        let hides_secrets = host.shell()?.spec().isolation != Isolation::LandlockOnly;
         let mut left_out = host.history()?.left_out().to_vec();
         left_out.retain(|LeftOut(_, why)| *why != Why::Special && !(*why == Why::Secret && hides_secrets));
         // What cannot be had back at all comes first.

@@ -14,11 +14,15 @@ use crate::worker::landlock_abi;
 pub fn gaps(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Vec<Gap> {
     let Some(shell) = shell else { return Vec::new() };
     let (isolation, network) = (shell.spec().isolation, shell.spec().network);
-    let bare = isolation == Isolation::LandlockOnly;
+    let (bare, is_emulated) = (isolation == Isolation::LandlockOnly, isolation == Isolation::Supervised);
     let hosts = &settings.rights.grants.hosts;
-    let namespaces = match shell.why_no_namespaces() {
+    let only_namespaces = match shell.why_unavailable(Isolation::Namespaces) {
         None => "Remove tier = \"landlock\" from config.toml.".to_owned(),
         Some(why) => format!("Allow user namespaces, as docs/shell.md shows. Here Palier {why}."),
+    };
+    let namespaces = match shell.why_unavailable(Isolation::Supervised) {
+        Some(why) => format!("{only_namespaces} Or let the supervisor do their work. Here it {why}."),
+        None => only_namespaces.clone(),
     };
     let or_kernel = |abi: u32| format!("{namespaces} Or use a kernel with Landlock ABI {abi}.");
     let or_open_network = format!("{namespaces} Or open the whole network with hosts = [\"*\"].");
@@ -51,9 +55,27 @@ pub fn gaps(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Vec<
         ),
         (
             "processes",
-            bare,
-            "Commands can see other processes' command lines, and lower their priority.",
-            namespaces.clone(),
+            isolation.is_on_host(),
+            "Commands can see other processes' command lines and lower their priority, and can find out that a file \
+             outside exists.",
+            only_namespaces.clone(),
+        ),
+        (
+            "shared-ports",
+            is_emulated && !hosts.is_open(),
+            "The commands' ports are on this machine's own loopback. Its other programs and users can connect to them, \
+             and a port can be in use only once.",
+            only_namespaces.clone(),
+        ),
+        (
+            "datagrams",
+            is_emulated && !(hosts.is_open() && abi.guards_socket_paths()),
+            match (hosts.is_open(), abi.guards_socket_paths()) {
+                (true, _) => "Commands cannot send datagrams over Unix sockets, even to each other.",
+                (false, true) => "Commands cannot send UDP, even to each other.",
+                (false, false) => "Commands cannot send datagrams, by UDP or over Unix sockets, even to each other.",
+            },
+            only_namespaces,
         ),
         (
             "signals",
@@ -131,6 +153,12 @@ pub fn describe(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> 
     protections.extend(match spec.isolation {
         _ if hosts.is_open() => None,
         Isolation::LandlockOnly => Some("Seccomp: commands cannot make network sockets.".to_owned()),
+        Isolation::Supervised if hosts.is_empty() => {
+            Some("Supervisor: commands reach their session's own ports, and no other network.".to_owned())
+        }
+        Isolation::Supervised => {
+            Some(format!("Supervisor: commands reach their session's own ports, and only {hosts}."))
+        }
         Isolation::Namespaces if hosts.is_empty() => {
             Some("Namespaces: commands have a private loopback and no other network.".to_owned())
         }
@@ -139,10 +167,16 @@ pub fn describe(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> 
     protections.extend(match (shell.why_unsupervised(), spec.isolation) {
         (None, _) => Some("Supervisor: what commands write to protected files is held for a person's yes.".to_owned()),
         (Some(_), Isolation::Namespaces) => Some("Mounts: protected files are read-only.".to_owned()),
-        (Some(_), Isolation::LandlockOnly) => None,
+        (Some(_), _) => None,
     });
     let tier = match spec.isolation {
         Isolation::LandlockOnly => Tier::Landlock,
+        Isolation::Supervised => {
+            protections.push("Supervisor: secrets are hidden from commands.".to_owned());
+            protections
+                .push("Supervisor: commands change no mode or time outside, and signal no process there.".to_owned());
+            Tier::Landlock
+        }
         Isolation::Namespaces => {
             protections.push("Mounts: secrets are hidden from commands.".to_owned());
             protections.push("Namespaces: commands see no process but their own.".to_owned());

@@ -149,7 +149,7 @@ impl Context<'_> {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
             name.starts_with(".env") || name.ends_with(".env")
         };
-        let files = self.masks.hidden.iter().filter(is_dotenv).filter(|_| spec.isolation == Isolation::Namespaces);
+        let files = self.masks.hidden.iter().filter(is_dotenv).filter(|_| spec.isolation != Isolation::LandlockOnly);
         let is_near = |file: &Path| file.parent().is_some_and(|dir| self.cwd.starts_with(dir));
         let file = files.min_by_key(|file| (!is_near(file), !file.ends_with(".env")))?;
         let name = missing_variable(line, says)?;

@@ -20,6 +20,7 @@ const INSTALLS: [&str; 5] = ["install", "i", "ci", "add", "update"];
 /// What git is asked most, and what goes around that.
 const LOOKS: [&str; 9] = ["status", "diff", "log", "show", "grep", "blame", "ls-files", "rev-parse", "describe"];
 const FILTERS: [&str; 9] = ["cd", "ls", "echo", "cat", "head", "tail", "grep", "sort", "wc"];
+const SEARCHERS: [&str; 7] = ["rg", "find", "du", "sed", "cut", "pwd", "true"];
 /// How many words of a long command are tried as paths.
 const MAX_PATHS: usize = 200;
 
@@ -55,11 +56,32 @@ pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) ->
     }
 }
 
+/// Whether a command may look up a path that a supervisor must lead elsewhere, such as one in `/tmp`. Any program that
+/// it runs may, but for those that only search the workspace, and they look up the most.
+pub fn needs_lookups(command: &str, masks: &Masks) -> bool {
+    let command = command.replace("2>&1", "").replace("2>/dev/null", "");
+    let mut words = command.split(|c: char| c.is_whitespace() || "'\"=<;&|".contains(c));
+    // Git reads as many bytes of a changed file as `lstat` told it to, and a mask has fewer.
+    let may_differ = |word: &str| {
+        word.starts_with(['/', '~'])
+            || word.contains("..")
+            || word.contains('$')
+            || ["-exec", "-execdir"].contains(&word)
+            || !masks.hidden.is_empty() && ["diff", "blame"].contains(&word)
+    };
+    !only_runs(&command, &[&FILTERS[..], &SEARCHERS].concat()) || words.any(may_differ)
+}
+
 /// Whether a line only looks at a repository. Git then checks each of its files, and writes none of them.
 fn only_looks(command: &str) -> bool {
+    only_runs(command, &FILTERS)
+}
+
+/// Whether a line runs nothing but `programs`, and git to look.
+fn only_runs(command: &str, programs: &[&str]) -> bool {
     let looks = |part: &str| match Vec::from_iter(part.split_whitespace().filter(|word| *word != "--no-pager"))[..] {
         ["git", "-C", _, verb, ..] | ["git", verb, ..] => LOOKS.contains(&verb),
-        [program, ..] => FILTERS.contains(&program),
+        [program, ..] => programs.contains(&program),
         [] => true,
     };
     let command = command.replace("2>&1", "");
@@ -69,6 +91,20 @@ fn only_looks(command: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn lookups_are_watched_unless_a_command_only_searches_the_workspace() {
+        let secret = Masks { hidden: vec!["/w/.env".into()], ..Masks::default() };
+        for command in ["true", "git status -s", "rg -n 'a b' src 2>/dev/null | head", "find . -name '*.rs' | wc -l"] {
+            assert!(!needs_lookups(command, &secret), "{command}");
+        }
+        for command in
+            ["make", "cat /tmp/a", "ls ~", "cd ..; ls", "cat $FILE", "rg --file=/tmp/a", "echo > a", "git diff"]
+        {
+            assert!(needs_lookups(command, &secret), "{command}");
+        }
+        assert!(!needs_lookups("git diff", &Masks::default()));
+    }
 
     #[test]
     fn reads_are_intercepted_where_a_held_file_is_likely_to_be_read_back() {

@@ -17,7 +17,7 @@ use palier_workers::workspace::Snapshot;
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::Shell;
-use super::interception::interception;
+use super::interception::{interception, needs_lookups};
 use super::network::Loan;
 use super::processes::{Monitor, start_launcher};
 use super::spec::exposure_of;
@@ -82,7 +82,7 @@ impl Shell {
     /// Why commands cannot be run on a copy here, as the rest of a sentence. It is found out by trying, once.
     pub async fn why_no_previews(&self, history: &History) -> Option<&str> {
         let try_one = async || {
-            if self.spec.isolation == Isolation::LandlockOnly {
+            if self.spec.isolation.is_on_host() {
                 return Some("an overlay needs user namespaces".to_owned());
             } else if self.spec.workspace.reach != Reach::Write {
                 return Some("the workspace is read-only".to_owned());
@@ -176,6 +176,7 @@ impl Shell {
         let (is_supervised, has_held) = (self.why_unsupervised().is_none(), !launch.context.held.is_empty());
         let assignment = Assignment {
             interception: is_supervised.then(|| interception(&launch.command, &launch.cwd, has_held, all)),
+            watches_lookups: self.spec.isolation == Isolation::Supervised && needs_lookups(&launch.command, all),
             protected: all.supervised.clone(),
             proxy_token: loan.map(|loan| loan.lease.token().to_owned()),
         };
@@ -186,16 +187,16 @@ impl Shell {
     async fn lend_hosts(&self, extra: &[Access]) -> io::Result<Option<Loan>> {
         let hosts = extra.iter().filter_map(|access| if let Access::Host(hosts) = access { Some(hosts) } else { None });
         let hosts = hosts.fold(Hosts::default(), |all, more| all.union(more));
-        if hosts.is_empty() || !self.has_private_network() {
+        if hosts.is_empty() || !self.has_proxy() {
             return Ok(None);
         }
         let mut launcher = self.launcher.lock().await;
         Ok(Some(self.gateway.lend(hosts, self.revive(&mut launcher).await?).await?))
     }
 
-    /// Whether commands have a loopback of their own, and a proxy.
-    pub fn has_private_network(&self) -> bool {
-        self.spec.role().has_private_network()
+    /// Whether commands reach only their own ports, and a proxy.
+    pub fn has_proxy(&self) -> bool {
+        self.spec.role().has_proxy()
     }
 
     /// Has the launcher fork a monitor, which gets ready by itself.
@@ -232,7 +233,7 @@ impl Shell {
         }
         let (mut launcher, ready, scratch) = start_launcher(&self.spec, &self.gateway)
             .await?
-            .map_err(|(Unready::NoNamespaces(why) | Unready::Failed(why))| io::Error::other(why))?;
+            .map_err(|(Unready::Unavailable(why) | Unready::Failed(why))| io::Error::other(why))?;
         if ready.found.repository != self.ready.found.repository || ready.secrets != self.ready.secrets {
             return Err(io::Error::other("the launcher died, and the workspace has changed since: open a new session"));
         }

@@ -15,7 +15,6 @@ mod worktrees;
 use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use palier_launcher::{Exposure, Reach, Spec, Stamps, Unready};
@@ -46,15 +45,20 @@ pub struct Shells {
     store: Store,
     /// The cgroup under which commands get their own, if one was delegated.
     cgroup: Option<PathBuf>,
-    /// Once namespaces have worked, a failure to make them refuses the session. An agent that uses them all up must
-    /// not be able to move the next session to the weaker tier.
-    namespaces_worked: AtomicBool,
+    /// The best isolation that has worked. A failure to have it again refuses the session: an agent that uses up the
+    /// namespaces must not be able to move the next session to the weaker tier.
+    best: Mutex<Isolation>,
 }
 
 impl Shells {
     /// `cgroup` is what [`delegated_cgroup`] found.
     pub fn new(dirs: &Dirs, store: &Store, cgroup: Option<PathBuf>) -> Self {
-        Self { dirs: dirs.clone(), store: store.clone(), cgroup, namespaces_worked: AtomicBool::new(false) }
+        Self { dirs: dirs.clone(), store: store.clone(), cgroup, best: Mutex::new(Isolation::LandlockOnly) }
+    }
+
+    fn note_working(&self, isolation: Isolation) {
+        let mut best = lock(&self.best);
+        *best = isolation.min(*best);
     }
 }
 
@@ -62,7 +66,8 @@ impl Shells {
 pub struct Shell {
     spec: Spec,
     ready: Ready,
-    why_no_namespaces: Option<String>,
+    /// The better kinds of isolation that were tried, and why each failed.
+    unavailable: Vec<(Isolation, String)>,
     redactor: Arc<Redactor>,
     index: Arc<Index>,
     store: Store,
@@ -94,24 +99,26 @@ impl Shell {
         journal: &Journal,
     ) -> io::Result<Self> {
         let gateway = Gateway::new(settings, abi, journal.clone());
-        let first =
-            if settings.config.tier == TierChoice::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
-        let mut spec = spec_of(&shells.dirs, settings, abi, first, shells.cgroup.clone())?;
-        let (account, mut why_no_namespaces) = (unblock(account::account_lines).await, None);
-        let (launcher, ready, scratch) = loop {
-            spec.account.clone_from(&account);
-            let may_fall_back =
-                settings.config.tier == TierChoice::Auto && !shells.namespaces_worked.load(Ordering::Relaxed);
+        let choices: &[_] = match settings.config.tier {
+            TierChoice::Auto => &[Isolation::Namespaces, Isolation::Supervised, Isolation::LandlockOnly],
+            TierChoice::Namespaces => &[Isolation::Namespaces],
+            TierChoice::Landlock => &[Isolation::Supervised, Isolation::LandlockOnly],
+        };
+        let (account, mut unavailable) = (unblock(account::account_lines).await, Vec::new());
+        let (spec, (launcher, ready, scratch)) = loop {
+            let isolation = choices[unavailable.len()];
+            let spec = Spec {
+                account: account.clone(),
+                ..spec_of(&shells.dirs, settings, abi, isolation, shells.cgroup.clone())?
+            };
+            let may_fall_back = choices.last() != Some(&isolation) && *lock(&shells.best) != isolation;
             match start_launcher(&spec, &gateway).await? {
-                Ok(started) => break started,
-                Err(Unready::NoNamespaces(why)) if may_fall_back => {
-                    why_no_namespaces = Some(why);
-                    spec = spec_of(&shells.dirs, settings, abi, Isolation::LandlockOnly, shells.cgroup.clone())?;
-                }
-                Err(Unready::NoNamespaces(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
+                Ok(started) => break (spec, started),
+                Err(Unready::Unavailable(why)) if may_fall_back => unavailable.push((isolation, why)),
+                Err(Unready::Unavailable(why) | Unready::Failed(why)) => return Err(io::Error::other(why)),
             }
         };
-        shells.namespaces_worked.fetch_or(spec.isolation == Isolation::Namespaces, Ordering::Relaxed);
+        shells.note_working(spec.isolation);
 
         let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
         let index = history.index(View { workspace, repository: ready.found.repository.clone(), guarding })?;
@@ -128,7 +135,7 @@ impl Shell {
             scratch: ScratchSlot::new(scratch),
             spec,
             ready,
-            why_no_namespaces,
+            unavailable,
             redactor,
             index,
             store: shells.store.clone(),
@@ -178,9 +185,9 @@ impl Shell {
         &self.ready.warnings
     }
 
-    /// Why the namespaces tier was tried and failed, as in "cannot make a user namespace".
-    pub fn why_no_namespaces(&self) -> Option<&str> {
-        self.why_no_namespaces.as_deref()
+    /// Why `isolation` was tried and failed, as in "cannot make a user namespace".
+    pub fn why_unavailable(&self, isolation: Isolation) -> Option<&str> {
+        self.unavailable.iter().find(|(tried, _)| *tried == isolation).map(|(_, why)| &**why)
     }
 
     /// Why commands have no supervisor, as in "cannot get a seccomp listener".

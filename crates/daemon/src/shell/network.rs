@@ -12,7 +12,7 @@ use std::time::Instant;
 use palier_launcher::{Exposure, Reach, Request, Spec};
 use palier_policy::Hosts;
 use palier_proxy::{Connection, Lease, Process, Proxy, Reason, Spawner, Upstream};
-use palier_sandbox::{Abi, Isolation};
+use palier_sandbox::Abi;
 use palier_store::{Event, EventOutcome, Kind};
 use palier_workers::Assignment;
 use tokio::net::TcpListener;
@@ -139,12 +139,12 @@ fn listener(socket: OwnedFd) -> io::Result<TcpListener> {
 /// The sockets of the host's processes that lie in exposed directories and are not granted.
 ///
 /// A read-only mount does not stop `connect`. Landlock does from ABI 9, except beneath the commands' own `/tmp` and
-/// `/dev/shm`. Wherever it does not, these are masked. The other tier has no Unix sockets before ABI 9.
+/// `/dev/shm`. Wherever it does not, these are masked. On the other tier the supervisor decides.
 pub fn host_sockets(spec: &Spec, exposed: &[Exposure]) -> Vec<PathBuf> {
     let is_unguarded =
         |path: &Path| !spec.abi.guards_socket_paths() || path.starts_with("/tmp") || path.starts_with("/dev/shm");
     let exposed: Vec<_> = exposed.iter().filter(|had| had.reach != Reach::Socket && is_unguarded(&had.path)).collect();
-    if exposed.is_empty() || spec.isolation == Isolation::LandlockOnly {
+    if exposed.is_empty() || spec.isolation.is_on_host() {
         return Vec::new();
     }
     // `procfs_core` cuts a path at its first space, and rejects the whole table if one path is not UTF-8.

@@ -18,7 +18,7 @@ pub fn spec_of(
     isolation: Isolation,
     cgroup: Option<PathBuf>,
 ) -> io::Result<Spec> {
-    if isolation == Isolation::LandlockOnly && settings.holds_palier() {
+    if isolation.is_on_host() && settings.holds_palier() {
         return Err(io::Error::other(
             "the workspace holds Palier's own directories, and only the namespaces tier can keep commands out of them",
         ));
@@ -73,9 +73,13 @@ fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::
     let tmp = match isolation {
         Isolation::Namespaces => PathBuf::from("/tmp"),
         // A short path, since programs make sockets there, and a socket's address holds 107 bytes.
-        Isolation::LandlockOnly => Path::new("/tmp").canonicalize()?.join(format!("palier-{name}")),
+        _ => Path::new("/tmp").canonicalize()?.join(format!("palier-{name}")),
     };
-    Ok(Places { state, lasting, session, tmp })
+    let is_usable = |dir: &PathBuf| {
+        isolation == Isolation::Supervised && rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok()
+    };
+    let shm = Path::new("/dev/shm").canonicalize().ok().filter(is_usable).map(|dir| dir.join(format!("palier-{name}")));
+    Ok(Places { shm: shm.filter(|shm| *shm != tmp), state, lasting, session, tmp })
 }
 
 fn limits_of(settings: &SessionSettings) -> Limits {

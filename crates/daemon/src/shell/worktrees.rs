@@ -22,7 +22,7 @@ const INTERVAL: Duration = Duration::from_millis(200);
 impl Shell {
     /// Brings the placeholders up to date, for running commands too.
     pub(super) async fn show_worktrees(&self) -> io::Result<()> {
-        if self.spec.isolation == Isolation::LandlockOnly {
+        if self.spec.isolation.is_on_host() {
             return Ok(());
         }
         // Held throughout, so that no command starts while another's change is under way.

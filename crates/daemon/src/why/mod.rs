@@ -81,7 +81,11 @@ pub fn explain(
     let tier = session.enforcement.as_ref().map(v1::Enforcement::tier).unwrap_or_default();
     let is_supervised = session.gaps.iter().all(|gap| gap.name != "supervisor");
     let guarding = if is_supervised { Guarding::Supervisor } else { Guarding::Mounts };
-    let isolation = if tier == v1::Tier::Landlock { Isolation::LandlockOnly } else { Isolation::Namespaces };
+    let isolation = match tier {
+        v1::Tier::Landlock if session.gaps.iter().any(|gap| gap.name == "secrets") => Isolation::LandlockOnly,
+        v1::Tier::Landlock => Isolation::Supervised,
+        _ => Isolation::Namespaces,
+    };
     let abi = landlock_abi().map_err(|error| Status::failed_precondition(error.to_string()))?;
     let spec = spec_of(dirs, &settings, abi, isolation, None)?;
     let workspace =
@@ -309,7 +313,7 @@ impl Case<'_> {
             (wanted == Reach::Write && among(&masks.read_only)).then_some(("a protected file", "protected-files"))
         };
         match (guarded, self.spec.isolation) {
-            (Some((what, _)), Isolation::Namespaces) => {
+            (Some((what, _)), Isolation::Namespaces | Isolation::Supervised) => {
                 says(Tool::Bash, "denied", format!("it is {what}, which no grant lifts"), None)
             }
             (Some((what, gap)), _) => {
@@ -363,7 +367,7 @@ impl Case<'_> {
         let rule = format!("hosts at {} covers it", self.settings.profile.cite("palier.hosts"));
         if !granted.covers(wanted) {
             self.beyond_profile(&Access::Host(wanted.clone()), "commands reach no host unless it is granted")
-        } else if granted.is_open() || self.role().has_private_network() {
+        } else if granted.is_open() || self.role().has_proxy() {
             says(Tool::Bash, "allowed", rule, None)
         } else {
             says(

@@ -4,7 +4,7 @@
 //! comparisons makes that a tenth of the cost of a short command, so this one bisects. It does not check the
 //! architecture: the filter beneath it lets no other's calls through.
 
-use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
 use seccompiler::{BpfProgram, sock_filter};
 
 use crate::{Arg, Table};
@@ -19,14 +19,14 @@ const NOTIFY: Label = 0;
 /// The program for an empty table has no jump, and runs into this.
 const ALLOW: Label = 1;
 
-/// A program that sends the calls in `table` to the supervisor. Nothing, if it is too long for its jumps.
-pub fn compile(table: Table) -> Option<BpfProgram> {
+/// A program that sends the calls in `table` to the supervisor.
+pub fn compile(table: Table) -> BpfProgram {
     let mut program = Backwards(Vec::new());
     program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_USER_NOTIF);
     program.add(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW);
     program.search(&Vec::from_iter(table.0));
     program.add(BPF_LD | BPF_W | BPF_ABS, NUMBER);
-    (program.0.len() <= u8::MAX.into()).then(|| program.0.into_iter().rev().collect())
+    program.0.into_iter().rev().collect()
 }
 
 /// Jumps only go forward, so a program is written from its end. Each method gives the start of what it has added.
@@ -39,9 +39,16 @@ impl Backwards {
     }
 
     fn jump(&mut self, test: u32, k: u32, then: Label, otherwise: Label) -> Label {
+        let [then, otherwise] = [then, otherwise].map(|target| self.within_reach(target));
         let here = self.add(BPF_JMP | test | BPF_K, k);
         (self.0[here].jt, self.0[here].jf) = ((here - then - 1) as u8, (here - otherwise - 1) as u8);
         here
+    }
+
+    /// A conditional jump can skip at most 255 instructions. Farther than that, it goes by way of a plain one.
+    fn within_reach(&mut self, target: Label) -> Label {
+        let skipped = self.0.len() - target - 1;
+        if skipped < u8::MAX.into() { target } else { self.add(BPF_JMP | BPF_JA, skipped as u32) }
     }
 
     fn search(&mut self, rows: &[(c_long, Vec<Vec<Arg>>)]) -> Label {
@@ -86,6 +93,7 @@ mod tests {
                 code if code == BPF_ALU | BPF_AND => value &= step.k,
                 code if code == BPF_JMP | BPF_JEQ => at += skip(value == step.k),
                 code if code == BPF_JMP | BPF_JGE => at += skip(value >= step.k),
+                code if code == BPF_JMP | BPF_JA => at += step.k as usize,
                 _ if step.k == 0 => value = number,
                 _ => value = arguments[step.k as usize / 8 - 2] as u32,
             }
@@ -102,11 +110,11 @@ mod tests {
             &[Arg::Masked(1, -16, 1008)],
             &[Arg::Masked(2, O_CREAT | 1, O_CREAT)],
         ];
-        for size in [0, 1, 3, 4, 7, 8, 40] {
+        for size in [0, 1, 3, 4, 7, 8, 40, 300] {
             let mut table = Table::default();
             // Some numbers get two rules, and some none.
             (0..size).for_each(|row| table.when(row * row % 59, rules[row as usize % rules.len()]));
-            let (listed, program) = (table.0.clone(), compile(table).unwrap());
+            let (listed, program) = (table.0.clone(), compile(table));
             for (number, choice) in (0..64).flat_map(|number| (0..values.len().pow(3)).map(move |it| (number, it))) {
                 let arguments = [0, 1, 2, 2, 0, 0].map(|digit| values[choice / values.len().pow(digit) % values.len()]);
                 let holds = |arg: &Arg| match *arg {

@@ -5,6 +5,7 @@
 
 mod bpf;
 pub mod files;
+mod rerun;
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -12,7 +13,8 @@ use nix::errno::Errno;
 use nix::unistd::Pid;
 use seccompiler::BpfProgram;
 
-use crate::{Error, Result, Step, Table};
+pub use self::rerun::RERUN;
+use crate::{Result, Step, Table};
 
 /// A signal that comes before the supervisor has taken a call restarts it, and does not fail it. Since Linux 7.4.
 const RESTART_BEFORE_RECV: libc::c_ulong = 1 << 6;
@@ -23,8 +25,8 @@ pub struct NotifyFilter(BpfProgram);
 
 impl NotifyFilter {
     /// The filter that intercepts the calls in `table`.
-    pub fn new(table: Table) -> Result<Self> {
-        bpf::compile(table).map(Self).ok_or_else(|| Error::other("compile seccomp rules", "too many"))
+    pub fn new(table: Table) -> Self {
+        Self(bpf::compile(table))
     }
 
     /// Puts the calling process under the filter, and gives the descriptor for a [`Listener`].
@@ -61,6 +63,8 @@ pub struct Notification {
 pub enum Reply {
     /// The kernel carries it out, with whatever its arguments point to by then.
     Continue,
+    /// It has had its reply, from [`Listener::rerun`].
+    Sent,
     /// It returns this number.
     Value(i64),
     /// It fails.
@@ -117,6 +121,7 @@ impl Listener {
     /// Ends a call. If its thread has been killed, nothing happens.
     pub fn reply(&self, call: &Notification, reply: Reply) {
         let (val, errno, flags) = match reply {
+            Reply::Sent => return,
             Reply::Continue => (0, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Reply::Value(value) => (value, 0, 0),
             Reply::Error(errno) => (0, errno as i32, 0),
@@ -130,6 +135,10 @@ impl Listener {
                 }
             }
         };
+        self.respond(call, val, errno, flags);
+    }
+
+    fn respond(&self, call: &Notification, val: i64, errno: i32, flags: u32) {
         let response = libc::seccomp_notif_resp { id: call.id, val, error: -errno, flags };
         // SAFETY: the kernel reads one `seccomp_notif_resp`, which outlives the call.
         unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw const response) };

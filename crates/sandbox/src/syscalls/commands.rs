@@ -13,7 +13,19 @@ const SETXATTRAT: c_long = 463;
 const REMOVEXATTRAT: c_long = 466;
 const OPEN_TREE_ATTR: c_long = 467;
 const FILE_SETATTR: c_long = 469;
-const FS_IOC_FSSETXATTR: c_int = 0x401c_5820;
+
+/// The requests that change a file through a descriptor that is open only for reading.
+const FILE_SETTERS: [u32; 6] = [
+    0x4008_6602, // FS_IOC_SETFLAGS
+    0x401c_5820, // FS_IOC_FSSETXATTR
+    0x4008_7602, // FS_IOC_SETVERSION
+    0x4008_6604, // EXT4_IOC_SETVERSION
+    0x4080_6685, // FS_IOC_ENABLE_VERITY
+    0x800c_6613, // FS_IOC_SET_ENCRYPTION_POLICY
+];
+const F_SETOWN_EX: c_int = 15;
+const FIOSETOWN: c_int = 0x8901;
+const SIOCSPGRP: c_int = 0x8902;
 
 /// The requests of Btrfs's type that only share blocks between open files, or tell of the file system.
 const HARMLESS_BTRFS: [u32; 7] = [
@@ -72,9 +84,15 @@ pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadat
     if !Role::Command(isolation, network).has_unix_sockets(abi) {
         // Nothing else would keep it from connecting to the host's sockets.
         deny.when(SYS_socket, &[Arg::Is(0, AF_UNIX)]);
+    }
+    if !Role::Command(isolation, network).has_unix_sockets(abi) || isolation.is_on_host() && !abi.guards_socket_paths()
+    {
         // A pair of streams stays a pair, but a datagram socket can send to any address. A raw one is the same.
         deny.when(SYS_socketpair, &[Arg::Masked(1, 0xf, SOCK_DGRAM)]);
         deny.when(SYS_socketpair, &[Arg::Masked(1, 0xf, SOCK_RAW)]);
+    }
+    if isolation == Isolation::Supervised {
+        deny_unsupervisable(&mut deny, abi, network);
     }
 
     if !abi.guards_truncation() {
@@ -94,12 +112,13 @@ pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadat
         // Nor one of extended attributes, which include access control lists.
         deny.always(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SETXATTRAT]);
         deny.always(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, REMOVEXATTRAT]);
-        // Nor one of the flags that `chattr` sets.
-        deny.always(&[FILE_SETATTR]);
-        deny.when(SYS_ioctl, &[Arg::Is(1, FS_IOC_SETFLAGS as c_int)]);
-        deny.when(SYS_ioctl, &[Arg::Is(1, FS_IOC_FSSETXATTR)]);
     }
-    if isolation == Isolation::LandlockOnly {
+    if metadata == Metadata::Frozen || isolation == Isolation::Supervised {
+        // Nor one of the flags that `chattr` sets, which too few commands need for a supervisor to set them.
+        deny.always(&[FILE_SETATTR]);
+        FILE_SETTERS.iter().for_each(|request| deny.when(SYS_ioctl, &[Arg::Is(1, *request as c_int)]));
+    }
+    if isolation.is_on_host() {
         // With no pid namespace this reaches the user's other processes, and a low limit can kill one.
         deny.when(SYS_prlimit64, &[Arg::IsNot(0, 0)]);
         // With no IPC namespace these reach their shared memory, semaphores and message queues.
@@ -111,4 +130,23 @@ pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadat
         deny.when(SYS_clone, &[Arg::Masked(0, CLONE_NEWUSER, CLONE_NEWUSER)]);
     }
     deny
+}
+
+/// The other ways to do what a supervisor checks in place of namespaces.
+fn deny_unsupervisable(deny: &mut Table, abi: Abi, network: Network) {
+    if network == Network::Closed {
+        // TCP Fast Open connects without `connect`, or long after it.
+        for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+            deny.when(call, &[Arg::Masked(flags, MSG_FASTOPEN, MSG_FASTOPEN)]);
+        }
+        deny.when(SYS_setsockopt, &[Arg::Is(1, IPPROTO_TCP), Arg::Is(2, TCP_FASTOPEN_CONNECT)]);
+    }
+    if !abi.has_scopes() {
+        // These choose who gets SIGIO, and keep the choice in memory.
+        deny.when(SYS_fcntl, &[Arg::Is(1, F_SETOWN_EX)]);
+        deny.when(SYS_ioctl, &[Arg::Is(1, FIOSETOWN)]);
+        deny.when(SYS_ioctl, &[Arg::Is(1, SIOCSPGRP)]);
+    }
+    // Landlock would refuse this too, but only after `EPERM` do all libraries go on to open the terminal by its name.
+    deny.when(SYS_ioctl, &[Arg::Is(1, TIOCGPTPEER as c_int)]);
 }

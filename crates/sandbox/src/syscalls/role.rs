@@ -32,13 +32,23 @@ pub enum Role {
     Command(Isolation, Network),
 }
 
-/// What surrounds a command besides Landlock and seccomp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What surrounds a command besides Landlock and seccomp, from the best to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Isolation {
     /// User, mount, pid and IPC namespaces, and a network namespace unless the network is open.
     Namespaces,
+    /// A supervisor, which does the work of namespaces. The monitor may make the calls that it needs for that, and a
+    /// second filter keeps its commands from making them by themselves.
+    Supervised,
     /// Nothing.
     LandlockOnly,
+}
+
+impl Isolation {
+    /// Whether commands see the host's own mounts, processes and network.
+    pub fn is_on_host(self) -> bool {
+        self != Self::Namespaces
+    }
 }
 
 /// Whether a command shares the host's network.
@@ -65,10 +75,15 @@ impl Role {
         self == Self::Command(Isolation::Namespaces, Network::Closed)
     }
 
+    /// Whether the process reaches the ports of its own session and a proxy, and nothing else.
+    pub fn has_proxy(self) -> bool {
+        matches!(self, Self::Command(Isolation::Namespaces | Isolation::Supervised, Network::Closed))
+    }
+
     /// Whether the process may make Unix sockets: only where the host's own are out of its reach.
     pub fn has_unix_sockets(self, abi: Abi) -> bool {
         match self {
-            Self::Command(Isolation::Namespaces, Network::Closed) => true,
+            Self::Command(Isolation::Namespaces, Network::Closed) | Self::Command(Isolation::Supervised, _) => true,
             // Abstract sockets belong to the network namespace, which here is the host's.
             Self::Command(Isolation::Namespaces, Network::Open) => abi.has_scopes(),
             Self::Command(Isolation::LandlockOnly, _) => abi.guards_socket_paths(),

@@ -18,6 +18,9 @@ use crate::{CommandContext, Interception};
 pub struct Assignment {
     /// What its supervisor intercepts, if it has one.
     pub interception: Option<Interception>,
+    /// Whether a supervisor that does the work of namespaces watches the paths that are looked up. Without that, a command
+    /// finds its `/tmp` only by `$TMPDIR`, and is refused what is outside where it should not find it at all.
+    pub watches_lookups: bool,
     pub protected: ProtectedSpec,
     /// The password with which the proxy gives its command more hosts.
     pub proxy_token: Option<String>,

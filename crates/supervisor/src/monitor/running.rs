@@ -1,7 +1,7 @@
 //! Watching a command run, and ending every process of it.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
@@ -65,8 +65,8 @@ pub struct Bounds<'a> {
     pub limits: &'a Limits,
     /// Whether its monitor was given a pid namespace of its own.
     pub is_alone: bool,
-    /// Its temporary directory, if that has to be measured.
-    pub tmp: Option<&'a Path>,
+    /// Its temporary directories, if those have to be measured.
+    pub scratch: &'a [PathBuf],
 }
 
 /// A shell, with all that it starts.
@@ -90,7 +90,7 @@ impl<'a> Running<'a> {
     pub fn watch(&mut self, control: &Channel, child_ended: &SignalFd) -> Result<()> {
         let mut next_check = Instant::now() + WATCH_INTERVAL;
         let mut kill_at = None;
-        let mut tmp = usage::TmpWatch::default();
+        let mut tmp = Vec::from_iter(self.bounds.scratch.iter().map(|_| usage::TmpWatch::default()));
         loop {
             let wake = Some(kill_at.unwrap_or(next_check));
             let [ordered, ended] = wait(control, child_ended, wake, self.supervisor.as_deref_mut())?;
@@ -130,8 +130,9 @@ impl<'a> Running<'a> {
         }
     }
 
-    fn exceeded_tmp(&self, tmp: &mut usage::TmpWatch) -> Option<ExceededLimit> {
-        tmp.is_overfilled_by_us(self.bounds.tmp?, self.bounds.limits.tmp).then_some(ExceededLimit::Tmp)
+    fn exceeded_tmp(&self, watches: &mut [usage::TmpWatch]) -> Option<ExceededLimit> {
+        let mut watched = watches.iter_mut().zip(self.bounds.scratch);
+        watched.any(|(watch, dir)| watch.is_overfilled_by_us(dir, self.bounds.limits.tmp)).then_some(ExceededLimit::Tmp)
     }
 
     /// Collects the children that have ended, and says whether any remain.

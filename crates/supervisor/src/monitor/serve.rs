@@ -17,6 +17,7 @@ use super::running::{Bounds, Running, adopt_children, wait};
 use super::shell::{Shell, Spawner, Streams, early_environment, missing_cwd};
 use super::variables::{Environment, Variables};
 use super::{Assignment, Ending, Order, Waiting};
+use crate::emulation::Emulation;
 use crate::supervisor::{Setup, Supervisor};
 
 /// Runs commands until the daemon lets go, or one leaves a process that cannot be killed. A preview has one command.
@@ -26,11 +27,14 @@ pub fn serve(
     control: &Channel,
     exec: Exec<'_>,
 ) -> Result<()> {
-    let Confined { spec, plan, git_env, number, writable, cgroups, mut terminal, decoy, reserved } = confined;
-    let Some((Assignment { interception, mut protected, proxy_token }, files)) = control.receive_with()? else {
+    let Confined { spec, plan, git_env, number, writable, cgroups, mut terminal, decoy, emulated, reserved } = confined;
+    let Some((Assignment { interception, watches_lookups, mut protected, proxy_token }, files)) =
+        control.receive_with()?
+    else {
         return Ok(());
     };
-    let is_preview = decoy.is_some();
+    // With namespaces the temporary directories are file systems of the right size. Without, they have to be measured.
+    let (is_preview, scratch) = (decoy.is_some(), Vec::from_iter(spec.scratch_dirs().cloned()));
     let supervise = |interception| {
         let [daemon, lock] =
             <[OwnedFd; 2]>::try_from(files).map_err(|_| Error::other("a supervisor needs a socket"))?;
@@ -39,17 +43,27 @@ pub fn serve(
         setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).step("raise a limit")?;
         protected.exempt.push(spec.places.home());
         let (withheld, lock, daemon) = (spec.cgroup.clone(), lock.into(), daemon.into());
-        let host_tmp = (spec.isolation == Isolation::LandlockOnly).then(|| spec.places.tmp.clone());
-        Supervisor::new(Setup { interception, protected, is_preview, writable, host_tmp, withheld, lock, daemon })
+        let terminal = terminal.as_ref().map(|(terminal, _)| terminal.as_fd());
+        let emulate = |emulated| Emulation::new(spec, plan, emulated, terminal, watches_lookups);
+        let (emulation, scratch) = (emulated.map(emulate).transpose()?, scratch.clone());
+        Supervisor::new(Setup {
+            interception,
+            protected,
+            is_preview,
+            writable,
+            scratch,
+            emulation,
+            withheld,
+            lock,
+            daemon,
+        })
     };
     let mut supervisor = interception.map(supervise).transpose()?;
     let mut decoys = decoy.map(|socket| Decoys::new(socket, spec.proxy())).transpose()?;
     let (environment, child_ended) = (environment(spec, plan, git_env, proxy_token), adopt_children()?);
     let mut spawner = Spawner { single_threaded, exec, environment: early_environment(&environment.all)?, reserved };
     let name = format!("{}-{number}", spec.places.session.file_name().unwrap_or_default().display());
-    // With namespaces the temporary directory is a file system of the right size. Without, it has to be measured.
-    let is_alone = spec.isolation == Isolation::Namespaces;
-    let (tmp, home) = ((!is_alone).then_some(&*spec.places.tmp), spec.places.home());
+    let (is_alone, home) = (spec.isolation == Isolation::Namespaces, spec.places.home());
 
     loop {
         let create_cgroup = |parent: &OwnedFd| Cgroup::create(parent.try_clone()?, name.clone(), &spec.limits);
@@ -61,7 +75,7 @@ pub fn serve(
         let mut shell = spawner.spawn(streams, cgroup.as_ref(), supervisor.as_mut())?;
         let started = start(&mut shell, theirs, &environment, control, &child_ended, supervisor.as_mut());
 
-        let mut running = Running::new(Bounds { limits: &spec.limits, is_alone, tmp }, shell.pid);
+        let mut running = Running::new(Bounds { limits: &spec.limits, is_alone, scratch: &scratch }, shell.pid);
         (running.supervisor, running.decoys) = (supervisor.as_mut(), decoys.take());
         let watched = started.and_then(|started| running.watch(control, &child_ended).map(|()| started));
         // Even after an error, so that no process outlives its monitor.

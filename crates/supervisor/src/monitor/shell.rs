@@ -158,14 +158,19 @@ impl Spawner<'_> {
             process::exit(126)
         };
         drop((failure_writer, theirs));
+        let listener = ours.receive_with::<()>()?.and_then(|((), mut files)| files.pop());
+        let is_unsupervised = supervisor.is_some() && listener.is_none();
+        if let Some((supervisor, listener)) = supervisor.zip(listener) {
+            supervisor.attach(listener.into());
+            // Executing is a call that may be intercepted.
+            supervisor.serve(&[failure.as_fd()], None)?;
+        }
         let mut message = String::new();
         failure.read_to_string(&mut message)?;
         if !message.is_empty() {
             return Err(Error::Other(message));
-        }
-        if let Some(supervisor) = supervisor {
-            let listener = ours.receive_with::<()>()?.and_then(|((), mut files)| files.pop());
-            supervisor.attach(listener.ok_or_else(|| Error::other("the shell died as it started"))?.into());
+        } else if is_unsupervised {
+            return Err(Error::other("the shell died as it started"));
         }
         Ok(Shell { pid, go, order, cwd_note })
     }

@@ -22,6 +22,7 @@ pub struct Process {
     /// The process chooses this. Bytes that are not UTF-8 are replaced.
     pub name: String,
     pub is_zombie: bool,
+    pub group: Pid,
     parent: Pid,
     threads: u64,
     /// Its own, and that of the children that it has waited for.
@@ -34,6 +35,7 @@ impl Process {
         Some(Self {
             pid: Pid::from_raw(pid),
             is_zombie: stat.state == 'Z',
+            group: Pid::from_raw(stat.pgrp),
             parent: Pid::from_raw(stat.ppid),
             threads: stat.num_threads.unsigned_abs(),
             cpu_ticks: stat.utime + stat.stime + stat.cutime.unsigned_abs() + stat.cstime.unsigned_abs(),
@@ -67,6 +69,12 @@ pub fn descendants() -> Vec<Process> {
         next += 1;
     }
     found
+}
+
+/// Whether a process or a thread is among the [`descendants`].
+pub fn is_descendant(id: Pid) -> bool {
+    let parent = |id: &Pid| Some(Process::read(id.as_raw())?.parent);
+    std::iter::successors(parent(&id), parent).any(|ancestor| ancestor == getpid())
 }
 
 /// The limit that the caller's descendants are over.

@@ -1,111 +1,21 @@
-//! The system calls that a supervisor intercepts. One table makes the filter and decodes what comes through it.
+//! From a call's number and registers to what it means.
 
 use nix::libc::*;
-use palier_sandbox::{Arg, RENAMEAT, Table};
+use palier_sandbox::RENAMEAT;
 
-/// Where something lies in the caller's memory.
-pub type Address = u64;
+use super::{Address, Change, Incidental, PathArg, Read, SocketCall, Syscall, Target, TimeFormat};
 
-/// A path in the caller's memory, and how the call would look it up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PathArg {
-    /// The descriptor from which a relative path starts, or `AT_FDCWD`.
-    pub dir: c_int,
-    /// Nothing for a call that takes a descriptor alone.
-    pub path: Option<Address>,
-    /// Whether a symbolic link at the end stands for its target.
-    pub follows: bool,
-    /// Whether an empty path stands for `dir`.
-    pub may_be_empty: bool,
-    /// Whether it is opened with `O_CREAT`.
-    pub creates: bool,
-}
-
-/// A call, with the variants that differ only in spelling taken together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Syscall {
-    /// It changes a file or a directory.
-    Change(PathArg, Change),
-    /// It only looks, or changes what nothing obeys.
-    Read(PathArg, Read),
-    /// `umask`, which later calls depend on.
-    Umask,
-    /// `chroot`, likewise.
-    Chroot,
-    /// It would get around the supervisor. It is not carried out, and gives this error, or 0 for success.
-    Skipped(c_int),
-}
-
-/// What a call changes at its path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
-    Open { flags: c_int, mode: u32 },
-    MakeDir { mode: u32 },
-    MakeNode { mode: u32 },
-    Symlink { target: Address },
-    Link { from: PathArg },
-    Rename { from: PathArg, flags: u32 },
-    Remove { flags: c_int },
-    Truncate { length: i64 },
-    Chmod { mode: u32 },
-    SetAttribute { name: Address, value: Address, size: u64, flags: c_int },
-}
-
-/// What a call asks about its path.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Read {
-    Open {
-        flags: c_int,
-    },
-    Stat {
-        into: Address,
-    },
-    Statx {
-        into: Address,
-    },
-    Access {
-        mode: c_int,
-    },
-    Link {
-        into: Address,
-        size: u64,
-    },
-    Entries {
-        into: Address,
-        size: u64,
-    },
-    /// An extended attribute.
-    Attribute,
-    /// The names of the extended attributes, or a new owner or new times.
-    Incidental,
-}
-
-/// How much a supervisor intercepts. Each intercepted call takes some microseconds longer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Interception {
-    /// Every change but a new directory, which nothing obeys.
-    Files,
-    /// Every change, and what git and copiers do next with a new file: `lstat`, and setting its times by path.
-    #[default]
-    Changes,
-    /// Every read too.
-    Everything,
-}
-
-/// The descriptors whose `fstat` is intercepted. Programs seldom get this far, so a supervisor can put its drafts here at no
-/// cost to other files.
-pub const INTERCEPTED_FILES: std::ops::Range<c_int> = 1008..1024;
-
-type Decode = fn([u64; 6]) -> Syscall;
+pub type Decode = fn([u64; 6]) -> Syscall;
 
 /// The flags of an open that can change something, each of which suffices.
-const WRITING: [c_int; 4] = [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC];
-/// `setxattrat`, which has this number on every architecture.
+pub const WRITING: [c_int; 4] = [O_WRONLY, O_RDWR, O_CREAT, O_TRUNC];
+// The libc crate has no names for these. Their numbers are the same on every architecture.
 const SETXATTRAT: c_long = 463;
+const REMOVEXATTRAT: c_long = 466;
 const CWD: u64 = AT_FDCWD as u64;
 const NOFOLLOW: u64 = AT_SYMLINK_NOFOLLOW as u64;
 
-const CHANGES: &[(c_long, Decode)] = &[
+pub const CHANGES: &[(c_long, Decode)] = &[
     (SYS_mkdirat, |[dir, path, mode, ..]| change(at(dir, path, NOFOLLOW), Change::MakeDir { mode: mode as u32 })),
     (SYS_mknodat, |[dir, path, mode, ..]| change(at(dir, path, NOFOLLOW), Change::MakeNode { mode: mode as u32 })),
     (SYS_symlinkat, |[target, dir, path, ..]| change(at(dir, path, NOFOLLOW), Change::Symlink { target })),
@@ -148,7 +58,7 @@ const CHANGES: &[(c_long, Decode)] = &[
     (SYS_chmod, |[path, mode, ..]| chmod(at(CWD, path, 0), mode)),
 ];
 
-const READS: &[(c_long, Decode)] = &[
+pub const READS: &[(c_long, Decode)] = &[
     (SYS_faccessat, |[dir, path, mode, ..]| Syscall::Read(at(dir, path, 0), Read::Access { mode: mode as c_int })),
     (SYS_faccessat2, |[dir, path, mode, flags, ..]| {
         Syscall::Read(at(dir, path, flags), Read::Access { mode: mode as c_int })
@@ -157,14 +67,8 @@ const READS: &[(c_long, Decode)] = &[
     (SYS_getdents64, |[dir, into, size, ..]| Syscall::Read(open_file(dir), Read::Entries { into, size })),
     (SYS_getxattr, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Attribute)),
     (SYS_lgetxattr, |[path, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Attribute)),
-    (SYS_listxattr, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Incidental)),
-    (SYS_llistxattr, |[path, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Incidental)),
-    (SYS_utimensat, |[dir, path, _, flags, ..]| Syscall::Read(at(dir, path, flags), Read::Incidental)),
-    (SYS_fchownat, |[dir, path, _, _, flags, _]| Syscall::Read(at(dir, path, flags), Read::Incidental)),
-    #[cfg(target_arch = "x86_64")]
-    (SYS_chown, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Incidental)),
-    #[cfg(target_arch = "x86_64")]
-    (SYS_lchown, |[path, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Incidental)),
+    (SYS_listxattr, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Attributes)),
+    (SYS_llistxattr, |[path, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Attributes)),
     #[cfg(target_arch = "x86_64")]
     (SYS_stat, |[path, into, ..]| Syscall::Read(at(CWD, path, 0), Read::Stat { into })),
     #[cfg(target_arch = "x86_64")]
@@ -173,12 +77,71 @@ const READS: &[(c_long, Decode)] = &[
     (SYS_readlink, |[path, into, size, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Link { into, size })),
 ];
 
-/// The calls that are intercepted only with certain arguments, which [`intercepted`] names.
+/// The other calls that look a path up.
+pub const LOOKUPS: &[(c_long, Decode)] = &[
+    (SYS_execve, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Execute)),
+    (SYS_chdir, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Other)),
+    (SYS_statfs, |[path, ..]| Syscall::Read(at(CWD, path, 0), Read::Other)),
+    (SYS_inotify_add_watch, |[_, path, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Other)),
+];
+
+pub const INCIDENTAL: &[(c_long, Decode)] = &[
+    (SYS_utimensat, |[dir, path, times, flags, ..]| set_times([dir, path, times, flags], TimeFormat::Nanoseconds)),
+    (SYS_fchown, |[file, user, group, ..]| chown(open_file(file), user, group)),
+    (SYS_fchownat, |[dir, path, user, group, flags, _]| chown(at(dir, path, flags), user, group)),
+    (SYS_removexattr, |[path, name, ..]| remove_attribute(at(CWD, path, 0), name)),
+    (SYS_lremovexattr, |[path, name, ..]| remove_attribute(at(CWD, path, NOFOLLOW), name)),
+    (SYS_fremovexattr, |[file, name, ..]| remove_attribute(open_file(file), name)),
+    (REMOVEXATTRAT, |_| Syscall::Skipped(ENOSYS)),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_chown, |[path, user, group, ..]| chown(at(CWD, path, 0), user, group)),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_lchown, |[path, user, group, ..]| chown(at(CWD, path, NOFOLLOW), user, group)),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_utime, |[path, times, ..]| set_times([CWD, path, times, 0], TimeFormat::Seconds)),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_utimes, |[path, times, ..]| set_times([CWD, path, times, 0], TimeFormat::Microseconds)),
+    #[cfg(target_arch = "x86_64")]
+    (SYS_futimesat, |[dir, path, times, ..]| set_times([dir, path, times, 0], TimeFormat::Microseconds)),
+];
+
+pub const SOCKETS: &[(c_long, Decode)] = &[
+    (SYS_socket, |[family, kind, protocol, ..]| {
+        Syscall::Socket(SocketCall::Make { family: family as c_int, kind: kind as c_int, protocol: protocol as c_int })
+    }),
+    (SYS_bind, |[socket, address, length, ..]| {
+        Syscall::Socket(SocketCall::Bind { socket: socket as c_int, address, length: length as u32 })
+    }),
+    (SYS_connect, |[socket, address, length, ..]| {
+        Syscall::Socket(SocketCall::Connect { socket: socket as c_int, address, length: length as u32 })
+    }),
+    (SYS_listen, |[socket, ..]| Syscall::Socket(SocketCall::Listen { socket: socket as c_int })),
+];
+
+pub const SIGNALS: &[(c_long, Decode)] = &[
+    (SYS_kill, |[id, number, ..]| match id as c_int {
+        0 => signal(Target::OwnGroup, number, 0),
+        -1 => signal(Target::All, number, 0),
+        group @ ..0 => signal(Target::Group(group.wrapping_neg()), number, 0),
+        process => signal(Target::Process(process), number, 0),
+    }),
+    (SYS_rt_sigqueueinfo, |[process, number, info, ..]| signal(Target::Process(process as c_int), number, info)),
+    (SYS_tkill, |[id, number, ..]| signal(thread(None, id), number, 0)),
+    (SYS_tgkill, |[process, id, number, ..]| signal(thread(Some(process), id), number, 0)),
+    (SYS_rt_tgsigqueueinfo, |[process, id, number, info, ..]| signal(thread(Some(process), id), number, info)),
+    (SYS_pidfd_send_signal, |[file, number, info, flags, ..]| match flags as c_int {
+        0 => signal(Target::Descriptor(file as c_int), number, info),
+        _ => Syscall::Skipped(EINVAL),
+    }),
+];
+
+/// The calls that are intercepted only with certain arguments, which the filter names.
 const CONDITIONAL: &[(c_long, Decode)] = &[
     (SYS_openat, |[dir, path, flags, mode, ..]| open(dir, path, flags, mode)),
     (SYS_fstat, |[file, into, ..]| Syscall::Read(open_file(file), Read::Stat { into })),
     (SYS_newfstatat, |[dir, path, into, flags, ..]| Syscall::Read(at(dir, path, flags), Read::Stat { into })),
     (SYS_statx, |[dir, path, flags, _, into, _]| Syscall::Read(at(dir, path, flags), Read::Statx { into })),
+    (SYS_fcntl, |[_, _, owner, ..]| Syscall::SetOwner(owner as c_int)),
     // A listener of the command's own would outrank ours, once ours had gone.
     (SYS_seccomp, |_| Syscall::Skipped(EBUSY)),
     // The memory of a process that cannot dump core is closed to the supervisor. Commands dump none in any case.
@@ -189,53 +152,12 @@ const CONDITIONAL: &[(c_long, Decode)] = &[
     (SYS_lstat, |[path, into, ..]| Syscall::Read(at(CWD, path, NOFOLLOW), Read::Stat { into })),
 ];
 
-/// The calls that go to the supervisor.
-pub fn intercepted(interception: Interception) -> Table {
-    let numbers = |rows: &[(c_long, Decode)]| rows.iter().map(|(number, _)| *number).collect::<Vec<_>>();
-    let listens = SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int;
-    let mut intercepted = Table::default();
-    intercepted.always(&numbers(CHANGES));
-    intercepted.when(SYS_seccomp, &[Arg::Masked(1, listens, listens)]);
-    intercepted.when(SYS_prctl, &[Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)]);
-    for stat in [SYS_fstat, SYS_newfstatat, SYS_statx] {
-        intercepted
-            .when(stat, &[Arg::Masked(0, INTERCEPTED_FILES.start - INTERCEPTED_FILES.end, INTERCEPTED_FILES.start)]);
-    }
-    if interception != Interception::Files {
-        intercepted.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
-        #[cfg(target_arch = "x86_64")]
-        intercepted.always(&[SYS_lstat]);
-    }
-    let mut opens_with = |flag| {
-        // O_PATH makes the kernel ignore the other flags.
-        intercepted.when(SYS_openat, &[Arg::Masked(2, O_PATH | flag, flag)]);
-        #[cfg(target_arch = "x86_64")]
-        intercepted.when(SYS_open, &[Arg::Masked(1, O_PATH | flag, flag)]);
-    };
-    match interception {
-        Interception::Files | Interception::Changes => {
-            WRITING.into_iter().for_each(opens_with);
-            intercepted.when(SYS_utimensat, &[Arg::IsNot(1, 0)]);
-        }
-        Interception::Everything => {
-            opens_with(0);
-            intercepted.always(&numbers(READS));
-            // With AT_EMPTY_PATH these are `fstat`.
-            intercepted.when(SYS_newfstatat, &[Arg::Masked(3, AT_EMPTY_PATH, 0)]);
-            intercepted.when(SYS_statx, &[Arg::Masked(2, AT_EMPTY_PATH, 0)]);
-        }
-    }
-    if interception == Interception::Files {
-        intercepted
-            .0
-            .retain(|number, _| !matches!(decode(*number, [0; 6]), Syscall::Change(_, Change::MakeDir { .. })));
-    }
-    intercepted
-}
-
 /// The call that has this number and these registers.
 pub fn decode(number: c_long, arguments: [u64; 6]) -> Syscall {
-    let row = CONDITIONAL.iter().chain(CHANGES).chain(READS).find(|(known, _)| *known == number);
+    let row = [CONDITIONAL, READS, CHANGES, LOOKUPS, INCIDENTAL, SOCKETS, SIGNALS]
+        .into_iter()
+        .flatten()
+        .find(|(known, _)| *known == number);
     row.map_or(Syscall::Skipped(ENOSYS), |(_, decode)| decode(arguments))
 }
 
@@ -261,6 +183,10 @@ fn change(path: PathArg, change: Change) -> Syscall {
 
 fn open(dir: u64, path: Address, flags: u64, mode: u64) -> Syscall {
     let flags = flags as c_int;
+    if flags & O_PATH != 0 {
+        // The kernel ignores the other flags, and cannot hand such a descriptor from a supervisor to its command.
+        return Syscall::Read(PathArg { follows: flags & O_NOFOLLOW == 0, ..at(dir, path, 0) }, Read::Other);
+    }
     let follows = flags & O_NOFOLLOW == 0 && flags & (O_CREAT | O_EXCL) != O_CREAT | O_EXCL;
     let path = PathArg { follows, creates: flags & O_CREAT != 0, ..at(dir, path, 0) };
     match WRITING.iter().any(|flag| flags & flag != 0) {
@@ -285,22 +211,23 @@ fn set_attribute(path: PathArg, [_, name, value, size, flags, _]: [u64; 6]) -> S
     change(path, Change::SetAttribute { name, value, size, flags: flags as c_int })
 }
 
-#[cfg(test)]
-mod tests {
-    use palier_sandbox::notify::NotifyFilter;
+fn chown(path: PathArg, user: u64, group: u64) -> Syscall {
+    Syscall::Incidental(path, Incidental::Owner { user: user as u32, group: group as u32 })
+}
 
-    use super::*;
+fn set_times([dir, path, times, flags]: [u64; 4], format: TimeFormat) -> Syscall {
+    let path = if path == 0 { open_file(dir) } else { at(dir, path, flags) };
+    Syscall::Incidental(path, Incidental::Times { times: Some(times).filter(|times| *times != 0), format })
+}
 
-    #[test]
-    fn every_filter_compiles_and_intercepts_changes_whatever_their_arguments() {
-        for interception in [Interception::Files, Interception::Changes, Interception::Everything] {
-            NotifyFilter::new(intercepted(interception)).unwrap();
-            let Table(table) = intercepted(interception);
-            for (number, decode) in CHANGES {
-                let makes_dir = matches!(decode([0; 6]), Syscall::Change(_, Change::MakeDir { .. }));
-                let is_always = table.get(number).is_some_and(|rules| rules.iter().any(Vec::is_empty));
-                assert_eq!(is_always, !makes_dir || interception != Interception::Files, "call {number}");
-            }
-        }
-    }
+fn remove_attribute(path: PathArg, name: Address) -> Syscall {
+    Syscall::Incidental(path, Incidental::RemoveAttribute { name })
+}
+
+fn signal(target: Target, number: u64, info: Address) -> Syscall {
+    Syscall::Signal { target, signal: number as c_int, info: Some(info).filter(|info| *info != 0) }
+}
+
+fn thread(process: Option<u64>, thread: u64) -> Target {
+    Target::Thread { process: process.map(|id| id as c_int), thread: thread as c_int }
 }

@@ -1,0 +1,159 @@
+//! Answering the calls that look a path up with what the emulated root shows there.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
+use nix::libc;
+use nix::unistd::{AccessFlags, faccessat};
+use palier_sandbox::notify::Reply;
+use palier_workspace::sys::{self, Kind};
+
+use super::masks::pin;
+use crate::Supervisor;
+use crate::caller::Caller;
+use crate::calls::{Address, Interpreter, PathArg, Read};
+use crate::resolve::Place;
+
+/// The arguments that a script may have, if its interpreter is in `/tmp`. They are copied to the caller's stack.
+const MAX_ARGUMENTS: usize = 4096;
+
+impl Supervisor {
+    /// Opens a file for reading.
+    pub(crate) fn open_emulated(
+        &mut self,
+        caller: &Caller,
+        path: PathArg,
+        text: &OsStr,
+        flags: i32,
+    ) -> nix::Result<Reply> {
+        let mut place = self.resolver.resolve(caller, &self.drafts, path, text)?;
+        let root = self.resolver.emulated.as_ref().filter(|_| place.kind() == Some(Kind::Dir));
+        if let Some(dir) = root.and_then(|(root, _)| root.stand_in(&place.path)) {
+            place.found = Some(pin(&dir).or(Err(Errno::EACCES))?);
+        }
+        self.open_for_reading(caller, &place, flags)
+    }
+
+    /// Answers a read that protects nothing, unless the kernel would find the same by itself.
+    pub(crate) fn redirect(
+        &mut self,
+        caller: &Caller,
+        path: PathArg,
+        text: &OsStr,
+        read: Read,
+    ) -> Option<nix::Result<Reply>> {
+        let (root, masks) = self.resolver.emulated.as_ref()?;
+        if read != Read::Execute && !root.may_differ(text.as_ref()) && !masks.may_name(text.as_ref()) {
+            return None;
+        }
+        if let Read::Open { flags } = read {
+            return Some(self.open_emulated(caller, path, text, flags));
+        }
+        // Git deletes what it knows of a worktree whose `.git` it finds missing.
+        let is_worktree = !path.follows
+            && Path::new(text).ends_with(".git")
+            && root.alias(text.as_ref()).is_none_or(|own| sys::is_absent(&own));
+        let place = match self.resolver.resolve(caller, &self.drafts, path, text) {
+            Ok(place) if place.found.is_some() => place,
+            _ if is_worktree => return None,
+            missing => return Some(missing.and(Err(Errno::ENOENT))),
+        };
+        let found = place.found.as_ref()?;
+        match read {
+            Read::Execute if place.is_secret => Some(Err(Errno::EACCES)),
+            Read::Execute => self.execute(caller, path.path?, text, &place),
+            _ if !place.is_redirected => None,
+            Read::Access { mode } if place.is_secret && mode & libc::W_OK != 0 => Some(Err(Errno::EROFS)),
+            Read::Access { mode } => {
+                let allowed =
+                    faccessat(AT_FDCWD, &found.link(), AccessFlags::from_bits_truncate(mode), AtFlags::empty());
+                Some(allowed.map(|()| Reply::Value(0)))
+            }
+            Read::Attribute | Read::Attributes | Read::Other if place.is_secret => None,
+            Read::Attribute | Read::Attributes | Read::Other => {
+                rerun(caller, path.path?, &self.real_path(text, &place), None)
+            }
+            _ => Some(self.read(caller, &place.path, None, Some(found), read)),
+        }
+    }
+
+    /// The text for a new symlink. The kernel follows most links by itself, so one to a private file needs its real path.
+    pub(crate) fn link_text(&self, target: OsString) -> OsString {
+        let own = self.resolver.emulated.as_ref().and_then(|(root, _)| root.alias(target.as_ref()));
+        // A link to the host's own, as a repository may hold, stays as it is.
+        let is_in_use = |own: &PathBuf| {
+            own.ancestors().take_while(|dir| self.is_beneath_scratch(dir)).any(|it| !sys::is_absent(it))
+        };
+        own.filter(is_in_use).map_or(target, Into::into)
+    }
+
+    /// Executes a private program, or a script whose interpreter is private, as those of a virtual environment are.
+    fn execute(&self, caller: &Caller, address: Address, text: &OsStr, place: &Place) -> Option<nix::Result<Reply>> {
+        let (found, mut start) = (place.found.as_ref()?, [0; Interpreter::MAX_BYTES]);
+        if place.kind() == Some(Kind::File) && found.raw.st_mode & 0o111 != 0 {
+            let file = self.resolver.reopen(&found.handle, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
+            let _ = file.map(|file| File::from(file).read_at(&mut start, 0));
+        }
+        let (root, _) = self.resolver.emulated.as_ref()?;
+        match Interpreter::parse(&start).and_then(|script| Some((script, root.alias(script.program.as_ref())?))) {
+            Some((script, program)) => rerun(caller, address, &program, Some(script)),
+            None if place.is_redirected => rerun(caller, address, &self.real_path(text, place), None),
+            None => None,
+        }
+    }
+
+    /// A path by which the kernel finds a place. It keeps the symlinks in `text` if it can, since programs go by those.
+    fn real_path(&self, text: &OsStr, place: &Place) -> PathBuf {
+        let own = self.resolver.emulated.as_ref().and_then(|(root, _)| root.alias(text.as_ref()));
+        own.filter(|own| own.exists()).unwrap_or_else(|| place.path.clone())
+    }
+}
+
+/// Has the caller make its call again with `path` in place of the one at `address`. For a `script`, that is its
+/// interpreter, which gets the arguments that the kernel would have given it.
+fn rerun(
+    caller: &Caller,
+    address: Address,
+    path: &Path,
+    script: Option<Interpreter<'_>>,
+) -> Option<nix::Result<Reply>> {
+    let position = caller.arguments().iter().position(|argument| *argument == address)?;
+    let words = script.into_iter().flat_map(|script| [script.program].into_iter().chain(script.argument));
+    let words = Vec::from_iter([path.as_os_str()].into_iter().chain(words));
+    let rest = script.map(|_| pointers_at(caller, caller.arguments()[1])).transpose().ok()?;
+    let rewrite = |top: Address, arguments: &mut [u64; 6]| {
+        let (mut below, mut pointers) = (top, Vec::new());
+        let mut push = |bytes: &[u8]| {
+            below = below.saturating_sub(bytes.len() as u64) & !7;
+            caller.write_traced(below, bytes).map(|()| below)
+        };
+        for word in &words {
+            pointers.push(push(&[word.as_bytes(), b"\0"].concat())?);
+        }
+        arguments[position] = pointers.remove(0);
+        if let Some(rest) = rest {
+            let all = pointers.into_iter().chain([address]).chain(rest.into_iter().skip(1)).chain([0]);
+            arguments[1] = push(&Vec::from_iter(all.flat_map(u64::to_ne_bytes)))?;
+        }
+        Ok(())
+    };
+    caller.rerun(rewrite).ok().map(Ok)
+}
+
+/// A list of pointers that a null one ends.
+fn pointers_at(caller: &Caller, list: Address) -> nix::Result<Vec<Address>> {
+    let mut pointers = Vec::new();
+    while pointers.len() < MAX_ARGUMENTS {
+        let bytes = caller.read(list.wrapping_add(8 * pointers.len() as u64), 8)?;
+        match bytes.try_into().map(u64::from_ne_bytes).or(Err(Errno::EFAULT))? {
+            0 => return Ok(pointers),
+            pointer => pointers.push(pointer),
+        }
+    }
+    Err(Errno::E2BIG)
+}
