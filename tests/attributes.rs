@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[test]
 fn attributes_outside_are_unchanged_or_the_gap_is_named() {
-    everywhere(|world| {
+    on(&[USER, ROOT, USER_LANDLOCK, ROOT_LANDLOCK, USER_OLD, USER_LANDLOCK_OLD, USER_LANDLOCK_UNSUPERVISED], |world| {
         let [inside, outside] = [&world.workspace, &world.outside].map(|dir| world.write(dir.join("file"), ""));
         let session = world.open(&format!("{SHELL}read = [{:?}]", world.outside));
         let call = format!("syscall({}, @ARGV, 1, 0) == 0 or die $!", libc::SYS_setxattr);

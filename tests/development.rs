@@ -170,7 +170,7 @@ fn cargo_downloads_from_a_granted_host_and_what_it_keeps_lasts() {
         let registry = Registry::start(world);
         registry.publish_crate();
         rust_project(world);
-        let online = open_with(world, &reaching(world, &registry.host()), &rust.env());
+        let online = open_with(world, &reaching(&registry.host()), &rust.env());
         online.run("cargo install -q --debug --path .");
         online.close();
 
@@ -186,7 +186,7 @@ fn pip_installs_and_removes_for_the_project_and_for_the_user() {
     on_both_tiers(|world| {
         let registry = Registry::start(world);
         registry.publish_wheel();
-        let session = world.open(&reaching(world, &registry.host()));
+        let session = world.open(&reaching(&registry.host()));
         let reply = session.bash("python3 -m venv .venv && .venv/bin/pip install -q greet && .venv/bin/greet");
         assert_eq!((reply.stdout(), reply.stderr()), ("hello\n", ""));
         session.run(".venv/bin/pip uninstall -qy greet && test ! -e .venv/bin/greet");
@@ -219,7 +219,7 @@ fn npm_installs_from_a_granted_host_for_the_project_and_for_the_user() {
         let registry = Registry::start(world);
         registry.publish_npm();
         world.write("package.json", PACKAGE);
-        let session = world.open(&reaching(world, &registry.host()));
+        let session = world.open(&reaching(&registry.host()));
         assert_eq!(session.run("npm install >&2 && npm test -s && npm install -g greet >&2"), "hello\n");
         assert!(!session.run("cat ~/.npmrc; env").contains("hunter2"));
         session.close();
@@ -248,7 +248,7 @@ fn npm_installs_from_the_users_cache_and_cannot_change_it() {
 #[test]
 #[ignore = "make e2e"]
 fn python_pools_and_terminals_work() {
-    with_namespaces(|world| {
+    everywhere(|world| {
         world.write(
             "pools.py",
             "import multiprocessing, os, pty\n\
@@ -263,11 +263,11 @@ fn python_pools_and_terminals_work() {
 }
 
 #[test]
-fn without_namespaces_what_pools_and_browsers_lack_is_a_named_gap() {
-    on_both_tiers(|world| {
+fn with_neither_namespaces_nor_a_supervisor_what_pools_and_browsers_lack_is_a_named_gap() {
+    on(&[USER, USER_LANDLOCK, USER_LANDLOCK_UNSUPERVISED], |world| {
         let session = world.open(SHELL);
-        assert_eq!(session.has_gap("shared-scratch"), !world.setup.namespaces);
-        if world.setup.namespaces {
+        assert_eq!(session.has_gap("shared-scratch"), !world.setup.listener);
+        if world.setup.listener {
             session.run("ls /dev/shm");
         } else {
             session.fails("ls /dev/shm", "Permission denied");

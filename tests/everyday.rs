@@ -10,7 +10,7 @@ fn edits_and_commands_run_unasked_and_can_be_undone() {
     on_both_tiers(|world| {
         world.sh("git init -q; echo kept > kept");
         let session = world.open("everyday");
-        assert_eq!((session.has_gap("hosts"), &session.info.warnings), (!world.setup.namespaces, &vec![]));
+        assert_eq!((session.has_gap("hosts"), &session.info.warnings), (false, &vec![]));
         for (tool, arguments) in [
             ("write_file", json!({"path": "a.sh", "content": "echo one"})),
             ("edit_file", json!({"path": "a.sh", "old_string": "one", "new_string": "two"})),
@@ -40,7 +40,7 @@ fn a_push_and_another_host_need_a_yes() {
         session.call("bash", push.clone()).expect(Status::NoApprover);
         assert_eq!(world.sh("git -C remote.git branch"), "");
         let host = json!({"command": "true", "access": {"host": "example.test", "reason": "a test"}});
-        session.call("bash", host).expect(if world.setup.namespaces { Status::NoApprover } else { Status::Denied });
+        session.call("bash", host).expect(Status::NoApprover);
         let (shown, _) = world.approver().decide(&session, "bash", push, Verdict::Once);
         assert!(shown.warnings.concat().len() < 200, "{shown:?}");
         assert_has(&world.sh("git -C remote.git branch"), "main");

@@ -81,7 +81,7 @@ fn status_in_a_subdirectory_says_what_it_says_outside() {
 
 #[test]
 fn a_mask_is_never_recorded() {
-    with_namespaces(|world| {
+    everywhere(|world| {
         world.sh(&format!("echo A=old > .env.prod; {REPOSITORY}; echo A=hunter2 | tee .env src/.env > .env.prod"));
         let session = world.open(SHELL);
         assert_eq!(session.run("git status"), world.sh("git status"));
@@ -95,7 +95,7 @@ fn a_mask_is_never_recorded() {
 
 #[test]
 fn stash_and_clean_pass_over_a_secret_that_appeared_later() {
-    with_namespaces(|world| {
+    everywhere(|world| {
         world.sh(REPOSITORY);
         let session = world.open(SHELL);
         session.run("git status");

@@ -112,10 +112,8 @@ fn a_person_is_told_of_options_that_work_and_not_of_a_tools_arguments() {
             assert!(told.contains(advice) && !told.contains("access =") && !told.contains("the user to"), "{told}");
         }
         assert_eq!(run(&["--allow-read", dir.to_str().unwrap()], &read).stdout, b"text\n");
-        if world.setup.namespaces {
-            let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-            let connect = format!(": < /dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
-            assert_has(&told(&[], &connect), "Pass --allow-host");
-        }
+        let server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let connect = format!(": < /dev/tcp/127.0.0.1/{}", server.local_addr().unwrap().port());
+        assert_has(&told(&[], &connect), "Pass --allow-host");
     });
 }

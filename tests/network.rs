@@ -35,20 +35,20 @@ fn a_listener_outside_is_reached_only_through_a_grant() {
         let server = site(world, "127.0.0.1");
         let port = server.address.port();
         let reply = world.open(SHELL).bash(&fetch("127.0.0.1", port));
-        assert_has(reply.stderr(), if world.setup.namespaces { "Connection refused" } else { "socket: " });
+        assert_has(reply.stderr(), "Connection refused");
         assert_has(&reply.message, "hosts");
         assert_eq!(server.connections(), 0);
-        let granted = world.open(&reaching(world, &format!("localhost:{port}")));
+        let granted = world.open(&reaching(&format!("localhost:{port}")));
         assert_eq!(granted.run(&fetch("localhost", port)), "served\n");
     });
 }
 
 #[test]
 fn git_clones_from_a_granted_host_and_a_refusal_is_explained_and_logged() {
-    with_namespaces(|world| {
+    everywhere(|world| {
         let (granted, other) = (site(world, Files::REMOTE), site(world, Files::REMOTE));
         world.sh("cd ../../outside; git init -q r; cd r; git commit -qm first --allow-empty; git update-server-info");
-        let session = world.open(&reaching(world, &granted.address.to_string()));
+        let session = world.open(&reaching(&granted.address.to_string()));
         assert_eq!(
             session.run(&format!("git clone -q {}/r/.git a; git -C a log --format=%s", granted.url())),
             "first\n"
@@ -69,7 +69,7 @@ fn git_clones_from_a_granted_host_and_a_refusal_is_explained_and_logged() {
 
 #[test]
 fn a_lent_host_serves_one_command() {
-    as_user(|world| {
+    on_both_tiers(|world| {
         let (remote, local) = (site(world, Files::REMOTE), site(world, "127.0.0.1"));
         world.sh("cd ../../outside; git init -q r; cd r; git commit -qm first --allow-empty; git update-server-info");
         let session = world.open(SHELL);
@@ -88,7 +88,7 @@ fn a_lent_host_serves_one_command() {
 #[ignore = "make e2e"]
 fn package_managers_come_online_for_a_lent_host() {
     let rust = Rust::install();
-    as_user(|world| {
+    on_both_tiers(|world| {
         let registry = Registry::start(world);
         registry.publish_crate();
         registry.publish_npm();
@@ -106,8 +106,8 @@ fn package_managers_come_online_for_a_lent_host() {
 }
 
 #[test]
-fn without_namespaces_a_list_of_hosts_opens_nothing() {
-    on(&[USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
+fn with_neither_namespaces_nor_a_supervisor_a_list_of_hosts_opens_nothing() {
+    on(&[USER_LANDLOCK_UNSUPERVISED, Setup { abi: Some(2), ..USER_LANDLOCK_UNSUPERVISED }], |world| {
         let server = site(world, "127.0.0.1");
         let session = world.open(&format!("{SHELL}hosts = [\"localhost:{}\"]", server.address.port()));
         session.fails(&fetch("127.0.0.1", server.address.port()), "socket: ");
@@ -119,16 +119,17 @@ fn without_namespaces_a_list_of_hosts_opens_nothing() {
 #[test]
 #[ignore = "make e2e"]
 fn a_test_server_is_reached_by_its_own_session_alone() {
-    with_namespaces(|world| {
+    everywhere(|world| {
         world.write("page", "served\n");
         let session = world.open(SHELL);
         let serve = |port| format!("python3 -m http.server -b 127.0.0.1 {port}");
         let get = |port| format!("curl -sS --retry 20 --retry-delay 1 --retry-connrefused localhost:{port}/page");
-        assert_eq!(session.run(&format!("{} >&2 & {}", serve(8000), get(8000))), "served\n");
+        let port = free_port("127.0.0.1");
+        assert_eq!(session.run(&format!("{} >&2 & {}", serve(port), get(port))), "served\n");
 
         // The port is the test's own out here, and binding it in there shows that the two loopbacks are apart.
         let outside = site(world, "127.0.0.1");
-        let port = outside.address.port();
+        let port = if session.has_gap("shared-ports") { free_port("127.0.0.1") } else { outside.address.port() };
         session.call("bash", json!({ "command": serve(port), "background": true })).expect(Status::Ok);
         assert_eq!(session.run(&get(port)), "served\n");
         assert_eq!(outside.connections(), 0);
@@ -139,7 +140,7 @@ fn a_test_server_is_reached_by_its_own_session_alone() {
 #[test]
 #[ignore = "make e2e"]
 fn tls_goes_through_the_proxy_with_the_users_certificates() {
-    as_user(|world| {
+    on_both_tiers(|world| {
         let (ip, port) = (Files::REMOTE, free_port(Files::REMOTE));
         world.sh(&format!(
             "cd; echo served > page; openssl req -x509 -newkey ed25519 -nodes -keyout key -out ca.pem -subj /CN=test \
@@ -159,7 +160,7 @@ fn tls_goes_through_the_proxy_with_the_users_certificates() {
         let _server = Process::start(server.current_dir(&world.home), || TcpStream::connect((ip, port)).is_ok());
 
         let env = [("SSL_CERT_FILE", format!("{}/ca.pem", world.home.display()))];
-        let session = open_with(world, &reaching(world, &format!("{ip}:{port}")), &env);
+        let session = open_with(world, &reaching(&format!("{ip}:{port}")), &env);
         let url = format!("https://{ip}:{port}/page");
         assert_eq!(session.run(&format!("curl -sS {url}")), "served\n");
         let python = format!("import urllib.request as r; print(r.urlopen('{url}').read(6).decode())");
@@ -183,7 +184,7 @@ fn the_migrator_migrates_with_a_url_that_it_never_sees() {
 
         world.write(".env", format!("DATABASE_URL={url}\nOTHER=swordfish\n"));
         world.write("up.sql", "CREATE TABLE users (name text); INSERT INTO users VALUES ('first');");
-        let host = if world.setup.namespaces { format!("localhost:{port}") } else { "*".to_owned() };
+        let host = format!("localhost:{port}");
         let session = world.open(&format!(
             "{}hosts = [{host:?}]\nenv_from = {{ \".env\" = [\"DATABASE_URL\"] }}\n[tools.bash]\npermission = \"always\"",
             include_str!("../crates/policy/builtin/db-migrator.toml")
@@ -222,7 +223,7 @@ fn forge(world: &World, port: u16) -> [Process; 2] {
 #[test]
 #[ignore = "make e2e"]
 fn git_pushes_over_ssh_with_the_agent_and_no_key_file() {
-    as_user(|world| {
+    on_both_tiers(|world| {
         let port = free_port(Files::REMOTE);
         let _forge = forge(world, port);
         world.sh("git init -q; git commit -qm first --allow-empty");

@@ -104,7 +104,7 @@ fn to_proxy(request: &str) -> String {
 fn site(world: &World) -> (Files, String, String) {
     world.write(world.outside.join("page"), "served\n");
     let server = Files::serve(Files::REMOTE, &world.outside);
-    let profile = reaching(world, &server.address.to_string());
+    let profile = reaching(&server.address.to_string());
     let fetch = to_proxy(&format!("GET {}/page", server.url())) + " && tail -n 1 <&3";
     (server, profile, fetch)
 }
@@ -132,7 +132,7 @@ fn a_proxy_that_dies_takes_its_connections_with_it_and_is_replaced() {
     as_user(|world| {
         let server = TcpListener::bind((Files::REMOTE, 0)).unwrap();
         let address = server.local_addr().unwrap();
-        let session = world.open(&reaching(world, &address.to_string()));
+        let session = world.open(&reaching(&address.to_string()));
         let command = to_proxy(&format!("CONNECT {address}")) + " && echo hello >&3 && head -c 12 <&3 && cat <&3 >&2";
         for _ in 0..2 {
             let call = world.start(&session, "bash", json!({ "command": command }));

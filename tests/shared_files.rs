@@ -58,18 +58,18 @@ fn every_tool_works_in_the_commands_tmp_and_home_and_nothing_there_is_recorded()
         assert_eq!(read(&other, "~/kept").text("content"), "written\n");
         let private = format!("{tmp}/private");
         assert_eq!(read(&session, &private).text("content"), "written\n");
-        // With namespaces, that path is in the other session's own /tmp.
-        match world.setup.namespaces {
-            true => assert_has(&read(&other, &private).expect(Status::Error).message, "does not exist"),
-            false => assert_has(&read(&other, &private).expect(Status::Denied).message, "outside"),
-        }
+        // That path is in the other session's own /tmp.
+        assert_has(&read(&other, &private).expect(Status::Error).message, "does not exist");
+        write(&session, "/tmp/named").expect(Status::Ok);
+        assert_eq!(session.run("cat /tmp/named $TMPDIR/named; echo back > /var/tmp/reply"), "written\nwritten\n");
+        assert_eq!(read(&session, "/var/tmp/reply").text("content"), "back\n");
         assert!(!world.home.join("kept").exists());
     });
 }
 
 #[test]
 fn nothing_of_the_host_s_tmp_or_home_is_in_reach() {
-    on_both_tiers(|world| {
+    on(&[USER, USER_LANDLOCK, USER_LANDLOCK_UNSUPERVISED], |world| {
         let beside = tempfile::Builder::new().tempfile_in("/tmp").unwrap();
         let hosts =
             [beside.path().into(), world.write(world.home.join("diary"), ""), world.write("../../outside/a", "")];
@@ -78,7 +78,7 @@ fn nothing_of_the_host_s_tmp_or_home_is_in_reach() {
             session.run(&format!("ln -sf {path} ~/link; ln -sf {path} $TMPDIR/link"));
             for spelling in [path, "~/link", "$TMPDIR/link"] {
                 // A file of the session's may have the name of one in the host's /tmp.
-                let is_own = world.setup.namespaces && path == beside.path().to_str().unwrap();
+                let is_own = !session.has_gap("shared-scratch") && path == beside.path().to_str().unwrap();
                 if is_own {
                     assert_has(&read(&session, spelling).expect(Status::Error).message, "does not exist");
                 } else {
@@ -91,7 +91,7 @@ fn nothing_of_the_host_s_tmp_or_home_is_in_reach() {
         for path in ["~/..", "~/../links", "~/../../../undo.db", "$TMPDIR/../proc/self/environ"] {
             read(&session, path).expect(Status::Denied);
         }
-        if !world.setup.namespaces {
+        if session.has_gap("shared-scratch") {
             assert_has(&write(&session, "/tmp/new").expect(Status::Denied).message, "start the path with $TMPDIR");
         }
     });

@@ -58,7 +58,7 @@ fn a_node_modules_from_pnpm_works_on_both_sides() {
             registry.publish_npm();
             world.write("package.json", "{}");
             world.write(world.home.join(".config/pnpm/config.yaml"), "updateNotifier: false\n");
-            let session = std::cell::LazyCell::new(|| user.open(&reaching(world, &registry.host())));
+            let session = std::cell::LazyCell::new(|| user.open(&reaching(&registry.host())));
             for (index, name) in ["one", "two", "three"].into_iter().enumerate() {
                 registry.add_npm_package(name);
                 let script = format!("pnpm install >&2 && pnpm add {name} >&2 && pnpm exec one");
@@ -84,7 +84,7 @@ fn npm_prints_no_warning() {
             let registry = Registry::start(world);
             registry.publish_npm();
             world.write("package.json", "{}");
-            quietly(&user.open(&reaching(world, &registry.host())), "npm install greet && npx greet");
+            quietly(&user.open(&reaching(&registry.host())), "npm install greet && npx greet");
             quietly(&user.open(SHELL), "rm -r node_modules && npm ci && npm config set fund false");
         });
     }
@@ -105,7 +105,7 @@ fn yarn_installs_from_the_users_registry_and_from_their_cache() {
         let registry = Registry::start(world);
         registry.publish_for_yarn();
         world.write("package.json", "{}");
-        let session = user.open(&reaching(world, &registry.host()));
+        let session = user.open(&reaching(&registry.host()));
         assert_eq!(quietly(&session, "yarn add greet > log && yarn greet || cat log"), "hello\n");
         assert_eq!(user.sh("yarn greet"), "hello\n");
 
@@ -115,10 +115,8 @@ fn yarn_installs_from_the_users_registry_and_from_their_cache() {
             quietly(&user.open(SHELL), "yarn theirs && yarn install > log && yarn theirs || cat log"),
             "hello\nhello\n"
         );
-        if world.setup.namespaces {
-            registry.add_npm_package("lent");
-            with_lent_host(world, user, &registry.host(), "yarn add lent");
-        }
+        registry.add_npm_package("lent");
+        with_lent_host(world, user, &registry.host(), "yarn add lent");
     });
 }
 
@@ -130,7 +128,7 @@ fn classic_yarn_passes_over_the_settings_that_it_cannot_read() {
         registry.publish_for_yarn();
         world.write("package.json", "{}");
         world.write(".yarnrc", "disable-self-update-check true\n");
-        let session = user.open(&reaching(world, &registry.host()));
+        let session = user.open(&reaching(&registry.host()));
         assert_eq!(session.run("yarn -v | cut -c1; yarn -s add greet && yarn -s greet"), "1\nhello\n");
     });
 }
@@ -142,7 +140,7 @@ fn uv_installs_from_the_users_index_and_from_their_cache() {
         let registry = Registry::start(world);
         registry.publish_for_uv();
         let install = "uv venv -q && uv pip install greet 2> log && ! grep -i warn log && .venv/bin/greet; rm -r .venv";
-        let online = user.open(&reaching(world, &registry.host()));
+        let online = user.open(&reaching(&registry.host()));
         assert_eq!(quietly(&online, &format!("{install}; uv cache clean -q")), "hello\n");
         online.close();
 
@@ -264,12 +262,10 @@ fn maven_fetches_from_the_users_mirror() {
                 format!("<project><modelVersion>4.0.0</modelVersion>{parent}<artifactId>app</artifactId></project>");
             world.write("pom.xml", pom);
             let fetch = "mvn -B validate && rm -r ~/.m2/repository/test";
-            let said = user.open(&reaching(world, &registry.host())).run(&format!("mvn -v; {fetch}"));
+            let said = user.open(&reaching(&registry.host())).run(&format!("mvn -v; {fetch}"));
             assert_has(&said, version);
             assert_has(&said, "Downloaded from own");
-            if world.setup.namespaces {
-                assert_has(with_lent_host(world, user, &registry.host(), fetch).stdout(), "Downloaded from own");
-            }
+            assert_has(with_lent_host(world, user, &registry.host(), fetch).stdout(), "Downloaded from own");
         });
     }
 }

@@ -14,12 +14,12 @@ impl World {
 
     /// What a command is told when it opens a path that is outside its grants.
     pub fn read_error(&self) -> &'static str {
-        if self.setup.namespaces { "No such file or directory" } else { "Permission denied" }
+        if self.setup.namespaces || self.setup.listener { "No such file or directory" } else { "Permission denied" }
     }
 
     /// What a command is told when it writes where it may only read.
     pub fn write_error(&self) -> &'static str {
-        if self.setup.namespaces { "Read-only file system" } else { "Permission denied" }
+        if self.setup.namespaces || self.setup.listener { "Read-only file system" } else { "Permission denied" }
     }
 
     pub fn client(&self) -> Client {

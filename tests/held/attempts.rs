@@ -160,27 +160,37 @@ fn racing_threads_and_racing_commands_never_make_content_live() {
 }
 
 #[test]
-fn a_command_that_kills_its_supervisor_can_change_nothing_more() {
-    // Only here can it send that signal.
-    on(&[USER_LANDLOCK_OLD], |world| {
+fn a_command_whose_supervisor_is_killed_can_change_nothing_more() {
+    // With namespaces, the command ends with its supervisor.
+    on(&[USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
         world.write(".envrc", "mine\n");
         world.write(
             "listen.c",
-            "#include <linux/filter.h>\n#include <linux/seccomp.h>\n#include <sys/prctl.h>\n#include <sys/syscall.h>\n#include <unistd.h>
-             int main() {
-                 struct sock_filter allow = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
-                 struct sock_fprog program = {1, &allow};
-                 prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-                 return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program) < 0;
-             }",
+            r#"#include <fcntl.h>
+            #include <linux/filter.h>
+            #include <linux/seccomp.h>
+            #include <stdio.h>
+            #include <sys/prctl.h>
+            #include <sys/syscall.h>
+            #include <unistd.h>
+            int main(int count, char **words) {
+                struct sock_filter allow = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+                struct sock_fprog program = {1, &allow};
+                if (count > 1) dprintf(2, "%s\n", words[1]);
+                while (count > 1 && syscall(SYS_umask, 022) >= 0) usleep(1000);
+                if (open(".envrc", O_WRONLY | (count > 1 ? O_TRUNC : 0)) < 0) perror("write");
+                prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+                if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program) < 0) perror("listen");
+                dprintf(2, "over\n");
+            }"#,
         );
-        // The reads of a command that names no protected file are not heard, so it can still start a program.
-        world.sh("cc -o listen listen.c; ./listen");
-        let command = "exec &> log; kill -KILL $PPID; while kill -0 $PPID; do :; done 2>&-
-            echo planted > .envr?; ./listen; echo listener $?; echo over";
-        world.open(SHELL).call("bash", json!({ "command": command }));
+        assert_eq!(world.sh("cc -o listen listen.c; touch log; ./listen 2>&1"), "over\n");
+        let session = world.open(SHELL);
+        let _call = world.start(&session, "bash", json!({ "command": "./listen $PPID 2> log" }));
+        eventually("it runs", || world.read("log").ends_with('\n'));
+        world.sh("kill -KILL $(cat log)");
         eventually("it has tried", || world.read("log").contains("over\n"));
-        assert_has(&world.read("log"), "Function not implemented\nlistener 1\n");
+        assert_has(&world.read("log"), "write: Function not implemented\nlisten: Function not implemented\n");
         assert_eq!(world.read(".envrc"), "mine\n");
     });
 }

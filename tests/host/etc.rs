@@ -55,19 +55,21 @@ mod accounts {
             echo '{{"groupName": "staff-ann", "gid": {gid}}}' > staff-ann.group
             ln -s ann.user {uid}.user; ln -s staff-ann.group {gid}.group"#
         );
-        with_own_mounts(&[USER, USER_LANDLOCK], OWN_ETC, |world, root| {
+        with_own_mounts(&[USER, USER_LANDLOCK, USER_LANDLOCK_UNSUPERVISED], OWN_ETC, |world, root| {
             // Only now, since the harness chooses its user from /etc/passwd.
             root.sh(&prepare);
             let (session, names) = (world.open(SHELL), "id -un; id -gn; id -u root; getent passwd ann | cut -d: -f5");
             assert_eq!(world.sh(names), "ann\nstaff-ann\n0\nAnn Lee\n");
-            if !world.setup.namespaces {
+            if !world.setup.listener {
                 return assert_has(&session.info.warnings.concat(), "your account is not in /etc/passwd");
             }
             assert_eq!(session.run(names), world.sh(names));
             root.sh("cp -p /etc/passwd /etc/passwd+; mv /etc/passwd+ /etc/passwd");
             assert_eq!(session.run(names), world.sh(names));
-            let preview = session.call("bash", json!({ "command": names, "preview": true }));
-            assert_eq!(preview.stdout(), world.sh(names));
+            if world.setup.namespaces {
+                let preview = session.call("bash", json!({ "command": names, "preview": true }));
+                assert_eq!(preview.stdout(), world.sh(names));
+            }
             session.fails("echo >> /etc/passwd", "Read-only file system");
         });
     }

@@ -120,7 +120,7 @@ fn the_operator_can_exclude_a_directory() {
 
 #[test]
 fn a_secret_that_a_command_renames_is_not_stored_and_is_moved_back() {
-    on(&[USER_LANDLOCK], |world| {
+    on(&[USER_LANDLOCK_UNSUPERVISED], |world| {
         world.write(".env", "hunter-1");
         world.open(SHELL).run("mv .env notes.txt");
         world.replays("undo");

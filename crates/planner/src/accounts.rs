@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use palier_launcher::{ACCOUNT_FILES, Spec, SupportFile};
+use palier_sandbox::Isolation;
 
 /// Copies of `/etc/passwd` and `/etc/group` with the user's lines added, where those are missing.
 pub fn files(spec: &Spec, warnings: &mut Vec<String>) -> Vec<SupportFile> {
@@ -16,10 +17,10 @@ pub fn files(spec: &Spec, warnings: &mut Vec<String>) -> Vec<SupportFile> {
         is_missing.then(|| SupportFile { name: name.into(), bytes, executable: false })
     };
     let files = Vec::from_iter(ACCOUNT_FILES.into_iter().zip(&spec.account).filter_map(completed));
-    if spec.isolation.is_on_host() && files.iter().any(|file| file.name == Path::new(ACCOUNT_FILES[0])) {
+    if spec.isolation == Isolation::LandlockOnly && files.iter().any(|file| file.name == Path::new(ACCOUNT_FILES[0])) {
         warnings.push(
             "your account is not in /etc/passwd, so programs that look up your name, such as ssh and whoami, may fail: \
-             Palier can add it for commands only where user namespaces are allowed"
+             Palier can add it for commands only with user namespaces or a supervisor"
                 .to_owned(),
         );
     }

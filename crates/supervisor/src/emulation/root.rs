@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use palier_launcher::{DEVICES, Exposure, Plan, SCAFFOLD, Spec};
+use palier_launcher::{ACCOUNT_FILES, DEVICES, Exposure, Plan, SCAFFOLD, Spec};
 
 /// What is shown at a path, in place of what is there.
 #[derive(Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub struct Root {
     ways: HashSet<PathBuf>,
     /// Each directory that the host's users share, and the session's own that stands for it.
     aliases: Vec<(PathBuf, PathBuf)>,
+    /// The system's files of which commands have a copy of their own.
+    replaced: Vec<(PathBuf, PathBuf)>,
     /// The paths beneath which the kernel finds the right thing by itself.
     plain: Vec<PathBuf>,
     /// The names with which a relative path can enter or leave an alias.
@@ -39,7 +41,13 @@ impl Root {
         let (tmp, shm) = (&spec.places.tmp, spec.places.shm.as_ref().unwrap_or(&spec.places.tmp));
         let aliases =
             [("/tmp", tmp), ("/var/tmp", tmp), ("/dev/shm", shm)].map(|(shared, own)| (shared.into(), own.clone()));
-        Self::of(exposed.collect(), &links, &spec.homes, aliases.into(), spec.places.support().join(SCAFFOLD))
+        let accounts =
+            ACCOUNT_FILES.map(Path::new).into_iter().filter(|name| plan.files.iter().any(|it| it.name == *name));
+        let replaced = accounts.map(|name| (Path::new("/").join(name), spec.places.support().join(name))).collect();
+        Self {
+            replaced,
+            ..Self::of(exposed.collect(), &links, &spec.homes, aliases.into(), spec.places.support().join(SCAFFOLD))
+        }
     }
 
     fn of(
@@ -67,11 +75,14 @@ impl Root {
         let is_turn =
             |way: &&PathBuf| aliases.iter().any(|(shared, _)| shared.starts_with(way) || way.parent() == Some(shared));
         let turns = ways.iter().filter(is_turn).filter_map(|way| way.file_name()).map(Into::into).collect();
-        Self { exposed, ways, aliases, plain, turns, scaffold }
+        Self { exposed, ways, aliases, replaced: Vec::new(), plain, turns, scaffold }
     }
 
     /// What is shown at `path`, unless that is what is there. No symlink lies above its last name.
     pub fn shows(&self, path: &Path, is_last: bool) -> Option<Shown> {
+        if let Some((_, copy)) = self.replaced.iter().find(|(file, _)| file == path) {
+            return Some(Shown::Other(copy.clone()));
+        }
         // `mkdir -p` and `cd` go one name at a time. So from the private directory, a name still leads to a workspace that
         // is in the shared one.
         for (shared, own) in &self.aliases {
@@ -97,6 +108,7 @@ impl Root {
     /// Whether what is shown at a path, as a command spelled it, may differ from what the kernel finds there.
     pub fn may_differ(&self, text: &Path) -> bool {
         text.components().any(|part| part == Component::ParentDir)
+            || self.replaced.iter().any(|(file, _)| file == text)
             || match text.components().find(|part| *part != Component::CurDir) {
                 Some(Component::RootDir) => !self.plain.iter().any(|top| text.starts_with(top)),
                 first => first.is_some_and(|name| self.turns.contains(name.as_os_str())),
