@@ -13,6 +13,7 @@ use palier_channel::Channel;
 use palier_parser::parse;
 use palier_policy::{BashCall, Config, Context, Decision, Dirs, Env, Hosts, Level, Origin, Profile, Rights, Tool};
 use palier_proxy::{Connection, Process, Proxy, Spawner, Upstream};
+use palier_supervisor::calls::{self, Buffer, Interpreter, MessageHeader, SocketAddress, Syscall, TimeFormat};
 use palier_tools::FileCall;
 use palier_workers::container::tunnel;
 use palier_workers::store_client::{Message, Question};
@@ -22,13 +23,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 type Target = fn(&[u8]);
 
-pub const TARGETS: [(&str, Target); 6] = [
+pub const TARGETS: [(&str, Target); 7] = [
     ("frames", frames),
     ("tunnel", tunnel),
     ("arguments", arguments),
     ("profiles", profiles),
     ("commands", commands),
     ("proxy", proxy),
+    ("notifications", notifications),
 ];
 
 /// What a worker sends. The first byte says which answer the daemon is waiting for.
@@ -150,7 +152,7 @@ fn proxy(bytes: &[u8]) {
             Box::pin(async { Ok(Box::new(()) as Process) })
         });
         let proxy = Proxy::new(Hosts::default(), Upstream::from_env(&Env::new()), Arc::new(observe), in_this_process);
-        runtime.spawn(async move { proxy.serve(listener).await });
+        runtime.spawn(async move { proxy.serve(listener, |_| true).await });
         (runtime, address)
     });
     let answer = SERVED.0.block_on(async {
@@ -163,4 +165,33 @@ fn proxy(bytes: &[u8]) {
         matches!(read, Ok(Ok(_))).then_some(answer)
     });
     assert!(answer.is_none_or(|status| status[9] != b'2'), "{answer:?}");
+}
+
+/// A call that a supervisor has intercepted: two bytes of its number, its six registers, and the memory that they name.
+fn notifications(bytes: &[u8]) {
+    let Some((number, rest)) = bytes.split_first_chunk() else { return };
+    let Some((registers, memory)) = rest.split_first_chunk::<48>() else { return };
+    let arguments: [u64; 6] = std::array::from_fn(|index| u64::from_le_bytes(registers.as_chunks().0[index]));
+    let number = (u16::from_le_bytes(*number) % 512).into();
+    // What is taken for a read may be left to the kernel, so it must be unable to change a file.
+    if let Syscall::Read(_, calls::Read::Open { flags }) = calls::decode(number, arguments) {
+        assert_eq!(flags & (libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC | libc::O_PATH), 0);
+    }
+    match SocketAddress::parse(memory) {
+        Ok(SocketAddress::Path(path)) => {
+            let path = path.as_os_str().as_encoded_bytes();
+            assert!((1..=108).contains(&path.len()) && !path.contains(&0) && memory[2..].starts_with(path));
+        }
+        Ok(SocketAddress::Abstract(name)) => assert_eq!((memory[2], &memory[3..]), (0, &*name)),
+        Ok(SocketAddress::Internet(address)) => assert_eq!(address.port().to_be_bytes(), memory[2..4]),
+        _ => {}
+    }
+    for format in [TimeFormat::Seconds, TimeFormat::Microseconds, TimeFormat::Nanoseconds] {
+        assert!(format.parse(memory).is_err() || memory.len() >= format.size());
+    }
+    if let Some(Interpreter { program, .. }) = Interpreter::parse(memory) {
+        assert!(!program.is_empty() && !program.as_encoded_bytes().iter().any(|byte| b" \t\n\0".contains(byte)));
+    }
+    assert_eq!(MessageHeader::parse(memory).is_ok(), memory.len() >= 32);
+    assert_eq!(Buffer::parse_list(memory).len(), memory.len() / Buffer::BYTES);
 }

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 use palier_channel::Channel;
-use palier_sandbox::listeners::SocketTable;
+use palier_sandbox::listeners::{SocketTable, Transport};
 use palier_sandbox::mount::Mount;
 use palier_sandbox::namespace::MountNamespace;
 use palier_sandbox::notify::NotifyFilter;
@@ -44,7 +44,9 @@ pub fn probe(spec: &Spec, parent: &SingleThreaded) -> Result<Option<String>> {
 
 /// Tries the calls that a supervisor needs only where it stands in for namespaces.
 fn probe_emulation(child: Pid) -> palier_sandbox::Result<()> {
-    SocketTable::open().and_then(|table| table.listeners(1)).step("list TCP listeners by sock_diag")?;
+    for transport in [Transport::Tcp, Transport::Udp] {
+        SocketTable::open().and_then(|table| table.listeners(transport, 1)).step("list sockets by sock_diag")?;
+    }
     // The child is not being traced, so where the call is allowed at all it gives this error.
     let traced = ptrace::cont(child, None).or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno) });
     traced.step("trace a command")

@@ -50,7 +50,7 @@ impl Rig {
         };
         let (listener, port) = listen().await;
         let serving = proxy.clone();
-        Self { proxy, port, seen, task: tokio::spawn(async move { serving.serve(listener).await }) }
+        Self { proxy, port, seen, task: tokio::spawn(async move { serving.serve(listener, |_| true).await }) }
     }
 
     async fn send(&self, request: &str) -> TcpStream {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{IoSlice, IoSliceMut};
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -20,7 +21,7 @@ use procfs_core::FromRead;
 use procfs_core::process::Stat;
 
 use super::errno_of;
-use crate::calls::{Address, INTERCEPTED_FILES};
+use crate::calls::Address;
 
 /// No page is smaller, so a read that stays within this much either works whole or not at all.
 const PAGE: u64 = 4096;
@@ -118,9 +119,11 @@ impl<'a> Caller<'a> {
         Ok(String::from_utf8_lossy(value.ok_or(Errno::EIO)?.trim_ascii()).into_owned())
     }
 
-    /// A number for a new descriptor, whose `fstat` will be intercepted.
-    pub fn intercepted_number(&self) -> Option<i32> {
-        INTERCEPTED_FILES.rev().find(|number| sys::is_absent(format!("/proc/{}/fd/{number}", self.thread()).as_ref()))
+    /// A number for a new descriptor, among those whose calls are intercepted.
+    pub fn free_number(&self, among: Range<i32>) -> Option<i32> {
+        let is_free = |number: &i32| sys::is_absent(format!("/proc/{}/fd/{number}", self.thread()).as_ref());
+        // The kernel gives out the lowest free number. With a lower one free, another thread is not given this one first.
+        among.clone().skip(1).rev().find(is_free).filter(|_| is_free(&among.start))
     }
 
     /// Whether a signal that asks it to stop waiting is held up by this call.

@@ -19,6 +19,7 @@ use palier_workspace::sys::{self, Kind};
 use rustix::pipe::SpliceFlags;
 
 use super::caller::Caller;
+use super::calls::INTERCEPTED_FILES;
 use super::changes::Access;
 use super::drafts::Draft;
 use super::protocol::Refusal;
@@ -60,7 +61,7 @@ impl Supervisor {
             }
         };
         let is_executable = place.stat().map_or(mode.bits(), |stat| stat.mode) & 0o111 != 0;
-        let number = self.drafts.get(&place.path).and_then(|_| caller.intercepted_number());
+        let number = self.drafts.get(&place.path).and_then(|_| caller.free_number(INTERCEPTED_FILES));
         Ok(Reply::File { file, number, closes_on_exec: flags.contains(OFlag::O_CLOEXEC), is_sole: is_executable })
     }
 

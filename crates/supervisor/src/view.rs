@@ -19,7 +19,7 @@ use palier_workspace::sys::{self, Kind};
 
 use super::Supervisor;
 use super::caller::Caller;
-use super::calls::{Address, PathArg, Read};
+use super::calls::{Address, INTERCEPTED_FILES, PathArg, Read};
 use super::drafts::{Draft, live_at};
 use super::resolve::{Found, Place};
 
@@ -102,7 +102,7 @@ impl Supervisor {
             Read::Open { flags } => {
                 let flags = OFlag::from_bits_retain(flags);
                 let file = self.resolver.reopen(file, flags | OFlag::O_NONBLOCK)?;
-                let number = draft.and_then(|_| caller.intercepted_number());
+                let number = draft.and_then(|_| caller.free_number(INTERCEPTED_FILES));
                 Ok(Reply::File { file, number, closes_on_exec: flags.contains(OFlag::O_CLOEXEC), is_sole: false })
             }
             Read::Stat { into } => caller.write(into, &stat_bytes(file, disguise(kind)?)?).map(|()| Reply::Value(0)),

@@ -69,13 +69,9 @@ pub fn gaps(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Vec<
         ),
         (
             "datagrams",
-            is_emulated && !(hosts.is_open() && abi.guards_socket_paths()),
-            match (hosts.is_open(), abi.guards_socket_paths()) {
-                (true, _) => "Commands cannot send datagrams over Unix sockets, even to each other.",
-                (false, true) => "Commands cannot send UDP, even to each other.",
-                (false, false) => "Commands cannot send datagrams, by UDP or over Unix sockets, even to each other.",
-            },
-            only_namespaces,
+            is_emulated && !abi.guards_socket_paths(),
+            "Unix sockets carry streams and packets, but no datagrams, even between commands.",
+            format!("{only_namespaces} Or use a kernel with Landlock ABI 9."),
         ),
         (
             "signals",

@@ -1,7 +1,8 @@
-//! The ways out of a session's private network: the proxy, and forwarded ports.
+//! The ways out of a session's network: the proxy, and forwarded ports.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
@@ -13,9 +14,10 @@ use palier_launcher::{Exposure, Reach, Request, Spec};
 use palier_policy::Hosts;
 use palier_proxy::{Connection, Lease, Process, Proxy, Reason, Spawner, Upstream};
 use palier_sandbox::Abi;
+use palier_sandbox::listeners::SocketTable;
 use palier_store::{Event, EventOutcome, Kind};
 use palier_workers::Assignment;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
 use crate::audit::Journal;
@@ -74,10 +76,13 @@ impl Gateway {
     }
 
     /// Serves a new launcher's network, in place of any earlier one's.
-    pub async fn open(&self, socket: OwnedFd, launcher: &mut Worker) -> io::Result<()> {
+    pub async fn open(&self, spec: &Spec, socket: OwnedFd, launcher: &mut Worker) -> io::Result<()> {
         let mut serving = JoinSet::new();
         let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
-        serving.spawn(async move { proxy.serve(listener).await });
+        // On the host's own loopback, other users must not borrow it: it may hold the password of the user's own proxy.
+        let table = spec.isolation.is_on_host().then(SocketTable::open).transpose()?;
+        let admits = move |client: &TcpStream| table.as_ref().is_none_or(|table| is_own_user(table, client));
+        serving.spawn(async move { proxy.serve(listener, admits).await });
         for &port in &self.ports {
             self.forward(port, launcher, &mut serving).await?;
         }
@@ -128,6 +133,13 @@ impl Gateway {
         grants.dedup();
         grants
     }
+}
+
+fn is_own_user(table: &SocketTable, client: &TcpStream) -> bool {
+    let (Ok(SocketAddr::V4(local)), Ok(SocketAddr::V4(peer))) = (client.local_addr(), client.peer_addr()) else {
+        return false;
+    };
+    table.user_of_peer(local, peer) == Some(rustix::process::geteuid().as_raw())
 }
 
 fn listener(socket: OwnedFd) -> io::Result<TcpListener> {

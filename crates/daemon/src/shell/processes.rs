@@ -26,7 +26,7 @@ pub(super) struct Monitor {
     pub idle_since: Instant,
 }
 
-/// Starts a launcher, and serves the sockets that it binds in its private network.
+/// Starts a launcher, and serves the sockets that it binds for commands.
 pub(super) async fn start_launcher(
     spec: &Spec,
     gateway: &Gateway,
@@ -56,7 +56,7 @@ pub(super) async fn start_launcher(
     let mut files = files.into_iter();
     let scratch = ScratchHandles::take(&mut files)?;
     if let Some(proxy) = files.next() {
-        gateway.open(proxy, &mut launcher).await?;
+        gateway.open(spec, proxy, &mut launcher).await?;
     }
     Ok(Ok((launcher, ready, scratch)))
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 pub use lease::Lease;
 use palier_policy::Hosts;
 pub use route::Observer;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 pub use upstream::Upstream;
@@ -43,15 +43,16 @@ impl Proxy {
         Self { router: Arc::new(Router::new(hosts, upstream, observer)), worker: Arc::new(Worker::new(spawn)) }
     }
 
-    /// Serves `CONNECT` and plain HTTP. It never returns; dropping the future ends all its connections.
-    pub async fn serve(&self, listener: TcpListener) {
+    /// Serves `CONNECT` and plain HTTP to the clients that it `admits`. It never returns; dropping the future ends all its
+    /// connections.
+    pub async fn serve(&self, listener: TcpListener, admits: impl Fn(&TcpStream) -> bool) {
         let expire_worker = async {
             loop {
                 sleep(IDLE_TIME / 3).await;
                 self.worker.expire().await;
             }
         };
-        tokio::join!(accept(listener, |client| self.clone().serve_client(client)), expire_worker);
+        tokio::join!(accept(listener, admits, |client| self.clone().serve_client(client)), expire_worker);
     }
 
     /// Carries each connection to `port` of the host's loopback, while the proxy's hosts or a lease grant that port.
@@ -59,7 +60,7 @@ impl Proxy {
     ///
     /// It never returns; dropping the future ends all its connections.
     pub async fn forward(&self, listener: TcpListener, port: u16) {
-        accept(listener, |client| self.clone().forward_client(client, port)).await;
+        accept(listener, |_| true, |client| self.clone().forward_client(client, port)).await;
     }
 
     /// Adds `extra` for requests whose proxy password is the lease's token. Fails only if the system has no randomness.
@@ -118,7 +119,7 @@ impl Proxy {
 }
 
 /// Runs `handle` on each connection, in tasks that end when this future is dropped.
-async fn accept<F>(listener: TcpListener, handle: impl Fn(Socket) -> F)
+async fn accept<F>(listener: TcpListener, admits: impl Fn(&TcpStream) -> bool, handle: impl Fn(Socket) -> F)
 where
     F: Future<Output = io::Result<()>> + Send + 'static,
 {
@@ -131,6 +132,9 @@ where
                 }
             }
             accepted = listener.accept(), if tasks.len() < MAX_CONNECTIONS => {
+                if accepted.as_ref().is_ok_and(|(client, _)| !admits(client)) {
+                    continue;
+                }
                 match accepted.and_then(|(client, _)| Socket::new(client)) {
                     Ok(client) => drop(tasks.spawn(handle(client))),
                     // Most likely descriptors have run out, which passes.

@@ -3,7 +3,7 @@
 use nix::libc::*;
 use palier_sandbox::RENAMEAT;
 
-use super::{Address, Change, Incidental, PathArg, Read, SocketCall, Syscall, Target, TimeFormat};
+use super::{Address, Buffer, Change, Incidental, Message, PathArg, Read, SocketCall, Syscall, Target, TimeFormat};
 
 pub type Decode = fn([u64; 6]) -> Syscall;
 
@@ -109,13 +109,29 @@ pub const SOCKETS: &[(c_long, Decode)] = &[
     (SYS_socket, |[family, kind, protocol, ..]| {
         Syscall::Socket(SocketCall::Make { family: family as c_int, kind: kind as c_int, protocol: protocol as c_int })
     }),
-    (SYS_bind, |[socket, address, length, ..]| {
-        Syscall::Socket(SocketCall::Bind { socket: socket as c_int, address, length: length as u32 })
+    (SYS_bind, |[socket, at, length, ..]| {
+        Syscall::Socket(SocketCall::Bind { socket: socket as c_int, address: Buffer { at, length } })
     }),
-    (SYS_connect, |[socket, address, length, ..]| {
-        Syscall::Socket(SocketCall::Connect { socket: socket as c_int, address, length: length as u32 })
+    (SYS_connect, |[socket, at, length, ..]| {
+        Syscall::Socket(SocketCall::Connect { socket: socket as c_int, address: Buffer { at, length } })
     }),
     (SYS_listen, |[socket, ..]| Syscall::Socket(SocketCall::Listen { socket: socket as c_int })),
+];
+
+/// These are intercepted only for the descriptors of UDP sockets.
+pub const SENDS: &[(c_long, Decode)] = &[
+    (SYS_write, |[socket, at, length, ..]| {
+        send(socket, Message::Bytes { bytes: Buffer { at, length }, to: Buffer::default() })
+    }),
+    (SYS_writev, |[socket, at, length, ..]| send(socket, Message::Parts(Buffer { at, length }))),
+    (SYS_sendto, |[socket, at, length, _, to, to_length]| {
+        send(socket, Message::Bytes { bytes: Buffer { at, length }, to: Buffer { at: to, length: to_length } })
+    }),
+    (SYS_sendmsg, |[socket, header, ..]| send(socket, Message::Header(header))),
+    (SYS_sendmmsg, |[socket, headers, count, ..]| match count as u32 {
+        0 => Syscall::Skipped(0),
+        _ => send(socket, Message::Headers(headers)),
+    }),
 ];
 
 pub const SIGNALS: &[(c_long, Decode)] = &[
@@ -154,7 +170,7 @@ const CONDITIONAL: &[(c_long, Decode)] = &[
 
 /// The call that has this number and these registers.
 pub fn decode(number: c_long, arguments: [u64; 6]) -> Syscall {
-    let row = [CONDITIONAL, READS, CHANGES, LOOKUPS, INCIDENTAL, SOCKETS, SIGNALS]
+    let row = [CONDITIONAL, READS, CHANGES, LOOKUPS, INCIDENTAL, SOCKETS, SENDS, SIGNALS]
         .into_iter()
         .flatten()
         .find(|(known, _)| *known == number);
@@ -222,6 +238,10 @@ fn set_times([dir, path, times, flags]: [u64; 4], format: TimeFormat) -> Syscall
 
 fn remove_attribute(path: PathArg, name: Address) -> Syscall {
     Syscall::Incidental(path, Incidental::RemoveAttribute { name })
+}
+
+fn send(socket: u64, message: Message) -> Syscall {
+    Syscall::Socket(SocketCall::Send { socket: socket as c_int, message })
 }
 
 fn signal(target: Target, number: u64, info: Address) -> Syscall {

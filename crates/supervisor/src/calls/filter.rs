@@ -4,7 +4,7 @@ use nix::libc::*;
 use palier_sandbox::notify::RERUN;
 use palier_sandbox::{Arg, Table};
 
-use super::decode::{CHANGES, Decode, INCIDENTAL, LOOKUPS, READS, SIGNALS, SOCKETS, WRITING, decode};
+use super::decode::{CHANGES, Decode, INCIDENTAL, LOOKUPS, READS, SENDS, SIGNALS, SOCKETS, WRITING, decode};
 use super::{Change, Read, Syscall};
 
 /// How much a supervisor intercepts. Each intercepted call takes some microseconds longer.
@@ -22,6 +22,8 @@ pub enum Interception {
 /// The descriptors whose `fstat` is intercepted. Programs seldom get this far, so a supervisor can put its drafts here at no
 /// cost to other files.
 pub const INTERCEPTED_FILES: std::ops::Range<c_int> = 1008..1024;
+/// The same for the calls that send, and for UDP sockets.
+pub const SENDING_FILES: std::ops::Range<c_int> = 896..960;
 
 /// What is intercepted besides, where a supervisor does the work of namespaces.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +33,8 @@ pub struct Emulating {
     pub guarded: Guarded,
     /// Whether Landlock is too old to stop signals.
     pub signals: bool,
+    /// Whether the supervisor sends the command's UDP.
+    pub udp: bool,
 }
 
 /// The opens for reading that could reach a secret, and that the supervisor must therefore make by itself.
@@ -69,8 +73,7 @@ fn for_changes(interception: Interception) -> Table {
     intercepted.when(SYS_seccomp, &[Arg::Masked(1, listens, listens)]);
     intercepted.when(SYS_prctl, &[Arg::Is(0, PR_SET_DUMPABLE), Arg::Is(1, 0)]);
     for stat in [SYS_fstat, SYS_newfstatat, SYS_statx] {
-        intercepted
-            .when(stat, &[Arg::Masked(0, INTERCEPTED_FILES.start - INTERCEPTED_FILES.end, INTERCEPTED_FILES.start)]);
+        intercepted.when(stat, &[is_among(INTERCEPTED_FILES)]);
     }
     if interception != Interception::Files {
         intercepted.when(SYS_newfstatat, &[Arg::Is(0, AT_FDCWD), Arg::Is(3, AT_SYMLINK_NOFOLLOW)]);
@@ -98,9 +101,12 @@ fn for_changes(interception: Interception) -> Table {
     intercepted
 }
 
-fn add_emulated(intercepted: &mut Table, Emulating { lookups, guarded, signals }: Emulating) {
+fn add_emulated(intercepted: &mut Table, Emulating { lookups, guarded, signals, udp }: Emulating) {
     intercepted.always(&numbers(SOCKETS));
     intercepted.always(&numbers(INCIDENTAL));
+    for call in numbers(SENDS).into_iter().filter(|_| udp) {
+        intercepted.when(call, &[is_among(SENDING_FILES)]);
+    }
     if signals {
         intercepted.always(&numbers(SIGNALS));
         intercepted.when(SYS_fcntl, &[Arg::Is(1, F_SETOWN), Arg::IsNot(2, 0)]);
@@ -143,6 +149,11 @@ fn add_opens(intercepted: &mut Table, mask: c_int, flags: c_int) {
     intercepted.when(SYS_open, &[Arg::Masked(1, mask, flags)]);
 }
 
+/// Whether the first argument lies in a range whose size is a power of two, and divides its start.
+fn is_among(files: std::ops::Range<c_int>) -> Arg {
+    Arg::Masked(0, files.start - files.end, files.start)
+}
+
 fn numbers(rows: &[(c_long, Decode)]) -> Vec<c_long> {
     rows.iter().map(|(number, _)| *number).collect()
 }
@@ -180,8 +191,10 @@ mod tests {
     #[test]
     fn the_mark_of_a_rerun_lets_through_lookups_and_nothing_that_is_guarded() {
         for interception in LEVELS {
-            let table =
-                intercepted(interception, Some(Emulating { lookups: true, guarded: Guarded::Files, signals: true }));
+            let table = intercepted(
+                interception,
+                Some(Emulating { lookups: true, guarded: Guarded::Files, signals: true, udp: true }),
+            );
             let marked = |number, flags| intercepts(&table, number, [AT_FDCWD, 0, flags, 0, 0, RERUN]);
             assert!([CHANGES, INCIDENTAL, SOCKETS, SIGNALS].into_iter().flat_map(numbers).all(|call| marked(call, 0)));
             assert!([O_RDONLY, O_RDWR, O_TMPFILE | O_RDWR].into_iter().all(|flags| marked(SYS_openat, flags)));
@@ -198,7 +211,8 @@ mod tests {
             (false, Guarded::Files, [true, true, false, false]),
             (false, Guarded::FilesAndDirectories, [true, true, true, false]),
         ] {
-            let table = intercepted(Interception::Files, Some(Emulating { lookups, guarded, signals: false }));
+            let table =
+                intercepted(Interception::Files, Some(Emulating { lookups, guarded, signals: false, udp: true }));
             let calls =
                 [(SYS_openat, AT_FDCWD, 0), (SYS_openat, 3, 0), (SYS_openat, 3, O_DIRECTORY), (SYS_statx, AT_FDCWD, 0)];
             assert_eq!(calls.map(|(call, dir, flags)| intercepts(&table, call, [dir, 0, flags, 0, 0, 0])), expected);

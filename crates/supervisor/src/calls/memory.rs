@@ -6,8 +6,45 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_UNSPEC, sockaddr_un};
+use nix::libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, AF_UNSPEC, msghdr, sockaddr_un};
 use nix::sys::time::TimeSpec;
+
+/// Some bytes of the caller's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Buffer {
+    pub at: u64,
+    pub length: u64,
+}
+
+impl Buffer {
+    /// The size of a `struct iovec`.
+    pub const BYTES: usize = 16;
+
+    pub fn parse_list(bytes: &[u8]) -> Vec<Self> {
+        bytes.chunks_exact(Self::BYTES).flat_map(Self::parse).collect()
+    }
+
+    fn parse(bytes: &[u8]) -> nix::Result<Self> {
+        Ok(Self { at: u64::from_ne_bytes(field(bytes, 0)?), length: u64::from_ne_bytes(field(bytes, 8)?) })
+    }
+}
+
+/// A `struct msghdr`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MessageHeader {
+    pub to: Buffer,
+    /// A list of buffers, and their count.
+    pub parts: Buffer,
+}
+
+impl MessageHeader {
+    pub const BYTES: usize = size_of::<msghdr>();
+
+    pub fn parse(bytes: &[u8]) -> nix::Result<Self> {
+        let to = Buffer { length: u32::from_ne_bytes(field(bytes, 8)?).into(), ..Buffer::parse(bytes)? };
+        Ok(Self { to, parts: Buffer::parse(&field::<16>(bytes, 16)?)? })
+    }
+}
 
 /// A `struct sockaddr`.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use nix::libc::c_int;
 
 pub use self::decode::decode;
 pub use self::filter::Interception;
-pub(crate) use self::filter::{Emulating, Guarded, INTERCEPTED_FILES, intercepted};
-pub use self::memory::{Interpreter, SocketAddress, TimeFormat};
+pub(crate) use self::filter::{Emulating, Guarded, INTERCEPTED_FILES, SENDING_FILES, intercepted};
+pub use self::memory::{Buffer, Interpreter, MessageHeader, SocketAddress, TimeFormat};
 
 /// Where something lies in the caller's memory.
 pub type Address = u64;
@@ -129,9 +129,23 @@ pub enum Incidental {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SocketCall {
     Make { family: c_int, kind: c_int, protocol: c_int },
-    Bind { socket: c_int, address: Address, length: u32 },
-    Connect { socket: c_int, address: Address, length: u32 },
+    Bind { socket: c_int, address: Buffer },
+    Connect { socket: c_int, address: Buffer },
     Listen { socket: c_int },
+    Send { socket: c_int, message: Message },
+}
+
+/// How a call gives what it sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// `to` is empty if the socket is connected.
+    Bytes { bytes: Buffer, to: Buffer },
+    /// A list of buffers, and their count.
+    Parts(Buffer),
+    /// A `struct msghdr`.
+    Header(Address),
+    /// At least one `struct mmsghdr`.
+    Headers(Address),
 }
 
 /// Whom a signal is for.

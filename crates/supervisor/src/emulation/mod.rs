@@ -5,7 +5,7 @@
 //! | the mounts that hide secrets | `masks` | yes |
 //! | read-only mounts, which also stop `chmod` | `metadata` | yes |
 //! | a private `/dev/pts` | `terminals` | yes |
-//! | a network namespace | `sockets`, `network` | yes |
+//! | a network namespace | `sockets` | yes |
 //! | a pid namespace, for signals | `signals` | yes |
 //! | a root with only the exposed paths and a private `/tmp` | `root`, `lookups` | no: Landlock does |
 //!
@@ -15,7 +15,6 @@
 mod lookups;
 mod masks;
 mod metadata;
-mod network;
 mod root;
 mod signals;
 mod sockets;
@@ -52,7 +51,12 @@ impl Emulation {
     ) -> Result<Self> {
         let masks = Masks::new(spec, &emulated).step("hide the secrets")?;
         Ok(Self {
-            intercepts: Emulating { lookups, guarded: masks.guarded, signals: !spec.abi.has_scopes() },
+            intercepts: Emulating {
+                lookups,
+                guarded: masks.guarded,
+                signals: !spec.abi.has_scopes(),
+                udp: spec.role().has_proxy(),
+            },
             root: Root::new(spec, plan, &emulated.exposures),
             terminals: Terminals::new(terminal).step("note the terminal")?,
             sockets: Sockets::new(spec, emulated),

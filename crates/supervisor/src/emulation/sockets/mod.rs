@@ -4,39 +4,39 @@
 //! listens. Whatever a command can do with a socket by itself is made harmless from the start: an IP socket is tied to
 //! the loopback, and a datagram socket cannot send. A command can undo neither.
 
+mod connect;
+mod datagrams;
+mod network;
+
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::num::NonZero;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::fcntl::OFlag;
 use nix::libc::{self, AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{setsockopt, sockopt::BindToDevice};
 use nix::sys::stat::{fstat, stat};
 use nix::unistd::{chdir, fchdir};
 use palier_launcher::{Emulated, Spec};
 use palier_sandbox::notify::Reply;
-use palier_sandbox::signals::interrupting;
 use palier_workspace::sys::{self, Kind};
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{
     self, AddressFamily, Protocol, Shutdown, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
 
-use super::network::{Network, on_loopback};
+use self::network::{Network, on_loopback};
 use crate::caller::Caller;
-use crate::calls::{Change, PathArg, SocketAddress, SocketCall};
+use crate::calls::{Buffer, Change, PathArg, SENDING_FILES, SocketAddress, SocketCall};
 use crate::monitor::descendants;
 use crate::resolve::Found;
 use crate::{Supervisor, errno_of};
 
-/// How long a `connect` may hold up the supervisor, and how often one that is under way is checked again.
-const MOMENT: Duration = Duration::from_millis(2);
 /// How often the copies of the sockets that the command has closed are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -57,6 +57,9 @@ pub struct Sockets {
 struct Copy {
     socket: OwnedFd,
     is_stream: bool,
+    /// Whether it is a UDP socket for which the supervisor sends, and the socket from which it does.
+    is_udp: bool,
+    sender: Option<OwnedFd>,
     made: Instant,
     is_bound: bool,
     /// Where it is connecting to by TCP, and whether a call waits for that.
@@ -77,16 +80,16 @@ impl Supervisor {
             Ok(_) => Err(Errno::ENOTSOCK),
             Err(_) => Err(Errno::EBADF),
         };
-        let read = |address, length: u32| match length as usize {
-            length @ ..=SocketAddress::MAX_BYTES => SocketAddress::parse(&caller.read(address, length)?),
-            _ => Err(Errno::EINVAL),
-        };
         match call {
-            SocketCall::Make { family, kind, protocol } => sockets.make(family, kind, protocol),
+            SocketCall::Make { family, kind, protocol } => sockets.make(caller, family, kind, protocol),
             // With any socket this is harmless, and the kernel then tells clients the right process.
             SocketCall::Listen { socket } => sockets.note_listening(inode_of(socket)?).map(|()| Reply::Continue),
-            SocketCall::Bind { socket, address, length } => {
-                let (inode, address) = (inode_of(socket)?, read(address, length)?);
+            // Any other descriptor that has such a number is the kernel's to judge.
+            SocketCall::Send { socket, message } => {
+                inode_of(socket).map_or(Ok(Reply::Continue), |inode| sockets.send(caller, inode, message))
+            }
+            SocketCall::Bind { socket, address } => {
+                let (inode, address) = (inode_of(socket)?, read_address(caller, address)?);
                 caller.check()?;
                 match address {
                     SocketAddress::Path(text) => self.locked(|this| this.bind_path(sockets, caller, inode, &text)),
@@ -94,8 +97,8 @@ impl Supervisor {
                 }
                 .map(|()| Reply::Value(0))
             }
-            SocketCall::Connect { socket, address, length } => {
-                let (inode, address) = (inode_of(socket)?, read(address, length)?);
+            SocketCall::Connect { socket, address } => {
+                let (inode, address) = (inode_of(socket)?, read_address(caller, address)?);
                 let SocketAddress::Path(text) = &address else {
                     return caller.check().and_then(|()| sockets.connect(inode, address));
                 };
@@ -164,7 +167,7 @@ impl Sockets {
         }
     }
 
-    fn make(&mut self, family: i32, kind: i32, protocol: i32) -> nix::Result<Reply> {
+    fn make(&mut self, caller: &Caller, family: i32, kind: i32, protocol: i32) -> nix::Result<Reply> {
         let (flags, kind) = (SocketFlags::from_bits_retain((kind & !0xf) as u32), kind & 0xf);
         let is_tied = self.is_closed && [AF_INET, AF_INET6].contains(&family);
         if is_tied
@@ -182,7 +185,7 @@ impl Sockets {
         ))?;
         let is_stream = [SOCK_STREAM, SOCK_SEQPACKET].contains(&kind);
         if is_tied {
-            setsockopt(&socket, BindToDevice, &"lo".into())?;
+            tie_to_loopback(&socket)?;
         }
         // `sendmsg` keeps its address in memory, and could be given another socket after any check. On a socket that is
         // not connected, this takes effect and reports ENOTCONN.
@@ -194,8 +197,11 @@ impl Sockets {
         if self.copies.is_empty() {
             self.swept = Instant::now();
         }
-        self.copies.insert(inode, Copy { socket, is_stream, made: Instant::now(), is_bound: false, connecting: None });
-        Ok(Reply::File { file, number: None, closes_on_exec: flags.contains(SocketFlags::CLOEXEC), is_sole: false })
+        let (is_udp, made) = (is_tied && !is_stream, Instant::now());
+        self.copies
+            .insert(inode, Copy { socket, is_stream, is_udp, sender: None, made, is_bound: false, connecting: None });
+        let number = is_udp.then(|| caller.free_number(SENDING_FILES)).flatten();
+        Ok(Reply::File { file, number, closes_on_exec: flags.contains(SocketFlags::CLOEXEC), is_sole: false })
     }
 
     fn bind(&mut self, inode: u64, address: SocketAddress) -> nix::Result<()> {
@@ -224,48 +230,8 @@ impl Sockets {
     }
 
     fn note_port(&mut self, inode: u64) -> nix::Result<()> {
-        let copy = self.copies.get(&inode).filter(|copy| self.is_closed && copy.is_stream);
+        let copy = self.copies.get(&inode).filter(|_| self.is_closed);
         copy.map_or(Ok(()), |copy| self.network.add_port(os(sockopt::socket_cookie(&copy.socket))?))
-    }
-
-    /// Gives `EINPROGRESS` if the caller must wait. A path must have been checked and pinned.
-    fn connect(&mut self, inode: u64, address: SocketAddress) -> nix::Result<Reply> {
-        let Copy { socket, is_stream, connecting, .. } = self.copies.get(&inode).ok_or(Errno::EISCONN)?;
-        let waits = fcntl(socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
-        let is_tcp = *is_stream && matches!(address, SocketAddress::Internet(_));
-        let (outcome, peer) = match address {
-            SocketAddress::Unspecified => (os(net::connect_unspec(socket)), None),
-            _ if connecting.is_some() && is_under_way(socket) => {
-                return Err(if waits { Errno::EINPROGRESS } else { Errno::EALREADY });
-            }
-            _ if connecting.is_some() => (outcome_of(socket), None),
-            address => {
-                let address = match address {
-                    SocketAddress::Internet(wanted) if self.is_closed && is_tcp => self.network.route(wanted)?.into(),
-                    SocketAddress::Internet(it) if self.is_closed && on_loopback(it.ip()).is_none() => {
-                        return Err(Errno::ENETUNREACH);
-                    }
-                    address => self.real(address)?,
-                };
-                // The command can make its socket block at any moment, so `waits` cannot be relied on here.
-                (interrupting(MOMENT, || os(net::connect(socket, &address))), SocketAddr::try_from(address).ok())
-            }
-        };
-        let is_connected = *is_stream && net::getpeername(socket).is_ok();
-        let is_pending = matches!(outcome, Err(Errno::EINTR | Errno::EINPROGRESS));
-        if is_connected || is_pending && is_tcp && !waits && !self.is_closed {
-            self.copies.remove(&inode);
-        } else {
-            let connecting = peer.filter(|_| is_pending && is_tcp).map(|peer| (peer, waits));
-            self.copies.entry(inode).and_modify(|copy| copy.connecting = connecting);
-            self.next_check = self.next_check.or(connecting.map(|_| Instant::now() + MOMENT));
-        }
-        match outcome {
-            Err(Errno::EINPROGRESS) if !waits => Ok(Reply::Error(Errno::EINPROGRESS)),
-            _ if is_pending && !is_connected => Err(Errno::EINPROGRESS),
-            _ if is_pending => Ok(Reply::Value(0)),
-            outcome => outcome.map(|()| Reply::Value(0)),
-        }
     }
 
     /// The address that the kernel is given.
@@ -283,22 +249,6 @@ impl Sockets {
         })
     }
 
-    /// A listener that is full leaves a connection to try again for minutes, by when the port could be the host's. So
-    /// the connection is given up as soon as the listener has gone.
-    fn check_connecting(&mut self) {
-        self.copies.retain(|_, Copy { socket, connecting, .. }| match *connecting {
-            Some((peer, _)) if is_under_way(socket) => {
-                if self.is_closed && !self.network.is_own_port(peer) && is_under_way(socket) {
-                    let _ = net::connect_unspec(&*socket);
-                }
-                self.next_check = Some(Instant::now() + MOMENT);
-                true
-            }
-            Some((_, is_awaited)) => is_awaited || net::getpeername(socket).is_err(),
-            None => true,
-        });
-    }
-
     /// Closes the copies of the sockets that the command no longer has.
     fn sweep(&mut self) {
         let files =
@@ -312,19 +262,15 @@ impl Sockets {
     }
 }
 
-/// Whether a TCP socket that has begun to connect has neither succeeded nor failed yet.
-fn is_under_way(socket: &OwnedFd) -> bool {
-    poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
-        && net::getpeername(socket).is_err()
+fn tie_to_loopback(socket: &OwnedFd) -> nix::Result<()> {
+    setsockopt(socket, BindToDevice, &"lo".into())
 }
 
-/// How such a socket's attempt has ended.
-fn outcome_of(socket: &OwnedFd) -> nix::Result<()> {
-    if net::getpeername(socket).is_ok() {
-        return Ok(());
+fn read_address(caller: &Caller, Buffer { at, length }: Buffer) -> nix::Result<SocketAddress> {
+    match length as u32 as usize {
+        length @ ..=SocketAddress::MAX_BYTES => SocketAddress::parse(&caller.read(at, length)?),
+        _ => Err(Errno::EINVAL),
     }
-    let error = os(sockopt::socket_error(socket))?;
-    os(net::connect_unspec(socket)).and(os(error)).and(Err(Errno::ECONNREFUSED))
 }
 
 fn os<T>(outcome: rustix::io::Result<T>) -> nix::Result<T> {

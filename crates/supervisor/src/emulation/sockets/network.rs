@@ -10,10 +10,9 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use palier_launcher::{Emulated, Forward, Reach, Spec};
-use palier_sandbox::listeners::{SocketTable, TcpListener};
+use palier_sandbox::listeners::{BoundSocket, SocketTable, Transport};
 use palier_types::Hash;
 
-use crate::errno_of;
 use crate::resolve::{Found, Place};
 
 /// The longest name of an abstract socket.
@@ -39,7 +38,7 @@ impl Network {
         Self { shared, own: HashMap::new(), table: sockets, forwards, granted, prefix }
     }
 
-    /// Notes a TCP socket that may come to listen, by its `SO_COOKIE`.
+    /// Notes an IP socket that may come to listen, by its `SO_COOKIE`.
     pub fn add_port(&mut self, cookie: u64) -> nix::Result<()> {
         self.add(byte_of_port(cookie), None)
     }
@@ -57,28 +56,33 @@ impl Network {
         }
     }
 
-    /// Where a TCP connection to `wanted` may go: to a socket of the daemon's, or to a listener of the session's.
-    pub fn route(&self, wanted: SocketAddr) -> nix::Result<SocketAddr> {
+    /// Where what is meant for `wanted` may go: to a socket of the daemon's, or to a listener of the session's.
+    pub fn route(&self, transport: Transport, wanted: SocketAddr) -> nix::Result<SocketAddr> {
         let address = SocketAddr::new(on_loopback(wanted.ip()).ok_or(Errno::ENETUNREACH)?, wanted.port());
-        let forwarded = self.forwards.iter().filter(|forward| forward.address == address).map(|forward| forward.bound);
-        let mut found = forwarded.chain([address]).find(|it| self.is_own_port(*it)).ok_or(Errno::ECONNREFUSED)?;
+        let forwarded = self
+            .forwards
+            .iter()
+            .filter(|it| transport == Transport::Tcp && it.address == address)
+            .map(|forward| forward.bound);
+        let mut found =
+            forwarded.chain([address]).find(|it| self.is_own_port(transport, *it)).ok_or(Errno::ECONNREFUSED)?;
         if let (IpAddr::V4(ip), true) = (found.ip(), wanted.is_ipv6()) {
             found.set_ip(ip.to_ipv6_mapped().into());
         }
         Ok(found)
     }
 
-    /// Whether something listens at `address`, and every socket that could get a connection there is the session's.
-    pub fn is_own_port(&self, address: SocketAddr) -> bool {
+    /// Whether something listens at `address`, and every socket that could get a connection or a datagram there is the session's.
+    pub fn is_own_port(&self, transport: Transport, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
-        let may_get = |listener: &TcpListener| {
+        let may_get = |listener: &BoundSocket| {
             listener.address == ip || listener.address.is_unspecified() && (listener.address.is_ipv6() || ip.is_ipv4())
         };
-        let is_own = |listener: &TcpListener| {
+        let is_own = |listener: &BoundSocket| {
             self.has(byte_of_port(listener.cookie))
                 || self.forwards.iter().any(|forward| forward.cookie == listener.cookie)
         };
-        let listeners = self.table.listeners(address.port()).map_err(|errno| errno_of(errno.into()));
+        let listeners = self.table.listeners(transport, address.port());
         let listeners = Vec::from_iter(listeners.into_iter().flatten().filter(may_get));
         address.port() != 0 && !listeners.is_empty() && listeners.iter().all(is_own)
     }
