@@ -88,7 +88,7 @@ fn nothing_of_the_host_s_tmp_or_home_is_in_reach() {
             }
             assert_eq!(world.read(path), "");
         }
-        for path in ["~/..", "~/../links", "~/../../../undo.db", "$TMPDIR/../proc/self/environ"] {
+        for path in ["~/..", "~/../links", "~/../../../undo.db", "$TMPDIR/../../proc/self/environ"] {
             read(&session, path).expect(Status::Denied);
         }
         if session.has_gap("shared-scratch") {

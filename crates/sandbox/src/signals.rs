@@ -27,10 +27,10 @@ pub fn send_to_thread(process: Pid, thread: Pid, signal: i32) -> nix::Result<()>
 /// that has one thread, and no other use for SIGALRM.
 pub fn interrupting<T>(patience: Duration, work: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
     extern "C" fn do_nothing(_: libc::c_int) {}
-    let set_timer = |interval: Duration| {
-        let interval = libc::timeval { tv_sec: interval.as_secs() as _, tv_usec: interval.subsec_micros().into() };
+    let time = |it: Duration| libc::timeval { tv_sec: it.as_secs() as _, tv_usec: it.subsec_micros().into() };
+    let set_timer = |first: Duration| {
         // It repeats, since the first signal may come before the call that it is meant for.
-        let timer = libc::itimerval { it_interval: interval, it_value: interval };
+        let timer = libc::itimerval { it_value: time(first), it_interval: time(Duration::from_millis(2)) };
         // SAFETY: the kernel reads one `itimerval`, which outlives the call, and is given nowhere to write the old one.
         Errno::result(unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_REAL, &raw const timer, 0_usize) })
     };

@@ -86,8 +86,17 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
     }
 
     add(before_abi_3, &[SYS_truncate], &[]);
-    let truncating = [(O_RDONLY, before_abi_3), (O_ACCMODE, before_abi_3), (O_WRONLY, PASSED), (O_RDWR, PASSED)];
-    for (flags, errno) in truncating.map(|(mode, errno)| (mode | O_TRUNC, errno)).into_iter().chain([(0, PASSED)]) {
+    let truncating = [
+        (O_RDONLY, before_abi_3),
+        (O_ACCMODE, refused_if(abi.number() < 3 || bare || supervised)),
+        (O_WRONLY, PASSED),
+        (O_RDWR, PASSED),
+    ];
+    for (flags, errno) in truncating
+        .map(|(mode, errno)| (mode | O_TRUNC, errno))
+        .into_iter()
+        .chain([(0, PASSED), (O_ACCMODE, without_namespaces)])
+    {
         add(errno, &[SYS_openat], &[BAD, BAD, flags | O_CLOEXEC]);
         #[cfg(target_arch = "x86_64")]
         add(errno, &[SYS_open], &[BAD, flags | O_CLOEXEC]);
@@ -108,6 +117,11 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
         add(errno, &[SYS_sendto, SYS_sendmmsg], &[BAD, BAD, BAD, flags]);
     }
     add(refused_if(supervised && closed), &[SYS_setsockopt], &[BAD, IPPROTO_TCP, TCP_FASTOPEN_CONNECT]);
+    for (level, joins) in [(IPPROTO_IP, [35, 39, 42, 46]), (IPPROTO_IPV6, [20, 27, 42, 46])] {
+        joins
+            .into_iter()
+            .for_each(|join| add(refused_if(supervised && closed), &[SYS_setsockopt], &[BAD, level, join]));
+    }
     add(PASSED, &[SYS_setsockopt], &[BAD, IPPROTO_TCP, TCP_NODELAY]);
     let owners = refused_if(supervised && abi.number() < 6);
     add(owners, &[SYS_fcntl], &[BAD, 15]);

@@ -92,7 +92,7 @@ impl Supervisor {
             libc::S_IFCHR => {
                 self.terminals.iter().try_for_each(|terminals| terminals.check(found))?;
                 let file = self.open_without_waiting(found, flags)?;
-                self.terminals.iter_mut().try_for_each(|terminals| terminals.note_opened(found, &file))?;
+                self.terminals.iter_mut().try_for_each(|terminals| terminals.note_opened(&place.path, &file))?;
                 Ok(file)
             }
             // Only a pipe that has a name makes its reader wait.

@@ -108,8 +108,14 @@ impl Resolver {
             None => Walk::new(text, last),
         };
         walk.root = root.1;
-        if !self.has_chroot {
-            _ = walk.skip_to_last_dir();
+        let has_skipped = !self.has_chroot && walk.skip_to_last_dir().is_ok();
+        if let (Some((root, _)), Some(dir), true) = (&self.emulated, &walk.dir, has_skipped) {
+            if text.iter().any(|name| name == "..") {
+                walk.path = self.path_of(dir)?;
+            }
+            if root.shows(&walk.path, false) == Some(Shown::Nothing) {
+                return Err(Errno::ENOENT);
+            }
         }
         let (resolver, creates) = (self, argument.creates);
         let mut view = CallersView {
@@ -160,8 +166,12 @@ impl Resolver {
     /// What one of the links in `/proc/PID` stands for. The path is asked of our own handle, which cannot change.
     fn follow_magic_link(&self, dir: BorrowedFd<'_>, link: &OsStr) -> nix::Result<(OwnedFd, PathBuf)> {
         let handle = openat(dir, link, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
-        let path = readlinkat(&self.own_files, &*handle.as_raw_fd().to_string())?;
-        Ok((handle, path.into()))
+        self.path_of(&handle).map(|path| (handle, path))
+    }
+
+    /// Where a file is by now. A directory can be renamed during a walk, and its `..` is then not the name before it.
+    fn path_of(&self, handle: impl AsFd) -> nix::Result<PathBuf> {
+        readlinkat(&self.own_files, &*handle.as_fd().as_raw_fd().to_string()).map(Into::into)
     }
 }
 
@@ -183,6 +193,11 @@ impl<'a> CallersView<'a> {
     fn step(&mut self, walk: &Walk<'a>) -> nix::Result<Step<'a>> {
         if walk.name == "/" {
             return Ok(Step::Jump(walk.root.to_owned(), Handle::Borrowed(self.root)));
+        }
+        // Where a verdict goes by the path, and no lock keeps renames out.
+        if walk.name == ".." && self.resolver.emulated.is_some() {
+            let parent = sys::open_dir(walk.entry().0, "..")?;
+            return Ok(Step::Jump(self.resolver.path_of(&parent)?, Handle::Owned(parent)));
         }
         self.resolver.check(&walk.path)?;
         if let Some(shown) =
@@ -216,8 +231,10 @@ impl<'a> CallersView<'a> {
         if !walk.path.starts_with("/proc") {
             // In a second mount of procfs, the supervisor's own directory would not be recognised.
             Err(Errno::EACCES)
-        } else if name == "self" || name == "thread-self" {
-            Ok(Step::Follow(self.caller.thread().to_string().into()))
+        } else if name == "self" {
+            Ok(Step::Follow(self.caller.process()?.to_string().into()))
+        } else if name == "thread-self" {
+            Ok(Step::Follow(format!("{}/task/{}", self.caller.process()?, self.caller.thread()).into()))
         } else if walk.path.parent() == Some(Path::new("/proc")) {
             Ok(Step::Follow(text))
         } else if walk.is_last() {

@@ -79,6 +79,7 @@ pub struct Supervisor {
     pub listings: Listings,
     /// The calls that would have blocked, such as opening a pipe that has no reader yet.
     blocked: Vec<Notification>,
+    retried: Instant,
     /// The pipes that such calls have open for reading, so that a writer can come.
     pub readers: HashMap<Pid, OwnedFd>,
 }
@@ -111,6 +112,7 @@ impl Supervisor {
             drafts: Drafts::default(),
             listings: Listings::default(),
             blocked: Vec::new(),
+            retried: Instant::now(),
             readers: HashMap::new(),
             filter,
             scratch,
@@ -156,7 +158,7 @@ impl Supervisor {
     /// Serves calls until one of `sources` is readable or `deadline` has come, and gives the events of each.
     pub fn serve(&mut self, sources: &[BorrowedFd<'_>], deadline: Option<Instant>) -> Result<Vec<PollFlags>> {
         loop {
-            let retry = (!self.blocked.is_empty()).then(|| Instant::now() + RETRY);
+            let retry = (!self.blocked.is_empty()).then_some(self.retried + RETRY);
             let sockets = self.sockets.as_ref().and_then(Sockets::next_look);
             let wake = [deadline, retry, self.claims.next_look(), self.drafts.next_look(), sockets];
             let wake = wake.into_iter().flatten().min();
@@ -168,13 +170,15 @@ impl Supervisor {
             self.claims.end_closed();
             self.drafts.report_if_due(&mut self.daemon);
             self.sockets.iter_mut().for_each(Sockets::look_if_due);
-            let mut calls = std::mem::take(&mut self.blocked);
-            if on_listener.contains(PollFlags::POLLIN) {
-                calls.extend(self.listener.as_ref().and_then(Listener::receive));
-            } else if !on_listener.is_empty() {
-                self.listener = None;
+            if retry.is_some_and(|retry| Instant::now() >= retry) {
+                std::mem::take(&mut self.blocked).iter().for_each(|call| self.answer(call));
+                self.retried = Instant::now();
             }
-            calls.iter().for_each(|call| self.answer(call));
+            if on_listener.contains(PollFlags::POLLIN) {
+                self.listener.as_ref().and_then(Listener::receive).iter().for_each(|call| self.answer(call));
+            } else if !on_listener.is_empty() {
+                (self.listener, self.blocked) = (None, Vec::new());
+            }
             if events.iter().any(|it| !it.is_empty()) || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 return Ok(events);
             }

@@ -119,6 +119,10 @@ pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadat
         FILE_SETTERS.iter().for_each(|request| deny.when(SYS_ioctl, &[Arg::Is(1, *request as c_int)]));
     }
     if isolation.is_on_host() {
+        // This mode asks Landlock for no right, and before ABI 5 it lets a command control any of the user's devices.
+        deny.when(SYS_openat, &[Arg::Masked(2, O_ACCMODE, O_ACCMODE)]);
+        #[cfg(target_arch = "x86_64")]
+        deny.when(SYS_open, &[Arg::Masked(1, O_ACCMODE, O_ACCMODE)]);
         // With no pid namespace this reaches the user's other processes, and a low limit can kill one.
         deny.when(SYS_prlimit64, &[Arg::IsNot(0, 0)]);
         // With no IPC namespace these reach their shared memory, semaphores and message queues.
@@ -140,6 +144,15 @@ fn deny_unsupervisable(deny: &mut Table, abi: Abi, network: Network) {
             deny.when(call, &[Arg::Masked(flags, MSG_FASTOPEN, MSG_FASTOPEN)]);
         }
         deny.when(SYS_setsockopt, &[Arg::Is(1, IPPROTO_TCP), Arg::Is(2, TCP_FASTOPEN_CONNECT)]);
+        // Joining a group announces its address on any interface, whichever the socket is tied to.
+        for (level, joins) in [
+            (IPPROTO_IP, [IP_ADD_MEMBERSHIP, IP_ADD_SOURCE_MEMBERSHIP]),
+            (IPPROTO_IPV6, [IPV6_ADD_MEMBERSHIP, IPV6_JOIN_ANYCAST]),
+        ] {
+            for join in joins.into_iter().chain([MCAST_JOIN_GROUP, MCAST_JOIN_SOURCE_GROUP]) {
+                deny.when(SYS_setsockopt, &[Arg::Is(1, level), Arg::Is(2, join)]);
+            }
+        }
     }
     if !abi.has_scopes() {
         // These choose who gets SIGIO, and keep the choice in memory.

@@ -12,6 +12,8 @@ use nix::libc;
 use nix::unistd::{AccessFlags, faccessat};
 use palier_sandbox::notify::Reply;
 use palier_workspace::sys::{self, Kind};
+use procfs_core::FromRead;
+use procfs_core::process::{MMapPath, MemoryMaps};
 
 use super::masks::pin;
 use crate::Supervisor;
@@ -54,13 +56,13 @@ impl Supervisor {
         if let Read::Open { flags } = read {
             return Some(self.open_emulated(caller, path, text, flags));
         }
-        // Git deletes what it knows of a worktree whose `.git` it finds missing.
-        let is_worktree = !path.follows
-            && Path::new(text).ends_with(".git")
-            && root.alias(text.as_ref()).is_none_or(|own| sys::is_absent(&own));
         let place = match self.resolver.resolve(caller, &self.drafts, path, text) {
             Ok(place) if place.found.is_some() => place,
-            _ if is_worktree => return None,
+            _ if matches!(read, Read::Stat { .. } | Read::Statx { .. } | Read::Access { .. })
+                && is_worktree(caller, text) =>
+            {
+                return None;
+            }
             missing => return Some(missing.and(Err(Errno::ENOENT))),
         };
         let found = place.found.as_ref()?;
@@ -114,6 +116,12 @@ impl Supervisor {
     }
 }
 
+/// Whether `text` names one of git's other worktrees, or its `.git` file. Git forgets one that it finds missing.
+fn is_worktree(caller: &Caller, text: &OsStr) -> bool {
+    let path = Path::new(&format!("/proc/{}/cwd", caller.thread())).join(text);
+    sys::kind(&if path.ends_with(".git") { path } else { path.join(".git") }) == Some(Kind::File)
+}
+
 /// Has the caller make its call again with `path` in place of the one at `address`. For a `script`, that is its
 /// interpreter, which gets the arguments that the kernel would have given it.
 fn rerun(
@@ -127,7 +135,9 @@ fn rerun(
     let words = Vec::from_iter([path.as_os_str()].into_iter().chain(words));
     let rest = script.map(|_| pointers_at(caller, caller.arguments()[1])).transpose().ok()?;
     let rewrite = |top: Address, arguments: &mut [u64; 6]| {
-        let (mut below, mut pointers) = (top, Vec::new());
+        let size =
+            words.iter().map(|word| word.len() + 16).sum::<usize>() + 8 * rest.as_ref().map_or(0, |it| it.len() + 1);
+        let (mut below, mut pointers) = (room_for(caller, top, size as u64)?, Vec::new());
         let mut push = |bytes: &[u8]| {
             below = below.saturating_sub(bytes.len() as u64) & !7;
             caller.write_traced(below, bytes).map(|()| below)
@@ -143,6 +153,18 @@ fn rerun(
         Ok(())
     };
     caller.rerun(rewrite).ok().map(Ok)
+}
+
+/// An address below which `size` bytes of the caller's memory are free. Its stack is, below `top`, but a goroutine's has
+/// little room there. Anything larger goes to the far end of the main thread's.
+fn room_for(caller: &Caller, top: Address, size: u64) -> nix::Result<Address> {
+    const SMALLEST_STACK: u64 = 512;
+    if size <= SMALLEST_STACK {
+        return Ok(top);
+    }
+    let maps = MemoryMaps::from_file(format!("/proc/{}/maps", caller.thread())).or(Err(Errno::ENOMEM))?;
+    let (start, end) = maps.iter().find(|map| map.pathname == MMapPath::Stack).ok_or(Errno::ENOMEM)?.address;
+    Ok(if (start..end).contains(&top) { top } else { start + size })
 }
 
 /// A list of pointers that a null one ends.

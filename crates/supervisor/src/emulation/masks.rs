@@ -51,11 +51,14 @@ impl Masks {
             this.paths.insert(path.clone(), parent_of(path));
             this.names.extend(path.file_name().map(Into::into));
         }
-        let pinned = masks.pinned.iter().chain(&masks.read_only);
-        this.pinned_inodes = pinned.clone().filter_map(|path| sys::stat(path)).map(|stat| stat.inode).collect();
+        // What is beneath a hidden directory is known by its path alone, so even one that a package installed stays put.
+        let above_dirs =
+            masks.hidden.iter().filter(|path| sys::kind(path) == Some(Kind::Dir)).flat_map(|dir| dir.ancestors());
+        let pinned = masks.pinned.iter().chain(&masks.read_only).map(PathBuf::as_path).chain(above_dirs);
+        this.pinned_inodes = pinned.clone().filter_map(sys::stat).map(|stat| stat.inode).collect();
         // A granted socket is known by its path, so no other may be put there.
         let sockets = exposures.iter().filter(|it| it.reach == Reach::Socket).flat_map(|it| it.path.ancestors());
-        this.pinned = pinned.cloned().chain(sockets.map(Path::to_owned)).collect();
+        this.pinned = pinned.chain(sockets).map(Path::to_owned).collect();
         Ok(this)
     }
 
@@ -74,14 +77,17 @@ impl Masks {
         let is_listed = |path: &Path| {
             self.paths.get(path).is_some_and(|dir| dir.is_none_or(|dir| parent_of(path).is_none_or(|now| now == dir)))
         };
-        stat.is_some_and(|stat| self.inodes.contains_key(&stat.inode))
+        let is_hidden = |stat: Stat| self.inodes.contains_key(&stat.inode);
+        stat.is_some_and(is_hidden)
             || self.may_name(path) && path.ancestors().any(is_listed)
+            // A directory has other spellings where case is ignored, or where it is mounted twice.
+            || self.guarded == Guarded::FilesAndDirectories && path.ancestors().skip(1).filter_map(sys::stat).any(is_hidden)
     }
 
     /// Puts a mask in place of a secret. Beneath a hidden directory there is nothing.
     pub fn cover(&self, mut place: Place) -> nix::Result<Place> {
         if self.hides(&place.path, place.stat()) {
-            let is_beneath = place.path.parent().is_some_and(|dir| self.hides(dir, None));
+            let is_beneath = place.path.parent().is_some_and(|dir| self.hides(dir, sys::stat(dir)));
             let cover = |kind| pin(&self.support.join(if kind == Kind::Dir { DIR_COVER } else { FILE_COVER }));
             place.found = place.kind().filter(|_| !is_beneath).map(cover).transpose()?;
             (place.is_secret, place.is_redirected) = (true, true);

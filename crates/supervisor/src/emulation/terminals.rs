@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
@@ -43,9 +44,9 @@ impl Terminals {
         if is_terminal && !self.owns(device) { Err(Errno::EACCES) } else { Ok(()) }
     }
 
-    /// Notes the new terminal, if opening `device` as `file` has made one.
-    pub fn note_opened(&mut self, device: &Found, file: &OwnedFd) -> nix::Result<()> {
-        if device.raw.st_rdev == MULTIPLEXER {
+    /// Notes the new terminal, if opening the device at `path` as `file` has made one in `/dev/pts`.
+    pub fn note_opened(&mut self, path: &Path, file: &OwnedFd) -> nix::Result<()> {
+        if path == "/dev/ptmx" || path == "/dev/pts/ptmx" {
             let name = rustix::pty::ptsname(file, Vec::new()).map_err(|errno| errno_of(errno.into()))?;
             self.0.retain(is_open);
             self.0.push(pin(OsStr::from_bytes(name.as_bytes()).as_ref())?);

@@ -17,16 +17,20 @@ use super::network::on_loopback;
 use super::{Copy, Sockets, os};
 use crate::calls::SocketAddress;
 
-/// How long a `connect` may hold up the supervisor, and how often one that is under way is checked again.
+/// How long a `connect` may hold up the supervisor.
+const PATIENCE: Duration = Duration::from_micros(100);
+/// How often one that is under way is checked again.
 const MOMENT: Duration = Duration::from_millis(2);
 
 impl Sockets {
     /// Gives `EINPROGRESS` if the caller must wait. A path must have been checked and pinned.
     pub(super) fn connect(&mut self, inode: u64, address: SocketAddress) -> nix::Result<Reply> {
-        let Copy { socket, is_stream, connecting, .. } = self.copies.get(&inode).ok_or(Errno::EISCONN)?;
+        let Copy { socket, is_stream, is_udp, connecting, .. } = self.copies.get(&inode).ok_or(Errno::EISCONN)?;
         let waits = fcntl(socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
         let is_tcp = *is_stream && matches!(address, SocketAddress::Internet(_));
         let (outcome, peer) = match address {
+            // Disconnecting would untie it from the loopback. Programs go on to connect it elsewhere, which works.
+            SocketAddress::Unspecified if *is_udp => (Ok(()), None),
             SocketAddress::Unspecified => (os(net::connect_unspec(socket)), None),
             _ if connecting.is_some() && is_under_way(socket) => {
                 return Err(if waits { Errno::EINPROGRESS } else { Errno::EALREADY });
@@ -43,7 +47,7 @@ impl Sockets {
                     address => self.real(address)?,
                 };
                 // The command can make its socket block at any moment, so `waits` cannot be relied on here.
-                (interrupting(MOMENT, || os(net::connect(socket, &address))), SocketAddr::try_from(address).ok())
+                (interrupting(PATIENCE, || os(net::connect(socket, &address))), SocketAddr::try_from(address).ok())
             }
         };
         let is_connected = *is_stream && net::getpeername(socket).is_ok();
@@ -81,7 +85,7 @@ impl Sockets {
 }
 
 /// Whether a TCP socket that has begun to connect has neither succeeded nor failed yet.
-fn is_under_way(socket: &OwnedFd) -> bool {
+pub fn is_under_way(socket: &OwnedFd) -> bool {
     poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
         && net::getpeername(socket).is_err()
 }

@@ -29,7 +29,9 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{
     self, AddressFamily, Protocol, Shutdown, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType, sockopt,
 };
+use rustix::process::{Resource, getrlimit};
 
+use self::connect::is_under_way;
 use self::network::{Network, on_loopback};
 use crate::caller::Caller;
 use crate::calls::{Buffer, Change, PathArg, SENDING_FILES, SocketAddress, SocketCall};
@@ -168,6 +170,12 @@ impl Sockets {
     }
 
     fn make(&mut self, caller: &Caller, family: i32, kind: i32, protocol: i32) -> nix::Result<Reply> {
+        if self.copies.len() >= most_descriptors() {
+            self.sweep();
+        }
+        if self.copies.len() >= most_descriptors() {
+            return Err(Errno::EMFILE);
+        }
         let (flags, kind) = (SocketFlags::from_bits_retain((kind & !0xf) as u32), kind & 0xf);
         let is_tied = self.is_closed && [AF_INET, AF_INET6].contains(&family);
         if is_tied
@@ -226,7 +234,12 @@ impl Sockets {
     }
 
     fn note_listening(&mut self, inode: u64) -> nix::Result<()> {
-        self.note_port(inode).map(|()| drop(self.copies.remove(&inode)))
+        self.note_port(inode)?;
+        // On any other socket the call fails, and must not be a way to be rid of the copy.
+        if self.copies.get(&inode).is_some_and(|copy| copy.is_stream && copy.connecting.is_none()) {
+            self.copies.remove(&inode);
+        }
+        Ok(())
     }
 
     fn note_port(&mut self, inode: u64) -> nix::Result<()> {
@@ -256,10 +269,22 @@ impl Sockets {
         let open: HashSet<_> =
             files.flatten().flatten().flat_map(|file| file.path().metadata()).map(|it| it.ino()).collect();
         // A process that is forking or ending can hide a new socket from this search, and an unbound one is in nobody's way.
-        self.copies
-            .retain(|inode, copy| open.contains(inode) || !copy.is_bound && copy.made.elapsed() < SWEEP_INTERVAL);
+        let is_gone = |inode: &u64, copy: &mut Copy| {
+            !open.contains(inode) && (copy.is_bound || copy.made.elapsed() >= SWEEP_INTERVAL)
+        };
+        for (_, Copy { socket, connecting, .. }) in self.copies.extract_if(is_gone) {
+            // It may only be on its way through a Unix socket, and must not go on connecting unchecked.
+            if connecting.is_some() && is_under_way(&socket) {
+                let _ = net::connect_unspec(&socket);
+            }
+        }
         self.swept = Instant::now();
     }
+}
+
+/// How many descriptors a supervisor keeps of one kind. With none left, its monitor could not find a command's processes.
+fn most_descriptors() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize / 8)
 }
 
 fn tie_to_loopback(socket: &OwnedFd) -> nix::Result<()> {

@@ -9,10 +9,12 @@ use std::path::PathBuf;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use nix::sys::stat::fstat;
 use palier_launcher::{Emulated, Forward, Reach, Spec};
 use palier_sandbox::listeners::{BoundSocket, SocketTable, Transport};
 use palier_types::Hash;
 
+use super::most_descriptors;
 use crate::resolve::{Found, Place};
 
 /// The longest name of an abstract socket.
@@ -45,6 +47,12 @@ impl Network {
 
     /// Notes the file of a Unix socket.
     pub fn add_file(&mut self, file: Found) -> nix::Result<()> {
+        let is_removed = |file: &Found| fstat(&file.handle).is_ok_and(|stat| stat.st_nlink == 0);
+        let unlist = |byte| fcntl(&self.shared, FcntlArg::F_SETLK(&lock(libc::F_UNLCK, byte, 1))).is_ok();
+        self.own.retain(|byte, file| !(file.as_ref().is_some_and(is_removed) && unlist(*byte)));
+        if self.own.values().flatten().count() >= most_descriptors() {
+            return Err(Errno::EMFILE);
+        }
         self.add(byte_of_file(&file), Some(file))
     }
 
