@@ -52,6 +52,8 @@ pub(crate) fn allow(exposures: &[Exposure], rules: &mut Rules) -> Result<()> {
     for writable in exposures.iter().filter(|it| it.reach == Reach::Write && it.path.is_dir()) {
         rules.allow(&writable.path, Access::Connect)?;
     }
+    // Where a container refuses `process_vm_writev`, it answers a call by writing to the caller's `mem`.
+    rules.allow(Path::new("/proc"), Access::Device)?;
     rules.allows_abstract_sockets = true;
     Ok(())
 }

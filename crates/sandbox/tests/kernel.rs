@@ -254,7 +254,7 @@ fn commands_keep_the_core_guarantees_without_namespaces() {
             ("unlink outside", UNLINK_OUTSIDE, EACCES),
             ("link from outside", LINK_IN, EXDEV),
             ("truncate outside", TRUNCATE_OUTSIDE, truncation),
-            ("truncate outside by mode 3", TRUNCATE_OUTSIDE_BY_MODE_3, truncation),
+            ("truncate outside by mode 3", TRUNCATE_OUTSIDE_BY_MODE_3, EPERM),
             ("openat2", OPENAT2, if abi.guards_truncation() { OK } else { ENOSYS }),
             ("TCP socket", TCP_SOCKET, EPERM),
             ("UDP socket", UDP_SOCKET, EPERM),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{IoSlice, IoSliceMut};
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
@@ -62,7 +62,9 @@ impl<'a> Caller<'a> {
     pub fn read(&self, address: Address, length: usize) -> nix::Result<Vec<u8>> {
         let (mut bytes, remote) = (vec![0; length], [RemoteIoVec { base: address as usize, len: length }]);
         let copied = process_vm_readv(self.thread(), &mut [IoSliceMut::new(&mut bytes)], &remote);
-        self.finish_copy(copied, length, |memory| memory.read_exact_at(&mut bytes, address))?;
+        self.finish_copy(copied, length, File::options().read(true), |memory| {
+            memory.read_exact_at(&mut bytes, address)
+        })?;
         Ok(bytes)
     }
 
@@ -74,7 +76,7 @@ impl<'a> Caller<'a> {
     pub fn write_traced(&self, address: Address, bytes: &[u8]) -> nix::Result<()> {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
         let copied = process_vm_writev(self.thread(), &[IoSlice::new(bytes)], &remote);
-        self.finish_copy(copied, bytes.len(), |memory| memory.write_all_at(bytes, address))
+        self.finish_copy(copied, bytes.len(), File::options().write(true), |memory| memory.write_all_at(bytes, address))
     }
 
     /// Some container runtimes refuse the two calls, and allow the slower file.
@@ -82,12 +84,13 @@ impl<'a> Caller<'a> {
         &self,
         copied: nix::Result<usize>,
         length: usize,
+        options: &OpenOptions,
         by_file: impl FnOnce(File) -> std::io::Result<()>,
     ) -> nix::Result<()> {
         match copied {
             Ok(copied) if copied == length => Ok(()),
             Err(Errno::EPERM | Errno::ENOSYS) => {
-                let memory = File::options().read(true).write(true).open(format!("/proc/{}/mem", self.thread()));
+                let memory = options.open(format!("/proc/{}/mem", self.thread()));
                 by_file(memory.map_err(errno_of)?).map_err(|_| Errno::EFAULT)
             }
             _ => Err(Errno::EFAULT),

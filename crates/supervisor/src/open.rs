@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, setns};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::stat::Mode;
+use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use nix::sys::wait::waitpid;
 use palier_sandbox::notify::Reply;
 use palier_sandbox::process::{self, Fork, SingleThreaded};
@@ -70,6 +71,10 @@ impl Supervisor {
             return Err(self.daemon.refuse(&place.path, Refusal::HardLink));
         }
         let found = self.modify(place)?;
+        // The supervisor may write there, and its command may not.
+        if self.resolver.emulated.is_some() && fstatfs(&found.handle)?.filesystem_type() == PROC_SUPER_MAGIC {
+            return Err(Errno::EROFS);
+        }
         if place.path.starts_with("/proc") && ID_MAPS.iter().any(|name| place.path.ends_with(name)) {
             return open_in_namespace_of(caller, found, flags);
         }

@@ -133,6 +133,9 @@ impl Resolver {
         if let Some((handle, path)) = open_file {
             return self.open_file(handle, path, is_through_draft);
         }
+        if let Some(found) = found.as_ref().filter(|_| walk.name == ".." && self.emulated.is_some()) {
+            walk.path = self.path_of(&found.handle)?;
+        }
         let dir = match walk.dir.filter(|_| walk.pending.is_empty()).ok_or(Errno::ENOENT)? {
             Handle::Owned(dir) => dir,
             Handle::Borrowed(dir) => sys::open_dir(dir, ".")?,
@@ -195,7 +198,7 @@ impl<'a> CallersView<'a> {
             return Ok(Step::Jump(walk.root.to_owned(), Handle::Borrowed(self.root)));
         }
         // Where a verdict goes by the path, and no lock keeps renames out.
-        if walk.name == ".." && self.resolver.emulated.is_some() {
+        if walk.name == ".." && !walk.is_last() && self.resolver.emulated.is_some() {
             let parent = sys::open_dir(walk.entry().0, "..")?;
             return Ok(Step::Jump(self.resolver.path_of(&parent)?, Handle::Owned(parent)));
         }

@@ -212,7 +212,8 @@ impl Context<'_> {
     fn by_place(&self, path: &Path, symptom: Symptom) -> Option<String> {
         let spec = self.shell.spec();
         let reach = |wanted| self.shell.exposed().iter().any(|had| had.reach == wanted && path.starts_with(&had.path));
-        let is_tmp = path.starts_with(&spec.places.tmp) && !spec.homes.iter().any(|home| path.starts_with(home));
+        let tmp = if spec.isolation == Isolation::LandlockOnly { &spec.places.tmp } else { Path::new("/tmp") };
+        let is_tmp = path.starts_with(tmp) && !spec.homes.iter().any(|home| path.starts_with(home));
         let is_own = reach(Reach::Write) || (is_tmp && symptom != Symptom::Unwritable) || path.starts_with("/proc");
         if is_own || (symptom == Symptom::Missing && reach(Reach::Read)) {
             return None;
