@@ -4,6 +4,7 @@ use std::{
     ffi::{OsStr, OsString},
     fs::File,
     io,
+    mem::MaybeUninit,
     os::{
         fd::{AsFd, OwnedFd},
         unix::ffi::OsStrExt,
@@ -13,14 +14,14 @@ use std::{
 };
 
 use nix::{
-    dir::{Dir, Type},
+    dir::Dir,
     errno::Errno,
     fcntl::{AT_FDCWD, OFlag, RenameFlags, openat, readlinkat, renameat, renameat2},
     libc,
     sys::stat::{FileStat, Mode},
 };
 use palier_types::{Content, Mark};
-use rustix::fs::{AtFlags, StatxFlags, makedev, statx};
+use rustix::fs::{AtFlags, FileType, RawDir, StatxFlags, makedev, statx};
 
 /// The largest protected file that an agent can change.
 pub const MAX_CONTENT_BYTES: usize = 32 << 20;
@@ -192,21 +193,27 @@ pub fn descend(dir: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
 
 /// The entries of a directory, in no order. It fails unless the directory can be both listed and searched.
 pub fn entries(dir: impl AsFd) -> nix::Result<Vec<(OsString, Kind)>> {
-    let mut found = Vec::new();
-    for entry in Dir::openat(&dir, ".", OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())? {
-        let entry = entry?;
+    let listing = openat(&dir, ".", OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty())?;
+    let (mut found, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 16 << 10]);
+    let mut listing = RawDir::new(listing, &mut buffer);
+    while let Some(entry) = listing.next() {
+        let entry = match entry {
+            // The directory has been removed.
+            Err(rustix::io::Errno::NOENT) => break,
+            entry => entry.map_err(|errno| Errno::from_raw(errno.raw_os_error()))?,
+        };
         let name = OsStr::from_bytes(entry.file_name().to_bytes());
         let kind = match entry.file_type() {
             _ if name == "." || name == ".." => continue,
-            Some(Type::File) => Kind::File,
-            Some(Type::Directory) => Kind::Dir,
-            Some(Type::Symlink) => Kind::Symlink,
-            Some(Type::Socket) => Kind::Socket,
-            Some(_) => Kind::Other,
-            None => match stat_at(&dir, name) {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Dir,
+            FileType::Symlink => Kind::Symlink,
+            FileType::Socket => Kind::Socket,
+            FileType::Unknown => match stat_at(&dir, name) {
                 Err(Errno::ENOENT) => continue,
                 stat => stat?.kind,
             },
+            _ => Kind::Other,
         };
         found.push((name.to_owned(), kind));
     }

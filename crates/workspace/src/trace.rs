@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use rustix::fs::{CWD, readlinkat_raw};
 
 use crate::path_walk::{Last, Step, Walk};
 
@@ -34,11 +35,10 @@ impl Trace {
 
     /// Also gives the error at which the kernel would have stopped.
     fn with_error(path: &Path) -> (Self, Option<Errno>) {
-        let (mut walk, mut error) = (Walk::new(path, Last::Target), None);
-        // Beneath a missing directory there is nothing to look up, unless a `..` leads out of it again.
-        if walk.skip_to_last_dir() == Err(Errno::ENOENT) && path.iter().all(|name| name != "..") {
-            return (Self { end: path.iter().collect(), links: BTreeMap::new() }, Some(Errno::ENOENT));
+        if let Some(plain) = Self::without_links(path) {
+            return plain;
         }
+        let (mut walk, mut error) = (Walk::new(path, Last::Target), None);
         let ended = walk.run(|walk| {
             let errno = match walk.look_up() {
                 Ok(Step::Stop(None)) => Errno::ENOENT,
@@ -53,6 +53,24 @@ impl Trace {
             Ok(if walk.is_last() { Step::Stop(None) } else { Step::Pass })
         });
         (Self { end: walk.path, links: walk.links }, error.or(ended.err()))
+    }
+
+    /// The same, if a path leads where it says. Most do, and to ask that of each name costs less than to open it.
+    fn without_links(path: &Path) -> Option<(Self, Option<Errno>)> {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        let is_odd = |name: &[u8]| matches!(name, b"" | b"." | b"..");
+        if bytes.strip_prefix(b"/")?.split(|byte| *byte == b'/').any(is_odd) {
+            return None;
+        }
+        let ends = memchr::memchr_iter(b'/', bytes).skip(1).chain([bytes.len()]);
+        // It fails with `EINVAL` for whatever is there and is no link.
+        let mut found = ends.map(|end| readlinkat_raw(CWD, &bytes[..end], &mut [0]).err());
+        let error = match found.find(|errno| *errno != Some(rustix::io::Errno::INVAL)) {
+            None => None,
+            Some(Some(rustix::io::Errno::NOENT)) => Some(Errno::ENOENT),
+            Some(_) => return None,
+        };
+        Some((Self { end: path.to_owned(), links: BTreeMap::new() }, error))
     }
 
     /// A link that an agent could have made, since it lies in one of `writable`, and that leads out of all of them.

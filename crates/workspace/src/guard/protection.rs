@@ -69,7 +69,9 @@ impl<'a> Protection<'a> {
             }
         }
         this.add_global_config(&mut pending);
-        for repository in &repositories {
+        // Most are found in several ways.
+        let mut seen = HashSet::new();
+        for repository in repositories.iter().filter(|it| seen.insert((&it.top, &it.git_dir, &it.common_dir))) {
             this.add_repository(repository, &mut pending);
         }
         // Sorted, a directory comes before its content, which then needs no search of its own.

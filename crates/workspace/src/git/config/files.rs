@@ -7,7 +7,7 @@ use super::lines::lines;
 use super::scripts::scripts;
 use super::syntax::{Setting, parse};
 use crate::sys;
-use crate::trace::trace;
+use crate::trace::{Trace, trace};
 
 const MAX_CONFIG_BYTES: usize = 1 << 20;
 /// How many files of one config are read.
@@ -59,8 +59,9 @@ pub fn follow(files: Vec<PathBuf>, place: impl Fn(&Path, &Path) -> Option<PathBu
         let Some(dir) = file.parent() else { continue };
         // Conditional includes may form a circle that git never walks. A file that is reached through a link
         // includes from the link's directory, so that is part of what has been seen.
-        let real = trace(&file).end;
-        if !seen.insert((trace(dir).end, real.clone())) {
+        let Trace { end: real, links } = trace(&file);
+        let real_dir = real.parent().filter(|_| links.is_empty()).map_or_else(|| trace(dir).end, Path::to_owned);
+        if !seen.insert((real_dir, real.clone())) {
             continue;
         }
         let text = sys::read_small(&real, MAX_CONFIG_BYTES).unwrap_or_default();
