@@ -156,6 +156,17 @@ fn a_checkpoint_that_was_collected_takes_no_more_entries() {
 }
 
 #[test]
+fn a_batch_that_is_shared_among_threads_reads_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), u64::MAX);
+    delete(&undo, "3").unwrap();
+    let contents = Vec::from_iter((0..20).chain(0..5).map(|number| noise(&number.to_string())));
+    let batch = Batch { blobs: contents.iter().cloned().map(Into::into).collect(), ..Batch::default() };
+    assert!(undo.save(&Destination::new("/w".as_ref(), None, Room::Required), &batch).unwrap());
+    assert!(contents.iter().all(|content| undo.load(Hash::of(content)).unwrap() == *content));
+}
+
+#[test]
 fn a_daemon_is_alive_while_any_holder_of_its_lock_is() {
     let dir = tempfile::tempdir().unwrap();
     let [first, second] = [(); 2].map(|()| Owner::new(dir.path()).unwrap());

@@ -1,5 +1,6 @@
 //! Sharing one call's work among the processors.
 
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use nix::{sched::CpuSet, unistd::Pid};
@@ -18,6 +19,17 @@ pub fn on_each_processor<T: Send>(work: impl Fn() -> Vec<T> + Sync) -> Vec<T> {
         }
         all
     })
+}
+
+/// Has `work` go through `tasks`: on each processor if that `is_worthwhile`, and otherwise on this thread.
+pub fn share<I, T: Send>(
+    tasks: impl Iterator<Item = I> + Send,
+    is_worthwhile: bool,
+    work: impl Fn(&mut dyn Iterator<Item = I>) -> Vec<T> + Sync,
+) -> Vec<T> {
+    let tasks = Mutex::new(tasks);
+    let take_turns = || work(&mut std::iter::from_fn(|| tasks.lock().unwrap_or_else(PoisonError::into_inner).next()));
+    if is_worthwhile { on_each_processor(take_turns) } else { take_turns() }
 }
 
 /// The standard library would look in `/proc` for this, which a worker does not have.

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use palier_types::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
+use palier_workspace::threads::share;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,9 @@ use super::{CheckpointId, Error, Head, Phase, Result, SetId, Undo, checkpoints, 
 
 /// zstd's fastest ordinary level. Somebody is waiting.
 const LEVEL: i32 = 1;
+
+/// From this many bytes on, a batch is hashed and compressed on every processor.
+const WORTH_THREADS: usize = 1 << 20;
 
 /// Compressed contents.
 type Contents = HashMap<Hash, Vec<u8>>;
@@ -154,17 +158,19 @@ impl Undo {
     }
 
     fn compress_new(&self, batch: &Batch) -> Result<Contents> {
-        let mut compressor = None;
+        let is_large = batch.blobs.iter().map(|content| content.len()).sum::<usize>() >= WORTH_THREADS;
+        let hashed = share(batch.blobs.iter(), is_large, |contents| contents.map(|it| (Hash::of(it), it)).collect());
         let mut fresh = HashMap::new();
-        for content in &batch.blobs {
-            let hash = Hash::of(content);
-            if !fresh.contains_key(&hash) && !unstored::is_stored(&self.connection, hash)? {
-                let compressor = compressor.get_or_insert_with(|| zstd::bulk::Compressor::new(LEVEL));
-                let data = compressor.as_mut().ok().and_then(|compressor| compressor.compress(content).ok());
-                fresh.insert(hash, data.ok_or(Error::Damaged)?);
+        for (hash, content) in hashed {
+            if !unstored::is_stored(&self.connection, hash)? {
+                fresh.insert(hash, content);
             }
         }
-        Ok(fresh)
+        let compressed = share(fresh.into_iter(), is_large, |contents| {
+            let mut compressor = zstd::bulk::Compressor::new(LEVEL).ok();
+            contents.map(|(hash, content)| Some((hash, compressor.as_mut()?.compress(content).ok()?))).collect()
+        });
+        compressed.into_iter().collect::<Option<_>>().ok_or(Error::Damaged)
     }
 
     /// The content that has this hash.

@@ -4,7 +4,6 @@ use std::{
     ops::Bound::{Included, Unbounded},
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
 use super::{
@@ -12,7 +11,7 @@ use super::{
     listing::Entries,
     model::{Id, Tree},
 };
-use crate::{sys::Owner, threads::on_each_processor};
+use crate::{sys::Owner, threads::share};
 
 /// How many ctimes a thread compares at a time.
 const SHARE: usize = 128;
@@ -49,12 +48,10 @@ impl Subscriber {
     pub fn compare_all(&self) {
         let mut model = self.tree.lock();
         let dirs: Vec<_> = model.dirs.iter().filter(|(_, dir)| dir.subscribers.contains(&self.id)).collect();
-        let shares = Mutex::new(dirs.chunks(SHARE));
-        let compare = || {
-            let taken = std::iter::from_fn(|| shares.lock().unwrap_or_else(PoisonError::into_inner).next()).flatten();
-            taken.filter(|(path, dir)| !dir.listing.is_current(path)).map(|(path, _)| (*path).clone()).collect()
-        };
-        let changed: Vec<_> = if dirs.len() > 4 * SHARE { on_each_processor(compare) } else { compare() };
+        let changed = share(dirs.chunks(SHARE), dirs.len() > 4 * SHARE, |shares| {
+            let stale = shares.flatten().filter(|(path, dir)| !dir.listing.is_current(path));
+            stale.map(|(path, _)| (*path).clone()).collect()
+        });
         changed.iter().for_each(|path| model.read_again(path));
     }
 
