@@ -65,6 +65,20 @@ fn a_new_worker_does_not_carry_on_in_another_database() {
     });
 }
 
+#[test]
+fn commands_that_change_nothing_leave_no_set() {
+    as_user(|world| {
+        let session = world.open(SHELL);
+        for command in ["true", "true", "echo text > a.txt", "true", "true"] {
+            session.run(command);
+        }
+        let store = rusqlite::Connection::open(world.dirs.state.join("undo.db")).unwrap();
+        let sql = "SELECT group_concat(subject) FROM sets";
+        let subjects = || store.query_row(sql, [], |row| row.get::<_, String>(0)).unwrap();
+        eventually("only the change is left", || subjects() == "echo text > a.txt");
+    });
+}
+
 /// A daemon that waited for the lock on its own thread would answer the reads only after it had failed the command.
 #[test]
 fn a_locked_database_holds_up_no_read() {

@@ -8,10 +8,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use palier_channel::Reply;
 use palier_store::Retention;
-use palier_store::undo::{self, Owner, Request, Secret};
+use palier_store::undo::{self, Owner, Request, Secret, SetId};
 use palier_types::Mark;
 use palier_workers::Assignment;
 use palier_workers::store::Spec;
@@ -23,6 +24,9 @@ use crate::worker::{Worker, landlock_abi};
 /// The largest answer. It has room for the changes of a command that removed several million files.
 const ANSWER_BYTES: usize = 1 << 30;
 
+/// How long an unused set waits for a request that it can go with.
+const DISCARD_DELAY: Duration = Duration::from_millis(20);
+
 /// The marks that agents have left their secrets with, and where each was then.
 pub type OwnSecrets = BTreeMap<Mark, PathBuf>;
 
@@ -32,6 +36,14 @@ pub struct Store {
     pub owner: Owner,
     /// The secrets that agents made. It is another `Arc` after each change.
     own_secrets: Arc<Mutex<Arc<OwnSecrets>>>,
+    unused: Arc<Mutex<Unused>>,
+}
+
+/// The sets that are yet to be discarded.
+#[derive(Default)]
+struct Unused {
+    sets: Vec<SetId>,
+    has_timer: bool,
 }
 
 struct Connection {
@@ -41,6 +53,7 @@ struct Connection {
     worker: Option<Worker>,
     /// The database's inode. The ids of open sets mean nothing in another.
     inode: Option<u64>,
+    unused: Arc<Mutex<Unused>>,
 }
 
 impl Store {
@@ -48,8 +61,10 @@ impl Store {
     pub async fn open(state: &Path, retention: Retention) -> io::Result<Self> {
         let owner = Owner::new(state)?;
         let spec = Spec { abi: landlock_abi().ok(), state: state.to_owned(), owner: owner.name().into(), retention };
-        let connection = Connection { spec, owner: owner.clone(), worker: None, inode: None };
-        let store = Self { connection: Arc::new(connection.into()), owner, own_secrets: Arc::default() };
+        let unused = Arc::default();
+        let connection =
+            Connection { spec, owner: owner.clone(), worker: None, inode: None, unused: Arc::clone(&unused) };
+        let store = Self { connection: Arc::new(connection.into()), owner, own_secrets: Arc::default(), unused };
         store.learn_own_secrets(store.ask(Request::OwnSecrets).await?);
         Ok(store)
     }
@@ -77,13 +92,31 @@ impl Store {
 
     /// Sends a request whose answer nobody need wait for. If it fails, that is logged.
     pub fn tell<T: DeserializeOwned + Send + 'static>(&self, request: impl FnOnce(Reply<T>) -> Request) {
-        let request = Reply::request(request);
-        let answer = self.ask(|_: Reply<T>| request);
-        tokio::spawn(async { answer.await.map_err(|error| tracing::warn!(%error, "the undo store failed")).is_ok() });
+        let (connection, request) = (Arc::clone(&self.connection), Reply::request(request));
+        tokio::spawn(async move {
+            if let Err(error) = connection.lock().await.exchange::<T>(request).await {
+                tracing::warn!(%error, "the undo store failed");
+            }
+        });
+    }
+
+    /// Discards a set before any later request is carried out. Until then it waits a moment, so that neither the result
+    /// of its call nor the next command has to share the processors with a commit for it alone.
+    pub fn discard_soon(&self, set: SetId) {
+        let (mut unused, connection) = (lock(&self.unused), Arc::clone(&self.connection));
+        unused.sets.push(set);
+        if !std::mem::replace(&mut unused.has_timer, true) {
+            tokio::spawn(async move {
+                tokio::time::sleep(DISCARD_DELAY).await;
+                let mut connection = connection.lock().await;
+                lock(&connection.unused).has_timer = false;
+                connection.discard_unused().await;
+            });
+        }
     }
 
     /// Closes a command's set as done, and forgets its claims.
-    pub async fn finish_and_release(&self, set: undo::SetId, notes: Vec<String>) -> io::Result<()> {
+    pub async fn finish_and_release(&self, set: SetId, notes: Vec<String>) -> io::Result<()> {
         self.ask(|reply| Request::Finish(set, notes, reply)).await?;
         self.ask(|reply| Request::ReleaseClaims(set, reply)).await
     }
@@ -123,14 +156,25 @@ impl Store {
     /// Waits until every request so far is carried out, and the worker has closed the store.
     pub async fn shut_down(&self) {
         let connection = Arc::clone(&self.connection);
-        if let Ok(Some(worker)) = tokio::spawn(async move { connection.lock().await.worker.take() }).await {
+        let take_worker = async move {
+            let mut connection = connection.lock().await;
+            connection.discard_unused().await;
+            connection.worker.take()
+        };
+        if let Ok(Some(worker)) = tokio::spawn(take_worker).await {
             worker.finish().await;
         }
     }
 }
 
 impl Connection {
-    async fn exchange<T: DeserializeOwned>(&mut self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
+    async fn exchange<T: DeserializeOwned>(&mut self, mut request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
+        if let Request::BeginCommand { unused, .. } = &mut request {
+            unused.clone_from(&lock(&self.unused).sets);
+            let count = unused.len();
+            return self.send(request).await.inspect(|_| drop(lock(&self.unused).sets.drain(..count)));
+        }
+        self.discard_unused().await;
         if let Request::SetRetention(retention, _) = request {
             self.spec.retention = retention;
         }
@@ -142,6 +186,15 @@ impl Connection {
             return if answer.is_err() && self.worker.is_none() { self.send(&request).await } else { answer };
         }
         self.send(request).await
+    }
+
+    async fn discard_unused(&mut self) {
+        let sets = std::mem::take(&mut lock(&self.unused).sets);
+        for set in sets {
+            if let Err(error) = self.send::<()>(Reply::request(|reply| Request::Discard(set, reply))).await {
+                tracing::warn!(%error, "the undo store failed");
+            }
+        }
     }
 
     async fn send<T: DeserializeOwned>(&mut self, request: impl Borrow<Request>) -> io::Result<(T, Vec<OwnedFd>)> {

@@ -305,8 +305,7 @@ impl Record {
         let (store, workspace) = (&history.store, history.workspace());
         // With no claim, no change is the command's, so the result need not wait for the store.
         if claims == Claims::None {
-            store.tell(|reply| Ask::Discard(set, reply));
-            store.tell(|reply| Ask::ReleaseClaims(set, reply));
+            store.discard_soon(set);
             return Ok((Vec::new(), [notes, unseen.notes(workspace, &[])].concat()));
         }
         // The note on the store is not kept with the set, since it will not stay true.

@@ -414,7 +414,8 @@ impl RecorderLock<'_> {
                 continue;
             };
             let (checkpoint, recorded) = (*checkpoint, connection.recorded().clone());
-            match self.history.store.ask(|reply| Ask::BeginCommand(head.clone(), phase, checkpoint, reply)).await? {
+            let begin = |reply| Ask::BeginCommand { head: head.clone(), phase, checkpoint, unused: Vec::new(), reply };
+            match self.history.store.ask(begin).await? {
                 Some(set) => return Ok((set, recorded)),
                 None => self.state.recorder = None,
             }

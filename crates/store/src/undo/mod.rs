@@ -40,7 +40,7 @@ pub use marks::Lists;
 pub use owner::Owner;
 pub use requests::{At, Request, Secret};
 pub use room::Shortage;
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, TransactionBehavior};
 pub use save::{Destination, Room, Saved};
 pub use sets::{Head, JOB, Phase, Set, SetId};
 
@@ -260,10 +260,15 @@ impl Undo {
         if !self.file.0.metadata().is_ok_and(|found| found.ino() == self.file.1) {
             return Err(Error::Gone(self.file.0.clone()));
         }
-        let transaction = Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
-        let done = work(&transaction)?;
-        transaction.commit()?;
-        Ok(done)
+        // `Connection::transaction` would compile these anew each time.
+        let db = &self.connection;
+        let run = |sql| Ok(db.prepare_cached(sql)?.execute([]).map(drop)?);
+        run("BEGIN IMMEDIATE")?;
+        let done = work(db).and_then(|done| run("COMMIT").map(|()| done));
+        if !db.is_autocommit() {
+            let _ = db.execute_batch("ROLLBACK");
+        }
+        done
     }
 }
 
@@ -271,7 +276,7 @@ impl Undo {
 fn prepare(connection: &mut Connection) -> rusqlite::Result<u32> {
     let version = |connection: &Connection| connection.pragma_query_value(None, "user_version", |row| row.get(0));
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(40);
     // The store worker can create no file: neither a journal for the switch to WAL, nor temporary tables.
     if connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
         connection.execute_batch("PRAGMA journal_mode = MEMORY")?;

@@ -8,7 +8,7 @@ use palier_types::{Delta, compose};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, Undo, encoding, now};
+use super::{CheckpointId, Error, Result, Undo, encoding, now};
 use crate::database::micros;
 
 /// A set's row.
@@ -80,6 +80,22 @@ impl Undo {
         self.write(|db| self.insert_set(db, head, phase))
     }
 
+    /// Discards the `unused` sets, and opens one unless `checkpoint` has been collected.
+    pub fn begin_command(
+        &self,
+        head: &Head,
+        phase: Phase,
+        checkpoint: CheckpointId,
+        unused: &[SetId],
+    ) -> Result<Option<SetId>> {
+        let set = self.write(|db| {
+            unused.iter().try_for_each(|set| remove(db, *set))?;
+            self.keeps(checkpoint)?.then(|| self.insert_set(db, head, phase)).transpose()
+        })?;
+        unused.iter().for_each(|set| self.release_claims(*set));
+        Ok(set)
+    }
+
     pub(super) fn insert_set(&self, db: &Connection, head: &Head, phase: Phase) -> Result<SetId> {
         let Head { id, workspace, sessions, tool, subject, seal } = head;
         let (workspace, sessions) = (encoding::bytes(workspace), sessions.join(" "));
@@ -103,9 +119,9 @@ impl Undo {
                 .partition(|delta| delta.old.is_like(&delta.new));
             idle.iter().try_for_each(|delta| remove_delta(db, set, &delta.path))?;
             match deltas.is_empty() {
-                true => db.prepare_cached("DELETE FROM sets WHERE number = ?")?.execute([set.0])?,
-                false => close(db, set, phase, notes)?,
-            };
+                true => remove(db, set)?,
+                false => drop(close(db, set, phase, notes)?),
+            }
             Ok(compose(deltas))
         })
     }
@@ -142,9 +158,9 @@ impl Undo {
         self.write(|db| Ok(db.execute(sql, [set.0, micros(end)]).map(drop)?))
     }
 
-    /// Forgets a set.
+    /// Forgets a set, and its claims.
     pub fn discard(&self, set: SetId) -> Result<()> {
-        self.write(|db| Ok(db.execute("DELETE FROM sets WHERE number = ?", [set.0]).map(drop)?))
+        self.write(|db| remove(db, set)).inspect(|()| self.release_claims(set))
     }
 
     /// Takes what lies at and beneath `path` out of the workspace's sets, other than `own`, that are open or have ended
@@ -237,6 +253,10 @@ impl Undo {
             .query_and_then(values, read_set)?
             .collect()
     }
+}
+
+fn remove(db: &Connection, set: SetId) -> Result<()> {
+    Ok(db.prepare_cached("DELETE FROM sets WHERE number = ?")?.execute([set.0]).map(drop)?)
 }
 
 pub(super) fn close(db: &Connection, set: SetId, phase: Phase, notes: &[String]) -> Result<usize> {
