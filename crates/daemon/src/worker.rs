@@ -10,8 +10,9 @@ use palier_sandbox::Abi;
 use palier_workers::Assignment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::Interest;
+use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::process::{Child, Command};
+use tokio::task::coop::cooperative;
 
 /// The ABI to use. `PALIER_LANDLOCK_ABI` can lower it, to show how an older kernel is treated, gaps included.
 pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
@@ -21,7 +22,8 @@ pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
 
 /// A socket that carries frames.
 pub struct Link {
-    socket: tokio::net::UnixStream,
+    /// As a pipe's end it is watched only for reading. As a socket it would also wake the daemon whenever the worker reads.
+    socket: Receiver,
     incoming: Incoming,
 }
 
@@ -30,7 +32,8 @@ impl Link {
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        Ok((Self { socket: tokio::net::UnixStream::from_std(ours)?, incoming: Incoming::default() }, theirs.into()))
+        let socket = Receiver::from_owned_fd_unchecked(ours.into())?;
+        Ok((Self { socket, incoming: Incoming::default() }, theirs.into()))
     }
 
     /// Takes no frame of more than `bytes`. A list can be twenty times as large in memory as in a frame.
@@ -41,12 +44,15 @@ impl Link {
     /// Sends a frame. Cancelling this leaves the link unusable.
     pub async fn send(&mut self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut frame = Outgoing::new(message, files)?;
-        // Nearly always there is room, and asking the runtime first would cost a new socket a turn of its loop.
-        match frame.send(self.socket.as_fd()) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                self.socket.async_io(Interest::WRITABLE, || frame.send(self.socket.as_fd())).await
+        if let Some(sent) = unless_blocked(frame.send(self.socket.as_fd())) {
+            return sent;
+        }
+        let socket = Sender::from_owned_fd_unchecked(self.socket.as_fd().try_clone_to_owned()?)?;
+        loop {
+            socket.writable().await?;
+            if let Some(sent) = unless_blocked(socket.try_io(|| frame.send(socket.as_fd()))) {
+                return sent;
             }
-            sent => sent,
         }
     }
 
@@ -76,14 +82,23 @@ impl Link {
 
     /// Receives a frame and its descriptors. Cancelling this loses nothing.
     pub async fn receive_with<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let frame = self.socket.async_io(Interest::READABLE, || self.incoming.receive(self.socket.as_fd())).await?;
-        frame.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the worker died"))
+        loop {
+            // A worker that never stops sending must leave room for other tasks.
+            cooperative(self.socket.readable()).await?;
+            if let Some(frame) = unless_blocked(self.socket.try_io(|| self.incoming.receive(self.socket.as_fd()))) {
+                return frame?.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the worker died"));
+            }
+        }
     }
 
     /// Receives a frame.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(self.receive_with().await?.0)
     }
+}
+
+fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
+    Some(outcome).filter(|outcome| !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock))
 }
 
 /// A worker process.
@@ -95,7 +110,19 @@ pub struct Worker {
 impl Worker {
     /// Starts a worker and gives it its assignment, with descriptors to hold for as long as it lives.
     pub async fn spawn(assignment: &Assignment, held: &[BorrowedFd<'_>]) -> io::Result<Self> {
-        let (mut link, theirs) = Link::pair()?;
+        // A launcher has directories to remove, and does so when its link closes.
+        let mut worker = Self::execute(!matches!(assignment, Assignment::Shell(_)))?;
+        worker.link.send(assignment, held).await?;
+        Ok(worker)
+    }
+
+    /// Starts a worker that waits for its assignment. Loading the binary takes milliseconds, which other work can use.
+    pub fn unassigned() -> io::Result<Self> {
+        Self::execute(true)
+    }
+
+    fn execute(kill_on_drop: bool) -> io::Result<Self> {
+        let (link, theirs) = Link::pair()?;
         // This names the running binary even after an upgrade has replaced its file, so the frames always agree.
         let process = Command::new("/proc/self/exe")
             .arg0("palier")
@@ -105,18 +132,21 @@ impl Worker {
             .stdin(theirs)
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // A launcher has directories to remove, and does so when its link closes.
-            .kill_on_drop(!matches!(assignment, Assignment::Shell(_)))
+            .kill_on_drop(kill_on_drop)
             .spawn()?;
-        link.send(assignment, held).await?;
         Ok(Self { link, process })
     }
 
     /// Starts a worker and waits until it is confined.
     pub async fn start(assignment: &Assignment, held: &[BorrowedFd<'_>]) -> io::Result<Self> {
-        let mut worker = Self::spawn(assignment, held).await?;
-        worker.link.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
-        Ok(worker)
+        Self::unassigned()?.assign(assignment, held).await
+    }
+
+    /// Gives a worker that has none its assignment, and waits until it is confined.
+    pub async fn assign(mut self, assignment: &Assignment, held: &[BorrowedFd<'_>]) -> io::Result<Self> {
+        self.link.send(assignment, held).await?;
+        self.link.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
+        Ok(self)
     }
 
     /// Whether the process has not ended.

@@ -38,8 +38,8 @@ struct FileWorker {
 }
 
 impl FileWorkers {
-    /// Starts the first worker, which shows that the kernel takes the session's rules.
-    pub async fn start(spec: Spec, owner: Owner, shell: Option<&Shell>) -> io::Result<Self> {
+    /// Makes `first` the first worker, which shows that the kernel takes the session's rules.
+    pub async fn start(first: Worker, spec: Spec, owner: Owner, shell: Option<&Shell>) -> io::Result<Self> {
         // With no shell, `~` is still the way that a model spells a workspace or a grant in the user's home.
         let anchors =
             shell.map_or_else(|| Anchors { home: spec.workspace.home.clone(), tmp: None }, |shell| shell.anchors());
@@ -52,16 +52,16 @@ impl FileWorkers {
             idle: Mutex::default(),
             slots: Semaphore::new(limits::FILE_WORKERS),
         };
-        let first = workers.start_one().await?;
+        let first = workers.assign(first).await?;
         lock(&workers.idle).push(first);
         Ok(workers)
     }
 
-    async fn start_one(&self) -> io::Result<FileWorker> {
+    async fn assign(&self, worker: Worker) -> io::Result<FileWorker> {
         let scratch = self.scratch.as_ref().map(ScratchSlot::get);
         let handles = scratch.iter().flat_map(|handles| [handles.tmp(), handles.home()]);
         let files: Vec<_> = [self.owner.lock.as_fd()].into_iter().chain(handles).collect();
-        Ok(FileWorker { worker: Worker::start(&self.assignment, &files).await?, scratch })
+        Ok(FileWorker { worker: worker.assign(&self.assignment, &files).await?, scratch })
     }
 
     /// Has a worker answer `request`. If that fails or is cancelled, the worker is killed, and a new one takes over.
@@ -78,7 +78,7 @@ impl FileWorkers {
         let mut chosen = loop {
             let idle = lock(&self.idle).pop();
             let Some(mut idle) = idle else {
-                let mut fresh = Box::pin(self.start_one()).await?;
+                let mut fresh = Box::pin(self.assign(Worker::unassigned()?)).await?;
                 fresh.worker.link.send(request, &[]).await?;
                 break fresh;
             };

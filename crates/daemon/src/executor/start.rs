@@ -1,5 +1,6 @@
 //! Starting a session's executor. Any step that fails refuses the session.
 
+use std::io;
 use std::sync::Arc;
 
 use palier_api::v1::{Enforcement, Gap};
@@ -20,7 +21,7 @@ use crate::previews::Previews;
 use crate::settings::SessionSettings;
 use crate::shell::{Shell, Shells};
 use crate::store::Store;
-use crate::worker::landlock_abi;
+use crate::worker::{Worker, landlock_abi};
 
 /// What the executors of all sessions share.
 pub struct Executors {
@@ -47,16 +48,21 @@ impl Executors {
         Self { shells, previews, containers: Containers::new(dirs, &store.owner), histories }
     }
 
+    /// `worker` has no assignment yet. On the host it becomes the first file worker.
     pub async fn start(
         &self,
+        worker: io::Result<Worker>,
         settings: &SessionSettings,
         workspace: WorkspaceSpec,
         journal: &Journal,
         parent: Option<&Executor>,
     ) -> Result<Ready, Status> {
         let ready = match &settings.rights.container {
-            None => self.on_host(settings, workspace, journal).await?,
-            Some(declared) => self.in_container(settings, declared, &workspace, journal, parent).await?,
+            None => self.on_host(worker, settings, workspace, journal).await?,
+            Some(declared) => {
+                drop(worker);
+                self.in_container(settings, declared, &workspace, journal, parent).await?
+            }
         };
         let Some(Gap { remedy, .. }) = ready.gaps.first().filter(|_| settings.config.strict) else { return Ok(ready) };
         let names = Vec::from_iter(ready.gaps.iter().map(|gap| gap.name.as_str())).join(", ");
@@ -65,6 +71,7 @@ impl Executors {
 
     async fn on_host(
         &self,
+        worker: io::Result<Worker>,
         settings: &SessionSettings,
         workspace: WorkspaceSpec,
         journal: &Journal,
@@ -87,7 +94,8 @@ impl Executors {
             }
             None => None,
         };
-        let files = FileWorkers::start(spec, store.owner.clone(), shell.as_ref()).await.map_err(unconfined)?;
+        let worker = worker.map_err(unconfined)?;
+        let files = FileWorkers::start(worker, spec, store.owner.clone(), shell.as_ref()).await.map_err(unconfined)?;
 
         let (mut review, mut warnings) = (Review::Commands, Vec::new());
         if let (Some(shell), Some(history)) = (&shell, &history) {

@@ -17,6 +17,7 @@ use crate::executor::Ready;
 use crate::session::{Holder, Opening, SavedGrants, Session};
 use crate::settings::{SessionSettings, client_env};
 use crate::sync::unblock;
+use crate::worker::Worker;
 use crate::{id, limits};
 
 /// Opens the session that `request` describes, and records that, or the refusal.
@@ -59,7 +60,10 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
-    let (settings, workspace) = resolve(daemon, request, parent.clone()).await?;
+    // A worker loads while the settings are read.
+    let (resolved, worker) =
+        tokio::join!(biased; resolve(daemon, request, parent.clone()), async { Worker::unassigned() });
+    let (settings, workspace) = resolved?;
     let journal = Journal {
         audit: daemon.audit.clone(),
         session: id::new(id::Kind::Session),
@@ -69,7 +73,7 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
     };
     let parents = parent.as_ref().map(|parent| &parent.executor);
     let Ready { executor, review, enforcement, gaps, warnings } =
-        daemon.executors.start(&settings, workspace, &journal, parents).await?;
+        daemon.executors.start(worker, &settings, workspace, &journal, parents).await?;
 
     let _reading = daemon.sessions.saved_grants.read().await;
     let saved = match (Holder::of(&settings), daemon.dirs.clone()) {
