@@ -4,6 +4,7 @@
 //! long each thread ran for one call.
 
 mod files;
+mod landlock;
 mod memory;
 mod race;
 mod rig;
@@ -16,7 +17,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 14] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -26,6 +27,9 @@ const PARTS: [(&str, Part); 11] = [
     ("checkpoint", shell::checkpoint),
     ("build", shell::build),
     ("install", shell::install),
+    ("landlock-bash", landlock::spawn),
+    ("landlock-build", landlock::build),
+    ("landlock-read", landlock::read),
     ("memory", memory::measure),
     ("scale", scale::measure),
 ];

@@ -1,6 +1,7 @@
 //! Commands.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -27,7 +28,7 @@ pub fn spawn(rig: &Rig) -> Result {
 }
 
 /// It times itself, so that the way to it is not counted.
-fn python_peer<'a>(rig: &Rig, name: &'a str, workspace: &Path) -> Result<Runner<'a>> {
+pub fn python_peer<'a>(rig: &Rig, name: &'a str, workspace: &Path) -> Result<Runner<'a>> {
     let mut python = rig.command(rig.tools.join("peers/python/bin/python"), workspace);
     let mut peer =
         Dialogue::start(python.args([concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/peers.py"), name]))?;
@@ -57,17 +58,26 @@ pub fn checkpoint(rig: &Rig) -> Result {
     Ok(())
 }
 
-/// The work is this repository's own: a small crate from nothing, and the tests of another.
-pub fn build(rig: &Rig) -> Result {
+/// Builds a small crate from nothing, in the directory `$T`.
+pub const CARGO_BUILD: &str = "rm -rf $T; cargo build -q --offline --target-dir $T -p palier-channel";
+
+/// A copy of this repository, and an environment that has cargo.
+pub fn cargo_workspace(rig: &Rig) -> Result<(PathBuf, HashMap<String, String>)> {
     let workspace = rig.dir("build")?;
     let mut copy = Command::new("cp");
     copy.args(["-r", "Cargo.toml", "Cargo.lock", "benches", "crates", "proto", "tests"]).arg(&workspace);
     succeed(copy.current_dir(env!("CARGO_MANIFEST_DIR")))?;
     let mut env = rig.env.clone();
     env.extend(std::env::vars().filter(|(name, _)| ["PATH", "CARGO_HOME", "RUSTUP_HOME"].contains(&name.as_str())));
+    Ok((workspace, env))
+}
+
+/// The work is this repository's own: a small crate from nothing, and the tests of another.
+pub fn build(rig: &Rig) -> Result {
+    let (workspace, env) = cargo_workspace(rig)?;
     let session = rig.open_with(SHELL, &workspace, env.clone())?;
     let works = [
-        ("`cargo build`", 21, "rm -rf $T; cargo build -q --offline --target-dir $T -p palier-channel"),
+        ("`cargo build`", 21, CARGO_BUILD),
         ("`cargo test`", 41, "cargo test -q --offline --target-dir $T -p palier-policy"),
     ];
     for (work, turns, script) in works {
