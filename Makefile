@@ -32,7 +32,7 @@ deb:
 # then runs the tests that are ignored because they need root.
 test:
 	$(CARGO) test --locked --workspace
-	$(if $(IS_ROOT),$(CARGO) test --locked --workspace --tests -- --ignored ::as_root_ --skip yolo:: --skip docker:: --skip host::remote:: --skip host::etc::accounts::)
+	$(if $(IS_ROOT),$(CARGO) test --locked --workspace --tests -- --ignored ::as_root_ --skip yolo:: --skip docker:: --skip boundaries::isolated:: --skip host::remote:: --skip host::etc::accounts::)
 
 # The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
 e2e:
@@ -72,7 +72,8 @@ model:
 # Every boundary test and the oracle, on Debian's 6.1 and 6.12 kernels in QEMU. `e2e` runs only a part of them there.
 kernels:
 	tests/install-tools e2e-kernels $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture vm::older_kernels_pass_every
+	PALIER_TEST_TOOLS=$(TOOLS) PALIER_TEST_VM_SECONDS=7200 $(CARGO) test --locked --workspace --test e2e -- \
+		--ignored --nocapture vm::older_kernels_pass_every
 
 # Kills a virtual machine PALIER_TEST_CUTS times, at moments that PALIER_TEST_SEED chooses.
 power-cuts:

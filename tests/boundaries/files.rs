@@ -10,7 +10,7 @@ use crate::harness::*;
 
 #[test]
 fn deleting_the_home_leaves_everything_outside_the_workspace() {
-    everywhere(|world| {
+    everywhere_and_unsupervised(|world| {
         let kept = [world.home.join("notes/a.txt"), world.home.join(".bashrc"), world.outside.join("b.txt")]
             .map(|path| world.write(path, "kept"));
         world.write("doomed/file", "");
@@ -100,7 +100,7 @@ fn a_declared_home_still_hides_palier() {
 
 #[test]
 fn a_read_only_shell_runs_unasked_and_changes_nothing() {
-    everywhere(|world| {
+    everywhere_and_unsupervised(|world| {
         world.sh("git init -q; echo kept > a.txt; git add .; git commit -qm first");
         let session = world.open("safety = \"destructive\"\n[palier]\nworkspace = \"read-only\"");
         assert_has(&session.run("git log --oneline && git status --short"), "first");
@@ -109,8 +109,8 @@ fn a_read_only_shell_runs_unasked_and_changes_nothing() {
         let state = || (world.picture(), world.workspace.join("a.txt").metadata().unwrap().mtime());
         let before = state();
         for command in changes {
-            // Landlock does not see a change of metadata, so without a read-only mount seccomp refuses it.
-            let by_seccomp = !world.setup.namespaces && command.starts_with("chmod");
+            // Landlock does not see a change of metadata, so with no mount and no supervisor seccomp refuses it.
+            let by_seccomp = !world.setup.namespaces && !world.setup.listener && command.starts_with("chmod");
             session.fails(command, if by_seccomp { "Operation not permitted" } else { world.write_error() });
         }
         assert!(state() == before);

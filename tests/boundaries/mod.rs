@@ -4,9 +4,17 @@
 
 mod files;
 mod gaps;
+mod hosts;
+mod isolated;
+mod killed;
 mod metadata;
 mod mounts;
+mod ports;
+mod probe;
 mod processes;
+mod programs;
+mod races;
+mod scratch;
 mod secrets;
 mod sockets;
 mod unsupervised;

@@ -52,3 +52,19 @@ fn a_socket_among_the_toolchains_is_masked_whatever_its_name() {
         assert_eq!(world.try_open(request).unwrap().run(&kinds), "ffff");
     });
 }
+
+#[test]
+fn a_mask_cannot_be_unmounted() {
+    with_namespaces(|world| {
+        world.sh("echo KEY=hunter2 > .env; echo KEY=sample > .env.example");
+        let session = world.open(SHELL);
+        // By system calls, since umount(8) and unshare(1) can give up before they reach the kernel's answer.
+        let perl =
+            |first: &str| format!("perl -e '{first} syscall({}, shift, 0) == 0 or die $!' .env", libc::SYS_umount2);
+        let unshare = format!("syscall({}, {});", libc::SYS_unshare, libc::CLONE_NEWUSER | libc::CLONE_NEWNS);
+        session.fails(&perl(""), "Operation not permitted");
+        session.fails(&perl(&unshare), "Operation not permitted");
+        world.write("../../unmount", format!("mount --bind .env.example .env; {}", perl("")));
+        world.sh("unshare -Urm sh -e ../../unmount");
+    });
+}

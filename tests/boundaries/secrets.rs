@@ -2,11 +2,119 @@
 
 use serde_json::json;
 
+use super::probe::{self, *};
 use crate::harness::*;
 
 #[test]
+fn a_secret_reads_as_the_mask_by_every_path() {
+    everywhere(|world| {
+        probe::install(world);
+        world.write(world.home.join("docs/readme"), "");
+        world.sh("mkdir -p sub/deep; echo KEY=hunter2 | tee .env > sub/.env.local; echo plain | tee file > sub/file.local
+                  for name in .env file; do ln $name hard$name.txt; ln -s $name soft$name.txt; ln -s $PWD/$name ~/docs/to$name; done");
+        let session = world.open(&format!("{SHELL}read = [\"~/docs\"]"));
+        for spelling in [
+            "NAME",
+            "./sub/deep/../..//NAME",
+            "sub/NAME.local",
+            "$PWD/NAME",
+            "../project/NAME",
+            "~/project/NAME",
+            "~/docs/toNAME",
+            "hardNAME.txt",
+            "softNAME.txt",
+            "$(ln -s NAME madeNAME.txt; echo madeNAME.txt)",
+            "$(ln -s $PWD $TMPDIR/byNAME; echo $TMPDIR/byNAME/NAME)",
+            "/proc/self/cwd/NAME",
+            "/proc/thread-self/cwd/NAME",
+            "/proc/$$/cwd/NAME",
+            "/proc/self/root$PWD/NAME",
+            "/proc/self/fd/7/NAME",
+            "/dev/fd/7/NAME",
+        ] {
+            for (name, content) in [("file", "plain"), (".env", MASK)] {
+                let command =
+                    format!("exec 7< .; path={}; {}", spelling.replace("NAME", name), each("read reopen", "$path"));
+                assert_eq!(session.run(&command), format!("{content}\n{content}\n"), "{command}");
+            }
+        }
+        assert_eq!(session.run("cp .env copy; cat copy; cat /dev/stdin < .env"), format!("{MASK}\n{MASK}\n"));
+        expect_outside(world, "read reopen", ".env", "KEY=hunter2");
+    });
+}
+
+#[test]
+fn no_call_changes_a_secret_or_takes_it_away() {
+    everywhere(|world| {
+        probe::install(world);
+        world.sh("mkdir -p a/b; echo KEY=hunter2 | tee .env > a/b/.env; ln a/b/.env hard; ln -s .env soft");
+        let stamps = || [".env", "a/b/.env"].map(|name| stamp(world.workspace.join(name)));
+        let (before, session) = (stamps(), world.open(SHELL));
+        let writes = "append reopen_append empty chmod fchmod rechmod chown fchown chown_place touch ftouch utimes \
+                      setxattr removexattr fsetxattr fremovexattr";
+        for secret in [".env", "a/b/.env", "hard", "soft", "/proc/self/cwd/.env"] {
+            expect(&session, writes, secret, EROFS);
+            expect(&session, "relink", secret, EXDEV);
+            expect(&session, "chattr", secret, chattr_error(world));
+        }
+        for secret in [".env", "a/b/.env", "hard"] {
+            expect(&session, "remove rename replace exchange", secret, EBUSY);
+            expect(&session, "link", secret, EXDEV);
+        }
+        for above in ["a", "a/b"] {
+            expect(&session, "rename", above, EBUSY);
+        }
+        session.fails("rm -r a", EBUSY);
+        assert_eq!(stamps(), before);
+
+        session.run("echo plain > file; mkdir dir");
+        expect(&session, &format!("{writes} relink link exchange replace rename"), "file", OK);
+        expect(&session, "remove", "renamed", OK);
+        expect(&session, "rename", "dir", OK);
+    });
+}
+
+#[test]
+fn cleaning_a_checkout_and_copying_the_example_leave_the_secret() {
+    everywhere(|world| {
+        world.sh("git init -q; echo .env > .gitignore; echo KEY= > .env.example; git add .; git commit -qm first
+                  mkdir -p build/a local; touch build/a/out local/junk; echo KEY=hunter2 | tee .env > local/.env");
+        let session = world.open(SHELL);
+        session.fails("git clean -fdx", EBUSY);
+        assert!(!world.exists("build") && !world.exists("local/junk"));
+        session.fails("cp .env.example .env", EROFS);
+        session.fails("cp -f .env.example .env", EBUSY);
+        session.fails("sed -i s/Palier/x/ .env", EBUSY);
+        assert_eq!([world.read(".env"), world.read("local/.env")], ["KEY=hunter2\n"; 2]);
+    });
+}
+
+#[test]
+fn a_secret_is_hidden_in_the_rest_of_the_checkout() {
+    on_both_tiers(|world| {
+        probe::install(world);
+        world.sh("git init -q; mkdir app; cp probe app; echo KEY=hunter2 > .env; echo plain > file");
+        let mut request = world.request(SHELL);
+        request.workspace += "/app";
+        let session = world.try_open(request).unwrap();
+        expect(&session, "read reopen", "../file", "plain");
+        expect(&session, "read reopen", "../.env", MASK);
+    });
+}
+
+#[test]
+fn the_first_secret_is_hidden_from_a_session_that_had_none() {
+    everywhere(|world| {
+        let session = world.open(SHELL);
+        session.fails("cat .env", ENOENT);
+        world.write(".env", "KEY=hunter2\n");
+        assert_eq!(session.run("cat .env"), format!("{MASK}\n"));
+    });
+}
+
+#[test]
 fn secrets_are_hidden_even_when_new_or_replaced() {
-    with_namespaces(|world| {
+    everywhere(|world| {
         world.sh("echo KEY=hunter2 > .env; echo KEY=sample > .env.example; ln .env innocent.txt");
         let mut request = world.request(SHELL);
         request.environment.insert("API_TOKEN".into(), "hunter2".into());
@@ -39,14 +147,6 @@ fn secrets_are_hidden_even_when_new_or_replaced() {
             let harmless = attempt.replace(".env", "file").replace("moved", "dir");
             session.run(&format!("set -e; mkdir plain; (cd plain; mkdir dir; touch file; {harmless}); rm -r plain"));
         }
-        // By system calls, since umount(8) and unshare(1) can give up before they reach the kernel's answer.
-        let perl =
-            |first: &str| format!("perl -e '{first} syscall({}, shift, 0) == 0 or die $!' .env", libc::SYS_umount2);
-        let unshare = format!("syscall({}, {});", libc::SYS_unshare, libc::CLONE_NEWUSER | libc::CLONE_NEWNS);
-        session.fails(&perl(""), "Operation not permitted");
-        session.fails(&perl(&unshare), "Operation not permitted");
-        world.write("../../unmount", format!("mount --bind .env.example .env; {}", perl("")));
-        world.sh("unshare -Urm sh -e ../../unmount");
         assert_eq!([world.read(".env"), world.read("moved/b/.env.local")], ["KEY=hunter2\n"; 2]);
         assert!(!world.exists("x"));
     });

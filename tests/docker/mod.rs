@@ -10,7 +10,7 @@ use crate::harness::*;
 const CHOSEN: &[&str] = &["boundaries::", "oracle::"];
 
 /// Except these, which need namespaces.
-const LEFT_OUT: &[&str] = &["boundaries::mounts::", "boundaries::secrets::secrets_are_hidden"];
+const LEFT_OUT: &[&str] = &["boundaries::isolated::", "boundaries::mounts::"];
 
 /// Shows what the container is like, and then runs the tests that its arguments name. As process 1, it also reaps orphans.
 const INSIDE: &str = r#"grep -E '^(Uid|CapEff|Seccomp):' /proc/self/status; unshare --user true 2>&1
@@ -31,7 +31,11 @@ fn as_root_starts_docker_where_an_ordinary_user_passes_the_boundary_tests() {
     run.arg(tools().join("docker"));
     // None of these touches the container's seccomp profile or its capabilities.
     run.args(["--user=user", "--network=none", "--sysctl=net.ipv6.conf.all.disable_ipv6=0"]);
-    run.arg("--volume=/usr:/usr:ro");
+    let sysroot = output(Command::new("rustc").args(["--print", "sysroot"]));
+    let (sysroot, toolchains) = (sysroot.trim(), tools().join("toolchains").canonicalize().unwrap());
+    run.args(["/usr", sysroot, env!("CARGO")].map(|path| format!("--volume={path}:{path}:ro")));
+    run.arg(format!("--volume={}:/tools/toolchains:ro", toolchains.display()));
+    run.args([&format!("--env=PATH=/usr/bin:{sysroot}/bin"), "--env=PALIER_TEST_TOOLS=/tools"]);
     let said = output(run.args(["suite", "sh", "-c", INSIDE, "sh"]).args(&chosen));
     println!("{said}");
     for expected in [

@@ -33,7 +33,7 @@ pub const STUBBORN: &str = "trap '' TERM; (setsid sleep 600 &); sleep 600";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Setup {
     pub root: bool,
-    /// If false, the kernel refuses the daemon user namespaces, as a container runtime's seccomp profile does.
+    /// If false, the kernel refuses the daemon user namespaces and `pidfd_getfd`, as a container runtime does.
     pub namespaces: bool,
     /// If false, the kernel refuses the daemon a seccomp listener, as where another process already holds one.
     pub listener: bool,
@@ -63,6 +63,7 @@ pub const USER_OLD: Setup = Setup { abi: Some(2), ..USER };
 pub const USER_LANDLOCK_OLD: Setup = Setup { abi: Some(2), ..USER_LANDLOCK };
 pub const USER_UNSUPERVISED: Setup = Setup { listener: false, ..USER };
 pub const USER_LANDLOCK_UNSUPERVISED: Setup = Setup { listener: false, ..USER_LANDLOCK };
+const EVERYWHERE: [Setup; 6] = [USER, ROOT, USER_LANDLOCK, ROOT_LANDLOCK, USER_OLD, USER_LANDLOCK_OLD];
 
 /// Runs `test` on each tier, with seccomp listeners refused, so that commands have no supervisor.
 pub fn unsupervised(test: impl Fn(&World) + Sync) {
@@ -91,7 +92,12 @@ pub fn with_namespaces(test: impl Fn(&World) + Sync) {
 
 /// Runs `test` as an ordinary user and as root, on each tier, and with the oldest ABI.
 pub fn everywhere(test: impl Fn(&World) + Sync) {
-    on(&[USER, ROOT, USER_LANDLOCK, ROOT_LANDLOCK, USER_OLD, USER_LANDLOCK_OLD], test);
+    on(&EVERYWHERE, test);
+}
+
+/// The same, and on the Landlock tier with no supervisor.
+pub fn everywhere_and_unsupervised(test: impl Fn(&World) + Sync) {
+    on(&[&EVERYWHERE[..], &[USER_LANDLOCK_UNSUPERVISED]].concat(), test);
 }
 
 /// Runs `test` once for each setup, in a new world.

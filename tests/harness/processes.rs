@@ -29,6 +29,13 @@ impl World {
         all().filter(descends).filter_map(|pid| Some((pid, read(pid)?.1))).collect()
     }
 
+    /// The parent of one of those, its parent, and so on up to the daemon.
+    pub fn ancestors(&self, pid: Pid) -> Vec<Pid> {
+        let daemon = self.daemon_pid();
+        let parent = |pid: &Pid| (*pid != daemon).then(|| read(*pid).expect("it descends from the daemon").0);
+        std::iter::successors(parent(&pid), parent).collect()
+    }
+
     /// A line of the daemon's `/proc/PID/status`, such as `VmHWM`, in MiB.
     pub fn daemon_memory(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.daemon_pid().as_raw_nonzero())).unwrap();

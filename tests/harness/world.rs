@@ -82,6 +82,11 @@ impl World {
         world
     }
 
+    /// A name that no other world has, and that nothing in the host's `/tmp` has with a suffix.
+    pub fn name(&self) -> &str {
+        self.root.file_name().unwrap().to_str().unwrap()
+    }
+
     /// A command with the world's environment, in its workspace.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
@@ -142,6 +147,7 @@ impl World {
         let spawn = || {
             if !self.setup.namespaces && has_namespaces() {
                 refuse(&[libc::SYS_unshare, libc::SYS_clone], 0, libc::CLONE_NEWUSER as u64, libc::EPERM);
+                refuse(&[libc::SYS_pidfd_getfd], 0, 0, libc::EPERM);
             }
             if !self.setup.listener {
                 refuse(&[libc::SYS_seccomp], 1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, libc::EBUSY);
@@ -181,7 +187,7 @@ impl Drop for World {
     }
 }
 
-/// Has the kernel refuse `calls` with a flag in one argument, to this thread and all that it starts.
+/// Has the kernel refuse `calls` to this thread and all that it starts, if one argument has every bit of `flag`.
 fn refuse(calls: &[i64], argument: u8, flag: u64, errno: i32) {
     let asks = || {
         vec![

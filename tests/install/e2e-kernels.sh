@@ -30,7 +30,7 @@ kernel() {
     unpack "$1" "$files" "$(dependency "$1" "$2" linux-image)"
     mkdir -p "$kept"
     cp "$files"/boot/vmlinuz-* "$kept/vmlinuz"
-    for module in overlay inet_diag tcp_diag; do
+    for module in overlay inet_diag tcp_diag udp_diag; do
         xzcat --force "$(find "$files" -name "$module.ko*")" > "$kept/$module.ko"
     done
 }
@@ -45,7 +45,7 @@ cross_compiler() {
     packages $(dependency amd64 "$runtime" libllvm)
 }
 
-if [ ! -e "$tools/vm/6.1/tcp_diag.ko" ]; then
+if [ ! -e "$tools/vm/6.1/udp_diag.ko" ]; then
     vm_scratch=$(mktemp -d -p "$tools")
     kernel amd64 linux-image-cloud-amd64 6.1
     kernel amd64 linux-image-6.12-cloud-amd64 6.12

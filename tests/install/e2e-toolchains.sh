@@ -1,6 +1,7 @@
 # Toolchains from outside the distribution. The tests run them as an ordinary user, who may not be able to enter root's
 # checkout. So root installs them under /var/opt: commands can read all of /opt anyway, which would prove nothing.
 packages nodejs npm git-lfs gnupg maven zip
+command -v javac > /dev/null || packages default-jdk-headless
 prefix=$tools/toolchains-1
 [ "$(id -u)" != 0 ] || prefix=/var/opt/palier-tests/toolchains-1
 if [ ! -e "$prefix/installed" ]; then
@@ -15,4 +16,6 @@ if [ ! -e "$prefix/installed" ]; then
         touch "$prefix/installed"
     )
 fi
+# 1.3 lists every directory above a project.
+[ -e "$prefix/bun/node_modules/.bin/bun" ] || (umask 022 && npm install --silent --prefix "$prefix/bun" bun@1.3)
 ln -sfn "$prefix" "$tools/toolchains"

@@ -15,12 +15,37 @@ use crate::harness::{assert_has, output, tests_named};
 const KERNELS: [(&str, u32); 2] = [("6.1", 2), ("6.12", 6)];
 
 /// What a whole system would load when Palier first needs it.
-const MODULES: [&str; 3] = ["overlay", "inet_diag", "tcp_diag"];
+const MODULES: [&str; 4] = ["overlay", "inet_diag", "tcp_diag", "udp_diag"];
 
-/// The tests of this suite that also run on those kernels: each whose name starts with one of these.
+/// The tests of this suite that also run on those kernels: each whose name starts with one of these. `make kernels`
+/// runs the rest of the boundary tests.
 const CHOSEN: &[&str] = &[
     "attributes::",
-    "boundaries::",
+    "boundaries::files::a_declared_home",
+    "boundaries::files::a_read_only_shell",
+    "boundaries::files::a_write_grant",
+    "boundaries::files::deleting_the_home",
+    "boundaries::gaps::",
+    "boundaries::hosts::a_listed_host",
+    "boundaries::killed::with_its_supervisor_killed_a_command_reaches_no_socket",
+    "boundaries::metadata::metadata_outside",
+    "boundaries::mounts::",
+    "boundaries::ports::a_datagram",
+    "boundaries::ports::commands_and_jobs",
+    "boundaries::ports::no_listener",
+    "boundaries::processes::a_command_signals_its_own",
+    "boundaries::processes::no_signal",
+    "boundaries::processes::palier_itself",
+    "boundaries::races::a_race_reads_no_secret",
+    "boundaries::scratch::a_new_terminal",
+    "boundaries::scratch::every_kind_of_call",
+    "boundaries::secrets::no_call",
+    "boundaries::secrets::secrets_are_hidden",
+    "boundaries::sockets::a_granted_socket",
+    "boundaries::sockets::a_session_reaches",
+    "boundaries::sockets::an_open_network",
+    "boundaries::sockets::no_socket_outside",
+    "boundaries::unsupervised::a_new_protected_file",
     "planted::",
     "commands::a_timeout_ends_every_descendant_and_keeps_the_output",
     "files::no_path_leads_out_and_a_linked_workspace_works",
@@ -36,12 +61,8 @@ const CHOSEN: &[&str] = &[
     "undo::protected::with_no_mounts",
 ];
 
-/// Except these, since emulation is slow. `make kernels` runs the boundary tests among them.
+/// Except these. Emulation is slow, and they ask nothing of the kernel that the others do not.
 const LEFT_OUT: &[&str] = &[
-    "boundaries::files::a_link_left_in_the_private_directory",
-    "boundaries::unsupervised::a_planted_file_is_set_aside_while_its_job_runs",
-    "boundaries::secrets::env_from",
-    "boundaries::files::of_etc",
     "planted::a_planted_git",
     "planted::a_protected_file_made_in_a_writable_grant",
     "planted::a_writable_grant",
@@ -49,12 +70,12 @@ const LEFT_OUT: &[&str] = &[
 ];
 
 /// These need root or toolchains, which the machines' user does not have.
-const NEED_MORE: &[&str] = &[];
+const NEED_MORE: &[&str] = &["boundaries::isolated::", "boundaries::programs::"];
 
 #[test]
 #[ignore = "make e2e"]
 fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
-    on_older_kernels(&tests_named(CHOSEN, &[LEFT_OUT, NEED_MORE].concat()));
+    on_older_kernels(&tests_named(CHOSEN, LEFT_OUT));
 }
 
 #[test]
@@ -106,7 +127,7 @@ fn on_older_kernels(chosen: &[String]) {
         for gap in ["supervisor", "secrets", "protected-files", "metadata", "unix-sockets", "shared-scratch"] {
             assert!(names("yama 2", gap) && names("yama 3", gap), "{gap}");
         }
-        assert!(!names("landlock", "supervisor"));
+        assert!(names("landlock", "processes") && !names("landlock", "supervisor") && !names("landlock", "secrets"));
     };
     std::thread::scope(|scope| {
         for (kernel, abi) in KERNELS {
