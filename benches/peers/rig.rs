@@ -52,7 +52,12 @@ impl Rig {
         fs::create_dir_all(&dirs.config)?;
         let log = fs::File::create(at("daemon.log"))?;
         let daemon = Command::new(&binary).arg("serve").env_clear().envs(&env).stderr(log).spawn()?;
-        std::thread::sleep(Duration::from_millis(500));
+        for _ in 0..60 {
+            std::thread::sleep(Duration::from_millis(500));
+            if dirs.agent_socket().exists() {
+                break;
+            }
+        }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let client = runtime.block_on(Client::connect(&dirs))?;
         Ok(Self { daemon, runtime, client, dirs, env, tools, binary, scratch })
