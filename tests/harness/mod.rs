@@ -60,6 +60,7 @@ pub const USER_LANDLOCK: Setup = Setup { namespaces: false, ..USER };
 pub const ROOT_LANDLOCK: Setup = Setup { namespaces: false, ..ROOT };
 /// Debian 12's kernel.
 pub const USER_OLD: Setup = Setup { abi: Some(2), ..USER };
+/// Debian 12's kernel and its Docker, which also refuses `process_vm_readv` and `process_vm_writev`.
 pub const USER_LANDLOCK_OLD: Setup = Setup { abi: Some(2), ..USER_LANDLOCK };
 pub const USER_UNSUPERVISED: Setup = Setup { listener: false, ..USER };
 pub const USER_LANDLOCK_UNSUPERVISED: Setup = Setup { listener: false, ..USER_LANDLOCK };

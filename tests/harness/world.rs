@@ -148,6 +148,9 @@ impl World {
             if !self.setup.namespaces && has_namespaces() {
                 refuse(&[libc::SYS_unshare, libc::SYS_clone], 0, libc::CLONE_NEWUSER as u64, libc::EPERM);
                 refuse(&[libc::SYS_pidfd_getfd], 0, 0, libc::EPERM);
+                if self.setup.abi.is_some() {
+                    refuse(&[libc::SYS_process_vm_readv, libc::SYS_process_vm_writev], 0, 0, libc::EPERM);
+                }
             }
             if !self.setup.listener {
                 refuse(&[libc::SYS_seccomp], 1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER, libc::EBUSY);
