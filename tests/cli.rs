@@ -226,8 +226,10 @@ fn the_log_can_be_followed() {
 
 #[test]
 fn doctor_finds_each_level_as_promised() {
-    everywhere(|world| {
+    everywhere_and_unsupervised(|world| {
         let report = json_of(world, 0, &["doctor"]);
+        let without_namespaces = if world.setup.listener { "supervisor" } else { "none" };
+        assert_eq!(report["isolation"], if world.setup.namespaces { "namespaces" } else { without_namespaces });
         assert_eq!(report["tier"], if world.setup.namespaces { "namespaces" } else { "landlock" });
         let allowed = |level: &str| {
             let actions = report["levels"][level]["allowed"].as_object().unwrap();

@@ -1,5 +1,8 @@
 //! The calls that a supervisor carries out end as the kernel's own do.
 
+use std::io::{ErrorKind, Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 
@@ -104,5 +107,70 @@ fn without_a_listener_the_gap_is_named_and_strict_refuses() {
         assert_has(&session.info.gaps[0].remedy, "cannot get a seccomp listener");
         world.config("strict = true");
         assert_has(world.try_open(world.request(SHELL)).unwrap_err().message(), "supervisor");
+    });
+}
+
+#[test]
+fn a_named_pipe_is_read_as_outside_while_the_supervisor_opens_every_file() {
+    on_both_tiers(|world| {
+        world.write(".env", "KEY=hunter2\n");
+        let script = "set -e; mkfifo there back; (sleep 0.1; echo late > there) & cat there; wait
+            (exec 3> there 4< back; cat <&4) & exec 3< there 4> back; echo both >&4; exec 4>&-; wait; cat <(echo unnamed)";
+        assert_eq!(world.open(SHELL).run(script), "late\nboth\nunnamed\n");
+    });
+}
+
+#[test]
+fn a_directory_that_moves_during_a_lookup_leads_to_no_secret() {
+    on(&[USER_LANDLOCK], |world| {
+        // Only the path tells that a file lies in a directory which is hidden as a whole.
+        world.sh("mkdir -p a/b/moving a/b/vault vault; echo hunter2 > vault/key; echo plain > a/b/vault/key; chmod 300 vault");
+        world.sh("ln -s $(printf './%.0s' {1..500}).. a/b/moving/up");
+        let session = world.open(SHELL);
+        let read = r#"cd a/b/moving; touch "$OLDPWD/started"
+            perl -e 'for (1..400) { $seen{open(F, "up/vault/key") ? <F> : "missing\n"}++ } print sort keys %seen'"#;
+        let has_ended = AtomicBool::new(false);
+        let seen = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let places = ["a/b/moving", "moving"].map(|name| world.workspace.join(name));
+                eventually("the command is in the directory", || world.exists("started"));
+                while !has_ended.load(Ordering::Relaxed) {
+                    std::fs::rename(&places[0], &places[1]).and(std::fs::rename(&places[1], &places[0])).unwrap();
+                }
+            });
+            let reply = session.bash(read);
+            has_ended.store(true, Ordering::Relaxed);
+            reply.stdout().to_owned()
+        });
+        assert!(seen.contains("plain") && !seen.contains("hunter2"), "{seen}");
+        world.sh("chmod 700 vault");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_the_proxy_on_the_hosts_loopback_answers_no_other_user() {
+    on(&[ROOT_LANDLOCK], |world| {
+        let session = world.open(SHELL);
+        let port = session.run(r#"perl -MIO::Socket -e 'print IO::Socket::INET->new("127.0.31.28:31280")->peerport'"#);
+        let ask = || {
+            let mut proxy = std::net::TcpStream::connect(format!("127.0.31.28:{port}")).unwrap();
+            let mut answer = [0; 12];
+            proxy
+                .write_all(b"CONNECT example.test:443 HTTP/1.1\r\n\r\n")
+                .and_then(|()| proxy.read_exact(&mut answer))
+                .map(|()| answer)
+        };
+        assert_eq!(&ask().unwrap(), b"HTTP/1.1 403");
+        let as_other = || {
+            let (uid, gid) = ordinary_user();
+            become_user(uid, gid);
+            ask().unwrap_err().kind()
+        };
+        let error = std::thread::scope(|scope| scope.spawn(as_other).join().unwrap());
+        assert!(
+            [ErrorKind::ConnectionReset, ErrorKind::UnexpectedEof, ErrorKind::BrokenPipe].contains(&error),
+            "{error}"
+        );
     });
 }

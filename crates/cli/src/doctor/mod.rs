@@ -133,6 +133,15 @@ impl Report {
         }
     }
 
+    /// What isolates commands, besides Landlock and seccomp.
+    fn isolation(&self) -> Option<&'static str> {
+        self.tier().map(|tier| match tier {
+            "landlock" if self.gaps().iter().any(|gap| gap.name == "secrets") => "none",
+            "landlock" => "supervisor",
+            _ => "namespaces",
+        })
+    }
+
     /// The command that gets user namespaces from AppArmor, if that is what withholds them.
     fn apparmor_command(&self) -> Option<String> {
         apparmor::remedy().filter(|_| self.tier() != Some("namespaces"))
@@ -161,6 +170,7 @@ impl Report {
             "kernel": kernel(),
             "landlock_abi": enforcement.landlock_abi,
             "tier": self.tier(),
+            "isolation": self.isolation(),
             "limits": enforcement.limits,
             "protections": enforcement.protections,
             "container": self.container(),
@@ -173,7 +183,12 @@ impl Report {
     fn print(&self) -> std::io::Result<()> {
         let v1::Enforcement { landlock_abi, limits, .. } = self.enforcement();
         let shell = self.tier().map_or("no shell opened".to_owned(), |tier| format!("tier {tier}, limits by {limits}"));
-        out::line(format_args!("Linux {}, Landlock ABI {landlock_abi}, {shell}\n", kernel()))?;
+        out::line(format_args!("Linux {}, Landlock ABI {landlock_abi}, {shell}", kernel()))?;
+        out::line(match self.isolation() {
+            Some("supervisor") => "Commands have no user namespaces, so a supervisor isolates them.\n",
+            Some("none") => "Commands have no user namespaces, and no supervisor can stand in for them.\n",
+            _ => "",
+        })?;
 
         let row = |first: &str, cells: [String; 6]| {
             let padded =
