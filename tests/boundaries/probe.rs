@@ -70,11 +70,13 @@ fn assert_outcomes(command: &str, actions: &str, said: &str, expected: &str) {
 /// Starts a job that answers `own` at `address`. Returns its port, or `ok` for a Unix socket.
 #[track_caller]
 pub fn serve(session: &Session<'_>, action: &str, address: &str) -> String {
-    let command = format!("./probe {action} {address} sleep 600");
-    let job = session.call("bash", serde_json::json!({ "command": command, "background": true }));
+    // Through a file, since asking the daemon for the job's output again and again would slow an emulated machine.
+    let report = tempfile::NamedTempFile::new_in(&session.info.workspace).unwrap();
+    let command = format!("./probe {action} {address} sleep 600 >> {:?}", report.path());
+    session.call("bash", serde_json::json!({ "command": command, "background": true }));
     let mut said = String::new();
     eventually("the job serves", || {
-        said += session.call("job_output", serde_json::json!({ "job_id": job.text("job_id") })).stdout();
+        said = std::fs::read_to_string(&report).unwrap();
         said.ends_with('\n')
     });
     assert!(said == "ok\n" || said.trim().parse::<u16>().is_ok(), "{command}: {said}");
