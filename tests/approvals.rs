@@ -234,7 +234,9 @@ fn a_command_can_ask_for_one_more_directory_and_gets_only_that() {
         let (shown, _) = approver.decide(&session, "bash", arguments, Verdict::Once);
         assert_eq!(shown.bash.unwrap().access.unwrap().reason, "the output");
         assert_eq!([world.read(&wanted), world.read(&beside)], ["new\n", "old"]);
-        session.fails(&format!("echo again > {}", wanted.display()), world.write_error());
+        // With namespaces, the empty directory on which the grant was mounted is still there.
+        let error = if world.setup.namespaces { world.write_error() } else { world.read_error() };
+        session.fails(&format!("echo again > {}", wanted.display()), error);
         session.fails(&format!("cat {}", wanted.display()), world.read_error());
         assert_eq!(world.read(&wanted), "new\n");
 
