@@ -170,6 +170,8 @@ fn check(cases: &[Case], context: &str, confine: impl FnOnce()) {
     let errnos = child::in_child(|| {
         let mut beneath = Table::default();
         cases.iter().for_each(|(call, ..)| beneath.always(&[*call]));
+        // Enforcing a ruleset duplicates its descriptor.
+        beneath.0.insert(SYS_fcntl, vec![vec![Arg::IsNot(1, F_DUPFD_CLOEXEC)]]);
         // Of two filters that both give an errno, the later one's counts.
         apply(beneath, PASSED);
         confine();
