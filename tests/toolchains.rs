@@ -41,14 +41,6 @@ impl<'a> User<'a> {
     }
 }
 
-/// Runs a command that must succeed and print no warning.
-#[track_caller]
-fn quietly(session: &Session<'_>, command: &str) -> String {
-    let reply = session.bash(command);
-    assert_eq!((reply.code(), reply.stderr()), (0, ""), "{command}\n{reply:#?}");
-    reply.stdout().to_owned()
-}
-
 #[test]
 #[ignore = "make e2e"]
 fn a_node_modules_from_pnpm_works_on_both_sides() {

@@ -7,14 +7,6 @@ fn listing(registry: &Registry<'_>) -> String {
     format!("{SHELL}hosts = [{:?}]\n", registry.host())
 }
 
-/// Runs a command that must succeed and print no warning.
-#[track_caller]
-fn quietly(session: &Session<'_>, command: &str) -> String {
-    let reply = session.bash(command);
-    assert_eq!((reply.code(), reply.stderr()), (0, ""), "{command}\n{reply:#?}");
-    reply.stdout().to_owned()
-}
-
 #[test]
 fn cargo_makes_a_project_and_installs_through_a_list_of_hosts() {
     let rust = Rust::install();

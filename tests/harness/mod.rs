@@ -190,6 +190,14 @@ pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
 
+/// Runs a command that must succeed and print no warning.
+#[track_caller]
+pub fn quietly(session: &Session<'_>, command: &str) -> String {
+    let reply = session.bash(command);
+    assert_eq!((reply.code(), reply.stderr()), (0, ""), "{command}\n{reply:#?}");
+    reply.stdout().to_owned()
+}
+
 /// Whether a process exists and has not ended.
 pub fn is_running(pid: Pid) -> bool {
     processes::read(pid).is_some()

@@ -17,7 +17,7 @@ use super::calls::{Change, Interception, PathArg};
 use super::drafts::{Draft, live_at};
 use super::protocol::{Intent, Refusal};
 use super::resolve::{Found, Place};
-use super::{Supervisor, errno_of};
+use super::{Supervisor, os};
 
 /// The kernel's limit on an extended attribute.
 const MAX_ATTRIBUTE_BYTES: u64 = 64 << 10;
@@ -68,7 +68,7 @@ impl Supervisor {
             Change::SetAttribute { name, value, size, flags } => {
                 let (name, value) = (caller.string(name)?, caller.read(value, size as usize)?);
                 let flags = rustix::fs::XattrFlags::from_bits_retain(flags.cast_unsigned());
-                rustix::fs::setxattr(self.modify(&place)?.link(), name, &value, flags).map_err(|it| errno_of(it.into()))
+                os(rustix::fs::setxattr(self.modify(&place)?.link(), name, &value, flags))
             }
         }
         .map(|()| Reply::Value(0))

@@ -34,4 +34,4 @@ mod view;
 pub use self::calls::Interception;
 pub use self::protocol::{CommandContext, Intent, Question, Refusal};
 use self::supervisor::Supervisor;
-use self::sys::{errno_of, wait_for};
+use self::sys::{errno_of, os, wait_for};

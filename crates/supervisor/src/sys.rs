@@ -23,3 +23,8 @@ pub fn wait_for<'a>(
 pub fn errno_of(error: std::io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
+
+/// The outcome of one of rustix's calls, with the error as nix has it.
+pub fn os<T>(outcome: rustix::io::Result<T>) -> nix::Result<T> {
+    outcome.map_err(|errno| Errno::from_raw(errno.raw_os_error()))
+}

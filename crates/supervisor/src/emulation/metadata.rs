@@ -10,7 +10,7 @@ use palier_sandbox::notify::Reply;
 use crate::caller::Caller;
 use crate::calls::{Incidental, PathArg};
 use crate::resolve::Place;
-use crate::{Supervisor, errno_of};
+use crate::{Supervisor, os};
 
 impl Supervisor {
     pub(crate) fn set_metadata(&mut self, caller: &Caller, path: PathArg, change: Incidental) -> nix::Result<Reply> {
@@ -29,9 +29,7 @@ impl Supervisor {
                 let [accessed, modified] = given.unwrap_or([TimeSpec::UTIME_NOW; 2]);
                 utimensat(AT_FDCWD, &found.link(), &accessed, &modified, UtimensatFlags::FollowSymlink)
             }
-            Incidental::RemoveAttribute { name } => {
-                rustix::fs::removexattr(found.link(), caller.string(name)?).map_err(|errno| errno_of(errno.into()))
-            }
+            Incidental::RemoveAttribute { name } => os(rustix::fs::removexattr(found.link(), caller.string(name)?)),
         }
         .map(|()| Reply::Value(0))
     }

@@ -15,7 +15,7 @@ use nix::sys::stat::{Mode, fstat};
 use nix::sys::statfs::{DEVPTS_SUPER_MAGIC, fstatfs};
 
 use super::masks::pin;
-use crate::errno_of;
+use crate::os;
 use crate::resolve::Found;
 
 /// The device number of `/dev/ptmx`.
@@ -47,7 +47,7 @@ impl Terminals {
     /// Notes the new terminal, if opening the device at `path` as `file` has made one in `/dev/pts`.
     pub fn note_opened(&mut self, path: &Path, file: &OwnedFd) -> nix::Result<()> {
         if path == "/dev/ptmx" || path == "/dev/pts/ptmx" {
-            let name = rustix::pty::ptsname(file, Vec::new()).map_err(|errno| errno_of(errno.into()))?;
+            let name = os(rustix::pty::ptsname(file, Vec::new()))?;
             self.0.retain(is_open);
             self.0.push(pin(OsStr::from_bytes(name.as_bytes()).as_ref())?);
         }

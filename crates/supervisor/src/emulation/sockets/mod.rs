@@ -37,7 +37,7 @@ use crate::caller::Caller;
 use crate::calls::{Buffer, Change, PathArg, SENDING_FILES, SocketAddress, SocketCall};
 use crate::monitor::descendants;
 use crate::resolve::Found;
-use crate::{Supervisor, errno_of};
+use crate::{Supervisor, errno_of, os};
 
 /// How often the copies of the sockets that the command has closed are looked for.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
@@ -296,8 +296,4 @@ fn read_address(caller: &Caller, Buffer { at, length }: Buffer) -> nix::Result<S
         length @ ..=SocketAddress::MAX_BYTES => SocketAddress::parse(&caller.read(at, length)?),
         _ => Err(Errno::EINVAL),
     }
-}
-
-fn os<T>(outcome: rustix::io::Result<T>) -> nix::Result<T> {
-    outcome.map_err(|errno| Errno::from_raw(errno.raw_os_error()))
 }
