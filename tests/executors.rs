@@ -131,8 +131,9 @@ pub fn jobs(session: &Session<'_>) {
 }
 
 pub fn terminal(world: &World, session: &Session<'_>) {
-    let command =
-        "stty size; read word; until [ \"$(stty size)\" = '20 70' ]; do sleep 0.05; done; echo got-$word; sleep 600";
+    // The last program prints the word itself: bash loses a Ctrl-C that comes while it forks.
+    let command = "stty size; read word; until [ \"$(stty size)\" = '20 70' ]; do sleep 0.05; done; \
+                   echo got-$word > ~/said; cat ~/said -";
     let mut terminal = world.terminal(&["run", "--session", &session.info.id, "--", command]);
     terminal.sees("24 80");
     terminal.resize(20, 70);
