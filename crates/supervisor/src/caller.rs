@@ -60,12 +60,14 @@ impl<'a> Caller<'a> {
     }
 
     pub fn read(&self, address: Address, length: usize) -> nix::Result<Vec<u8>> {
-        let (mut bytes, remote) = (vec![0; length], [RemoteIoVec { base: address as usize, len: length }]);
-        let copied = process_vm_readv(self.thread(), &mut [IoSliceMut::new(&mut bytes)], &remote);
-        self.finish_copy(copied, length, File::options().read(true), |memory| {
-            memory.read_exact_at(&mut bytes, address)
-        })?;
-        Ok(bytes)
+        let mut bytes = vec![0; length];
+        self.read_into(address, &mut bytes).map(|()| bytes)
+    }
+
+    fn read_into(&self, address: Address, bytes: &mut [u8]) -> nix::Result<()> {
+        let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
+        let copied = process_vm_readv(self.thread(), &mut [IoSliceMut::new(bytes)], &remote);
+        self.finish_copy(copied, bytes.len(), File::options().read(true), |memory| memory.read_exact_at(bytes, address))
     }
 
     pub fn write(&self, address: Address, bytes: &[u8]) -> nix::Result<()> {
@@ -99,16 +101,17 @@ impl<'a> Caller<'a> {
 
     /// A string of at most the length of a path.
     pub fn string(&self, mut address: Address) -> nix::Result<OsString> {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut buffer) = (Vec::new(), [0; 256]);
         while bytes.len() < libc::PATH_MAX as usize {
-            let piece = self.read(address, (PAGE - address % PAGE).min(512) as usize)?;
-            if let Some(end) = memchr::memchr(0, &piece) {
-                bytes.extend(&piece[..end]);
+            let piece = &mut buffer[..(PAGE - address % PAGE).min(256) as usize];
+            self.read_into(address, piece)?;
+            if let Some(end) = memchr::memchr(0, piece) {
+                bytes.extend_from_slice(&piece[..end]);
                 let fits = bytes.len() < libc::PATH_MAX as usize;
                 return if fits { Ok(OsString::from_vec(bytes)) } else { Err(Errno::ENAMETOOLONG) };
             }
             address = address.wrapping_add(piece.len() as u64);
-            bytes.extend(piece);
+            bytes.extend_from_slice(piece);
         }
         Err(Errno::ENAMETOOLONG)
     }

@@ -3,29 +3,35 @@
 //! No symlink is left to the kernel: `/proc/self` would be the supervisor, and a held symlink exists only here.
 
 use std::ffi::{OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::fmt;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, OFlag, openat, readlinkat};
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat};
 use nix::libc;
 use nix::sys::stat::Mode;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 pub use palier_workspace::path_walk::Found;
 use palier_workspace::path_walk::{Handle, Last, Step, Walk};
 use palier_workspace::sys::{self, Kind, Stat};
+use rustix::fs::readlinkat_raw;
+use rustix::path::DecInt;
 
 use super::caller::Caller;
 use super::calls::PathArg;
 use super::drafts::Drafts;
 use super::emulation::{Masks, Root, Shown};
+use super::os;
 
 /// What a path names.
 pub struct Place {
     /// Absolute, with no symlink above its last name. For something that has no path, such as a pipe, it is relative.
     pub path: PathBuf,
-    /// The directory and the name in it, unless it was reached by a descriptor. The name keeps a final slash.
+    /// The directory and the name in it, unless it was reached by a descriptor or by [`Resolver::find`]. The name keeps
+    /// a final slash.
     entry: Option<(OwnedFd, OsString)>,
     /// What is there, drafts aside.
     pub found: Option<Found>,
@@ -82,7 +88,7 @@ impl Resolver {
     /// Opens a pinned file. The kernel checks this as it would any open.
     pub fn reopen(&self, file: impl AsFd, flags: OFlag) -> nix::Result<OwnedFd> {
         let flags = (flags - OFlag::O_CREAT - OFlag::O_EXCL - OFlag::O_NOFOLLOW) | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
-        openat(&self.own_files, &*file.as_fd().as_raw_fd().to_string(), flags, Mode::empty())
+        openat(&self.own_files, DecInt::from_fd(&file).as_c_str(), flags, Mode::empty())
     }
 
     /// Looks up `text`, which is the supervisor's own copy of the path in `argument`. It never gives a handle on a secret.
@@ -91,16 +97,60 @@ impl Resolver {
         if let Some((_, masks)) = &self.emulated { masks.cover(place) } else { Ok(place) }
     }
 
-    fn walk(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
-        let start = || match argument.dir {
-            libc::AT_FDCWD => self.of_caller(caller, "cwd"),
-            dir => self.of_caller(caller, &format!("fd/{dir}")).map_err(|_| Errno::EBADF),
+    /// The same for a call that only looks, and so needs no entry. Nearly all of those take one system call and no walk.
+    pub fn find(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
+        match (&self.emulated, self.find_at_once(caller, drafts, argument, text.as_bytes())?) {
+            (Some((_, masks)), Some(place)) => masks.cover(place),
+            _ => self.resolve(caller, drafts, argument, text),
+        }
+    }
+
+    /// Gives nothing if a walk could end elsewhere. With no symlink and no `..` on the way, a file is where its text says.
+    fn find_at_once(
+        &self,
+        caller: &Caller,
+        drafts: &Drafts,
+        argument: PathArg,
+        text: &[u8],
+    ) -> nix::Result<Option<Place>> {
+        let names = text.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
+        let is_simple = !text.is_empty() && !self.has_chroot && names.clone().all(|name| name != b"..");
+        let Some((root, _)) = self.emulated.as_ref().filter(|_| is_simple && drafts.is_empty()) else {
+            return Ok(None);
         };
+        let start = (!text.starts_with(b"/")).then(|| self.start(caller, argument)).transpose()?;
+        let (dir, mut path) = start.map_or_else(|| (None, PathBuf::from("/")), |(dir, path)| (Some(dir), path));
+        path.reserve(text.len() + 1);
+        path.extend(names.map(OsStr::from_bytes));
+        if self.check(&path).is_err() || root.shows(&path, true).is_some() {
+            return Ok(None);
+        }
+        let last = if argument.follows { OFlag::empty() } else { OFlag::O_NOFOLLOW };
+        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC | last;
+        let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let found = match openat2(dir.as_ref().map_or(AT_FDCWD, AsFd::as_fd), text, how) {
+            Ok(handle) => Some(Found::new(handle)?),
+            Err(Errno::ENOENT) => return Err(Errno::ENOENT),
+            Err(_) => return Ok(None),
+        };
+        Ok(Some(Place { path, entry: None, found, is_through_draft: false, is_redirected: false, is_secret: false }))
+    }
+
+    /// Where a relative path starts.
+    fn start(&self, caller: &Caller, argument: PathArg) -> nix::Result<(OwnedFd, PathBuf)> {
+        match argument.dir {
+            libc::AT_FDCWD => self.of_caller(caller, format_args!("cwd")),
+            dir => self.of_caller(caller, format_args!("fd/{dir}")).map_err(|_| Errno::EBADF),
+        }
+    }
+
+    fn walk(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
+        let start = || self.start(caller, argument);
         if text.is_empty() {
             let (handle, path) = if argument.may_be_empty { start()? } else { return Err(Errno::ENOENT) };
             return self.open_file(handle, path, false);
         }
-        let root = self.has_chroot.then(|| self.of_caller(caller, "root")).transpose()?;
+        let root = self.has_chroot.then(|| self.of_caller(caller, format_args!("root"))).transpose()?;
         let root = root.as_ref().map_or((self.root.as_fd(), Path::new("/")), |(dir, path)| (dir.as_fd(), path));
         let (text, last) = (Path::new(text), if argument.follows { Last::Target } else { Last::Link });
         let mut walk = match text.is_relative().then(start).transpose()? {
@@ -108,8 +158,13 @@ impl Resolver {
             None => Walk::new(text, last),
         };
         walk.root = root.1;
-        let has_skipped = !self.has_chroot && walk.skip_to_last_dir().is_ok();
-        if let (Some((root, _)), Some(dir), true) = (&self.emulated, &walk.dir, has_skipped) {
+        let skipped = (!self.has_chroot).then(|| walk.skip_to_last_dir());
+        // A search for a library or a header tries many directories that are not there.
+        let leads_elsewhere = || self.emulated.as_ref().is_some_and(|(root, _)| root.leads_elsewhere(&walk.path, text));
+        if skipped == Some(Err(Errno::ENOENT)) && !drafts.may_lead_to(text) && !leads_elsewhere() {
+            return Err(Errno::ENOENT);
+        }
+        if let (Some((root, _)), Some(dir), Some(Ok(()))) = (&self.emulated, &walk.dir, skipped) {
             if text.iter().any(|name| name == "..") {
                 walk.path = self.path_of(dir)?;
             }
@@ -162,7 +217,7 @@ impl Resolver {
         if self.withheld.iter().any(|own| path.starts_with(own)) { Err(Errno::EACCES) } else { Ok(()) }
     }
 
-    fn of_caller(&self, caller: &Caller, link: &str) -> nix::Result<(OwnedFd, PathBuf)> {
+    fn of_caller(&self, caller: &Caller, link: fmt::Arguments<'_>) -> nix::Result<(OwnedFd, PathBuf)> {
         self.follow_magic_link(AT_FDCWD, format!("/proc/{}/{link}", caller.thread()).as_ref())
     }
 
@@ -174,7 +229,9 @@ impl Resolver {
 
     /// Where a file is by now. A directory can be renamed during a walk, and its `..` is then not the name before it.
     fn path_of(&self, handle: impl AsFd) -> nix::Result<PathBuf> {
-        readlinkat(&self.own_files, &*handle.as_fd().as_raw_fd().to_string()).map(Into::into)
+        let mut buffer = [MaybeUninit::uninit(); libc::PATH_MAX as usize];
+        let (path, room) = os(readlinkat_raw(&self.own_files, DecInt::from_fd(&handle), &mut buffer))?;
+        if room.is_empty() { Err(Errno::ENAMETOOLONG) } else { Ok(OsStr::from_bytes(path).into()) }
     }
 }
 

@@ -33,7 +33,7 @@ impl Supervisor {
         text: &OsStr,
         flags: i32,
     ) -> nix::Result<Reply> {
-        let mut place = self.resolver.resolve(caller, &self.drafts, path, text)?;
+        let mut place = self.resolver.find(caller, &self.drafts, path, text)?;
         let root = self.resolver.emulated.as_ref().filter(|_| place.kind() == Some(Kind::Dir));
         if let Some(dir) = root.and_then(|(root, _)| root.stand_in(&place.path)) {
             place.found = Some(pin(&dir).or(Err(Errno::EACCES))?);
@@ -50,13 +50,18 @@ impl Supervisor {
         read: Read,
     ) -> Option<nix::Result<Reply>> {
         let (root, masks) = self.resolver.emulated.as_ref()?;
-        if read != Read::Execute && !root.may_differ(text.as_ref()) && !masks.may_name(text.as_ref()) {
+        let is_as_shown = match read {
+            Read::Execute => false,
+            Read::Open { .. } => !root.may_differ(text.as_ref()),
+            _ => root.is_above_plain(text) || !root.may_differ(text.as_ref()),
+        };
+        if is_as_shown && !masks.may_name(text.as_ref()) {
             return None;
         }
         if let Read::Open { flags } = read {
             return Some(self.open_emulated(caller, path, text, flags));
         }
-        let place = match self.resolver.resolve(caller, &self.drafts, path, text) {
+        let place = match self.resolver.find(caller, &self.drafts, path, text) {
             Ok(place) if place.found.is_some() => place,
             _ if matches!(read, Read::Stat { .. } | Read::Statx { .. } | Read::Access { .. })
                 && is_worktree(caller, text) =>

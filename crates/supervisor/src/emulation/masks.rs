@@ -3,8 +3,9 @@
 //! A secret is known by its inode, whatever path or link leads there, and by its place, since an editor saves a file by
 //! putting a new one there.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -24,7 +25,8 @@ pub struct Masks {
     inodes: HashMap<Inode, Found>,
     /// Their paths, each with the directory that it was in. One that was installed with a package can move with that.
     paths: HashMap<PathBuf, Option<Inode>>,
-    names: HashSet<OsString>,
+    /// Their last names. There are few, so comparing is faster than hashing.
+    names: BTreeSet<OsString>,
     /// What must stay where it is: the links to secrets, the directories above either, and those above a granted socket.
     pinned: HashSet<PathBuf>,
     pinned_inodes: HashSet<Inode>,
@@ -69,7 +71,8 @@ impl Masks {
 
     /// Whether a path, as a command spelled it, has the name of a secret in it.
     pub fn may_name(&self, text: &Path) -> bool {
-        !self.names.is_empty() && text.iter().any(|name| self.names.contains(name))
+        let mut names = text.as_os_str().as_bytes().split(|byte| *byte == b'/').map(OsStr::from_bytes);
+        !self.names.is_empty() && names.any(|name| self.names.contains(name))
     }
 
     /// Whether the file at `path` is a secret, or lies beneath one.

@@ -5,7 +5,7 @@
 //! meets Landlock.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 
 use palier_launcher::{ACCOUNT_FILES, DEVICES, Exposure, Plan, SCAFFOLD, Spec};
@@ -18,17 +18,38 @@ pub enum Shown {
     Other(PathBuf),
 }
 
+/// Some paths, with all that is beneath them. Toolchains bring hundreds, and each call of a command asks about one.
+struct Trees(Vec<PathBuf>);
+
+impl Trees {
+    fn new(tops: impl IntoIterator<Item = PathBuf>) -> Self {
+        let mut tops = Vec::from_iter(tops);
+        // Paths sort name by name, so a tree's own come straight after its top.
+        tops.sort();
+        tops.dedup_by(|path, top| path.starts_with(top));
+        Self(tops)
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        self.0[..self.0.partition_point(|top| **top <= *path)].last().is_some_and(|top| path.starts_with(top))
+    }
+}
+
 pub struct Root {
-    /// What is shown as it is, with all that is beneath it.
-    exposed: Vec<PathBuf>,
+    /// What is shown as it is.
+    exposed: Trees,
     /// Those paths, and the directories and the links on the way to them.
     ways: HashSet<PathBuf>,
     /// Each directory that the host's users share, and the session's own that stands for it.
     aliases: Vec<(PathBuf, PathBuf)>,
+    /// Both sides of those.
+    aliased: Trees,
     /// The system's files of which commands have a copy of their own.
     replaced: Vec<(PathBuf, PathBuf)>,
-    /// The paths beneath which the kernel finds the right thing by itself.
-    plain: Vec<PathBuf>,
+    /// Where the kernel finds the right thing by itself.
+    plain: Trees,
+    /// The directories above those, which are shown as they are unless they are listed. `realpath` asks about each.
+    above_plain: HashSet<OsString>,
     /// The names with which a relative path can enter or leave an alias.
     turns: HashSet<OsString>,
     scaffold: PathBuf,
@@ -75,7 +96,13 @@ impl Root {
         let is_turn =
             |way: &&PathBuf| aliases.iter().any(|(shared, _)| shared.starts_with(way) || way.parent() == Some(shared));
         let turns = ways.iter().filter(is_turn).filter_map(|way| way.file_name()).map(Into::into).collect();
-        Self { exposed, ways, aliases, replaced: Vec::new(), plain, turns, scaffold }
+        let aliased = Trees::new(aliases.iter().flat_map(|(shared, own)| [shared.clone(), own.clone()]));
+        let above = exposed.iter().flat_map(|top| top.ancestors().skip(1));
+        let above = HashSet::<OsString>::from_iter(above.map(Into::into));
+        let (exposed, plain, replaced, above_plain) =
+            (Trees::new(exposed), Trees::new(plain), Vec::new(), HashSet::new());
+        let root = Self { exposed, ways, aliases, aliased, replaced, plain, above_plain, turns, scaffold };
+        Self { above_plain: above.into_iter().filter(|dir| root.shows(dir.as_ref(), true).is_none()).collect(), ..root }
     }
 
     /// What is shown at `path`, unless that is what is there. No symlink lies above its last name.
@@ -83,18 +110,40 @@ impl Root {
         if let Some((_, copy)) = self.replaced.iter().find(|(file, _)| file == path) {
             return Some(Shown::Other(copy.clone()));
         }
-        // `mkdir -p` and `cd` go one name at a time. So from the private directory, a name still leads to a workspace that
-        // is in the shared one.
-        for (shared, own) in &self.aliases {
-            if let Some(rest) = path.strip_prefix(own).ok().filter(|rest| self.is_on_the_way(shared, rest)) {
-                return Some(Shown::Other(shared.join(rest)));
+        if self.aliased.contains(path) {
+            // `mkdir -p` and `cd` go one name at a time. So from the private directory, a name still leads to a workspace
+            // that is in the shared one.
+            for (shared, own) in &self.aliases {
+                if let Some(rest) = path.strip_prefix(own).ok().filter(|rest| self.is_on_the_way(shared, rest)) {
+                    return Some(Shown::Other(shared.join(rest)));
+                }
+            }
+            let is_passed = !is_last && self.aliases.iter().any(|(shared, _)| shared == path);
+            if let Some(own) = self.alias(path).filter(|_| !is_passed) {
+                return Some(Shown::Other(own));
             }
         }
-        let is_passed = !is_last && self.aliases.iter().any(|(shared, _)| shared == path);
-        if let Some(own) = self.alias(path).filter(|_| !is_passed) {
-            return Some(Shown::Other(own));
+        (!self.exposed.contains(path) && !self.ways.contains(path)).then_some(Shown::Nothing)
+    }
+
+    /// Whether `text`, taken from the directory `start` with no symlink on the way, comes to where another path is shown.
+    pub fn leads_elsewhere(&self, start: &Path, text: &Path) -> bool {
+        let is_other = |path: &Path| matches!(self.shows(path, true), Some(Shown::Other(_)));
+        let mut path = start.to_owned();
+        for part in text.components() {
+            match part {
+                Component::ParentDir if is_other(&path) => return true,
+                Component::ParentDir => drop(path.pop()),
+                Component::CurDir => {}
+                name => path.push(name),
+            }
         }
-        (!self.is_exposed(path) && !self.ways.contains(path)).then_some(Shown::Nothing)
+        is_other(&path)
+    }
+
+    /// Whether `text` is a directory on the way to something exposed, of which only a listing differs.
+    pub fn is_above_plain(&self, text: &OsStr) -> bool {
+        self.above_plain.contains(text)
     }
 
     /// The private path for which an absolute path in a shared directory stands.
@@ -110,19 +159,15 @@ impl Root {
         text.components().any(|part| part == Component::ParentDir)
             || self.replaced.iter().any(|(file, _)| file == text)
             || match text.components().find(|part| *part != Component::CurDir) {
-                Some(Component::RootDir) => !self.plain.iter().any(|top| text.starts_with(top)),
+                Some(Component::RootDir) => !self.plain.contains(text),
                 first => first.is_some_and(|name| self.turns.contains(name.as_os_str())),
             }
     }
 
     /// The directory that is listed in place of one that only leads to exposed paths, which Landlock would not open.
     pub fn stand_in(&self, dir: &Path) -> Option<PathBuf> {
-        let relative = dir.strip_prefix("/").ok().filter(|_| self.ways.contains(dir) && !self.is_exposed(dir))?;
+        let relative = dir.strip_prefix("/").ok().filter(|_| !self.exposed.contains(dir) && self.ways.contains(dir))?;
         Some(self.scaffold.join(relative))
-    }
-
-    fn is_exposed(&self, path: &Path) -> bool {
-        self.exposed.iter().any(|top| path.starts_with(top))
     }
 
     /// Whether `rest` starts with a name in `shared` that leads to something exposed.
@@ -173,6 +218,37 @@ mod tests {
         }
         for path in ["/shared/a", "../a", "/usr/../a", "./ann/project", "shared", "/elsewhere", "/dev/pts/0", "/"] {
             assert!(root().may_differ(path.as_ref()), "{path}");
+        }
+        for (path, expected) in [("/", true), ("/shared/ann", true), ("/shared", false), ("/link", false)] {
+            assert_eq!(root().is_above_plain(path.as_ref()), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_path_leads_elsewhere_if_any_part_of_its_way_does() {
+        for (start, text, expected) in [
+            ("", "/usr/bin/../lib/a", false),
+            ("", "/elsewhere/a", false),
+            ("", "/shared/own/a/b", false),
+            ("/shared/ann/project", "./a/../b", false),
+            ("", "/usr/../shared/a/b", true),
+            ("", "/shared/a/../../usr/b", true),
+            ("/shared/own", "ann/project/a", true),
+            ("/shared/ann/project", "../../a/b", true),
+        ] {
+            assert_eq!(root().leads_elsewhere(start.as_ref(), text.as_ref()), expected, "{start} {text}");
+        }
+    }
+
+    #[test]
+    fn trees_hold_exactly_what_starts_with_one_of_their_tops() {
+        let paths = ["/", "/a", "/a/b", "/a/b/c", "/a-b", "/a.b/c", "/a//c", "/ab", "/b/./a", "a"].map(Path::new);
+        for choice in 0..1 << paths.len() {
+            let tops = || paths.iter().enumerate().filter(move |(at, _)| choice >> at & 1 == 1).map(|(_, top)| top);
+            let trees = Trees::new(tops().map(|top| top.to_path_buf()));
+            for path in paths {
+                assert_eq!(trees.contains(path), tops().any(|top| path.starts_with(top)), "{path:?} in {:?}", trees.0);
+            }
         }
     }
 }
