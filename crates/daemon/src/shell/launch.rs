@@ -53,6 +53,9 @@ const IDLE_MONITORS: usize = 2;
 /// How long they wait. Each takes a megabyte or two, and saves a few milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
+/// About how long a monitor takes to have its next shell ready.
+const SHELL_START: Duration = Duration::from_millis(10);
+
 /// A command that has just been started.
 pub struct Process {
     pub(super) monitor: Monitor,
@@ -111,18 +114,20 @@ impl Shell {
         loan: Option<&Loan>,
     ) -> io::Result<(Monitor, Streams)> {
         let (preparation, assignment) = self.describe_monitor(snapshot, launch, loan);
+        let fits = |monitor: &Monitor| monitor.preparation == preparation && monitor.assignment == assignment;
         let idle = launch.preview.is_none().then(|| {
             let mut idle = lock(&self.idle);
             idle.retain(|monitor| Arc::ptr_eq(&monitor.snapshot, snapshot));
-            let fits = |monitor: &Monitor| monitor.preparation == preparation && monitor.assignment == assignment;
             idle.iter().position(fits).and_then(|at| idle.remove(at))
         });
         // One that cannot take the order has died unused, so a new one can safely be tried.
         if let Some(mut monitor) = idle.flatten()
             && let Ok(streams) = start(&mut monitor.control, launch).await
         {
-            // A session that has run two commands under the same masks will probably run more.
-            if lock(&self.idle).is_empty()
+            // A session that has run two commands under the same masks will probably run more. If they come too fast for
+            // one monitor, a second takes the place of one that waits for another kind of command.
+            let is_rushed = monitor.idle_since.elapsed() < SHELL_START;
+            if lock(&self.idle).iter().all(|other| is_rushed && !fits(other))
                 && let Ok(second) = self.prepare(preparation, assignment, snapshot).await
             {
                 self.retain(second);
