@@ -14,7 +14,7 @@ use palier_sandbox::signals::interrupting;
 use rustix::net::{self, sockopt};
 
 use super::network::on_loopback;
-use super::{Copy, Sockets, os};
+use super::{SocketCopy, Sockets, os};
 use crate::calls::SocketAddress;
 
 /// How long a `connect` may hold up the supervisor.
@@ -25,7 +25,7 @@ const MOMENT: Duration = Duration::from_millis(2);
 impl Sockets {
     /// Gives `EINPROGRESS` if the caller must wait. A path must have been checked and pinned.
     pub(super) fn connect(&mut self, inode: u64, address: SocketAddress) -> nix::Result<Reply> {
-        let Copy { socket, is_stream, is_udp, connecting, .. } = self.copies.get(&inode).ok_or(Errno::EISCONN)?;
+        let SocketCopy { socket, is_stream, is_udp, connecting, .. } = self.copies.get(&inode).ok_or(Errno::EISCONN)?;
         let waits = fcntl(socket, FcntlArg::F_GETFL)? & libc::O_NONBLOCK == 0;
         let is_tcp = *is_stream && matches!(address, SocketAddress::Internet(_));
         let (outcome, peer) = match address {
@@ -70,7 +70,7 @@ impl Sockets {
     /// A listener that is full leaves a connection to try again for minutes, by when the port could be the host's. So
     /// the connection is given up as soon as the listener has gone.
     pub(super) fn check_connecting(&mut self) {
-        self.copies.retain(|_, Copy { socket, connecting, .. }| match *connecting {
+        self.copies.retain(|_, SocketCopy { socket, connecting, .. }| match *connecting {
             Some((peer, _)) if is_under_way(socket) => {
                 if self.is_closed && !self.network.is_own_port(Transport::Tcp, peer) && is_under_way(socket) {
                     let _ = net::connect_unspec(&*socket);

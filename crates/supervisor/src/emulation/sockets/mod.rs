@@ -49,14 +49,14 @@ pub struct Sockets {
     has_unix_datagrams: bool,
     network: Network,
     /// By their inodes.
-    copies: HashMap<u64, Copy>,
+    copies: HashMap<u64, SocketCopy>,
     swept: Instant,
     /// When the connections that are under way are next checked.
     next_check: Option<Instant>,
 }
 
 /// The supervisor's copy of a command's socket.
-struct Copy {
+struct SocketCopy {
     socket: OwnedFd,
     is_stream: bool,
     /// Whether it is a UDP socket for which the supervisor sends, and the socket from which it does.
@@ -206,8 +206,10 @@ impl Sockets {
             self.swept = Instant::now();
         }
         let (is_udp, made) = (is_tied && !is_stream, Instant::now());
-        self.copies
-            .insert(inode, Copy { socket, is_stream, is_udp, sender: None, made, is_bound: false, connecting: None });
+        self.copies.insert(
+            inode,
+            SocketCopy { socket, is_stream, is_udp, sender: None, made, is_bound: false, connecting: None },
+        );
         let number = is_udp.then(|| caller.free_number(SENDING_FILES)).flatten();
         Ok(Reply::File { file, number, closes_on_exec: flags.contains(SocketFlags::CLOEXEC), is_sole: false })
     }
@@ -269,10 +271,10 @@ impl Sockets {
         let open: HashSet<_> =
             files.flatten().flatten().flat_map(|file| file.path().metadata()).map(|it| it.ino()).collect();
         // A process that is forking or ending can hide a new socket from this search, and an unbound one is in nobody's way.
-        let is_gone = |inode: &u64, copy: &mut Copy| {
+        let is_gone = |inode: &u64, copy: &mut SocketCopy| {
             !open.contains(inode) && (copy.is_bound || copy.made.elapsed() >= SWEEP_INTERVAL)
         };
-        for (_, Copy { socket, connecting, .. }) in self.copies.extract_if(is_gone) {
+        for (_, SocketCopy { socket, connecting, .. }) in self.copies.extract_if(is_gone) {
             // It may only be on its way through a Unix socket, and must not go on connecting unchecked.
             if connecting.is_some() && is_under_way(&socket) {
                 let _ = net::connect_unspec(&socket);
