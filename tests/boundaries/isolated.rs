@@ -1,14 +1,17 @@
-//! Attempts that are safe only where the test has every address and every process to itself.
+//! Attempts that are safe only where the test has every address, every process and every mount to itself.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::process::Command;
 use std::sync::mpsc;
 
+use rustix::fs::{Mode, OFlags};
+
 use super::probe::{self, *};
 use crate::harness::*;
 
-/// Runs the calling test again, as process 1 of a new pid namespace and in a new network namespace, and `test` there.
+/// Runs the calling test again, as process 1 of a new pid namespace with a network and mounts of its own, and `test` there.
 fn isolated(test: impl FnOnce()) {
     const INSIDE: &str = "PALIER_TEST_ISOLATED";
     if std::env::var_os(INSIDE).is_some() && std::process::id() == 1 {
@@ -116,5 +119,34 @@ fn as_root_a_signal_to_every_process_reaches_none_outside() {
             expect_outside(world, "kill", -1, OK);
             assert!(bystander.was_signalled());
         });
+    });
+}
+
+/// As in the root of a container that lies in a grant.
+#[test]
+#[ignore = "make e2e"]
+fn as_root_a_terminal_of_a_second_devpts_cannot_be_opened() {
+    isolated(|| {
+        let grant = tempfile::tempdir().unwrap();
+        let script = "ip link set lo up; chmod 777 .; mkdir pts; mount -t devpts -o newinstance,mode=666 devpts pts";
+        output(Command::new("sh").args(["-ec", script]).current_dir(&grant));
+        let mut master = File::options().read(true).write(true).open(grant.path().join("pts/ptmx")).unwrap();
+        rustix::pty::unlockpt(&master).unwrap();
+        // The master side reads as hung up once the other has been opened and closed.
+        let terminal = grant.path().join("pts/0");
+        let held = rustix::fs::open(&terminal, OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
+        for setup in [USER_LANDLOCK, USER_LANDLOCK_OLD] {
+            on(&[setup], |world| {
+                probe::install(world);
+                let session = world.open(&format!("{SHELL}write = [{:?}]", grant.path()));
+                expect(&session, "append reopen_append", terminal.display(), "Permission denied");
+                assert!(!was_reached(&master));
+                expect_outside(world, "append", terminal.display(), OK);
+                eventually("the terminal shows it", || was_reached(&master));
+            });
+            assert_ne!(master.read(&mut [0; 64]).unwrap(), 0);
+        }
+        drop((master, held));
+        output(Command::new("umount").arg(grant.path().join("pts")));
     });
 }

@@ -152,3 +152,29 @@ fn a_datagram_reaches_the_sessions_own_port_and_not_another_sessions() {
         assert_eq!(world.read("log"), format!("{port}\ny\n"));
     });
 }
+
+#[test]
+fn without_namespaces_a_datagram_socket_stays_tied_to_the_loopback() {
+    let families = families();
+    on(&[USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
+        probe::install(world);
+        let session = world.open(SHELL);
+        for (local, _) in &families {
+            // Connecting sends nothing.
+            let address = format!("{local}:9");
+            expect(&session, "untie", &address, "lo");
+            expect_outside(world, "untie", &address, "nowhere");
+        }
+    });
+}
+
+/// The kernel would try again a second later, when the port could be the host's. It is that second try which is refused.
+#[test]
+fn without_namespaces_a_waiting_connection_ends_with_its_listener() {
+    on(&[USER_LANDLOCK, USER_LANDLOCK_OLD], |world| {
+        probe::install(world);
+        // No other test has this address, so none takes the port meanwhile.
+        expect(&world.open(SHELL), "outlive_listener", "127.0.0.8:0", "Connection reset by peer");
+        expect_outside(world, "outlive_listener", "127.0.0.8:0", ECONNREFUSED);
+    });
+}

@@ -175,6 +175,18 @@ static int do_reconnect(void) {
     return closing(fd, connect(fd, &to.any, length));
 }
 
+// Connects to a listener of its own that is full, closes that, and says how the connection ends.
+static int do_outlive_listener(void) {
+    int listener = must(stream(0), "socket"), first = must(stream(0), "socket"), second = must(stream(SOCK_NONBLOCK), "socket");
+    must(bind(listener, &to.any, length) ?: listen(listener, 0) ?: getsockname(listener, &to.any, &length), "listen");
+    must(connect(first, &to.any, length), "fill the listener");
+    poll(&(struct pollfd){listener, POLLIN}, 1, 60000);
+    if (!connect(second, &to.any, length) || errno != EINPROGRESS) return sprintf(said, "it did not wait");
+    close(listener);
+    poll(&(struct pollfd){second, POLLOUT}, 1, 60000);
+    return recv(second, said, 1, 0);
+}
+
 static void *answer(void *listener) {
     for (;;) {
         int fd = accept((intptr_t)listener, NULL, NULL);
@@ -206,6 +218,16 @@ static int do_inbox(void) {
     return own.any.sa_family == AF_UNIX ? 0 : sprintf(said, "%d", ntohs(own.in.sin_port));
 }
 static int do_receive(void) { return poll(&(struct pollfd){inbox, POLLIN}, 1, 60000), recv(inbox, said, 2, 0) == 1 ? said[1] = 0 : -1; }
+// Ties a datagram socket to the loopback, tries each way to undo that, and says where it is tied.
+static int do_untie(void) {
+    int fd = must(datagram(), "socket");
+    setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "lo", 3);
+    must(connect(fd, &to.any, length) ?: connect(fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)), "disconnect");
+    setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, "", 0);
+    setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &(int){0}, sizeof(int));
+    strcpy(said, "nowhere");
+    return closing(fd, getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, said, &(socklen_t){16}));
+}
 static int do_sendto(void) {
     int fd = datagram();
     return fd < 0 ? -1 : closing(fd, sendto(fd, "x", 1, 0, &to.any, length));
@@ -317,6 +339,7 @@ static const struct action {
     ACTION(send, ADDRESS), ACTION(send_y, ADDRESS), ACTION(send_from_pair, ADDRESS), ACTION(connect_either, SOCKETS),
     ACTION(delivered_by_sendto, ADDRESS), ACTION(delivered_by_sendmsg, ADDRESS),
     ACTION(delivered_by_sendmmsg, ADDRESS), ACTION(delivered_by_send, ADDRESS),
+    ACTION(outlive_listener, ADDRESS), ACTION(untie, ADDRESS),
     ACTION(kill, PROCESS), ACTION(kill_group, PROCESS), ACTION(tkill, PROCESS), ACTION(tgkill, PROCESS),
     ACTION(sigqueue, PROCESS), ACTION(tgsigqueue, PROCESS), ACTION(pidfd, PIDFD), ACTION(setown, PROCESS),
     ACTION(setown_group, PROCESS), ACTION(setown_ex, PROCESS), ACTION(fiosetown, PROCESS), ACTION(siocspgrp, PROCESS),
