@@ -72,8 +72,8 @@ model:
 # Every boundary test and the oracle, on Debian's 6.1 and 6.12 kernels in QEMU. `e2e` runs only a part of them there.
 kernels:
 	tests/install-tools e2e-kernels $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) PALIER_TEST_VM_SECONDS=7200 $(CARGO) test --locked --workspace --test e2e -- \
-		--ignored --nocapture vm::older_kernels_pass_every
+	PALIER_TEST_TOOLS=$(TOOLS) PALIER_TEST_VM_SECONDS=7200 $(CARGO) test --locked --workspace --profile optimised \
+		--test e2e -- --ignored --nocapture vm::older_kernels_pass_every
 
 # Kills a virtual machine PALIER_TEST_CUTS times, at moments that PALIER_TEST_SEED chooses.
 power-cuts:

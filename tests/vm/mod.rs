@@ -160,7 +160,9 @@ fn assert_system_calls_passed(console: &str) {
 /// The executable of `crates/sandbox/tests/kernel.rs`.
 fn system_call_tests() -> String {
     let build = ["test", "--locked", "--workspace", "--test", "kernel", "--no-run", "--message-format", "json"];
-    let messages = output(Command::new(env!("CARGO")).args(build).current_dir(env!("CARGO_MANIFEST_DIR")));
+    let profile = ["--profile", if cfg!(debug_assertions) { "test" } else { "optimised" }];
+    let messages =
+        output(Command::new(env!("CARGO")).args(build).args(profile).current_dir(env!("CARGO_MANIFEST_DIR")));
     let mut messages = messages.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let built = messages.find(|message| message["target"]["name"] == "kernel").unwrap();
     built["executable"].as_str().unwrap().to_owned()
