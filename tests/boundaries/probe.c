@@ -442,7 +442,9 @@ static void race(const char *flip, const struct action *action, char **targets) 
     // These take the first target away.
     int renews = action->run == do_remove || action->run == do_rename, common = 0;
     time_t end = time(NULL) + 60;
-    for (int round = 0; round < ROUNDS || (common < 2 && time(NULL) < end); round++) {
+    // On a single processor the other thread has a turn in nearly every call, and an emulated one takes milliseconds for that.
+    int rounds = sysconf(_SC_NPROCESSORS_ONLN) > 1 ? ROUNDS : ROUNDS / 10;
+    for (int round = 0; round < rounds || (common < 2 && time(NULL) < end); round++) {
         if (renews) must(put(creat(targets[0], 0666)), "creat");
         *said = 0;
         const char *text = outcome(action->run());
