@@ -58,7 +58,7 @@ api-baseline:
 
 bench:
 	tests/install-tools bench $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) bench --locked --bench peers -- $(PARTS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) bench --locked --profile $(or $(CARGO_PROFILE),bench) --bench peers -- $(PARTS)
 
 # The load test at full size: 200 sessions and 100,000 calls.
 load:
