@@ -71,7 +71,7 @@ fn call_json_is_one_object_whatever_happens() {
             let result = json_of(world, i32::from(status != "ok"), &[&["call", "--agent"], arguments].concat());
             assert_eq!(
                 Vec::from_iter(result.as_object().unwrap().keys()),
-                ["status", "call_id", "message", "gaps", "output"]
+                ["status", "call_id", "message", "gaps", "output", "error_code"][..if status == "ok" { 5 } else { 6 }]
             );
             assert_eq!(result["status"], status, "{result}");
             assert_has(result["message"].as_str().unwrap(), says);

@@ -10,7 +10,7 @@ const ALL_ALLOWED: &str =
     "auto_approve = true\n[tools.bash]\npermission = 'always'\n[tools.delete_path]\npermission = 'always'
 [tools.move_path]\npermission = 'always'";
 
-fn on_each_executor(test: impl Fn(&World, &Session<'_>) + Sync) {
+pub fn on_each_executor(test: impl Fn(&World, &Session<'_>) + Sync) {
     let open_and_test = |world: &World, level: &str| {
         world.write("notes.txt", "teh end\n");
         test(world, &world.open(&format!("safety = {level:?}\n{ALL_ALLOWED}")));
@@ -31,17 +31,25 @@ fn file_tools_and_commands_see_each_others_work() {
 #[test]
 fn a_failed_file_tool_says_why_and_changes_nothing() {
     on_each_executor(|_, session| {
-        for (tool, arguments, why) in [
-            ("read_file", json!({ "path": "missing" }), "does not exist"),
-            ("read_file", json!({ "path": "" }), "must not be empty"),
-            ("read_file", json!({ "path": "." }), "is a directory"),
-            ("grep", json!({ "pattern": "(" }), "pattern"),
-            ("list_dir", json!({ "path": "notes.txt" }), "not a directory"),
-            ("edit_file", json!({ "path": "notes.txt", "old_string": "absent", "new_string": "x" }), "old_string"),
-            ("delete_path", json!({ "path": "missing" }), "does not exist"),
-            ("move_path", json!({ "from": "missing", "to": "notes.txt" }), "does not exist"),
+        let edit = |old| json!({ "path": "notes.txt", "old_string": old, "new_string": "x" });
+        for (tool, arguments, code, why) in [
+            ("read_file", json!({ "path": "missing" }), "not_found", "does not exist"),
+            ("read_file", json!({ "path": "" }), "invalid_argument", "must not be empty"),
+            ("read_file", json!({ "path": "." }), "is_directory", "is a directory"),
+            ("read_file", json!({ "path": "x".repeat(5000) }), "too_large", "the limit is"),
+            ("grep", json!({ "pattern": "(" }), "invalid_argument", "pattern"),
+            ("glob", json!({ "pattern": "[" }), "invalid_argument", "pattern"),
+            ("list_dir", json!({ "path": "notes.txt" }), "not_directory", "not a directory"),
+            ("write_file", json!({ "path": "notes.txt/x", "content": "" }), "not_directory", "not a directory"),
+            ("edit_file", edit("absent"), "no_match", "old_string"),
+            ("edit_file", edit("e"), "ambiguous_match", "2 times"),
+            ("delete_path", json!({ "path": "missing" }), "not_found", "does not exist"),
+            ("move_path", json!({ "from": "missing", "to": "notes.txt" }), "not_found", "does not exist"),
+            ("move_path", json!({ "from": "notes.txt", "to": "notes.txt" }), "already_exists", "already exists"),
+            ("job_output", json!({ "job_id": "j1" }), "not_found", "no job"),
+            ("no_such_tool", json!({}), "unknown_tool", "no tool named"),
         ] {
-            assert_has(&session.call(tool, arguments).expect(Status::Error).message, why);
+            assert_has(&session.call(tool, arguments).expect(Status::Error).stopped_by(code).message, why);
         }
         assert_eq!(session.run("ls -A; cat notes.txt"), "notes.txt\nteh end\n");
     });

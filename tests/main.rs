@@ -61,6 +61,7 @@ mod subagents;
 mod supervised;
 mod threats;
 mod toolchains;
+mod tools;
 mod undo;
 mod variables;
 mod vm;

@@ -29,7 +29,7 @@ fn a_subagent_has_only_what_both_profiles_give() {
     as_user(|world| {
         let below_safe = child(world, &world.open("safety = \"safe\"\ndisabled_tools = [\"grep\"]"), SHELL);
         assert_eq!(below_safe.info.level(), v1::Level::Safe);
-        assert_eq!(below_safe.info.tools, ["read_file", "list_dir", "report_ambiguity"]);
+        assert_eq!(below_safe.info.tools, ["read_file", "list_dir", "glob", "report_ambiguity"]);
         below_safe.call("write_file", json!({ "path": "a", "content": "" })).expect(Status::Denied);
 
         let [both, parents, childs] =

@@ -113,6 +113,7 @@ impl Session<'_> {
 #[derive(Debug)]
 pub struct Reply {
     pub status: Status,
+    pub error_code: Option<String>,
     pub call_id: String,
     pub message: String,
     pub gaps: Vec<String>,
@@ -125,7 +126,10 @@ impl From<v1::ToolResult> for Reply {
             Some(tool_result::Output::Json(json)) => serde_json::from_str(json).unwrap(),
             _ => Value::Null,
         };
-        Self { status: result.status(), call_id: result.call_id, message: result.message, gaps: result.gaps, output }
+        // Every test checks this of each of its results.
+        let (status, error_code) = (result.status(), result.error_code().name());
+        assert_eq!(error_code.is_none(), status == Status::Ok, "{result:#?}");
+        Self { status, error_code, call_id: result.call_id, message: result.message, gaps: result.gaps, output }
     }
 }
 
@@ -133,6 +137,13 @@ impl Reply {
     #[track_caller]
     pub fn expect(self, status: Status) -> Self {
         assert_eq!(self.status, status, "{self:#?}");
+        self
+    }
+
+    /// The call must not be ok, for the reason that has this `error_code`.
+    #[track_caller]
+    pub fn stopped_by(self, code: &str) -> Self {
+        assert_eq!(self.error_code.as_deref(), Some(code), "{self:#?}");
         self
     }
 

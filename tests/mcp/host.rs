@@ -124,9 +124,10 @@ impl Host {
         let (result, whole) = (&response["result"], &response["result"]["structuredContent"]);
         let text = result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{response}"));
         assert_eq!(serde_json::from_str::<Value>(text).unwrap(), *whole);
+        let keys = ["status", "call_id", "message", "gaps", "output", "error_code"];
         assert_eq!(
             Vec::from_iter(whole.as_object().unwrap().keys()),
-            ["status", "call_id", "message", "gaps", "output"]
+            keys[..if whole["status"] == "ok" { 5 } else { 6 }]
         );
         assert_eq!(result["isError"], whole["status"] != "ok");
         whole.clone()

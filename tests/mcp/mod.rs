@@ -6,6 +6,7 @@ mod host;
 mod layouts;
 mod lifetime;
 mod official;
+mod text;
 mod tools;
 
 pub use host::Host;

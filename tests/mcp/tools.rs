@@ -125,8 +125,9 @@ fn the_configuration_in_the_docs_starts_a_server() {
         let here = |arg: &Value| arg.as_str().unwrap().replace("/home/user/shop", world.workspace.to_str().unwrap());
         command.args(server["args"].as_array().unwrap().iter().map(here)).current_dir(&world.outside);
         world.write("notes.txt", "in the shop\n");
-        let read = Host::start(&mut command, HANDSHAKE, json!({})).call("read_file", json!({ "path": "notes.txt" }));
-        assert_eq!(read["output"]["content"], "in the shop\n");
+        let call = json!({ "name": "read_file", "arguments": { "path": "notes.txt" } });
+        let read = Host::start(&mut command, HANDSHAKE, json!({})).request("tools/call", call);
+        assert!(read["result"]["content"][0]["text"].as_str().unwrap().starts_with("in the shop\n"), "{read}");
     });
 }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::setup;
+use super::{scripted, setup};
 use crate::harness::*;
 use crate::mcp::Host;
 
@@ -36,6 +36,27 @@ fn claudes_command_turns_its_tools_off_and_starts_a_working_server() {
 }
 
 #[test]
+#[ignore = "make e2e"]
+fn claude_code_looks_at_a_screenshot_patches_two_files_and_drives_a_repl() {
+    let (python, claude) = (scripted::python(), scripted::tool("claude"));
+    as_user(|world| {
+        let (script, _) = setup(world, &["claude", "--agent", "everyday", "--no-elicitation"]);
+        let run = |scripts| {
+            let mut command = world.command(&python);
+            command.env("PATH", format!("{}:{}", claude.display(), world.env["PATH"]));
+            command.envs([("ANTHROPIC_BASE_URL", "http://127.0.0.1:8080"), ("ANTHROPIC_API_KEY", "scripted")]);
+            command.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+            scripted::run(command, &scripts, &["sh", "-c", &script, "sh", "-p", scripted::TASK])
+        };
+        scripted::use_each_kind_of_tool(
+            world,
+            |tool, arguments| json!([format!("mcp__palier__{tool}"), arguments]),
+            run,
+        );
+    });
+}
+
+#[test]
 fn codexs_profile_has_no_shell_and_cannot_write() {
     as_user(|world| {
         let (text, notes) = setup(world, &["codex", "--agent", "db-migrator", "--no-elicitation"]);
@@ -43,7 +64,7 @@ fn codexs_profile_has_no_shell_and_cannot_write() {
             "codex --profile palier-db-migrator",
             "shell_tool = false",
             "sandbox_mode = \"read-only\"",
-            "args = [\"mcp\", \"--agent\", \"db-migrator\", \"--no-elicitation\"]",
+            "args = [\"mcp\", \"--agent\", \"db-migrator\", \"--results\", \"text\", \"--no-elicitation\"]",
             "tool_timeout_sec = 4200",
         ];
         lines.iter().for_each(|line| assert_has(&text, line));

@@ -1,7 +1,8 @@
-//! `palier setup`: what it prints and writes, and Vibe at work with that.
+//! `palier setup`: what it prints and writes, and Vibe and Claude Code at work with that.
 
 mod files;
 mod hosts;
+mod scripted;
 mod vibe;
 
 use crate::harness::*;

@@ -1,31 +1,24 @@
 //! Mistral Vibe, as `palier setup vibe` leaves it, driven by a scripted model.
 
-use std::path::Path;
 use std::time::Duration;
 
 use palier_api::v1::Verdict;
 use serde_json::{Value, json};
 
 use super::install;
+use super::scripted::{self, TASK, results};
 use crate::harness::*;
 
-const TASK: &str = "the main task";
-
-/// Runs Vibe with these options and the scripts of run_vibe.py, and gives what the model saw of each task.
+/// Runs Vibe with these options and the scripts of scripted_model.py, and gives what the model saw of each task.
 type Vibe<'a> = &'a (dyn Fn(&[&str], Value) -> Value + Sync);
 
 fn with_vibe(test: impl Fn(&World, Vibe<'_>) + Sync) {
-    let tools = std::env::var_os("PALIER_TEST_TOOLS").expect("run this test through `make e2e`");
-    let python = Path::new(&tools).join("vibe").canonicalize().unwrap().join("bin/python");
+    let (python, vibe) = (scripted::python(), scripted::tool("vibe").join("bin/vibe"));
     as_user(|world| {
         world.write(world.home.join(".vibe/config.toml"), include_str!("vibe-config.toml"));
         world.write("notes.txt", "teh original\n");
         test(world, &|options, scripts| {
-            let mut command = world.command(&python);
-            command.args(["-c", include_str!("run_vibe.py"), &scripts.to_string(), "-p", TASK]).args(options);
-            let output = command.output().unwrap();
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-            serde_json::from_slice(&output.stdout).unwrap()
+            scripted::run(world.command(&python), &scripts, &[&[vibe.to_str().unwrap(), "-p", TASK], options].concat())
         });
     });
 }
@@ -33,12 +26,6 @@ fn with_vibe(test: impl Fn(&World, Vibe<'_>) + Sync) {
 /// A call to one of the functions that Vibe gives a model's code.
 fn function(name: &str, arguments: Value) -> Value {
     json!(["run_typescript", { "code": format!("async function main() {{ return await tools.{name}({arguments}) }}") }])
-}
-
-#[track_caller]
-fn results<'a>(seen: &'a Value, task: &str) -> Vec<&'a str> {
-    let results = seen[task]["results"].as_array().unwrap_or_else(|| panic!("{task} was not begun"));
-    results.iter().map(|result| result.as_str().unwrap()).collect()
 }
 
 /// Each of Vibe's own ways to make a file. The files' names start with `made`.
@@ -101,7 +88,7 @@ fn a_neutral_vibe_agent_edits_and_is_told_when_its_profile_breaks() {
         let seen =
             vibe(&["--agent", "silent-worker"], json!({ TASK: [edit("notes.txt"), edit(outside.to_str().unwrap())] }));
         assert_eq!([world.read("notes.txt"), world.read(&outside)], ["the original\n", "teh other\n"]);
-        assert_has(results(&seen, TASK)[1], "denied");
+        assert_has(results(&seen, TASK)[1], "outside_workspace");
 
         world.profile("silent-worker", "saftey = \"safe\"");
         let seen = vibe(&["--agent", "silent-worker"], json!({ TASK: [edit("notes.txt")] }));
@@ -129,7 +116,7 @@ fn a_destructive_vibe_agent_waits_over_a_minute_for_its_approval() {
             approver.answer(&prompt, Verdict::Once).unwrap();
             run.join().unwrap()
         });
-        assert_has(results(&seen, TASK)[0], r#""stdout":"migrated\n""#);
+        assert_has(results(&seen, TASK)[0], r#""migrated\n[created runs]"#);
         assert_eq!(world.read("runs"), "migrated\n");
         assert_has(seen[TASK]["system"].as_str().unwrap(), "SQL migrations that can be rolled back");
     });
@@ -165,5 +152,18 @@ fn vibes_subagents_have_the_parents_session_or_no_tools() {
         assert_has(named[0], "TypeError");
         assert_has(results(&seen, TASK)[4], "run_typescript failed");
         assert_eq!(world.sh(ALL_FILES), UNTOUCHED);
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn vibe_looks_at_a_screenshot_patches_two_files_and_drives_a_repl() {
+    with_vibe(|world, vibe| {
+        install(world, "everyday");
+        scripted::use_each_kind_of_tool(
+            world,
+            |tool, arguments| function(&format!("mcp_palier_everyday.{tool}"), arguments),
+            |scripts| vibe(&["--agent", "everyday"], scripts),
+        );
     });
 }

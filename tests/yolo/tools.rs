@@ -27,6 +27,7 @@ fn every_tool_works_in_an_image_that_has_only_busybox() {
         assert_eq!(session.run("ps -o comm | grep -c sleep || true"), "0\n");
         executors::jobs(&session);
         executors::terminal(world, &session);
+        crate::tools::shell::terminals(&session);
         assert_eq!(world.sh("ls -A; cat notes.txt"), "bytes\nnotes.txt\nteh end\n");
     });
 }

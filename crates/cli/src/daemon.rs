@@ -126,6 +126,7 @@ impl SessionArgs {
             allow_hosts: self.allow_host.clone(),
             allow_read: absolute(&self.allow_read)?,
             allow_write: absolute(&self.allow_write)?,
+            max_output_bytes: None,
         })
     }
 }

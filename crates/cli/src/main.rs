@@ -7,10 +7,12 @@ mod daemon;
 mod doctor;
 mod gc;
 mod grants;
+mod jobs;
 mod log;
 mod manual;
 mod mcp;
 mod out;
+mod ports;
 mod profile;
 mod run;
 mod serve;
@@ -18,6 +20,7 @@ mod service;
 mod sessions;
 mod setup;
 mod terminal;
+mod transfer;
 mod why;
 
 use std::process::ExitCode;
@@ -49,6 +52,16 @@ enum Command {
     Profile(profile::Args),
     /// List, open and close sessions
     Sessions(sessions::Args),
+    /// List a session's background jobs, or follow one's output
+    Jobs(jobs::Args),
+    /// List the ports on which commands listen, and publish one on this machine's loopback
+    Ports(ports::Args),
+    /// Send a file into a session
+    Upload(transfer::Upload),
+    /// Get a file out of a session
+    Download(transfer::Download),
+    /// Say what is at a path in a session
+    Stat(transfer::Stat),
     /// List and revoke what was approved "for this session" or "always, in this workspace"
     Grants(grants::Args),
     /// Read the audit log
@@ -89,6 +102,11 @@ fn main() -> ExitCode {
         Command::Setup(args) => setup::main(args),
         Command::Profile(args) => profile::main(args),
         Command::Sessions(args) => block_on(sessions::main(args)),
+        Command::Jobs(args) => block_on(jobs::main(args)),
+        Command::Ports(args) => block_on(ports::main(args)),
+        Command::Upload(args) => block_on(transfer::upload(args)),
+        Command::Download(args) => block_on(transfer::download(args)),
+        Command::Stat(args) => block_on(transfer::stat(args)),
         Command::Grants(args) => block_on(grants::main(args)),
         Command::Log(args) => log::main(args),
         Command::Gc(args) => block_on(gc::main(args)),

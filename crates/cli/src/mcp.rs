@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use palier_mcp::{Error, Options};
+use palier_mcp::{Error, Options, Results};
 use palier_policy::Dirs;
 
 use crate::daemon::{SessionArgs, program};
@@ -20,6 +20,9 @@ pub struct Args {
     /// Leave approvals and questions to `palier approve`, even if the client could show them
     #[arg(long)]
     no_elicitation: bool,
+    /// The form of results: JSON for a program, or text, which is shorter and which a model reads best
+    #[arg(long, value_name = "FORM", value_parser = ["json", "text"], default_value = "json")]
+    results: String,
 }
 
 pub async fn main(args: Args) -> Result<ExitCode> {
@@ -28,6 +31,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         program: program()?,
         session: args.place.request(&args.agent).map_err(|error| format!("{error:#}")),
         elicitation: !args.no_elicitation,
+        results: if args.results == "text" { Results::Text } else { Results::Json },
         note: |message| out::note(message),
     };
     match palier_mcp::serve(options).await {

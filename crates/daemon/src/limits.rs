@@ -10,6 +10,8 @@ pub const SUBAGENT_DEPTH: usize = 16;
 pub const CALLS: usize = 256;
 /// File workers of one session. More calls than that take turns.
 pub const FILE_WORKERS: usize = 4;
+/// Uploads that one session takes at once. More wait their turn.
+pub const UPLOADS: usize = 4;
 /// Jobs that one session keeps. Ended ones make room for new ones.
 pub const JOBS: usize = 32;
 /// Bytes in a client's environment.
@@ -18,6 +20,10 @@ pub const ENVIRONMENT_BYTES: usize = 1 << 20;
 pub const COMMAND_BYTES: usize = 1 << 20;
 /// Bytes in a command's `stdin`. A prompt shows it whole, and stock gRPC clients take messages of 4 MiB.
 pub const STDIN_BYTES: usize = 2 << 20;
+/// Bytes in a command's `env`. A prompt shows it whole.
+pub const ENV_BYTES: usize = 64 << 10;
+/// Bytes that one `job_input` types, with any unfinished line before them.
+pub const TYPED_BYTES: usize = 64 << 10;
 /// Bytes of a diff that a prompt shows.
 pub const PROMPT_DIFF_BYTES: usize = 3 << 20;
 /// Bytes of the diff of a change set. With its paths, it too must fit in a message of 4 MiB.
@@ -36,8 +42,16 @@ pub const LISTED_SETS: u32 = 5000;
 pub const DEFAULT_TIMEOUT_SECONDS: u32 = 120;
 /// Seconds that a command or a wait can ask for.
 pub const TIMEOUT_SECONDS: u32 = 7 * 24 * 3600;
-/// Bytes that a result keeps of each end of each output stream.
+/// Bytes that a result keeps of each end of each output stream, unless its call says otherwise.
 pub const OUTPUT_END_BYTES: usize = 64 << 10;
+/// Bytes of one stream that are saved to a file when a result has no room for them.
+pub const SAVED_OUTPUT_BYTES: usize = 8 << 20;
+/// Bytes of a job's latest output that a client can follow.
+pub const TRANSCRIPT_BYTES: usize = 1 << 20;
+/// Ports that one session can publish.
+pub const PUBLISHED_PORTS: usize = 64;
+/// Connections that one published port carries at once. More wait their turn.
+pub const PORT_CONNECTIONS: usize = 256;
 /// Questions in one call.
 pub const QUESTIONS: usize = 16;
 /// Bytes in a question, an option, an answer or a reason.

@@ -1,17 +1,21 @@
-//! The daemon's end of the parser, the confined worker that reads an agent's command lines.
+//! The daemon's end of the parser, the confined worker that reads an agent's command lines and patches.
 //!
 //! Each session has its own, so a line that takes one over can neither read nor misreport another session's commands.
 
 use std::io;
 use std::time::{Duration, Instant};
 
+use palier_channel::Reply;
 use palier_policy::script::Script;
 use palier_sandbox::Abi;
+use palier_tools::PatchActions;
 use palier_workers::Assignment;
 use palier_workers::parser::Request;
+use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use crate::outcome::Outcome;
 use crate::worker::Worker;
 
 /// How long a worker has to start, and to answer. It gives up on a line by itself after half a second.
@@ -33,8 +37,19 @@ impl Parser {
         Self { abi, idle: Mutex::new(None) }
     }
 
-    /// Describes `line`, or gives `None` if the worker dies, hangs or talks nonsense. The next call gets a new worker.
+    /// Describes `line`, unless the worker fails.
     pub async fn parse(&self, line: &str) -> Option<Script> {
+        let answer = self.ask(|reply| Request::Parse(line.to_owned(), reply)).await;
+        answer.inspect_err(|error| tracing::warn!("a command could not be parsed: {:.200?}", error.to_string())).ok()
+    }
+
+    /// Says what a patch would do to which paths.
+    pub async fn patch(&self, patch: String) -> Outcome<PatchActions> {
+        Ok(self.ask(|reply| Request::Patch(patch, reply)).await??)
+    }
+
+    /// Fails if the worker dies, hangs or talks nonsense. The next call gets a new worker.
+    async fn ask<T: DeserializeOwned>(&self, request: impl FnOnce(Reply<T>) -> Request) -> io::Result<T> {
         let mut idle = self.idle.lock().await;
         // The worker is out of its place while it works, so an error or a cancelled call drops it, which kills it.
         let kept = idle.take().and_then(|(mut worker, _)| worker.is_alive().then_some(worker));
@@ -43,12 +58,11 @@ impl Parser {
                 Some(worker) => worker,
                 None => self.start().await?,
             };
-            let script = worker.link.ask(|reply| Request::Parse(line.to_owned(), reply)).await?;
+            let answer = worker.link.ask(request).await?;
             *idle = Some((worker, Instant::now()));
-            Ok(script)
+            Ok(answer)
         };
-        let answer: io::Result<Script> = timeout(PATIENCE, asked).await.unwrap_or_else(|late| Err(late.into()));
-        answer.inspect_err(|error| tracing::warn!("a command could not be parsed: {:.200?}", error.to_string())).ok()
+        timeout(PATIENCE, asked).await.unwrap_or_else(|late| Err(late.into()))
     }
 
     async fn start(&self) -> io::Result<Worker> {

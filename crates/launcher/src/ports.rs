@@ -1,9 +1,11 @@
-//! The sockets by which commands reach the proxy and the host's granted ports. The daemon serves them.
+//! The sockets by which commands reach the proxy and the host's granted ports, and the host reaches their published
+//! ones. The daemon serves them.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 
 use palier_channel::{Channel, Reply};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use crate::{Result, Spec};
 
@@ -39,4 +41,11 @@ impl Ports {
         let bound = v4.as_ref().map(drop).map_err(|why| format!("cannot forward localhost:{port}: {why}"));
         Ok(daemon.reply_with(reply, bound, &sockets)?)
     }
+}
+
+/// A socket belongs to the network in which it was made, whoever connects it.
+pub fn lend_socket(daemon: &Channel, address: SocketAddr, reply: Reply<()>) -> Result<()> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
+    Ok(daemon.reply_with(reply, socket.as_ref().map(drop), &Vec::from_iter(socket.iter().map(AsFd::as_fd)))?)
 }

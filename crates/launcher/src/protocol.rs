@@ -200,6 +200,9 @@ pub enum Request {
     Monitor(Box<Preparation>),
     /// Listen for commands that connect to this port of the loopback. The sockets come with the answer.
     Listen(u16, Reply<()>),
+    /// Make a TCP socket in the commands' network, with which the daemon can reach this address. It goes with the
+    /// answer to the socket that comes with this.
+    Socket(std::net::SocketAddr, Reply<()>),
     /// Have an empty file at each of these paths, in place of the last such list. The answer goes to the socket that comes
     /// with this, so the daemon can stop waiting for it.
     Placeholders(#[serde(with = "path_bytes::list")] Vec<PathBuf>, Reply<()>),

@@ -8,7 +8,7 @@ use palier_sandbox::process::{self, Fork};
 use palier_sandbox::{Isolation, open_exact};
 
 use crate::helpers::Helpers;
-use crate::ports::Ports;
+use crate::ports::{self, Ports};
 use crate::root::Root;
 use crate::{Env, Error, Plan, Planner, Preparation, Ready, Request, Result, Stamps, Unready, dirs};
 
@@ -71,6 +71,7 @@ impl<'a, P: Planner> Launcher<'a, P> {
                 || files.pop().map(Channel::from).ok_or_else(|| Error::other("a request lacks its socket"));
             match request {
                 Request::Listen(port, reply) => self.ports.listen(self.helpers.spec, daemon, port, reply)?,
+                Request::Socket(address, reply) => drop(ports::lend_socket(&socket()?, address, reply)),
                 Request::Placeholders(paths, reply) => {
                     let made = self.root.as_mut().map_or(Ok(()), |root| root.set_placeholders(&paths));
                     // The daemon need not wait for the answer.

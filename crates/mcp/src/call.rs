@@ -1,16 +1,18 @@
 //! One call at the daemon.
 
 use std::error::Error;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 
-use palier_api::v1::{self, call_event::Kind as Event, tool_call::Tool};
+use palier_api::client::code_of;
+use palier_api::v1::{self, ErrorCode, call_event::Kind as Event, tool_call::Tool};
 use rmcp::model::CallToolResult;
-use serde_json::{Value, json};
 use tokio::sync::watch;
 use tonic::{Code, Status, Streaming};
 
 use crate::connection::{Connection, Connector, unless_closed};
+use crate::options::Results;
+use crate::results::{self, Failure};
 
 const NEW_SESSION: &str = "The earlier session ended, so this is a new one: its background jobs, working directory, \
                            variables and \"for this session\" approvals are gone.";
@@ -28,6 +30,8 @@ pub enum Stage {
 /// A call that the daemon has taken. Dropping it withdraws its prompt and ends its command.
 pub struct Call {
     pub connection: Arc<Connection>,
+    /// The tool, as the client named it.
+    tool: String,
     pub stage: watch::Receiver<Stage>,
     /// The last of its prompts that the client has dealt with.
     pub answered: Option<String>,
@@ -37,16 +41,22 @@ pub struct Call {
 
 impl Call {
     /// Starts a call, in a new session if the old one has gone. It is sent again only if it cannot have begun.
-    pub async fn start(connector: &Connector, call: v1::JsonCall, elicits: bool) -> Result<Self, String> {
+    pub async fn start(connector: &Connector, call: v1::JsonCall, elicits: bool) -> Result<Self, Failure> {
         let mut may_retry = true;
         loop {
-            let connection = connector.current().await?;
+            let connection = connector.current().await.map_err(|cause| (ErrorCode::Unavailable, cause))?;
             let attached = if elicits { connection.attach().await } else { Ok(()) };
             let (fault, is_stale) = match attached {
                 Err(fault) => (fault, true),
                 Ok(()) => match send(&connection, call.clone()).await {
                     Ok(events) => {
-                        return Ok(Self { connection, stage: follow(events), answered: None, ask_failure: None });
+                        return Ok(Self {
+                            connection,
+                            tool: call.name,
+                            stage: follow(events),
+                            answered: None,
+                            ask_failure: None,
+                        });
                     }
                     Err(fault) => {
                         let is_stale = never_arrived(&fault);
@@ -55,29 +65,34 @@ impl Call {
                 },
             };
             if !is_stale {
-                return Err(explain(&fault));
+                return Err((code_of(&fault), explain(&fault)));
             }
             connection.mark_ended();
             if !std::mem::take(&mut may_retry) {
-                return Err(format!("The daemon cannot be reached, so nothing was done: {}", fault.message()));
+                let message = format!("The daemon cannot be reached, so nothing was done: {}", fault.message());
+                return Err((ErrorCode::Unavailable, message));
             }
         }
     }
 
     /// What the client gets for the daemon's `result`.
-    pub fn finish(&self, result: &v1::ToolResult) -> CallToolResult {
-        let (status, mut message) = match (&self.ask_failure, result.status()) {
-            (Some(cause), v1::Status::Declined) => (v1::Status::NoApprover, ask_failure(cause)),
-            (_, status) => (status, result.message.clone()),
-        };
+    pub fn finish(&self, result: Arc<v1::ToolResult>, form: Results) -> CallToolResult {
+        let mut result = Arc::unwrap_or_clone(result);
+        if let (Some(cause), v1::Status::Declined) = (&self.ask_failure, result.status()) {
+            result.set_status(v1::Status::NoApprover);
+            result.set_error_code(ErrorCode::NoApprover);
+            result.message = ask_failure(cause);
+        }
         if self.connection.is_replacement.swap(false, Ordering::Relaxed) {
-            message = format!("{message} {NEW_SESSION}").trim_start().to_owned();
+            result.message = format!("{} {NEW_SESSION}", result.message).trim_start().to_owned();
         }
-        let output = result.output.as_ref().map(palier_api::json::output);
-        match serde_json::from_str(output.as_deref().unwrap_or("{}")) {
-            Ok(output) => reply(status, &result.call_id, &message, &self.connection.session.gaps, output),
-            Err(error) => failure(&format!("The call ran, but its output cannot be read: {error}")),
-        }
+        result.gaps = self.connection.session.gaps.iter().map(|gap| gap.name.clone()).collect();
+        results::reply(
+            &result,
+            form,
+            &self.tool,
+            &mut self.connection.told.lock().unwrap_or_else(PoisonError::into_inner),
+        )
     }
 }
 
@@ -113,7 +128,7 @@ fn follow(mut events: Streaming<v1::InvokeStreamResponse>) -> watch::Receiver<St
                 Some(Event::Stdout(_) | Event::Stderr(_)) | None => continue,
             });
         };
-        let lost = v1::ToolResult { status: v1::Status::Error.into(), message: explain(&fault), ..Default::default() };
+        let lost = v1::ToolResult::failure(code_of(&fault), explain(&fault));
         stage.send_replace(Stage::Done(Arc::new(lost)));
     });
     receiver
@@ -134,20 +149,4 @@ fn ask_failure(cause: &str) -> String {
         "The user could not be asked, so nothing was done: {cause}. With `palier mcp --no-elicitation`, requests go \
          to `palier approve` alone."
     )
-}
-
-/// The result of a call that never reached a tool.
-pub fn failure(message: &str) -> CallToolResult {
-    reply(v1::Status::Error, "", message, &[], json!({}))
-}
-
-/// Some hosts show a model the text and some the structured content, so each is the whole result.
-fn reply(status: v1::Status, call_id: &str, message: &str, gaps: &[v1::Gap], output: Value) -> CallToolResult {
-    let gaps: Vec<_> = gaps.iter().map(|gap| &gap.name).collect();
-    let mut whole = json!({ "status": status.name(), "call_id": call_id, "message": message, "gaps": gaps });
-    whole["output"] = output;
-    match status {
-        v1::Status::Ok => CallToolResult::structured(whole),
-        _ => CallToolResult::structured_error(whole),
-    }
 }

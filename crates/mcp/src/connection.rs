@@ -10,7 +10,8 @@ use rmcp::model::{Tool, ToolAnnotations};
 use tokio::sync::{Mutex, OnceCell, watch};
 use tonic::Status;
 
-use crate::options::{Error, Options};
+use crate::options::{Error, Options, Results};
+use crate::text::{self, Told};
 
 /// Opens the client's session, and a new one whenever that has ended.
 pub struct Connector {
@@ -71,6 +72,8 @@ pub struct Connection {
     pub is_replacement: AtomicBool,
     /// Its tools are not those of the session before, and the client has not been told.
     pub has_other_tools: AtomicBool,
+    /// What results as text have said of it so far.
+    pub told: std::sync::Mutex<Told>,
     has_ended: AtomicBool,
     /// The session's pending prompts by id, once this process is one of its approvers.
     prompts: OnceCell<watch::Receiver<HashMap<String, Arc<v1::Prompt>>>>,
@@ -78,7 +81,8 @@ pub struct Connection {
 
 impl Connection {
     async fn open(options: &Options, previous: Option<&Self>) -> Result<Arc<Self>, String> {
-        let request = options.session.clone()?;
+        let max_output_bytes = (options.results == Results::Text).then_some(text::OUTPUT_BYTES);
+        let request = v1::OpenSessionRequest { max_output_bytes, ..options.session.clone()? };
         let connected = Client::connect_or_start(&options.dirs, &options.program).await;
         let mut client = connected.map_err(|error| error.to_string())?;
         let message = |status: Status| status.message().to_owned();
@@ -96,6 +100,7 @@ impl Connection {
         let connection = Arc::new(Self {
             is_replacement: previous.is_some().into(),
             has_other_tools: previous.is_some_and(|previous| previous.tools != tools).into(),
+            told: Told::nothing(&session.workspace).into(),
             has_ended: false.into(),
             prompts: OnceCell::new(),
             client,

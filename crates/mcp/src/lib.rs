@@ -1,7 +1,8 @@
 //! Serves a Palier session to an MCP client, over standard input and output.
 //!
 //! It decides nothing. The tools, their results and their prompts are the daemon's: `connection` holds the session, `call`
-//! follows one call there, and `server` speaks to the client. `form` and `message` turn a prompt into an elicitation.
+//! follows one call there, and `server` speaks to the client. `form` and `message` turn a prompt into an elicitation,
+//! and `results` and `text` turn a result into what the client gets.
 
 mod backlog;
 mod call;
@@ -11,7 +12,9 @@ mod form;
 mod message;
 mod options;
 mod progress;
+mod results;
 mod server;
+mod text;
 
 use std::io::{self, IsTerminal};
 use std::sync::Arc;
@@ -22,7 +25,7 @@ use rmcp::transport::async_rw::AsyncRwTransport;
 
 use crate::backlog::Backlog;
 use crate::connection::Connector;
-pub use crate::options::{Error, Options};
+pub use crate::options::{Error, Options, Results};
 use crate::server::Server;
 
 /// Serves until the client goes, then closes the session and waits until its commands have ended.

@@ -15,8 +15,19 @@ pub struct Options {
     pub session: Result<v1::OpenSessionRequest, String>,
     /// Whether a client that has elicitation is asked. `palier approve` is asked either way.
     pub elicitation: bool,
+    /// The form of its results.
+    pub results: Results,
     /// Tells the operator something, other than on standard output.
     pub note: fn(&str),
+}
+
+/// The form in which a client gets results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Results {
+    /// One object with every field, as structured content and as text.
+    Json,
+    /// The output, and then only what is unusual.
+    Text,
 }
 
 /// Why serving ended badly.

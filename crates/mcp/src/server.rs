@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use palier_api::v1;
+use palier_api::v1::{self, ErrorCode};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, DiscoverResult, ElicitRequest, Implementation, InitializeRequestParams,
     InitializeResult, InputRequest, InputRequiredResult, ListToolsResult, PaginatedRequestParams, ProtocolVersion,
@@ -15,8 +15,9 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::Value;
 
-use crate::call::{Call, Stage, failure};
+use crate::call::{Call, Stage};
 use crate::connection::Connector;
+use crate::results::{self, Failure};
 use crate::{elicit, form, progress};
 
 type Context = RequestContext<RoleServer>;
@@ -64,7 +65,7 @@ impl Server {
         self.connector.options.elicitation && elicit::is_offered(context)
     }
 
-    async fn run(&self, request: CallToolRequestParams, context: &Context) -> Result<CallToolResponse, String> {
+    async fn run(&self, request: CallToolRequestParams, context: &Context) -> Result<CallToolResponse, Failure> {
         let mut call = match &request.request_state {
             Some(state) => {
                 let reply = request.input_responses.and_then(|mut responses| responses.remove(INPUT));
@@ -85,13 +86,13 @@ impl Server {
             outcome = self.follow(&mut call, context) => outcome?,
         };
         Ok(match outcome {
-            Outcome::Done(result) => call.finish(&result).into(),
+            Outcome::Done(result) => call.finish(result, self.connector.options.results).into(),
             Outcome::NeedsInput(prompt, request) => self.park(call, prompt, *request).into(),
         })
     }
 
     /// Follows a call to its result, and has the client answer its prompts on the way.
-    async fn follow(&self, call: &mut Call, context: &Context) -> Result<Outcome, String> {
+    async fn follow(&self, call: &mut Call, context: &Context) -> Result<Outcome, Failure> {
         let mut stage = call.stage.clone();
         loop {
             let now = stage.borrow_and_update().clone();
@@ -108,7 +109,7 @@ impl Server {
             tokio::select! {
                 biased;
                 outcome = step => if let Some(outcome) = outcome { return Ok(outcome) },
-                changed = stage.changed() => changed.map_err(|_| "The call was lost.")?,
+                changed = stage.changed() => changed.map_err(|_| (ErrorCode::Unavailable, "The call was lost.".to_owned()))?,
             }
         }
     }
@@ -140,9 +141,10 @@ impl Server {
     }
 
     /// Resumes a parked call. With no reply, it will ask once more.
-    async fn resume(&self, state: &str, reply: Option<Value>, context: &Context) -> Result<Call, String> {
+    async fn resume(&self, state: &str, reply: Option<Value>, context: &Context) -> Result<Call, Failure> {
         let unknown = "This repeats a call that has had its result, or that another server began, so nothing was done.";
-        let Parked { mut call, prompt, .. } = lock(&self.parked).remove(state).ok_or(unknown)?;
+        let Parked { mut call, prompt, .. } =
+            lock(&self.parked).remove(state).ok_or((ErrorCode::NotFound, unknown.to_owned()))?;
         if let Some(reply) = reply {
             let reply = serde_json::from_value(reply).map_err(|_| elicit::NOT_UNDERSTOOD.to_owned());
             self.deliver(&mut call, &prompt, reply, context).await;
@@ -189,8 +191,8 @@ impl ServerHandler for Server {
     async fn call_tool(&self, request: CallToolRequestParams, context: Context) -> Result<CallToolResponse, ErrorData> {
         // This future is copied several times on its way to a task, so what is large in it is boxed.
         let ran = context.ct.run_until_cancelled(Box::pin(self.run(request, &context))).await;
-        let response = ran.unwrap_or_else(|| Err("The call was cancelled.".to_owned()));
-        Ok(response.unwrap_or_else(|cause| failure(&cause).into()))
+        let response = ran.unwrap_or_else(|| Err((ErrorCode::Cancelled, "The call was cancelled.".to_owned())));
+        Ok(response.unwrap_or_else(|failure| results::failure(failure, self.connector.options.results).into()))
     }
 }
 

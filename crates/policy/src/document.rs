@@ -232,6 +232,14 @@ impl<'a> Item<'a> {
             .ok_or_else(|| self.error(format!("must be a whole number, {least} or more, and not huge")))
     }
 
+    pub fn ports(&self) -> Result<Vec<u16>, FileError> {
+        let port =
+            |value: &DeValue<'_>| value.as_integer().and_then(|it| u16::from_str_radix(it.as_str(), it.radix()).ok());
+        let list = self.value.as_array().filter(|list| list.len() <= MAX_ENTRIES);
+        let ports = list.and_then(|list| list.iter().map(|it| port(it.get_ref()).filter(|port| *port > 0)).collect());
+        ports.ok_or_else(|| self.error("must be a list of port numbers from 1 to 65535, such as [3000, 5173]"))
+    }
+
     pub fn size(&self) -> Result<u64, FileError> {
         let bytes = self.value.as_str().map_or_else(|| self.number(1).ok(), units::bytes);
         bytes.ok_or_else(|| self.error("must be a size above zero, such as \"2GiB\", \"512M\" or a number of bytes"))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::decision::{Decision, Permission, Rule, Stance};
 use crate::document::Located;
-use crate::level::{Class, Tool};
+use crate::level::{Action, Class, Tool};
 use crate::paths::{self, Env};
 use crate::scope::Scope;
 
@@ -129,20 +129,22 @@ fn applies_to(owner: Tool, tool: Tool) -> bool {
     match tool {
         Tool::ListDir => owner == tool,
         _ if tool.class() == Class::Read => owner == tool || owner == Tool::ReadFile,
-        Tool::MovePath => owner != Tool::ListDir,
+        Tool::MovePath => !matches!(owner, Tool::ListDir | Tool::Glob),
         _ => owner == tool,
     }
 }
 
 impl FileJudge {
-    fn tables_for(&self, tool: Tool) -> impl Iterator<Item = &(Tool, Rule<PathList>)> {
-        self.tables.iter().filter(move |(owner, _)| applies_to(*owner, tool))
+    fn tables_for(&self, Action { tool, like }: Action) -> impl Iterator<Item = &(Tool, Rule<PathList>)> {
+        let applies = move |owner| applies_to(owner, tool) || applies_to(owner, like);
+        self.tables.iter().filter(move |(owner, _)| applies(*owner) || tool.stands_in_for().contains(owner))
     }
 
-    /// Refuses a file that `tool` may not touch, with a message for the model.
-    fn check(&self, tool: Tool, path: &Path) -> Result<(), String> {
-        self.check_dir(tool, path)?;
-        for (owner, rule) in self.tables_for(tool) {
+    /// Refuses a file that `action` may not touch, with a message for the model.
+    fn check(&self, action: Action, path: &Path) -> Result<(), String> {
+        let tool = action.tool;
+        self.check_dir(action, path)?;
+        for (owner, rule) in self.tables_for(action) {
             if let Some(line) = rule.says(Permission::Never)
                 && rule.allow.find(path).is_none()
             {
@@ -155,7 +157,8 @@ impl FileJudge {
             }
             // A file whose reading needs a prompt cannot be searched or moved. One approval of a search covers many
             // files, and a move would give the file a name that the pattern no longer matches.
-            if let Some(entry) = rule.sensitive.find(path).filter(|_| *owner != tool && owner.class() == Class::Read) {
+            let is_read_by_other = !action.is_approved_with(*owner) && owner.class() == Class::Read;
+            if let Some(entry) = rule.sensitive.find(path).filter(|_| is_read_by_other) {
                 let rule = rule.cite(&format!("sensitive_patterns {:?}", entry.value), entry.line);
                 return Err(format!("{tool} was refused for {path:?} by {rule}. Use {owner}, which asks a person."));
             }
@@ -163,10 +166,11 @@ impl FileJudge {
         Ok(())
     }
 
-    /// Refuses a directory that `tool` may not enter. Only deny lists count: a list of the only files allowed, such
+    /// Refuses a directory that `action` may not enter. Only deny lists count: a list of the only files allowed, such
     /// as `*.md`, says nothing of the directories that hold them.
-    fn check_dir(&self, tool: Tool, path: &Path) -> Result<(), String> {
-        match self.tables_for(tool).find_map(|(_, rule)| Some((rule, rule.deny.find(path)?))) {
+    fn check_dir(&self, action: Action, path: &Path) -> Result<(), String> {
+        let tool = action.tool;
+        match self.tables_for(action).find_map(|(_, rule)| Some((rule, rule.deny.find(path)?))) {
             None => Ok(()),
             Some((rule, entry)) => Err(format!(
                 "{tool} was refused for {path:?} by {}. No approval lifts a deny rule: leave this path alone, or ask \
@@ -177,32 +181,36 @@ impl FileJudge {
     }
 
     /// The daemon's decision on the path that a call names. That of a search may be a directory.
-    pub(crate) fn decide_call(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
-        let checked = if tool == Tool::Grep { self.check_dir(tool, path) } else { self.check(tool, path) };
-        checked.map_or_else(|message| Decision::Deny { message }, |()| self.allow_or_ask(tool, path, scopes))
+    pub(crate) fn decide_call(&self, action: Action, path: &Path, scopes: &[Scope]) -> Decision {
+        let is_search = matches!(action.tool, Tool::Grep | Tool::Glob);
+        let checked = if is_search { self.check_dir(action, path) } else { self.check(action, path) };
+        checked.map_or_else(|message| Decision::Deny { message }, |()| self.allow_or_ask(action, path, scopes))
     }
 
     /// A worker's decision on each file that a call reads, changes or carries along. It refuses on [`Decision::Ask`]
     /// unless a person said yes to the call.
-    pub fn decide(&self, tool: Tool, path: &Path) -> Decision {
-        self.check(tool, path)
-            .map_or_else(|message| Decision::Deny { message }, |()| self.allow_or_ask(tool, path, &[]))
+    pub fn decide(&self, action: impl Into<Action>, path: &Path) -> Decision {
+        let action = action.into();
+        self.check(action, path)
+            .map_or_else(|message| Decision::Deny { message }, |()| self.allow_or_ask(action, path, &[]))
     }
 
-    fn allow_or_ask(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
-        let own = self.tables.iter().filter(|(owner, _)| *owner == tool).map(|(_, rule)| rule);
-        if own.clone().any(|rule| rule.sensitive.find(path).is_some()) {
+    fn allow_or_ask(&self, action: Action, path: &Path, scopes: &[Scope]) -> Decision {
+        let own = self.tables.iter().filter(|(owner, _)| [action.tool, action.like].contains(owner));
+        if own.clone().any(|(_, rule)| rule.sensitive.find(path).is_some()) {
             return Decision::Ask;
         }
-        if let Some(scope) = scopes.iter().find(|scope| **scope == Scope::Tool(tool)) {
+        if let Some(scope) = scopes.iter().find(|scope| scope.covers(action)) {
             return Decision::allow(scope.rule());
         }
-        Stance::settle(own.map(|rule| rule.stance(rule.allow.find(path).cloned()))).unwrap_or_else(|| {
-            match (tool.class(), &self.auto_approve) {
-                (Class::Read, _) => Decision::allow("reading needs no approval"),
-                (Class::Write, Some(rule)) => Decision::allow(rule),
-                _ => Decision::Ask,
-            }
+        let stance = |(owner, rule): &(Tool, Rule<PathList>)| match rule.stance(rule.allow.find(path).cloned()) {
+            Stance::Yes(_) if !action.is_approved_with(*owner) => Stance::Silent,
+            stance => stance,
+        };
+        Stance::settle(own.map(stance)).unwrap_or_else(|| match (action.like.class(), &self.auto_approve) {
+            (Class::Read, _) => Decision::allow("reading needs no approval"),
+            (Class::Write, Some(rule)) => Decision::allow(rule),
+            _ => Decision::Ask,
         })
     }
 }

@@ -17,12 +17,15 @@ macro_rules! tool_table {
         ReadFile        Safe        Read    ["read_file", "read"]                   => read::read_file(ReadFileArgs: path);
         Grep            Safe        Read    ["grep"]                                => grep::grep(GrepArgs: path);
         ListDir         Safe        Read    ["list_dir", "ls"]                      => list::list_dir(ListDirArgs: path);
+        Glob            Safe        Read    ["glob"]                                => glob::glob(GlobArgs: path);
         WriteFile       Neutral     Write   ["write_file"]                          => write::write_file(WriteFileArgs: path);
         EditFile        Neutral     Write   ["edit_file", "edit", "search_replace"] => edit::edit_file(EditFileArgs: path);
+        ApplyPatch      Neutral     Write   ["apply_patch"]                         => patch::apply_patch(ApplyPatchArgs:);
         DeletePath      Destructive Remove  ["delete_path"]                         => tree::delete_path(DeletePathArgs: path);
         MovePath        Destructive Remove  ["move_path"]                           => tree::move_path(MovePathArgs: from, to);
         Bash            Destructive Execute ["bash"];
         JobOutput       Destructive Job     ["job_output"];
+        JobInput        Destructive Job     ["job_input"];
         JobStop         Destructive Job     ["job_stop"];
         AskUserQuestion Safe        Talk    ["ask_user_question"];
         ReportAmbiguity Safe        Talk    ["report_ambiguity"];
@@ -146,7 +149,16 @@ impl Tool {
 
     /// A hint for frameworks: it can delete.
     pub fn is_destructive(self) -> bool {
-        matches!(self.class(), Class::Remove | Class::Execute)
+        matches!(self.class(), Class::Remove | Class::Execute) || self == Self::JobInput
+    }
+
+    /// The tools whose work it can do too. What a profile denies them, it denies this one.
+    pub(crate) fn stands_in_for(self) -> &'static [Self] {
+        match self {
+            Self::Glob => &[Self::ListDir],
+            Self::ApplyPatch => &[Self::WriteFile, Self::EditFile],
+            _ => &[],
+        }
     }
 
     /// Whether it works on a path, in the file worker.
@@ -163,6 +175,28 @@ impl Tool {
 impl fmt::Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+/// What a call does to one file. A patch writes, edits, deletes and moves, and each part is judged as that tool's call too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Action {
+    /// The tool that was called.
+    pub tool: Tool,
+    /// The tool that would do just this.
+    pub like: Tool,
+}
+
+impl From<Tool> for Action {
+    fn from(tool: Tool) -> Self {
+        Self { tool, like: if tool == Tool::Glob { Tool::ListDir } else { tool } }
+    }
+}
+
+impl Action {
+    /// Whether a yes for `tool` is a yes for this. One for patches does not reach to their deletes and renames.
+    pub fn is_approved_with(self, tool: Tool) -> bool {
+        tool == self.like || tool == self.tool && tool.class() == self.like.class()
     }
 }
 

@@ -35,7 +35,7 @@ pub use dirs::{Dirs, NoHome};
 pub use document::{FileError, Located, MAX_FILE_BYTES};
 pub use files::{FileJudge, FileRules};
 pub use hosts::{BadHost, Hosts, is_public};
-pub use level::{Class, Level, Tool, ToolSet};
+pub use level::{Action, Class, Level, Tool, ToolSet};
 pub use limits::Limits;
 pub use paths::{Env, normalize, real};
 pub use profile::{Origin, Profile, Review, WorkspaceMode};

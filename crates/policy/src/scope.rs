@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::hosts::Hosts;
-use crate::level::Tool;
+use crate::level::{Action, Tool};
 
 /// One thing beyond its profile that a command can ask for. Paths are absolute and canonical.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,11 +63,16 @@ pub enum Scope {
     },
     /// One access.
     Access(Access),
-    /// One set of kept variables, by its hash. It allows no command, but lets the rules for commands apply.
+    /// One set of variables, kept or given with `env`, by its hash. It allows no command, but lets the rules for commands apply.
     Variables(blake3::Hash),
 }
 
 impl Scope {
+    /// Whether it is a standing yes for `action`.
+    pub fn covers(&self, action: Action) -> bool {
+        matches!(self, Self::Tool(tool) if action.is_approved_with(*tool))
+    }
+
     pub(crate) fn rule(&self) -> String {
         match self {
             // The audit log has the command already, and can redact it there.

@@ -127,11 +127,11 @@ fn a_grant_covers_neither_other_input_nor_other_access() {
     let rights = with_rules("");
     let (data, within, write) =
         (Access::Read("/data".into()), Access::Read("/data/a".into()), Access::Write("/data".into()));
-    let call = BashCall { stdin: "print(1)", access: Some(&data), ..parsed("python3") };
+    let call = BashCall { stdin: b"print(1)", access: Some(&data), ..parsed("python3") };
     let scopes = rights.propose_bash(call, &[]);
     let decide = |call| verdict(rights.decide_bash(call, &scopes));
     assert_eq!([decide(call), decide(BashCall { access: Some(&within), ..call })], [Allow, Allow]);
-    assert_eq!(decide(BashCall { stdin: "print(2)", ..call }), Ask);
+    assert_eq!(decide(BashCall { stdin: b"print(2)", ..call }), Ask);
     assert_eq!(decide(BashCall { access: Some(&write), ..call }), Ask);
     assert_eq!(rights.propose_bash(call, &scopes), []);
 }

@@ -47,7 +47,7 @@ fn pushing_and_publishing_are_asked_about_in_any_usual_form() {
         "$PY -m twine upload dist/*", "uv run twine upload x", "./mvnw -q clean deploy", "mvn $OPTS deploy",
         "./gradlew :a:publish", "dotnet nuget push a", &long,
     ]);
-    let fed = |command| verdict(rights.decide_bash(BashCall { stdin: "git push\n", ..parsed(command) }, &[]));
+    let fed = |command| verdict(rights.decide_bash(BashCall { stdin: b"git push\n", ..parsed(command) }, &[]));
     assert_eq!([fed("bash"), fed("cat > notes")], [Ask, Allow]);
 }
 

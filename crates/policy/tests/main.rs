@@ -11,6 +11,7 @@ mod prefixes;
 mod profiles;
 mod properties;
 mod rights;
+mod stand_ins;
 
 use std::path::Path;
 

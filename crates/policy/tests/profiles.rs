@@ -183,9 +183,9 @@ fn tool_patterns_are_globs_or_full_matches() {
     let tools = |list| operators(&format!("safety = 'destructive'\n{list}")).tools.names();
     assert_eq!(tools("enabled_tools = ['*_FILE']"), ["read_file", "write_file", "edit_file"]);
     assert_eq!(tools("enabled_tools = ['re:GREP|ls|file']"), ["grep", "list_dir"]);
-    assert_eq!(tools("enabled_tools = ['bash']"), ["bash", "job_output", "job_stop"]);
+    assert_eq!(tools("enabled_tools = ['bash']"), ["bash", "job_output", "job_input", "job_stop"]);
     assert_eq!(tools("enabled_tools = ['search_*', 'job_stop']"), [""; 0]);
-    assert_eq!(tools("enabled_tools = []").len(), 11);
+    assert_eq!(tools("enabled_tools = []").len(), 14);
     assert_eq!(tools("base_disabled = ['re:.*_.*']\n[tools.bash]\npermission = 'never'"), ["grep"]);
 }
 

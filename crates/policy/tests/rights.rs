@@ -25,7 +25,7 @@ fn the_operators_grants_are_expanded() {
     assert_eq!(Vec::from_iter(grants.env.keys()), ["AWS_KEY", "AWS_REGION", "SSH_AUTH_SOCK"]);
     assert_eq!(grants.env_from[0].file, Path::new("/projects/app/.env"));
     assert_eq!((rights.limits(DEFAULTS).max_memory, rights.max_options), (Some(8 << 30), 9));
-    assert!(warns(&rights, "$UNSET is not set") && warns(&rights, "covers only write_file and edit_file"));
+    assert!(warns(&rights, "$UNSET is not set") && warns(&rights, "covers only writes and edits"));
 }
 
 #[test]

@@ -51,6 +51,7 @@ impl Server {
             true => vec!["mcp".to_owned(), format!("--agent={agent}")],
             false => vec!["mcp".to_owned(), "--agent".to_owned(), agent],
         };
+        args.extend(["--results".to_owned(), "text".to_owned()]);
         if request.fixed_workspace {
             refusal.map_or(Ok(()), |refusal| Err(Error::Refused(refusal.to_string())))?;
             args.extend(["-C".to_owned(), utf8(workspace)?]);

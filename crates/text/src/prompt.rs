@@ -160,7 +160,7 @@ fn approval_page(session: &v1::Session, approval: &v1::Approval) -> Page {
 fn add_command(page: &mut Page, bash: &v1::BashArgs, directory: &str) {
     page.request.extend(block("directory", directory, Tone::Plain));
     page.request.extend(block("command", &bash.command, Tone::Strong));
-    page.request.extend(block("stdin", bash.stdin(), Tone::Plain));
+    page.request.extend(block("stdin", &String::from_utf8_lossy(bash.input().unwrap_or_default()), Tone::Plain));
     if let Some(access) = &bash.access {
         page.request.extend(block("reason", &access.reason, Tone::Plain));
         page.extras.extend(block("+ read", access.read(), Tone::Warning));
@@ -168,6 +168,7 @@ fn add_command(page: &mut Page, bash: &v1::BashArgs, directory: &str) {
         page.extras.extend(block("+ host", access.host(), Tone::Warning));
         page.extras.extend(block("+ socket", access.socket(), Tone::Warning));
     }
+    page.extras.extend(bash.tty().then(|| line("terminal", "it has one, and reads its input as keys", Tone::Plain)));
     if bash.background() {
         page.extras.push(line("runs", "in the background, until it is stopped or the session ends", Tone::Plain));
     }

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use palier_policy::{Tool, tool_table};
-use palier_types::v1::{self, tool_call::Tool as Arguments, tool_result::Output};
+use palier_types::Hash;
+use palier_types::v1::{self, ErrorCode, tool_call::Tool as Arguments, tool_result::Output};
 use palier_workspace::{Failure, limits::*, name, name::Anchor};
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,14 @@ macro_rules! define_file_call {
     ($($tool:ident $level:ident $class:ident $names:tt $(=> $module:ident::$function:ident($message:ident: $($path:ident),*))?;)*) => {
         /// One call of a file tool.
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        pub enum FileCall { $($($tool(v1::$message),)?)* }
+        pub enum FileCall {
+            $($($tool(v1::$message),)?)*
+            /// It counts as a call of `write_file`.
+            Upload(Upload),
+            /// These two count as calls of `read_file`.
+            Download(String),
+            Stat(String),
+        }
 
         /// The arguments of any other tool are handed back.
         impl TryFrom<Arguments> for FileCall {
@@ -27,26 +35,48 @@ macro_rules! define_file_call {
 
         impl FileCall {
             pub fn tool(&self) -> Tool {
-                match self { $($(Self::$tool(v1::$message { .. }) => Tool::$tool,)?)* }
+                match self {
+                    $($(Self::$tool(v1::$message { .. }) => Tool::$tool,)?)*
+                    Self::Upload(_) => Tool::WriteFile,
+                    Self::Download(_) | Self::Stat(_) => Tool::ReadFile,
+                }
             }
 
             /// Whether `output` is of this call's tool.
             pub fn is_answered_by(&self, output: &Output) -> bool {
-                matches!((self, output), $($(| (Self::$tool(v1::$message { .. }), Output::$tool(_)))?)*)
+                matches!(
+                    (self, output),
+                    (Self::Upload(_), Output::WriteFile(_)) | (Self::Download(_) | Self::Stat(_), Output::Stat(_))
+                    $($(| (Self::$tool(v1::$message { .. }), Output::$tool(_)))?)*
+                )
             }
 
-            /// Its paths, each with the name of its argument.
+            /// Its paths, each with the name of its argument. Those of a patch are in its text.
             pub fn paths(&self) -> Vec<(&'static str, &str)> {
-                match self { $($(Self::$tool(args) => vec![$((stringify!($path), args.$path.as_path())),*],)?)* }
+                match self {
+                    $($(Self::$tool(v1::$message { $($path,)* .. }) => vec![$((stringify!($path), $path.as_path())),*],)?)*
+                    Self::Upload(Upload { path, .. }) | Self::Download(path) | Self::Stat(path) => vec![("path", path)],
+                }
             }
 
             fn paths_mut(&mut self) -> Vec<Option<&mut String>> {
-                match self { $($(Self::$tool(args) => vec![$(args.$path.given()),*],)?)* }
+                match self {
+                    $($(Self::$tool(v1::$message { $($path,)* .. }) => vec![$($path.given()),*],)?)*
+                    Self::Upload(Upload { path, .. }) | Self::Download(path) | Self::Stat(path) => vec![Some(path)],
+                }
             }
         }
     };
 }
 tool_table!(define_file_call);
+
+/// A file whose bytes come on a stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upload {
+    pub path: String,
+    pub size: usize,
+    pub hash: Hash,
+}
 
 /// A path in a message, which is required or optional.
 pub(crate) trait PathField {
@@ -75,16 +105,6 @@ impl PathField for Option<String> {
     }
 }
 
-/// An argument that no workspace could accept.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("`{argument}` {problem}.")]
-pub struct InvalidArgument {
-    /// The argument's name.
-    pub argument: &'static str,
-    /// What is wrong with it, as the rest of a sentence.
-    pub problem: String,
-}
-
 /// What `~` and `$TMPDIR` stand for in a session.
 #[derive(Clone, Debug)]
 pub struct Anchors {
@@ -92,7 +112,7 @@ pub struct Anchors {
     pub tmp: Option<PathBuf>,
 }
 
-type Checked = Result<(), InvalidArgument>;
+type Checked = Result<(), Failure>;
 
 impl FileCall {
     /// The path by which the call is known in the audit log.
@@ -109,9 +129,12 @@ impl FileCall {
                 None => continue,
             };
             let Some(dir) = dir else {
-                return Err(Failure::Denied(format!(
-                    "{path:.200} leads nowhere: only an agent with `bash` has {what}. Use a path in the workspace."
-                )));
+                return Err(Failure::Denied(
+                    ErrorCode::OutsideWorkspace,
+                    format!(
+                        "{path:.200} leads nowhere: only an agent with `bash` has {what}. Use a path in the workspace."
+                    ),
+                ));
             };
             *path = name::escape(dir) + rest;
         }
@@ -123,7 +146,15 @@ impl FileCall {
     pub fn validate(&self) -> Checked {
         self.paths().into_iter().try_for_each(|(argument, text)| path(argument, text))?;
         match self {
-            Self::ReadFile(args) => require("limit", args.limit != Some(0), "must be at least 1"),
+            Self::ReadFile(args) => {
+                range("max_output_bytes", args.max_output_bytes, *OUTPUT_BYTES.start(), *OUTPUT_BYTES.end())?;
+                require("limit", args.limit != Some(0), "must be at least 1")
+            }
+            Self::Glob(args) => {
+                require("pattern", !args.pattern.is_empty(), "must not be empty")?;
+                length("pattern", args.pattern.len(), MAX_GLOB_BYTES)
+            }
+            Self::ApplyPatch(args) => length("patch", args.patch.len(), MAX_FILE_BYTES),
             Self::Grep(args) => {
                 require("pattern", !args.pattern.is_empty(), "must not be empty")?;
                 length("pattern", args.pattern.len(), MAX_PATTERN_BYTES)?;
@@ -145,10 +176,10 @@ impl FileCall {
 }
 
 fn require(argument: &'static str, holds: bool, problem: &str) -> Checked {
-    if holds { Ok(()) } else { Err(InvalidArgument { argument, problem: problem.into() }) }
+    if holds { Ok(()) } else { Err(Failure::Error(ErrorCode::InvalidArgument, format!("`{argument}` {problem}."))) }
 }
 
-fn path(argument: &'static str, text: &str) -> Checked {
+pub(crate) fn path(argument: &'static str, text: &str) -> Checked {
     require(argument, !text.is_empty(), "must not be empty")?;
     // An escape takes four characters for one byte, so only a path of a sane length is worth decoding.
     let bytes = if text.len() > 4 * MAX_PATH_BYTES { text.len() } else { name::unescape(text).as_os_str().len() };
@@ -160,13 +191,13 @@ fn length(argument: &'static str, bytes: usize, most: usize) -> Checked {
     if bytes <= most {
         return Ok(());
     }
-    Err(InvalidArgument { argument, problem: format!("is {bytes} bytes long, and the limit is {most}") })
+    Err(Failure::Error(ErrorCode::TooLarge, format!("`{argument}` is {bytes} bytes long, and the limit is {most}.")))
 }
 
 fn range(argument: &'static str, value: Option<u32>, least: u32, most: u32) -> Checked {
     match value {
         Some(value) if !(least..=most).contains(&value) => {
-            Err(InvalidArgument { argument, problem: format!("is {value}, and must be from {least} to {most}") })
+            require(argument, false, &format!("is {value}, and must be from {least} to {most}"))
         }
         _ => Ok(()),
     }

@@ -1,15 +1,17 @@
 //! The file worker: runs one session's file tools, one call at a time.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::Path;
 
-use palier_policy::{Class, Decision, FileJudge, FileRules, Tool, ToolSet};
-use palier_sandbox::{Abi, Access, Filter, Role, Rules, confine};
-use palier_tools::{FileCall, Seen};
+use palier_policy::{Class, FileJudge, FileRules, ToolSet};
+use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine};
+use palier_tools::{Context, FileCall, Seen};
 use palier_workspace::{
-    AgentsFiles, Clearance, Done, Failure, Plan, Ruling, ShellFiles, ShellHandles, Workspace, WorkspaceSpec,
+    AgentsFiles, Clearance, Done, Failure, Plan, ShellFiles, ShellHandles, Workspace, WorkspaceSpec,
+    limits::MAX_WORKER_BYTES,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::store_client::Remote;
@@ -30,7 +32,8 @@ pub struct Spec {
     pub rules: FileRules,
 }
 
-/// Everything that the daemon can ask of a file worker. Each answer comes in a [`Message`](crate::store_client::Message).
+/// Everything that the daemon can ask of a file worker. A transfer's stream comes with its request, and each answer in a
+/// [`Message`](crate::store_client::Message).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request<Call = FileCall> {
     /// Say what a call would do.
@@ -43,21 +46,20 @@ pub enum Request<Call = FileCall> {
 type Shell<'a> = (&'a ShellFiles, &'a [OwnedFd]);
 
 pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Result<()> {
+    let most = Some(getrlimit(Resource::Data).current.map_or(MAX_WORKER_BYTES, |now| now.min(MAX_WORKER_BYTES)));
+    setrlimit(Resource::Data, Rlimit { current: most, maximum: most }).step("limit its memory")?;
     let (workspace, judge) = report_ready(channel, enter(spec, shell))?;
     let store = Remote(channel);
-    while let Some(request) = channel.receive::<Request>()? {
-        let (Request::Plan(call, files, _) | Request::Run(call, files, ..)) = &request;
+    while let Some((request, mut stream)) = channel.receive_with::<Request>()? {
+        let (Request::Plan(_, files, _) | Request::Run(_, files, ..)) = &request;
         workspace.set_agents_files(files.clone());
-        // The daemon has judged the path as it was spelled. This judges what it turns out to name.
-        let tool = call.tool();
-        let rules = |path: &Path| ruling(&judge, tool, path);
+        let stream = stream.pop().map(File::from);
+        // The daemon has judged each path as it was spelled. `judge` is given what it turns out to name.
+        let context = Context { stream: stream.as_ref(), ..Context::new(&workspace, &judge, &store) };
         match request {
-            Request::Plan(ref call, _, reply) => {
-                store.answer(reply.frame(io::Result::Ok(palier_tools::plan(&workspace, call, &rules, &store))))?
-            }
-            Request::Run(ref call, _, clearance, reply) => {
-                let ran = palier_tools::run_with_version(&workspace, call, &rules, &store, clearance);
-                store.answer(reply.frame(io::Result::Ok(ran)))?
+            Request::Plan(call, _, reply) => store.answer(reply.frame(io::Result::Ok(context.plan(&call))))?,
+            Request::Run(call, _, clearance, reply) => {
+                store.answer(reply.frame(io::Result::Ok(context.run(&call, clearance))))?
             }
         }
     }
@@ -92,12 +94,4 @@ pub(crate) fn enter(spec: &Spec, shell: Option<Shell>) -> Result<(Workspace, Fil
     }
     confine(&rules, &Filter::new(spec.abi, role)?)?;
     Ok((workspace, judge))
-}
-
-pub(crate) fn ruling(judge: &FileJudge, tool: Tool, path: &Path) -> Ruling {
-    match judge.decide(tool, path) {
-        Decision::Allow { .. } => Ruling::Allow,
-        Decision::Ask => Ruling::Ask,
-        Decision::Deny { message } => Ruling::Deny(message),
-    }
 }

@@ -45,7 +45,7 @@ pub use describe::summary;
 pub use git::{Pointer, Repository, config::GlobalGit};
 pub use index::{Approval, Fate, Guarding, Index, Masks, Note, Provenance, Screened, SetAside};
 pub use names::GIT_CONTROLS;
-pub use outcome::{Clearance, Done, Failure, PathRules, Plan, Ruling, Seal};
+pub use outcome::{Clearance, Done, Failure, Plan, Ruling, Seal, code_of};
 pub use palier_types::{name, path_bytes};
 pub use patterns::Patterns;
 pub use protected::{Protected, ProtectedSpec, Role};

@@ -9,11 +9,23 @@ use crate::sys::MAX_DIR_PATH_BYTES;
 
 /// The largest file that can be written, overwritten or edited, in bytes.
 pub const MAX_FILE_BYTES: usize = 32 << 20;
+/// The largest file that can be uploaded, in bytes.
+pub const MAX_UPLOAD_BYTES: u64 = 4 << 30;
+/// The most files in one patch.
+pub const MAX_PATCH_FILES: usize = 1000;
+/// The most that the files which one patch changes weigh together, in bytes.
+pub const MAX_PATCHED_BYTES: usize = 256 << 20;
+/// The largest image or PDF that `read_file` decodes, in bytes.
+pub const MAX_MEDIA_BYTES: usize = 128 << 20;
+/// The most pixels in an image that `read_file` decodes.
+pub const MAX_PIXELS: u64 = 128_000_000;
+/// The most memory that a file worker can take, in bytes. A small PDF can ask for any amount.
+pub const MAX_WORKER_BYTES: u64 = 2 << 30;
 /// The longest path, in bytes.
 pub const MAX_PATH_BYTES: usize = 4096;
 /// The longest pattern of `grep`, in bytes.
 pub const MAX_PATTERN_BYTES: usize = 64 << 10;
-/// The longest glob of `grep`, in bytes.
+/// The longest glob, in bytes.
 pub const MAX_GLOB_BYTES: usize = 4096;
 /// The most lines of context on each side of a match.
 pub const MAX_CONTEXT: u32 = 100;
@@ -27,6 +39,14 @@ pub const DEFAULT_LINES: u64 = 2000;
 /// The matches of `grep`, unless the call says otherwise.
 pub const DEFAULT_MATCHES: u32 = 100;
 
+/// The least and the most that `max_output_bytes` can be.
+pub const OUTPUT_BYTES: std::ops::RangeInclusive<u32> = 256..=8 << 20;
+/// The longest side of an image that `read_file` returns, in pixels. A larger image is scaled down.
+pub const MAX_IMAGE_SIDE: u32 = 2000;
+/// The largest image that `read_file` returns, in bytes. A heavier one is encoded again.
+pub const MAX_IMAGE_BYTES: usize = 2 << 20;
+/// The most paths that `glob` returns.
+pub const MAX_PATHS: usize = 500;
 /// The most text in a page of `read_file`, in bytes.
 pub const MAX_PAGE_BYTES: usize = 256 << 10;
 /// The most that the matches of `grep` or the entries of `list_dir` weigh together, in bytes.
@@ -47,7 +67,7 @@ pub const MAX_TREE_DEPTH: usize = MAX_DIR_PATH_BYTES / 2;
 
 /// How long a write waits for another writer's lock.
 pub const LOCK_WAIT: Duration = Duration::from_secs(5);
-/// How long `grep` searches, and how long `read_file` looks for a line.
+/// How long `grep` and `glob` search, and how long `read_file` looks for a line.
 pub const SCAN_TIME: Duration = Duration::from_secs(30);
 
 /// Whether a walk stops short of the directory at this absolute path.

@@ -1,23 +1,11 @@
 //! What a call is allowed by, and what comes of it.
 
-use std::{io, path::Path};
+use std::io;
 
 use nix::errno::Errno;
 use palier_types::Held;
-use palier_types::v1::tool_result::Output;
+use palier_types::v1::{ErrorCode, tool_result::Output};
 use serde::{Deserialize, Serialize};
-
-/// A profile's rules for the paths of one tool.
-pub trait PathRules: Sync {
-    /// Rules on an absolute path. `grep` calls this for every file, from several threads.
-    fn judge(&self, path: &Path) -> Ruling;
-}
-
-impl<F: Fn(&Path) -> Ruling + Sync> PathRules for F {
-    fn judge(&self, path: &Path) -> Ruling {
-        self(path)
-    }
-}
 
 /// What the rules say of a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,8 +59,8 @@ pub struct Done {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {
     /// Refused by a rule, the guard or the kernel.
-    #[error("{0}")]
-    Denied(String),
+    #[error("{1}")]
+    Denied(ErrorCode, String),
     /// A rule wants a person's yes. Nothing was changed or revealed.
     #[error("This call needs a person's approval.")]
     NeedsApproval,
@@ -80,22 +68,46 @@ pub enum Failure {
     #[error("{} is protected: programs outside the sandbox obey it. Nothing was changed.", .0.0.path.display())]
     Held(Box<(Held, Done)>),
     /// Allowed, but not possible.
-    #[error("{0}")]
-    Error(String),
+    #[error("{1}")]
+    Error(ErrorCode, String),
 }
 
 impl Failure {
     /// Explains a failed system call. `action` completes "Cannot …", such as "read src/main.rs".
     pub fn os(action: &str, error: impl Into<io::Error>) -> Self {
         let error = error.into();
+        let code = code_of(&error);
         match error.raw_os_error().map(Errno::from_raw) {
-            Some(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => Self::Denied(format!(
-                "Cannot {action}: {}. The file's own permissions or the agent's safety level forbid it.",
-                errno.desc().to_lowercase()
-            )),
-            Some(Errno::ENOENT) => Self::Error(format!("Cannot {action}: it does not exist.")),
-            Some(errno) => Self::Error(format!("Cannot {action}: {}.", errno.desc().to_lowercase())),
-            None => Self::Error(format!("Cannot {action}: {error}.")),
+            Some(errno @ (Errno::EACCES | Errno::EPERM | Errno::EROFS)) => Self::Denied(
+                code,
+                format!(
+                    "Cannot {action}: {}. The file's own permissions or the agent's safety level forbid it.",
+                    errno.desc().to_lowercase()
+                ),
+            ),
+            Some(Errno::ENOENT) => Self::Error(code, format!("Cannot {action}: it does not exist.")),
+            Some(errno) => Self::Error(code, format!("Cannot {action}: {}.", errno.desc().to_lowercase())),
+            None => Self::Error(code, format!("Cannot {action}: {error}.")),
         }
+    }
+}
+
+/// The code that a client gets for a failed system call.
+pub fn code_of(error: &io::Error) -> ErrorCode {
+    use io::ErrorKind::*;
+    match error.kind() {
+        NotFound => ErrorCode::NotFound,
+        AlreadyExists => ErrorCode::AlreadyExists,
+        IsADirectory => ErrorCode::IsDirectory,
+        NotADirectory => ErrorCode::NotDirectory,
+        DirectoryNotEmpty => ErrorCode::NotEmpty,
+        PermissionDenied => ErrorCode::PermissionDenied,
+        ReadOnlyFilesystem => ErrorCode::ReadOnly,
+        StorageFull | QuotaExceeded => ErrorCode::NoSpace,
+        FileTooLarge => ErrorCode::TooLarge,
+        InvalidFilename => ErrorCode::InvalidArgument,
+        StaleNetworkFileHandle | ResourceBusy => ErrorCode::Conflict,
+        TimedOut => ErrorCode::TimedOut,
+        _ => ErrorCode::Failed,
     }
 }

@@ -13,6 +13,7 @@ use nix::{
     fcntl::AT_FDCWD,
     sys::stat::{Mode, mkdirat},
 };
+use palier_types::v1::ErrorCode;
 
 pub use crate::path_walk::Last;
 use crate::{
@@ -80,12 +81,15 @@ impl Workspace {
         let found = walk.run(|walk| steps.next().map_or(Err(Errno::ELOOP.into()), |_| self.step(walk)));
         found.and_then(|found| self.place(walk, found.map(|found| found.stat()))).map_err(|why| match why {
             Unreachable::Os(errno) => Failure::os(&format!("reach {typed}"), errno),
-            Unreachable::Outside => Failure::Denied(format!(
-                "{typed} leads outside the workspace, {}. Other places need a `read` or `write` grant in the \
+            Unreachable::Outside => Failure::Denied(
+                ErrorCode::OutsideWorkspace,
+                format!(
+                    "{typed} leads outside the workspace, {}. Other places need a `read` or `write` grant in the \
                  [palier] table of the agent's profile.{}",
-                name::escape(self.path()),
-                self.other_places(typed)
-            )),
+                    name::escape(self.path()),
+                    self.other_places(typed)
+                ),
+            ),
         })
     }
 

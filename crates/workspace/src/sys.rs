@@ -307,7 +307,9 @@ impl Opened {
     /// All the bytes, unless there are more than `most`.
     pub fn bytes(&self, most: usize) -> io::Result<Vec<u8>> {
         match self.stat.size {
-            size if size > most as u64 => Err(io::Error::other(format!("it is larger than {most} bytes"))),
+            size if size > most as u64 => {
+                Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("it is larger than {most} bytes")))
+            }
             _ if self.is_whole() => Ok(self.head.clone()),
             size => read_start(&self.file, size as usize),
         }

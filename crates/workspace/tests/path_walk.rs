@@ -110,7 +110,7 @@ proptest! {
             prop_assert!(reached.iter().all(|(path, _)| path.starts_with(&top)), "{}", text);
             match by_kernel(&dir, path.as_ref(), Last::Target, ResolveFlag::empty()) {
                 Ok((end, inode)) if end.starts_with(&top) => prop_assert_eq!(reached.ok(), Some((end, Some(inode))), "{}", text),
-                Ok(_) => prop_assert!(matches!(reached, Err(Failure::Denied(_))), "{}", text),
+                Ok(_) => prop_assert!(matches!(reached, Err(Failure::Denied(..))), "{}", text),
                 Err(Errno::ENOENT) => prop_assert!(!matches!(reached, Ok((_, Some(_)))), "{}", text),
                 Err(_) => {}
             }

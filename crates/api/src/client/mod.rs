@@ -8,6 +8,7 @@
 
 mod socket;
 mod start;
+mod transfer;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use palier_policy::Dirs;
 use tonic::transport::Channel;
 
+pub use self::transfer::TransferError;
 use crate::v1;
 use crate::v1::agent_service_client::AgentServiceClient;
 use crate::v1::operator_service_client::OperatorServiceClient;
@@ -76,5 +78,21 @@ impl Client {
             v1::InvokeRequest { session_id: session.to_owned(), call: Some(v1::ToolCall { tool: Some(tool) }) };
         let response = self.agent.invoke(request).await?.into_inner();
         response.result.ok_or_else(|| tonic::Status::internal("the daemon sent no result"))
+    }
+}
+
+/// The code for a call that ended in a `fault` of gRPC's, for clients that give it as a result.
+pub fn code_of(fault: &tonic::Status) -> v1::ErrorCode {
+    use tonic::Code;
+    match fault.code() {
+        // A status has a source only if it comes from the transport, and not from the daemon.
+        _ if std::error::Error::source(fault).is_some() => v1::ErrorCode::Unavailable,
+        Code::InvalidArgument => v1::ErrorCode::InvalidArgument,
+        Code::NotFound => v1::ErrorCode::NotFound,
+        Code::PermissionDenied | Code::FailedPrecondition => v1::ErrorCode::DeniedByRule,
+        Code::ResourceExhausted => v1::ErrorCode::LimitReached,
+        Code::OutOfRange => v1::ErrorCode::TooLarge,
+        Code::Unavailable => v1::ErrorCode::Unavailable,
+        _ => v1::ErrorCode::Failed,
     }
 }

@@ -3,7 +3,8 @@
 //! Spelling is forgiven wherever only one meaning is possible. An argument that is not understood is an error, since
 //! dropping it would run something other than what the model asked for.
 
-use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value as Field};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, Value as Field};
 use serde_json::{Map, Value};
 
 use super::descriptors::{self, is_required, short_name};
@@ -61,7 +62,9 @@ fn read_message(shape: &MessageDescriptor, object: Map<String, Value>, prefix: &
 
 fn read_field(field: &FieldDescriptor, value: Value, name: &str) -> Result<Field, String> {
     let kind = field.kind();
-    if !field.is_list() {
+    if field.is_map() {
+        return read_map(value, name);
+    } else if !field.is_list() {
         return read_value(&kind, value, name);
     }
     match unquoted(value) {
@@ -73,11 +76,28 @@ fn read_field(field: &FieldDescriptor, value: Value, name: &str) -> Result<Field
     }
 }
 
+/// Every map is of strings. A number or a boolean, as in `{"PORT": 3000}`, can only mean its own spelling.
+fn read_map(value: Value, name: &str) -> Result<Field, String> {
+    let entry = |(key, value): (String, Value)| match value {
+        Value::String(text) => Ok((MapKey::String(key), Field::String(text))),
+        Value::Number(_) | Value::Bool(_) => Ok((MapKey::String(key), Field::String(value.to_string()))),
+        other => Err(format!("{} must be a string, not {}", quoted(&format!("{name}.{key}")), kind_of(&other))),
+    };
+    match unquoted(value) {
+        Value::Object(entries) => entries.into_iter().map(entry).collect::<Result<_, _>>().map(Field::Map),
+        other => Err(format!("`{name}` must be an object, not {}", kind_of(&other))),
+    }
+}
+
 fn read_value(kind: &Kind, value: Value, name: &str) -> Result<Field, String> {
     let found = kind_of(&value);
     let whole = |max: u64| format!("`{name}` must be a whole number from 0 to {max}");
     match (kind, value) {
         (Kind::String, Value::String(text)) => Ok(Field::String(text)),
+        (Kind::Bytes, Value::String(text)) => BASE64_STANDARD
+            .decode(text)
+            .map(|bytes| Field::Bytes(bytes.into()))
+            .map_err(|_| format!("`{name}` must be in base64")),
         (Kind::Bool, value) => {
             boolean(&value).map(Field::Bool).ok_or_else(|| format!("`{name}` must be true or false"))
         }

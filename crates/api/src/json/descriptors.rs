@@ -19,7 +19,7 @@ pub(super) fn tool(name: &str) -> Option<(FieldDescriptor, MessageDescriptor)> {
 }
 
 pub(super) fn is_required(field: &FieldDescriptor) -> bool {
-    !field.is_list() && !field.field_descriptor_proto().proto3_optional()
+    !field.is_list() && !field.is_map() && !field.field_descriptor_proto().proto3_optional()
 }
 
 /// An enum value without its prefix, in lower case: `ENTRY_KIND_FILE` is `file`. The `_UNSPECIFIED` value has no name.

@@ -12,6 +12,8 @@ const ALIASES: &[(&str, &str)] = &[
     ("source", "from"),
     ("destination", "to"),
     ("run_in_background", "background"),
+    ("workdir", "cwd"),
+    ("input", "patch"),
 ];
 
 /// The field that `key` names, in snake_case or camelCase.

@@ -12,5 +12,5 @@ mod schema;
 mod tests;
 
 pub use arguments::parse_call;
-pub use output::{change_set, output, replay, reports, session};
+pub use output::{change_set, job, output, port, replay, reports, result, session};
 pub use schema::definition;

@@ -1,8 +1,9 @@
 //! Writes messages as JSON, with every field present so that a reader needs no defaults.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use prost::Message;
 use prost_reflect::{DynamicMessage, Kind, ReflectMessage, Value as Field};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::descriptors::{self, short_name};
 use crate::v1;
@@ -41,6 +42,31 @@ pub fn replay(replay: &v1::Replay) -> Value {
     object(&reflect("palier.v1.Replay", &replay.encode_to_vec()))
 }
 
+/// A job, in the same style.
+pub fn job(job: &v1::Job) -> Value {
+    object(&reflect("palier.v1.Job", &job.encode_to_vec()))
+}
+
+/// A port, in the same style.
+pub fn port(port: &v1::Port) -> Value {
+    object(&reflect("palier.v1.Port", &port.encode_to_vec()))
+}
+
+/// A whole result, as `palier call --json` and MCP give it.
+pub fn result(result: &v1::ToolResult) -> serde_json::Result<Value> {
+    let mut whole = json!({
+        "status": result.status().name(),
+        "call_id": result.call_id,
+        "message": result.message,
+        "gaps": result.gaps,
+        "output": result.output.as_ref().map_or(Ok(json!({})), |it| serde_json::from_str(&output(it)))?,
+    });
+    if let Some(code) = result.error_code().name() {
+        whole["error_code"] = code.into();
+    }
+    Ok(whole)
+}
+
 fn reflect(name: &str, bytes: &[u8]) -> DynamicMessage {
     DynamicMessage::decode(descriptors::message(name), bytes)
         .expect("the code and the descriptors come from one source")
@@ -66,10 +92,12 @@ fn write(kind: &Kind, value: &Field) -> Value {
         Field::F32(number) => (*number).into(),
         Field::F64(number) => (*number).into(),
         Field::String(text) => text.as_str().into(),
-        Field::Bytes(bytes) => String::from_utf8_lossy(bytes).into(),
+        Field::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
         Field::EnumNumber(number) => kind.as_enum().and_then(|all| short_name(&all.get_value(*number)?)).into(),
         Field::Message(message) => object(message),
         Field::List(items) => items.iter().map(|item| write(kind, item)).collect(),
-        Field::Map(_) => unreachable!("no output has a map"),
+        Field::Map(entries) => {
+            entries.iter().map(|(key, value)| (key.as_str().unwrap_or_default(), write(kind, value))).collect()
+        }
     }
 }

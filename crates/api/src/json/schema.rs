@@ -21,6 +21,7 @@ fn object(message: &MessageDescriptor) -> Value {
 
 fn property(field: &FieldDescriptor) -> Value {
     let one = match field.kind() {
+        _ if field.is_map() => json!({ "type": "object", "additionalProperties": { "type": "string" } }),
         Kind::Message(message) => object(&message),
         Kind::Enum(choices) => {
             json!({ "type": "string", "enum": Vec::from_iter(choices.values().filter_map(|value| short_name(&value))) })

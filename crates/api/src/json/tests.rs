@@ -13,6 +13,9 @@ fn parse(tool: &str, arguments: Value) -> Result<Call, String> {
 /// A value with every property of `schema`, each of which must be described.
 fn example(schema: &Value) -> Value {
     match schema["type"].as_str().unwrap() {
+        "object" if schema["additionalProperties"].is_object() => {
+            json!({ "key": example(&schema["additionalProperties"]) })
+        }
         "object" => (schema["properties"].as_object().unwrap().iter())
             .inspect(|(name, property)| assert_ne!(property["description"], "", "{name}"))
             .map(|(name, property)| (name.clone(), example(property)))
@@ -108,7 +111,10 @@ fn an_error_names_the_argument_and_what_was_expected() {
 #[test]
 fn output_has_every_field() {
     let page = Output::ReadFile(v1::ReadFileOutput::default());
-    assert_eq!(output(&page), r#"{"content":"","truncated":false,"next_offset":null,"encoding":""}"#);
+    assert_eq!(
+        output(&page),
+        r#"{"content":"","truncated":false,"next_offset":null,"encoding":"","image":null,"pages":null}"#
+    );
     let entries = vec![v1::Entry { name: "a".into(), kind: v1::EntryKind::Dir.into(), size: 7 }];
     let listing = Output::ListDir(v1::ListDirOutput { entries, truncated: false });
     assert_eq!(output(&listing), r#"{"entries":[{"name":"a","kind":"dir","size":7}],"truncated":false}"#);

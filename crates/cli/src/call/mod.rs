@@ -6,9 +6,9 @@ use std::io::{self, IsTerminal, Read};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use palier_api::MAX_REQUEST_BYTES;
-use palier_api::v1::{self, Status, call_event::Kind as Event, tool_call::Tool, tool_result::Output};
-use serde_json::{Map, Value, json};
+use palier_api::v1::{self, ErrorCode, Status, call_event::Kind as Event, tool_call::Tool, tool_result::Output};
+use palier_api::{MAX_REQUEST_BYTES, client};
+use serde_json::{Map, Value};
 
 use crate::daemon::{Fault, SessionHandle, Target, gap_names};
 use crate::{approve, out};
@@ -31,43 +31,48 @@ pub struct Args {
 
 pub async fn main(args: Args) -> Result<ExitCode> {
     let result = call(&args).await.unwrap_or_else(|error| failure(&error));
-    let output = match &result.output {
-        Some(output) => serde_json::from_str(&palier_api::json::output(output))?,
-        None => json!({}),
-    };
+    let whole = palier_api::json::result(&result)?;
     if args.json {
-        out::json(&json!({
-            "status": result.status().name(),
-            "call_id": result.call_id,
-            "message": result.message,
-            "gaps": result.gaps,
-            "output": output,
-        }))?;
+        out::json(&whole)?;
     } else {
         if let (Some(Output::Json(_)), Some(tool)) = (&result.output, palier_policy::Tool::from_name(&args.tool)) {
-            readable::print(tool, &output)?;
+            readable::print(tool, &whole["output"])?;
         }
         print_message(&result);
     }
-    Ok(if result.status() == Status::Ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(&result))
+}
+
+pub fn exit_code(result: &v1::ToolResult) -> ExitCode {
+    if result.status() == Status::Ok { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 async fn call(args: &Args) -> Result<v1::ToolResult> {
-    let call = v1::JsonCall { name: args.tool.clone(), arguments: arguments(&args.arguments)? };
-    let handle = args.target.open().await?;
-    let result = invoke(&handle, Tool::Json(call)).await.unwrap_or_else(|error| failure(&error));
+    let call = match arguments(&args.arguments) {
+        Ok(arguments) => Tool::Json(v1::JsonCall { name: args.tool.clone(), arguments }),
+        Err(error) => return Ok(v1::ToolResult::failure(ErrorCode::InvalidArgument, format!("{error:#}"))),
+    };
+    in_session(&args.target, async |handle| Ok(follow(handle, call).await.map_err(Fault)?)).await
+}
+
+/// Makes one call in the target's session. If it needs a yes, a person at this terminal is asked.
+pub async fn in_session(
+    target: &Target,
+    call: impl AsyncFnOnce(&SessionHandle) -> Result<v1::ToolResult>,
+) -> Result<v1::ToolResult> {
+    let handle = target.open().await?;
+    let invoke = async {
+        let approver = approve::on_own_terminal(&handle).await?;
+        tokio::select! {
+            biased;
+            result = call(&handle) => result,
+            unanswered = approver => unanswered,
+        }
+    };
+    let result = invoke.await.unwrap_or_else(|error| failure(&error));
     let gaps = gap_names(&handle.session).into_iter().map(str::to_owned).collect();
     handle.close().await;
     Ok(v1::ToolResult { gaps, ..result })
-}
-
-async fn invoke(handle: &SessionHandle, tool: Tool) -> Result<v1::ToolResult> {
-    let approver = approve::on_own_terminal(handle).await?;
-    tokio::select! {
-        biased;
-        result = follow(handle, tool) => Ok(result.map_err(Fault)?),
-        unanswered = approver => unanswered,
-    }
 }
 
 /// Makes the call. A person who waits for it is told why.
@@ -115,7 +120,12 @@ fn arguments(words: &[String]) -> Result<String> {
 /// The result of a call that never reached a tool, so that a caller has one shape to read.
 pub fn failure(error: &anyhow::Error) -> v1::ToolResult {
     let status = if Fault::is_refusal(error) { Status::Denied } else { Status::Error };
-    v1::ToolResult { status: status.into(), message: format!("{error:#}"), ..Default::default() }
+    let code = match error.downcast_ref() {
+        Some(Fault(fault)) => client::code_of(fault),
+        None if error.is::<client::Error>() => ErrorCode::Unavailable,
+        None => ErrorCode::Failed,
+    };
+    v1::ToolResult { status: status.into(), ..v1::ToolResult::failure(code, format!("{error:#}")) }
 }
 
 /// Prints why a call did not run, or the note on one that did.

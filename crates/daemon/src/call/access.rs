@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use palier_api::v1;
+use palier_api::v1::{self, ErrorCode};
 use palier_policy::{Access, Hosts, Scope, normalize};
 use palier_sandbox::Isolation;
 use palier_types::{Why, name, words};
@@ -26,15 +26,15 @@ impl Call {
         };
         let access = match (&request.read, &request.write, &request.host, &request.socket) {
             _ if request.reason.trim().is_empty() => {
-                return Err(Stopped::error("`access.reason` must say why the command needs it."));
+                return Err(Stopped::invalid("`access.reason` must say why the command needs it."));
             }
             (Some(read), None, None, None) => Access::Read(path(read).await),
             (None, Some(write), None, None) => Access::Write(path(write).await),
             (None, None, None, Some(socket)) => Access::Socket(path(socket).await),
             (None, None, Some(host), None) => {
-                Access::Host(Hosts::parse([host]).map_err(|error| Stopped::error(format!("`access.host`: {error}")))?)
+                Access::Host(Hosts::parse([host]).map_err(|error| Stopped::invalid(format!("`access.host`: {error}")))?)
             }
-            _ => return Err(Stopped::error("`access` needs exactly one of `read`, `write`, `host` and `socket`.")),
+            _ => return Err(Stopped::invalid("`access` needs exactly one of `read`, `write`, `host` and `socket`.")),
         };
         let refusal = match &access {
             _ if self.session.rights.grants.covers(&access) => None,
@@ -65,7 +65,10 @@ impl Call {
         }
         unblock(move || {
             if let Some(why) = allowed.as_ref().and_then(why_unusable) {
-                return Err(Stopped::error(format!("`access` cannot be granted: {why}. Name a path that exists.")));
+                return Err(Stopped::error(
+                    ErrorCode::NotFound,
+                    format!("`access` cannot be granted: {why}. Name a path that exists."),
+                ));
             }
             granted.retain(|access| why_unusable(access).is_none());
             Ok(granted.into_iter().chain(allowed).collect())

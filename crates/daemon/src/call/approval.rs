@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use palier_api::v1::{self, AnswerPromptRequest, Settlement, Status, Verdict, call_event, prompt};
+use palier_api::v1::{self, AnswerPromptRequest, ErrorCode, Settlement, Status, Verdict, call_event, prompt};
 use palier_policy::{Decision, Scope};
 use palier_store::EventOutcome;
 
@@ -121,11 +121,14 @@ impl Call {
     async fn save_grant(&self, scope: &Scope, by: &str) -> Outcome<()> {
         let Some(holder) = &self.session.holder else { return Ok(()) };
         let id = self.sessions.save_grant(holder, scope).await.map_err(|error| {
-            Stopped::error(format!(
-                "The user answered \"always\", but that could not be saved in {:?}: {error}. Nothing was done. Try \
+            Stopped::error(
+                ErrorCode::Failed,
+                format!(
+                    "The user answered \"always\", but that could not be saved in {:?}: {error}. Nothing was done. Try \
                  again, so that they can allow it once or for the session.",
-                self.sessions.dirs.state
-            ))
+                    self.sessions.dirs.state
+                ),
+            )
         })?;
         self.session.record_grant(scope, EventOutcome::Granted, &format!("{by}, always in this workspace, as {id}"));
         Ok(())
@@ -152,7 +155,13 @@ impl Call {
     /// Records that the call was not approved.
     pub fn refuse(&self, status: Status, by: &str, message: String) -> Stopped {
         self.record(self.decision(status.name(), by));
-        Stopped { status, message }
+        let code = match status {
+            Status::Declined => ErrorCode::Declined,
+            Status::NoApprover => ErrorCode::NoApprover,
+            Status::Expired => ErrorCode::Expired,
+            _ => ErrorCode::DeniedByRule,
+        };
+        Stopped { status, code, message }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use palier_api::v1::call_event;
+use palier_api::v1::{ErrorCode, call_event};
 use palier_policy::{Decision, Tool};
 use palier_store::undo::Head;
 use palier_store::{Event, EventOutcome, Kind};
@@ -38,7 +38,13 @@ impl Call {
         tracing::Span::current().record("tool", tool.name());
         (self.tool, self.subject) = (Some(tool), self.loggable(subject.to_owned()));
         self.record(Event { detail, ..self.event(Kind::Call) });
-        self.check(self.session.rights.decide_tool(tool)).map(|_| &*self)
+        self.require(tool).map(|()| &*self)
+    }
+
+    /// Stops the call if the session lacks `tool`.
+    pub fn require(&self, tool: Tool) -> Outcome<()> {
+        let checked = self.check(self.session.rights.decide_tool(tool));
+        checked.map(drop).map_err(|stopped| Stopped { code: ErrorCode::ToolNotAllowed, ..stopped })
     }
 
     pub fn executor(&self) -> &Executor {
@@ -56,7 +62,7 @@ impl Call {
             Decision::Ask => Ok(None),
             Decision::Deny { message } => {
                 self.record(self.decision(EventOutcome::Denied, "the profile"));
-                Err(Stopped::denied(message))
+                Err(Stopped::denied(ErrorCode::DeniedByRule, message))
             }
         }
     }
@@ -69,8 +75,12 @@ impl Call {
         self.executor().check_directories().await?;
         let committed =
             crate::audit::commit(&self.session.journal.audit, self.decision(EventOutcome::Allowed, by)).await;
-        committed
-            .map_err(|error| Stopped::error(format!("Nothing was done, since the call could not be recorded: {error}")))
+        committed.map_err(|error| {
+            Stopped::error(
+                ErrorCode::Failed,
+                format!("Nothing was done, since the call could not be recorded: {error}"),
+            )
+        })
     }
 
     /// What the undo store is told of this call.

@@ -1,6 +1,6 @@
 //! Asking a person about what a call has written to protected files.
 
-use palier_api::v1::{self, Status};
+use palier_api::v1::{self, ErrorCode, Status};
 use palier_policy::Decision;
 use palier_store::undo::Request as Ask;
 use palier_store::{Event, EventOutcome, Kind};
@@ -38,11 +38,12 @@ impl Call {
                 store.ask(|reply| Ask::Discard(held.set, reply)).await?;
                 history.hold(&self.head(), None, earlier, Vec::new()).await.map_err(Stopped::from).and(Err(stopped))
             }
-            Err(Stopped { status, message }) => {
+            Err(Stopped { status, code, message }) => {
                 record_held(&self.session.journal, &held, &self.event(Kind::Report));
                 let note = held.note(history.workspace());
                 Err(Stopped {
                     status,
+                    code: if status == Status::Error { code } else { ErrorCode::Protected },
                     message: if status == Status::Error { format!("{message} {note}") } else { note },
                 })
             }
@@ -78,6 +79,7 @@ impl Call {
         match replay.outcome.done && replay.outcome.failed.is_empty() && !replay.outcome.deltas.is_empty() {
             true => Ok(replay),
             false => Err(Stopped::error(
+                ErrorCode::Conflict,
                 format!("The user said yes, but the file changed meanwhile. {}", replay.notes.join(" ")).trim_end(),
             )),
         }
@@ -108,12 +110,12 @@ impl Call {
                 notes.retain(|note| *note != held.note(workspace));
                 notes.push("The user approved its changes to protected files, which are now live.".to_owned());
             }
-            Err(Stopped { status: Status::Declined, message }) => {
+            Err(Stopped { status: Status::Declined, message, .. }) => {
                 notes.retain(|note| *note != held.note(workspace));
                 let kept = "What it wrote to protected files is not live, though later commands still see it.";
                 notes.push(message.replacen("Nothing was done.", kept, 1));
             }
-            Err(Stopped { status: Status::Error, message }) => notes.push(message),
+            Err(Stopped { status: Status::Error, message, .. }) => notes.push(message),
             Err(_) => {}
         }
     }

@@ -13,15 +13,16 @@ mod jobs;
 mod other_option;
 mod preview;
 mod questions;
+mod transfer;
 
 use std::sync::Arc;
 
 use palier_api::json;
 use palier_api::v1::tool_call::Tool as Arguments;
 use palier_api::v1::tool_result::Output;
-use palier_api::v1::{self, Status};
+use palier_api::v1::{self, ErrorCode, Status};
 use palier_policy::Tool;
-use palier_store::{Event, Kind};
+use palier_store::{Event, Kind, digest};
 use palier_tools::FileCall;
 use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
@@ -30,11 +31,18 @@ use tokio_util::sync::DropGuard;
 use tracing::Instrument;
 
 use self::context::Call;
+pub use self::transfer::Transfer;
 use crate::command::{Console, Events};
 use crate::outcome::{Done, Outcome, Stopped};
 use crate::prompts::Prompts;
 use crate::session::{Session, Sessions};
 use crate::{id, limits};
+
+/// What a client asks of a session.
+pub enum Work {
+    Tool(Arguments),
+    Transfer(Transfer),
+}
 
 /// The client's side of a call that streams.
 #[derive(Default)]
@@ -72,7 +80,7 @@ pub fn start(
     sessions: &Arc<Sessions>,
     prompts: &Arc<Prompts>,
     session_id: &str,
-    arguments: Arguments,
+    work: Work,
     Client { events, console }: Client,
 ) -> Result<Running, tonic::Status> {
     let session: Arc<Session> = sessions.get(session_id)?;
@@ -98,16 +106,20 @@ pub fn start(
     let span = tracing::info_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
     let work = async move {
         let _held = held;
-        run(call, arguments, console).await
+        run(call, work, console).await
     };
     Ok(Running { slot, task: session.tasks.spawn(Box::pin(work).instrument(span)), _cancel })
 }
 
-async fn run(mut call: Call, arguments: Arguments, console: Option<Console>) -> v1::ToolResult {
-    let wants_json = matches!(arguments, Arguments::Json(_));
-    let (status, mut message, output) = match serve(&mut call, arguments, console).await {
-        Ok(Done { output, note }) => (Status::Ok, note, Some(output)),
-        Err(Stopped { status, message }) => (status, message, None),
+async fn run(mut call: Call, work: Work, console: Option<Console>) -> v1::ToolResult {
+    let wants_json = matches!(work, Work::Tool(Arguments::Json(_)));
+    let outcome = match work {
+        Work::Tool(arguments) => serve(&mut call, arguments, console).await,
+        Work::Transfer(transfer) => Box::pin(transfer::serve(&mut call, transfer)).await,
+    };
+    let (status, code, mut message, output) = match outcome {
+        Ok(Done { output, note }) => (Status::Ok, ErrorCode::Unspecified, note, Some(output)),
+        Err(Stopped { status, code, message }) => (status, code, message, None),
     };
     call.redact(&mut message);
     // An error can quote a file, so only a refusal's words are logged.
@@ -115,11 +127,13 @@ async fn run(mut call: Call, arguments: Arguments, console: Option<Console>) -> 
         Some(Output::Bash(output)) => bash::summarize(output),
         None if status == Status::Denied => json!({ "message": message }),
         _ if call.cancelled.is_cancelled() => json!({ "cancelled": true }),
+        None if status == Status::Error => json!({ "error_code": code.name() }),
         _ => Value::Null,
     };
     call.record(Event { outcome: status.name(), detail, ..call.event(Kind::Result) });
     v1::ToolResult {
         status: status.into(),
+        error_code: code.into(),
         call_id: call.id,
         message,
         gaps: call.session.description.gaps.iter().map(|gap| gap.name.clone()).collect(),
@@ -135,12 +149,18 @@ async fn serve(call: &mut Call, mut arguments: Arguments, console: Option<Consol
         arguments = parse_json(call, json)?;
     }
     match FileCall::try_from(arguments) {
-        Ok(file) => call.begin(file.tool(), file.subject(), files::detail(&file))?.run_file_tool(file).await,
+        Ok(FileCall::ApplyPatch(patch)) => Box::pin(call.apply_patch(patch)).await,
+        Ok(file) => call.begin(file.tool(), file.subject(), files::detail(&file))?.run_file_tool(file, None).await,
         Err(Arguments::Bash(bash)) => {
             Box::pin(call.begin(Tool::Bash, &bash.command, bash::detail(&bash))?.run_bash(bash, console)).await
         }
         Err(Arguments::JobOutput(job)) => {
             Box::pin(call.begin(Tool::JobOutput, &job.job_id, Value::Null)?.job_output(job)).await
+        }
+        Err(Arguments::JobInput(input)) => {
+            // To a shell this is a command, so the log has it as it has those.
+            let detail = json!({ "job_id": format!("{:.80}", input.job_id), "text": digest(&input.text) });
+            Box::pin(call.begin(Tool::JobInput, &input.text, detail)?.job_input(input)).await
         }
         Err(Arguments::JobStop(job)) => {
             Box::pin(call.begin(Tool::JobStop, &job.job_id, Value::Null)?.job_stop(job)).await
@@ -152,17 +172,19 @@ async fn serve(call: &mut Call, mut arguments: Arguments, console: Option<Consol
         Err(Arguments::ReportAmbiguity(report)) => {
             call.begin(Tool::ReportAmbiguity, &report.question, Value::Null)?.report_ambiguity(report)
         }
-        Err(_) => Err(Stopped::error("This daemon does not serve that tool.")),
+        Err(_) => Err(Stopped::error(ErrorCode::UnknownTool, "This daemon does not serve that tool.")),
     }
 }
 
 fn parse_json(call: &mut Call, v1::JsonCall { name, arguments }: &v1::JsonCall) -> Outcome<Arguments> {
     let tools = call.session.rights.tools;
-    let unknown = || Stopped::error(format!("There is no tool named {name:.80?}. This agent has: {tools}."));
+    let unknown = || {
+        Stopped::error(ErrorCode::UnknownTool, format!("There is no tool named {name:.80?}. This agent has: {tools}."))
+    };
     let tool = *call.tool.insert(Tool::from_name(name).ok_or_else(unknown)?);
     // That the session lacks the tool matters more than what is wrong with its arguments.
     json::parse_call(tool.name(), arguments).or_else(|problem| {
-        call.check(call.session.rights.decide_tool(tool))?;
-        Err(Stopped::error(problem))
+        call.require(tool)?;
+        Err(Stopped::invalid(problem))
     })
 }

@@ -1,7 +1,7 @@
 //! `ask_user_question`, and `report_ambiguity`, which a subagent has in its place.
 
 use palier_api::v1::tool_result::Output;
-use palier_api::v1::{self, Choice, Question, QuestionOption, Risk, Status, prompt};
+use palier_api::v1::{self, Choice, ErrorCode, Question, QuestionOption, Risk, Status, prompt};
 use palier_store::{Event, EventOutcome, Kind};
 use serde_json::json;
 
@@ -17,10 +17,10 @@ impl Call {
     pub async fn ask_questions(&self, arguments: v1::AskUserQuestionArgs) -> Outcome {
         let mut questions = arguments.questions;
         if !(1..=limits::QUESTIONS).contains(&questions.len()) {
-            return Err(Stopped::error(format!("`questions` must hold from 1 to {} questions.", limits::QUESTIONS)));
+            return Err(Stopped::invalid(format!("`questions` must hold from 1 to {} questions.", limits::QUESTIONS)));
         }
         for question in &mut questions {
-            arrange(question, self.session.rights.max_options).map_err(Stopped::error)?;
+            arrange(question, self.session.rights.max_options).map_err(Stopped::invalid)?;
         }
         self.count_questions(questions.len())?;
         for question in &questions {
@@ -75,10 +75,13 @@ impl Call {
             } else {
                 "Take".to_owned()
             };
-            return Err(Stopped::error(format!(
-                "Nobody was asked: this session may ask {cap} questions, and has asked {asked}. {first} the most \
+            return Err(Stopped::error(
+                ErrorCode::LimitReached,
+                format!(
+                    "Nobody was asked: this session may ask {cap} questions, and has asked {asked}. {first} the most \
                  cautious option, and record that choice."
-            )));
+                ),
+            ));
         }
         *asked += count;
         Ok(())
@@ -89,8 +92,8 @@ impl Call {
         let mut question = Question { question, options, ..Question::default() };
         // Held to the caps of the agent that may come to ask it.
         let asker = self.session.lineage().last().unwrap_or(&self.session);
-        arrange(&mut question, asker.rights.max_options).map_err(Stopped::error)?;
-        require_text("default_taken", &default_taken).and(require_text("reason", &reason)).map_err(Stopped::error)?;
+        arrange(&mut question, asker.rights.max_options).map_err(Stopped::invalid)?;
+        require_text("default_taken", &default_taken).and(require_text("reason", &reason)).map_err(Stopped::invalid)?;
 
         let labels: Vec<_> = question.options.iter().map(|option| self.loggable(option.label.clone())).collect();
         let [taken, why] = [&default_taken, &reason].map(|text| self.loggable(text.clone()));

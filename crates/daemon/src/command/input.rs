@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::os::fd::AsFd;
+use std::pin::Pin;
 
 use palier_api::v1::interact_request::Kind as Action;
 use palier_api::v1::{InteractRequest, TerminalSize};
@@ -10,6 +11,7 @@ use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc;
+use tokio_stream::{Stream, StreamExt};
 use tonic::Streaming;
 
 use crate::limits;
@@ -41,24 +43,27 @@ impl Stdin {
     }
 }
 
+/// The keys and signals that come while a command runs: a person's, or those of `job_input`.
+pub type Live = Pin<Box<dyn Stream<Item = Action> + Send>>;
+
 /// A command's input. It can be fed twice, for a command that runs on a copy and then for real.
 pub struct Input {
     /// All of it, or what a person has sent so far, up to a limit.
     text: Vec<u8>,
-    /// A person's keys and signals. Behind a lock only so that the whole can be shared between threads.
-    live: Option<tokio::sync::Mutex<Streaming<InteractRequest>>>,
+    /// Behind a lock only so that the whole can be shared between threads.
+    live: Option<tokio::sync::Mutex<Live>>,
     has_ended: bool,
     is_spent: bool,
 }
 
 impl Input {
-    pub fn new(text: String, live: Option<Streaming<InteractRequest>>) -> Self {
-        Self { text: text.into_bytes(), live: live.map(Into::into), has_ended: false, is_spent: false }
+    pub fn new(text: Vec<u8>, live: Option<Live>) -> Self {
+        Self { text, has_ended: live.is_none(), live: live.map(Into::into), is_spent: false }
     }
 
-    /// Whether a person is at the other end.
-    pub fn is_live(&self) -> bool {
-        self.live.is_some()
+    /// Has `live` follow the text, in place of the end of the input.
+    pub fn go_live(&mut self, live: Live) {
+        (self.live, self.has_ended) = (Some(live.into()), false);
     }
 
     /// Whether a second command would miss some of what the first one got.
@@ -72,29 +77,30 @@ impl Input {
             stdin.write(&self.text).await;
         }
         if self.has_ended {
-            close(&mut stdin).await;
+            // On a terminal, the first end-of-file only ends a line that lacks its own ending.
+            for _ in 0..if self.text.last().is_none_or(|last| *last == b'\n') { 1 } else { 2 } {
+                close(&mut stdin).await;
+            }
         }
         while let Some(live) = &mut self.live
-            && let Ok(Some(InteractRequest { kind })) = live.get_mut().message().await
+            && let Some(action) = live.get_mut().next().await
         {
-            match (kind, &mut stdin) {
-                (Some(Action::Stdin(bytes)), Some(stdin)) => {
+            match (action, &mut stdin) {
+                (Action::Stdin(bytes), Some(stdin)) => {
                     // Keys that were typed in answer to one run are not for another.
                     self.is_spent |= self.text.len() + bytes.len() > limits::STDIN_BYTES || stdin.is_terminal();
                     self.text.extend(bytes.iter().filter(|_| !self.is_spent));
                     stdin.write(&bytes).await;
                 }
-                (Some(Action::Resize(size)), Some(Stdin::Terminal(master))) => {
-                    resize(master.as_fd(), rows_and_columns(size))
-                }
-                (Some(Action::Resize(size)), Some(Stdin::ContainerTerminal(_))) => {
+                (Action::Resize(size), Some(Stdin::Terminal(master))) => resize(master.as_fd(), rows_and_columns(size)),
+                (Action::Resize(size), Some(Stdin::ContainerTerminal(_))) => {
                     let _ = orders.send(Order::Resize(rows_and_columns(size))).await;
                 }
-                (Some(Action::CloseStdin(_)), _) => {
+                (Action::CloseStdin(_), _) => {
                     self.has_ended = true;
                     close(&mut stdin).await;
                 }
-                (Some(Action::Signal(number)), _)
+                (Action::Signal(number), _)
                     if [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::as_raw).contains(&number) =>
                 {
                     let _ = orders.send(Order::Signal(number)).await;

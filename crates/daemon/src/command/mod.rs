@@ -4,23 +4,26 @@ mod finish;
 mod input;
 mod output;
 mod reader;
+mod transcript;
 
 use std::io;
 use std::path::Path;
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use palier_api::v1::{self, call_event::Kind as Event};
+use palier_api::v1::{self, ErrorCode, call_event::Kind as Event};
 use palier_supervisor::monitor::{Ending, Order};
 use palier_types::name;
 use tokio::net::unix::pipe::Receiver;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use self::finish::{Finish, Stop};
 pub use self::input::{Console, Input, Stdin, rows_and_columns};
 use self::output::Capture;
+pub use self::output::OutputLimit;
 pub use self::reader::Reader;
+use self::transcript::{Source, Transcript};
 use crate::history::changes_of;
 use crate::limits;
 use crate::outcome::{Outcome, Stopped};
@@ -40,8 +43,13 @@ pub struct Io<'a> {
     pub abandoned: &'a CancellationToken,
 }
 
-/// Where a stream's bytes go as they come, and the event that carries them.
-type Relay<'a> = (&'a Events, fn(Vec<u8>) -> Event);
+/// What a result says of a command.
+pub struct Report {
+    pub output: v1::BashOutput,
+    pub notes: Vec<String>,
+    /// The streams that were cut short and are wanted whole, each with its name.
+    pub uncut: Vec<(&'static str, String)>,
+}
 
 /// Appends what is in `stream`, without waiting. Gives 0 at the end.
 fn read_now(stream: &Receiver, buffer: &mut Vec<u8>) -> io::Result<usize> {
@@ -70,6 +78,10 @@ pub struct Streams {
 pub struct Command {
     stdout: Mutex<Capture>,
     stderr: Mutex<Capture>,
+    limit: OutputLimit,
+    /// Empty, unless it is a job.
+    pub transcript: watch::Sender<Transcript>,
+    is_job: bool,
     /// Cancel this to end it.
     pub stop: CancellationToken,
     /// Cancelled once `finish` is set.
@@ -81,9 +93,14 @@ pub struct Command {
 }
 
 impl Command {
-    pub fn new(stop: CancellationToken, reader: Reader) -> Self {
-        let (stdout, stderr, done, finish, ended) = Default::default();
-        Self { stdout, stderr, stop, done, finish, ended, reader }
+    pub fn new(stop: CancellationToken, reader: Reader, limit: OutputLimit) -> Self {
+        let [stdout, stderr] = [(); 2].map(|()| Capture::new(limit).into());
+        let (transcript, done, finish, ended) = Default::default();
+        Self { stdout, stderr, limit, transcript, is_job: false, stop, done, finish, ended, reader }
+    }
+
+    pub fn for_job(stop: CancellationToken, limit: OutputLimit) -> Self {
+        Self { is_job: true, ..Self::new(stop, Reader::Model, limit) }
     }
 
     pub fn set_finish(&self, finish: Finish) {
@@ -102,16 +119,22 @@ impl Command {
         workspace: &Path,
         next_cwd: &Path,
         remark: impl FnOnce(&Finish, &str, &str) -> Vec<String>,
-    ) -> Outcome<(v1::BashOutput, Vec<String>)> {
+    ) -> Outcome<Report> {
         let finish = self.finish.get();
         let running = finish.is_none();
-        let ((stdout, stdout_dropped), (stderr, stderr_dropped)) =
-            (lock(&self.stdout).take(running), lock(&self.stderr).take(running));
+        let printed = [&self.stdout, &self.stderr].map(|capture| lock(capture).take(running));
+        let room = self.limit.share(printed.each_ref().map(|printed| printed.bytes.len()));
+        let [(stdout, stdout_dropped), (stderr, stderr_dropped)] = [0, 1].map(|at| printed[at].text(room[at]));
+        let streams = [("stdout", stdout_dropped), ("stderr", stderr_dropped)].into_iter().zip(&printed);
+        let uncut = streams.filter(|((_, dropped), _)| self.limit.is_saved && *dropped > 0);
+        let uncut = uncut.map(|((name, _), printed)| (name, printed.text(usize::MAX).0)).collect();
         let held = finish.and_then(|finish| finish.effects.held.as_ref());
         let mut notes = finish.map(|finish| remark(finish, &stdout, &stderr)).unwrap_or_default();
         notes.extend(held.map(|held| self.reader.choose(held.note(workspace), held.note_for_person(workspace))));
         let exit_code = match finish.map(|finish| &finish.ending) {
-            Some(Err(why)) => return Err(Stopped::error(format!("{why}\n{}", notes.join("\n")).trim_end())),
+            Some(Err(why)) => {
+                return Err(Stopped::error(ErrorCode::Failed, format!("{why}\n{}", notes.join("\n")).trim_end()));
+            }
             Some(Ok(ending)) => Some(ending.code),
             None => None,
         };
@@ -132,7 +155,7 @@ impl Command {
             ..v1::BashOutput::default()
         };
         held.iter().for_each(|held| crate::history::list_held(held, &mut output, workspace));
-        Ok((output, notes))
+        Ok(Report { output, notes, uncut })
     }
 
     /// Feeds it, and gives its monitor orders over `control`, until it has ended or been ended.
@@ -200,22 +223,25 @@ impl Command {
         lag: Duration,
         events: Option<&Events>,
     ) {
-        let each =
-            |stream, capture, event| self.drain_one(stream, capture, redactor, lag, events.map(|it| (it, event)));
-        tokio::join!(each(stdout, &self.stdout, Event::Stdout), each(stderr, &self.stderr, Event::Stderr));
+        let each = |stream, source| self.drain_one(stream, source, redactor, lag, events);
+        tokio::join!(each(stdout, Source::Stdout), each(stderr, Source::Stderr));
     }
 
     async fn drain_one(
         &self,
         stream: Option<Receiver>,
-        capture: &Mutex<Capture>,
+        source: Source,
         redactor: &Redactor,
         mut lag: Duration,
-        events: Option<Relay<'_>>,
+        events: Option<&Events>,
     ) {
         /// More than a pipe can hold. A command can hand its pipe to a job, which must not keep this call alive.
         const AFTER_THE_END: usize = 2 << 20;
         let Some(stream) = stream else { return };
+        let (capture, event): (_, fn(_) -> _) = match source {
+            Source::Stdout => (&self.stdout, Event::Stdout),
+            Source::Stderr => (&self.stderr, Event::Stderr),
+        };
         let (mut pending, mut late) = (Vec::new(), 0);
         loop {
             let mut raw = Vec::new();
@@ -244,7 +270,10 @@ impl Command {
             });
             let text = redacted.as_ref().unwrap_or(&raw);
             lock(capture).push(text);
-            if let Some((events, event)) = events.filter(|_| !raw.is_empty() || !text.is_empty()) {
+            if self.is_job && !text.is_empty() {
+                self.transcript.send_modify(|transcript| transcript.push(source, text));
+            }
+            if let Some(events) = events.filter(|_| !raw.is_empty() || !text.is_empty()) {
                 self.stop.run_until_cancelled(events.send(v1::CallEvent { kind: Some(event(raw)), redacted })).await;
             }
             if state == redact::Stream::Ended {

@@ -7,20 +7,23 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use palier_api::v1;
+use palier_api::v1::{self, ErrorCode};
+use palier_channel::Reply;
 use palier_launcher::Limits;
-use palier_policy::{Engine, Level};
+use palier_policy::{ContainerNetwork, Engine, Level};
 use palier_store::undo::Phase;
+use palier_supervisor::monitor::Listener;
 use palier_tools::FileCall;
 use palier_workers::container::tunnel::Shape;
 use palier_workers::container::{FileScope, Launch, Task};
-use palier_workspace::WorkspaceSpec;
+use palier_workspace::{Done, Failure, WorkspaceSpec};
+use tokio::net::TcpStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::Semaphore;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::request::{CommandSpec, FileResult, Origin};
-use crate::command::{Command, Finish, Io, Stdin, Streams, rows_and_columns};
+use super::file_workers::Slots;
+use super::request::{CommandSpec, FileJob, FileResult, Origin};
+use crate::command::{Command, Finish, Io, Report, Stdin, Streams, rows_and_columns};
 use crate::container::{Container, Watch, as_seen_inside};
 use crate::limits;
 use crate::outcome::{Outcome, Stopped};
@@ -33,13 +36,15 @@ use crate::worker::Link;
 const LAST_WRITE: Duration = Duration::from_secs(10);
 /// How long output may take to come through the engine after a command has ended.
 const OUTPUT_LAG: Duration = Duration::from_secs(5);
+/// How long a container has to list its ports.
+const LISTING_TIME: Duration = Duration::from_secs(5);
 
 pub struct ContainerExecutor {
     pub container: Arc<Container>,
     /// Present for a subagent. It keeps the parent from removing the container until the subagent has closed.
     subagent: Mutex<Option<TaskTrackerToken>>,
     scope: FileScope,
-    file_slots: Semaphore,
+    file_slots: Slots,
     limits: Limits,
 }
 
@@ -73,28 +78,72 @@ impl ContainerExecutor {
         };
         let rules = (rights.level < Level::Yolo).then(|| rights.file_rules().clone());
         let scope = FileScope { workspace: as_seen_inside(workspace), rules, env };
-        Self { container, subagent: subagent.into(), scope, file_slots: Semaphore::new(limits::FILE_WORKERS), limits }
+        Self { container, subagent: subagent.into(), scope, file_slots: Slots::default(), limits }
     }
 
-    pub async fn read(&self, call: &FileCall) -> FileResult {
-        let _slot = self.file_slots.acquire().await;
-        match self.container.init.ask(|reply| Task::File(self.scope.clone(), call.clone(), reply)).await {
-            Ok(Ok(done)) if !call.is_answered_by(&done.output) => {
-                Err(Stopped::error("The container answered with the result of another tool."))
+    pub async fn read(&self, job: FileJob<'_>) -> FileResult {
+        let _slot = self.file_slots.of(job.call).acquire().await;
+        match self.ask(job).await {
+            Ok(Ok(done)) if !job.call.is_answered_by(&done.output) => {
+                Err(Stopped::error(ErrorCode::Failed, "The container answered with the result of another tool."))
             }
             Ok(result) => Ok(result),
-            Err(error) => Err(self.explain(Stopped::error(format!("The tool's worker failed: {error}."))).await),
+            Err(error) => Err(self
+                .explain(Stopped::error(ErrorCode::Unavailable, format!("The tool's worker failed: {error}.")))
+                .await),
         }
     }
 
-    pub async fn change(&self, call: &FileCall, origin: Origin<'_>) -> FileResult {
+    /// A transfer's stream stands where a command's input or output would.
+    async fn ask(&self, job: FileJob<'_>) -> io::Result<Result<Done, Failure>> {
+        let task = |reply| Task::File(self.scope.clone(), job.call.clone(), reply);
+        let Some(stream) = job.lend_stream()? else { return self.container.init.ask(task).await };
+        let (no_input, _) = pipe()?;
+        let ends = if job.call.tool().changes_files() { vec![stream] } else { vec![no_input.as_fd(), stream] };
+        let mut link = self.container.init.begin_with(task, Shape::Piped, &ends).await?;
+        link.receive::<Result<_, String>>().await?.map_err(io::Error::other)
+    }
+
+    pub async fn save_output(&self, name: &str, content: String) -> Outcome<String> {
+        let path = format!("/tmp/{name}");
+        let call = &FileCall::WriteFile(v1::WriteFileArgs { path: path.clone(), content, encoding: None });
+        self.read(FileJob { call, stream: None }).await??;
+        Ok(path)
+    }
+
+    pub async fn listeners(&self) -> io::Result<Vec<Listener>> {
+        tokio::time::timeout(LISTING_TIME, self.container.init.ask(Task::Listeners)).await?
+    }
+
+    pub fn shares_loopback(&self) -> bool {
+        let declared = &self.container.declared;
+        declared.engine == Engine::Host || matches!(&declared.network, ContainerNetwork::Named(name) if name == "host")
+    }
+
+    pub async fn relay(&self, client: &mut TcpStream, port: u16) -> io::Result<()> {
+        let ((input, inward), (outward, output)) = (pipe()?, pipe()?);
+        let ends = [input.as_fd(), output.as_fd()];
+        let _link = self.container.init.begin_with(|_: Reply<()>| Task::Connect(port), Shape::Piped, &ends).await?;
+        drop((input, output));
+        let (mut inward, mut outward) =
+            (Sender::from_owned_fd(inward.into())?, Receiver::from_owned_fd(outward.into())?);
+        let (mut from_client, mut to_client) = client.split();
+        // The server sees the end of its input when `inward` is dropped, and may go on answering after that.
+        let send = async move { tokio::io::copy(&mut from_client, &mut inward).await };
+        tokio::select! {
+            Err(error) = send => Err(error),
+            received = tokio::io::copy(&mut outward, &mut to_client) => received.map(drop),
+        }
+    }
+
+    pub async fn change(&self, job: FileJob<'_>, origin: Origin<'_>) -> FileResult {
         let watch = self.container.watch(origin.head, Phase::Command).await;
         let overdue = async {
             origin.cancelled.cancelled().await;
             tokio::time::sleep(LAST_WRITE).await;
         };
         let mut result =
-            tokio::select! { result = self.read(call) => result, () = overdue => Err(Stopped::cancelled()) };
+            tokio::select! { result = self.read(job) => result, () = overdue => Err(Stopped::cancelled()) };
         let notes = self.container.changes_since(watch, origin.cancelled).await.notes;
         if let Ok(Ok(done)) = &mut result {
             done.note = [done.note.clone()].into_iter().chain(notes).collect::<Vec<_>>().join("\n").trim_start().into();
@@ -114,7 +163,7 @@ impl ContainerExecutor {
     }
 
     async fn launch(&self, spec: CommandSpec) -> io::Result<(Link, Streams)> {
-        let CommandSpec { command, cwd, has_input, terminal, .. } = spec;
+        let CommandSpec { command, cwd, has_input, terminal, env, .. } = spec;
         let ((input, stdin), (stdout, output), (stderr, errors)) = (pipe()?, pipe()?, pipe()?);
         let receiver = |end| Receiver::from_owned_fd(OwnedFd::from(end));
         let (stdin, stdout) = (Sender::from_owned_fd(stdin.into())?, Some(receiver(stdout)?));
@@ -123,7 +172,8 @@ impl ContainerExecutor {
             Some(_) => (Shape::Terminal, &ends[..2], None, Some(Stdin::ContainerTerminal(stdin))),
             None => (Shape::Piped, &ends[..], Some(receiver(stderr)?), has_input.then_some(Stdin::Pipe(stdin))),
         };
-        let (workspace, env) = (self.scope.workspace.path.clone(), self.scope.env.clone());
+        let (workspace, env) =
+            (self.scope.workspace.path.clone(), self.scope.env.clone().into_iter().chain(env).collect());
         let (terminal, limits) = (terminal.map(rows_and_columns), self.limits);
         let launch = Launch { command, cwd, workspace, env, has_input, terminal, limits };
         let control = self.container.init.begin_with(|reply| Task::Command(launch, reply), shape, ends).await?;
@@ -149,7 +199,7 @@ impl ContainerExecutor {
         command.set_finish(Finish { ending, stop, effects, missing_hosts: Vec::new(), snapshot: Arc::default() });
     }
 
-    pub async fn report(&self, command: &Command, top: &Path, next: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
+    pub async fn report(&self, command: &Command, top: &Path, next: &Path) -> Outcome<Report> {
         let name = &self.container.declared.name;
         let setter = format!("The profile's [palier] table or [containers.{name}] sets that with");
         match command.report(top, next, |finish, _, _| finish.notes(&self.limits, &setter, command.reader)) {
@@ -160,7 +210,7 @@ impl ContainerExecutor {
 
     /// If the container is gone, that is the real reason why a call has `stopped`.
     async fn explain(&self, stopped: Stopped) -> Stopped {
-        self.container.why_gone().await.map_or(stopped, Stopped::error)
+        self.container.why_gone().await.map_or(stopped, |why| Stopped::error(ErrorCode::Unavailable, why))
     }
 
     /// The container goes with the session that it was made for.

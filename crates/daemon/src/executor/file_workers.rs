@@ -13,6 +13,7 @@ use palier_workers::files::{Request, Spec};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
+use super::request::FileJob;
 use crate::history::StoreAccess;
 use crate::limits;
 use crate::shell::{ScratchHandles, ScratchSlot, Shell};
@@ -28,7 +29,22 @@ pub struct FileWorkers {
     /// How `/etc` was before the idle workers were confined.
     etc: Mutex<Stamps>,
     idle: Mutex<Vec<FileWorker>>,
-    slots: Semaphore,
+    slots: Slots,
+}
+
+/// How many more calls can run at once. Downloads have their own count, so that a slow client holds up no other call.
+pub struct Slots([Semaphore; 2]);
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self([(); 2].map(|()| Semaphore::new(limits::FILE_WORKERS)))
+    }
+}
+
+impl Slots {
+    pub fn of(&self, call: &FileCall) -> &Semaphore {
+        &self.0[usize::from(matches!(call, FileCall::Download(_)))]
+    }
 }
 
 struct FileWorker {
@@ -50,7 +66,7 @@ impl FileWorkers {
             scratch: shell.map(|shell| shell.scratch.clone()),
             etc: shell.map(|shell| shell.etc().clone()).unwrap_or_default().into(),
             idle: Mutex::default(),
-            slots: Semaphore::new(limits::FILE_WORKERS),
+            slots: Slots::default(),
         };
         let first = workers.assign(first).await?;
         lock(&workers.idle).push(first);
@@ -68,10 +84,11 @@ impl FileWorkers {
     pub async fn ask<'a, T: DeserializeOwned>(
         &self,
         request: impl FnOnce(Reply<T>) -> Request<&'a FileCall>,
+        job: FileJob<'_>,
         store_access: &mut StoreAccess,
     ) -> io::Result<T> {
-        let request = &Reply::request(request);
-        let _slot = self.slots.acquire().await.map_err(io::Error::other)?;
+        let (request, stream) = (&Reply::request(request), job.lend_stream()?);
+        let _slot = self.slots.of(job.call).acquire().await.map_err(io::Error::other)?;
         let current = self.scratch.as_ref().map(ScratchSlot::get);
         let is_current =
             |idle: &FileWorker| idle.scratch.as_ref().map(Arc::as_ptr) == current.as_ref().map(Arc::as_ptr);
@@ -79,11 +96,11 @@ impl FileWorkers {
             let idle = lock(&self.idle).pop();
             let Some(mut idle) = idle else {
                 let mut fresh = Box::pin(self.assign(Worker::unassigned()?)).await?;
-                fresh.worker.link.send(request, &[]).await?;
+                fresh.worker.link.send(request, stream.as_slice()).await?;
                 break fresh;
             };
             // One that died while it was idle never saw the request, so another can safely be tried.
-            if is_current(&idle) && idle.worker.link.send(request, &[]).await.is_ok() {
+            if is_current(&idle) && idle.worker.link.send(request, stream.as_slice()).await.is_ok() {
                 break idle;
             }
         };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use palier_api::v1::{self, call_event};
+use palier_api::v1::{ErrorCode, call_event};
 use palier_channel::Reply;
 use palier_launcher::{ETC, Layers, Reach};
 use palier_policy::{Access, Tool};
@@ -11,16 +11,16 @@ use palier_sandbox::Isolation;
 use palier_store::undo::{Phase, Request as Ask, Room, Shortage};
 use palier_supervisor::CommandContext;
 use palier_tools::{Anchors, FileCall};
-use palier_types::{Why, name, rebuildable};
+use palier_types::{Held, Why, name, rebuildable};
 use palier_workers::files::Request;
 use palier_workers::workspace::LeftOut;
 use palier_workspace::{AgentsFiles, Clearance, Failure, Plan};
 use serde::de::DeserializeOwned;
 
 use super::file_workers::FileWorkers;
-use super::request::{CommandSpec, FileResult, Origin};
+use super::request::{CommandSpec, FileJob, FileResult, Origin};
 use super::seen_files::SeenFiles;
-use crate::command::{Command, Io};
+use crate::command::{Command, Io, Report};
 use crate::directories::Directories;
 use crate::history::{History, Index, Recording, Sharing, StoreAccess, supervision};
 use crate::outcome::{Outcome, Stopped};
@@ -48,11 +48,13 @@ pub struct Started(Process, Option<Recording>);
 
 impl HostExecutor {
     pub fn shell(&self) -> Outcome<&Shell> {
-        self.shell.as_ref().ok_or_else(|| Stopped::denied("This session has no shell."))
+        self.shell.as_ref().ok_or_else(|| Stopped::denied(ErrorCode::ToolNotAllowed, "This session has no shell."))
     }
 
     pub fn history(&self) -> Outcome<&Arc<History>> {
-        self.history.as_ref().ok_or_else(|| Stopped::denied("This session cannot change its workspace."))
+        self.history
+            .as_ref()
+            .ok_or_else(|| Stopped::denied(ErrorCode::ToolNotAllowed, "This session cannot change its workspace."))
     }
 
     pub(super) fn anchors(&self) -> &Anchors {
@@ -60,23 +62,26 @@ impl HostExecutor {
     }
 
     pub(super) async fn check_directories(&self) -> Outcome<()> {
-        self.directories.check().await.map_err(|why| Stopped::error(format!("Nothing was done: {why}.")))
+        self.directories
+            .check()
+            .await
+            .map_err(|why| Stopped::error(ErrorCode::Conflict, format!("Nothing was done: {why}.")))
     }
 
-    pub(super) async fn plan(&self, call: &FileCall) -> Outcome<Result<Plan, Failure>> {
+    pub(super) async fn plan(&self, job @ FileJob { call, .. }: FileJob<'_>) -> Outcome<Result<Plan, Failure>> {
         self.check_directories().await?;
         let files = self.agents_files(call).await?;
-        self.ask_worker(|reply| Request::Plan(call, files, reply), &mut self.store_access()).await
+        self.ask_worker(job, |reply| Request::Plan(call, files, reply), &mut self.store_access()).await
     }
 
-    pub(super) async fn read(&self, call: &FileCall, clearance: Clearance) -> FileResult {
+    pub(super) async fn read(&self, job @ FileJob { call, .. }: FileJob<'_>, clearance: Clearance) -> FileResult {
         self.check_directories().await?;
         if call.subject().starts_with(ETC) {
             self.files.follow_etc();
         }
         let files = self.agents_files(call).await?;
         let (result, seen) =
-            self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await?;
+            self.ask_worker(job, |reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await?;
         if let Some(seen) = seen.filter(|_| self.history.is_some()) {
             self.seen.remember(&seen);
         }
@@ -85,13 +90,19 @@ impl HostExecutor {
 
     /// The worker stores the old contents before it changes them. If it does not then report success, the files are
     /// read to find out how far it came.
-    pub(super) async fn change(&self, call: &FileCall, clearance: Clearance, origin: Origin<'_>) -> FileResult {
+    pub(super) async fn change(
+        &self,
+        job @ FileJob { call, .. }: FileJob<'_>,
+        clearance: Clearance,
+        origin: Origin<'_>,
+    ) -> FileResult {
         let (history, files, id) = (self.history()?, self.agents_files(call).await?, origin.head.id.clone());
-        let sharing = if call.tool() == Tool::MovePath { Sharing::Exclusive } else { Sharing::Shared };
+        let may_move = matches!(call.tool(), Tool::MovePath | Tool::ApplyPatch);
+        let sharing = if may_move { Sharing::Exclusive } else { Sharing::Shared };
         let _locked = history.lock_tree(sharing).await?;
         history.note_changes(None).await;
         let mut access = self.store_access().opening(origin.head.clone(), Phase::Writing, Room::Required);
-        let ran = self.ask_worker(|reply| Request::Run(call, files, clearance, reply), &mut access).await;
+        let ran = self.ask_worker(job, |reply| Request::Run(call, files, clearance, reply), &mut access).await;
         let (mut done, seen) = ran.map_or_else(|stopped| (Err(stopped), None), |(result, seen)| (Ok(result), seen));
         let Some(set) = access.set() else { return done };
         if matches!(done, Ok(Ok(_) | Err(Failure::Held(_)))) {
@@ -116,8 +127,9 @@ impl HostExecutor {
         let (held, own) = (history.held().await?, self.store.own_secrets());
         let is_near = |path: &PathBuf| self.writable.iter().any(|root| path.starts_with(root));
         let path = name::unescape(call.subject());
+        let may_meet = |held: &&Held| call.tool() == Tool::ApplyPatch || held.path.file_name() == path.file_name();
         Ok(AgentsFiles {
-            held: held.iter().filter(|held| held.path.file_name() == path.file_name()).cloned().collect(),
+            held: held.iter().filter(may_meet).cloned().collect(),
             own_secrets: own.iter().filter(|(_, path)| is_near(path)).map(|(mark, _)| *mark).collect(),
         })
     }
@@ -128,12 +140,16 @@ impl HostExecutor {
 
     async fn ask_worker<'a, T: DeserializeOwned>(
         &self,
+        job: FileJob<'_>,
         request: impl FnOnce(Reply<T>) -> Request<&'a FileCall>,
         access: &mut StoreAccess,
     ) -> Outcome<T> {
-        self.files.ask(request, access).await.map_err(|error| {
+        self.files.ask(request, job, access).await.map_err(|error| {
             tracing::warn!(%error, "a file worker failed");
-            Stopped::error(format!("The file worker failed: {error}. The next call gets a new one."))
+            Stopped::error(
+                ErrorCode::Unavailable,
+                format!("The file worker failed: {error}. The next call gets a new one."),
+            )
         })
     }
 
@@ -167,12 +183,12 @@ impl HostExecutor {
             done = history.catch_up() => done,
             never = relay => never,
         };
-        let why = match done {
-            Ok(Some(shortage)) if self.shell()?.why_unsupervised().is_some() => shortage.message,
+        let (code, why) = match done {
+            Ok(Some(shortage)) if self.shell()?.why_unsupervised().is_some() => (ErrorCode::NoSpace, shortage.message),
             Ok(shortage) => return Ok(shortage),
-            Err(error) => error.to_string(),
+            Err(error) => (ErrorCode::Failed, error.to_string()),
         };
-        Err(Stopped::error(format!("The command did not run, since it could not be undone: {why}.")))
+        Err(Stopped::error(code, format!("The command did not run, since it could not be undone: {why}.")))
     }
 
     /// Checkpoints the workspace, and starts the command under masks that are current.
@@ -213,7 +229,7 @@ impl HostExecutor {
 
     /// Call it before the command's recording begins, since it notes the time from which changes may be unrecorded.
     async fn launch_of(&self, spec: CommandSpec, index: &Index, preview: Option<Layers>) -> Outcome<Launch> {
-        let CommandSpec { command, cwd, has_input, terminal, is_job, variables, extra } = spec;
+        let CommandSpec { command, cwd, has_input, terminal, is_job, variables, extra, .. } = spec;
         let history = self.history()?;
         let left_out = history.left_out();
         let unlisted = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
@@ -233,7 +249,7 @@ impl HostExecutor {
         shell.run(process, recording, command, io).await;
     }
 
-    pub(super) fn report(&self, command: &Command, cwd: &Path, next: &Path) -> Outcome<(v1::BashOutput, Vec<String>)> {
+    pub(super) fn report(&self, command: &Command, cwd: &Path, next: &Path) -> Outcome<Report> {
         let shell = self.shell()?;
         command.report(&self.workspace, next, |finish, stdout, stderr| {
             let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]", command.reader);
@@ -254,5 +270,5 @@ impl HostExecutor {
 }
 
 fn did_not_run(error: std::io::Error) -> Stopped {
-    Stopped::error(format!("The command did not run: {error}."))
+    Stopped::error(ErrorCode::Failed, format!("The command did not run: {error}."))
 }

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use palier_api::v1::agent_service_server::AgentService;
-use palier_api::v1::{self, call_event, interact_request, tool_call};
+use palier_api::v1::{self, call_event, download_response, interact_request, tool_call, upload_request};
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::jobs;
 use super::open::open;
 use super::reply::{Replies, Reply};
-use crate::call::{self, Client, Slot};
+use crate::call::{self, Client, Slot, Transfer, Work};
 use crate::command::Console;
 use crate::daemon::Daemon;
 
@@ -25,20 +26,26 @@ impl Service {
     fn stream<T: 'static>(
         &self,
         session_id: &str,
-        tool: tool_call::Tool,
+        work: Work,
         console: Option<Console>,
-        wrap: fn(Option<v1::CallEvent>) -> T,
+        wrap: fn(v1::CallEvent) -> T,
     ) -> Reply<Replies<T>> {
         let (events, receiver) = mpsc::channel(BUFFERED_EVENTS);
         let running =
-            call::start(&self.0.sessions, &self.0.prompts, session_id, tool, Client { events: Some(events), console })?;
+            call::start(&self.0.sessions, &self.0.prompts, session_id, work, Client { events: Some(events), console })?;
         let slot = running.slot.clone();
         // The call drops its sender when it ends, and only then is its result awaited.
         let mut running = Some(running);
         let result = tokio_stream::once(()).filter_map(move |()| running.take()).then(call::Running::result);
         let result = result.map(|result| result.map(|result| call_event::Kind::Result(result).into()));
         let events = ReceiverStream::new(receiver).map(Ok).chain(result);
-        Ok(holding(slot, Box::pin(events.map(move |event| Ok(wrap(Some(event?)))))))
+        Ok(holding(slot, Box::pin(events.map(move |event| Ok(wrap(event?))))))
+    }
+
+    /// Runs a call, and gives its result. Dropping the future cancels the call.
+    async fn run<T>(&self, session_id: &str, work: Work, wrap: fn(Option<v1::ToolResult>) -> T) -> Reply<T> {
+        let running = call::start(&self.0.sessions, &self.0.prompts, session_id, work, Client::default())?;
+        Ok(holding(running.slot.clone(), wrap(Some(running.result().await?))))
     }
 }
 
@@ -49,8 +56,8 @@ fn holding<T>(slot: Slot, message: T) -> Response<T> {
     response
 }
 
-fn tool_of(call: Option<v1::ToolCall>) -> Result<tool_call::Tool, Status> {
-    call.and_then(|call| call.tool)
+fn tool_of(call: Option<v1::ToolCall>) -> Result<Work, Status> {
+    call.and_then(|call| call.tool.map(Work::Tool))
         .ok_or_else(|| Status::invalid_argument("`call` must name a tool that this daemon knows"))
 }
 
@@ -59,6 +66,8 @@ impl AgentService for Service {
     type HoldSessionStream = Replies<v1::HoldSessionResponse>;
     type InvokeStreamStream = Replies<v1::InvokeStreamResponse>;
     type InteractStream = Replies<v1::InteractResponse>;
+    type DownloadStream = Replies<v1::DownloadResponse>;
+    type FollowJobStream = Replies<v1::FollowJobResponse>;
 
     async fn open_session(&self, request: Request<v1::OpenSessionRequest>) -> Reply<v1::OpenSessionResponse> {
         let session = open(&self.0, request.into_inner()).await?;
@@ -111,13 +120,12 @@ impl AgentService for Service {
 
     async fn invoke(&self, request: Request<v1::InvokeRequest>) -> Reply<v1::InvokeResponse> {
         let v1::InvokeRequest { session_id, call } = request.into_inner();
-        let running = call::start(&self.0.sessions, &self.0.prompts, &session_id, tool_of(call)?, Client::default())?;
-        Ok(holding(running.slot.clone(), v1::InvokeResponse { result: Some(running.result().await?) }))
+        self.run(&session_id, tool_of(call)?, |result| v1::InvokeResponse { result }).await
     }
 
     async fn invoke_stream(&self, request: Request<v1::InvokeStreamRequest>) -> Reply<Self::InvokeStreamStream> {
         let v1::InvokeStreamRequest { session_id, call } = request.into_inner();
-        self.stream(&session_id, tool_of(call)?, None, |event| v1::InvokeStreamResponse { event })
+        self.stream(&session_id, tool_of(call)?, None, |event| v1::InvokeStreamResponse { event: Some(event) })
     }
 
     async fn interact(&self, request: Request<Streaming<v1::InteractRequest>>) -> Reply<Self::InteractStream> {
@@ -127,9 +135,42 @@ impl AgentService for Service {
         };
         let bash = start.bash.ok_or_else(|| Status::invalid_argument("`start.bash` is required"))?;
         let console = Console { input, terminal: start.terminal };
-        self.stream(&start.session_id, tool_call::Tool::Bash(bash), Some(console), |event| v1::InteractResponse {
-            event,
+        let work = Work::Tool(tool_call::Tool::Bash(bash));
+        self.stream(&start.session_id, work, Some(console), |event| v1::InteractResponse { event: Some(event) })
+    }
+
+    async fn upload(&self, request: Request<Streaming<v1::UploadRequest>>) -> Reply<v1::UploadResponse> {
+        let mut messages = request.into_inner();
+        let Some(upload_request::Kind::Start(start)) = messages.message().await?.and_then(|first| first.kind) else {
+            return Err(Status::invalid_argument("the first message must be `start`"));
+        };
+        let work = Work::Transfer(Transfer::Upload(start.path, messages.into()));
+        self.run(&start.session_id, work, |result| v1::UploadResponse { result }).await
+    }
+
+    async fn download(&self, request: Request<v1::DownloadRequest>) -> Reply<Self::DownloadStream> {
+        let v1::DownloadRequest { session_id, path } = request.into_inner();
+        self.stream(&session_id, Work::Transfer(Transfer::Download(path)), None, |event| v1::DownloadResponse {
+            kind: Some(match event.kind {
+                Some(call_event::Kind::Result(result)) => download_response::Kind::Result(result),
+                Some(call_event::Kind::Stdout(data)) => download_response::Kind::Data(data),
+                _ => download_response::Kind::Data(Vec::new()),
+            }),
         })
+    }
+
+    async fn stat(&self, request: Request<v1::StatRequest>) -> Reply<v1::StatResponse> {
+        let v1::StatRequest { session_id, path } = request.into_inner();
+        self.run(&session_id, Work::Transfer(Transfer::Stat(path)), |result| v1::StatResponse { result }).await
+    }
+
+    async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Reply<v1::ListJobsResponse> {
+        let session = jobs::session(&self.0, &request.get_ref().session_id)?;
+        Ok(Response::new(v1::ListJobsResponse { jobs: session.executor.jobs.describe() }))
+    }
+
+    async fn follow_job(&self, request: Request<v1::FollowJobRequest>) -> Reply<Self::FollowJobStream> {
+        jobs::follow(&self.0, request.into_inner()).map(Response::new)
     }
 
     async fn list_reports(&self, request: Request<v1::ListReportsRequest>) -> Reply<v1::ListReportsResponse> {

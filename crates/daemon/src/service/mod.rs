@@ -2,6 +2,7 @@
 
 mod agent;
 mod delivery;
+mod jobs;
 mod open;
 mod operator;
 mod reply;

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use palier_api::v1;
 use palier_policy::{Access, Config, Hosts, Level, Tool};
 use palier_store::{Event, EventOutcome, Kind};
-use palier_workspace::WorkspaceSpec;
+use palier_workspace::{WorkspaceSpec, limits::OUTPUT_BYTES};
 use serde_json::json;
 use tonic::Status;
 
@@ -60,6 +60,11 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
     if idle_timeout == Some(0) {
         return Err(Status::invalid_argument("`idle_timeout_seconds` must be at least 1"));
     }
+    let max_output_bytes = request.max_output_bytes;
+    if max_output_bytes.is_some_and(|bytes| !OUTPUT_BYTES.contains(&bytes)) {
+        let (least, most) = OUTPUT_BYTES.into_inner();
+        return Err(Status::invalid_argument(format!("`max_output_bytes` must be from {least} to {most}")));
+    }
     // A worker loads while the settings are read.
     let (resolved, worker) =
         tokio::join!(biased; resolve(daemon, request, parent.clone()), async { Worker::unassigned() });
@@ -104,9 +109,17 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
         executor,
         review,
         saved: saved.grants,
+        max_output_bytes,
         journal,
     }));
     daemon.sessions.insert(Arc::clone(&session), slot)?;
+    for &port in &session.rights.publish {
+        // Another session of the same profile may have the number. `palier ports` shows where this one's is.
+        if let Err(error) = session.publish(port, None, "the profile") {
+            daemon.sessions.close(&session, "a port could not be published").await;
+            return Err(Status::failed_precondition(format!("port {port} cannot be published: {error}")));
+        }
+    }
     if session.rights.needs_script(&session.scopes()) {
         // Start the parser now, so that the first command does not wait for it.
         let opened = Arc::clone(&session);

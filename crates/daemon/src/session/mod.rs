@@ -1,5 +1,6 @@
 //! Sessions: an agent's rights, its workers, and what people have granted it.
 
+mod ports;
 mod registry;
 mod saved;
 mod state;

@@ -1,5 +1,6 @@
 //! One open session: an agent's rights, its executor, and what people have granted it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,7 @@ use palier_policy::{Access, Review, Rights, Scope};
 use palier_store::{Event, EventOutcome, Kind};
 use prost::Message;
 use tokio::sync::{Semaphore, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use super::saved::{Holder, Saved, SavedGrants};
@@ -29,7 +30,11 @@ pub struct Session {
     pub parent: Option<Arc<Session>>,
     pub approval_timeout: Duration,
     pub executor: Executor,
-    parser: Parser,
+    pub parser: Parser,
+    /// The default and the ceiling of its calls' `max_output_bytes`.
+    pub max_output_bytes: Option<u32>,
+    /// For each published port, its number on the host, and what ends its task.
+    pub(super) published: Mutex<BTreeMap<u16, (u16, DropGuard)>>,
     /// What people are asked about, as far as this host allows what the profile chose.
     pub review: Review,
     /// Cancelled when the session starts to close. Each call's and each child's token descends from it.
@@ -37,6 +42,8 @@ pub struct Session {
     /// Its calls and jobs, which closing waits for.
     pub tasks: TaskTracker,
     pub call_slots: Arc<Semaphore>,
+    /// Each upload takes room on the disk from its first byte to its result.
+    pub upload_slots: Semaphore,
     pub questions_asked: Mutex<usize>,
     /// What people have approved for this session or saved for its holder, each with its id.
     granted: watch::Sender<Vec<(String, Scope)>>,
@@ -73,11 +80,13 @@ pub struct Opening {
     pub review: Review,
     /// The grants that people have saved for its holder.
     pub saved: Vec<Saved>,
+    pub max_output_bytes: Option<u32>,
     pub journal: Journal,
 }
 
 impl Session {
-    pub fn new(Opening { description, settings, parent, executor, review, saved, journal }: Opening) -> Self {
+    pub fn new(opening: Opening) -> Self {
+        let Opening { description, settings, parent, executor, review, saved, max_output_bytes, journal } = opening;
         Self {
             holder: Holder::of(&settings),
             rights: settings.rights,
@@ -87,9 +96,12 @@ impl Session {
             parser: Parser::new(landlock_abi().ok()),
             tasks: TaskTracker::new(),
             call_slots: Arc::new(Semaphore::new(limits::CALLS)),
+            upload_slots: Semaphore::new(limits::UPLOADS),
             questions_asked: Mutex::new(0),
             granted: watch::Sender::new(saved.into_iter().map(|saved| (saved.id, saved.scope)).collect()),
             reports: Mutex::default(),
+            published: Mutex::default(),
+            max_output_bytes,
             usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
             description,
             parent,
@@ -101,6 +113,11 @@ impl Session {
 
     pub fn id(&self) -> &str {
         &self.description.id
+    }
+
+    /// The limit on the output of a call that has `asked` for one, or has not.
+    pub fn output_limit(&self, asked: Option<u32>) -> Option<u32> {
+        asked.into_iter().chain(self.max_output_bytes).min()
     }
 
     /// The commands in `line`, unless the parser fails or the session closes first.

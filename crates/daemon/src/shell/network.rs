@@ -17,6 +17,7 @@ use palier_sandbox::Abi;
 use palier_sandbox::listeners::SocketTable;
 use palier_store::{Event, EventOutcome, Kind};
 use palier_workers::Assignment;
+use rustix::process::geteuid;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
@@ -81,7 +82,9 @@ impl Gateway {
         let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
         // On the host's own loopback, other users must not borrow it: it may hold the password of the user's own proxy.
         let table = spec.isolation.is_on_host().then(SocketTable::open).transpose()?;
-        let admits = move |client: &TcpStream| table.as_ref().is_none_or(|table| is_own_user(table, client));
+        let admits = move |client: &TcpStream| {
+            table.as_ref().is_none_or(|table| user_of(table, client) == Some(geteuid().as_raw()))
+        };
         serving.spawn(async move { proxy.serve(listener, admits).await });
         for &port in &self.ports {
             self.forward(port, launcher, &mut serving).await?;
@@ -135,11 +138,12 @@ impl Gateway {
     }
 }
 
-fn is_own_user(table: &SocketTable, client: &TcpStream) -> bool {
-    let (Ok(SocketAddr::V4(local)), Ok(SocketAddr::V4(peer))) = (client.local_addr(), client.peer_addr()) else {
-        return false;
-    };
-    table.user_of_peer(local, peer) == Some(rustix::process::geteuid().as_raw())
+/// Who has connected, on the IPv4 loopback.
+pub fn user_of(table: &SocketTable, client: &TcpStream) -> Option<u32> {
+    match (client.local_addr(), client.peer_addr()) {
+        (Ok(SocketAddr::V4(local)), Ok(SocketAddr::V4(peer))) => table.user_of_peer(local, peer),
+        _ => None,
+    }
 }
 
 fn listener(socket: OwnedFd) -> io::Result<TcpListener> {

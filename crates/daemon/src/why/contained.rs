@@ -37,8 +37,9 @@ fn answer(
     let is_secret = || {
         let read = FileCall::ReadFile(palier_api::v1::ReadFileArgs { path: name::escape(&path), ..Default::default() });
         Workspace::open(&settings.workspace_spec()).is_ok_and(|workspace| {
-            let planned = palier_tools::plan(&workspace, &read, &|_: &std::path::Path| Ruling::Allow, &NoStore);
-            matches!(planned, Err(Failure::Denied(_)))
+            let planned =
+                palier_tools::Context::new(&workspace, &|_: &std::path::Path| Ruling::Allow, &NoStore).plan(&read);
+            matches!(planned, Err(Failure::Denied(..)))
         })
     };
     let allowed = |rule: String| ("allowed", rule, None);

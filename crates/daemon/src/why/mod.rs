@@ -183,9 +183,9 @@ impl Case<'_> {
             Tool::ReadFile => FileCall::ReadFile(v1::ReadFileArgs { path: name::escape(path), ..Default::default() }),
             _ => FileCall::WriteFile(v1::WriteFileArgs { path: name::escape(path), ..Default::default() }),
         };
-        let plan = || palier_tools::plan(&self.workspace, &call, &|_: &Path| Ruling::Allow, &NoStore);
+        let plan = || palier_tools::Context::new(&self.workspace, &|_: &Path| Ruling::Allow, &NoStore).plan(&call);
         let is_protected = match (!is_scratch).then(plan) {
-            Some(Err(Failure::Denied(rule))) => return says(tool, "denied", rule, None),
+            Some(Err(Failure::Denied(_, rule))) => return says(tool, "denied", rule, None),
             plan => plan.is_some_and(|plan| plan.is_ok_and(|plan| plan.is_protected)),
         };
         match self.settings.rights.decide_file(tool, path, &self.saved) {

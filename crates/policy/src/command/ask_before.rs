@@ -28,7 +28,10 @@ pub(super) fn any(list: &[Located<CommandPattern>], line: &Line<'_>) -> bool {
             || list.iter().any(|entry| entry.value.is_fragment_of(line))
             || line.script.commands.iter().any(runs_listed)
             || line.script.coverage == Coverage::Unread
-                && [line.text, line.stdin].into_iter().flat_map(rough_commands).any(|words| has_listed(&words)))
+                && [line.text, &String::from_utf8_lossy(line.stdin)]
+                    .into_iter()
+                    .flat_map(rough_commands)
+                    .any(|words| has_listed(&words)))
 }
 
 /// Splits text into commands with no regard for quotes, so that code inside them is seen too.

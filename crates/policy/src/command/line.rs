@@ -11,8 +11,8 @@ static UNREAD: Script = Script::UNREAD;
 
 pub(crate) struct Line<'a> {
     pub text: &'a str,
-    /// The text for its standard input.
-    pub stdin: &'a str,
+    /// The bytes for its standard input.
+    pub stdin: &'a [u8],
     pub script: &'a Script,
     /// Whether `script` came from the parser.
     pub is_parsed: bool,
@@ -21,7 +21,7 @@ pub(crate) struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    pub fn new(text: &'a str, stdin: &'a str, script: Option<&'a Script>) -> Self {
+    pub fn new(text: &'a str, stdin: &'a [u8], script: Option<&'a Script>) -> Self {
         let (is_parsed, script) = (script.is_some(), script.unwrap_or(&UNREAD));
         Self { text, stdin, script, is_parsed, squeezed: OnceCell::new(), work_left: Cell::new(MAX_WORK) }
     }

@@ -31,6 +31,8 @@ type List = Vec<Located<CommandPattern>>;
 pub(crate) struct CommandRules {
     /// Their `[tools.bash]` tables.
     pub tables: Vec<Rule<List>>,
+    /// Their `[tools.job_input]` tables, which have no lists.
+    pub input_tables: Vec<Rule<List>>,
     /// Their `[palier] ask_before` lists, joined.
     pub ask_before: List,
 }
@@ -75,7 +77,35 @@ impl CommandRules {
 
     /// The decision when allow lists and grants are ignored. Deny lists and prompts still apply.
     pub fn decide_without_allow_lists(&self, line: &Line<'_>) -> Option<Decision> {
-        self.objection(line).or_else(|| self.by_tables(|_| None))
+        self.objection(line).or_else(|| self.decide_unlisted())
+    }
+
+    /// What `permission` says of a command that no list names.
+    pub fn decide_unlisted(&self) -> Option<Decision> {
+        self.by_tables(|_| None)
+    }
+
+    /// The decision on a line that is typed into a job, or `None` if no rule and no grant has anything to say.
+    ///
+    /// The job may be a shell, so the line is held to the lists. It may as well be Python, little of which can be read
+    /// as bash, so a yes for typing covers a line that only might match.
+    pub fn decide_input(&self, line: &Line<'_>, scopes: &[Scope]) -> Option<Decision> {
+        if let Some(message) = self.tables.iter().find_map(|rule| denial(rule, line)) {
+            return Some(Decision::Deny { message });
+        }
+        let mut sensitive = self.tables.iter().flat_map(|rule| &rule.sensitive);
+        if sensitive.any(|entry| !line.is_parsed || entry.value.find_in(line) == Match::Yes)
+            || ask_before::any(&self.ask_before, line)
+        {
+            return Some(Decision::Ask);
+        }
+        let granted = scopes.iter().find(|scope| **scope == Scope::Tool(Tool::JobInput));
+        let by_tables = || Stance::settle(self.input_tables.iter().map(|rule| rule.stance(None)));
+        // Backspace, Tab and the arrows make another line of it than the one that was read.
+        let is_edited = line.text.chars().any(|key| key.is_control() && key != '\n');
+        let is_guarded = self.tables.iter().any(|rule| !rule.deny.is_empty() || !rule.sensitive.is_empty());
+        let objection = || (is_edited && is_guarded || self.needs_prompt(line)).then_some(Decision::Ask);
+        granted.map(|scope| Decision::allow(scope.rule())).or_else(by_tables).or_else(objection)
     }
 
     /// The grants that would let this line run again without a prompt, and little else.
@@ -112,8 +142,8 @@ impl CommandRules {
     }
 }
 
-fn input_hash(stdin: &str) -> Option<blake3::Hash> {
-    (!stdin.is_empty()).then(|| blake3::hash(stdin.as_bytes()))
+fn input_hash(stdin: &[u8]) -> Option<blake3::Hash> {
+    (!stdin.is_empty()).then(|| blake3::hash(stdin))
 }
 
 fn is_exact(scope: &Scope, line: &Line<'_>) -> bool {

@@ -124,6 +124,7 @@ const PALIER_KEYS: &[&str] = &[
     "write",
     "hosts",
     "sockets",
+    "publish",
     "env",
     "env_from",
     "secrets",
@@ -143,7 +144,8 @@ const PALIER_KEYS: &[&str] = &[
 ];
 
 /// The keys of `[palier]` that add rights, and so count only in a profile of the operator's.
-pub(crate) const GRANTING_KEYS: [&str; 7] = ["read", "write", "hosts", "sockets", "env", "env_from", "container"];
+pub(crate) const GRANTING_KEYS: [&str; 8] =
+    ["read", "write", "hosts", "sockets", "publish", "env", "env_from", "container"];
 
 /// Whether the workspace can be changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -172,6 +174,7 @@ pub(crate) struct Palier {
     pub write: Vec<Located<String>>,
     pub sockets: Vec<Located<String>>,
     pub hosts: Hosts,
+    pub publish: Vec<u16>,
     pub env: Vec<GlobMatcher>,
     pub env_from: Vec<(Located<String>, Vec<String>)>,
     pub secrets: Vec<String>,

@@ -20,6 +20,7 @@ impl Profile {
                 let each = item.list(|text| Hosts::parse([text]).map_err(|_| format!("not {}", BadHost::EXPECTED)))?;
                 table.hosts = each.iter().fold(Hosts::default(), |all, entry| all.union(&entry.value));
             }
+            "publish" => table.publish = item.ports()?,
             "env" => table.env = values(item.list(env_pattern)?),
             "env_from" => {
                 for file in item.table()? {

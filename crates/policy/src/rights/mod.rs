@@ -12,7 +12,7 @@ use crate::command::{CommandRules, Line};
 use crate::container::Container;
 use crate::decision::Decision;
 use crate::files::{FileJudge, FileRules};
-use crate::level::{Class, Level, Tool, ToolSet};
+use crate::level::{Action, Class, Level, Tool, ToolSet};
 use crate::limits::{Limits, lowest};
 use crate::paths;
 use crate::profile::{Review, WorkspaceMode};
@@ -26,12 +26,14 @@ pub struct BashCall<'a> {
     pub command: &'a str,
     /// What the parser found in it. This is `None` if the parser failed, or if [`Rights::needs_script`] is false.
     pub script: Option<&'a Script>,
-    /// The text for its standard input, or nothing.
-    pub stdin: &'a str,
+    /// The bytes for its standard input, or nothing.
+    pub stdin: &'a [u8],
     /// What it asks for beyond the profile. Check it with [`Dirs::check_grant`](crate::Dirs::check_grant) first.
     pub access: Option<&'a Access>,
-    /// The hash of the variables that it has from earlier commands, if it has any.
+    /// The hash of the variables that it has from earlier commands and from `env`, if it has any.
     pub variables: Option<blake3::Hash>,
+    /// Whether it is given keys on a terminal. A pager or an editor runs what is typed.
+    pub is_typed_into: bool,
 }
 
 impl<'a> BashCall<'a> {
@@ -69,6 +71,8 @@ pub struct Rights {
     pub workspace_mode: WorkspaceMode,
     /// What it may reach beyond the workspace.
     pub grants: Grants,
+    /// The ports of its commands that are published on the host's loopback from the start.
+    pub publish: Vec<u16>,
     /// Where its tools run: present for `yolo`, and for every subagent of a session that has one.
     pub container: Option<Container>,
     /// More files to hide, as gitignore-like globs.
@@ -126,7 +130,8 @@ impl Rights {
     /// The decision on a file tool's path, which is absolute or relative to the workspace.
     ///
     /// It looks only at the path's text. Keeping the call inside the workspace and the grants is the worker's task.
-    pub fn decide_file(&self, tool: Tool, path: &Path, scopes: &[Scope]) -> Decision {
+    pub fn decide_file(&self, action: impl Into<Action>, path: &Path, scopes: &[Scope]) -> Decision {
+        let action @ Action { tool, .. } = action.into();
         if let Some(denial) = self.deny_missing_tool(tool) {
             return denial;
         }
@@ -138,7 +143,7 @@ impl Rights {
                  [palier] write."
             ));
         }
-        self.allow_in_container(self.file_judge.decide_call(tool, &path, self.effective_scopes(scopes)))
+        self.allow_in_container(self.file_judge.decide_call(action, &path, self.effective_scopes(scopes)))
     }
 
     /// The decision on a `bash` call. Its command and any access that it asks for each need their own yes.
@@ -158,13 +163,25 @@ impl Rights {
     }
 
     /// A rule that names a command was written for the variables that Palier sets: with another `PATH` or `GIT_PAGER`,
-    /// the same words run something else. So while a command has kept variables that nobody approved, allow lists and
-    /// grants are ignored, and only `permission = "always"` lets it run.
+    /// the same words run something else. So while a command has variables that nobody approved, allow lists and
+    /// grants are ignored, and only `permission = "always"` lets it run. The same goes for one that is typed into.
     fn decide_command(&self, call: BashCall<'_>, scopes: &[Scope]) -> Option<Decision> {
-        match call.variables.filter(|hash| !scopes.contains(&Scope::Variables(*hash))) {
-            Some(_) => self.commands.decide_without_allow_lists(&call.line()),
-            None => self.commands.decide(&call.line(), scopes),
+        match call.is_typed_into || call.variables.is_some_and(|hash| !scopes.contains(&Scope::Variables(hash))) {
+            true => self.commands.decide_without_allow_lists(&call.line()),
+            false => self.commands.decide(&call.line(), scopes),
         }
+    }
+
+    /// The decision on a `job_input` call, whose text is in `typed.command`. `was_asked` says whether the job itself
+    /// needed a person's yes: that was for the command which they saw, and not for what it would be told later.
+    pub fn decide_input(&self, typed: BashCall<'_>, was_asked: bool, scopes: &[Scope]) -> Decision {
+        let by_default = || {
+            let widened = scopes.iter().any(|scope| matches!(scope, Scope::Access(_)));
+            let read_only = self.read_only_shell.as_ref().filter(|_| !widened).map(Decision::allow);
+            self.commands.decide_unlisted().or(read_only).filter(|_| !was_asked).unwrap_or(Decision::Ask)
+        };
+        let decided = self.commands.decide_input(&typed.line(), self.effective_scopes(scopes));
+        self.allow_in_container(decided.unwrap_or_else(by_default))
     }
 
     /// Whether a command is asked about whatever the allow lists and `permission` say.
@@ -209,14 +226,14 @@ impl Rights {
         self.effective_scopes(scopes).iter().find(granted).map_or(Decision::Ask, |scope| Decision::allow(scope.rule()))
     }
 
-    /// What "for this session" would add for a file tool's call. Empty if that answer is not on offer.
+    /// What "for this session" would add for a call of a tool other than `bash`. Empty if that answer is not on offer.
     pub fn propose_tool(&self, tool: Tool) -> Vec<Scope> {
-        Vec::from_iter((self.remember && tool.is_file_tool()).then_some(Scope::Tool(tool)))
+        Vec::from_iter((self.remember && (tool.is_file_tool() || tool == Tool::JobInput)).then_some(Scope::Tool(tool)))
     }
 
     /// What "for this session" would add to `scopes` for a `bash` call. Empty if that answer is not on offer.
     pub fn propose_bash(&self, call: BashCall<'_>, scopes: &[Scope]) -> Vec<Scope> {
-        if !self.remember {
+        if !self.remember || call.is_typed_into {
             return Vec::new();
         }
         let mut proposed = match self.commands.decide(&call.line(), scopes) {

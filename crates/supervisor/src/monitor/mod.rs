@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod decoys;
+mod listeners;
 mod protocol;
 mod running;
 mod serve;
@@ -9,9 +10,10 @@ mod shell;
 mod usage;
 mod variables;
 
+pub use self::listeners::{Listener, listeners};
 pub use self::protocol::{Assignment, Ending, ExceededLimit, Order, Reached, Waiting};
 pub use self::running::{Bounds, Running, adopt_children, resize};
 pub use self::serve::serve;
 pub use self::shell::{Streams, missing_cwd, noted_cwd};
 pub use self::usage::{descendants, is_descendant};
-pub use self::variables::{VariableChanges, Variables};
+pub use self::variables::{VariableChanges, Variables, can_set};

@@ -110,7 +110,7 @@ pub fn noted_cwd(note: &File) -> Option<PathBuf> {
 
 /// The error for a command whose directory no longer exists.
 pub fn missing_cwd(cwd: &Path) -> Error {
-    Error::other(format!("the working directory {cwd:?} is gone. The next command starts in the workspace"))
+    Error::other(format!("the working directory {cwd:?} does not exist"))
 }
 
 /// Starts a monitor's shells.

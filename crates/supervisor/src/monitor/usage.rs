@@ -57,12 +57,16 @@ impl Process {
 
 /// Every descendant of the calling process. A monitor adopts orphans, so none can leave this set.
 pub fn descendants() -> Vec<Process> {
+    descendants_of(getpid())
+}
+
+pub(super) fn descendants_of(ancestor: Pid) -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     for process in entries.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)) {
         children.entry(process.parent).or_default().push(process);
     }
-    let mut found = children.remove(&getpid()).unwrap_or_default();
+    let mut found = children.remove(&ancestor).unwrap_or_default();
     let mut next = 0;
     while let Some(process) = found.get(next) {
         found.extend(children.remove(&process.pid).unwrap_or_default());

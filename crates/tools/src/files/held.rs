@@ -33,7 +33,7 @@ impl Draft {
         let parents = call
             .record(place, Intent::Parents)
             .and_then(|_| place.make_parents().map_err(|errno| call.failed("write", &place.path, errno)));
-        call.record_modes(&made, &[]);
+        call.record_modes(&made, None);
         let mode = match &self.shown {
             Some(Content::File { mode, .. }) => *mode,
             // No file tool can change a mode, and git passes over a hook that cannot be executed.

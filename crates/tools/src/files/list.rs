@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, path::PathBuf, time::Instant};
 
-use palier_types::v1::{Entry, EntryKind, ListDirArgs, ListDirOutput, tool_result::Output};
+use palier_types::v1::{Entry, EntryKind, ErrorCode, ListDirArgs, ListDirOutput, tool_result::Output};
 
 use super::{Call, Halt, count, error};
 use palier_workspace::{
@@ -23,7 +23,7 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
     let refusal = call.judge_start(typed, &place)?;
     let failed = |errno| call.failed("list", &place.path, errno);
     if place.stat.ok_or_else(|| call.missing("list", &place))?.kind != Kind::Dir {
-        return error(format!("Cannot list {typed}: it is not a directory."));
+        return error(ErrorCode::NotDirectory, format!("Cannot list {typed}: it is not a directory."));
     }
     let top = sys::open_dir(&place.dir, &place.name).map_err(failed)?;
     let depth = args.depth.unwrap_or(1);
@@ -56,7 +56,7 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
                 pending.push_back((path.clone(), level + 1));
             }
             match call.judge_paths(&requested.join(&path), &place.path.join(&path)) {
-                Err(Failure::Denied(_)) => continue,
+                Err(Failure::Denied(..)) => continue,
                 ruling => ruling?,
             }
             let size = if kind == Kind::File { sys::stat_at(&dir, &name).map_or(0, |stat| stat.size) } else { 0 };
@@ -88,7 +88,7 @@ pub fn list_dir(call: &Call, args: &ListDirArgs) -> Result<Done, Halt> {
     Ok(Done { output: Output::ListDir(output), note: notes.join(" ") })
 }
 
-fn entry_kind(kind: Kind) -> EntryKind {
+pub fn entry_kind(kind: Kind) -> EntryKind {
     match kind {
         Kind::File => EntryKind::File,
         Kind::Dir => EntryKind::Dir,

@@ -5,72 +5,94 @@
 
 mod edit;
 mod encoding;
+mod glob;
 mod grep;
 mod held;
+mod image;
 mod list;
 mod near;
+mod patch;
+mod pdf;
 mod read;
 mod record;
 mod replace;
 mod store;
+mod transfer;
 mod tree;
+mod walk;
 mod write;
 
 use std::{
+    fs::File,
     path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
 use nix::{errno::Errno, fcntl::OFlag};
+use palier_policy::{Action, Tool};
 use palier_types::{UndoStore, escape, words::count};
 
+use palier_types::v1::ErrorCode;
 use palier_workspace::{
-    Clearance, Done, Failure, PathRules, Plan, Ruling, Seal, Workspace,
+    Clearance, Done, Failure, Plan, Ruling, Seal, Workspace,
     guard::{NotableEntries, Protection, Secrets},
     resolve::{Last, Place},
     sys::{self, Inode, Kind, Opened},
 };
 
-use crate::{FileCall, Seen};
+use crate::{FileCall, PathRules, Seen};
 
-/// Carries out a call. What it changes goes to `store` first.
-pub fn run(
-    workspace: &Workspace,
-    call: &FileCall,
-    rules: &dyn PathRules,
-    store: &dyn UndoStore,
-    clearance: Clearance,
-) -> Result<Done, Failure> {
-    run_with_version(workspace, call, rules, store, clearance).0
+/// What a call works with.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub workspace: &'a Workspace,
+    pub rules: &'a dyn PathRules,
+    /// What a call changes goes here first.
+    pub store: &'a dyn UndoStore,
+    /// Where an upload comes from, or a download goes.
+    pub stream: Option<&'a File>,
 }
 
-/// Like [`run`], and also tells which version of a file the agent now knows.
-pub fn run_with_version(
-    workspace: &Workspace,
-    call: &FileCall,
-    rules: &dyn PathRules,
-    store: &dyn UndoStore,
-    clearance: Clearance,
-) -> (Result<Done, Failure>, Option<Seen>) {
-    let context = Call { workspace, rules, store, clearance: Some(clearance), seen: OnceLock::new() };
-    let result = context.dispatch(call).map_err(|halt| match halt {
-        Halt::Failed(failure) => failure,
-        Halt::Planned(_) => unreachable!("a call with a clearance does not stop at `confirm`"),
-    });
-    (result, context.seen.into_inner())
-}
+impl<'a> Context<'a> {
+    pub fn new(workspace: &'a Workspace, rules: &'a dyn PathRules, store: &'a dyn UndoStore) -> Self {
+        Self { workspace, rules, store, stream: None }
+    }
 
-/// Says what a call would do, or why it would fail, and changes nothing.
-pub fn plan(
-    workspace: &Workspace,
-    call: &FileCall,
-    rules: &dyn PathRules,
-    store: &dyn UndoStore,
-) -> Result<Plan, Failure> {
-    match (Call { workspace, rules, store, clearance: None, seen: OnceLock::new() }).dispatch(call) {
-        Err(Halt::Planned(plan)) => Ok(plan),
-        Err(Halt::Failed(failure)) => Err(failure),
-        Ok(_) => unreachable!("every tool calls `confirm`"),
+    /// Carries out a call, and also tells which version of a file the agent now knows.
+    pub fn run(self, call: &FileCall, clearance: Clearance) -> (Result<Done, Failure>, Option<Seen>) {
+        let seen = OnceLock::new();
+        let result = self.dispatch(call, Some(clearance), &seen).map_err(|halt| match halt {
+            Halt::Failed(failure) => failure,
+            Halt::Planned(_) => unreachable!("a call with a clearance does not stop at `confirm`"),
+        });
+        (result, seen.into_inner())
+    }
+
+    /// Says what a call would do, or why it would fail, and changes nothing.
+    pub fn plan(self, call: &FileCall) -> Result<Plan, Failure> {
+        match self.dispatch(call, None, &OnceLock::new()) {
+            Err(Halt::Planned(plan)) => Ok(plan),
+            Err(Halt::Failed(failure)) => Err(failure),
+            Ok(_) => unreachable!("every tool calls `confirm`"),
+        }
+    }
+
+    fn dispatch(self, asked: &FileCall, clearance: Option<Clearance>, seen: &OnceLock<Seen>) -> Result<Done, Halt> {
+        asked.validate()?;
+        let Self { workspace, rules, store, stream } = self;
+        let call = &Call { workspace, rules, store, action: asked.tool().into(), clearance, seen };
+        let stream = || stream.ok_or_else(|| Failure::Error(ErrorCode::Failed, "The transfer has no stream.".into()));
+        macro_rules! call_function {
+            ($($tool:ident $level:ident $class:ident $names:tt $(=> $module:ident::$function:ident $fields:tt)?;)*) => {
+                match asked {
+                    $($(FileCall::$tool(args) => $module::$function(call, args),)?)*
+                    FileCall::Upload(upload) => transfer::upload(call, upload, stream()?),
+                    FileCall::Download(path) => transfer::download(call, path, stream()?),
+                    FileCall::Stat(path) => transfer::stat(call, path),
+                }
+            };
+        }
+        palier_policy::tool_table!(call_function)
     }
 }
 
@@ -86,8 +108,8 @@ impl From<Failure> for Halt {
     }
 }
 
-fn error<T, E: From<Failure>>(message: String) -> Result<T, E> {
-    Err(Failure::Error(message).into())
+fn error<T, E: From<Failure>>(code: ErrorCode, message: String) -> Result<T, E> {
+    Err(Failure::Error(code, message).into())
 }
 
 /// Joins the parts of a message.
@@ -130,24 +152,22 @@ impl From<String> for Description {
 }
 
 /// What every tool works with.
+#[derive(Clone, Copy)]
 struct Call<'a> {
     workspace: &'a Workspace,
     rules: &'a dyn PathRules,
     store: &'a dyn UndoStore,
+    /// What its paths are judged for.
+    action: Action,
     /// Nothing while planning.
     clearance: Option<Clearance>,
-    seen: OnceLock<Seen>,
+    seen: &'a OnceLock<Seen>,
 }
 
 impl<'a> Call<'a> {
-    fn dispatch(&self, call: &FileCall) -> Result<Done, Halt> {
-        call.validate().map_err(|invalid| Failure::Error(invalid.to_string()))?;
-        macro_rules! call_function {
-            ($($tool:ident $level:ident $class:ident $names:tt $(=> $module:ident::$function:ident $fields:tt)?;)*) => {
-                match call { $($(FileCall::$tool(args) => $module::$function(self, args),)?)* }
-            };
-        }
-        palier_policy::tool_table!(call_function)
+    /// The same call, for a part of it that does what the tool `like` does.
+    fn acting(&self, like: Tool) -> Self {
+        Self { action: Action { like, ..self.action }, ..*self }
     }
 
     /// Lets a call go on, or stops it so that a person can be asked. `describe` says what they are shown. `state` adds
@@ -168,11 +188,14 @@ impl<'a> Call<'a> {
                 let Description { summary, diff, warning, is_protected } = describe()?;
                 Err(Halt::Planned(Plan { summary: escape::line(&summary), diff, warning, is_protected, seal: seal() }))
             }
-            Some(Clearance::Approved(shown)) if shown != seal() => error(format!(
-                "{} changed while the call awaited approval, so nothing was done. Look at it again, then repeat \
+            Some(Clearance::Approved(shown)) if shown != seal() => error(
+                ErrorCode::Conflict,
+                format!(
+                    "{} changed while the call awaited approval, so nothing was done. Look at it again, then repeat \
                  the call.",
-                self.show(&place.path)
-            )),
+                    self.show(&place.path)
+                ),
+            ),
             Some(_) => Ok(()),
         }
     }
@@ -183,8 +206,8 @@ impl<'a> Call<'a> {
 
     /// Applies the profile's rules to a path.
     fn judge(&self, path: &Path) -> Result<(), Failure> {
-        match self.rules.judge(path) {
-            Ruling::Deny(message) => Err(Failure::Denied(message)),
+        match self.rules.judge(self.action, path) {
+            Ruling::Deny(message) => Err(Failure::Denied(ErrorCode::DeniedByRule, message)),
             Ruling::Ask if self.clearance == Some(Clearance::Rule) => Err(Failure::NeedsApproval),
             Ruling::Ask | Ruling::Allow => Ok(()),
         }
@@ -193,7 +216,7 @@ impl<'a> Call<'a> {
     /// Applies the rules to both names of a file. A refusal of either outweighs a question.
     fn judge_paths(&self, requested: &Path, resolved: &Path) -> Result<(), Failure> {
         match self.judge(resolved) {
-            ruling @ Err(Failure::Denied(_)) => ruling,
+            ruling @ Err(Failure::Denied(..)) => ruling,
             ruling if requested.as_os_str() == resolved.as_os_str() => ruling,
             ruling => self.judge(requested).and(ruling),
         }
@@ -207,7 +230,7 @@ impl<'a> Call<'a> {
     /// in them, so the refusal of a directory is handed back, to be used if nothing beneath it is allowed.
     fn judge_start(&self, typed: &str, place: &Place) -> Result<Option<Failure>, Failure> {
         match self.judge_both(typed, place) {
-            Err(refusal @ Failure::Denied(_)) if place.stat.is_some_and(|stat| stat.kind == Kind::Dir) => {
+            Err(refusal @ Failure::Denied(..)) if place.stat.is_some_and(|stat| stat.kind == Kind::Dir) => {
                 Ok(Some(refusal))
             }
             ruling => ruling.map(|()| None),
@@ -225,26 +248,31 @@ impl<'a> Call<'a> {
     fn reach_writable(&self, typed: &str, last: Last) -> Result<Place<'a>, Failure> {
         let place = self.workspace.resolve(typed, last)?;
         if !self.workspace.is_writable(&place.path) {
-            return Err(Failure::Denied(format!(
-                "{typed} is read-only for this agent, and was not changed. Changing it needs a writable workspace, \
+            return Err(Failure::Denied(
+                ErrorCode::ReadOnly,
+                format!(
+                    "{typed} is read-only for this agent, and was not changed. Changing it needs a writable workspace, \
                  or a `write` grant in the [palier] table of the agent's profile."
-            )));
+                ),
+            ));
         }
         self.judge_both(typed, &place)?;
         Ok(place)
     }
 
     /// Opens a regular file. Anything else is refused before it is opened, and again after, in case of a swap.
-    fn open(&self, place: &Place, verb: &str, access: OFlag) -> Result<std::fs::File, Failure> {
+    fn open(&self, place: &Place, verb: &str, access: OFlag) -> Result<File, Failure> {
         let shown = || self.show(&place.path);
         match place.stat.map(|stat| stat.kind) {
             Some(Kind::File) => sys::open_file(&place.dir, &place.name, access),
-            Some(Kind::Dir) => return error(format!("Cannot {verb} {}: it is a directory.", shown())),
+            Some(Kind::Dir) => {
+                return error(ErrorCode::IsDirectory, format!("Cannot {verb} {}: it is a directory.", shown()));
+            }
             Some(_) => {
-                return error(format!(
-                    "Cannot {verb} {}: it is a pipe, a socket or a device, not a regular file.",
-                    shown()
-                ));
+                return error(
+                    ErrorCode::Unsupported,
+                    format!("Cannot {verb} {}: it is a pipe, a socket or a device, not a regular file.", shown()),
+                );
             }
             None => return Err(self.missing(verb, place)),
         }
@@ -258,7 +286,7 @@ impl<'a> Call<'a> {
     /// The error for a place where nothing is.
     fn missing(&self, verb: &str, place: &Place) -> Failure {
         let absent = self.failed(verb, &place.path, Errno::ENOENT).to_string();
-        Failure::Error(sentences([Some(absent), self.near_name(place)]))
+        Failure::Error(ErrorCode::NotFound, sentences([Some(absent), self.near_name(place)]))
     }
 
     /// Opens a regular file for reading, unless it is a secret.
@@ -313,10 +341,13 @@ impl<'a> Call<'a> {
     }
 
     fn secret(&self, path: &Path) -> Failure {
-        Failure::Denied(format!(
-            "{} is a secret: no tool can read, change, move or delete it. If the task needs that, ask the user.",
-            self.show(path)
-        ))
+        Failure::Denied(
+            ErrorCode::Secret,
+            format!(
+                "{} is a secret: no tool can read, change, move or delete it. If the task needs that, ask the user.",
+                self.show(path)
+            ),
+        )
     }
 
     fn refuse_protected(
@@ -327,7 +358,7 @@ impl<'a> Call<'a> {
         inode: Option<Inode>,
     ) -> Result<(), Failure> {
         protection.objection(path, kind, inode).map_or(Ok(()), |why| {
-            Err(Failure::Denied(format!(
+            Err(Failure::Denied(ErrorCode::Protected, format!(
                 "{} is protected: {why}. Nothing was changed. If the task needs this, do it with bash, or tell the user.",
                 self.show(path)
             )))

@@ -114,7 +114,8 @@ impl Call<'_> {
         loop {
             let found = self.workspace.resolve(&name::escape(&path), Last::Link).ok()?;
             if found.stat.is_some() {
-                let is_allowed = [&path, &found.path].iter().all(|path| self.rules.judge(path) == Ruling::Allow);
+                let is_allowed =
+                    [&path, &found.path].iter().all(|path| self.rules.judge(self.action, path) == Ruling::Allow);
                 let spelled = spell(&self.show(&path), &self.show(&place.path));
                 return is_allowed.then(|| {
                     format!("{spelled} exists, and differs only in Unicode normalisation or in the kind of space.")

@@ -8,11 +8,11 @@ use std::{
 use palier_types::Content;
 use palier_types::v1::{ReadFileArgs, ReadFileOutput, tool_result::Output};
 
-use super::{Call, Halt, count, encoding, sentences};
+use super::{Call, Halt, count, encoding, image, pdf, sentences};
 use crate::{Seen, Version};
 use palier_workspace::{
     Done,
-    limits::{DEFAULT_LINES, MAX_PAGE_BYTES, SCAN_TIME},
+    limits::{DEFAULT_LINES, MAX_MEDIA_BYTES, MAX_PAGE_BYTES, SCAN_TIME},
     resolve::Last,
     text::{self, Encoding},
 };
@@ -33,6 +33,14 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
     let opened = call.open_to_read(&place, "read")?;
     call.confirm(&place, |_| {}, || Ok(format!("Read {shown}").into()))?;
 
+    // With `encoding`, the caller wants the bytes as text, whatever they look like.
+    if named.is_none() && (pdf::is_pdf(&opened.head) || image::format_of(&opened.head).is_some()) {
+        let bytes = opened.bytes(MAX_MEDIA_BYTES).map_err(failed)?;
+        return Ok(match image::format_of(&bytes) {
+            Some(format) => image::read(bytes, format, &shown)?,
+            None => pdf::read(&bytes, args, page_bytes(args), &shown)?,
+        });
+    }
     let Some(encoding) = Encoding::of_file(&opened, named).map_err(failed)? else {
         let size = count(opened.stat.size, "byte", "bytes");
         let note = format!(
@@ -50,18 +58,22 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
     Ok(done)
 }
 
+fn page_bytes(args: &ReadFileArgs) -> usize {
+    args.max_output_bytes.map_or(MAX_PAGE_BYTES, |bytes| bytes as usize)
+}
+
 /// Reads one page of decoded text. A line is cut only when it alone is longer than a page.
 fn page(reader: &mut impl BufRead, args: &ReadFileArgs, encoding: Encoding, shown: &str) -> io::Result<Done> {
-    let (offset, limit) = (args.offset(), args.limit.unwrap_or(DEFAULT_LINES));
+    let (offset, limit, most) = (args.offset(), args.limit.unwrap_or(DEFAULT_LINES), page_bytes(args));
     let skipped = skip_lines(reader, offset)?;
-    let (mut lines, mut bytes) = buffered_lines(reader, limit)?;
+    let (mut lines, mut bytes) = buffered_lines(reader, limit, most)?;
     let mut full = false;
     while lines < limit && !full {
         let start = bytes.len();
-        if reader.take((MAX_PAGE_BYTES + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
+        if reader.take((most + 1 - start) as u64).read_until(b'\n', &mut bytes)? == 0 {
             break;
         }
-        full = bytes.len() > MAX_PAGE_BYTES;
+        full = bytes.len() > most;
         if full && lines > 0 {
             bytes.truncate(start);
         } else {
@@ -70,10 +82,10 @@ fn page(reader: &mut impl BufRead, args: &ReadFileArgs, encoding: Encoding, show
     }
 
     let mut notes = Vec::new();
-    let cut = bytes.len() > MAX_PAGE_BYTES;
+    let cut = bytes.len() > most;
     let more = if cut {
         let ended = bytes.ends_with(b"\n") || skip_lines(reader, 1).is_ok();
-        bytes.truncate(text::character_start(&bytes, MAX_PAGE_BYTES));
+        bytes.truncate(text::character_start(&bytes, most));
         notes.push(format!("Line {} was cut after {} bytes; grep can search the rest of it.", offset + 1, bytes.len()));
         ended && !reader.fill_buf()?.is_empty()
     } else {
@@ -89,15 +101,21 @@ fn page(reader: &mut impl BufRead, args: &ReadFileArgs, encoding: Encoding, show
         Ok(content) => (!encoding.is_utf8() && content.contains(char::REPLACEMENT_CHARACTER), content),
         Err(bad) => (true, String::from_utf8_lossy(bad.as_bytes()).into()),
     };
-    let output = ReadFileOutput { content, truncated: more || cut, next_offset, encoding: encoding.label() };
+    let output = ReadFileOutput {
+        content,
+        truncated: more || cut,
+        next_offset,
+        encoding: encoding.label(),
+        ..Default::default()
+    };
     let notes = [encoding::note(shown, encoding, is_lossy)].into_iter().chain(notes.into_iter().map(Some));
     Ok(Done { output: Output::ReadFile(output), note: sentences(notes) })
 }
 
 /// Takes the whole lines that are in the buffer, as far as a page has room for them. For most files that is all.
-fn buffered_lines(reader: &mut impl BufRead, limit: u64) -> io::Result<(u64, Vec<u8>)> {
+fn buffered_lines(reader: &mut impl BufRead, limit: u64, most: usize) -> io::Result<(u64, Vec<u8>)> {
     let chunk = reader.fill_buf()?;
-    let ends = memchr::memchr_iter(b'\n', &chunk[..chunk.len().min(MAX_PAGE_BYTES)]);
+    let ends = memchr::memchr_iter(b'\n', &chunk[..chunk.len().min(most)]);
     let (lines, bytes) = (1..=limit).zip(ends).last().map_or((0, vec![]), |(lines, end)| (lines, chunk[..=end].into()));
     reader.consume(bytes.len());
     Ok((lines, bytes))

@@ -11,7 +11,7 @@ use palier_types::{Batch, Delta, State, Why, words};
 
 use super::Call;
 use palier_workspace::{
-    Failure,
+    Failure, code_of,
     resolve::Place,
     sys,
     undo::{At, Saver, StateReader},
@@ -19,8 +19,8 @@ use palier_workspace::{
 
 /// What a tool is about to put at a place.
 pub enum Intent<'a> {
-    /// These bytes, in place of any old ones.
-    Write { old: Option<&'a [u8]>, new: &'a [u8] },
+    /// New bytes, in place of any old ones. Either content is left out if it is too large to store.
+    Write { old: Option<&'a [u8]>, new: Option<&'a [u8]> },
     /// Only the directories above it.
     Parents,
     /// Nothing.
@@ -62,13 +62,13 @@ impl Call<'_> {
     }
 
     /// The modes of what is new were guessed. Where the umask or an ACL has chosen others, this tells the store.
-    pub(super) fn record_modes(&self, made: &[PathBuf], content: &[u8]) {
+    pub(super) fn record_modes(&self, made: &[PathBuf], content: Option<&[u8]>) {
         let mut saver = Saver::new(self.store);
         let made = made.iter().filter(|path| !self.workspace.is_scratch(path));
         for (path, stat) in made.filter_map(|path| Some((path, sys::stat(path)?))) {
-            let new = match (stat.kind, stat.mode) {
-                (sys::Kind::Dir, mode) if mode != NEW_DIR => State::Dir { mode },
-                (sys::Kind::File, mode) if mode != NEW_FILE && !self.is_unstored(path, content) => {
+            let new = match (stat.kind, stat.mode, content) {
+                (sys::Kind::Dir, mode, _) if mode != NEW_DIR => State::Dir { mode },
+                (sys::Kind::File, mode, Some(content)) if mode != NEW_FILE && !self.is_unstored(path, content) => {
                     State::file(content, mode)
                 }
                 _ => continue,
@@ -99,14 +99,17 @@ impl Call<'_> {
                 let mode = place.stat.map_or(NEW_FILE, |stat| stat.mode);
                 let own = place.stat.map(|stat| stat.mark()).filter(|mark| self.workspace.guard.is_own_secret(*mark));
                 let old = old.filter(|_| own.is_none());
-                let unstored = own.map(|mark| State::LeftOut { why: Why::Secret, mark });
+                let why = if own.is_some() { Why::Secret } else { Why::TooLarge };
+                let unstored = place.stat.map(|stat| State::LeftOut { why, mark: stat.mark() });
                 let before = old.map(|old| State::file(old, mode)).or(unstored).unwrap_or_default();
-                let is_unstored = self.is_unstored(&place.path, new);
-                let after = match is_unstored {
-                    true => State::LeftOut { why: Why::Secret, mark: [0; 3] },
-                    false => State::file(new, mode),
+                let is_secret = match new {
+                    Some(new) => self.is_unstored(&place.path, new),
+                    None => self.workspace.is_secret_name(&place.path),
                 };
-                let new = (!is_unstored).then(|| new.to_vec());
+                let new = new.filter(|_| !is_secret);
+                let why = if is_secret { Why::Secret } else { Why::TooLarge };
+                let after = new.map_or(State::LeftOut { why, mark: [0; 3] }, |new| State::file(new, mode));
+                let new = new.map(<[u8]>::to_vec);
                 let delta = Delta::new(&place.path, before, after);
                 each(delta.clone(), old.map(<[u8]>::to_vec), new)?;
                 // The file is written in place, so it changes under each of its names.
@@ -139,5 +142,5 @@ const NEW_FILE: u32 = 0o644;
 const NEW_DIR: u32 = 0o755;
 
 fn refused(error: io::Error) -> Failure {
-    Failure::Error(format!("Nothing was changed, since it could not be undone: {error}."))
+    Failure::Error(code_of(&error), format!("Nothing was changed, since it could not be undone: {error}."))
 }

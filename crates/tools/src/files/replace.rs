@@ -8,7 +8,7 @@ use std::{borrow::Cow, ops::Range};
 use memchr::{memchr, memchr_iter, memmem};
 use palier_types::v1::EditFileArgs;
 
-use palier_workspace::{limits::MAX_FILE_BYTES, text::SpliceError};
+use palier_workspace::{Failure, limits::MAX_FILE_BYTES};
 
 const MAX_LINES_NAMED: usize = 20;
 /// Decoding makes up to three bytes of one, so text up to this size may still encode within the limit.
@@ -18,14 +18,14 @@ pub enum Miss {
     Absent,
     Ambiguous { times: usize, lines: Vec<usize> },
     TooLarge,
-    Unwritable(SpliceError),
+    Unwritable(Failure),
 }
 
 /// The new text, and the number of replacements. `each` is given the place in `text` of each, and what goes there.
 pub fn replace(
     text: &str,
     args: &EditFileArgs,
-    mut each: impl FnMut(Range<usize>, &str) -> Result<(), SpliceError>,
+    mut each: impl FnMut(Range<usize>, &str) -> Result<(), Failure>,
 ) -> Result<(String, u64), Miss> {
     let search = args.old_string.as_str();
     let adapt = !search.contains('\r') && text.contains("\r\n");

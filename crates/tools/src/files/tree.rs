@@ -11,7 +11,9 @@ use nix::{
     errno::Errno,
     unistd::{UnlinkatFlags, unlinkat},
 };
-use palier_types::v1::{DeletePathArgs, DeletePathOutput, MovePathArgs, MovePathOutput, tool_result::Output};
+use palier_types::v1::{
+    DeletePathArgs, DeletePathOutput, ErrorCode, MovePathArgs, MovePathOutput, tool_result::Output,
+};
 
 use super::{Call, Description, Halt, Sealer, count, error, record::Intent};
 use palier_workspace::{
@@ -23,65 +25,118 @@ use palier_workspace::{
 };
 
 pub fn delete_path(call: &Call, args: &DeletePathArgs) -> Result<Done, Halt> {
-    let place = call.reach_writable(&args.path, Last::Link)?;
-    let shown = call.show(&place.path);
-    if place.stat.is_none() && call.held_at(&place).is_some() {
-        return error(format!("Cannot delete {shown}: it is held, and not live. `rm` in bash drops it."));
-    }
-    let reach = if args.recursive() { Reach::Tree } else { Reach::Entry };
-    let (node, report) = inspect(call, "delete", &args.path, &place, reach)?;
-    let describe = || {
-        Ok(Description {
-            warning: call.foresee(&place, Intent::Delete)?,
-            ..format!("Delete {shown} ({report})").into()
-        })
-    };
-    call.confirm(&place, |sealer| report.seal(sealer), describe)?;
-
-    let note = call.record(&place, Intent::Delete)?.unwrap_or_default();
-    let mut deleted = 0;
-    node.remove(place.dir.as_fd(), &mut deleted).map_err(|errno| {
-        let action = match deleted {
-            0 => format!("delete {shown}"),
-            _ => format!("delete the rest of {shown}, after {deleted} of its {} entries", report.entries),
-        };
-        Failure::os(&action, errno)
-    })?;
-    Ok(Done { output: Output::DeletePath(DeletePathOutput { deleted }), note })
+    let deletion = Deletion::check(call, &args.path, args.recursive())?;
+    call.confirm(&deletion.place, |sealer| deletion.seal(sealer), || deletion.describe(call))?;
+    let (note, deleted) = (deletion.record(call)?, deletion.remove(call)?);
+    Ok(Done { output: Output::DeletePath(DeletePathOutput { deleted }), note: note.unwrap_or_default() })
 }
 
 pub fn move_path(call: &Call, args: &MovePathArgs) -> Result<Done, Halt> {
-    let from = call.reach_writable(&args.from, Last::Link)?;
-    let mut to = call.reach_writable(&args.to, Last::Link)?;
-    let action = format!("{} to {}", call.show(&from.path), call.show(&to.path));
-    if call.workspace.is_scratch(&from.path) != call.workspace.is_scratch(&to.path) {
-        return error(format!("Cannot move {action}: nothing is renamed into or out of /tmp or the home. Use `mv`."));
-    }
-    let (node, report) = inspect(call, "move", &args.from, &from, Reach::TreeTo(&args.to, &to))?;
-    if to.stat.is_some() {
-        return error(format!(
-            "Cannot move {action}: that already exists. `to` is the whole new path, and must be free."
-        ));
-    }
-    if to.path.starts_with(&from.path) {
-        return error(format!("Cannot move {action}: that lies inside it."));
-    }
-    if args.to.ends_with('/') && node.children.is_none() {
-        return error(format!("Cannot move {action}: `to` spells a directory. Give the whole new path."));
-    }
-    let describe = || Ok(format!("Move {action} ({report})").into());
-    call.confirm(&from, |sealer| report.seal(sealer.path(&to.path)), describe)?;
+    let mut moving = Move::check(call, &args.from, &args.to)?;
+    call.confirm(&moving.from, |sealer| moving.seal(sealer), || Ok(moving.describe()))?;
+    moving.carry_out(call)?;
+    Ok(Done { output: Output::MovePath(MovePathOutput {}), note: String::new() })
+}
 
-    call.record(&to, Intent::Move(&from))?;
-    let made = to.missing_dirs();
-    let moved = to.make_parents().and_then(|()| sys::rename_new(&from.dir, &from.name, &to.dir, &to.name));
-    call.record_modes(&made, &[]);
-    match moved {
-        Ok(()) => Ok(Done { output: Output::MovePath(MovePathOutput {}), note: String::new() }),
-        Err(Errno::EXDEV) => error(format!(
-            "Cannot move {action}: the kernel does not rename between these two places. Copy it instead."
-        )),
-        Err(errno) => Err(Failure::os(&format!("move {action}"), errno).into()),
+/// A delete that has passed every check.
+pub struct Deletion<'a> {
+    pub place: Place<'a>,
+    node: Node,
+    report: TreeReport,
+}
+
+impl<'a> Deletion<'a> {
+    pub fn check(call: &Call<'a>, typed: &str, is_recursive: bool) -> Result<Self, Failure> {
+        let place = call.reach_writable(typed, Last::Link)?;
+        if place.stat.is_none() && call.held_at(&place).is_some() {
+            let shown = call.show(&place.path);
+            let message = format!("Cannot delete {shown}: it is held, and not live. `rm` in bash drops it.");
+            return error(ErrorCode::Protected, message);
+        }
+        let (node, report) =
+            inspect(call, "delete", typed, &place, if is_recursive { Reach::Tree } else { Reach::Entry })?;
+        Ok(Self { place, node, report })
+    }
+
+    pub fn seal(&self, sealer: &mut Sealer) {
+        self.report.seal(sealer);
+    }
+
+    pub fn describe(&self, call: &Call) -> Result<Description, Failure> {
+        let summary = format!("Delete {} ({})", call.show(&self.place.path), self.report);
+        Ok(Description { warning: call.foresee(&self.place, Intent::Delete)?, ..summary.into() })
+    }
+
+    /// Stores what is to go, and says what of it cannot be brought back.
+    pub fn record(&self, call: &Call) -> Result<Option<String>, Failure> {
+        call.record(&self.place, Intent::Delete)
+    }
+
+    /// Removes what has been recorded, and counts it.
+    pub fn remove(&self, call: &Call) -> Result<u64, Failure> {
+        let (shown, mut deleted) = (call.show(&self.place.path), 0);
+        self.node.remove(self.place.dir.as_fd(), &mut deleted).map_err(|errno| {
+            let action = match deleted {
+                0 => format!("delete {shown}"),
+                _ => format!("delete the rest of {shown}, after {deleted} of its {} entries", self.report.entries),
+            };
+            Failure::os(&action, errno)
+        })?;
+        Ok(deleted)
+    }
+}
+
+/// A move that has passed every check.
+pub struct Move<'a> {
+    pub from: Place<'a>,
+    pub to: Place<'a>,
+    /// Both places, as in "a.txt to b.txt".
+    shown: String,
+    report: TreeReport,
+}
+
+impl<'a> Move<'a> {
+    pub fn check(call: &Call<'a>, typed_from: &str, typed_to: &str) -> Result<Self, Failure> {
+        let from = call.reach_writable(typed_from, Last::Link)?;
+        let to = call.reach_writable(typed_to, Last::Link)?;
+        let shown = format!("{} to {}", call.show(&from.path), call.show(&to.path));
+        let refuse = |code, why: &str| error(code, format!("Cannot move {shown}: {why}."));
+        if call.workspace.is_scratch(&from.path) != call.workspace.is_scratch(&to.path) {
+            return refuse(ErrorCode::Unsupported, "nothing is renamed into or out of /tmp or the home. Use `mv`");
+        }
+        let (node, report) = inspect(call, "move", typed_from, &from, Reach::TreeTo(typed_to, &to))?;
+        if to.stat.is_some() {
+            refuse(ErrorCode::AlreadyExists, "that already exists. `to` is the whole new path, and must be free")
+        } else if to.path.starts_with(&from.path) {
+            refuse(ErrorCode::InvalidArgument, "that lies inside it")
+        } else if typed_to.ends_with('/') && node.children.is_none() {
+            refuse(ErrorCode::InvalidArgument, "`to` spells a directory. Give the whole new path")
+        } else {
+            Ok(Self { from, to, shown, report })
+        }
+    }
+
+    pub fn seal(&self, sealer: &mut Sealer) {
+        self.report.seal(sealer.path(&self.to.path));
+    }
+
+    pub fn describe(&self) -> Description {
+        format!("Move {} ({})", self.shown, self.report).into()
+    }
+
+    pub fn carry_out(&mut self, call: &Call) -> Result<(), Failure> {
+        let Self { from, to, shown, .. } = self;
+        call.record(to, Intent::Move(from))?;
+        let made = to.missing_dirs();
+        let moved = to.make_parents().and_then(|()| sys::rename_new(&from.dir, &from.name, &to.dir, &to.name));
+        call.record_modes(&made, None);
+        match moved {
+            Err(Errno::EXDEV) => error(
+                ErrorCode::Unsupported,
+                format!("Cannot move {shown}: the kernel does not rename between these two places. Copy it instead."),
+            ),
+            moved => moved.map_err(|errno| Failure::os(&format!("move {shown}"), errno)),
+        }
     }
 }
 
@@ -151,12 +206,18 @@ impl std::fmt::Display for TreeReport {
 
 fn inspect(call: &Call, verb: &str, typed: &str, place: &Place, reach: Reach) -> Result<(Node, TreeReport), Failure> {
     if call.workspace.holds_root(&place.path) {
-        return Err(Failure::Denied(format!(
-            "Cannot {verb} {typed}: it is the workspace, a granted path or a place that commands need, or holds one."
-        )));
+        return Err(Failure::Denied(
+            ErrorCode::Protected,
+            format!(
+                "Cannot {verb} {typed}: it is the workspace, a granted path or a place that commands need, or holds one."
+            ),
+        ));
     }
     if place.name == "." {
-        return error(format!("Cannot {verb} {typed}: spell the directory by its own name."));
+        return error(
+            ErrorCode::InvalidArgument,
+            format!("Cannot {verb} {typed}: spell the directory by its own name."),
+        );
     }
     if place.stat.is_none() {
         return Err(call.missing(verb, place));
@@ -227,11 +288,14 @@ impl Inspection<'_> {
 
         self.report.entries += 1;
         if self.report.entries > MAX_TREE_ENTRIES || depth > MAX_TREE_DEPTH {
-            return error(format!(
-                "Cannot {verb} {}: it has more than {MAX_TREE_ENTRIES} entries or {MAX_TREE_DEPTH} levels. Take it \
+            return error(
+                ErrorCode::TooLarge,
+                format!(
+                    "Cannot {verb} {}: it has more than {MAX_TREE_ENTRIES} entries or {MAX_TREE_DEPTH} levels. Take it \
                  in parts.",
-                call.show(&self.source.1)
-            ));
+                    call.show(&self.source.1)
+                ),
+            );
         }
         let numbers = [stat.inode.1, stat.size, stat.changed];
         self.report.listing.path(relative).bytes(numbers.map(u64::to_le_bytes).as_flattened());
@@ -244,10 +308,10 @@ impl Inspection<'_> {
         let inside = sys::open_dir(dir, name).map_err(failed)?;
         let mut entries = sys::entries(&inside).map_err(failed)?;
         if matches!(self.reach, Reach::Entry) && !entries.is_empty() {
-            return error(format!(
-                "{} is not empty. To delete it with all it holds, set `recursive`.",
-                call.show(&path)
-            ));
+            return error(
+                ErrorCode::NotEmpty,
+                format!("{} is not empty. To delete it with all it holds, set `recursive`.", call.show(&path)),
+            );
         }
         entries.sort_by(|a, b| a.0.cmp(&b.0));
         let was_in_checkout = self.is_in_doomed_checkout;

@@ -1,35 +1,30 @@
 //! `write_file`.
 
-use std::io;
-
 use palier_types::Hash;
-use palier_types::v1::{WriteFileArgs, WriteFileOutput, tool_result::Output};
+use palier_types::v1::{ErrorCode, WriteFileArgs, WriteFileOutput, tool_result::Output};
 
 use super::{
-    Call, Description, Halt, count, encoding, error,
+    Call, Description, Halt, count, encoding,
     record::Intent,
     sentences,
     store::{self, Target},
 };
 use crate::{Seen, Version};
-use palier_workspace::{Done, diff, resolve::Last, text::Encoding};
+use palier_workspace::{Done, Failure, diff, limits::MAX_FILE_BYTES, text::Encoding};
 
 pub fn write_file(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
     // When two calls create one file, the loser starts again, and its checks then see the winner's file.
-    match attempt(call, args)? {
-        Some(done) => Ok(done),
-        None => attempt(call, args)?.map_or_else(|| error(format!("{} keeps changing; try again.", args.path)), Ok),
+    match attempt(call, args) {
+        Err(Halt::Failed(Failure::Error(ErrorCode::AlreadyExists, _))) => attempt(call, args),
+        outcome => outcome,
     }
 }
 
-fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
+fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Done, Halt> {
     let named = encoding::named(args.encoding())?;
-    let mut place = call.reach_writable(&args.path, Last::Target)?;
-    if args.path.ends_with('/') || args.path.ends_with("/.") {
-        return error(format!("Cannot write {}: that spells a directory. Name a file in it.", args.path));
-    }
+    let mut place = store::reach_file(call, &args.path)?;
     let shown = call.show(&place.path);
-    let target = store::claim(call, &place, "write")?;
+    let target = store::claim(call, &place, "write", MAX_FILE_BYTES)?;
     let (old, is_protected) = (target.bytes(), target.is_protected());
     let encoding = Encoding::to_write(old, named);
     let old_encoding = old.and_then(|old| Encoding::of(old, None));
@@ -56,7 +51,7 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
             Ok(Description {
                 summary,
                 diff: target.diff_to_approve(&shown, &new, of_text),
-                warning: call.foresee(&place, Intent::Write { old, new: &new })?,
+                warning: call.foresee(&place, Intent::Write { old, new: Some(&new) })?,
                 is_protected,
             })
         },
@@ -73,20 +68,10 @@ fn attempt(call: &Call, args: &WriteFileArgs) -> Result<Option<Done>, Halt> {
     if let Target::Protected(draft) = &target {
         return Err(draft.hold(call, &mut place, bytes, Done { output, note: sentences(notes) }));
     }
-    let lasting = call.record(&place, Intent::Write { old, new: &bytes })?;
-    let made = [place.missing_dirs(), vec![place.path.clone()]].concat();
-    let written = match &target {
-        Target::Existing(existing) => existing.rewrite(&bytes),
-        _ => store::create(&mut place, &bytes).map(|()| call.record_modes(&made, &bytes)),
-    };
-    match written {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
-        written => written.map_err(|error| call.failed("write", &place.path, error))?,
-    }
-    call.record_own_secret(&place, &bytes);
+    let lasting = target.put(call, &mut place, "write", &bytes)?;
     let replaced = old.filter(|old| *old != bytes).map(Hash::of).zip(place.stat.map(|stat| stat.mark()));
     _ = call.seen.set(Seen { path: place.path.clone(), version: Version::Content(Hash::of(&bytes)), replaced });
-    Ok(Some(Done { output, note: sentences(notes.into_iter().chain([lasting])) }))
+    Ok(Done { output, note: sentences(notes.into_iter().chain([lasting])) })
 }
 
 /// Names the encoding that was written, unless the file is plain UTF-8 and was so before.

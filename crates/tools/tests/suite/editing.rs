@@ -196,6 +196,6 @@ fn a_bad_argument_is_named() {
         (list(".", MAX_DEPTH + 1), "depth"),
         (rename("a", ""), "to"),
     ] {
-        assert_eq!(call.validate().unwrap_err().argument, argument);
+        assert!(call.validate().unwrap_err().to_string().starts_with(&format!("`{argument}` ")));
     }
 }

@@ -3,7 +3,7 @@
 use encoding_rs::{
     BIG5, EUC_JP, EUC_KR, GB18030, GBK, SHIFT_JIS, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1251, WINDOWS_1252,
 };
-use palier_tools::{FileCall, plan};
+use palier_tools::FileCall;
 use palier_workspace::Failure;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 

@@ -114,7 +114,12 @@ impl Fixture {
 
     pub fn page(&self, path: &str, offset: u64, limit: Option<u64>) -> (ReadFileOutput, String) {
         match self
-            .run(FileCall::ReadFile(ReadFileArgs { path: path.into(), offset: Some(offset), limit, encoding: None }))
+            .run(FileCall::ReadFile(ReadFileArgs {
+                path: path.into(),
+                offset: Some(offset),
+                limit,
+                ..Default::default()
+            }))
             .unwrap()
         {
             Done { output: Output::ReadFile(page), note } => (page, note),
@@ -147,6 +152,25 @@ impl Fixture {
         };
         paths.iter().map(spell).collect()
     }
+}
+
+pub fn run(
+    workspace: &Workspace,
+    call: &FileCall,
+    rules: &dyn PathRules,
+    store: &dyn UndoStore,
+    clearance: Clearance,
+) -> Result<Done, Failure> {
+    Context::new(workspace, rules, store).run(call, clearance).0
+}
+
+pub fn plan(
+    workspace: &Workspace,
+    call: &FileCall,
+    rules: &dyn PathRules,
+    store: &dyn UndoStore,
+) -> Result<Plan, Failure> {
+    Context::new(workspace, rules, store).plan(call)
 }
 
 pub fn allow(_: &Path) -> Ruling {
@@ -203,12 +227,12 @@ pub fn revealed(result: Result<Done, Failure>) -> Vec<String> {
 
 #[track_caller]
 pub fn assert_denied<T: Debug>(result: Result<T, Failure>, words: &str) {
-    assert!(matches!(&result, Err(Failure::Denied(message)) if message.contains(words)), "{result:?}");
+    assert!(matches!(&result, Err(Failure::Denied(_, message)) if message.contains(words)), "{result:?}");
 }
 
 #[track_caller]
 pub fn assert_error<T: Debug>(result: Result<T, Failure>, words: &str) {
-    assert!(matches!(&result, Err(Failure::Error(message)) if message.contains(words)), "{result:?}");
+    assert!(matches!(&result, Err(Failure::Error(_, message)) if message.contains(words)), "{result:?}");
 }
 
 pub fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {

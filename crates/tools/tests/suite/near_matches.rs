@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use palier_tools::{FileCall, run};
+use palier_tools::FileCall;
 use palier_types::v1::{GrepArgs, tool_result::Output};
 use palier_workspace::{Clearance, Done, Ruling};
 

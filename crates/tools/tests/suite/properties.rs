@@ -7,7 +7,6 @@ use std::{
     path::Path,
 };
 
-use palier_tools::plan;
 use palier_workspace::{Index, name};
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 

@@ -1,15 +1,18 @@
 //! The copy of the workspace, and the file tools that work on it.
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use palier_tools::{Anchors, FileCall};
+use palier_supervisor::monitor::Streams;
+use palier_tools::{Anchors, Context, FileCall, PathRules};
+use palier_types::v1::ErrorCode;
 use palier_types::{Batch, Entry, Hash, NoStore, UndoStore};
 use palier_workspace::copy::{self, CopyEntry, Unpacker};
 use palier_workspace::{Clearance, Done, Failure, Ruling, Workspace, WorkspaceSpec};
 
 use super::{FileScope, Packed, monitor};
-use crate::files::{Spec, enter, ruling};
+use crate::files::{Spec, enter};
 use crate::store_client::Remote;
 use crate::{Result, report_ready};
 use palier_channel::{Channel, Reply};
@@ -37,18 +40,30 @@ pub fn unpack(socket: &Channel, workspace: &WorkspaceSpec, reply: Reply<()>) -> 
     Ok(socket.reply(reply, unpack())?)
 }
 
-pub fn run(FileScope { workspace, rules, env }: &FileScope, call: FileCall) -> std::result::Result<Done, Failure> {
+/// A transfer has `streams`, and uses them as a command does its input and its output.
+pub fn run(scope: &FileScope, call: FileCall, streams: Option<Streams>) -> std::result::Result<Done, Failure> {
+    let FileScope { workspace, rules, env } = scope;
+    let stream = match (streams, &call) {
+        (Some(Streams::Pipes { stdin, .. }), FileCall::Upload(_)) => Some(File::from(stdin)),
+        (Some(Streams::Pipes { stdout, .. }), _) => Some(File::from(stdout)),
+        _ => None,
+    };
     let env = monitor::environment(env);
     let place = |name: &str| env.get(std::ffi::OsStr::new(name)).map(Into::into);
     let call = &call.expand(&Anchors { home: place("HOME"), tmp: place("TMPDIR").or(Some("/tmp".into())) })?;
-    let failed = |error: &dyn std::fmt::Display| Failure::Error(format!("The tool could not start: {error}."));
+    let failed = |error: &dyn std::fmt::Display| {
+        Failure::Error(ErrorCode::Failed, format!("The tool could not start: {error}."))
+    };
     // A command may have removed it.
     let _ = std::fs::create_dir_all(&workspace.path);
     let open = if rules.is_some() { Workspace::open } else { Workspace::unguarded };
     let workspace = open(workspace).map_err(|error| failed(&error))?;
     let judge = rules.as_ref().map(|rules| rules.compile()).transpose().map_err(|error| failed(&error))?;
-    let rules = |path: &Path| judge.as_ref().map_or(Ruling::Allow, |judge| ruling(judge, call.tool(), path));
-    palier_tools::run(&workspace, call, &rules, &DiscardingStore, Clearance::Session)
+    let allow_all = |_: &Path| Ruling::Allow;
+    let rules = judge.as_ref().map_or(&allow_all as &dyn PathRules, |judge| judge);
+    Context { stream: stream.as_ref(), ..Context::new(&workspace, rules, &DiscardingStore) }
+        .run(call, Clearance::Session)
+        .0
 }
 
 /// Takes what a file tool would record. Here its changes are found afterwards, as a command's are.

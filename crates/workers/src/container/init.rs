@@ -1,10 +1,12 @@
 //! The container init: the far end of the tunnel, which forks a process for each task.
 
 use std::fs::{self, File};
-use std::io::{self, pipe};
+use std::io::{self, Read, Write, pipe};
+use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -17,7 +19,7 @@ use super::tunnel::{Event, Shape, Tunnel};
 use super::{Task, change_reporter, files, monitor};
 use crate::{Error, Result};
 use palier_channel::Channel;
-use palier_supervisor::monitor::{Streams, descendants};
+use palier_supervisor::monitor::{Streams, descendants, listeners};
 
 /// The whole life of a container init.
 pub fn main() -> ExitCode {
@@ -100,12 +102,28 @@ fn work(single_threaded: &SingleThreaded, socket: &Channel, streams: Option<Stre
         }
         (Some(Task::Unpack(workspace, reply)), _) => files::unpack(socket, &workspace, reply),
         (Some(Task::ChangeReporter(workspace)), _) => change_reporter::serve(socket, &workspace),
-        (Some(Task::File(scope, call, reply)), _) => Ok(socket.reply(reply, Result::Ok(files::run(&scope, call)))?),
+        (Some(Task::File(scope, call, reply)), streams) => {
+            Ok(socket.reply(reply, Result::Ok(files::run(&scope, call, streams)))?)
+        }
+        (Some(Task::Listeners(reply)), _) => Ok(socket.reply(reply, Result::Ok(listeners(parent_id())))?),
+        (Some(Task::Connect(port)), Some(Streams::Pipes { stdin, stdout, .. })) => Ok(relay(port, stdin, stdout)?),
         (Some(Task::Command(launch, reply)), Some(streams)) => {
             Ok(socket.reply(reply, monitor::run(single_threaded, socket, &launch, streams))?)
         }
-        (Some(Task::Command(..)), None) => Err(Error::Other("a command needs streams".to_owned())),
+        (Some(Task::Command(..) | Task::Connect(_)), _) => Err(Error::Other("the task lacks its streams".to_owned())),
     }
+}
+
+/// Carries one connection to the command that listens on `port`, until that has no more to say.
+fn relay(port: u16, input: OwnedFd, output: OwnedFd) -> io::Result<()> {
+    let listener = listeners(parent_id()).into_iter().find(|listener| listener.address.port() == port);
+    let mut server = TcpStream::connect(listener.ok_or(io::ErrorKind::ConnectionRefused)?.address)?;
+    server.set_nodelay(true)?;
+    let mut inward = server.try_clone()?;
+    // Given the real types, `copy` would splice, and hold a pipe's lock against the tunnel while it waits for the socket.
+    let copy = |from: &mut dyn Read, to: &mut dyn Write| io::copy(from, to).map(drop);
+    std::thread::spawn(move || copy(&mut File::from(input), &mut inward).and(inward.shutdown(Shutdown::Write)));
+    copy(&mut server, &mut File::from(output))
 }
 
 /// A socket in anything that is mounted over the image. Before a command has run, it can only be the host's.

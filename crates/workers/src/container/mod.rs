@@ -52,6 +52,10 @@ pub enum Task {
     ChangeReporter(WorkspaceSpec),
     /// Run a file tool.
     File(FileScope, FileCall, Reply<Result<palier_workspace::Done, palier_workspace::Failure>>),
+    /// List the ports on which commands listen.
+    Listeners(Reply<Vec<palier_supervisor::monitor::Listener>>),
+    /// Connect the task's input and output to the command that listens on this port.
+    Connect(u16),
     /// Run a command, and take a monitor's [`Order`](palier_supervisor::monitor::Order)s until it ends.
     Command(Launch, Reply<palier_supervisor::monitor::Ending>),
 }

@@ -12,15 +12,15 @@ use serde_json::{Value, json};
 pub use self::request::Request;
 use super::context::Call;
 use super::held::record_guarded;
-use crate::command::{Command, Console};
-use crate::executor::JobSlot;
+use crate::command::{Command, Console, Report};
+use crate::executor::{CommandSpec, JobSlot};
 use crate::outcome::{Done, Outcome, Stopped};
 
 impl Call {
     pub async fn run_bash(&self, arguments: v1::BashArgs, console: Option<Console>) -> Outcome {
         // This is checked again before the command runs, but nobody should be asked about one that cannot.
         self.executor().check_directories().await?;
-        let mut request = Request::new(self.executor(), arguments, console)?;
+        let mut request = Request::new(&self.session, arguments, console)?;
         if let Some(asked) = &request.arguments.access {
             request.access = Some(self.resolve_access(asked).await?);
         }
@@ -32,6 +32,7 @@ impl Call {
         if request.arguments.apply.is_some() {
             return self.apply(&request, rule).await;
         }
+        let was_asked = rule.is_none();
         let by = match rule {
             Some(rule) => rule,
             None if self.reviews_effects_of(&request) => match self.review_effects(&mut request).await? {
@@ -46,7 +47,7 @@ impl Call {
             None => self.ask_to_run(&request, None).await?,
         };
         self.commit(&by).await?;
-        self.run_command(request, job_slot).await
+        self.run_command(request, job_slot.map(|slot| (slot, was_asked))).await
     }
 
     /// A copy cannot stand in for a job, or for a command that asks for more.
@@ -72,7 +73,7 @@ impl Call {
         }
         let difference = difference.map(|difference| format!("Its run on a copy was dropped: {difference}."));
         let mut warnings = Vec::from_iter(difference.clone());
-        warnings.extend(request.kept_variables());
+        warnings.extend(request.variables());
         warnings.extend(self.access_warnings(request.access.as_ref()).await?);
         let is_spent = difference.is_some() && request.input.is_spent();
         warnings.extend(is_spent.then(|| "That run has taken the input so far, which this one will not get.".into()));
@@ -90,24 +91,36 @@ impl Call {
         self.approve(approval, offered, |scopes| request.decide(&self.session, scopes)).await
     }
 
-    /// Runs a command that has been allowed, as a job if it has a slot.
-    async fn run_command(&self, mut request: Request, job_slot: Option<JobSlot>) -> Outcome {
+    /// Runs a command that has been allowed, as a job if it has a slot. With that comes whether a person was asked.
+    async fn run_command(&self, mut request: Request, job: Option<(JobSlot, bool)>) -> Outcome {
         request.spec.extra = self.extra_access(request.access.clone()).await?;
         let executor = self.executor();
         let started = executor.start_command(request.spec.clone(), self.origin()).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
-        if let Some(slot) = job_slot {
-            return Ok(self.start_job(slot, started, request));
+        if let Some((slot, was_asked)) = job {
+            return Ok(self.start_job(slot, started, request, was_asked));
         }
-        let command = Command::new(self.cancelled.clone(), request.reader());
+        let command = Command::new(self.cancelled.clone(), request.reader(), request.output);
         executor.run_command(started, &command, request.io(self.events.as_ref(), &self.cancelled)).await;
         record_guarded(&self.session.journal, &command, &self.event(Kind::Report));
-        executor.continue_from(&command, &request.spec.cwd);
-        let (mut output, mut notes) = executor.report(&command, &request.spec.cwd).await?;
+        executor.continue_from(&command, &request.spec);
+        let (mut output, mut notes) = self.report(&command, &request.spec).await?;
         if let Some(held) = command.finish.get().and_then(|finish| finish.effects.held.as_ref()) {
             Box::pin(self.offer_after(held, &mut output, &mut notes)).await;
         }
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
+    }
+
+    /// Takes a command's new output, and adds how it ended if it has. What a result has no room for goes to a file.
+    pub async fn report(&self, command: &Command, spec: &CommandSpec) -> Outcome<(v1::BashOutput, Vec<String>)> {
+        let Report { output, mut notes, uncut } = self.executor().report(command, spec).await?;
+        for (stream, text) in uncut {
+            notes.push(match self.executor().save_output(&format!("palier-{}.{stream}", self.id), text).await {
+                Ok(path) => format!("The whole {stream} is in {path}, for read_file or grep."),
+                Err(stopped) => format!("The whole {stream} could not be saved. {}", stopped.message),
+            });
+        }
+        Ok((output, notes))
     }
 }
 
@@ -116,14 +129,24 @@ pub fn detail(arguments: &v1::BashArgs) -> Value {
     let access = arguments.access.as_ref().map(
         |access| json!({ "read": access.read, "write": access.write, "host": access.host, "socket": access.socket }),
     );
-    json!({
+    let mut detail = json!({
         "command": digest(&arguments.command),
-        "stdin": arguments.stdin.as_ref().map(digest),
+        "stdin": arguments.input().map(digest),
         "background": arguments.background(),
         "access": access,
         "preview": arguments.preview,
         "apply": arguments.apply.as_ref().map(|id| &id[..id.floor_char_boundary(80)]),
-    })
+    });
+    // A variable's value may be a token.
+    let env = arguments.env.iter().take(100).map(|(name, value)| (format!("{name:.80}"), digest(value)));
+    let cwd = arguments.cwd.as_ref().map(|cwd| format!("{cwd:.4096}"));
+    let env = (!arguments.env.is_empty()).then(|| Value::from_iter(env));
+    for (key, value) in [("cwd", json!(cwd)), ("env", json!(env)), ("tty", json!(arguments.tty))] {
+        if !value.is_null() {
+            detail[key] = value;
+        }
+    }
+    detail
 }
 
 /// What the audit log keeps of a result.

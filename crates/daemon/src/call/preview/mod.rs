@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use palier_api::v1::tool_result::Output;
-use palier_api::v1::{self, Status, call_event};
+use palier_api::v1::{self, ErrorCode, Status, call_event};
 use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Request as Ask, Set, SetId};
 use palier_types::{Delta, name, words};
 use palier_workspace::outputs::Action;
 use palier_workspace::{names, sys::Kind};
 use rustix::fs::statvfs;
+use serde_json::json;
 
 use self::differences::{left_behind, unappliable};
 use self::trees::Scratch;
@@ -112,7 +113,7 @@ impl Call {
             let kept = Outputs::process(history, &scratch.layers, Some(handles.tmp()), Action::Keep).await?;
             notes.extend(kept.losses(history.workspace()));
         }
-        self.executor().continue_from(&command, &request.spec.cwd);
+        self.executor().continue_from(&command, &request.spec);
         output.cwd = name::escape(&self.executor().cwd());
         Ok(Ok(Done { output: Output::Bash(output), note: notes.join("\n") }))
     }
@@ -133,10 +134,15 @@ impl Call {
         let Some((deltas, set)) =
             found.filter(|(deltas, set)| !deltas.is_empty() && set.head.workspace == history.workspace())
         else {
-            return Err(Stopped::error("`apply` names no preview of this workspace that waits to be applied."));
+            return Err(Stopped::error(
+                ErrorCode::NotFound,
+                "`apply` names no preview of this workspace that waits to be applied.",
+            ));
         };
         if set.head.seal != seal(&request.arguments) {
-            return Err(Stopped::error("`apply` needs the very `command` and `stdin` that were previewed."));
+            return Err(Stopped::invalid(
+                "`apply` needs the very `command`, `stdin`, `cwd` and `env` that were previewed.",
+            ));
         }
         let by = match decision {
             Some(rule) => rule,
@@ -167,20 +173,23 @@ impl Call {
         let conflicts = replay.outcome.conflicts.iter().map(|path| words::path(history.workspace(), path));
         match words::some_of(conflicts) {
             _ if let Some(objection) = replay.outcome.objection() => {
-                Err(Stopped::error(format!("Nothing was applied. {objection}")))
+                Err(Stopped::error(ErrorCode::Conflict, format!("Nothing was applied. {objection}")))
             }
-            Some(paths) => Err(Stopped::error(format!(
-                "Nothing was applied, because of changes to {paths} since the command began. Run it again."
-            ))),
+            Some(paths) => Err(Stopped::error(
+                ErrorCode::Conflict,
+                format!("Nothing was applied, because of changes to {paths} since the command began. Run it again."),
+            )),
             None if replay.outcome.deltas.is_empty() && replay.held.is_none() => {
                 let notes = replay.notes.join(" ");
                 Err(Stopped::error(
+                    ErrorCode::Conflict,
                     format!("Nothing was applied: the changes were dropped, or are there already. {notes}").trim_end(),
                 ))
             }
-            None if !replay.outcome.failed.is_empty() => {
-                Err(Stopped::error(format!("The changes were applied only in part. {}", replay.notes.join(" "))))
-            }
+            None if !replay.outcome.failed.is_empty() => Err(Stopped::error(
+                ErrorCode::Failed,
+                format!("The changes were applied only in part. {}", replay.notes.join(" ")),
+            )),
             None => Ok(replay),
         }
     }
@@ -201,7 +210,7 @@ impl Call {
         );
         let mut approval =
             super::approval::showing(effects.summary.clone(), history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
-        approval.warnings.extend(set.notes.iter().cloned().chain(request.kept_variables()));
+        approval.warnings.extend(set.notes.iter().cloned().chain(request.variables()));
         approval.warnings.extend(planted.map(|paths| {
             format!("What it chose for these protected files will be held, and asked about by itself: {paths}.")
         }));
@@ -219,14 +228,17 @@ impl Call {
         let host = self.executor().host()?;
         let (shell, history) = (host.shell()?, host.history()?);
         if let Some(why) = shell.why_no_previews(history).await {
-            return Err(Stopped::error(format!("Nothing was run: there are no previews here, since {why}.")));
+            return Err(Stopped::error(
+                ErrorCode::Unsupported,
+                format!("Nothing was run: there are no previews here, since {why}."),
+            ));
         }
         self.commit("a preview, which changes nothing").await?;
         let mut scratch = Scratch::new(history.layers().join(&self.id));
         let spec = CommandSpec { extra: self.extra_access(None).await?, ..request.spec.clone() };
         let started = host.start_preview(spec.clone(), scratch.layers.dir.clone()).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
-        let command = Command::new(self.cancelled.child_token(), request.reader());
+        let command = Command::new(self.cancelled.child_token(), request.reader(), request.output);
         let filled = {
             let mut run =
                 std::pin::pin!(host.run_command(started, &command, request.io(self.events.as_ref(), &self.cancelled)));
@@ -239,7 +251,7 @@ impl Call {
                 }
             }
         };
-        let (mut output, mut notes) = self.executor().report(&command, &request.spec.cwd).await?;
+        let (mut output, mut notes) = self.report(&command, &request.spec).await?;
         if self.cancelled.is_cancelled() {
             return Err(Stopped::cancelled());
         }
@@ -250,7 +262,7 @@ impl Call {
 
         let seal = if purpose == Purpose::Asked { seal(&request.arguments) } else { String::new() };
         let head = Head { seal, ..self.head() };
-        let unkept = |error| Stopped::error(format!("Its changes could not be kept: {error}."));
+        let unkept = |error| Stopped::error(ErrorCode::Failed, format!("Its changes could not be kept: {error}."));
         let (dir, began) = (scratch.layers.dir.clone(), scratch.layers.began);
         let (scan, number) = history.scan_layers(head.clone(), dir, began, &self.cancelled).await.map_err(unkept)?;
         let outputs = match scratch.inspect(history, shell, &scan).await {
@@ -301,7 +313,11 @@ impl Call {
 
 /// What ties a preview to the command that made it.
 fn seal(arguments: &v1::BashArgs) -> String {
-    palier_store::digest([arguments.command.as_bytes(), b"\0", arguments.stdin().as_bytes()].concat()).to_string()
+    let mut parts = vec![arguments.command.as_bytes(), arguments.input().unwrap_or_default()];
+    let setting = json!([arguments.cwd, arguments.env]).to_string();
+    // Only if they are given, so that a preview which an earlier version has stored can still be applied.
+    parts.extend((arguments.cwd.is_some() || !arguments.env.is_empty()).then_some(setting.as_bytes()));
+    palier_store::digest(parts.join(&0)).to_string()
 }
 
 /// Returns once the disk under `dir` has lost `most` bytes, or half of what it had. Nobody has approved this command.

@@ -124,6 +124,48 @@ impl OperatorService for Service {
         let daemon = Arc::clone(&self.0);
         Ok(Response::new(to_the_end(async move { gc::collect(&daemon, request.into_inner()).await }).await?))
     }
+
+    async fn list_ports(&self, request: Request<v1::ListPortsRequest>) -> Reply<v1::ListPortsResponse> {
+        let (id, mut ports) = (&request.get_ref().session_id, Vec::new());
+        for session in if id.is_empty() { self.0.sessions.all() } else { vec![self.0.sessions.get(id)?] } {
+            match session.ports().await {
+                Ok(more) => ports.extend(more),
+                // One container that has gone must not hide the other sessions' ports.
+                Err(_) if id.is_empty() => {}
+                Err(error) => {
+                    return Err(Status::unavailable(format!("the session's ports cannot be listed: {error}")));
+                }
+            }
+        }
+        Ok(Response::new(v1::ListPortsResponse { ports }))
+    }
+
+    async fn publish_port(&self, request: Request<v1::PublishPortRequest>) -> Reply<v1::PublishPortResponse> {
+        let v1::PublishPortRequest { session_id, port, host_port } = request.into_inner();
+        let (port, host_port) = (port_number(port)?, host_port.map(port_number).transpose()?);
+        let published = self.0.sessions.get(&session_id)?.publish(port, host_port, "the operator");
+        let failed = |error| Status::failed_precondition(format!("port {port} cannot be published: {error}"));
+        Ok(Response::new(v1::PublishPortResponse { host_port: published.map_err(failed)?.into() }))
+    }
+
+    async fn unpublish_port(&self, request: Request<v1::UnpublishPortRequest>) -> Reply<v1::UnpublishPortResponse> {
+        let v1::UnpublishPortRequest { session_id, port } = request.into_inner();
+        let session = self.0.sessions.get(&session_id)?;
+        match session.unpublish(port_number(port)?, "the operator") {
+            true => Ok(Response::new(v1::UnpublishPortResponse {})),
+            false if session.executor.shares_loopback() => Err(Status::failed_precondition(format!(
+                "the session shares the host's loopback, so port {port} is there for as long as its command listens"
+            ))),
+            false => {
+                Err(Status::not_found(format!("port {port} is not published: `palier ports` lists those that are")))
+            }
+        }
+    }
+}
+
+fn port_number(number: u32) -> Result<u16, Status> {
+    let port = u16::try_from(number).ok().filter(|port| *port > 0);
+    port.ok_or_else(|| Status::invalid_argument(format!("{number} is no port: they go from 1 to 65535")))
 }
 
 /// Runs `work` as a task of its own, so that it is finished even if its client goes away.

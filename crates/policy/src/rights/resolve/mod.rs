@@ -171,6 +171,7 @@ impl<'a> Resolver<'a> {
             commands: self.commands(tables),
             read_only_shell: self.read_only_shell(&grants),
             grants,
+            publish: if self.authority == Authority::Approves { own.publish.clone() } else { Vec::new() },
             container,
             warnings: self.warnings.list,
         })
@@ -199,9 +200,14 @@ impl<'a> Resolver<'a> {
 
     fn tools(&self, level: Level) -> ToolSet {
         let profile = self.profile;
-        let permitted = level.tools().filter(|tool| {
-            !profile.disabled.contains(tool) && self.context.parent.is_none_or(|parent| parent.tools.contains(tool))
-        });
+        // Whoever disabled a tool meant its work too, unless they have named another tool that does it.
+        let is_disabled = |tool: Tool| {
+            let others = if profile.named.contains(tool) { &[] } else { tool.stands_in_for() };
+            others.iter().chain([&tool]).any(|tool| profile.disabled.contains(*tool))
+        };
+        let permitted = level
+            .tools()
+            .filter(|tool| !is_disabled(tool) && self.context.parent.is_none_or(|parent| parent.tools.contains(tool)));
         let enabled = |tool| permitted.contains(tool) && profile.enabled.is_none_or(|set| set.contains(tool));
         permitted.filter(|tool| enabled(if tool.class() == Class::Job { Tool::Bash } else { tool }))
     }
@@ -273,9 +279,10 @@ impl<'a> Resolver<'a> {
 
     fn commands(&self, tables: &[ToolTable]) -> CommandRules {
         let mut rules = self.context.parent.map(|parent| parent.commands.clone()).unwrap_or_default();
-        for table in tables.iter().filter(|table| table.tool == Tool::Bash) {
+        for table in tables.iter().filter(|table| matches!(table.tool, Tool::Bash | Tool::JobInput)) {
             let Ok(rule) = table.rule.try_map(|list| Ok::<_, Infallible>(list.commands.clone()));
-            rules.tables.push(Rule { authority: self.authority, ..rule });
+            let tables = if table.tool == Tool::Bash { &mut rules.tables } else { &mut rules.input_tables };
+            tables.push(Rule { authority: self.authority, ..rule });
         }
         rules.ask_before.extend_from_slice(&self.profile.palier.ask_before);
         rules

@@ -35,9 +35,9 @@ impl Warnings<'_> {
             self.add("tools.bash", format!("[tools.bash] has no effect: {cause}"));
         }
         if let Some(line) = auto_approve.filter(|_| level == Level::Destructive) {
-            let rest = tools.filter(Tool::is_destructive);
+            let rest = tools.filter(|tool| tool.is_destructive() && tool != Tool::JobInput);
             let rest = if rest.is_empty() { String::new() } else { format!(", not {rest}") };
-            let text = format!("at destructive, auto_approve covers only write_file and edit_file{rest}");
+            let text = format!("at destructive, auto_approve covers only writes and edits{rest}");
             self.list.push(format!("{}:{line}: {text}", profile.file));
         }
     }

@@ -80,6 +80,12 @@ impl Variables {
         }
     }
 
+    /// These with `env` laid over them, for one command.
+    pub fn with(mut self, env: &BTreeMap<String, String>) -> Self {
+        self.0.extend(env.iter().map(|(name, value)| (name.clone(), Value::Exported(value.clone().into_bytes()))));
+        self
+    }
+
     /// Identifies the whole set, unless it is empty.
     pub fn hash(&self) -> Option<blake3::Hash> {
         (!self.0.is_empty()).then(|| blake3::hash(&postcard::to_stdvec(self).expect("a map of bytes serializes")))
@@ -177,14 +183,19 @@ impl Environment {
     }
 
     fn can_keep(&self, name: &str) -> bool {
-        /// A new shell sets these itself.
-        const THE_SHELLS: [&str; 12] =
-            ["_", "BASHOPTS", "IFS", "OLDPWD", "OPTIND", "PS1", "PS2", "PS4", "PWD", "REPLY", "SHELLOPTS", "SHLVL"];
-        let is_name = !name.starts_with(|c: char| c.is_ascii_digit())
-            && !name.is_empty()
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        name == DEACTIVATE || is_name && name != DEFINITION && !THE_SHELLS.contains(&name) && !self.fixed.contains(name)
+        name == DEACTIVATE || can_set(name) && !self.fixed.contains(name)
     }
+}
+
+/// Whether this names a variable that a command can be given.
+pub fn can_set(name: &str) -> bool {
+    /// A new shell sets these itself.
+    const THE_SHELLS: [&str; 12] =
+        ["_", "BASHOPTS", "IFS", "OLDPWD", "OPTIND", "PS1", "PS2", "PS4", "PWD", "REPLY", "SHELLOPTS", "SHLVL"];
+    let is_name = !name.starts_with(|c: char| c.is_ascii_digit())
+        && !name.is_empty()
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_name && name != DEFINITION && !THE_SHELLS.contains(&name)
 }
 
 /// Stands for a variable's value inside another. No real value holds a NUL.

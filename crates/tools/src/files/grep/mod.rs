@@ -3,9 +3,7 @@
 //! Threads take batches of files from one ordered walk, and stop taking them once enough has been found. Every batch
 //! that was taken is finished, so the result is the start of the full answer, whichever thread ran faster.
 
-mod ignores;
 mod search;
-mod walk;
 
 use std::{
     path::Path,
@@ -19,8 +17,8 @@ use std::{
 use palier_types::v1::{GrepArgs, GrepOutput, tool_result::Output};
 use palier_types::words::some_of;
 use search::{Found, Query, Searchers};
-use walk::{Batch, Glob, Walk};
 
+use super::walk::{Batch, Glob, Walk, below};
 use super::{Call, Halt, count, sentences};
 use palier_workspace::{
     Done, Failure,
@@ -38,7 +36,7 @@ pub fn grep(call: &Call, args: &GrepArgs) -> Result<Done, Halt> {
     let place = call.workspace.resolve(typed, Last::Target)?;
     let refusal = call.judge_start(typed, &place)?;
     let query = Query::new(args)?;
-    let glob = Glob::new(args.glob(), call.workspace.path(), &place.path)?;
+    let glob = Glob::new("glob", args.glob(), call.workspace.path(), &place.path)?;
     let describe = || Ok(format!("Search {} for {}", call.show(&place.path), args.pattern).into());
     let failed = |error| call.failed("search", &place.path, error);
 
@@ -162,7 +160,7 @@ impl TreeSearch<'_> {
             if !self.glob.admits(&path, Kind::File) || batch.dir.ignores.exclude(&path, Kind::File) {
                 continue;
             }
-            let requested = respelled.then(|| self.requested.join(ignores::below(&path, &self.place.path)));
+            let requested = respelled.then(|| self.requested.join(below(&path, &self.place.path)));
             match self.call.judge_paths(requested.as_ref().unwrap_or(&path), &path) {
                 Ok(()) => allowed_any = true,
                 Err(Failure::NeedsApproval) => {

@@ -8,7 +8,7 @@ use std::{
 use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
-use palier_types::v1::{GrepArgs, GrepMatch};
+use palier_types::v1::{ErrorCode, GrepArgs, GrepMatch};
 
 use crate::files::{encoding, near};
 use palier_workspace::{
@@ -58,9 +58,12 @@ impl Query {
         let matcher = builder.fixed_strings(args.fixed()).build(&args.pattern).map_err(|error| {
             let mut reason = error.to_string();
             reason.drain(..reason.floor_char_boundary(reason.len().saturating_sub(2000)));
-            Failure::Error(format!(
-                "`pattern` is not valid: {reason}\nPatterns match within one line. For literal text, set `fixed`."
-            ))
+            Failure::Error(
+                ErrorCode::InvalidArgument,
+                format!(
+                    "`pattern` is not valid: {reason}\nPatterns match within one line. For literal text, set `fixed`."
+                ),
+            )
         })?;
         Ok(Self {
             matcher,

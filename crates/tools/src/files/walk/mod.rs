@@ -1,5 +1,7 @@
 //! The files of a tree in the order of their paths, a batch at a time.
 
+mod ignores;
+
 use std::{
     ffi::OsString,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
@@ -9,7 +11,10 @@ use std::{
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::ignores::{Ignores, below};
+use palier_types::v1::ErrorCode;
+
+use self::ignores::Ignores;
+pub use self::ignores::below;
 use palier_workspace::{
     Failure, Workspace,
     guard::names,
@@ -21,7 +26,7 @@ const BATCH_FILES: usize = 32;
 
 type Entry = (OsString, Kind);
 
-/// The `glob` argument.
+/// A glob that selects files.
 pub struct Glob {
     pattern: Gitignore,
     excludes: bool,
@@ -30,7 +35,8 @@ pub struct Glob {
 }
 
 impl Glob {
-    pub fn new(glob: &str, workspace: &Path, searched: &Path) -> Result<Self, Failure> {
+    /// `argument` is the name under which the glob was given.
+    pub fn new(argument: &str, glob: &str, workspace: &Path, searched: &Path) -> Result<Self, Failure> {
         let line = glob.strip_prefix('!').unwrap_or(glob);
         let line = match line.strip_prefix("./") {
             Some(anchored) => format!("/{anchored}"),
@@ -39,7 +45,9 @@ impl Glob {
         };
         let pattern =
             GitignoreBuilder::new(".").allow_unclosed_class(false).add_line(None, &line).and_then(|it| it.build());
-        let pattern = pattern.map_err(|error| Failure::Error(format!("`glob` is not valid: {error}.")))?;
+        let pattern = pattern.map_err(|error| {
+            Failure::Error(ErrorCode::InvalidArgument, format!("`{argument}` is not valid: {error}."))
+        })?;
         let mut bases = vec![searched.to_owned()];
         bases.extend((searched != workspace && searched.starts_with(workspace)).then(|| workspace.to_owned()));
         Ok(Self { pattern, excludes: glob.starts_with('!'), bases })
