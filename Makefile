@@ -8,13 +8,13 @@ IS_ROOT := $(filter 0,$(shell id -u))
 export PREFIX DESTDIR
 .DEFAULT_GOAL := build
 
-# `install` and `deb` build the release binary, unless BINARY names one that is built already.
+# `install`, `deb` and `tokens` build the release binary, unless BINARY names one that is built already.
 ifndef BINARY
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
-install deb: build
+install deb tokens: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench load model kernels power-cuts fuzz
+.PHONY: build install uninstall deb test e2e lint api-baseline bench tokens load model kernels power-cuts fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -39,6 +39,7 @@ e2e:
 	tests/install-tools e2e $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm::older_kernels_pass_every $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
+	$(MAKE) -C clients/typescript test
 
 lint:
 	tests/install-tools lint $(TOOLS)
@@ -48,6 +49,7 @@ lint:
 	$(BUF) lint
 	$(BUF) breaking --against $(API_BASELINE)
 	$(MAKE) -C clients/python lint TOOLS=$(TOOLS)
+	$(MAKE) -C clients/typescript lint
 
 # An addition to the API passes `lint` as it is. Run this and commit the result, so that the addition is held to as
 # well. It refuses a breaking change.
@@ -59,6 +61,11 @@ api-baseline:
 bench:
 	tests/install-tools bench $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) bench --locked --profile $(or $(CARGO_PROFILE),bench) --bench peers -- $(PARTS)
+
+# Replays a recorded working day through `palier mcp`, and counts the tokens of each form of results.
+tokens:
+	tests/install-tools tokens $(TOOLS)
+	$(TOOLS)/tokens/bin/python benches/day/replay.py "$(BINARY)"
 
 # The load test at full size: 200 sessions and 100,000 calls.
 load:
