@@ -19,7 +19,8 @@ pub fn format_of(head: &[u8]) -> Option<ImageFormat> {
     image::guess_format(head).ok().filter(|format| format.reading_enabled() && head.contains(&0))
 }
 
-pub fn read(bytes: Vec<u8>, format: ImageFormat, shown: &str) -> Result<Done, Failure> {
+/// `part` counts only for a picture that is much taller than wide, such as that of a whole web page.
+pub fn read(bytes: Vec<u8>, format: ImageFormat, part: u64, shown: &str) -> Result<Done, Failure> {
     let damaged = |cause| Failure::Error(ErrorCode::BadContent, format!("Cannot decode the image {shown}: {cause}."));
     let mut reader = ImageReader::with_format(Cursor::new(&bytes), format);
     reader.limits(Limits::no_limits());
@@ -33,16 +34,28 @@ pub fn read(bytes: Vec<u8>, format: ImageFormat, shown: &str) -> Result<Done, Fa
     let mut picture = DynamicImage::from_decoder(decoder).map_err(damaged)?;
 
     let mut note = format!("{shown} is an image of {width}x{height} pixels.");
+    let mut next_offset = None;
     let fits = width.max(height) <= MAX_IMAGE_SIDE && bytes.len() <= MAX_IMAGE_BYTES;
     let image = if fits && orientation == Orientation::NoTransforms {
         Image { media_type: format.to_mime_type().to_owned(), data: bytes, width, height }
     } else {
         picture.apply_orientation(orientation);
+        // Scaled down whole, its text could not be read.
+        let (rows, rows_in_part) = (picture.height(), picture.width().max(MAX_IMAGE_SIDE));
+        if rows > 2 * rows_in_part {
+            let part = part.min(((rows - 1) / rows_in_part).into()) as u32;
+            let (top, bottom) = (part * rows_in_part, rows.min((part + 1) * rows_in_part));
+            picture = picture.crop_imm(0, top, picture.width(), bottom - top);
+            next_offset = (bottom < rows).then_some(u64::from(part) + 1);
+            note += &format!(" These are rows {} to {bottom}.", top + 1);
+            note.extend(next_offset.map(|next| format!(" For more, call again with offset = {next}.")));
+        }
         let image = shrink(&picture, format).map_err(damaged)?;
         note += &format!(" It is shown at {}x{}.", image.width, image.height);
         image
     };
-    let output = ReadFileOutput { encoding: "binary".into(), image: Some(image), ..Default::default() };
+    let (truncated, image) = (next_offset.is_some(), Some(image));
+    let output = ReadFileOutput { encoding: "binary".into(), image, truncated, next_offset, ..Default::default() };
     Ok(Done { output: Output::ReadFile(output), note })
 }
 

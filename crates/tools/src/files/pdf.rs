@@ -6,6 +6,7 @@ use std::time::Instant;
 use palier_types::v1::{ErrorCode, ReadFileArgs, ReadFileOutput, tool_result::Output};
 use palier_workspace::{Done, Failure, limits::SCAN_TIME};
 use pdf_extract::{Document, PlainTextOutput, output_doc_page};
+use unicode_normalization::UnicodeNormalization;
 
 use super::{count, error, sentences};
 
@@ -54,6 +55,9 @@ fn text_of(document: &Document, page: u32) -> String {
     let mut text = String::new();
     let extract = || output_doc_page(document, &mut PlainTextOutput::new(&mut text), page);
     let is_whole = catch_unwind(AssertUnwindSafe(extract)).is_ok_and(|extracted| extracted.is_ok());
+    // Typesetters join letters, and nobody searches for "ﬁ".
+    let text =
+        ('\u{fb00}'..='\u{fb06}').fold(text, |text, joined| text.replace(joined, &String::from_iter(joined.nfkc())));
     match text.trim() {
         "" if is_whole => "[no text: the page is blank or a picture]".to_owned(),
         text if is_whole => text.to_owned(),

@@ -37,7 +37,7 @@ pub fn read_file(call: &Call, args: &ReadFileArgs) -> Result<Done, Halt> {
     if named.is_none() && (pdf::is_pdf(&opened.head) || image::format_of(&opened.head).is_some()) {
         let bytes = opened.bytes(MAX_MEDIA_BYTES).map_err(failed)?;
         return Ok(match image::format_of(&bytes) {
-            Some(format) => image::read(bytes, format, &shown)?,
+            Some(format) => image::read(bytes, format, args.offset(), &shown)?,
             None => pdf::read(&bytes, args, page_bytes(args), &shown)?,
         });
     }

@@ -44,6 +44,15 @@ fn an_image_that_is_too_wide_or_too_heavy_is_made_to_fit() {
 }
 
 #[test]
+fn a_very_tall_image_comes_in_parts_at_full_size() {
+    let f = Fixture::new();
+    f.put("page.png", png(10, 2 * MAX_IMAGE_SIDE + 5));
+    let parts = [0, 1, 2].map(|part| f.page("page.png", part, None).0);
+    let seen = parts.map(|part| (part.image.map(|image| (image.width, image.height)).unwrap(), part.next_offset));
+    assert_eq!(seen, [((10, MAX_IMAGE_SIDE), Some(1)), ((10, MAX_IMAGE_SIDE), Some(2)), ((10, 5), None)]);
+}
+
+#[test]
 fn a_damaged_or_huge_image_is_an_error_and_a_secret_one_stays_hidden() {
     let f = Fixture::new();
     f.put("cut.png", &png(300, 300)[..200]);
