@@ -5,6 +5,9 @@ import { isFault, present, ReplayError, RequestError } from "./errors.js";
 import { ChangeSet, type Replay, type Selection } from "./generated/palier/v1/changes.js";
 import type { Session as SessionInfo } from "./generated/palier/v1/session.js";
 
+/** An id, or the result of a call. */
+export type DiffTarget = string | { callId: string; previewId?: string };
+
 export interface DiffOptions {
   /** Only these paths and what lies beneath them. Default: all. */
   paths?: string[];
@@ -33,14 +36,14 @@ export class Changes {
     return (await this.#call("listChanges", { workspace: this.#session.workspace, limit })).changeSets;
   }
 
-  /** The changes with that id, or all of this session's. Where there are none, the change set is empty. */
-  async diff(id = this.#session.id, options: DiffOptions = {}): Promise<ChangeSet> {
-    return present((await this.#diff(id, options, false)).changes);
+  /** The changes of a result or an id, or all of this session's. If a result or this session has none, it is empty. */
+  async diff(of: DiffTarget = this.#session.id, options: DiffOptions = {}): Promise<ChangeSet> {
+    return present((await this.#diff(of, options, false)).changes);
   }
 
   /** The same changes as a patch for `git apply`. */
-  async patch(id = this.#session.id, options: DiffOptions = {}): Promise<Uint8Array> {
-    return (await this.#diff(id, options, true)).patch;
+  async patch(of: DiffTarget = this.#session.id, options: DiffOptions = {}): Promise<Uint8Array> {
+    return (await this.#diff(of, options, true)).patch;
   }
 
   /** Takes back the changes with that id, or all of this session's. If a path has changed since, it throws. */
@@ -58,12 +61,14 @@ export class Changes {
     await this.#call("dropChanges", { selection: this.#select(id, {}) });
   }
 
-  async #diff(id: string, options: DiffOptions, patch: boolean) {
+  async #diff(of: DiffTarget, options: DiffOptions, patch: boolean) {
+    const id = typeof of === "string" ? of : (of.previewId ?? of.callId);
     try {
       return await this.#call("diffChanges", { selection: this.#select(id, options), patch });
     } catch (error) {
-      // The daemon keeps no change set for what changed nothing.
-      if (!isFault(error, "not_found")) throw error;
+      // The daemon keeps no change set for what changed nothing. But a bare id may be wrong, and a preview dropped.
+      const mayBeEmpty = typeof of === "string" ? of === this.#session.id : !of.previewId;
+      if (!mayBeEmpty || !isFault(error, "not_found")) throw error;
       return { changes: ChangeSet.create({ id, workspace: this.#session.workspace }), patch: new Uint8Array() };
     }
   }

@@ -1,5 +1,5 @@
 export type { Callback, Callbacks } from "./approver.js";
-export type { Changes, DiffOptions, ReplayOptions } from "./changes.js";
+export type { Changes, DiffOptions, DiffTarget, ReplayOptions } from "./changes.js";
 export type { DaemonOptions } from "./daemon.js";
 export { CallError, type Fault, PalierError, ReplayError, RequestError } from "./errors.js";
 export { escape, formatPrompt } from "./format.js";

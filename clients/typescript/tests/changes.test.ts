@@ -14,7 +14,7 @@ test("a call or a whole session is shown and undone, even once it has closed", a
     (await session.changes.list()).map((set) => set.tool),
     ["bash", "edit_file"],
   );
-  assert.match((await session.changes.diff(edit.callId)).diff, /-old\n\+new/);
+  assert.match((await session.changes.diff(edit)).diff, /-old\n\+new/);
   assert.match(Buffer.from(await session.changes.patch()).toString(), /^diff --git a\/a.txt/);
   await session.close();
 
@@ -29,11 +29,11 @@ test("a call or a whole session is shown and undone, even once it has closed", a
 test("the diff of what changed nothing is empty, and is never another session's", async (world) => {
   await (await world.open()).writeFile({ path: "other", content: "text" });
   const session = await world.open();
-  const { callId } = await session.bash({ command: "true" });
-  for (const id of [undefined, callId]) {
+  for (const id of [undefined, await session.bash({ command: "true" })]) {
     const { changes, diff } = await session.changes.diff(id);
     assert.deepEqual([changes, diff, (await session.changes.patch(id)).length], [[], "", 0]);
   }
+  await faults(session.changes.diff("mistyped"), "not_found");
   await faults(session.changes.undo(""), "invalid_request");
   await faults(session.changes.undo(undefined, { paths: [] }), "invalid_request");
   assert.equal(world.read("other"), "text");
@@ -60,6 +60,6 @@ test("a preview is applied or dropped", async (world) => {
   assert.equal(existsSync("kept"), false);
   await session.changes.apply(kept);
   await session.changes.drop(dropped);
-  await faults(session.changes.apply(dropped), "not_found");
+  await faults(session.changes.diff({ callId: dropped, previewId: dropped }), "not_found");
   assert.deepEqual([existsSync("kept"), existsSync("dropped")], [true, false]);
 });

@@ -35,12 +35,13 @@ export class World {
 
   constructor() {
     assert.notEqual(process.geteuid?.(), 0, "run the tests through `make test`, which becomes an ordinary user");
-    for (const path of [this.workspace, dirname(this.runtime)]) fs.mkdirSync(path, { recursive: true });
+    const bin = join(this.root, "bin");
+    for (const path of [this.workspace, dirname(this.runtime), bin]) fs.mkdirSync(path, { recursive: true });
     // It notes the id of each daemon that this world starts.
     const noting = `#!/bin/sh\n[ "$1" != serve ] || echo $$ >> ${this.root}/daemons\nPATH=${OUTER.PATH ?? ""} exec palier "$@"\n`;
-    fs.writeFileSync(join(this.root, "palier"), noting, { mode: 0o755 });
+    fs.writeFileSync(join(bin, "palier"), noting, { mode: 0o755 });
     for (const name of Object.keys(process.env)) Reflect.deleteProperty(process.env, name);
-    const [HOME, XDG_RUNTIME_DIR, PATH] = [this.home, dirname(this.runtime), `${this.root}:${OUTER.PATH ?? ""}`];
+    const [HOME, XDG_RUNTIME_DIR, PATH] = [this.home, dirname(this.runtime), `${bin}:${OUTER.PATH ?? ""}`];
     Object.assign(process.env, { HOME, XDG_RUNTIME_DIR, PATH, LANG: "C.UTF-8" });
     process.chdir(this.workspace);
   }
