@@ -68,6 +68,7 @@ export class Session extends Tools implements AsyncDisposable {
     options: AttachOptions,
     find: (daemon: Connection) => Promise<{ session?: SessionInfo }>,
     giveUp: (link: Link) => Promise<unknown>,
+    isRetry = false,
   ): Promise<Session> {
     const daemon = await connect(options);
     let link: Link | undefined;
@@ -84,6 +85,8 @@ export class Session extends Tools implements AsyncDisposable {
       if (link) await giveUp(link).catch(() => undefined);
       link?.release();
       daemon.close();
+      // A daemon that is exiting can still take a connection. The next attempt starts a new one.
+      if (!link && !isRetry && isFault(error, "unavailable")) return Session.#join(options, find, giveUp, true);
       throw error;
     }
   }
