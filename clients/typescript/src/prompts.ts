@@ -73,7 +73,8 @@ export function requestOf({ approval, questions, session, ...rest }: Prompt): Pr
   const info = { ...rest, session: present(session) };
   if (questions) return { type: "questions", ...info, ...questions };
   if (!approval) return undefined;
-  const { bash, ...asked } = approval;
+  const { bash, effects, ...fields } = approval;
+  const asked = { ...fields, ...(effects && { effects }) };
   if (!bash) return { type: "approval", ...info, ...asked };
   const { stdinBytes, ...command } = bash;
   const input = stdinBytes && { stdinBytes: Buffer.from(stdinBytes).toString("base64") };

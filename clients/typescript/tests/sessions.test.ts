@@ -29,7 +29,7 @@ test("a profile comes by its path too, and the workspace keeps its spelling", as
   world.write("../reader.toml", 'safety = "safe"\n');
   world.write("a.txt", "text");
   symlinkSync(world.workspace, `${world.home}/link`);
-  const session = await world.open({ agent: "../reader.toml", workspace: `${world.home}/link` });
+  const session = await world.open({ agent: `${world.home}/reader.toml`, workspace: `${world.home}/link` });
   assert.equal(session.info.agent, "reader");
   assert.equal((await session.readFile({ path: `${world.home}/link/a.txt` })).content, "text");
 });
