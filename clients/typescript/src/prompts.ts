@@ -21,7 +21,8 @@ export interface PromptInfo {
 }
 
 /** A call that needs a yes. */
-export interface ApprovalRequest extends PromptInfo, Omit<Approval, "bash"> {
+export interface ApprovalRequest
+  extends PromptInfo, Omit<Approval, "bash" | "effects">, Partial<Pick<Approval, "effects">> {
   type: "approval";
   /** The command, with its input and any access that it asks for. `stdinBytes` is in base64. */
   bash?: Omit<BashArgs, "stdinBytes"> & { stdinBytes?: string };
