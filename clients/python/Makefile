@@ -11,9 +11,10 @@ lint: lint-tools
 	$(BIN)/python generate.py --check
 	$(BIN)/mypy --cache-dir $(BIN)/../mypy-cache
 
-# PALIER=PATH names a binary that is already built. ARGS go to pytest.
+# PALIER=PATH names a binary that is already built. PARTS and ARGS are as tests/run says.
 test:
 	$(ROOT)/tests/install-tools e2e-python $(abspath $(TOOLS))
+	$(ROOT)/tests/install-tools e2e-containers $(abspath $(TOOLS))
 ifndef PALIER
 	cd $(ROOT) && $(CARGO) test --locked --workspace --test e2e --no-run
 endif

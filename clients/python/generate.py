@@ -21,11 +21,12 @@ OUTPUT = HERE / "src/palier/_generated"
 HEADER = "# Generated from proto/ by `make generate`. Do not edit.\n"
 
 # These messages become dataclasses, as do the tools' outputs and all that any of them or a tool's arguments hold.
-ROOTS = ["Session", "ToolDefinition", "Reports", "Approval", "Replay", "CallWaiting", "CallStarted", "CallProgress"]
+ROOTS = ["Session", "ToolDefinition", "Reports", "Approval", "Replay", "Job", "Port"]
+ROOTS += ["CallWaiting", "CallStarted", "CallProgress"]
 RENAMED = {"Session": "SessionInfo"}
 # Messages in these fields are always sent, so their type has no None.
 ALWAYS = {"Session.enforcement", "Ambiguity.question", "Replay.changes"}
-PATHS = {"path", "from", "to"}
+PATHS = {"path", "from", "to", "cwd"}
 SCALARS = {
     FieldDescriptor.CPPTYPE_STRING: "str",
     FieldDescriptor.CPPTYPE_BOOL: "bool",
@@ -66,7 +67,10 @@ class Api:
             if tool.name != "json":
                 yield tool.name, tool.message_type, outputs.get(tool.name, outputs["bash"]).message_type
 
-    def annotation(self, field: FieldDescriptor, sequence: str = "list") -> str:
+    def annotation(self, field: FieldDescriptor, sequence: str = "list", mapping: str = "dict") -> str:
+        if is_map(field):
+            key, value = map(self.annotation, field.message_type.fields)
+            return f"{mapping}[{key}, {value}]"
         if field.message_type:
             kind = class_name(field.message_type)
             absent = field.full_name.removeprefix("palier.v1.") not in ALWAYS
@@ -95,6 +99,15 @@ def commented(file: descriptor_pb2.FileDescriptorProto, path: list[int]) -> str 
     return None
 
 
+def is_map(field: FieldDescriptor) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def held_by(message: Descriptor) -> list[Descriptor | EnumDescriptor]:
+    """The types of a message's fields, where those need a definition."""
+    return [held for field in message.fields if (held := field.message_type or field.enum_type) and not is_map(field)]
+
+
 def class_name(message: Descriptor) -> str:
     return RENAMED.get(message.name, message.name)
 
@@ -112,14 +125,13 @@ def docstring(indent: int, summary: str, *items: str) -> str:
     return textwrap.indent(f'"""{text}{" " * text.endswith(chr(34))}"""\n', " " * indent)
 
 
-def reachable(roots: list[Descriptor]) -> list[Descriptor | EnumDescriptor]:
+def reachable(roots: list[Descriptor | EnumDescriptor]) -> list[Descriptor | EnumDescriptor]:
     """The roots and all that they hold, each after what it holds."""
     found: dict[str, Descriptor | EnumDescriptor] = {}
 
     def visit(kind: Descriptor | EnumDescriptor) -> None:
-        for field in getattr(kind, "fields", []):
-            if held := field.message_type or field.enum_type:
-                visit(held)
+        for held in held_by(kind) if isinstance(kind, Descriptor) else []:
+            visit(held)
         found.setdefault(kind.name, kind)
 
     for root in roots:
@@ -136,9 +148,9 @@ def descriptors(api: Api) -> str:
 
 
 def messages(api: Api) -> str:
-    outputs = [output for _, _, output in api.tools()]
-    given = [field.message_type for _, arguments, _ in api.tools() for field in arguments.fields if field.message_type]
-    kinds = reachable([*map(api.message, ROOTS), *outputs, *given])
+    outputs = [output for _, _, output in api.tools()] + [api.message("FileInfo")]
+    given = [held for _, arguments, _ in api.tools() for held in held_by(arguments)]
+    kinds = reachable([*map(api.message, ROOTS), *outputs, *given, api.pool.FindEnumTypeByName("palier.v1.ErrorCode")])
     source = '"""The messages that a program gives and gets."""\n\n'
     source += "import dataclasses\nfrom typing import Any, Literal\n\nfrom palier._outcome import Output\n\n"
     names = [class_name(kind) for kind in kinds]
@@ -156,7 +168,7 @@ def messages(api: Api) -> str:
             annotation = api.annotation(field)
             default = " = None" if annotation.endswith("None") else ""
             if field.is_repeated:
-                default = " = dataclasses.field(default_factory=list)"
+                default = f" = dataclasses.field(default_factory={'dict' if is_map(field) else 'list'})"
             source += f"    {attribute(field)}: {annotation}{default}\n{docstring(4, api.comments[field.full_name])}"
             if position == 0 and len(kind.fields) > 1:
                 source += "    _: dataclasses.KW_ONLY\n"
@@ -168,7 +180,7 @@ def signature(api: Api, arguments: Descriptor) -> tuple[str, str, list[str]]:
     """A method's parameters, the dict that it makes of them, and their documentation."""
     positional, named, values, documented = ["self"], [], [], []
     for field in arguments.fields:
-        name, annotation = attribute(field), api.annotation(field, "Sequence")
+        name, annotation = attribute(field), api.annotation(field, "Sequence", "Mapping") + " | None" * is_map(field)
         value = name
         if field.name in PATHS:
             annotation, value = annotation.replace("str", "StrPath"), f"spell({name})"
@@ -184,7 +196,7 @@ def tools(api: Api) -> str:
     methods, used = "", set()
     for name, arguments, output in api.tools():
         parameters, values, documented = signature(api, arguments)
-        used |= {output.name, *(field.message_type.name for field in arguments.fields if field.message_type)}
+        used |= {output.name, *(held.name for held in held_by(arguments))}
         methods += f"    @operation\n    def {name}({parameters}) -> Request[{output.name}]:\n"
         methods += docstring(8, api.comments[arguments.full_name], *documented)
         methods += f"        return self._tool({name!r}, {values}, {output.name})\n\n"
@@ -193,7 +205,7 @@ def tools(api: Api) -> str:
             methods += docstring(8, "Start a command as `bash` does, and give its output as it comes.")
             methods += f"        return self._stream({values})\n\n"
     imports = [
-        "from collections.abc import Sequence\n",
+        "from collections.abc import Mapping, Sequence\n",
         "from palier._base import BaseSession",
         f"from palier._generated.messages import {', '.join(sorted(used))}",
         "from palier._operation import Request, operation",

@@ -1,10 +1,12 @@
 import os
+import shutil
+import tempfile
 
 import pytest
 
-from harness import SHELL, World
+from harness import PACKAGE, SHELL, World
 from palier import Session
-from scripted_model import NO_TELEMETRY
+from scripted_model import NO_TELEMETRY, serve
 
 # Before any framework is imported.
 os.environ.update(NO_TELEMETRY)
@@ -15,11 +17,7 @@ def world(tmp_path, monkeypatch):
     """The package itself starts the daemon."""
     assert os.geteuid() != 0, "run the tests through `make test`, which becomes an ordinary user"
     world = World(tmp_path)
-    monkeypatch.chdir(world.workspace)
-    monkeypatch.setenv("HOME", str(world.home))
-    monkeypatch.setenv("XDG_RUNTIME_DIR", str(world.runtime.parent))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    world.enter(monkeypatch)
     yield world
     world.stop_daemon()
 
@@ -28,3 +26,21 @@ def world(tmp_path, monkeypatch):
 def shell(world):
     with Session(toml=SHELL, on_approval=lambda _: True) as session:
         yield session
+
+
+@pytest.fixture
+def model(world, monkeypatch):
+    """The sample project, and a model that mends it unless it is given another script."""
+    shutil.copytree(PACKAGE / "tests/sample", world.workspace, dirs_exist_ok=True)
+    with serve() as model:
+        for name, value in model.environment.items():
+            monkeypatch.setenv(name, value)
+        yield model
+
+
+@pytest.fixture
+def scratch(world, monkeypatch):
+    """Where the back ends make their workspaces."""
+    (directory := world.root / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(directory))
+    return directory

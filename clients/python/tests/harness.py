@@ -9,13 +9,28 @@ import struct
 import subprocess
 import sys
 import time
+import zlib
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
+# Where tests/suites run, and the level and the tier that their sessions must then have.
+PLACE = os.environ.get("PALIER_TEST_PLACE")
+CONFINEMENT = ("yolo", "container") if PLACE == "yolo" else ("destructive", PLACE)
 # A profile whose commands run without a prompt.
 SHELL = 'safety = "destructive"\nauto_approve = true\n[tools.bash]\npermission = "always"\n'
 # A command that says when it runs, and that `is_running` finds.
 SLEEP = "touch started; echo started; exec -a $PWD/sleeper sleep 600"
+
+
+def png(width, height):
+    """A grey picture."""
+
+    def chunk(kind, data):
+        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+
+    header = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    rows = zlib.compress((b"\0" + b"\x80" * width) * height)
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
 
 
 def eventually(condition):
@@ -49,6 +64,14 @@ class World:
 
     def exists(self, path):
         return (self.workspace / path).exists()
+
+    def enter(self, monkeypatch):
+        """Makes this the home, and the workspace the current directory."""
+        monkeypatch.chdir(self.workspace)
+        monkeypatch.setenv("HOME", str(self.home))
+        monkeypatch.setenv("XDG_RUNTIME_DIR", str(self.runtime.parent))
+        monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+        monkeypatch.delenv("XDG_STATE_HOME", raising=False)
 
     def cli(self, *arguments):
         return subprocess.check_output(["palier", *arguments], text=True, stdin=subprocess.DEVNULL)

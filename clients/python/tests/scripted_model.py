@@ -1,6 +1,6 @@
 """A model that follows a script, served on loopback in both of OpenAI's APIs.
 
-Run as `scripted_model.py COMMAND...`, it serves `fix_the_test` to that command.
+Run as `scripted_model.py COMMAND...`, it mends the project in sample/ with the tools that the command offers.
 """
 
 import contextlib
@@ -37,13 +37,41 @@ def fix_the_test():
     return f"{failed} {'passes now' if again['exit_code'] == 0 else 'still fails'}."
 
 
+def fix_with_a_shell(tool, argument):
+    """The same for a framework's own tool that runs commands."""
+
+    def script():
+        tests = {argument: "python3 -B -m unittest"}
+        failed = re.search(r"FAIL: (\w+)", (yield tool, tests))[1]
+        yield tool, {argument: r"sed -i 's/\[1:]//' prices.py"}
+        again = yield tool, tests
+        return f"{failed} {'passes now' if re.search('^OK$', again, re.MULTILINE) else 'still fails'}."
+
+    return script
+
+
+def script_for(request):
+    offered = {tool.get("function", tool).get("name") for tool in request["tools"]}
+    if "read_file" in offered and "list_dir" in offered:
+        return fix_the_test
+    shells = [("execute", "command"), ("exec_command", "cmd"), ("bash", "command")]
+    return next(fix_with_a_shell(tool, argument) for tool, argument in shells if tool in offered)
+
+
+def text_of(content):
+    """A tool's result, which may be in parts. One that is not all text stays as it is."""
+    if isinstance(content, list) and all("text" in part for part in content):
+        return "".join(part["text"] for part in content)
+    return content
+
+
 def next_step(script, results):
     """Replays the script up to the results that a request holds. Gives a call, or the final text."""
     steps = script()
     try:
         step = next(steps)
         for result in results:
-            step = steps.send(result)
+            step = steps.send(text_of(result))
     except StopIteration as end:
         return end.value
     name, arguments = step
@@ -79,7 +107,10 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         try:
             answer = {"/v1/chat/completions": chat_completion, "/v1/responses": response}[self.path]
-            status, reply = 200, {"model": request["model"], **answer(self.server.script, request)}
+            status, reply = (
+                200,
+                {"model": request["model"], **answer(self.server.script or script_for(request), request)},
+            )
         except Exception as error:
             status, reply = 400, {"error": {"message": f"the script failed with {error!r} on {str(request)[:3000]}"}}
         body = json.dumps(reply).encode()
@@ -94,7 +125,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serve(script):
+def serve(script=None):
     """Gives the server, with the `environment` that points clients at it and the `requests` that it has had."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         url = f"http://127.0.0.1:{server.server_port}/v1"
@@ -108,5 +139,5 @@ def serve(script):
 
 
 if __name__ == "__main__":
-    with serve(fix_the_test) as model:
+    with serve() as model:
         sys.exit(subprocess.call(sys.argv[1:], env={**os.environ, **model.environment}))

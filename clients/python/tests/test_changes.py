@@ -94,6 +94,16 @@ def test_a_session_that_changed_nothing_has_no_change_set(shell):
         shell.diff()
 
 
+def test_no_changes_are_an_empty_set_where_the_id_cannot_be_wrong(shell):
+    nothing = shell.diff(empty_ok=True)
+    assert (nothing.id, nothing.changes, nothing.diff, shell.patch(empty_ok=True)) == (shell.id, [], "", b"")
+    assert shell.diff(shell.bash("true")).changes == []
+    with pytest.raises(palier.NotFound):
+        shell.diff("c0000000000000000", empty_ok=True)
+    assert shell.diff(shell.bash(WRECK)).changes == WRECKED
+    assert shell.diff(empty_ok=True).changes == WRECKED and shell.patch(empty_ok=True) == shell.patch()
+
+
 def test_an_empty_selection_never_widens(world, shell):
     ran = shell.bash(WRECK)
     for call in [lambda: shell.undo(""), lambda: shell.undo(paths=[]), lambda: shell.apply(ran.preview_id)]:

@@ -1,9 +1,9 @@
 """Each framework, with its own OpenAI client, against a scripted model."""
 
 import asyncio
+import base64
 import contextlib
 import json
-import shutil
 import subprocess
 
 import agents
@@ -15,18 +15,17 @@ from langchain_openai import ChatOpenAI
 import palier.langchain
 import palier.openai_agents
 import palier.pydantic_ai
-from harness import PACKAGE, SHELL, SLEEP, eventually
+from harness import SHELL, SLEEP, eventually, png
 from palier import AsyncSession, Decline, Session
-from scripted_model import fix_the_test, serve
 
 TASK = "Fix the failing test."
 
 
 class OpenAIAgents:
-    def __init__(self, session):
+    def __init__(self, session, **options):
         # The SDK's default client is shared, and would outlive this test's model and event loop.
         self.config = agents.RunConfig(model_provider=agents.OpenAIProvider(), tracing_disabled=True)
-        self.agent = agents.Agent(name="fixer", model="scripted", tools=palier.openai_agents.tools(session))
+        self.agent = agents.Agent(name="fixer", model="scripted", tools=palier.openai_agents.tools(session, **options))
 
     def run(self):
         return agents.Runner.run_sync(self.agent, TASK, run_config=self.config).final_output
@@ -36,8 +35,9 @@ class OpenAIAgents:
 
 
 class LangChain:
-    def __init__(self, session):
-        self.agent = create_agent(ChatOpenAI(model="scripted"), palier.langchain.tools(session))
+    def __init__(self, session, **options):
+        chat = ChatOpenAI(model="scripted", use_responses_api=options.get("images", False))
+        self.agent = create_agent(chat, palier.langchain.tools(session, **options))
 
     def run(self):
         return self.agent.invoke({"messages": [TASK]})["messages"][-1].text
@@ -47,8 +47,8 @@ class LangChain:
 
 
 class PydanticAI:
-    def __init__(self, session):
-        self.agent = pydantic_ai.Agent("openai:scripted", tools=palier.pydantic_ai.tools(session))
+    def __init__(self, session, **options):
+        self.agent = pydantic_ai.Agent("openai:scripted", tools=palier.pydantic_ai.tools(session, **options))
 
     def run(self):
         return self.agent.run_sync(TASK).output
@@ -60,15 +60,6 @@ class PydanticAI:
 @pytest.fixture(params=[OpenAIAgents, LangChain, PydanticAI])
 def framework(request):
     return request.param
-
-
-@pytest.fixture
-def model(world, monkeypatch):
-    shutil.copytree(PACKAGE / "tests/sample", world.workspace, dirs_exist_ok=True)
-    with serve(fix_the_test) as model:
-        for name, value in model.environment.items():
-            monkeypatch.setenv(name, value)
-        yield model
 
 
 def the_tests_pass():
@@ -123,6 +114,40 @@ def test_refusals_and_mistakes_reach_the_model_and_the_run_goes_on(world, model,
     assert "declined: " in declined and "keep it" in declined
     assert "stop here" in answered
     assert world.exists("prices.py")
+
+
+@pytest.mark.parametrize("images", [True, False])
+def test_a_picture_reaches_the_model_as_a_picture_and_never_as_text(world, model, shell, framework, images):
+    def script():
+        yield "read_file", {"path": "shot.png"}
+        return "seen"
+
+    (world.workspace / "shot.png").write_bytes(png(40, 30))
+    model.script = script
+    assert framework(shell, images=images).run() == "seen"
+    sent, encoded = json.dumps(model.requests[-1]), base64.b64encode(shell.read_file("shot.png").image.data).decode()
+    assert sent.count(encoded) == sent.count(f'"image_url": "data:image/png;base64,{encoded}"') == int(images)
+    assert r"\"width\": 40" in sent
+
+
+def test_the_model_sets_variables_patches_files_and_drives_a_repl(world, model, shell, framework):
+    def script():
+        def output(text):
+            return json.loads(text)["output"]
+
+        said = output((yield "bash", {"command": "echo $ONE $title", "env": {"ONE": "1", "title": "2"}}))["stdout"]
+        yield "apply_patch", {"patch": "*** Begin Patch\n*** Add File: new.md\n+hello\n*** End Patch\n"}
+        found = output((yield "glob", {"pattern": "*.md"}))["paths"]
+        job = output((yield "bash", {"command": "read n; echo $((n * 7))", "background": True, "tty": True}))["job_id"]
+        typed = output((yield "job_input", {"job_id": job, "text": "6\n"}))["stdout"]
+        rest = output((yield "job_output", {"job_id": job, "wait_seconds": 30}))["stdout"]
+        return json.dumps([said, found, (typed + rest).split()[-1]])
+
+    model.script = script
+    assert json.loads(framework(shell).run()) == ["1 2\n", ["new.md"], "42"]
+    (bash,) = [tool for one in model.requests[0]["tools"] if (tool := one.get("function", one))["name"] == "bash"]
+    assert bash["parameters"]["properties"]["env"]["additionalProperties"] == {"type": "string"}
+    assert not bash.get("strict")
 
 
 # LangChain rejects such a reply before any tool is called.

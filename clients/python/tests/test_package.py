@@ -1,5 +1,6 @@
 """The package as it is installed: with the oldest grpcio and protobuf that it allows, and no framework."""
 
+import os
 import subprocess
 import sys
 import tomllib
@@ -17,8 +18,11 @@ USE = """
 import importlib.resources, palier, sys
 assert palier.__file__.startswith(sys.prefix)
 assert (importlib.resources.files(palier) / "py.typed").is_file()
-with palier.Session("deployer", on_approval=lambda _: True, on_question=lambda _: "a") as session:
-    session.write_file("a.txt", "installed")
+def survives_json(request):
+    return palier.ApprovalRequest.from_json(request.to_json()) == request
+with palier.Session("deployer", on_approval=survives_json, on_question=lambda _: "a") as session:
+    session.upload("a.txt", b"installed")
+    assert session.download("a.txt") == session.bash("printf $A", env={"A": "installed"}).stdout.encode()
     print(session.grep("inst").matches[0].text, *(chunk.text for chunk in session.stream("printf streamed")))
     print(session.ask_user_question([palier.Question("?", options=[palier.QuestionOption("a")])]).answers[0].labels)
 try:
@@ -35,6 +39,13 @@ def blocking(session: palier.Session) -> None:
     assert_type(session.undo().changes.changes[0], palier.Change)
     assert_type([chunk.text for chunk in session.stream("ls")], list[str])
     session.bash("ls", timeout_seconds="1")  # type: ignore[arg-type]
+    assert_type(session.download("a"), bytes)
+    with open("a", "rb+") as file:
+        session.upload("a", file)
+        assert_type(session.download_to("a", file), palier.FileInfo)
+    assert_type(session.follow("j").result, palier.Job)
+    assert_type(palier.Session.attach("s"), palier.Session)
+    session.upload("a", "text")  # type: ignore[arg-type]
     session.read_file()  # type: ignore[call-arg]
 
 async def awaited() -> None:
@@ -44,6 +55,20 @@ async def awaited() -> None:
             session.grep("x").matches  # type: ignore[attr-defined]
     except palier.Denied as error:
         assert_type(error.call_id, str)
+        assert_type(error.error_code, palier.ErrorCode)
+"""
+STUBS = """
+import os, sys, grpc, palier
+sys.path.append("generated")
+from palier.v1 import agent_pb2, agent_pb2_grpc
+with palier.Session("security-auditor") as session:
+    channel = grpc.insecure_channel(f"unix:{os.environ['XDG_RUNTIME_DIR']}/palier/agent@palier.sock")
+    request = agent_pb2.DescribeSessionRequest(session_id=session.id)
+    print(agent_pb2_grpc.AgentServiceStub(channel).DescribeSession(request).session.agent, session.list_dir().truncated)
+"""
+FOUND_BY_INSPECT = """
+from inspect_ai.util._sandbox.registry import registry_find_sandboxenv
+print(registry_find_sandboxenv("palier").__module__)
 """
 
 
@@ -84,6 +109,21 @@ def test_it_installs_and_works(world, source):
 def test_a_type_checker_knows_both_kinds_of_session(world):
     program = world.write("program.py", TYPED)
     run(sys.executable, "-m", "mypy", "--strict", "--python-executable", install(world, PACKAGE), program)
+
+
+def test_stubs_from_protoc_are_imported_beside_the_package(world):
+    proto, out = PACKAGE.parents[1] / "proto", world.workspace / "generated"
+    out.mkdir()
+    flags = [f"-I{proto}", f"--python_out={out}", f"--grpc_python_out={out}"]
+    run(sys.executable, "-m", "grpc_tools.protoc", *flags, *proto.glob("palier/v1/*.proto"))
+    said = run(sys.executable, "-c", STUBS, env={**os.environ, "PYTHONPATH": str(PACKAGE / "src")})
+    assert said == "security-auditor False\n"
+
+
+def test_inspect_finds_the_sandbox_once_the_package_is_installed(world):
+    run(*PIP, "install", *OFFLINE, "--no-deps", "--target", world.root / "site", PACKAGE)
+    said = run(sys.executable, "-c", FOUND_BY_INSPECT, env={**os.environ, "PYTHONPATH": str(world.root / "site")})
+    assert said == "palier.inspect_ai\n"
 
 
 def test_the_tests_run_on_what_the_package_declares():

@@ -1,16 +1,17 @@
 """Runs an AI agent's tool calls through Palier, which has the Linux kernel hold the agent to its safety level.
 
 Start with `Session` or `AsyncSession`. The modules `openai_agents`, `langchain` and `pydantic_ai` hand a session's
-tools to those frameworks.
+tools to those frameworks. The modules `deepagents`, `inspect_ai` and `openai_sandbox` are sandbox back ends.
 """
 
 from palier import errors as _errors
+from palier._answers import answer, answer_async, pending_approvals, pending_approvals_async
 from palier._generated import messages as _messages
 from palier._generated.messages import *  # noqa: F403
 from palier._outcome import CallResult, Output, Status
 from palier._prompts import Allow, ApprovalRequest, Choice, Decline, Defer, Verdict, escape
 from palier._session import AsyncSession, Session
-from palier._stream import Chunk, Event, Stream
+from palier._stream import Chunk, Event, JobStream, Stream
 from palier.errors import *  # noqa: F403
 
 __all__ = [
@@ -23,12 +24,17 @@ __all__ = [
     "Decline",
     "Defer",
     "Event",
+    "JobStream",
     "Output",
     "Session",
     "Status",
     "Stream",
     "Verdict",
+    "answer",
+    "answer_async",
     "escape",
+    "pending_approvals",
+    "pending_approvals_async",
 ]
 __all__ += _errors.__all__
 __all__ += _messages.__all__

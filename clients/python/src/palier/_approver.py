@@ -15,15 +15,15 @@ from typing import Any
 import grpc
 
 from palier import _wire
+from palier._answers import verdict_fields
 from palier._connection import Connection
-from palier._generated.messages import Question, SessionInfo
+from palier._generated.messages import Question
 from palier._prompts import Allow, ApprovalCallback, ApprovalRequest, Decline, Defer, QuestionCallback
 from palier.errors import DaemonError, NotFound, PalierError
 
 logger = logging.getLogger("palier")
 
 APPROVER = "a Python callback"
-MAX_REASON_BYTES = 16 << 10
 # The exception goes to the program's log. The model is not shown it, since it could hold anything.
 FAILED = Decline("the program that asks the user failed, so this is not the user's own answer")
 NO_APPROVALS = Decline("this program has no way to ask the user for approval")
@@ -118,8 +118,7 @@ class Approver:
         if isinstance(answer, Defer) or pending.settled.is_set():
             return
         if isinstance(answer, Decline):
-            reason = answer.reason.encode(errors="replace")[:MAX_REASON_BYTES].decode(errors="ignore")
-            answer = {"verdict": "decline", "reason": reason}
+            answer = verdict_fields(answer, None)
         # Someone else has answered, or the session is going.
         with contextlib.suppress(NotFound, DaemonError):
             self._connection.call("AnswerPrompt", {"prompt_id": pending.prompt.id, "approver": APPROVER, **answer})
@@ -135,27 +134,12 @@ class Approver:
     def _approve(self, pending: Pending) -> dict[str, Any] | Decline | Defer:
         if self._callbacks.on_approval is None:
             return NO_APPROVALS
-        prompt = pending.prompt
-        request = _wire.read(
-            prompt.approval,
-            ApprovalRequest,
-            call_id=prompt.call_id,
-            session=_wire.read(prompt.session, SessionInfo),
-            expires_at_ms=prompt.expires_at_ms,
-            settled=pending.settled,
-        )
-        # Truth is not enough: "no" is true.
+        request = ApprovalRequest._from_prompt(pending.prompt, settled=pending.settled)
         match self._ask(pending, self._callbacks.on_approval, request):
-            case Allow(always=True) if prompt.approval.offers_always:
-                return {"verdict": "always"}
-            case Allow(for_session=True) if prompt.approval.session_scopes:
-                return {"verdict": "session"}
-            case True | Allow():
-                return {"verdict": "once"}
-            case False:
-                return Decline()
-            case Decline() | Defer() as answer:
+            case Defer() as answer:
                 return answer
+            case bool() | Allow() | Decline() as verdict:
+                return verdict_fields(verdict, request)
             case other:
                 raise TypeError(f"on_approval must return True, False, Allow, Decline or Defer, not {other!r}")
 

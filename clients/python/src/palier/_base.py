@@ -7,19 +7,20 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from palier import _wire
 from palier._approver import Callbacks, logger
+from palier._connection import Connection
 from palier._daemon import Dirs, connect_or_start
 from palier._generated.messages import Reports, SessionInfo, ToolDefinition
-from palier._link import Link
+from palier._link import Link, close_session
 from palier._operation import Request, in_thread
 from palier._outcome import CallResult
 from palier._prompts import ApprovalCallback, QuestionCallback
 from palier._stream import Stream
 from palier._wire import OutputT, StrPath
-from palier.errors import InvalidRequest, LimitExceeded, SessionClosed
+from palier.errors import InvalidRequest, LimitExceeded, NotFound, PalierError, SessionClosed
 
 Arguments = str | Mapping[str, Any]
 
@@ -40,6 +41,9 @@ class BaseSession:
         parent: "BaseSession | str | None" = None,
         environment: Mapping[str, str] | None = None,
         executable: StrPath = "palier",
+        detached: bool = False,
+        idle_timeout_seconds: int | None = None,
+        max_output_bytes: int | None = None,
     ) -> None:
         """Describe a session, which `with` or `open()` then opens.
 
@@ -53,10 +57,18 @@ class BaseSession:
             parent: Makes this a subagent of that session, or of the one with that id.
             environment: Commands get an allow-listed part of it. Default: this process's.
             executable: The program that is started if no daemon runs.
+            detached: Lets the session and its jobs outlive the `with` block and this process. It then ends with
+                `close()`, or when it has been unused for its idle timeout.
+            idle_timeout_seconds: That timeout. Default: the daemon's `session_idle_timeout`.
+            max_output_bytes: The default and the ceiling of the tools' argument of that name.
         """
         self._request = _profile(agent, toml)
         if workspace is not None or parent is None:
             self._request["workspace"] = _workspace(workspace or ".")
+        self._request |= {"idle_timeout_seconds": idle_timeout_seconds, "max_output_bytes": max_output_bytes}
+        self._is_held = not detached
+        self._attach_to: str | None = None
+        self._was_open = False
         self._callbacks = (on_approval, on_question)
         self._parent = parent
         self._environment = environment
@@ -64,6 +76,33 @@ class BaseSession:
         self._dirs = Dirs.from_environment()
         self._opening = threading.Lock()
         self._opened: Link | None = None
+
+    @classmethod
+    def attach(
+        cls,
+        id: str,
+        *,
+        on_approval: ApprovalCallback | None = None,
+        on_question: QuestionCallback | None = None,
+        executable: StrPath = "palier",
+    ) -> Self:
+        """Describe a session that is open already, to which `with` or `open()` then attaches.
+
+        The end of the block, or of this process, leaves the session open. `close()` ends it for everyone.
+        """
+        if not id:
+            raise InvalidRequest("`id` is empty")
+        # The profile and the workspace are never sent.
+        session = cls(
+            workspace="/",
+            toml="",
+            on_approval=on_approval,
+            on_question=on_question,
+            executable=executable,
+            detached=True,
+        )
+        session._attach_to = id
+        return session
 
     @property
     def info(self) -> SessionInfo:
@@ -91,7 +130,8 @@ class BaseSession:
     def __repr__(self) -> str:
         if self._opened is None:
             return f"<{type(self).__name__}, not opened>"
-        return f"<{type(self).__name__} {self.id} of {self.info.agent}, {'open' if self.is_open else 'closed'}>"
+        state = "open" if self.is_open else "detached" if self._opened.is_detached else "closed"
+        return f"<{type(self).__name__} {self.id} of {self.info.agent}, {state}>"
 
     @property
     def _link(self) -> Link:
@@ -116,7 +156,12 @@ class BaseSession:
                     self._opened.close()
                 connection = connect_or_start(self._dirs, self._executable)
                 on_failure.callback(connection.close)
-                self._opened = Link(connection, request, callbacks)
+                session = self._existing(connection)
+                self._was_open = session is not None
+                if session is None:
+                    session = connection.call("OpenSession", request).session
+                    on_failure.callback(close_session, connection, session.id)
+                self._opened = Link(connection, session, callbacks, hold=self._is_held)
                 on_failure.pop_all()
                 weakref.finalize(self, self._opened.abandon)
             for warning in self.info.warnings:
@@ -126,17 +171,46 @@ class BaseSession:
 
         return in_thread(work)
 
+    def _existing(self, connection: Connection) -> Any:
+        """The session to attach to, unless a new one is to be opened."""
+        if self._attach_to:
+            return connection.call("DescribeSession", {"session_id": self._attach_to}).session
+        if self._opened and self._opened.is_detached:
+            with contextlib.suppress(NotFound):
+                return connection.call("DescribeSession", {"session_id": self.id}).session
+        return None
+
     def _close(self) -> Request[Reports]:
         def work() -> Reports:
             with self._opening:
-                return self._opened.close() if self._opened else Reports()
+                if self._opened is None or not self._opened.is_detached:
+                    return self._opened.close() if self._opened else Reports()
+                with contextlib.suppress(PalierError), contextlib.closing(Connection(self._dirs.runtime)) as connection:
+                    self._opened.is_detached = False
+                    return close_session(connection, self.id)
+                return Reports()
 
         return in_thread(work)
 
+    def _detach(self) -> Request[None]:
+        if self._is_held:
+            raise InvalidRequest("this session ends with its client: open it with `detached=True` to let it go on")
+
+        def work() -> None:
+            with self._opening:
+                if self._opened:
+                    self._opened.detach()
+
+        return in_thread(work)
+
+    def _leave(self) -> Request[Any]:
+        """What the end of a `with` block does."""
+        return self._close() if self._is_held else self._detach()
+
     def _give_up(self, opening: Request[None]) -> None:
-        """Close the session once it has opened, since whoever asked for it is no longer waiting."""
+        """Undo the opening once it is done, since whoever asked for it is no longer waiting."""
         if not opening.pending.done() or not opening.pending.exception():
-            opening.pending.add_done_callback(lambda _: self._close())
+            opening.pending.add_done_callback(lambda _: self._detach() if self._was_open else self._close())
 
     def _tool(self, name: str, arguments: Mapping[str, Any], kind: type[OutputT]) -> Request[OutputT]:
         call = {"call": {name: arguments}}
@@ -153,14 +227,14 @@ class BaseSession:
         try:
             request = self._link.request("Invoke", {"call": {"json": call}}, lambda response: response.result)
         except LimitExceeded as error:
-            refusal = CallResult(status="error", message=str(error))
+            refusal = CallResult(status="error", message=str(error), error_code="too_large")
             return in_thread(lambda: refusal)
 
         def finish(pending: Any) -> CallResult:
             try:
                 return _wire.read_outcome(request.finish(pending))
             except LimitExceeded as error:
-                return CallResult(status="error", message=str(error))
+                return CallResult(status="error", message=str(error), error_code="limit_reached")
 
         return Request(request.pending, finish)
 

@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -67,19 +67,23 @@ class Connection:
 
     def start(self, name: str, fields: Mapping[str, Any]) -> Any:
         """Start a method. What it returns is a `grpc.Future`, and for a stream also an iterator of its messages."""
+        return self.send(name, encode(name, fields))
+
+    def send(self, name: str, data: bytes | Iterable[bytes]) -> Any:
+        """Start a method with its encoded request, or with a series of them if it takes a stream."""
         method = METHODS[name]
-        request = _wire.message_class(method.input_type)()
-        _wire.fill(request, fields)
-        data = request.SerializeToString()
-        if len(data) > MAX_REQUEST_BYTES:
-            raise LimitExceeded(f"the request has {len(data)} bytes, and the limit is {MAX_REQUEST_BYTES >> 20} MiB")
         service = method.containing_service
         channel, path = self._channels[service.name], f"/{service.full_name}/{name}"
         parse = _wire.message_class(method.output_type).FromString
+        call: Any
         try:
-            if method.server_streaming:
-                return channel.unary_stream(path, response_deserializer=parse)(data)
-            return channel.unary_unary(path, response_deserializer=parse).future(data)
+            if not isinstance(data, bytes):
+                call, data = channel.stream_unary(path, response_deserializer=parse).future, iter(data)
+            elif method.server_streaming:
+                call = channel.unary_stream(path, response_deserializer=parse)
+            else:
+                call = channel.unary_unary(path, response_deserializer=parse).future
+            return call(data)
         except ValueError as error:
             raise DaemonError("the connection to the daemon is closed") from error
 
@@ -98,6 +102,16 @@ class Connection:
         for channel in self._channels.values():
             channel.close()
         self._release()
+
+
+def encode(method: str, fields: Mapping[str, Any]) -> bytes:
+    """A method's request."""
+    request = _wire.message_class(METHODS[method].input_type)()
+    _wire.fill(request, fields)
+    data: bytes = request.SerializeToString()
+    if len(data) > MAX_REQUEST_BYTES:
+        raise LimitExceeded(f"the request has {len(data)} bytes, and the limit is {MAX_REQUEST_BYTES >> 20} MiB")
+    return data
 
 
 def _listener(address: str) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import grpc
@@ -21,28 +21,36 @@ T = TypeVar("T")
 LOSS_SECONDS = 1
 
 
-class Link:
-    """Opens a session and holds it, so that the daemon closes it if this process dies."""
+def close_session(connection: Connection, id: str) -> Reports:
+    """Close a session, and wait until its commands have ended. One that is gone has no reports."""
+    with contextlib.suppress(PalierError):
+        return _wire.read(connection.call("CloseSession", {"session_id": id}).reports, Reports)
+    return Reports()
 
-    def __init__(self, connection: Connection, request: Mapping[str, Any], callbacks: Callbacks) -> None:
+
+class Link:
+    """Uses a session. If it also holds it, the daemon closes the session when this process dies."""
+
+    def __init__(self, connection: Connection, session: Any, callbacks: Callbacks, *, hold: bool) -> None:
         self._connection = connection
         self._pid = os.getpid()
         self._closed = False
         self._ended = threading.Event()
-        self.info = _wire.read(connection.call("OpenSession", request).session, SessionInfo)
+        self._hold: Any = None
+        self._watch: Any = None
+        self.is_detached = False
+        self.info = _wire.read(session, SessionInfo)
         self._id = {"session_id": self.info.id}
-        try:
-            with self.faults():
+        with self.faults():
+            if hold:
                 self._hold = connection.start("HoldSession", self._id)
                 next(self._hold, None)
                 self._hold.add_done_callback(lambda _, ended=self._ended: ended.set())
-                self.tools = [_wire.read(tool, ToolDefinition) for tool in connection.call("ListTools", self._id).tools]
-                if callbacks.on_approval or callbacks.on_question:
-                    watch = Approver(connection, self.info.id, callbacks).attach()
+            self.tools = [_wire.read(tool, ToolDefinition) for tool in connection.call("ListTools", self._id).tools]
+            if callbacks.on_approval or callbacks.on_question:
+                self._watch = watch = Approver(connection, self.info.id, callbacks).attach()
+                if hold:
                     self._hold.add_done_callback(lambda _: watch.cancel())
-        except BaseException:
-            self.close()
-            raise
 
     @property
     def is_open(self) -> bool:
@@ -52,6 +60,8 @@ class Link:
         """Raise unless the session is open."""
         if self._pid != os.getpid():
             raise SessionClosed("the session belongs to the process that opened it, and this is a fork of it")
+        if self.is_detached:
+            raise SessionClosed("this program has detached from the session: call open() to attach again")
         if self._closed:
             raise SessionClosed("the session is closed")
         if self._ended.is_set():
@@ -64,8 +74,8 @@ class Link:
         )
 
     @contextlib.contextmanager
-    def faults(self) -> Iterator[None]:
-        """Turn gRPC's errors into this package's."""
+    def faults(self, *, may_miss: bool = False) -> Iterator[None]:
+        """Turn gRPC's errors into this package's. With `may_miss`, what is not found may be a job or a port."""
         try:
             yield
         except (grpc.RpcError, grpc.FutureCancelledError, DaemonError) as error:
@@ -73,41 +83,68 @@ class Link:
             if not isinstance(error, grpc.RpcError):
                 raise
             problem = fault(error)
-            if isinstance(problem, NotFound) or error.code() == grpc.StatusCode.UNAVAILABLE:
-                raise self._lost() from None
-            if isinstance(problem, DaemonError) and self._ended.wait(LOSS_SECONDS):
+            if isinstance(problem, NotFound):
+                is_lost = not may_miss or self._is_gone()
+            elif error.code() == grpc.StatusCode.UNAVAILABLE:
+                is_lost = True
+            elif isinstance(problem, DaemonError):
+                is_lost = self._ended.wait(LOSS_SECONDS) if self._hold else self._is_gone()
+            else:
+                is_lost = False
+            if is_lost:
+                self._ended.set()
                 self.check()
             raise problem from None
+
+    def _is_gone(self) -> bool:
+        try:
+            self._connection.call("DescribeSession", self._id)
+        except PalierError:
+            return True
+        return False
 
     def start(self, method: str, fields: Mapping[str, Any]) -> Any:
         self.check()
         with self.faults():
             return self._connection.start(method, {**self._id, **fields})
 
-    def request(self, method: str, fields: Mapping[str, Any], read: Callable[[Any], T]) -> Request[T]:
+    def send(self, method: str, requests: Iterable[bytes]) -> Any:
+        self.check()
+        with self.faults():
+            return self._connection.send(method, requests)
+
+    def request(
+        self, method: str, fields: Mapping[str, Any], read: Callable[[Any], T], *, may_miss: bool = False
+    ) -> Request[T]:
+        return self.response(self.start(method, fields), read, may_miss=may_miss)
+
+    def response(self, started: Any, read: Callable[[Any], T], *, may_miss: bool = False) -> Request[T]:
         def finish(pending: Any) -> T:
-            with self.faults():
+            with self.faults(may_miss=may_miss):
                 response = pending.result()
             # A command that the end of its session killed must not pass for one that failed.
             self.check()
             return read(response)
 
-        return Request(self.start(method, fields), finish)
+        return Request(started, finish)
 
     def close(self) -> Reports:
-        """Close the session, and wait until its commands have ended. One that is gone has no reports."""
         if self._closed or self._pid != os.getpid():
             return Reports()
         self._closed = True
         try:
-            if not self._ended.is_set():
-                with contextlib.suppress(PalierError):
-                    return _wire.read(self._connection.call("CloseSession", self._id).reports, Reports)
-            return Reports()
+            return Reports() if self._ended.is_set() else close_session(self._connection, self.info.id)
         finally:
             self._connection.close()
 
+    def detach(self) -> None:
+        """Leave a session that is not held, and cancel this process's calls in it."""
+        if not self._closed and self._pid == os.getpid():
+            self.is_detached = not self._ended.is_set()
+            self._closed = True
+            self._connection.close()
+
     def abandon(self) -> None:
-        """Let go of the hold, without waiting. The daemon then closes the session."""
-        if self._pid == os.getpid():
-            self._hold.cancel()
+        """Let go without waiting. If the session was held, the daemon then closes it."""
+        if self._pid == os.getpid() and (stream := self._hold or self._watch):
+            stream.cancel()

@@ -24,12 +24,14 @@ class Request(Generic[T]):
     """A future, of gRPC or of `concurrent.futures`."""
     finish: Callable[[Any], T]
     """Makes the result from that future, once it is done."""
+    stop: Callable[[], object] | None = None
+    """Ends the work, where cancelling that future does not."""
 
     def wait(self) -> T:
         try:
             return self.finish(self.pending)
         finally:
-            self.pending.cancel()
+            (self.stop or self.pending.cancel)()
 
     async def wait_async(self) -> T:
         loop, done = asyncio.get_running_loop(), asyncio.Event()
@@ -43,11 +45,11 @@ class Request(Generic[T]):
             await done.wait()
             return self.finish(self.pending)
         finally:
-            self.pending.cancel()
+            (self.stop or self.pending.cancel)()
 
 
-def in_thread(work: Callable[[], T]) -> Request[T]:
-    """Start blocking work, which runs to its end. A pool's thread would keep the interpreter from exiting."""
+def in_thread(work: Callable[[], T], stop: Callable[[], object] | None = None) -> Request[T]:
+    """Start blocking work, which only `stop` can end early. A pool's thread would keep the interpreter from exiting."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -58,7 +60,7 @@ def in_thread(work: Callable[[], T]) -> Request[T]:
             future.set_exception(error)
 
     threading.Thread(target=run, name="palier", daemon=True).start()
-    return Request(future, Future.result)
+    return Request(future, Future.result, stop)
 
 
 class operation(Generic[P, T]):

@@ -1,13 +1,19 @@
 """What the callbacks for approvals and questions get and give."""
 
 import dataclasses
+import json
 import re
 import shutil
 import threading
 import unicodedata
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Self
 
+from google.protobuf import json_format
+
+from palier import _wire
 from palier._generated.messages import Approval, Question, SessionInfo
+from palier.errors import InvalidRequest
 
 # Fillers and selectors, which Python counts as printable, and which show as nothing.
 INVISIBLE = re.compile(
@@ -42,14 +48,44 @@ def _wrap(line: str, width: int) -> Iterator[str]:
 class ApprovalRequest(Approval):
     """A call that needs a yes. Its fields hold an agent's text unchanged; `str()` gives all of it, safe to show."""
 
+    id: str = ""
+    """What `palier.answer` takes."""
     call_id: str
     """The call that waits."""
     session: SessionInfo
     """Who asks."""
     expires_at_ms: int
     """When it expires, in milliseconds since 1970."""
-    settled: threading.Event = dataclasses.field(compare=False, repr=False)
-    """Set once it needs no answer: it was answered, was withdrawn or has expired."""
+    settled: threading.Event = dataclasses.field(default_factory=threading.Event, compare=False, repr=False)
+    """Set once it needs no answer: it was answered, was withdrawn or has expired. Only a callback's request is told."""
+
+    @classmethod
+    def _from_prompt(cls, prompt: Any, **more: Any) -> Self:
+        more |= {"id": prompt.id, "call_id": prompt.call_id, "expires_at_ms": prompt.expires_at_ms}
+        return _wire.read(prompt.approval, cls, session=_wire.read(prompt.session, SessionInfo), **more)
+
+    def to_json(self) -> str:
+        """The API's `Prompt` in protobuf's JSON. It holds the agent's text unchanged, and grants nothing."""
+        approval = {field.name: getattr(self, field.name) for field in dataclasses.fields(Approval)}
+        prompt = _wire.new("Prompt")
+        _wire.fill(prompt, {name: getattr(self, name) for name in ("id", "call_id", "session", "expires_at_ms")})
+        _wire.fill(prompt.approval, approval)
+        return json.dumps(json_format.MessageToDict(prompt, preserving_proto_field_name=True))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """The request that `to_json` wrote."""
+        try:
+            prompt = json_format.Parse(text, _wire.new("Prompt"), ignore_unknown_fields=True)
+        except (json_format.ParseError, TypeError, ValueError) as error:
+            raise InvalidRequest(f"this is not an approval request: {error}") from None
+        if not prompt.HasField("approval"):
+            raise InvalidRequest("this is not an approval request: it has no `approval`")
+        return cls._from_prompt(prompt)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An Event cannot be pickled.
+        return type(self).from_json, (self.to_json(),)
 
     def __str__(self) -> str:
         # All of the agent's text is behind the bar, so none of it can pass for a label, and padding is counted.
@@ -76,6 +112,7 @@ class ApprovalRequest(Approval):
             yield "directory", self.cwd if self.cwd != self.session.workspace else ""
             arguments = dataclasses.asdict(self.bash)
             access = {f"+ {name}": value for name, value in (arguments.pop("access") or {}).items()}
+            yield from (("env", f"{name}={value!r}") for name, value in arguments.pop("env").items())
             yield from ((name, str(value)) for name, value in (arguments | access).items() if value)
         yield "effect", self.summary
         yield "diff", self.diff
@@ -92,6 +129,8 @@ class Allow:
     """Also allow what the request's `session_scopes` cover. If it has none, the yes is for this call alone."""
     always: bool = False
     """Allow them in every session of this profile in this workspace, if the request has `offers_always`."""
+    approver: str = ""
+    """Who says so, for the audit log."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +139,8 @@ class Decline:
 
     reason: str = ""
     """The model reads this."""
+    approver: str = ""
+    """Who says so, for the audit log."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """A command's output, as it comes."""
 
+import abc
 import codecs
 import dataclasses
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from palier import _wire
-from palier._generated.messages import CLASSES, BashOutput, CallProgress, CallStarted, CallWaiting
+from palier._generated.messages import CLASSES, BashOutput, CallProgress, CallStarted, CallWaiting, Job
 from palier._link import Link
 from palier._operation import in_thread
 from palier.errors import DaemonError, PalierError
@@ -21,34 +22,26 @@ class Chunk:
     """The exact bytes."""
     text: str
     """The same as UTF-8, less `env_from` secrets. A character or a secret that chunks share comes with the last."""
+    redacted: bytes = dataclasses.field(default=b"", compare=False, repr=False)
+    """The bytes from which `text` was decoded."""
 
 
 Event = Chunk | CallWaiting | CallProgress | CallStarted
 
 
-class Stream:
-    """A running command. Use it with `with` and `for`, or with `async with` and `async for`.
+class BaseStream(abc.ABC):
+    """What a command's stream and a job's have in common."""
 
-    Iterating gives its chunks, and raises if the call is refused. Leaving the loop or the block early ends the command.
-    """
-
-    def __init__(self, link: Link, arguments: Mapping[str, Any], owner: object) -> None:
+    def __init__(self, link: Link, replies: Any, owner: object) -> None:
         self._link = link
         self._owner = owner  # A session that is collected closes.
-        self._replies = link.start("InvokeStream", {"call": {"bash": arguments}})
+        self._replies = replies
         self._decoders = {name: codecs.getincrementaldecoder("utf-8")("replace") for name in ("stdout", "stderr")}
         self._result: Any = None
         self._cancelled = False
 
-    @property
-    def result(self) -> BashOutput:
-        """How the command ended. It is there once the output has been read to its end."""
-        if self._result is None:
-            raise PalierError(f"the command {'was cancelled' if self._cancelled else 'has output left to read'}")
-        return _wire.read_output(self._result, BashOutput)
-
     def cancel(self) -> None:
-        """End the command, or withdraw its prompt. Any thread may call this, and a loop over the stream then ends."""
+        """End a command or withdraw its prompt, or stop following a job. Any thread may call this."""
         self._cancelled = True
         self._replies.cancel()
 
@@ -88,24 +81,20 @@ class Stream:
 
     def _next(self) -> Event | None:
         while self._result is None:
-            with self._link.faults():
+            with self._link.faults(may_miss=True):
                 reply = self._receive()
             if reply is None:
                 return None
-            match kind := reply.event.WhichOneof("kind"):
-                case "stdout" | "stderr":
-                    data = getattr(reply.event, kind)
-                    shown = reply.event.redacted if reply.event.HasField("redacted") else data
-                    return Chunk(kind, data, self._decoders[kind].decode(shown))
-                case "waiting" | "started" | "progress":
-                    step = getattr(reply.event, kind)
-                    event: Event = _wire.read(step, CLASSES[step.DESCRIPTOR.name])
-                    return event
-                case "result":
-                    self._link.check()
-                    self._result = reply.event.result
-                    _wire.read_outcome(self._result).check()
+            if event := self._read(reply):
+                return event
         return self._unfinished("stdout") or self._unfinished("stderr")
+
+    @abc.abstractmethod
+    def _read(self, reply: Any) -> Event | None:
+        """The reply's event, if it has one. The last reply sets the result."""
+
+    def _chunk(self, stream: Literal["stdout", "stderr"], data: bytes, redacted: bytes) -> Chunk:
+        return Chunk(stream, data, self._decoders[stream].decode(redacted), redacted)
 
     def _receive(self) -> Any:
         try:
@@ -121,3 +110,66 @@ class Stream:
         """Stands for a character that the output ended in the middle of."""
         text = self._decoders[stream].decode(b"", final=True)
         return Chunk(stream, b"", text) if text else None
+
+
+class Stream(BaseStream):
+    """A running command. Use it with `with` and `for`, or with `async with` and `async for`.
+
+    Iterating gives its chunks, and raises if the call is refused. Leaving the loop or the block early ends the command.
+    """
+
+    def __init__(self, link: Link, arguments: Mapping[str, Any], owner: object) -> None:
+        super().__init__(link, link.start("InvokeStream", {"call": {"bash": arguments}}), owner)
+
+    @property
+    def result(self) -> BashOutput:
+        """How the command ended. It is there once the output has been read to its end."""
+        if self._result is None:
+            raise PalierError(f"the command {'was cancelled' if self._cancelled else 'has output left to read'}")
+        return _wire.read_output(self._result, BashOutput)
+
+    def _read(self, reply: Any) -> Event | None:
+        match kind := reply.event.WhichOneof("kind"):
+            case "stdout" | "stderr":
+                data = getattr(reply.event, kind)
+                return self._chunk(kind, data, reply.event.redacted if reply.event.HasField("redacted") else data)
+            case "waiting" | "started" | "progress":
+                step = getattr(reply.event, kind)
+                event: Event = _wire.read(step, CLASSES[step.DESCRIPTOR.name])
+                return event
+            case "result":
+                self._link.check()
+                self._result = reply.event.result
+                _wire.read_outcome(self._result).check()
+        return None
+
+
+class JobStream(BaseStream):
+    """A job's output, to be used as a `Stream` is. Leaving the loop or the block early leaves the job running."""
+
+    def __init__(self, link: Link, job_id: str, offset: int, owner: object) -> None:
+        super().__init__(link, link.start("FollowJob", {"job_id": job_id, "offset": offset}), owner)
+        self.offset = offset
+        """Where to follow again from, to get what comes after the last chunk."""
+        self.dropped_bytes = 0
+        """How much output has been passed over, because it was no longer kept."""
+
+    @property
+    def result(self) -> Job:
+        """The job as it ended. It is there once the output has been read to its end."""
+        if self._result is None:
+            raise PalierError("the job has not been followed to its end")
+        return _wire.read(self._result, Job)
+
+    def _read(self, reply: Any) -> Event | None:
+        self.dropped_bytes += max(reply.offset - self.offset, 0)
+        self.offset = reply.offset
+        match kind := reply.WhichOneof("kind"):
+            case "stdout" | "stderr":
+                data = getattr(reply, kind)
+                self.offset += len(data)
+                return self._chunk(kind, data, data)
+            case "ended":
+                self._link.check()
+                self._result = reply.ended
+        return None

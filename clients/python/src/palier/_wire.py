@@ -33,6 +33,10 @@ def message_class(shape: Any) -> Any:
     return message_factory.GetMessageClass(shape)
 
 
+def new(name: str) -> Any:
+    return message_class(POOL.FindMessageTypeByName(f"palier.v1.{name}"))()
+
+
 def fill(message: Any, values: Any) -> None:
     """Set a message's fields from a mapping or a dataclass. None leaves a field unset."""
     if dataclasses.is_dataclass(values):
@@ -56,8 +60,8 @@ def _set(message: Any, name: str, value: Any) -> None:
     if field is None:
         raise ValueError(f"{message.DESCRIPTOR.name} has no such field")
     slot = getattr(message, name)
-    if field.message_type and field.message_type.GetOptions().map_entry:
-        slot.update(value)
+    if _is_map(field):
+        slot.update(dict(value))
     elif not _is_repeated(field):
         if field.message_type:
             fill(slot, value)
@@ -70,6 +74,10 @@ def _set(message: Any, name: str, value: Any) -> None:
             fill(slot.add(), item)
     else:
         slot.extend(value)
+
+
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def _is_repeated(field: Any) -> bool:
@@ -95,7 +103,9 @@ def read(message: Any, kind: type[T], /, **more: Any) -> T:
     """A message as a dataclass, which may have more fields than it."""
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if _is_repeated(field):
+        if _is_map(field):
+            more[field.name] = dict(sorted(value.items()))
+        elif _is_repeated(field):
             more[field.name] = [_read_value(field, item) for item in value]
         else:
             absent = field.has_presence and not message.HasField(field.name)
@@ -113,9 +123,12 @@ def _read_value(field: Any, value: Any) -> Any:
 
 def read_outcome(result: Any) -> CallResult:
     """A ToolResult, with its output if that is JSON. A status that is not known here is an error."""
-    status = _read_value(result.DESCRIPTOR.fields_by_name["status"], result.status)
+    fields = result.DESCRIPTOR.fields_by_name
+    status = _read_value(fields["status"], result.status)
     return CallResult(
         status=status if status == "ok" or status in FAILURES else "error",
+        # An older daemon sends no code.
+        error_code=None if status == "ok" else _read_value(fields["error_code"], result.error_code) or "failed",
         call_id=result.call_id,
         message=result.message,
         gaps=list(result.gaps),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 if TYPE_CHECKING:
-    from palier._generated.messages import Replay
+    from palier._generated.messages import ErrorCode, Replay
 
 __all__ = [
     "CallFailed",
@@ -36,11 +36,14 @@ class CallFailed(PalierError):
 
     status: ClassVar[str] = "error"
 
-    def __init__(self, message: str, call_id: str = "", gaps: Sequence[str] = ()) -> None:
+    def __init__(
+        self, message: str, call_id: str = "", gaps: Sequence[str] = (), error_code: "ErrorCode" = "failed"
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.call_id = call_id
         self.gaps = list(gaps)
+        self.error_code = error_code
 
 
 class Denied(CallFailed):
@@ -88,7 +91,7 @@ class Refused(PalierError):
 
 
 class NotFound(PalierError):
-    """There is no such profile, parent session or change set."""
+    """There is no such profile, session, change set, job, published port or prompt."""
 
 
 class InvalidRequest(PalierError, ValueError):

@@ -1,5 +1,6 @@
 """A session's tools for LangChain and LangGraph."""
 
+import base64
 import json
 from typing import Any
 
@@ -12,18 +13,25 @@ with extra("langchain"):
 
 __all__ = ["tools"]
 
+Content = str | list[dict[str, str]]
 
-def tools(session: Session | AsyncSession) -> list[BaseTool]:
-    """The tools of an open session, for `invoke` and `ainvoke`. A refusal goes to the model as a tool error."""
-    return [_SessionTool(session, definition) for definition in session.tools]
+
+def tools(session: Session | AsyncSession, *, images: bool = False) -> list[BaseTool]:
+    """The tools of an open session, for `invoke` and `ainvoke`. A refusal goes to the model as a tool error.
+
+    With `images`, the model is shown the pictures that it reads. That is not the default, since LangChain leaves them
+    in the tool's message, and OpenAI's Chat Completions API takes only text there.
+    """
+    return [_SessionTool(session, definition, images) for definition in session.tools]
 
 
 class _SessionTool(BaseTool):
     """Unlike a StructuredTool, it has no parameter of its own that a model's argument could land in."""
 
     _session: Session | AsyncSession = PrivateAttr()
+    _images: bool = PrivateAttr()
 
-    def __init__(self, session: Session | AsyncSession, definition: ToolDefinition) -> None:
+    def __init__(self, session: Session | AsyncSession, definition: ToolDefinition, images: bool) -> None:
         super().__init__(
             name=definition.name,
             description=definition.description,
@@ -32,15 +40,18 @@ class _SessionTool(BaseTool):
             handle_tool_error=True,
         )
         self._session = session
+        self._images = images
 
-    def _run(self, /, **arguments: Any) -> str:
-        return _text(self._session._call(self.name, arguments).wait())
+    def _run(self, /, **arguments: Any) -> Content:
+        return self._content(self._session._call(self.name, arguments).wait())
 
-    async def _arun(self, /, **arguments: Any) -> str:
-        return _text(await self._session._call(self.name, arguments).wait_async())
+    async def _arun(self, /, **arguments: Any) -> Content:
+        return self._content(await self._session._call(self.name, arguments).wait_async())
 
-
-def _text(result: CallResult) -> str:
-    if not result.ok:
-        raise ToolException(result.text)
-    return result.text
+    def _content(self, result: CallResult) -> Content:
+        if not result.ok:
+            raise ToolException(result.text)
+        if self._images and (image := result.image):
+            picture = {"type": "image", "base64": base64.b64encode(image.data).decode(), "mime_type": image.media_type}
+            return [{"type": "text", "text": result.text}, picture]
+        return result.text

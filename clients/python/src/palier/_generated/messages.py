@@ -10,6 +10,7 @@ __all__ = [
     "AccessRequest",
     "Ambiguity",
     "Answer",
+    "ApplyPatchOutput",
     "Approval",
     "AskUserQuestionOutput",
     "BashArgs",
@@ -25,12 +26,18 @@ __all__ = [
     "Enforcement",
     "Entry",
     "EntryKind",
+    "ErrorCode",
+    "FileInfo",
     "Gap",
+    "GlobOutput",
     "GrepMatch",
     "GrepOutput",
+    "Image",
+    "Job",
     "Level",
     "ListDirOutput",
     "MovePathOutput",
+    "Port",
     "Question",
     "QuestionOption",
     "ReadFileOutput",
@@ -248,6 +255,16 @@ class BashArgs:
     """The `preview_id` of a preview of this same command. Its changes are applied, and the command does not run
     again.
     """
+    cwd: str | None = None
+    """The directory for this command alone, relative to the workspace or absolute."""
+    env: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Environment variables for this command alone."""
+    tty: bool | None = None
+    """Give the command a terminal. With `background`, job_input can then type into it."""
+    max_output_bytes: int | None = None
+    """The most bytes of output to return. The middle of a longer one is left out."""
+    stdin_bytes: bytes | None = None
+    """In place of `stdin`, input that is not text. In JSON it is in base64."""
 
 
 ChangeKind = Literal["created", "modified", "deleted"]
@@ -341,6 +358,44 @@ class Replay:
 
 
 @dataclasses.dataclass(frozen=True)
+class Job:
+    """A command that runs in the background, or has."""
+
+    id: str
+    """The id that the job tools take."""
+    _: dataclasses.KW_ONLY
+    call_id: str
+    """The call that started it."""
+    command: str
+    """Its command, as the audit log has it."""
+    started_at_ms: int
+    """When it started, in milliseconds since 1970."""
+    tty: bool
+    """Whether it has a terminal, and so takes job_input."""
+    running: bool
+    """Whether it is still running."""
+    exit_code: int | None = None
+    """Its exit code, once it has ended."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """A TCP port of a session."""
+
+    session_id: str
+    """The session's id."""
+    _: dataclasses.KW_ONLY
+    port: int
+    """Its number in the session."""
+    listening: bool
+    """Whether a command listens on it now."""
+    program: str
+    """The name of the process that listens. The process chooses it: escape it before you show it."""
+    host_port: int | None = None
+    """The port of the host's loopback at which it can be reached, if it can."""
+
+
+@dataclasses.dataclass(frozen=True)
 class CallWaiting:
     """The call is waiting for a person."""
 
@@ -365,8 +420,23 @@ class CallProgress:
 
 
 @dataclasses.dataclass(frozen=True)
+class Image:
+    """A picture, in a size that models accept."""
+
+    media_type: str
+    """Its format, such as "image/png"."""
+    _: dataclasses.KW_ONLY
+    data: bytes
+    """Its bytes. In JSON they are in base64."""
+    width: int
+    """Its width in pixels."""
+    height: int
+    """Its height in pixels."""
+
+
+@dataclasses.dataclass(frozen=True)
 class ReadFileOutput(Output):
-    """One page of a file."""
+    """One part of a file."""
 
     content: str
     """The text, with its own line endings."""
@@ -376,7 +446,11 @@ class ReadFileOutput(Output):
     next_offset: int | None = None
     """The `offset` of the next page, if there is one."""
     encoding: str
-    """The file's encoding, such as "UTF-8"."""
+    """The file's encoding, such as "UTF-8". It is "pdf" for a PDF, and "binary" for any other file that is not text."""
+    image: Image | None = None
+    """The picture, if the file is a PNG, JPEG, GIF or WebP image."""
+    pages: int | None = None
+    """How many pages a PDF has. In `content`, each starts with a line such as "[page 2 of 7]"."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -533,6 +607,76 @@ class ReportAmbiguityOutput(Output):
     """A report has nothing to return."""
 
 
+@dataclasses.dataclass(frozen=True)
+class GlobOutput(Output):
+    """The files that matched."""
+
+    paths: list[str] = dataclasses.field(default_factory=list)
+    """Each as read_file takes it, the last modified first."""
+    _: dataclasses.KW_ONLY
+    truncated: bool
+    """Whether there are more."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ApplyPatchOutput(Output):
+    """What a patch did."""
+
+    changes: list[Change] = dataclasses.field(default_factory=list)
+    """The paths that changed, in the patch's order. A rename deletes one and creates another."""
+
+
+@dataclasses.dataclass(frozen=True)
+class FileInfo(Output):
+    """What is at a path."""
+
+    path: str
+    """The path with its links resolved, relative to the workspace if it lies there."""
+    _: dataclasses.KW_ONLY
+    kind: EntryKind
+    """What it is."""
+    size: int
+    """Its size in bytes, for a file."""
+    mode: int
+    """Its permission bits, such as 420 for rw-r--r--."""
+    modified_at_ms: int
+    """When it was last modified, in milliseconds since 1970."""
+
+
+ErrorCode = Literal[
+    "failed",
+    "invalid_argument",
+    "unknown_tool",
+    "unsupported",
+    "not_found",
+    "already_exists",
+    "is_directory",
+    "not_directory",
+    "not_empty",
+    "no_match",
+    "ambiguous_match",
+    "conflict",
+    "bad_content",
+    "too_large",
+    "limit_reached",
+    "no_space",
+    "timed_out",
+    "cancelled",
+    "unavailable",
+    "tool_not_allowed",
+    "denied_by_rule",
+    "outside_workspace",
+    "read_only",
+    "permission_denied",
+    "secret",
+    "protected",
+    "declined",
+    "no_approver",
+    "expired",
+]
+"""Why a call is not ok. In JSON it is in lower case, without its prefix. Later versions may add codes."""
+
+
 CLASSES: dict[str, Any] = {
     "Enforcement": Enforcement,
     "Gap": Gap,
@@ -549,9 +693,12 @@ CLASSES: dict[str, Any] = {
     "ChangeSet": ChangeSet,
     "Approval": Approval,
     "Replay": Replay,
+    "Job": Job,
+    "Port": Port,
     "CallWaiting": CallWaiting,
     "CallStarted": CallStarted,
     "CallProgress": CallProgress,
+    "Image": Image,
     "ReadFileOutput": ReadFileOutput,
     "GrepMatch": GrepMatch,
     "GrepOutput": GrepOutput,
@@ -565,4 +712,7 @@ CLASSES: dict[str, Any] = {
     "Answer": Answer,
     "AskUserQuestionOutput": AskUserQuestionOutput,
     "ReportAmbiguityOutput": ReportAmbiguityOutput,
+    "GlobOutput": GlobOutput,
+    "ApplyPatchOutput": ApplyPatchOutput,
+    "FileInfo": FileInfo,
 }

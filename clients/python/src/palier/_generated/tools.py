@@ -1,15 +1,17 @@
 # Generated from proto/ by `make generate`. Do not edit.
 """A method for each tool."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from palier._base import BaseSession
 from palier._generated.messages import (
     AccessRequest,
+    ApplyPatchOutput,
     AskUserQuestionOutput,
     BashOutput,
     DeletePathOutput,
     EditFileOutput,
+    GlobOutput,
     GrepOutput,
     ListDirOutput,
     MovePathOutput,
@@ -29,20 +31,35 @@ class ToolMethods(BaseSession):
 
     @operation
     def read_file(
-        self, path: StrPath, *, offset: int | None = None, limit: int | None = None, encoding: str | None = None
+        self,
+        path: StrPath,
+        *,
+        offset: int | None = None,
+        limit: int | None = None,
+        encoding: str | None = None,
+        max_output_bytes: int | None = None,
     ) -> Request[ReadFileOutput]:
-        """Read a text file. A long file comes in pages: when `truncated` is true, call again with `offset` set to
-        `next_offset`. The content is exact, so it can be pasted into edit_file.
+        """Read a text file, an image or the text of a PDF. A long file comes in parts, and the result says with
+        which `offset` to call again. The content is exact, so it can be pasted into edit_file.
 
         Args:
             path: The file, relative to the workspace or absolute.
-            offset: How many lines to skip. Default: 0.
-            limit: The most lines to return. Default: 2000.
+            offset: How many lines to skip, or pages of a PDF. Default: 0.
+            limit: The most lines to return, or pages of a PDF. Default: 2000.
             encoding: The file's encoding, such as "shift_jis". Set it only if a result has named a wrong one.
                 Default: detected.
+            max_output_bytes: The most bytes of text to return.
         """
         return self._tool(
-            "read_file", {"path": spell(path), "offset": offset, "limit": limit, "encoding": encoding}, ReadFileOutput
+            "read_file",
+            {
+                "path": spell(path),
+                "offset": offset,
+                "limit": limit,
+                "encoding": encoding,
+                "max_output_bytes": max_output_bytes,
+            },
+            ReadFileOutput,
         )
 
     @operation
@@ -173,6 +190,11 @@ class ToolMethods(BaseSession):
         preview: bool | None = None,
         access: AccessRequest | None = None,
         apply: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        tty: bool | None = None,
+        max_output_bytes: int | None = None,
+        stdin_bytes: bytes | None = None,
     ) -> Request[BashOutput]:
         """Run a command with bash, in a sandbox. The working directory carries over between calls. Processes that a
         command leaves behind are ended with it, so start a server with `background`.
@@ -189,6 +211,11 @@ class ToolMethods(BaseSession):
                 without it.
             apply: The `preview_id` of a preview of this same command. Its changes are applied, and the command
                 does not run again.
+            cwd: The directory for this command alone, relative to the workspace or absolute.
+            env: Environment variables for this command alone.
+            tty: Give the command a terminal. With `background`, job_input can then type into it.
+            max_output_bytes: The most bytes of output to return. The middle of a longer one is left out.
+            stdin_bytes: In place of `stdin`, input that is not text. In JSON it is in base64.
         """
         return self._tool(
             "bash",
@@ -200,6 +227,11 @@ class ToolMethods(BaseSession):
                 "preview": preview,
                 "access": access,
                 "apply": apply,
+                "cwd": spell(cwd),
+                "env": env,
+                "tty": tty,
+                "max_output_bytes": max_output_bytes,
+                "stdin_bytes": stdin_bytes,
             },
             BashOutput,
         )
@@ -214,6 +246,11 @@ class ToolMethods(BaseSession):
         preview: bool | None = None,
         access: AccessRequest | None = None,
         apply: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        tty: bool | None = None,
+        max_output_bytes: int | None = None,
+        stdin_bytes: bytes | None = None,
     ) -> Stream:
         """Start a command as `bash` does, and give its output as it comes."""
         return self._stream(
@@ -225,6 +262,11 @@ class ToolMethods(BaseSession):
                 "preview": preview,
                 "access": access,
                 "apply": apply,
+                "cwd": spell(cwd),
+                "env": env,
+                "tty": tty,
+                "max_output_bytes": max_output_bytes,
+                "stdin_bytes": stdin_bytes,
             }
         )
 
@@ -275,3 +317,35 @@ class ToolMethods(BaseSession):
             {"question": question, "options": options, "default_taken": default_taken, "reason": reason},
             ReportAmbiguityOutput,
         )
+
+    @operation
+    def glob(self, pattern: str, *, path: StrPath | None = None) -> Request[GlobOutput]:
+        """Find files by name, newest first. Files that git ignores are skipped.
+
+        Args:
+            pattern: A glob, such as "src/**/*.{ts,tsx}". One with no slash, such as "*.rs", matches at any depth.
+            path: The directory to search. Default: the workspace.
+        """
+        return self._tool("glob", {"pattern": pattern, "path": spell(path)}, GlobOutput)
+
+    @operation
+    def apply_patch(self, patch: str) -> Request[ApplyPatchOutput]:
+        """Change several files at once: all of them, or none. Files keep their encodings and line endings.
+
+        Args:
+            patch: A unified diff, as git prints it, or a patch between "*** Begin Patch" and "*** End Patch",
+                with "*** Add File:", "*** Update File:", "*** Move to:" and "*** Delete File:". Paths are
+                relative to the workspace.
+        """
+        return self._tool("apply_patch", {"patch": patch}, ApplyPatchOutput)
+
+    @operation
+    def job_input(self, job_id: str, text: str) -> Request[BashOutput]:
+        """Type into a background job that was started with `tty`, such as a REPL, a debugger or a program that asks
+        a question. It returns what the job prints in answer.
+
+        Args:
+            job_id: The id that bash returned.
+            text: The keys to type. End a line with a newline. U+0003 is Ctrl-C, and U+0004 is Ctrl-D.
+        """
+        return self._tool("job_input", {"job_id": job_id, "text": text}, BashOutput)
