@@ -86,8 +86,9 @@ impl Call {
         };
         // One input at a time, so that each is judged together with the start of its line.
         let mut keyboard = self.unless_cancelled(keyboard.lock()).await?;
-        // As the job will see it. Ctrl-C drops a line, and Ctrl-D adds nothing to one.
+        // As a shell will see it. Ctrl-C drops a line, Ctrl-D adds nothing to one, and a backslash joins two.
         let line = keyboard.line.clone() + &text.replace('\x04', "").replace(['\r', '\x03'], "\n");
+        let line = line.replace("\\\n", "");
         if line.len() > limits::TYPED_BYTES {
             let message = format!("`text` has {} bytes, and the limit is {}.", line.len(), limits::TYPED_BYTES);
             return Err(Stopped::error(ErrorCode::TooLarge, message));
@@ -105,8 +106,7 @@ impl Call {
             mpsc::error::TrySendError::Closed(_) => has_ended(),
             _ => Stopped::error(ErrorCode::LimitReached, "Nothing was typed: the job has not read its earlier input."),
         })?;
-        let last_end = line.rmatch_indices('\n').find(|(at, _)| !line[..*at].ends_with('\\'));
-        keyboard.line = line[last_end.map_or(0, |(at, _)| at + 1)..].to_owned();
+        keyboard.line = line.rsplit('\n').next().unwrap_or_default().to_owned();
         self.unless_cancelled(pause(&job.command, echoed)).await?;
         self.report_job(&job).await
     }
