@@ -139,7 +139,7 @@ fn hunk(lines: &mut Lines, header: &str) -> Result<Hunk, Failure> {
         let is_signature = is_complete && line.trim_end() == "--";
         // A removed line can start with `-- `, and an added one with `++ `. Then the counts say so.
         let ends_with_these = counts == Some(hunk.counts.map(|count| count + 1));
-        let is_header = starts_file(lines) && !(ends_with_these && !line.contains('/'));
+        let is_header = starts_file(lines) && (!ends_with_these || line.contains('/'));
         if is_signature || is_header || !hunk.push(line) {
             break;
         }
