@@ -14,7 +14,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb tokens: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench tokens load model kernels power-cuts fuzz
+.PHONY: build install uninstall deb test e2e lint api-baseline bench tokens load model vm kernels power-cuts fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -34,10 +34,10 @@ test:
 	$(CARGO) test --locked --workspace
 	$(if $(IS_ROOT),$(CARGO) test --locked --workspace --tests -- --ignored ::as_root_ --skip yolo:: --skip docker:: --skip boundaries::isolated:: --skip host::remote:: --skip host::etc::accounts::)
 
-# The tests with real toolchains, servers, clients and virtual machines. It installs them, on Debian.
+# The tests with real toolchains, servers and clients. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm::older_kernels_pass_every $(if $(IS_ROOT),,--skip ::as_root_)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm:: $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 	$(MAKE) -C clients/typescript test
 
@@ -76,7 +76,12 @@ model:
 	PALIER_TEST_SEEDS=$(or $(PALIER_TEST_SEEDS),300) $(CARGO) test --locked --workspace --test e2e -- --nocapture \
 		$(if $(IS_ROOT),--include-ignored) undo::model::
 
-# Every boundary test and the oracle, on Debian's 6.1 and 6.12 kernels in QEMU. `e2e` runs only a part of them there.
+# One test of each protection on Debian's 6.1 and 6.12 kernels in QEMU, and the kernel rules on aarch64.
+vm:
+	tests/install-tools e2e-kernels $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored vm::on_
+
+# Every boundary test and the oracle, on those two kernels.
 kernels:
 	tests/install-tools e2e-kernels $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) PALIER_TEST_VM_SECONDS=7200 $(CARGO) test --locked --workspace --profile optimised \

@@ -61,7 +61,7 @@ const LEFT_OUT: &[&str] = &[
 const NEED_MORE: &[&str] = &["boundaries::isolated::", "boundaries::programs::"];
 
 #[test]
-#[ignore = "make e2e"]
+#[ignore = "make vm"]
 fn on_older_kernels_each_protection_holds_or_is_a_named_gap() {
     on_older_kernels(&tests_named(CHOSEN, LEFT_OUT));
 }
@@ -125,7 +125,7 @@ fn on_older_kernels(chosen: &[String]) {
 }
 
 #[test]
-#[ignore = "make e2e"]
+#[ignore = "make vm"]
 fn on_aarch64_the_kernel_holds_each_role() {
     let scratch = tempfile::tempdir().unwrap();
     let console = output(script("aarch64", &scratch).arg(tools()).arg(concat!(env!("CARGO_TARGET_TMPDIR"), "/cross")));
