@@ -8,6 +8,7 @@ export default defineConfig({ ignores: ["dist", "src/generated"] }, js.configs.r
   languageOptions: { parserOptions: { projectService: true } },
   rules: {
     "@typescript-eslint/no-confusing-void-expression": ["error", { ignoreArrowShorthand: true }],
+    "@typescript-eslint/no-unused-vars": ["error", { ignoreUsingDeclarations: true }],
     "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }],
     "@typescript-eslint/no-floating-promises": [
       "error",

@@ -3,7 +3,7 @@
 Usage: scripted_model.py SCRIPTS PROGRAM ARGUMENT...
 
 SCRIPTS is a JSON object. Each key is the text of a conversation's task, and its value lists the tool calls that the
-model makes in that conversation, as [name, arguments]. JOB_ID in a call stands for the last job that a result has named.
+model makes in that conversation, as [name, arguments]. JOB_ID in a call stands for the last job that was named.
 This prints, for each task, what the model was sent: its system prompt, the names of its tools, the result of each call,
 and each image in base64.
 """
