@@ -129,7 +129,7 @@ impl Call {
         }
         let summary = format!("Type into the job {:.200?}:\n{}{text}", job.description.command, keyboard.line);
         let approval = v1::Approval { summary, ..v1::Approval::default() };
-        self.approve(approval, session.rights.propose_tool(Tool::JobInput), |scopes| decide(scopes)).await
+        self.approve(approval, session.rights.propose_tool(Tool::JobInput), decide).await
     }
 
     async fn report_job(&self, job: &Job) -> Outcome {

@@ -39,6 +39,7 @@ use crate::session::{Session, Sessions};
 use crate::{id, limits};
 
 /// What a client asks of a session.
+#[allow(clippy::large_enum_variant, reason = "nearly every call is of the large kind")]
 pub enum Work {
     Tool(Arguments),
     Transfer(Transfer),
