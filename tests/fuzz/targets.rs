@@ -148,7 +148,7 @@ fn proxy(bytes: &[u8]) {
             assert!(!connection.to_string().contains(char::is_control));
         };
         let in_this_process: Spawner = Box::new(|socket| {
-            tokio::spawn(palier_proxy::confined::serve(socket));
+            tokio::spawn(palier_proxy::confined::serve(socket, Vec::new()));
             Box::pin(async { Ok(Box::new(()) as Process) })
         });
         let proxy = Proxy::new(Hosts::default(), Upstream::from_env(&Env::new()), Arc::new(observe), in_this_process);

@@ -72,7 +72,7 @@ pub fn utf8(path: &Path) -> Result<String> {
 }
 
 /// Paths from the command line, as the API takes them. No shell expands the `~` in an MCP host's configuration.
-fn absolute(paths: &[PathBuf]) -> Result<Vec<String>> {
+pub fn absolute(paths: &[PathBuf]) -> Result<Vec<String>> {
     let home = Dirs::from_env()?.home;
     let expand = |path: &PathBuf| path.strip_prefix("~").map_or_else(|_| path.clone(), |rest| home.join(rest));
     paths.iter().map(|path| utf8(&std::path::absolute(expand(path))?)).collect()
@@ -127,6 +127,7 @@ impl SessionArgs {
             allow_read: absolute(&self.allow_read)?,
             allow_write: absolute(&self.allow_write)?,
             max_output_bytes: None,
+            wrap: None,
         })
     }
 }
@@ -152,12 +153,7 @@ impl Target {
             Some(id) => self.join(client, id).await?,
             None => SessionHandle::open(client, self.place.request(self.agent.as_deref().unwrap_or_default())?).await?,
         };
-        if handle.hold.is_some() {
-            out::warnings(&handle.session.warnings);
-        }
-        if !handle.session.gaps.is_empty() {
-            out::note(format_args!("gaps: {} (`palier doctor` explains them)", gap_names(&handle.session).join(", ")));
-        }
+        handle.print_caveats();
         Ok(handle)
     }
 
@@ -192,6 +188,16 @@ impl SessionHandle {
         let session = client.agent.open_session(request).await.map_err(Fault)?.into_inner().session.unwrap_or_default();
         let hold = client.agent.hold_session(v1::HoldSessionRequest { session_id: session.id.clone() }).await;
         Ok(Self { client, session, hold: Some(hold.map_err(Fault)?.into_inner()) })
+    }
+
+    /// Prints the session's gaps, and its warnings if this process has opened it.
+    pub fn print_caveats(&self) {
+        if self.hold.is_some() {
+            out::warnings(&self.session.warnings);
+        }
+        if !self.session.gaps.is_empty() {
+            out::note(format_args!("gaps: {} (`palier doctor` explains them)", gap_names(&self.session).join(", ")));
+        }
     }
 
     /// Closes the session if it is this process's own, and waits until its commands have ended.

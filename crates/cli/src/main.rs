@@ -7,6 +7,7 @@ mod daemon;
 mod doctor;
 mod gc;
 mod grants;
+mod interact;
 mod jobs;
 mod log;
 mod manual;
@@ -22,6 +23,7 @@ mod setup;
 mod terminal;
 mod transfer;
 mod why;
+mod wrap;
 
 use std::process::ExitCode;
 
@@ -32,6 +34,8 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(name = "palier", version)]
 enum Command {
+    /// Run a whole agent, or any other program, in the sandbox
+    Wrap(wrap::Args),
     /// Call one tool as an agent
     Call(call::Args),
     /// Run a command in an agent's sandbox
@@ -92,6 +96,7 @@ fn main() -> ExitCode {
         _ => {}
     }
     let outcome = match Command::parse() {
+        Command::Wrap(args) => block_on(wrap::main(args)),
         Command::Call(args) => block_on(call::main(args)),
         Command::Run(args) => block_on(run::main(args)),
         Command::Approve(args) => block_on(approve::main(args)),

@@ -18,6 +18,7 @@ mod audit;
 mod call;
 mod command;
 mod container;
+mod credentials;
 mod daemon;
 mod directories;
 mod error;
@@ -44,7 +45,9 @@ mod store;
 mod sync;
 mod why;
 mod worker;
+mod wrap;
 
+pub use crate::credentials::output_of;
 pub use crate::error::Error;
 pub use crate::lifetime::serve;
 pub use crate::probe::probe;

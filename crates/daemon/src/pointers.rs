@@ -1,4 +1,4 @@
-//! Which of a repository's pointers to other directories a person made.
+//! Which of a repository's pointers to other directories a person made, and which programs no agent has had a hand in.
 //!
 //! A `.git` file or link and `objects/info/alternates` widen what a session reaches, and an agent can write them. So
 //! the store notes each directory that commands could ever write. A pointer counts if it lies in no such directory, or
@@ -12,9 +12,11 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use palier_launcher::LINKS_RECORD;
-use palier_workspace::{Pointer, Repository};
+use palier_policy::Env;
+use palier_workspace::{Pointer, Repository, Trace};
 
 /// The pointers of a workspace's repository.
 #[derive(Default)]
@@ -57,6 +59,25 @@ impl Pointers {
 /// Notes that commands are about to be able to write `path`.
 pub fn note_writable(state: &Path, path: &Path) -> io::Result<()> {
     create(&note_of(state, path, b"")?)
+}
+
+/// One of the user's programs with its arguments, to be run unconfined. An activated virtual environment leaves a
+/// directory of the workspace on `PATH`, so neither the program nor that variable may lead to where commands could write.
+pub fn trusted_command(state: &Path, words: &[String], env: &Env) -> io::Result<Command> {
+    let is_untouched = |path: &PathBuf| {
+        let is_clean = |path: &PathBuf| !path.ancestors().any(|dir| was_writable(state, dir));
+        path.is_absolute() && Trace::of(path).is_ok_and(|trace| trace.links.keys().chain([&trace.end]).all(is_clean))
+    };
+    let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let dirs = std::env::split_paths(env.get("PATH").map_or("/usr/bin:/bin", String::as_str));
+    let dirs = Vec::from_iter(dirs.filter(is_untouched));
+    let program = dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file() && is_untouched(path));
+    let program = program.ok_or_else(|| io::Error::other("it is not on PATH, or lies where an agent could write"))?;
+    let mut command = Command::new(program);
+    // Not in the workspace, whose files would configure it.
+    command.args(arguments).current_dir("/").env_clear().envs(env);
+    command.env("PATH", std::env::join_paths(dirs).map_err(io::Error::other)?);
+    Ok(command)
 }
 
 fn was_writable(state: &Path, path: &Path) -> bool {

@@ -71,11 +71,13 @@ impl Prompts {
         !state.watchers.is_empty()
     }
 
-    /// Shows `prompt` to the approvers, or gives `None` if none would see it.
+    /// Shows `prompt` to the approvers, or gives `None` if none would see it. One about a host holds nothing up, and
+    /// waits for an approver to come.
     pub fn post(&self, prompt: Prompt) -> Option<Posted<'_>> {
         let mut state = lock(&self.0);
         state.announce(&prompt, &Change::Prompt(prompt.clone()));
-        if !state.watchers.iter().any(|watcher| watcher.sees(&prompt)) {
+        let can_wait = matches!(&prompt.kind, Some(prompt::Kind::Approval(approval)) if !approval.host.is_empty());
+        if !can_wait && !state.watchers.iter().any(|watcher| watcher.sees(&prompt)) {
             return None;
         }
         let (reply, answer) = oneshot::channel();

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use crate::pointers::{Pointers, note_writable};
 use palier_api::v1::open_session_request::Profile as Source;
 use palier_policy::{
-    Access, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
+    Access, Additions, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
 };
+use palier_proxy::Secret;
 use palier_workspace::Trace;
 use palier_workspace::{GlobalGit, Pointer, WorkspaceSpec};
 use tonic::Status;
 
 use crate::limits;
+use crate::wrap::Wrap;
 
 /// What a session is to be.
 pub struct SessionSettings {
@@ -33,17 +35,21 @@ pub struct SessionSettings {
     pub own_dirs: Vec<PathBuf>,
     /// Where the repository says that git needs a directory elsewhere.
     pub pointers: Pointers,
+    /// The credentials whose values have been [found](crate::credentials::find).
+    pub secrets: Vec<Secret>,
+    /// Present if it is for a wrapped program.
+    pub wrap: Option<Wrap>,
     unrecorded: Vec<PathBuf>,
 }
 
 impl SessionSettings {
-    /// `allowed` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical
+    /// `added` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical
     /// grants.
     pub fn resolve(
         dirs: &Dirs,
         config: Config,
         source: &Source,
-        allowed: Vec<Access>,
+        added: Additions,
         spelling: PathBuf,
         env: Env,
         parent: Option<(&Rights, &[Access])>,
@@ -52,7 +58,7 @@ impl SessionSettings {
         dirs.check_workspace(&config, &workspace).map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
 
         let mut profile = load(&Catalog::new(dirs, Some(&workspace)), source)?;
-        profile.allowed = allowed;
+        profile.added = added;
         let context =
             Context { config: &config, workspace: &workspace, env: &env, parent: parent.map(|(rights, _)| rights) };
         let rights =
@@ -63,10 +69,10 @@ impl SessionSettings {
         homes.dedup();
         let own_dirs = [&dirs.config, &dirs.state, &dirs.runtime].map(|dir| real(dir)).to_vec();
         let pointers = Pointers::of(&real(&dirs.state), &rights.workspace, &[&homes[..], &own_dirs].concat());
-        let (accesses, spellings) = Default::default();
+        let (accesses, spellings, secrets, wrap) = Default::default();
         let unrecorded = crate::history::unrecorded(dirs, &config);
         let mut settings =
-            Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs, pointers, unrecorded };
+            Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs, pointers, secrets, wrap, unrecorded };
         settings.resolve_grants(dirs, parent.map(|(_, accesses)| accesses))?;
         Ok(settings)
     }
@@ -101,7 +107,38 @@ impl SessionSettings {
             Some(from)
         });
         self.rights.grants.env_from = env_from.collect();
+        let credentials = grants.credentials.into_iter().filter_map(|mut credential| {
+            if let palier_policy::Source::File(file) = &mut credential.source {
+                let at = self.profile.cite("palier.credentials");
+                *file = self.follow(file, &writable, &at)?;
+                // In the workspace it is hidden. Elsewhere no pattern can name it.
+                let read = Access::Read(file.clone());
+                if !file.starts_with(&self.rights.workspace) && self.accesses.iter().any(|had| had.covers(&read)) {
+                    self.rights.warnings.push(format!("{at}: a grant lets commands read {file:?} itself"));
+                }
+            }
+            Some(credential)
+        });
+        self.rights.grants.credentials = credentials.collect();
         Ok(())
+    }
+
+    /// Makes it the session of a wrapped program, if it can be one.
+    pub fn set_wrap(&mut self, wrap: Wrap, has_parent: bool) -> Result<(), Status> {
+        let Rights { name, tools, workspace, container, .. } = &self.rights;
+        let why = if has_parent {
+            "it would have files of yours that its parent lacks".to_owned()
+        } else if container.is_some() {
+            format!("{name} works in a container. Use `palier run` for that")
+        } else if !tools.contains(palier_policy::Tool::Bash) {
+            format!("{name} cannot run commands")
+        } else if self.homes.iter().any(|home| home.starts_with(workspace)) {
+            "the workspace holds your home, and so the program's own settings".to_owned()
+        } else {
+            self.wrap = Some(wrap);
+            return Ok(());
+        };
+        Err(Status::failed_precondition(format!("a program cannot be wrapped here: {why}")))
     }
 
     /// Resolves a path that the profile names, unless it is missing or an agent may have redirected it.
@@ -161,10 +198,11 @@ impl SessionSettings {
         let workspace = &self.rights.workspace;
         let paths =
             |wanted: fn(&Access) -> Option<&PathBuf>| self.accesses.iter().filter_map(wanted).cloned().collect();
-        // Files that feed `env_from` are secrets whatever their names, and so is Palier's own state.
+        // Files that feed `env_from` or a credential are secrets whatever their names, and so is Palier's own state.
         let pattern = |path: &PathBuf| path.strip_prefix(workspace).ok().map(literal_pattern);
-        let hidden =
-            self.rights.grants.env_from.iter().map(|from| &from.file).chain(&self.own_dirs).filter_map(pattern);
+        let Grants { env_from, credentials, .. } = &self.rights.grants;
+        let tokens = credentials.iter().filter_map(|it| if let palier_policy::Source::File(file) = &it.source { Some(file) } else { None });
+        let hidden = env_from.iter().map(|from| &from.file).chain(tokens).chain(&self.own_dirs).filter_map(pattern);
         let home = self.homes.last().cloned();
         WorkspaceSpec {
             path: workspace.clone(),

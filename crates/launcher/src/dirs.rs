@@ -30,7 +30,7 @@ pub fn make(spec: &Spec) -> Result<([File; 2], File)> {
     if !name.metadata().is_ok_and(|file| file.len() > 0) {
         fs::write(&name, spec.workspace.path.as_os_str().as_bytes()).step_on("write", &name)?;
     }
-    for dir in [spec.places.home(), spec.places.support()] {
+    for dir in [spec.places.home(), spec.places.support()].into_iter().chain(spec.places.packages()) {
         private(true).create(&dir).step_on("make", &dir)?;
     }
     for tmp in spec.scratch_dirs() {
@@ -40,9 +40,14 @@ pub fn make(spec: &Spec) -> Result<([File; 2], File)> {
             private(false).create(tmp).step_on("make", tmp)?;
         }
     }
-    let (in_use, links) = (File::open(&spec.places.session)?, spec.places.lasting.join(LINKS_RECORD));
+    let in_use = File::open(&spec.places.session)?;
     in_use.lock_shared()?;
-    Ok(([in_use, lasting], File::options().read(true).append(true).create(true).open(&links).step_on("open", &links)?))
+    // The first is made even for a wrapped program, since a directory without one is taken for that of an older Palier.
+    let [_, links] = [&spec.places.lasting, &spec.places.home_holder].map(|dir| {
+        let path = dir.join(LINKS_RECORD);
+        File::options().read(true).append(true).create(true).open(&path).step_on("open", &path)
+    });
+    Ok(([in_use, lasting], links?))
 }
 
 /// Removes what [`make`] made for the session alone.

@@ -35,6 +35,12 @@ pub struct Spec {
     pub granted_env: Vec<String>,
     /// Whether the profile grants any host.
     pub has_hosts: bool,
+    /// Whether it grants the mirrors of system packages.
+    pub has_mirrors: bool,
+    /// Present if the session has credentials.
+    pub credentials: Option<Credentials>,
+    /// Present if the session is for a wrapped program.
+    pub wrapped: Option<Wrapped>,
     /// Whether some commands need a person's yes.
     pub asks: bool,
     /// Files, and the variables to take from each.
@@ -74,10 +80,11 @@ impl Spec {
         self.role().has_proxy().then_some((Ipv4Addr::new(127, 0, 31, 28), 31280).into())
     }
 
-    /// What commands reach whatever the profile and the plan say: the workspace, their home and the support directory.
-    pub fn provided(&self) -> [Exposure; 3] {
-        let home = Exposure { path: self.places.home(), reach: Reach::Write };
-        [self.workspace.clone(), home, Exposure { path: self.places.support(), reach: Reach::Read }]
+    /// What commands reach whatever the profile and the plan say: the workspace, their home, their system packages and
+    /// the support directory.
+    pub fn provided(&self) -> Vec<Exposure> {
+        let own = [self.places.home()].into_iter().chain(self.places.packages()).map(|path| Exposure { path, reach: Reach::Write });
+        own.chain([self.workspace.clone(), Exposure { path: self.places.support(), reach: Reach::Read }]).collect()
     }
 
     /// The directories of the host that the launcher makes for the commands' temporary files.
@@ -91,13 +98,33 @@ impl Spec {
     }
 }
 
+/// What commands need in order to use a session's credentials. The placeholders are in [`Spec::client_env`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Credentials {
+    /// The certificate of the session's authority, in PEM.
+    pub authority: String,
+    /// Each start of a URL, with the placeholder that git is to send there.
+    pub passwords: Vec<(String, String)>,
+}
+
+/// What a wrapped program's home gets of the user's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Wrapped {
+    /// Each file or directory, with its place in the home.
+    pub state: Vec<(PathBuf, PathBuf)>,
+    /// Texts that no copy may hold, each with what stands in for it.
+    pub replacements: Vec<(String, String)>,
+}
+
 /// The directories that Palier provides. Their paths are canonical.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Places {
     /// Palier's store, which holds `lasting` and `session`.
     pub state: PathBuf,
-    /// The workspace's own, which lasts between sessions. The commands' home is in it.
+    /// The workspace's own, which lasts between sessions.
     pub lasting: PathBuf,
+    /// What holds the commands' home: `lasting`, or a directory in it for one wrapped program, whose login is not for others.
+    pub home_holder: PathBuf,
     /// The session's own, which the launcher makes and removes. Commands see `support` in it, read-only.
     pub session: PathBuf,
     /// The commands' temporary directory. Without namespaces, the launcher makes and removes it.
@@ -109,7 +136,12 @@ pub struct Places {
 impl Places {
     /// The commands' home. They can change all that is in it, but cannot replace it.
     pub fn home(&self) -> PathBuf {
-        self.lasting.join("private")
+        self.home_holder.join("private")
+    }
+
+    /// The workspace's layer of system packages, unless nothing of the session lasts.
+    pub fn packages(&self) -> Option<PathBuf> {
+        (self.lasting != self.session).then(|| self.lasting.join("system"))
     }
 
     /// Shims, masks and credential-free copies of the user's configuration.

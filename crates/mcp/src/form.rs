@@ -44,6 +44,7 @@ impl Form {
     fn add_decision(&mut self, approval: &v1::Approval, rows: usize) {
         let what = match Purpose::of(approval) {
             Purpose::Run => &escape::line(&approval.tool),
+            Purpose::Connect => "the connection",
             Purpose::ApplyEffects => "the changes",
             Purpose::ReleaseHeld => "the changes to protected files",
         };

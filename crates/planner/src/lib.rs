@@ -35,6 +35,8 @@ pub struct Found {
     pub repository: Option<Repository>,
     /// What the file tools share with commands.
     pub files: ShellFiles,
+    /// If the session has credentials, the authorities that the user trusts, in PEM.
+    pub trusted: Vec<u8>,
 }
 
 /// What is kept from planning for the later jobs.
@@ -52,7 +54,7 @@ impl palier_launcher::Planner for Planner {
     fn plan(spec: &Spec) -> Result<(Plan, Found, Self)> {
         let view = View::of(spec);
         let (files, bash) = (view.shell_files(spec), find_bash(&view)?);
-        let View { exposures, ungranted, links, repository, toolchains, .. } = view;
+        let View { exposures, ungranted, links, repository, mut toolchains, .. } = view;
         let mut warnings = toolchains.warnings.clone();
         let cache = |cache: &palier_toolchains::Cache| Cache {
             user: cache.user.clone(),
@@ -77,7 +79,8 @@ impl palier_launcher::Planner for Planner {
             resolver: None,
         };
         let checkout = repository.as_ref().map_or(&spec.workspace.path, |repository| &repository.top).clone();
-        Ok((plan, Found { repository, files }, Self { toolchains, checkout }))
+        let trusted = std::mem::take(&mut toolchains.trusted);
+        Ok((plan, Found { repository, files, trusted }, Self { toolchains, checkout }))
     }
 
     fn git_masks(&self, hidden: &[PathBuf]) -> (Vec<SupportFile>, Env) {

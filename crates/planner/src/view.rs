@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use palier_launcher::{DEVICES, ETC, Exposure, Reach, Spec};
 use palier_sandbox::{Isolation, Network};
-use palier_toolchains::{Input, Plan};
+use palier_toolchains::{AgentState, Credentials, Input, Packages, Plan};
 use palier_workspace::Repository;
 use palier_workspace::Trace;
 
@@ -177,5 +177,8 @@ fn plan_toolchains(spec: &Spec, repository: Option<&Repository>, exposures: &[Ex
         },
         proxy: spec.proxy(),
         ssh_agent: ssh_agent.as_deref().filter(is_granted),
+        credentials: spec.credentials.as_ref().map(|it| Credentials { authority: &it.authority, passwords: &it.passwords }),
+        packages: spec.places.packages().as_deref().map(|dir| Packages { dir, has_mirrors: spec.has_mirrors }),
+        agent_state: spec.wrapped.as_ref().map(|it| AgentState { entries: &it.state, replacements: &it.replacements }).unwrap_or_default(),
     })
 }

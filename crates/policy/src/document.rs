@@ -114,6 +114,10 @@ impl Document {
         Ok(Self { file: file.to_string(), text, newlines })
     }
 
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
     /// Parses the text, and hands its top-level keys to `visit`.
     pub fn parse<T>(&self, visit: impl FnOnce(Vec<Item<'_>>) -> Result<T, FileError>) -> Result<T, FileError> {
         let table = DeTable::parse(&self.text).map_err(|error| FileError {

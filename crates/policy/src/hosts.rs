@@ -17,7 +17,7 @@ const PRESETS: &[(&str, &[&str])] = &[
     ("go", &["proxy.golang.org", "sum.golang.org"]),
     ("maven", &["repo.maven.apache.org", "repo1.maven.org"]),
     ("rubygems", &["rubygems.org", "index.rubygems.org"]),
-    ("debian", &["deb.debian.org", "security.debian.org"]),
+    ("debian", &["deb.debian.org", "security.debian.org", "archive.ubuntu.com", "*.archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com", "*.ports.ubuntu.com"]),
 ];
 
 /// A pattern that names no host.
@@ -91,6 +91,18 @@ impl Hosts {
         Ok(hosts)
     }
 
+    /// One name or address, at one port or at both of the default ones. A preset or a wildcard means nothing here, so
+    /// `host` may be a command's text.
+    pub fn one(host: &str, port: u16) -> Option<Self> {
+        let (target, ports) = (Target::of_host(host)?, if DEFAULT_PORTS.contains(&port) { DEFAULT_PORTS } else { [port; 2] });
+        (port != 0).then(|| Self { open: false, rules: ports.into_iter().map(|port| (target.clone(), port)).collect() })
+    }
+
+    /// Whether two names or addresses are the same host. `localhost`, `127.0.0.1` and `[::1]` are.
+    pub fn is_same(one: &str, other: &str) -> bool {
+        Target::of_host(one).is_some_and(|one| Some(one) == Target::of_host(other))
+    }
+
     fn add(&mut self, pattern: &str) -> Option<()> {
         if pattern == "*" {
             self.open = true;
@@ -127,6 +139,11 @@ impl Hosts {
     /// The ports of the host's loopback that are forwarded as plain TCP, in order.
     pub fn forwards(&self) -> Vec<u16> {
         self.rules.iter().filter(|(target, _)| *target == Target::Localhost).map(|(_, port)| *port).collect()
+    }
+
+    /// The addresses that it lists, other than the loopback.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.rules.iter().filter_map(|(target, _)| if let Target::Address(address) = target { Some(*address) } else { None })
     }
 
     /// Whether a command may ask for `host`, a name or an address. What a name resolves to must then pass

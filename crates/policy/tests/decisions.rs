@@ -180,7 +180,7 @@ fn an_access_needs_a_grant_of_its_own_kind_and_place() {
         assert_eq!(decide(&operators(always), &[]), [Ask, Ask]);
         assert_eq!(decide(&operators(always), &[Scope::Access(granted.clone())]), [Allow, Ask]);
         let mut profile = parse(Origin::Operator, always);
-        profile.allowed.push(granted);
+        profile.added.accesses.push(granted);
         assert_eq!(decide(&resolve(&profile, &Config::default(), None).unwrap(), &[]), [Allow, Ask]);
     }
 }

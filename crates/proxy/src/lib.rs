@@ -7,11 +7,11 @@
 //! | files | process | job |
 //! |---|---|---|
 //! | `daemon/` | the daemon | Accepts, judges, resolves, connects and records. It reads no byte from a TCP socket. |
-//! | `confined/` | a worker for each session | Parses HTTP and relays bytes. It can neither make nor connect a socket. |
+//! | `confined/` | a worker for each session | Parses HTTP, relays bytes, and puts credentials into requests. It can neither make nor connect a socket. |
 //! | `protocol.rs`, `wire.rs`, `connection.rs` | both | What they say to each other. |
 //!
-//! A worker that has been taken over sees its session's traffic, and can ask for what the session's commands can. If
-//! the user has an upstream proxy, it can do more: it is handed connections to that proxy and the credentials for it,
+//! A worker that has been taken over sees its session's traffic and credentials, and can ask for what the session's commands
+//! can. If the user has an upstream proxy, it can do more: it is handed connections to that proxy and the credentials for it,
 //! and so can reach whatever that proxy allows.
 
 pub mod confined;
@@ -22,5 +22,5 @@ mod protocol;
 mod tests;
 mod wire;
 
-pub use connection::{Connection, Reason};
-pub use daemon::{Lease, Observer, Process, Proxy, Spawner, Upstream};
+pub use connection::{Connection, Reason, Use};
+pub use daemon::{Answer, Asker, Authority, Lease, Observer, Process, Proxy, Secret, Spawner, Upstream, UseObserver};

@@ -7,9 +7,10 @@
 use std::time::Duration;
 
 use palier_channel::Reply;
+use palier_policy::RequestFilter;
 use serde::{Deserialize, Serialize};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, Use};
 
 /// What the worker is to do with a connection. Its descriptors are the socket for requests, then the command's.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -18,6 +19,8 @@ pub(crate) enum Job {
     Http,
     /// Relay it to the server whose socket is the third descriptor.
     Relay,
+    /// Serve it as this port of the host's loopback, for which there is a credential.
+    Localhost(u16),
 }
 
 /// Everything that the worker can ask of the daemon.
@@ -28,6 +31,8 @@ pub(crate) enum Request {
     /// The upstream proxy did not give a tunnel on the latest connection, for this reason. The answer is what was
     /// recorded.
     UpstreamFailed(String, Reply<Connection>),
+    /// A request on the latest connection named a credential. There is no answer.
+    Used(Use),
 }
 
 /// The most bytes in a host, a password or a reason. It is more than any valid host or token has, so cutting one to this
@@ -57,8 +62,26 @@ pub(crate) enum Purpose {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Opened {
     /// The socket that comes with this reaches the host, or else the upstream proxy that is described.
-    Connected(Option<Via>),
+    Connected(Option<Via>, Option<Interception>),
     Failed(Connection),
+}
+
+/// What the worker needs to put credentials into the requests to one host.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Interception {
+    pub tokens: Vec<Token>,
+    /// A certificate for that host alone, and its key, in DER. The authority's own key stays in the daemon.
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+/// A credential with its value.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Token {
+    pub name: String,
+    pub placeholder: String,
+    pub value: String,
+    pub filters: Vec<RequestFilter>,
 }
 
 /// How to speak to the user's upstream proxy.

@@ -28,7 +28,7 @@ struct Rig {
 impl Rig {
     async fn new(hosts: &[&str], env: &[(&str, &str)]) -> Self {
         let in_this_process: Spawner = Box::new(|socket| {
-            tokio::spawn(confined::serve(socket));
+            tokio::spawn(confined::serve(socket, Vec::new()));
             Box::pin(async { Ok(Box::new(()) as Process) })
         });
         Self::with_worker(hosts, env, in_this_process).await
@@ -248,7 +248,7 @@ async fn a_forward_carries_plain_tcp_while_its_port_is_granted() {
     let ((server, port), (inside, inside_port)) = (listen().await, listen().await);
     let rig = Rig::new(&[], &[]).await;
     let proxy = rig.proxy.clone();
-    tokio::spawn(async move { proxy.forward(inside, port).await });
+    tokio::spawn(async move { proxy.forward(inside, port, |_| true).await });
     let dial = async || TcpStream::connect(("127.0.0.1", inside_port)).await.unwrap();
 
     assert_eq!(rest(&mut dial().await).await, "");
@@ -375,7 +375,7 @@ impl FalseWorker {
     async fn open(&mut self, host: &str, port: u16, token: Option<&str>) -> io::Result<Option<TcpStream>> {
         let target = Target { host: host.to_owned(), port, purpose: Purpose::Tunnel, token: token.map(Vec::from) };
         let (opened, mut files) = soon(self.requests.ask(|reply| Request::Open(target, reply))).await?;
-        assert_eq!(files.len(), usize::from(matches!(opened, Opened::Connected(_))));
+        assert_eq!(files.len(), usize::from(matches!(opened, Opened::Connected(..))));
         Ok(files.pop().map(|socket| TcpStream::from_std(socket.into()).unwrap()))
     }
 }

@@ -1,6 +1,6 @@
 //! Asking the kernel whose sockets are on a port, by sock_diag(7).
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 
 use rustix::io::Errno;
@@ -49,13 +49,17 @@ impl SocketTable {
     }
 
     /// Who has the other end of a TCP connection on the loopback, unless they have closed it.
-    pub fn user_of_peer(&self, local: SocketAddrV4, peer: SocketAddrV4) -> Option<u32> {
+    pub fn user_of_peer(&self, local: SocketAddr, peer: SocketAddr) -> Option<u32> {
         const LOOPBACK: u32 = 1;
         const ANY_COOKIE: [u8; 8] = [0xff; 8];
         let ports = [peer, local].map(|end| end.port().to_be_bytes()).concat();
-        let addresses = [peer, local].map(|end| [&end.ip().octets()[..], &[0; 12]].concat()).concat();
+        let padded = |end: SocketAddr| match end.ip() {
+            IpAddr::V4(address) => [&address.octets()[..], &[0; 12]].concat(),
+            IpAddr::V6(address) => address.octets().to_vec(),
+        };
+        let (addresses, family) = ([peer, local].map(padded).concat(), if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 });
         let id = [&ports, &addresses, &LOOPBACK.to_ne_bytes()[..], &ANY_COOKIE].concat();
-        self.ask(libc::NLM_F_ACK, [libc::AF_INET, libc::IPPROTO_TCP], u32::MAX, &id).ok()?.first()?.user
+        self.ask(libc::NLM_F_ACK, [family, libc::IPPROTO_TCP], u32::MAX, &id).ok()?.first()?.user
     }
 
     /// `id` is the start of a `struct inet_diag_sockid`.
@@ -143,7 +147,7 @@ mod tests {
         let server = TcpListener::bind("127.0.0.7:0").unwrap();
         let client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
         let [local, peer] =
-            [client.peer_addr(), client.local_addr()].map(|end| end.unwrap().to_string().parse().unwrap());
+            [client.peer_addr(), client.local_addr()].map(Result::unwrap);
         let table = SocketTable::open().unwrap();
         assert_eq!(table.user_of_peer(local, peer), Some(rustix::process::geteuid().as_raw()));
         drop(client);

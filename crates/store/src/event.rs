@@ -34,10 +34,12 @@ pub enum Kind {
     Report,
     /// A standing approval was given or revoked.
     Grant,
+    /// A command's request named a credential.
+    Credential,
 }
 
 impl Kind {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Session,
         Self::Call,
         Self::Decision,
@@ -47,6 +49,7 @@ impl Kind {
         Self::Connection,
         Self::Report,
         Self::Grant,
+        Self::Credential,
     ];
 
     /// The name in the store and in JSON.
@@ -61,6 +64,7 @@ impl Kind {
             Self::Connection => "connection",
             Self::Report => "report",
             Self::Grant => "grant",
+            Self::Credential => "credential",
         }
     }
 

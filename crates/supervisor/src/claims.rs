@@ -19,6 +19,7 @@ use palier_workspace::sys::{self, Kind, Opened, Stat};
 
 use super::protocol::{Daemon, Intent, Question};
 use super::resolve::Place;
+use super::steps::Steps;
 
 /// A larger file is known by its size, since the command waits while it is read.
 const MAX_HASHED_BYTES: usize = 4 << 20;
@@ -51,6 +52,8 @@ pub struct Claims {
     parents: HashSet<PathBuf>,
     made: HashSet<u64>,
     linked: HashSet<u64>,
+    /// Present for a wrapped program.
+    pub steps: Option<Steps>,
 }
 
 /// Which directories were claimed as a whole at some time.
@@ -78,6 +81,9 @@ impl Claims {
         before: Option<Stat>,
     ) -> nix::Result<()> {
         self.writing.remove(path);
+        if protected.covers(path) {
+            self.note_change(daemon)?;
+        }
         if !protected.covers(path) || self.open.contains_key(path) {
             return Ok(());
         }
@@ -98,6 +104,30 @@ impl Claims {
         self.open.insert(path.to_owned(), now);
         self.schedule.insert((now, path.to_owned()));
         Ok(())
+    }
+
+    /// A step gets a new set as it begins too. What the person changed while the program was idle then came before that
+    /// set, and is in no conflict with it.
+    fn note_change(&mut self, daemon: &Daemon) -> nix::Result<()> {
+        if self.steps.as_mut().is_some_and(Steps::note_change) { self.next_step(daemon) } else { Ok(()) }
+    }
+
+    /// If the daemon cannot record the step, it goes on into the next.
+    pub fn end_step_if_due(&mut self, daemon: &Daemon) {
+        if self.steps.as_mut().is_some_and(Steps::take_ended) {
+            let _ = self.next_step(daemon);
+        }
+    }
+
+    fn next_step(&mut self, daemon: &Daemon) -> nix::Result<()> {
+        self.end_arrivals();
+        let Ok(since) = daemon.ask(Question::NextStep) else { return Ok(()) };
+        (self.began, self.since, self.log) = (since, since, None);
+        (self.unwritten, self.left, self.parents, self.linked) = Default::default();
+        self.unlisted.values_mut().for_each(|is_logged| *is_logged = false);
+        // What is still open for writing is claimed again.
+        let again = |path: &PathBuf| Claim::Begin(path.clone(), sys::stat(path).map(|stat| stat.mark()));
+        Vec::from_iter(self.open.keys().map(again)).iter().try_for_each(|claim| self.append(daemon, claim))
     }
 
     /// Fails if the undo store has no room, and undo could not take this back.
@@ -129,6 +159,7 @@ impl Claims {
         if self.lacks_room {
             return Err(Errno::ENOSPC);
         }
+        self.note_change(daemon)?;
         if self.linked.insert(inode) { self.append(daemon, &Claim::Inode(inode)) } else { Ok(()) }
     }
 
@@ -202,6 +233,10 @@ impl Claims {
         self.schedule.first().map(|(due, _)| *due)
     }
 
+    pub fn end_of_step(&self) -> Option<Instant> {
+        self.steps.as_ref().and_then(Steps::end)
+    }
+
     /// Ends the claims on files that have been closed. The longer one stays open, the less often it is looked at.
     pub fn end_closed(&mut self) {
         let now = Instant::now();
@@ -219,6 +254,10 @@ impl Claims {
         for (_, path) in std::mem::take(&mut self.schedule) {
             self.end(&path, true);
         }
+        self.end_arrivals();
+    }
+
+    fn end_arrivals(&mut self) {
         for (path, (why, mark)) in std::mem::take(&mut self.arrivals) {
             _ = sys::is_absent(&path).then(|| self.write(&Claim::Unlisted(path, why, Some(mark), None)));
         }

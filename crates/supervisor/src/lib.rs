@@ -27,6 +27,7 @@ mod protocol;
 mod renames;
 mod resolve;
 mod settle;
+mod steps;
 mod supervisor;
 mod sys;
 mod view;

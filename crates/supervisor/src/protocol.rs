@@ -29,6 +29,8 @@ pub struct CommandContext {
     pub excluded: Vec<PathBuf>,
     /// Whether it may run for hours, during which other files may come to be protected.
     pub is_job: bool,
+    /// Whether it is a wrapped program, whose changes are recorded in steps.
+    pub is_wrapped: bool,
     /// Whether the undo store has no room for the workspace, so that each change needs the daemon's leave.
     pub lacks_room: bool,
 }
@@ -41,6 +43,9 @@ pub enum Question {
     /// Bring the checkpoint up to date, since the command is about to overwrite someone else's change. The answer is a
     /// new [`CommandContext::since`].
     CatchUp(Reply<u64>),
+    /// Record what the command has changed as one step, and begin another, which has a log of its own. The answer is a
+    /// new [`CommandContext::since`].
+    NextStep(Reply<u64>),
     /// May this be done, though the undo store has no room?
     Permit(#[serde(with = "path_bytes")] PathBuf, Intent, Reply<bool>),
     /// What is protected by now? A preview is told nothing.

@@ -133,10 +133,11 @@ impl Supervisor {
     /// The shell is about to get its command.
     pub fn begin(
         &mut self,
-        CommandContext { held, since, unlisted, excluded, is_job, lacks_room }: CommandContext,
+        CommandContext { held, since, unlisted, excluded, is_job, is_wrapped, lacks_room }: CommandContext,
     ) -> Result<()> {
         self.claims = Claims::new(since, unlisted, excluded, lacks_room);
-        (self.is_job, self.refreshed) = (is_job, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
+        self.claims.steps = is_wrapped.then(Default::default);
+        (self.is_job, self.refreshed) = (is_job || is_wrapped, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
         self.drafts = Drafts::resume(held).step("show the held files")?;
         Ok(())
     }
@@ -160,7 +161,7 @@ impl Supervisor {
         loop {
             let retry = (!self.blocked.is_empty()).then_some(self.retried + RETRY);
             let sockets = self.sockets.as_ref().and_then(Sockets::next_look);
-            let wake = [deadline, retry, self.claims.next_look(), self.drafts.next_look(), sockets];
+            let wake = [deadline, retry, self.claims.next_look(), self.claims.end_of_step(), self.drafts.next_look(), sockets];
             let wake = wake.into_iter().flatten().min();
             let all = sources.iter().copied().chain(self.listener.as_ref().map(AsFd::as_fd));
             let mut events = wait_for(all, wake)?;
@@ -169,6 +170,7 @@ impl Supervisor {
             self.settle_closed(false);
             self.claims.end_closed();
             self.drafts.report_if_due(&mut self.daemon);
+            self.claims.end_step_if_due(&self.daemon);
             self.sockets.iter_mut().for_each(Sockets::look_if_due);
             if retry.is_some_and(|retry| Instant::now() >= retry) {
                 std::mem::take(&mut self.blocked).iter().for_each(|call| self.answer(call));

@@ -83,12 +83,16 @@ pub enum Purpose {
     ApplyEffects,
     /// It makes live the protected files that were held when a command wrote them.
     ReleaseHeld,
+    /// It lets a wrapped program reach a host.
+    Connect,
 }
 
 impl Purpose {
     pub fn of(approval: &v1::Approval) -> Self {
         if approval.effects.is_some() {
             Self::ApplyEffects
+        } else if !approval.host.is_empty() {
+            Self::Connect
         } else if approval.tool == "bash" && !approval.summary.is_empty() {
             // A summary tells of changes to files, which are not known for a command that has yet to run.
             Self::ReleaseHeld
@@ -132,6 +136,7 @@ fn approval_page(session: &v1::Session, approval: &v1::Approval) -> Page {
         session: session_lines(session),
         asks: match Purpose::of(approval) {
             Purpose::Run => format!("to use {}", escape::line(&approval.tool)),
+            Purpose::Connect => "to reach a host that is not granted".to_owned(),
             Purpose::ApplyEffects => "to apply what a command did on a copy of the workspace".to_owned(),
             Purpose::ReleaseHeld => "to make live what a command has written to protected files".to_owned(),
         },

@@ -44,6 +44,7 @@ fn pages_with(text: &str) -> Vec<Page> {
         warnings: vec![own()],
         session_scopes: vec![own()],
         offers_always: true,
+        host: String::new(),
         effects: Some(v1::ChangeSet {
             id: own(),
             changes: vec![v1::Change { path: own(), kind: v1::ChangeKind::Deleted.into() }],

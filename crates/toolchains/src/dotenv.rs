@@ -6,6 +6,12 @@
 /// The values of `names` in a `.env` file, in the order of `names`. A name that the file does not set is left out, and
 /// of several assignments the last one counts.
 pub fn dotenv(bytes: &[u8], names: &[String]) -> Vec<(String, String)> {
+    let found = assignments(bytes);
+    names.iter().filter_map(|name| found.iter().rfind(|(key, _)| key == name).cloned()).collect()
+}
+
+/// Each assignment in a `.env` file, in order.
+pub fn assignments(bytes: &[u8]) -> Vec<(String, String)> {
     let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut rest = text.strip_prefix('\u{feff}').unwrap_or(&text);
     let mut found = Vec::new();
@@ -16,13 +22,13 @@ pub fn dotenv(bytes: &[u8], names: &[String]) -> Vec<(String, String)> {
             // Past a quote that never closes, there is no telling one value from the next.
             let Some((value, tail)) = value(&rest[key.len() + 1..]) else { break };
             let key = key.trim();
-            found.push((key.strip_prefix("export ").unwrap_or(key).trim(), value));
+            found.push((key.strip_prefix("export ").unwrap_or(key).trim().to_owned(), value));
             after = tail;
         }
         rest = after.split_once('\n').map_or("", |(_, next)| next);
     }
-    let last = |name: &String| found.iter().rfind(|(key, value)| key == name && !value.contains('\0'));
-    names.iter().filter_map(|name| last(name).map(|(_, value)| (name.clone(), value.clone()))).collect()
+    found.retain(|(_, value)| !value.contains('\0'));
+    found
 }
 
 /// The value at the start of `text`, and what follows it. A quoted one may span lines.

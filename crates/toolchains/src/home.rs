@@ -137,11 +137,20 @@ fn make(plan: &Plan, Link { name, is_granted }: &Link) -> io::Result<()> {
         let links = entries.map(|entry| Link { name: name.join(entry.file_name()), is_granted: *is_granted });
         return link(plan, &Vec::from_iter(links));
     }
-    fs::create_dir_all(ours.parent().unwrap_or(&plan.home))?;
-    if *is_granted && ours.symlink_metadata().is_ok() && !is_link_to(&ours, &theirs) {
-        fs::rename(&ours, set_aside(&ours))?;
+    if *is_granted { lead_to(&ours, &theirs) } else { link_unless_taken(&ours, &theirs) }
+}
+
+/// Makes a link, and sets aside what commands have put in its place.
+pub(crate) fn lead_to(ours: &Path, theirs: &Path) -> io::Result<()> {
+    if ours.symlink_metadata().is_ok() && !is_link_to(ours, theirs) {
+        fs::rename(ours, set_aside(ours))?;
     }
-    match symlink(&theirs, &ours) {
+    link_unless_taken(ours, theirs)
+}
+
+fn link_unless_taken(ours: &Path, theirs: &Path) -> io::Result<()> {
+    fs::create_dir_all(ours.parent().unwrap_or(ours))?;
+    match symlink(theirs, ours) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
         made => made,
     }

@@ -7,6 +7,7 @@
 //! [`plan`] can read every file of the user, so nothing that an agent can write, or once could, decides what it exposes.
 //! [`prepare`], [`mirror_caches`] and [`link`] work in the commands' home, so they run confined like a command.
 
+mod agent_state;
 mod caches;
 mod credentials;
 mod dotenv;
@@ -16,10 +17,12 @@ mod home;
 mod installs;
 mod lasting;
 mod lists;
+mod packages;
 mod prepare;
 mod settings;
 mod shims;
 mod survey;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -29,14 +32,17 @@ use std::path::{Path, PathBuf};
 use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
+pub use agent_state::AgentState;
 pub use caches::Cache;
 pub use credentials::exposes_credentials;
-pub use dotenv::dotenv;
+pub use dotenv::{assignments, dotenv};
 pub use environment::lease_env;
 pub use git_masks::{MASK, git_masks};
 pub use home::{Link, link};
 pub use lasting::lasting_dir;
+pub use packages::Packages;
 pub use prepare::{mirror_caches, prepare};
+pub use trust::Credentials;
 
 /// Variables, by name.
 pub type Env = BTreeMap<String, OsString>;
@@ -80,6 +86,12 @@ pub struct Input<'a> {
     pub proxy: Option<SocketAddr>,
     /// ssh-agent's socket, if it is granted.
     pub ssh_agent: Option<&'a Path>,
+    /// Absent if the session has none.
+    pub credentials: Option<Credentials<'a>>,
+    /// Absent if commands can change nothing that lasts.
+    pub packages: Option<Packages<'a>>,
+    /// Empty unless the session is for a wrapped agent.
+    pub agent_state: AgentState<'a>,
 }
 
 /// How much of the network a session has.
@@ -115,6 +127,8 @@ pub struct Plan {
     pub real_home: PathBuf,
     /// What had to be left out, and what the user can do about it.
     pub warnings: Vec<String>,
+    /// If the session has credentials, the authorities that the user trusts, in PEM.
+    pub trusted: Vec<u8>,
 
     #[serde(with = "path_bytes")]
     workspace: PathBuf,
@@ -127,6 +141,11 @@ pub struct Plan {
     support: PathBuf,
     /// Settings for the commands' home.
     seeds: Vec<File>,
+    /// Copies there whose originals are gone, as after a logout.
+    #[serde(with = "path_bytes::list")]
+    withdrawn: Vec<PathBuf>,
+    /// Places there, each with the directory that it is to lead to.
+    state_links: Vec<(OsString, OsString)>,
     /// The repository's LFS objects, if LFS cannot write beside them.
     #[serde(with = "path_bytes::option")]
     lfs_objects: Option<PathBuf>,
@@ -162,6 +181,9 @@ pub fn plan(input: &Input<'_>) -> Plan {
     settings::copy(&mut survey);
     shims::add(&mut survey);
     environment::redirect(&mut survey);
+    packages::add(&mut survey);
+    trust::add(&mut survey);
+    agent_state::add(&mut survey);
     home::plan_links(&mut survey);
     survey.finish()
 }

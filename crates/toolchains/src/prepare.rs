@@ -38,6 +38,11 @@ pub fn prepare(plan: &Plan, stale: &[PathBuf]) -> io::Result<()> {
     stale.iter().for_each(|name| home::unlink(plan, name));
     let mut outcomes = vec![home::lay_out(&plan.home)];
     outcomes.extend(plan.seeds.iter().map(|file| seed(&plan.home, file)));
+    // With no note, the file is the agent's own.
+    for name in plan.withdrawn.iter().filter(|name| fs::remove_file(plan.home.join(SEEDED).join(name)).is_ok()) {
+        let _ = fs::remove_file(plan.home.join(name));
+    }
+    outcomes.extend(plan.state_links.iter().map(|(name, target)| home::lead_to(&plan.home.join(name), target.as_ref())));
     if let Some(objects) = &plan.lfs_objects {
         let storage = plan.home.join(LFS_STORAGE);
         let _ = fs::create_dir_all(&storage).and_then(|()| symlink(objects, storage.join("objects")));

@@ -37,6 +37,8 @@ pub(crate) struct Survey<'a> {
     pub input: &'a Input<'a>,
     pub home: PathBuf,
     pub plan: Plan,
+    /// The files of certificates that the user's settings name.
+    pub certificates: Vec<PathBuf>,
     /// What commands can write.
     hostile: Vec<PathBuf>,
     /// For each directory met so far, whether it is the checkout or has been a writable workspace.
@@ -69,6 +71,7 @@ impl<'a> Survey<'a> {
             not_whole: SHARED.iter().map(PathBuf::from).chain(own).collect(),
             not_at_all: NO_TOOLS.iter().map(PathBuf::from).chain(input.never_expose.iter().cloned()).collect(),
             read: BTreeSet::new(),
+            certificates: Vec::new(),
             home,
         };
         let homes = input.homes.iter().chain([&survey.home]).map(|home| real(home.clone()));
@@ -208,6 +211,12 @@ impl<'a> Survey<'a> {
     /// Lets commands read `path` if that is safe, and then gives where it leads.
     pub fn expose(&mut self, path: &Path) -> Option<PathBuf> {
         self.admit(path, self.resolve(path)?)
+    }
+
+    /// Exposes a file of certificates that the user trusts.
+    pub fn expose_certificates(&mut self, path: &Path) {
+        let real = self.expose(path);
+        self.certificates.extend(real);
     }
 
     /// Like [`Self::expose`], but also where other sessions' agents can write, if no link there is on the way. What is

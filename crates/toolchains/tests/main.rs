@@ -101,6 +101,9 @@ impl User {
             network: self.network,
             proxy: (self.network != Network::Open).then(|| "127.0.0.1:3128".parse().unwrap()),
             ssh_agent: self.agent.as_deref(),
+            credentials: None,
+            packages: None,
+            agent_state: Default::default(),
         })
     }
 

@@ -30,7 +30,7 @@ fn work(Spec { abi, workspace, layers, action }: &Spec, tmp: Option<&OwnedFd>) -
     let workspace = Workspace::open(workspace)?;
     let access = if *action == Action::Inspect { Access::Read } else { Access::Manage };
     let mut rules = Rules::default();
-    for root in workspace.recorded_roots().iter().chain([&layers.dir]) {
+    for root in workspace.project_roots().iter().chain([&layers.dir]) {
         rules.allow(root, access)?;
     }
     for home in layers.trees.iter().filter(|tree| tree.purpose == Purpose::Home) {

@@ -46,8 +46,8 @@ pub enum Assignment {
     Parser(Option<palier_sandbox::Abi>),
     /// Keeps the undo store.
     Store(store::Spec),
-    /// Speaks HTTP to the commands of one session. The socket for its jobs comes with this.
-    Proxy(palier_sandbox::Abi),
+    /// Speaks HTTP to the commands of one session. It gets the certificates to trust, in PEM, and the socket for its jobs.
+    Proxy(palier_sandbox::Abi, Vec<u8>),
     /// Carries one container's tunnel. The socket on which the daemon begins tasks comes with this, and then the
     /// engine's.
     Tunnel(Option<palier_sandbox::Abi>),
@@ -113,7 +113,7 @@ fn work() -> Result<()> {
         Some(Assignment::Packer(spec)) => container::pack(&channel, &spec),
         Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
         Some(Assignment::Store(spec)) => store::serve(&channel, &spec),
-        Some(Assignment::Proxy(abi)) => proxy::serve(&channel, abi, files.into_iter().next()),
+        Some(Assignment::Proxy(abi, trusted)) => proxy::serve(&channel, abi, trusted, files.into_iter().next()),
         Some(Assignment::Tunnel(abi)) => container::carry_tunnel(&channel, abi, files),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),

@@ -9,7 +9,7 @@ use palier_sandbox::{Abi, Filter, Role, Rules, Step, confine};
 use crate::{Error, Result, report_ready};
 
 /// `jobs` is the socket on which the daemon hands over connections.
-pub(crate) fn serve(channel: &Channel, abi: Abi, jobs: Option<OwnedFd>) -> Result<()> {
+pub(crate) fn serve(channel: &Channel, abi: Abi, trusted: Vec<u8>, jobs: Option<OwnedFd>) -> Result<()> {
     let jobs = jobs.ok_or_else(|| Error::Other("the proxy was given no socket".to_owned()))?;
     let enter = || {
         nix::sys::prctl::set_name(c"palier-proxy").step("name the process")?;
@@ -17,5 +17,5 @@ pub(crate) fn serve(channel: &Channel, abi: Abi, jobs: Option<OwnedFd>) -> Resul
         confine(&Rules::default(), &Filter::new(abi, Role::Proxy)?)?;
         Ok(runtime)
     };
-    Ok(report_ready(channel, enter())?.block_on(confined::serve(jobs))?)
+    Ok(report_ready(channel, enter())?.block_on(confined::serve(jobs, trusted))?)
 }

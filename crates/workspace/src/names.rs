@@ -30,6 +30,7 @@ const PROTECTED: &[&str] = &[
     ".crush.json",
     "crush.json",
     ".aider.conf.yml",
+    ".aider.model.settings.yml",
     ".mcp.json",
     ".vscode",
     ".idea",

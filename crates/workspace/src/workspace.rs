@@ -161,8 +161,21 @@ impl Workspace {
         trees
     }
 
-    /// The trees that a [`Checkpoint`](crate::undo::Checkpoint) covers: the workspace, and git's directory elsewhere.
+    /// What a [`Checkpoint`](crate::undo::Checkpoint) covers: the project, and the files and directories that are granted
+    /// for writing. None lies in another.
     pub fn recorded_roots(&self) -> Vec<PathBuf> {
+        let holds_files = |path: &&PathBuf| {
+            !path.starts_with("/sys") && !path.starts_with("/dev") && matches!(sys::kind(path), Some(Kind::Dir | Kind::File))
+        };
+        let granted = self.roots.iter().filter(|root| root.writable).map(|root| &root.path).filter(holds_files);
+        let mut roots = Vec::from_iter(self.project_roots().into_iter().chain(granted.cloned()));
+        roots.sort();
+        roots.dedup_by(|later, kept| later.starts_with(kept));
+        roots
+    }
+
+    /// The workspace, and git's directory if that lies elsewhere.
+    pub fn project_roots(&self) -> Vec<PathBuf> {
         let git_dir = self.repository().map(|found| &found.common_dir).filter(|dir| !dir.starts_with(self.path()));
         [self.path().to_owned()].into_iter().chain(git_dir.cloned()).collect()
     }

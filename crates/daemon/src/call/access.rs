@@ -111,9 +111,7 @@ impl Call {
         // What cannot be had back at all comes first.
         left_out.sort_by_key(|LeftOut(path, why)| (*why == Why::Rebuildable, path.iter().count()));
         let left_out = left_out.iter().map(|LeftOut(path, why)| format!("{} ({why})", words::path(workspace, path)));
-        let outside = host.unrecorded(&extra);
-        let outside = outside.iter().map(|path| format!("{} (outside the workspace)", words::path(workspace, path)));
-        let uncovered = words::some_of(outside.chain(left_out)).map(|list| format!("Undo does not cover {list}."));
+        let uncovered = words::some_of(left_out).map(|list| format!("Undo does not cover {list}."));
         Ok(unusable.into_iter().chain(outward).chain(uncovered).collect())
     }
 }

@@ -33,6 +33,7 @@ impl Call {
         self.executor().redactor.for_prompts().message(&mut kind);
         let timeout = self.session.approval_timeout;
         let prompt_id = id::new(id::Kind::Prompt);
+        let host = if let prompt::Kind::Approval(approval) = &kind { approval.host.clone() } else { String::new() };
         let prompt = v1::Prompt {
             id: prompt_id.clone(),
             call_id: self.id.clone(),
@@ -41,7 +42,7 @@ impl Call {
             kind: Some(kind),
         };
         let Some(mut posted) = self.prompts.post(prompt) else { return Ok(Reply::Nobody) };
-        self.announce(call_event::Kind::Waiting(v1::CallWaiting { prompt_id })).await;
+        self.announce(call_event::Kind::Waiting(v1::CallWaiting { prompt_id, host })).await;
         Ok(match self.unless_cancelled(tokio::time::timeout(timeout, &mut posted.answer)).await? {
             Ok(Ok(answer)) if matches!(answer.verdict(), Verdict::Once | Verdict::Session | Verdict::Always) => {
                 Reply::Yes(answer)

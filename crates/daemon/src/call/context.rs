@@ -16,6 +16,7 @@ use crate::outcome::{Outcome, Stopped};
 use crate::prompts::Prompts;
 use crate::session::{Session, Sessions};
 
+#[derive(Clone)]
 pub struct Call {
     pub session: Arc<Session>,
     pub id: String,

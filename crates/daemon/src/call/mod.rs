@@ -9,6 +9,7 @@ mod bash;
 mod context;
 mod files;
 mod held;
+mod hosts;
 mod jobs;
 mod other_option;
 mod preview;

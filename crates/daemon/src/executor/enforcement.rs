@@ -34,7 +34,7 @@ pub fn gaps(settings: &SessionSettings, abi: Abi, shell: Option<&Shell>) -> Vec<
     let table = [
         (
             "supervisor",
-            unsupervised.is_some() && shell.can_change_workspace(&[]),
+            unsupervised.is_some() && shell.can_write(&[]),
             "Palier cannot tell whose change is whose. What changes while a command runs counts as the command's, git \
              cannot change protected files, and a new one is live until it is set aside.",
             unsupervised.clone().unwrap_or_default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use palier_api::v1::{ErrorCode, call_event};
 use palier_channel::Reply;
-use palier_launcher::{ETC, Layers, Reach};
+use palier_launcher::{ETC, Layers};
 use palier_policy::{Access, Tool};
 use palier_sandbox::Isolation;
 use palier_store::undo::{Phase, Request as Ask, Room, Shortage};
@@ -153,14 +153,6 @@ impl HostExecutor {
         })
     }
 
-    /// The paths outside the workspace that a command with `extra` can write. No checkpoint covers them.
-    pub fn unrecorded(&self, extra: &[Access]) -> Vec<PathBuf> {
-        let grants = self.shell.iter().flat_map(|shell| &shell.spec().grants);
-        let granted = grants.filter(|grant| grant.reach == Reach::Write).map(|grant| &grant.path);
-        let asked = extra.iter().filter_map(|access| if let Access::Write(path) = access { Some(path) } else { None });
-        granted.chain(asked).filter(|path| !path.starts_with(&self.workspace)).cloned().collect()
-    }
-
     /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come. If the store
     /// has no room for it, a command can still run under a supervisor.
     pub async fn checkpoint(&self, origin: &Origin<'_>) -> Outcome<Option<Shortage>> {
@@ -193,8 +185,10 @@ impl HostExecutor {
 
     /// Checkpoints the workspace, and starts the command under masks that are current.
     pub(super) async fn start_command(&self, spec: CommandSpec, origin: Origin<'_>) -> Outcome<Started> {
-        let (shell, history, unrecorded) = (self.shell()?, self.history()?, self.unrecorded(&spec.extra));
-        let can_change = shell.can_change_workspace(&spec.extra) || !unrecorded.is_empty();
+        let (shell, history) = (self.shell()?, self.history()?);
+        let written = |access: &Access| if let Access::Write(path) = access { Some(path.clone()) } else { None };
+        history.cover(spec.extra.iter().filter_map(written).collect()).await?;
+        let can_change = shell.can_write(&spec.extra);
         let shortage = if can_change { self.checkpoint(&origin).await? } else { None };
         let record = (history, origin.head, spec.phase());
         let index = shell.index(&spec.extra)?;
@@ -207,7 +201,6 @@ impl HostExecutor {
         };
         let mut recording = recording.map_err(did_not_run)?;
         recording.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
-        recording.unrecorded = unrecorded;
         match shell.launch(launch, &recording.snapshot).await {
             Ok(process) => Ok(Started(process, Some(recording))),
             Err(error) => {
@@ -229,7 +222,7 @@ impl HostExecutor {
 
     /// Call it before the command's recording begins, since it notes the time from which changes may be unrecorded.
     async fn launch_of(&self, spec: CommandSpec, index: &Index, preview: Option<Layers>) -> Outcome<Launch> {
-        let CommandSpec { command, cwd, has_input, terminal, is_job, variables, extra, .. } = spec;
+        let CommandSpec { command, cwd, has_input, terminal, is_job, is_wrapped, variables, extra, .. } = spec;
         let history = self.history()?;
         let left_out = history.left_out();
         let unlisted = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
@@ -239,7 +232,7 @@ impl HostExecutor {
         let held = history.held().await?.to_vec();
         let excluded = left_out.iter().filter(|it| it.1 == Why::Excluded).map(|it| it.0.clone()).collect();
         let context =
-            CommandContext { held, since: supervision::file_time(), unlisted, excluded, is_job, lacks_room: false };
+            CommandContext { held, since: supervision::file_time(), unlisted, excluded, is_job, is_wrapped, lacks_room: false };
         let directories = index.directories.clone();
         Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context, directories })
     }
@@ -253,7 +246,9 @@ impl HostExecutor {
         let shell = self.shell()?;
         command.report(&self.workspace, next, |finish, stdout, stderr| {
             let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]", command.reader);
-            [facts, hints::guesses(shell, finish, command.reader, cwd, stdout, stderr)].concat()
+            // What a wrapped agent has printed is a conversation, in which any error has been dealt with long ago.
+            let has_hints = shell.spec().wrapped.is_none();
+            [facts, has_hints.then(|| hints::guesses(shell, finish, command.reader, cwd, stdout, stderr)).unwrap_or_default()].concat()
         })
     }
 

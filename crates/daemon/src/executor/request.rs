@@ -59,6 +59,8 @@ pub struct CommandSpec {
     pub terminal: Option<TerminalSize>,
     /// Whether it runs on after its call has returned.
     pub is_job: bool,
+    /// Whether it is a whole agent, which runs for as long as a job and on a person's terminal.
+    pub is_wrapped: bool,
     /// What its call adds to the environment.
     pub env: BTreeMap<String, String>,
     /// The same, over what earlier commands have left if the session keeps variables. A container does not.

@@ -99,7 +99,7 @@ impl Executors {
 
         let (mut review, mut warnings) = (Review::Commands, Vec::new());
         if let (Some(shell), Some(history)) = (&shell, &history) {
-            if shell.can_change_workspace(&[]) {
+            if shell.can_write(&[]) {
                 history.warm_up();
             }
             if rights.review == Review::Effects {

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Shortage, Unlisted};
-use palier_types::{Delta, State, Why, select};
+use palier_types::{Delta, State, Why, compose, select};
 use palier_workers::workspace::{LeftOut, Snapshot};
 use palier_workspace::undo::{Order, Purpose};
 use palier_workspace::{Fate, Guarding, SetAside};
@@ -37,8 +37,8 @@ pub struct Recording {
     pub(super) notes: Vec<String>,
     /// Whether no mount guards the protected files, so that changes to them must be taken back.
     pub puts_back: bool,
-    /// What the command can write and no checkpoint covers.
-    pub unrecorded: Vec<PathBuf>,
+    /// How many steps of a wrapped program have changed something, and their net effect.
+    steps: (usize, Vec<Delta>),
     set_aside: Vec<SetAside>,
     /// The directories in which things have happened. Nothing, if it may be any.
     changed_dirs: Option<BTreeSet<PathBuf>>,
@@ -60,13 +60,15 @@ pub struct CommandEffects {
     pub set_aside: Result<Vec<SetAside>, String>,
     pub held: Option<HeldSet>,
     pub deltas: Vec<Delta>,
+    /// In how many sets those are.
+    pub steps: usize,
     /// What was refused, and what cannot be undone.
     pub notes: Vec<String>,
 }
 
 impl Default for CommandEffects {
     fn default() -> Self {
-        Self { set_aside: Ok(Vec::new()), held: None, deltas: Vec::new(), notes: Vec::new() }
+        Self { set_aside: Ok(Vec::new()), held: None, deltas: Vec::new(), steps: 0, notes: Vec::new() }
     }
 }
 
@@ -106,7 +108,7 @@ impl Recording {
     async fn around(index: Arc<Index>, record: Option<Record>, is_supervised: bool) -> io::Result<Self> {
         match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
             (Ok(snapshot), record) => {
-                let (has_claims, held, notes, puts_back, unrecorded, set_aside) = Default::default();
+                let (has_claims, held, notes, puts_back, steps, set_aside) = Default::default();
                 let changed_dirs = Some(BTreeSet::new());
                 Ok(Self {
                     index,
@@ -117,7 +119,7 @@ impl Recording {
                     held,
                     notes,
                     puts_back,
-                    unrecorded,
+                    steps,
                     set_aside,
                     changed_dirs,
                 })
@@ -149,6 +151,20 @@ impl Recording {
         self.take_up(sweep).await.map(|()| snapshot)
     }
 
+    /// Closes the set of a wrapped program's latest step, and opens one for the next.
+    pub(super) async fn next_step(&mut self) -> io::Result<()> {
+        let (_, sweep) = self.index.look(self.has_claims).await?;
+        self.take_up(sweep).await?;
+        let (unseen, (count, so_far)) = (self.unseen(), &mut self.steps);
+        let Some(record) = &mut self.record else { return Ok(()) };
+        let (deltas, notes) = record.renew(unseen).await?;
+        *count += usize::from(!deltas.is_empty());
+        *so_far = compose(std::mem::take(so_far).into_iter().chain(deltas));
+        self.notes.extend(Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note))));
+        (self.has_claims, self.changed_dirs) = (false, Some(BTreeSet::new()));
+        Ok(())
+    }
+
     /// The command has ended.
     pub async fn end(mut self) -> CommandEffects {
         // First, or a changed git config would make protected files of whatever it names.
@@ -174,7 +190,11 @@ impl Recording {
             }),
             None => (Vec::new(), unseen.notes(self.index.workspace(), &[])),
         };
-        CommandEffects { set_aside, held: self.held, deltas, notes: [self.notes, notes].concat() }
+        let (count, earlier) = self.steps;
+        let steps = count + usize::from(!deltas.is_empty());
+        let deltas = if count == 0 { deltas } else { compose(earlier.into_iter().chain(deltas)) };
+        self.notes.extend(Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note))));
+        CommandEffects { set_aside, held: self.held, deltas, steps, notes: self.notes }
     }
 
     async fn take_up(&mut self, Sweep { set_aside, changed_dirs }: Sweep) -> io::Result<()> {
@@ -247,7 +267,7 @@ impl Recording {
         };
         let left_out = self.record.as_ref().map(|record| record.history.left_out()).unwrap_or_default();
         let unstored = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
-        let places = unstored.map(|LeftOut(dir, _)| dir).chain(&self.unrecorded).filter(has_changed).cloned().collect();
+        let places = unstored.map(|LeftOut(dir, _)| dir).filter(has_changed).cloned().collect();
         Unlisted { places, is_certain: self.changed_dirs.is_some() }
     }
 }
@@ -280,6 +300,26 @@ impl Record {
     /// Closes one that no recording has: it gives the changes, and says what cannot be undone.
     pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
         self.close(Unlisted::default(), Claims::Release).await
+    }
+
+    /// Closes its set and goes on in another. One look serves both, so no
+    /// change falls between them. On an error it goes on in the set that it has.
+    async fn renew(&mut self, unseen: Unlisted) -> io::Result<(Vec<Delta>, Vec<String>)> {
+        let (history, set) = (Arc::clone(&self.history), self.set);
+        let (mut recorder_lock, store) = (history.lock_recorder().await, &history.store);
+        self.recorded.check().await?;
+        let head = Head { id: id::new(id::Kind::Call), ..self.head.clone() };
+        let (next, _) = recorder_lock.begin(head.clone(), Phase::Command, Room::IfAny).await?;
+        let finished = store.ask(|reply| Ask::FinishCommand(set, history.workspace().into(), unseen, reply)).await;
+        match &finished {
+            Ok(_) => {
+                store.tell(|reply| Ask::ReleaseClaims(set, reply));
+                (self.head, self.set, self.began) = (head, next, SystemTime::now());
+                recorder_lock.state.is_unchecked = true;
+            }
+            Err(_) => store.discard_soon(next),
+        }
+        finished
     }
 
     async fn expunge(&self, spared: SetId, paths: Vec<PathBuf>) -> io::Result<()> {

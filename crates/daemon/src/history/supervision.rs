@@ -25,7 +25,7 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
     let Some(recording) = recording else {
         return match question {
             Question::Vet(it, to) => link.reply(to, Ok(Verdict::allowing(it.content))).await,
-            Question::CatchUp(to) => link.reply(to, Ok(u64::MAX)).await,
+            Question::CatchUp(to) | Question::NextStep(to) => link.reply(to, Ok(u64::MAX)).await,
             Question::Permit(.., to) => link.reply(to, Ok(true)).await,
             Question::Protected(to) => link.reply(to, Ok(None)).await,
             Question::OpenClaims(to) | Question::Retire(_, to) | Question::Hold(.., to) | Question::Refused(.., to) => {
@@ -63,11 +63,12 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             };
             link.reply(to, looked.await.map(|()| now)).await
         }
+        Question::NextStep(to) => {
+            let now = file_time();
+            link.reply(to, recording.next_step().await.map(|()| now)).await
+        }
         Question::Permit(path, intent, to) => {
-            // A grant may lie above the workspace.
-            let is_outside = !path.starts_with(recording.index.workspace());
             let is_allowed = match &recording.record {
-                _ if is_outside && recording.unrecorded.iter().any(|grant| path.starts_with(grant)) => Ok(true),
                 Some(Record { history, .. }) if intent == Intent::Remove => {
                     history.store.ask(|reply| Ask::MayRemove(history.workspace().into(), path.into(), reply)).await
                 }

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant, SystemTime};
 use palier_api::v1::CallProgress;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
-use palier_store::undo::{CheckpointId, Head, Phase, RESCAN, Request as Ask, Room, SetId, Shortage};
+use palier_store::undo::{CheckpointId, Head, Lists, Phase, RESCAN, Request as Ask, Room, SetId, Shortage};
 use palier_types::{Delta, Held, words};
 use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
+use palier_workspace::sys::{self, Inode};
 use palier_workspace::undo::{Authors, Depth, LayerScan, Patch};
 use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
@@ -62,6 +63,8 @@ pub enum Sharing {
 struct Recorder {
     connection: Connection,
     settings: WorkspaceSpec,
+    /// What was at the granted paths when it connected.
+    grants: Vec<Option<Inode>>,
     /// Present once it has looked at the workspace.
     checkpoint: Option<CheckpointId>,
     /// When it last read the whole workspace, if it has gone by events since.
@@ -104,6 +107,17 @@ impl History {
     pub(super) fn set_settings(&self, settings: WorkspaceSpec) {
         self.worker.confine_to(&settings);
         *lock(&self.settings) = settings;
+    }
+
+    /// Has checkpoints cover paths that a person has granted to a command.
+    pub async fn cover(&self, grants: Vec<PathBuf>) -> io::Result<()> {
+        if grants.iter().any(|grant| !lock(&self.settings).write.contains(grant)) {
+            let lists = Lists { grants, ..Lists::default() };
+            let write = self.store.ask(|reply| Ask::Remember(self.workspace().into(), lists, reply)).await?.grants;
+            let settings = WorkspaceSpec { write, ..lock(&self.settings).clone() };
+            self.set_settings(settings);
+        }
+        Ok(())
     }
 
     /// The patterns of secrets in all the profiles that have lately worked here.
@@ -285,6 +299,11 @@ impl History {
     }
 }
 
+/// A worker's rules stay with the files that were granted, and those can be made, removed or saved anew.
+fn inodes_of_grants(settings: &WorkspaceSpec) -> Vec<Option<Inode>> {
+    settings.write.iter().map(|grant| sys::stat(grant).map(|stat| stat.inode)).collect()
+}
+
 impl RecorderLock<'_> {
     /// The recorder is out of its slot while it works, so that a request which fails or is cancelled ends it.
     async fn take_recorder(&mut self) -> io::Result<Recorder> {
@@ -292,14 +311,16 @@ impl RecorderLock<'_> {
             Some(recorder) => Ok(recorder),
             None => {
                 let settings = lock(&self.history.settings).clone();
+                let grants = inodes_of_grants(&settings);
                 let connection = Box::pin(self.history.worker.connect_recorder(&settings)).await?;
-                Ok(Recorder { connection, settings, checkpoint: None, rescanned: None, lacks_contents: false })
+                Ok(Recorder { connection, settings, grants, checkpoint: None, rescanned: None, lacks_contents: false })
             }
         }
     }
 
     fn is_wanted(&self, recorder: &Recorder) -> bool {
         recorder.settings == *lock(&self.history.settings)
+            && recorder.grants == inodes_of_grants(&recorder.settings)
             && !self.history.worker.is_behind(&recorder.connection)
             && recorder.connection.recorded().check_now().is_ok()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_api::v1;
-use palier_policy::{Access, Config, Hosts, Level, Tool};
+use palier_policy::{Access, Additions, Config, Hosts, Level, Tool};
 use palier_store::{Event, EventOutcome, Kind};
 use palier_workspace::{WorkspaceSpec, limits::OUTPUT_BYTES};
 use serde_json::json;
@@ -18,7 +18,8 @@ use crate::session::{Holder, Opening, SavedGrants, Session};
 use crate::settings::{SessionSettings, client_env};
 use crate::sync::unblock;
 use crate::worker::Worker;
-use crate::{id, limits};
+use crate::wrap::Wrap;
+use crate::{credentials, id, limits};
 
 /// Opens the session that `request` describes, and records that, or the refusal.
 pub async fn open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
@@ -87,6 +88,7 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
     };
     let rights = &settings.rights;
     let default_idle_timeout = u32::try_from(settings.config.session_idle_timeout.as_secs()).unwrap_or(u32::MAX).max(1);
+    let wrapped = executor.host().and_then(|host| host.shell()).ok().filter(|_| settings.wrap.is_some());
     let description = v1::Session {
         id: journal.session.clone(),
         agent: rights.name.clone(),
@@ -101,6 +103,7 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
         parent_id: parent.as_ref().map(|parent| parent.id().to_owned()).unwrap_or_default(),
         opened_at_ms: id::epoch_ms(SystemTime::now()),
         idle_timeout_seconds: idle_timeout.unwrap_or(default_idle_timeout),
+        wrap_home: wrapped.map(|shell| shell.spec().places.home().display().to_string()).unwrap_or_default(),
     };
     let session = Arc::new(Session::new(Opening {
         description,
@@ -134,7 +137,10 @@ async fn resolve(
     request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
 ) -> Result<(SessionSettings, WorkspaceSpec), Status> {
-    let allowed = allowed(&request)?;
+    let mut added = Additions::default();
+    added.accesses = allowed(&request)?;
+    let wrap = request.wrap.as_ref().map(|wrap| Wrap::parse(wrap, &mut added)).transpose().map_err(Status::invalid_argument)?;
+    let inherited = parent.as_ref().map(|parent| parent.secrets.clone());
     let source =
         request.profile.ok_or_else(|| Status::invalid_argument("a profile's name, path or text is required"))?;
     let env = client_env(request.environment.into_iter().collect())?;
@@ -152,7 +158,8 @@ async fn resolve(
             Ok(config) => (config, None),
             Err(error) => (last_good.ok_or_else(|| Status::failed_precondition(error.to_string()))?, Some(error)),
         };
-        let mut settings = SessionSettings::resolve(&dirs, config, &source, allowed, spelling, env, parent)?;
+        let mut settings = SessionSettings::resolve(&dirs, config, &source, added, spelling, env, parent)?;
+        wrap.map(|wrap| settings.set_wrap(wrap, parent.is_some())).transpose()?;
         settings.rights.warnings.extend(stale.map(|error| format!("the last good config is in force: {error}")));
         if settings.rights.tools.contains(Tool::Bash) || settings.rights.container.is_some() {
             let warnings = settings.note_writable(&dirs)?;
@@ -161,7 +168,10 @@ async fn resolve(
         let workspace = settings.workspace_spec();
         Ok::<_, Status>((settings, workspace))
     };
-    let (settings, workspace) = unblock(resolve).await?;
+    let (mut settings, workspace) = unblock(resolve).await?;
+    if settings.rights.tools.contains(Tool::Bash) {
+        credentials::find(&mut settings, &palier_policy::real(&daemon.dirs.state), inherited.as_deref()).await?;
+    }
     daemon.take_config(settings.config.clone());
     Ok((settings, workspace))
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use palier_api::v1;
 use palier_policy::script::Script;
 use palier_policy::{Access, Review, Rights, Scope};
+use palier_proxy::Secret;
 use palier_store::{Event, EventOutcome, Kind};
 use prost::Message;
 use tokio::sync::{Semaphore, watch};
@@ -20,6 +21,7 @@ use crate::parser::Parser;
 use crate::settings::SessionSettings;
 use crate::sync::lock;
 use crate::worker::landlock_abi;
+use crate::wrap::Wrap;
 use crate::{id, limits};
 
 /// An open session.
@@ -51,6 +53,10 @@ pub struct Session {
     pub holder: Option<Holder>,
     /// The profile's grants, with canonical paths: the most that a subagent can have.
     pub accesses: Vec<Access>,
+    /// Its credentials' values, for its subagents.
+    pub secrets: Vec<Secret>,
+    /// Present if it is for a wrapped program.
+    pub wrap: Option<Wrap>,
     reports: Mutex<v1::Reports>,
     usage: Mutex<Usage>,
     pub journal: Journal,
@@ -91,6 +97,8 @@ impl Session {
             holder: Holder::of(&settings),
             rights: settings.rights,
             accesses: settings.accesses,
+            secrets: settings.secrets,
+            wrap: settings.wrap,
             approval_timeout: settings.config.approval_timeout,
             closing: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.closing.child_token()),
             parser: Parser::new(landlock_abi().ok()),

@@ -77,7 +77,7 @@ impl Shell {
             streams,
             loan,
             started: Instant::now(),
-            is_job: launch.context.is_job,
+            is_job: launch.context.is_job || launch.context.is_wrapped,
             directories: launch.directories,
         })
     }
@@ -178,10 +178,12 @@ impl Shell {
             read_only: all.read_only.iter().filter(needs_mask).cloned().collect(),
             pinned: all.pinned.clone(),
         };
-        let (is_supervised, has_held) = (self.why_unsupervised().is_none(), !launch.context.held.is_empty());
+        // A wrapped program may run any command, and may come to hold a file.
+        let (is_supervised, is_wrapped) = (self.why_unsupervised().is_none(), launch.context.is_wrapped);
+        let has_held = !launch.context.held.is_empty() || is_wrapped;
         let assignment = Assignment {
             interception: is_supervised.then(|| interception(&launch.command, &launch.cwd, has_held, all)),
-            watches_lookups: self.spec.isolation == Isolation::Supervised && needs_lookups(&launch.command, all),
+            watches_lookups: self.spec.isolation == Isolation::Supervised && (is_wrapped || needs_lookups(&launch.command, all)),
             protected: all.supervised.clone(),
             proxy_token: loan.map(|loan| loan.lease.token().to_owned()),
         };
@@ -196,7 +198,7 @@ impl Shell {
             return Ok(None);
         }
         let mut launcher = self.launcher.lock().await;
-        Ok(Some(self.gateway.lend(hosts, self.revive(&mut launcher).await?).await?))
+        Ok(Some(self.gateway.lend(&self.spec, hosts, self.revive(&mut launcher).await?).await?))
     }
 
     /// Whether commands reach only their own ports, and a proxy.

@@ -6,6 +6,7 @@ pub mod hints;
 mod interception;
 mod launch;
 mod network;
+mod network_log;
 mod paths;
 mod ports;
 mod processes;
@@ -22,6 +23,7 @@ use std::sync::{Arc, Mutex};
 use palier_launcher::{Exposure, Reach, Spec, Stamps, Unready};
 use palier_planner::Ready;
 use palier_policy::{Access, Dirs, TierChoice};
+use palier_proxy::Asker;
 use palier_sandbox::{Abi, Isolation};
 use palier_supervisor::monitor::{VariableChanges, Variables};
 use palier_tools::Anchors;
@@ -101,17 +103,18 @@ impl Shell {
         workspace: WorkspaceSpec,
         journal: &Journal,
     ) -> io::Result<Self> {
-        let gateway = Gateway::new(settings, abi, journal.clone());
+        let gateway = Gateway::new(settings, abi, journal.clone())?;
         let choices: &[_] = match settings.config.tier {
             TierChoice::Auto => &[Isolation::Namespaces, Isolation::Supervised, Isolation::LandlockOnly],
             TierChoice::Namespaces => &[Isolation::Namespaces],
             TierChoice::Landlock => &[Isolation::Supervised, Isolation::LandlockOnly],
         };
         let (account, mut unavailable) = (unblock(account::account_lines).await, Vec::new());
-        let (spec, (launcher, ready, scratch)) = loop {
+        let (spec, (launcher, mut ready, scratch)) = loop {
             let isolation = choices[unavailable.len()];
             let spec = Spec {
                 account: account.clone(),
+                credentials: gateway.credentials.clone(),
                 ..spec_of(&shells.dirs, settings, abi, isolation, shells.cgroup.clone())?
             };
             let may_fall_back = choices.last() != Some(&isolation) && *lock(&shells.best) != isolation;
@@ -122,6 +125,11 @@ impl Shell {
             }
         };
         shells.note_working(spec.isolation);
+        gateway.trust(std::mem::take(&mut ready.found.trusted));
+        if spec.credentials.is_some() && spec.proxy().is_none() {
+            let why = "with an open network, or the gap `hosts`, there is no proxy to put their values in";
+            ready.warnings.push(format!("commands get only the placeholders of credentials: {why}"));
+        }
 
         let guarding = if ready.why_unsupervised.is_none() { Guarding::Supervisor } else { Guarding::Mounts };
         let index = history.index(View { workspace, repository: ready.found.repository.clone(), guarding })?;
@@ -175,13 +183,15 @@ impl Shell {
         self.index.widen(extra)
     }
 
-    /// Whether a command that has `extra` can change anything in the workspace.
-    pub fn can_change_workspace(&self, extra: &[Access]) -> bool {
-        let workspace = &self.spec.workspace;
-        let extra: Vec<_> = extra.iter().filter_map(spec::exposure_of).collect();
-        let overlaps = |path: &PathBuf| path.starts_with(&workspace.path) || workspace.path.starts_with(path);
-        let mut all = self.spec.grants.iter().chain(&extra).chain([workspace]);
-        all.any(|had| had.reach == Reach::Write && overlaps(&had.path))
+    /// Whether a command that has `extra` can change anything that undo covers.
+    pub fn can_write(&self, extra: &[Access]) -> bool {
+        self.spec.grants.iter().chain([&self.spec.workspace]).any(|had| had.reach == Reach::Write)
+            || extra.iter().any(|access| matches!(access, Access::Write(_)))
+    }
+
+    /// Has the proxy turn to `asker` for a host that is not granted, until that is dropped.
+    pub fn ask_about_hosts(&self, asker: &Arc<Asker>) {
+        self.gateway.proxy.ask_about_hosts(asker);
     }
 
     pub fn warnings(&self) -> &[String] {

@@ -1,43 +1,42 @@
 //! The ways out of a session's network: the proxy, and forwarded ports.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Instant;
 
-use palier_launcher::{Exposure, Reach, Request, Spec};
+use palier_launcher::{Credentials, Exposure, Reach, Request, Spec};
 use palier_policy::Hosts;
-use palier_proxy::{Connection, Lease, Process, Proxy, Reason, Spawner, Upstream};
+use palier_proxy::{Authority, Lease, Process, Proxy, Secret, Spawner, Upstream};
 use palier_sandbox::Abi;
 use palier_sandbox::listeners::SocketTable;
-use palier_store::{Event, EventOutcome, Kind};
 use palier_workers::Assignment;
 use rustix::process::geteuid;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
+use super::network_log::Log;
 use crate::audit::Journal;
 use crate::settings::SessionSettings;
 use crate::sync::lock;
 use crate::worker::Worker;
 
-/// How many refused connections are remembered for hints.
-const REFUSALS_KEPT: usize = 16;
-
 /// One session's proxy, and the tasks that serve it.
 pub struct Gateway {
-    proxy: Proxy,
+    pub proxy: Proxy,
+    /// What the launcher is told of the session's credentials.
+    pub credentials: Option<Credentials>,
+    trusted: Arc<OnceLock<Vec<u8>>>,
     /// The ports that the profile forwards.
     ports: Vec<u16>,
     serving: Mutex<JoinSet<()>>,
     /// Ports that are forwarded for as long as a command that was granted them runs.
     lent_ports: Mutex<BTreeMap<u16, Weak<JoinSet<()>>>>,
-    refusals: Arc<Mutex<VecDeque<(Instant, Connection)>>>,
+    log: Arc<Log>,
 }
 
 /// Hosts that one command has beyond its profile's. Dropping it takes them back.
@@ -47,47 +46,38 @@ pub struct Loan {
 }
 
 impl Gateway {
-    pub fn new(settings: &SessionSettings, abi: Abi, journal: Journal) -> Self {
-        let refusals = Arc::<Mutex<VecDeque<_>>>::default();
-        let seen = Arc::clone(&refusals);
-        let observe = move |connection: Connection| {
-            let subject = format!("{}:{}", connection.host, connection.port);
-            let outcome = if connection.allowed { EventOutcome::Allowed } else { EventOutcome::Denied }.into();
-            journal.record(Event {
-                subject,
-                outcome,
-                by: connection.reason.to_string(),
-                ..journal.event(Kind::Connection)
-            });
-            if !connection.allowed && connection.reason != Reason::TokenNeeded {
-                let mut seen = lock(&seen);
-                seen.push_front((Instant::now(), connection));
-                seen.truncate(REFUSALS_KEPT);
-            }
-        };
+    pub fn new(settings: &SessionSettings, abi: Abi, journal: Journal) -> io::Result<Self> {
+        let (log, trusted) = (Arc::new(Log::new(journal)), Arc::<OnceLock<Vec<u8>>>::default());
+        let for_worker = Arc::clone(&trusted);
         let spawn: Spawner = Box::new(move |jobs| {
-            Box::pin(async move {
-                let worker = Worker::start(&Assignment::Proxy(abi), &[jobs.as_fd()]).await?;
-                Ok(Box::new(worker) as Process)
-            })
+            let assignment = Assignment::Proxy(abi, for_worker.get().cloned().unwrap_or_default());
+            Box::pin(async move { Ok(Box::new(Worker::start(&assignment, &[jobs.as_fd()]).await?) as Process) })
         });
-        let hosts = &settings.rights.grants.hosts;
-        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&settings.env), Arc::new(observe), spawn);
-        Self { proxy, ports: hosts.forwards(), serving: Mutex::default(), lent_ports: Mutex::default(), refusals }
+        let (hosts, secrets) = (&settings.rights.grants.hosts, &settings.secrets);
+        let proxy = Proxy::new(hosts.clone(), Upstream::from_env(&settings.env), log.of_connections(), spawn);
+        let mut credentials = None;
+        if !secrets.is_empty() {
+            let authority = Authority::new()?;
+            credentials = Some(Credentials { authority: authority.certificate(), passwords: passwords(secrets) });
+            proxy.carry(secrets.clone(), authority, log.of_uses());
+        }
+        let (serving, lent_ports) = Default::default();
+        Ok(Self { proxy, credentials, trusted, ports: hosts.forwards(), serving, lent_ports, log })
+    }
+
+    /// Says which authorities, in PEM, may vouch for a host that is sent a credential.
+    pub fn trust(&self, certificates: Vec<u8>) {
+        let _ = self.trusted.set(certificates);
     }
 
     /// Serves a new launcher's network, in place of any earlier one's.
     pub async fn open(&self, spec: &Spec, socket: OwnedFd, launcher: &mut Worker) -> io::Result<()> {
         let mut serving = JoinSet::new();
         let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
-        // On the host's own loopback, other users must not borrow it: it may hold the password of the user's own proxy.
-        let table = spec.isolation.is_on_host().then(SocketTable::open).transpose()?;
-        let admits = move |client: &TcpStream| {
-            table.as_ref().is_none_or(|table| user_of(table, client) == Some(geteuid().as_raw()))
-        };
+        let admits = admission(spec)?;
         serving.spawn(async move { proxy.serve(listener, admits).await });
         for &port in &self.ports {
-            self.forward(port, launcher, &mut serving).await?;
+            self.forward(spec, port, launcher, &mut serving).await?;
         }
         *lock(&self.serving) = serving;
         Ok(())
@@ -100,7 +90,7 @@ impl Gateway {
     }
 
     /// Lends `hosts` to one command.
-    pub async fn lend(&self, hosts: Hosts, launcher: &mut Worker) -> io::Result<Loan> {
+    pub async fn lend(&self, spec: &Spec, hosts: Hosts, launcher: &mut Worker) -> io::Result<Loan> {
         let mut ports = Vec::new();
         for port in hosts.forwards().into_iter().filter(|port| !self.ports.contains(port)) {
             let shared = lock(&self.lent_ports).get(&port).and_then(Weak::upgrade);
@@ -108,7 +98,7 @@ impl Gateway {
                 Some(serving) => serving,
                 None => {
                     let mut serving = JoinSet::new();
-                    self.forward(port, launcher, &mut serving).await?;
+                    self.forward(spec, port, launcher, &mut serving).await?;
                     Arc::new(serving)
                 }
             };
@@ -118,32 +108,42 @@ impl Gateway {
         Ok(Loan { lease: self.proxy.lend(hosts)?, _ports: ports })
     }
 
-    async fn forward(&self, port: u16, launcher: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
+    async fn forward(&self, spec: &Spec, port: u16, launcher: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
         let ((), sockets) = launcher.link.ask_with(|reply| Request::Listen(port, reply), &[]).await?;
         for socket in sockets {
-            let (proxy, listener) = (self.proxy.clone(), listener(socket)?);
-            serving.spawn(async move { proxy.forward(listener, port).await });
+            let (proxy, listener, admits) = (self.proxy.clone(), listener(socket)?, admission(spec)?);
+            serving.spawn(async move { proxy.forward(listener, port, admits).await });
         }
         Ok(())
     }
 
-    /// The grants whose lack has made the proxy refuse a connection since `start`.
-    pub fn missing_grants(&self, start: Instant) -> Vec<String> {
-        let refusals = lock(&self.refusals);
-        let recent = refusals.iter().take_while(|(when, _)| *when >= start);
-        let mut grants: Vec<_> = recent.filter_map(|(_, connection)| connection.missing_grant()).collect();
-        grants.sort();
-        grants.dedup();
-        grants
+    /// What the proxy has refused since `start`: the grants that were missing, and a note on each use of a credential.
+    pub fn refusals_since(&self, start: Instant) -> (Vec<String>, Vec<String>) {
+        self.log.refusals_since(start)
     }
 }
 
-/// Who has connected, on the IPv4 loopback.
+/// On the host's own loopback, other users must not borrow the session's credentials, nor the user's own proxy.
+fn admission(spec: &Spec) -> io::Result<impl Fn(&TcpStream) -> bool + use<>> {
+    let table = spec.isolation.is_on_host().then(SocketTable::open).transpose()?;
+    Ok(move |client: &TcpStream| table.as_ref().is_none_or(|table| user_of(table, client) == Some(geteuid().as_raw())))
+}
+
+/// Who has connected, on the loopback.
 pub fn user_of(table: &SocketTable, client: &TcpStream) -> Option<u32> {
-    match (client.local_addr(), client.peer_addr()) {
-        (Ok(SocketAddr::V4(local)), Ok(SocketAddr::V4(peer))) => table.user_of_peer(local, peer),
-        _ => None,
+    table.user_of_peer(client.local_addr().ok()?, client.peer_addr().ok()?)
+}
+
+/// The URLs at which git is to send each placeholder.
+fn passwords(secrets: &[Secret]) -> Vec<(String, String)> {
+    let mut passwords = Vec::new();
+    for Secret { credential, placeholder, .. } in secrets {
+        let named = credential.hosts.patterns().into_iter().map(|host| format!("https://{host}"));
+        let starts = ["http://localhost", "http://127.0.0.1", "https://127.0.0.1"];
+        let local = credential.hosts.forwards().into_iter().flat_map(|port| starts.map(|start| format!("{start}:{port}")));
+        passwords.extend(named.chain(local).map(|url| (url, placeholder.clone())));
     }
+    passwords
 }
 
 fn listener(socket: OwnedFd) -> io::Result<TcpListener> {

@@ -55,7 +55,8 @@ impl Shell {
             let note = "This command could not read back the files that were held. If that made it fail, run it again.";
             effects.notes.push(note.to_owned());
         }
-        let missing_hosts = self.gateway.missing_grants(started);
+        let (missing_hosts, refused_uses) = self.gateway.refusals_since(started);
+        effects.notes.extend(refused_uses);
         command.set_finish(Finish { ending, stop, effects, missing_hosts, snapshot });
     }
 }

@@ -3,14 +3,16 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use palier_launcher::{Exposure, Limits, Places, Reach, Spec};
+use palier_launcher::{Exposure, Limits, Places, Reach, Spec, Wrapped};
 use palier_policy::{Access, Dirs};
+use palier_proxy::Secret;
 use palier_sandbox::{Abi, Isolation, Network};
 
 use crate::settings::SessionSettings;
 use crate::{id, limits};
 
-/// The spec of a launcher on one tier. It creates nothing, and leaves out the account, which is slow to look up.
+/// The spec of a launcher on one tier. It creates nothing, and leaves out the account and the credentials' authority,
+/// which only a real session needs.
 pub fn spec_of(
     dirs: &Dirs,
     settings: &SessionSettings,
@@ -36,6 +38,9 @@ pub fn spec_of(
         client_env: settings.env.clone(),
         granted_env: rights.grants.env.keys().cloned().collect(),
         has_hosts: !rights.grants.hosts.is_empty(),
+        has_mirrors: ["deb.debian.org", "archive.ubuntu.com"].iter().any(|host| rights.grants.hosts.allows(host, 80)),
+        credentials: None,
+        wrapped: settings.wrap.as_ref().map(|wrap| Wrapped { state: wrap.state.clone(), replacements: replacements(&settings.secrets) }),
         asks: !rights.allows_unlisted_commands(),
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
         account: Default::default(),
@@ -48,6 +53,15 @@ pub fn spec_of(
         limits: limits_of(settings),
         cgroup,
     })
+}
+
+/// An agent's settings may hold a key that it has been given. Claude Code keeps the end of each key that its user approved.
+fn replacements(secrets: &[Secret]) -> Vec<(String, String)> {
+    const KEPT: usize = 20;
+    const TELLING: usize = 8;
+    let end = |text: &str| text[text.ceil_char_boundary(text.len().saturating_sub(KEPT))..].to_owned();
+    let both = |Secret { value, placeholder, .. }: &Secret| [(value.clone(), placeholder.clone()), (end(value), end(placeholder))];
+    secrets.iter().filter(|secret| secret.value.len() >= TELLING).flat_map(both).collect()
 }
 
 /// The exposure that an access asks for, unless it is a host.
@@ -79,7 +93,8 @@ fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::
         isolation == Isolation::Supervised && rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok()
     };
     let shm = Path::new("/dev/shm").canonicalize().ok().filter(is_usable).map(|dir| dir.join(format!("palier-{name}")));
-    Ok(Places { shm: shm.filter(|shm| *shm != tmp), state, lasting, session, tmp })
+    let home_holder = settings.wrap.as_ref().map_or(lasting.clone(), |wrap| lasting.join(format!("wrap-{}", wrap.name)));
+    Ok(Places { shm: shm.filter(|shm| *shm != tmp), state, lasting, home_holder, session, tmp })
 }
 
 fn limits_of(settings: &SessionSettings) -> Limits {

@@ -70,7 +70,7 @@ pub fn explain(
         dirs,
         Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?,
         &source,
-        Vec::new(),
+        Default::default(),
         request.workspace.into(),
         client_env(request.environment.into_iter().collect())?,
         None,

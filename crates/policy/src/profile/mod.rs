@@ -14,7 +14,9 @@ use std::path::PathBuf;
 
 use globset::GlobMatcher;
 
+pub(crate) use self::palier::{hosts, variable};
 use crate::command::CommandPattern;
+use crate::credentials::Credential;
 use crate::decision::Rule;
 use crate::document::Located;
 use crate::hosts::Hosts;
@@ -73,8 +75,8 @@ pub struct Profile {
     pub path: Option<PathBuf>,
     /// What messages call it: its path, or a label.
     pub file: String,
-    /// What the operator adds to its grants for one session, whoever wrote it. Paths are absolute.
-    pub allowed: Vec<Access>,
+    /// What the operator adds to its grants for one session, whoever wrote it.
+    pub added: Additions,
     /// Its text for the model.
     pub system_prompt: String,
     /// Whether its `agent_type` is `subagent`.
@@ -90,6 +92,32 @@ pub struct Profile {
     pub(crate) palier: Palier,
     pub(crate) warnings: Vec<String>,
     lines: BTreeMap<String, u32>,
+}
+
+/// What the operator adds to a profile for one session.
+#[derive(Clone, Debug, Default)]
+pub struct Additions {
+    /// Hosts, and absolute paths.
+    pub accesses: Vec<Access>,
+    /// One whose name or variable the profile uses is left out.
+    pub credentials: Vec<Credential>,
+    pub publish: Vec<u16>,
+    pub(crate) env: Vec<GlobMatcher>,
+    pub(crate) protected: Vec<String>,
+}
+
+impl Additions {
+    /// Passes on the client's variables that match `pattern`.
+    pub fn pass_env(&mut self, pattern: &str) -> Result<(), String> {
+        self.env.push(palier::env_pattern(pattern).map_err(|why| format!("has {pattern:.80?}, {why}"))?);
+        Ok(())
+    }
+
+    /// Holds changes to the files that match `pattern`.
+    pub fn protect(&mut self, pattern: &str) -> Result<(), String> {
+        self.protected.push(palier::mask(pattern).map_err(|why| format!("has {pattern:.80?}, {why}"))?);
+        Ok(())
+    }
 }
 
 impl Profile {
@@ -127,6 +155,7 @@ const PALIER_KEYS: &[&str] = &[
     "publish",
     "env",
     "env_from",
+    "credentials",
     "secrets",
     "protected",
     "workspace",
@@ -144,8 +173,8 @@ const PALIER_KEYS: &[&str] = &[
 ];
 
 /// The keys of `[palier]` that add rights, and so count only in a profile of the operator's.
-pub(crate) const GRANTING_KEYS: [&str; 8] =
-    ["read", "write", "hosts", "sockets", "publish", "env", "env_from", "container"];
+pub(crate) const GRANTING_KEYS: [&str; 9] =
+    ["read", "write", "hosts", "sockets", "publish", "env", "env_from", "credentials", "container"];
 
 /// Whether the workspace can be changed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -177,6 +206,7 @@ pub(crate) struct Palier {
     pub publish: Vec<u16>,
     pub env: Vec<GlobMatcher>,
     pub env_from: Vec<(Located<String>, Vec<String>)>,
+    pub credentials: Vec<Located<Credential>>,
     pub secrets: Vec<String>,
     pub protected: Vec<String>,
     pub workspace: WorkspaceMode,

@@ -4,6 +4,7 @@ use globset::GlobMatcher;
 
 use super::{PALIER_KEYS, Profile, Review, WorkspaceMode, mistakes};
 use crate::command::CommandPattern;
+use crate::credentials::Credential;
 use crate::document::{FileError, Item, values};
 use crate::files::{self, bad_glob};
 use crate::hosts::{BadHost, Hosts};
@@ -16,9 +17,15 @@ impl Profile {
             "read" => table.read = item.list(path)?,
             "write" => table.write = item.list(path)?,
             "sockets" => table.sockets = item.list(path)?,
-            "hosts" => {
-                let each = item.list(|text| Hosts::parse([text]).map_err(|_| format!("not {}", BadHost::EXPECTED)))?;
-                table.hosts = each.iter().fold(Hosts::default(), |all, entry| all.union(&entry.value));
+            "hosts" => table.hosts = hosts(item)?,
+            "credentials" => {
+                for entry in item.table()? {
+                    let credential = Credential::parse(&entry)?;
+                    if table.credentials.iter().any(|other| other.value.variable == credential.variable) {
+                        return Err(entry.error(format!("uses {}, as another credential does", credential.variable)));
+                    }
+                    table.credentials.push(entry.located(credential));
+                }
             }
             "publish" => table.publish = item.ports()?,
             "env" => table.env = values(item.list(env_pattern)?),
@@ -48,6 +55,11 @@ impl Profile {
     }
 }
 
+pub(crate) fn hosts(item: &Item<'_>) -> Result<Hosts, FileError> {
+    let each = item.list(|text| Hosts::parse([text]).map_err(|_| format!("not {}", BadHost::EXPECTED)))?;
+    Ok(each.iter().fold(Hosts::default(), |all, entry| all.union(&entry.value)))
+}
+
 fn path(text: &str) -> Result<String, String> {
     match text.contains('*') {
         true => Err("but a grant is one path, not a glob: name the directory".to_owned()),
@@ -55,14 +67,14 @@ fn path(text: &str) -> Result<String, String> {
     }
 }
 
-fn variable(text: &str) -> Result<String, String> {
-    match text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+pub(crate) fn variable(text: &str) -> Result<String, String> {
+    match !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         true => Ok(text.to_owned()),
         false => Err("which is not the name of a variable".to_owned()),
     }
 }
 
-fn env_pattern(text: &str) -> Result<GlobMatcher, String> {
+pub(super) fn env_pattern(text: &str) -> Result<GlobMatcher, String> {
     if !text.chars().all(|c| c.is_ascii_alphanumeric() || "_*?".contains(c)) {
         return Err("which is not the name of a variable, or a glob such as \"AWS_*\"".to_owned());
     }
@@ -70,7 +82,7 @@ fn env_pattern(text: &str) -> Result<GlobMatcher, String> {
 }
 
 /// An entry of `secrets` or `protected`. Untrusted profiles can set those, so an entry must not be able to negate another.
-fn mask(text: &str) -> Result<String, String> {
+pub(super) fn mask(text: &str) -> Result<String, String> {
     if text.starts_with(['!', '#']) {
         return Err("but this list can only add files: an entry cannot start with ! or #".to_owned());
     }

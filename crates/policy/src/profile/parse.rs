@@ -24,7 +24,7 @@ impl Profile {
             origin,
             path,
             file,
-            allowed: Vec::new(),
+            added: Default::default(),
             hash: blake3::hash(bytes),
             system_prompt: String::new(),
             subagent: false,

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use crate::credentials::{Credential, Source};
 use crate::document::Located;
 use crate::hosts::Hosts;
 use crate::paths::{self, Env};
-use crate::profile::{Profile, WorkspaceMode};
+use crate::profile::{Additions, Profile, WorkspaceMode};
 use crate::scope::Access;
 
 /// Variables to take from a file that the agent cannot read.
@@ -37,6 +38,8 @@ pub struct Grants {
     pub env: Env,
     /// Variables that commands get from files.
     pub env_from: Vec<EnvFrom>,
+    /// Tokens that the proxy adds to their requests. Their hosts are among `hosts`.
+    pub credentials: Vec<Credential>,
 }
 
 /// Leaves out the variables' values, which may be secrets.
@@ -49,6 +52,7 @@ impl fmt::Debug for Grants {
             .field("hosts", &self.hosts)
             .field("env", &self.env.keys())
             .field("env_from", &self.env_from)
+            .field("credentials", &self.credentials)
             .finish()
     }
 }
@@ -77,18 +81,42 @@ impl Grants {
                 Some(EnvFrom { file: locate(&file.value, file.line)?.value, names: names.clone() })
             })
             .collect();
+        let credentials: Vec<_> = (table.credentials.iter())
+            .filter_map(|Located { value, line }| match &value.source {
+                Source::File(file) => {
+                    let source = Source::File(locate(&file.to_string_lossy(), *line)?.value);
+                    Some(Credential { source, ..value.clone() })
+                }
+                _ => Some(value.clone()),
+            })
+            .collect();
+        let hosts = credentials.iter().fold(table.hosts.clone(), |all, credential| all.union(&credential.hosts));
         let passed = env.iter().filter(|(name, value)| {
             table.env.iter().any(|pattern| pattern.is_match(name))
                 || (*name == "SSH_AUTH_SOCK" && sockets.iter().any(|socket| socket.value == Path::new(value)))
         });
         let env = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
-        Self { read, write, sockets, hosts: table.hosts.clone(), env, env_from }
+        Self { read, write, sockets, hosts, env, env_from, credentials }
     }
 
-    /// Stands for the line number of a grant that came from [`Profile::allowed`], not from the profile's file.
+    /// Stands for the line number of a grant that came from [`Profile::added`], not from the profile's file.
     pub const NO_LINE: u32 = 0;
 
-    pub(super) fn add(&mut self, access: &Access) {
+    pub(super) fn add(&mut self, added: &Additions, env: &Env) {
+        added.accesses.iter().for_each(|access| self.add_access(access));
+        let passed = env.iter().filter(|(name, _)| added.env.iter().any(|pattern| pattern.is_match(name)));
+        self.env.extend(passed.map(|(name, value)| (name.clone(), value.clone())));
+        for new in &added.credentials {
+            if self.credentials.iter().all(|had| had.name != new.name && had.variable != new.variable) {
+                self.hosts = self.hosts.union(&new.hosts);
+                self.credentials.push(new.clone());
+            }
+        }
+        // Otherwise a subagent that declares no credential would inherit the value itself.
+        self.env.retain(|name, _| self.credentials.iter().all(|credential| credential.variable != *name));
+    }
+
+    fn add_access(&mut self, access: &Access) {
         let (list, path) = match access {
             Access::Host(hosts) => return self.hosts = self.hosts.union(hosts),
             Access::Read(path) => (&mut self.read, path),
@@ -157,6 +185,7 @@ impl Grants {
             hosts: self.hosts.intersection(&theirs.hosts),
             env: env.map(|(name, value)| (name.clone(), value.clone())).collect(),
             env_from: env_from.collect(),
+            credentials: self.credentials.iter().filter_map(|own| own.within(&theirs.credentials)).collect(),
         }
     }
 }

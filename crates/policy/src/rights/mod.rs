@@ -218,7 +218,7 @@ impl Rights {
     }
 
     /// The decision on one more access for a command.
-    fn decide_access(&self, access: &Access, scopes: &[Scope]) -> Decision {
+    pub fn decide_access(&self, access: &Access, scopes: &[Scope]) -> Decision {
         if self.grants.covers(access) {
             return Decision::allow(format!("[palier] grants {access} ({})", self.file));
         }

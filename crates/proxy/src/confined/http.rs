@@ -2,10 +2,12 @@
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http_body_util::{Either, Full};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::service::service_fn;
@@ -16,15 +18,18 @@ use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::inject::Injector;
+use super::intercept;
 use super::relay::splice;
 use super::route::{self, Route};
+use super::tls::Roots;
 use crate::connection::{Connection, Reason};
 use crate::protocol::{Purpose, Target};
 use crate::wire::Wire;
 
-const MAX_HEAD: usize = 64 * 1024;
+pub(super) const MAX_HEAD: usize = 64 * 1024;
 /// How long a client may take over a request's head, or idle between requests.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+pub(super) const HEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a plain request may take, up to the head of its response.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -41,11 +46,12 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-type Response = hyper::Response<Either<Incoming, Full<Bytes>>>;
+pub(super) type BoxError = Box<dyn Error + Send + Sync>;
+pub(super) type Response = hyper::Response<BoxBody<Bytes, BoxError>>;
 
 /// Serves one connection of a command. Each request on it is judged on its own.
-pub(super) async fn serve(daemon: Wire, stream: TcpStream) {
-    let client = Client { daemon: Mutex::new(daemon), tunnel: Mutex::default(), origin: Mutex::default() };
+pub(super) async fn serve(daemon: Wire, stream: TcpStream, roots: &Roots) {
+    let client = Client { daemon: Arc::new(Mutex::new(daemon)), tunnel: Mutex::default(), origin: Mutex::default() };
     let service = service_fn(|request| async { Ok::<_, Infallible>(client.answer(request).await) });
     let served = hyper::server::conn::http1::Builder::new()
         .timer(TokioTimer::new())
@@ -56,15 +62,22 @@ pub(super) async fn serve(daemon: Wire, stream: TcpStream) {
         .with_upgrades()
         .await;
     if let (Ok(()), Some((request, route))) = (served, client.tunnel.into_inner())
-        && let Ok(upgraded) = hyper::upgrade::on(request).await
+        && let Some((host, port, _)) = target(&request)
+        && let Ok(upgraded) = hyper::upgrade::on(request).await.map(TokioIo::new)
     {
-        splice(TokioIo::new(upgraded), route.stream).await;
+        match route.interception {
+            Some(interception) => {
+                let injector = Injector::new(client.daemon, host, port, interception);
+                intercept::serve(injector, upgraded, route.stream, roots).await;
+            }
+            None => splice(upgraded, route.stream).await,
+        }
     }
 }
 
 /// Owns whatever one connection's requests start, so that all of it ends with the connection.
 struct Client {
-    daemon: Mutex<Wire>,
+    daemon: Arc<Mutex<Wire>>,
     /// An accepted `CONNECT`, which begins once hyper lets go of the connection.
     tunnel: Mutex<Option<(Request<Incoming>, Route)>>,
     /// The task that drives the latest plain request's connection to its server.
@@ -87,9 +100,9 @@ impl Client {
         };
         if purpose == Purpose::Tunnel {
             *self.tunnel.lock().await = Some((request, route));
-            return Response::new(Either::Right(Full::default()));
+            return Response::default();
         }
-        match timeout(RESPONSE_TIMEOUT, self.pass_on(request, &host, route)).await {
+        match timeout(RESPONSE_TIMEOUT, self.pass_on(request, (&host, port), route)).await {
             Ok(Ok(response)) => response,
             Ok(Err(error)) => text(StatusCode::BAD_GATEWAY, &format!("{host}:{port}: {error}")),
             Err(_) => text(StatusCode::GATEWAY_TIMEOUT, &format!("{host}:{port} did not answer in time")),
@@ -99,9 +112,9 @@ impl Client {
     async fn pass_on(
         &self,
         mut request: Request<Incoming>,
-        host: &str,
-        Route { stream, via }: Route,
-    ) -> Result<Response, Box<dyn Error + Send + Sync>> {
+        (host, port): (&str, u16),
+        Route { stream, via, interception }: Route,
+    ) -> Result<Response, BoxError> {
         // Both the URI and `Host` are rebuilt from what was judged, so that neither can name another site.
         let authority = request.uri().port_u16().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"));
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
@@ -115,6 +128,13 @@ impl Client {
             headers.insert(header::PROXY_AUTHORIZATION, credentials.try_into()?);
         }
 
+        let injector = interception.map(|it| Injector::new(Arc::clone(&self.daemon), host.to_owned(), port, it));
+        if let Some(injector) = &injector
+            && let Some(refusal) = injector.prepare(&mut request).await?
+        {
+            return Ok(refusal);
+        }
+
         let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
             .preserve_header_case(true)
             .handshake(TokioIo::new(stream))
@@ -126,7 +146,10 @@ impl Client {
         let mut response = sender.send_request(request).await?;
         strip_hop_by_hop(response.headers_mut());
         *response.version_mut() = Version::HTTP_11;
-        Ok(response.map(Either::Left))
+        match injector {
+            Some(injector) => injector.needles.scrub_response(response),
+            None => Ok(response.map(|body| body.map_err(BoxError::from).boxed())),
+        }
     }
 }
 
@@ -143,12 +166,16 @@ fn target<B>(request: &Request<B>) -> Option<(String, u16, Purpose)> {
 
 /// The password of basic `Proxy-Authorization`.
 fn password(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, encoded) = headers.get(header::PROXY_AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let pair = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
+    basic_pair(headers.get(header::PROXY_AUTHORIZATION)?)?.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
 }
 
-fn strip_hop_by_hop(headers: &mut HeaderMap) {
+/// The `user:password` of a header that has Basic credentials.
+pub(super) fn basic_pair(value: &HeaderValue) -> Option<Vec<u8>> {
+    let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
+    BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))
+}
+
+pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     let listed = Vec::from_iter(headers.get_all(header::CONNECTION).iter().cloned());
     let listed = listed.iter().filter_map(|value| value.to_str().ok()).flat_map(|value| value.split(','));
     // A message with both was read by its chunks, so its stated length may be a lie.
@@ -173,8 +200,8 @@ fn refusal(connection: &Connection) -> Response {
     response
 }
 
-fn text(status: StatusCode, message: &str) -> Response {
-    let mut response = Response::new(Either::Right(Full::from(format!("palier: {message}\n"))));
+pub(super) fn text(status: StatusCode, message: &str) -> Response {
+    let mut response = Response::new(Full::from(format!("palier: {message}\n")).map_err(BoxError::from).boxed());
     *response.status_mut() = status;
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response

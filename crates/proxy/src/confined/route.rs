@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::relay::Stream;
 use crate::connection::Connection;
-use crate::protocol::{MAX_TEXT_BYTES, Opened, Purpose, Request, Target, Via};
+use crate::protocol::{Interception, MAX_TEXT_BYTES, Opened, Purpose, Request, Target, Via};
 use crate::wire::Wire;
 
 /// A connection that was allowed and made.
@@ -20,6 +20,8 @@ pub(super) struct Route {
     pub stream: Box<dyn Stream>,
     /// The upstream proxy that `stream` ends at, if it does not reach the host itself.
     pub via: Option<Via>,
+    /// Present if the host has credentials.
+    pub interception: Option<Interception>,
 }
 
 /// The outer error is that of the socket to the daemon. The inner one says why there is no connection.
@@ -27,25 +29,25 @@ pub(super) async fn open(daemon: &mut Wire, mut target: Target) -> io::Result<Re
     target.host = shortened(&target.host);
     target.token.iter_mut().for_each(|token| token.truncate(MAX_TEXT_BYTES));
     let (authority, purpose) = (format!("{}:{}", target.host, target.port), target.purpose);
-    let (via, mut files) = match daemon.ask(|reply| Request::Open(target, reply)).await? {
-        (Opened::Connected(via), files) => (via, files),
+    let (via, interception, mut files) = match daemon.ask(|reply| Request::Open(target, reply)).await? {
+        (Opened::Connected(via, interception), files) => (via, interception, files),
         (Opened::Failed(connection), _) => return Ok(Err(connection)),
     };
     let socket = files.pop().ok_or_else(|| io::Error::other("too many open files"))?;
     let stream = TcpStream::from_std(socket.into())?;
     let via = match via {
         Some(via) if purpose == Purpose::Tunnel => via,
-        via => return Ok(Ok(Route { stream: Box::new(stream), via })),
+        via => return Ok(Ok(Route { stream: Box::new(stream), via, interception })),
     };
     match timeout(via.time_left, tunnel(stream, &via, &authority)).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(tunnel) => Ok(Ok(Route { stream: Box::new(tunnel), via: None })),
+        Ok(tunnel) => Ok(Ok(Route { stream: Box::new(tunnel), via: None, interception })),
         Err(error) => {
             Ok(Err(daemon.ask(|reply| Request::UpstreamFailed(shortened(&error.to_string()), reply)).await?.0))
         }
     }
 }
 
-fn shortened(text: &str) -> String {
+pub(super) fn shortened(text: &str) -> String {
     text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
 }
 

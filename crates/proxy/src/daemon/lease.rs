@@ -50,9 +50,7 @@ pub(crate) struct Leases(Mutex<Vec<Weak<Loan>>>);
 
 impl Leases {
     pub fn lend(&self, hosts: Hosts) -> io::Result<Lease> {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
-        let token = format!("{:032x}", u128::from_ne_bytes(random));
+        let token = random_token()?;
         let (alive, lifetime) = watch::channel(());
         let loan = Arc::new(Loan { hosts, lifetime: Lifetime(Some(lifetime)), token: blake3::hash(token.as_bytes()) });
 
@@ -74,4 +72,11 @@ impl Leases {
         let loans = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         loans.iter().filter_map(Weak::upgrade).find(|loan| is_alive(loan) && wanted(loan))
     }
+}
+
+/// 128 random bits, in hexadecimal.
+pub(super) fn random_token() -> io::Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(|error| io::Error::other(error.to_string()))?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(random)))
 }

@@ -6,7 +6,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use palier_policy::Hosts;
@@ -28,6 +28,18 @@ type Lookup = Pin<Box<dyn Future<Output = io::Result<Vec<SocketAddr>>> + Send>>;
 
 /// Told of every attempt to connect, before the worker gets the connection. It runs on the runtime and must not block.
 pub type Observer = Arc<dyn Fn(Connection) + Send + Sync>;
+
+/// Gets a person's answer about hosts that are not granted.
+pub type Asker = dyn Fn(Hosts) -> Pin<Box<dyn Future<Output = Answer> + Send>> + Send + Sync;
+
+/// What an [`Asker`] says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Yes,
+    No,
+    /// The person has been asked, and the connection is not to wait for them.
+    Later,
+}
 
 /// A connection that was allowed and made.
 pub(crate) struct Route {
@@ -53,6 +65,7 @@ pub(crate) struct Router {
     upstream: Upstream,
     observer: Observer,
     pub leases: Leases,
+    pub asker: Mutex<Option<Weak<Asker>>>,
     pub resolver: fn(String, u16) -> Lookup,
 }
 
@@ -61,7 +74,7 @@ impl Router {
         let resolver = |name, port| -> Lookup {
             Box::pin(async move { tokio::net::lookup_host((name, port)).await.map(Iterator::collect) })
         };
-        Self { hosts, upstream, observer, leases: Leases::default(), resolver }
+        Self { hosts, upstream, observer, leases: Leases::default(), asker: Mutex::default(), resolver }
     }
 
     /// Connects to `target`, unless the client has `hung_up` first. The attempt is recorded either way.
@@ -70,8 +83,11 @@ impl Router {
         let loan = token.and_then(|token| self.leases.with_token(token));
         let outcome = tokio::select! {
             biased;
-            outcome = self.connect(host, port, target.purpose, loan.as_deref()) => outcome,
-            () = hung_up => Err(Reason::Unreachable("the command hung up first".to_owned())),
+            outcome = self.connect_or_ask(target, loan.as_deref()) => outcome,
+            () = hung_up => Err(match self.hosts.allows(host, port) || loan.is_some() {
+                true => Reason::Unreachable("the command hung up first".to_owned()),
+                false => Reason::Asked,
+            }),
         };
         let outcome = outcome.map_err(|reason| {
             let would_help = |loan: &Loan| match reason {
@@ -87,7 +103,7 @@ impl Router {
     /// Connects to `port` of the host's loopback.
     pub async fn forward(&self, port: u16) -> Result<Route, Connection> {
         let loan = self.leases.find(|loan| loan.hosts.allows("localhost", port));
-        let outcome = self.connect("localhost", port, Purpose::Tunnel, loan.as_deref()).await;
+        let outcome = self.connect("localhost", port, Purpose::Tunnel, loan.as_deref(), &Hosts::default()).await;
         self.report("localhost", port, outcome)
     }
 
@@ -104,15 +120,40 @@ impl Router {
         connection
     }
 
+    /// A name that leads to a private address takes two answers: one for the name, and one for that address.
+    async fn connect_or_ask(&self, target: &Target, loan: Option<&Loan>) -> Result<(Route, Reason), Reason> {
+        let (Target { host, port, purpose, .. }, mut approved) = (target, Hosts::default());
+        loop {
+            let reason = match self.connect(host, *port, *purpose, loan, &approved).await {
+                Err(reason) => reason,
+                connected => return connected,
+            };
+            let wanted = match &reason {
+                Reason::NotGranted => Hosts::one(host, *port),
+                Reason::PrivateAddress(address) => Hosts::one(&address.ip().to_string(), address.port()),
+                _ => None,
+            };
+            let asker = self.asker.lock().unwrap_or_else(PoisonError::into_inner).as_ref().and_then(Weak::upgrade);
+            let Some((asker, wanted)) = asker.zip(wanted.filter(|it| !approved.covers(it))) else { return Err(reason) };
+            let answer = asker(wanted.clone());
+            drop(asker);
+            match answer.await {
+                Answer::Yes => approved = approved.union(&wanted),
+                Answer::Later if reason == Reason::NotGranted => return Err(Reason::Asked),
+                Answer::Later | Answer::No => return Err(reason),
+            }
+        }
+    }
+
     async fn connect(
         &self,
         host: &str,
         port: u16,
         to: Purpose,
         loan: Option<&Loan>,
+        approved: &Hosts,
     ) -> Result<(Route, Reason), Reason> {
-        let widened = loan.map(|loan| self.hosts.union(&loan.hosts));
-        let hosts = widened.as_ref().unwrap_or(&self.hosts);
+        let hosts = &loan.iter().fold(self.hosts.union(approved), |all, loan| all.union(&loan.hosts));
         if !hosts.allows(host, port) {
             return Err(Reason::NotGranted);
         }
@@ -123,6 +164,7 @@ impl Router {
             let is_own = self.hosts.allows(host, port) && addresses.iter().all(|to| self.hosts.allows_address(*to));
             let (lifetime, reason) = match loan {
                 Some(loan) if !is_own => (loan.lifetime.clone(), Reason::Lent),
+                None if !is_own => (Lifetime::default(), Reason::Lent),
                 _ => (Lifetime::default(), Reason::Granted),
             };
             let socket = match &hop {

@@ -139,9 +139,15 @@ impl<'a> Running<'a> {
     fn reap(&mut self) -> bool {
         // Not with nix, which has no names for the real-time signals, and loses a child that one has killed.
         let any_kind = WaitOptions::from_bits_retain(WaitPidFlag::__WALL.bits().cast_unsigned());
+        let is_wrapped = self.supervisor.as_ref().is_some_and(|supervisor| supervisor.claims.steps.is_some());
+        let stops = if is_wrapped { WaitOptions::UNTRACED } else { WaitOptions::empty() };
         loop {
-            match rustix::process::wait(WaitOptions::NOHANG | any_kind) {
+            match rustix::process::wait(WaitOptions::NOHANG | any_kind | stops) {
                 Ok(None) => return true,
+                // An agent stops itself on Ctrl-Z, and its terminal has no shell that could bring it back.
+                Ok(Some((pid, status))) if status.stopped() && is_wrapped => {
+                    let _ = (pid.as_raw_pid() == self.child.as_raw()).then(|| killpg(self.child, Signal::SIGCONT));
+                }
                 Ok(Some((pid, status))) if pid.as_raw_pid() == self.child.as_raw() => {
                     self.code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal));
                 }

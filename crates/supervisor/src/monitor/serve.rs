@@ -41,7 +41,7 @@ pub fn serve(
         // It needs a descriptor for each held file.
         let open_files = getrlimit(Resource::Nofile);
         setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files }).step("raise a limit")?;
-        protected.exempt.push(spec.places.home());
+        protected.exempt.extend([spec.places.home()].into_iter().chain(spec.places.packages()));
         let (withheld, lock, daemon) = (spec.cgroup.clone(), lock.into(), daemon.into());
         let terminal = terminal.as_ref().map(|(terminal, _)| terminal.as_fd());
         let emulate = |emulated| Emulation::new(spec, plan, emulated, terminal, watches_lookups);

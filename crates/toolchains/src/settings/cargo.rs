@@ -43,7 +43,7 @@ pub(super) fn copy(survey: &mut Survey<'_>) {
     config.retain(|key, _| is_listed(TABLES, key));
     config.iter_mut().for_each(|(_, value)| clean(value, UNUSABLE));
     if let Some(bundle) = config.get("http").and_then(|http| http.get("cainfo")?.as_str()) {
-        survey.expose(Path::new(bundle));
+        survey.expose_certificates(Path::new(bundle));
     }
     seed(survey, ".cargo/config.toml", config.to_string());
 }

@@ -97,7 +97,7 @@ impl Copier<'_, '_> {
                 }
                 _ if is_kept(&setting.section, &name, value.as_deref()) => {
                     if name == "http.sslcainfo" {
-                        self.survey.expose(&path);
+                        self.survey.expose_certificates(&path);
                     }
                     kept.push(setting);
                 }

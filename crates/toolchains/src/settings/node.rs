@@ -45,7 +45,7 @@ fn npm(survey: &mut Survey<'_>, npmrc: &str) {
             let _ = writeln!(copy, "{key}={}", without_credentials(value));
         }
         if key == "cafile" {
-            survey.expose(Path::new(value));
+            survey.expose_certificates(Path::new(value));
         }
     }
     seed(survey, ".npmrc", copy);
@@ -111,7 +111,7 @@ fn yarn(survey: &mut Survey<'_>) {
     }
     if let Some(Yaml::String(bundle)) = config.get_mut(&text("httpsCaFilePath")) {
         let path = survey.home.join(&*bundle);
-        survey.expose(&path);
+        survey.expose_certificates(&path);
         *bundle = path.to_string_lossy().into_owned();
     }
     config.insert(text("globalFolder"), text(&survey.input.home.join(".yarn/berry").to_string_lossy()));

@@ -37,7 +37,7 @@ fn pip(survey: &mut Survey<'_>) {
             let key = key.trim().to_lowercase().replace('_', "-");
             keeping = line.starts_with('[') || is_listed(PIP_KEYS, &key);
             if key == "cert" {
-                survey.expose(Path::new(value.trim()));
+                survey.expose_certificates(Path::new(value.trim()));
             }
         } else if line.split_once('=').is_some_and(|(key, _)| !key.contains('/')) {
             // Or it is an indented setting, which may be a password.

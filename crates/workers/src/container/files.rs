@@ -22,7 +22,7 @@ pub fn pack(channel: &Channel, spec: &Spec) -> Result<()> {
     let (workspace, _) = report_ready(channel, enter(spec, None))?;
     let store = Remote(channel);
     let packed = copy::pack(&workspace, &store, &mut |load| store.answer(Packed::Load(load)));
-    let lacks_git = workspace.recorded_roots().len() > 1;
+    let lacks_git = workspace.project_roots().len() > 1;
     Ok(store.answer(Packed::End(packed.map(|()| lacks_git).map_err(|error| error.to_string())))?)
 }
 

@@ -136,7 +136,7 @@ impl<'a> Connection<'a> {
     }
 
     fn scan_layers(&self, dir: &Path, began: u64) -> io::Result<LayerScan> {
-        let layers = self.workspace.recorded_roots().into_iter().map(|root| (layer_of(dir, &root), root));
+        let layers = self.workspace.project_roots().into_iter().map(|root| (layer_of(dir, &root), root));
         let layers: Vec<_> = layers.filter(|(layer, _)| layer.exists()).collect();
         undo::scan_layers(&self.workspace, &self.store, &layers, began)
     }

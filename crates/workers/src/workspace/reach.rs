@@ -52,7 +52,7 @@ impl Reach {
 fn needs(workspace: &Workspace, spec: &WorkspaceSpec) -> Vec<(PathBuf, Access)> {
     let read = workspace.index_roots().into_iter().chain(workspace.outside_reads());
     // Undoing a change and setting a file aside take place wherever a command or a file tool can write.
-    let own = [spec.path.clone()].into_iter().chain(workspace.recorded_roots()).filter(|_| spec.writable);
+    let own = [spec.path.clone()].into_iter().chain(workspace.project_roots()).filter(|_| spec.writable);
     let managed = own.chain(spec.write.iter().cloned()).map(|path| (path, Access::Manage));
     read.map(|path| (path, Access::Read)).chain(managed).collect()
 }

@@ -43,6 +43,8 @@ pub enum Authors {
 /// What the store has of a workspace.
 pub struct Checkpoint {
     roots: Vec<PathBuf>,
+    /// The roots that are single files. Their directories are out of reach, so no event tells of them.
+    lone_files: Vec<PathBuf>,
     subscriber: Subscriber,
     /// What tells which files are secrets.
     survey: Survey,
@@ -71,14 +73,15 @@ impl Checkpoint {
         }
         let (linked, left_out) = Default::default();
         let roots = workspace.recorded_roots();
-        let subscriber = Subscriber::new(&workspace.tree, roots.clone(), Tracking::Events);
+        let (lone_files, dirs) = roots.iter().cloned().partition(|root| sys::kind(root) == Some(Kind::File));
+        let subscriber = Subscriber::new(&workspace.tree, dirs, Tracking::Events);
         let survey = Survey::of_names(&workspace.tree, &workspace.guard, Tracking::Events);
-        Ok(Self { roots, subscriber, survey, known, linked, left_out })
+        Ok(Self { roots, lone_files, subscriber, survey, known, linked, left_out })
     }
 
     /// The [signals](Subscriber::signals) that an update would find nothing, if there are any.
     pub fn signals(&self) -> Option<[OwnedFd; 2]> {
-        self.linked.is_empty().then(|| self.subscriber.signals()).flatten()
+        (self.linked.is_empty() && self.lone_files.is_empty()).then(|| self.subscriber.signals()).flatten()
     }
 
     /// Whether an update can go by events. If not, each is a rescan.
@@ -147,7 +150,7 @@ impl Checkpoint {
             let known = self.known.get(*path).filter(|known| known.is_settled);
             known.is_none_or(|known| sys::stat(path).is_none_or(|stat| stamp_of(&stat) != known.stamp))
         };
-        paths.extend(self.linked.iter().filter(has_changed).cloned());
+        paths.extend(self.linked.iter().chain(&self.lone_files).filter(has_changed).cloned());
         if !paths.is_empty() {
             // A commit can make an ordinary file of a secret.
             paths.extend(self.left_out.iter().filter(|(_, why)| **why == Why::Secret).map(|(path, _)| path.clone()));
@@ -205,10 +208,10 @@ impl Scan<'_> {
         for path in self.before.keys().cloned().collect::<Vec<_>>() {
             self.record(&path, Seen::default(), None)?;
         }
-        let Checkpoint { roots, known, subscriber, .. } = &mut *self.checkpoint;
+        let Checkpoint { roots, lone_files, known, subscriber, .. } = &mut *self.checkpoint;
         let is_open = |root: &PathBuf| sys::entries_of(root).is_ok() || self.state_reader.is_excluded(root);
         if tops.iter().any(|top| roots.contains(top))
-            && !roots.iter().all(|root| known.contains_key(root) && is_open(root))
+            && !roots.iter().all(|root| lone_files.contains(root) || known.contains_key(root) && is_open(root))
         {
             subscriber.stop_watching();
         }

@@ -70,7 +70,7 @@ impl<'a> PathOpener<'a> {
 
     fn open_parent(&mut self, path: &Path, rights: u32) -> io::Result<OwnedFd> {
         let roots = self.state_reader.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
-        let roots: Vec<_> = roots.chain(self.state_reader.workspace.recorded_roots()).collect();
+        let roots: Vec<_> = roots.chain(self.state_reader.workspace.project_roots()).collect();
         let is_inside = |path: &Path| roots.iter().any(|root| path.starts_with(root));
         if !is_inside(path) || path.components().any(|part| part == Component::ParentDir) {
             return Err(io::Error::other("it lies outside the workspace"));

@@ -133,7 +133,7 @@ impl<'a> StateReader<'a> {
             is_file && Opened::at(at.dir, &marker).is_ok_and(|opened| opened.head.starts_with(start))
         };
         let is_rebuildable = (rebuildable::is_named(at.name) || rebuildable::MARKERS.iter().any(is_marked))
-            && at.path != self.workspace.path()
+            && !self.workspace.path().starts_with(at.path)
             && !self.workspace.guard.is_in_git(at.path)
             && !self.store.is_disguised(at.path)?;
         Ok(is_rebuildable.then_some(Why::Rebuildable))

@@ -6,7 +6,7 @@ use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, call_event};
 use palier_policy::{Access, Review};
 use palier_store::{Kind, digest};
-use palier_workspace::name;
+use palier_types::{name, words};
 use serde_json::{Value, json};
 
 pub use self::request::Request;
@@ -14,6 +14,7 @@ use super::context::Call;
 use super::held::record_guarded;
 use crate::command::{Command, Console, Report};
 use crate::executor::{CommandSpec, JobSlot};
+use crate::history::CommandEffects;
 use crate::outcome::{Done, Outcome, Stopped};
 
 impl Call {
@@ -50,9 +51,9 @@ impl Call {
         self.run_command(request, job_slot.map(|slot| (slot, was_asked))).await
     }
 
-    /// A copy cannot stand in for a job, or for a command that asks for more.
+    /// A copy cannot stand in for a job or a wrapped program, or for a command that asks for more.
     fn reviews_effects_of(&self, Request { arguments, access, spec, .. }: &Request) -> bool {
-        self.session.review == Review::Effects && arguments.preview.is_none() && !spec.is_job && access.is_none()
+        self.session.review == Review::Effects && arguments.preview.is_none() && !spec.is_job && !spec.is_wrapped && access.is_none()
     }
 
     /// Asks about the command itself. `difference` is why its run on a copy was dropped, if it had one.
@@ -95,6 +96,10 @@ impl Call {
     async fn run_command(&self, mut request: Request, job: Option<(JobSlot, bool)>) -> Outcome {
         request.spec.extra = self.extra_access(request.access.clone()).await?;
         let executor = self.executor();
+        let asker = request.spec.is_wrapped.then(|| self.host_asker());
+        if let Some(asker) = &asker {
+            executor.host()?.shell()?.ask_about_hosts(asker);
+        }
         let started = executor.start_command(request.spec.clone(), self.origin()).await?;
         self.announce(call_event::Kind::Started(v1::CallStarted {})).await;
         if let Some((slot, was_asked)) = job {
@@ -102,10 +107,14 @@ impl Call {
         }
         let command = Command::new(self.cancelled.clone(), request.reader(), request.output);
         executor.run_command(started, &command, request.io(self.events.as_ref(), &self.cancelled)).await;
+        drop(asker);
         record_guarded(&self.session.journal, &command, &self.event(Kind::Report));
         executor.continue_from(&command, &request.spec);
         let (mut output, mut notes) = self.report(&command, &request.spec).await?;
-        if let Some(held) = command.finish.get().and_then(|finish| finish.effects.held.as_ref()) {
+        let effects = command.finish.get().map(|finish| &finish.effects);
+        if request.spec.is_wrapped {
+            notes.splice(..0, effects.and_then(|effects| steps_note(effects, self.session.id())));
+        } else if let Some(held) = effects.and_then(|effects| effects.held.as_ref()) {
             Box::pin(self.offer_after(held, &mut output, &mut notes)).await;
         }
         Ok(Done { output: Output::Bash(output), note: notes.join("\n") })
@@ -121,6 +130,17 @@ impl Call {
             });
         }
         Ok((output, notes))
+    }
+}
+
+/// What a person is told of a wrapped program's changes.
+fn steps_note(CommandEffects { deltas, steps, .. }: &CommandEffects, session: &str) -> Option<String> {
+    let (summary, count) = (words::summary(deltas), words::count(*steps, "step", "steps"));
+    let all = format!("`palier diff {session}` shows that, and `palier undo {session}` takes it back");
+    match steps {
+        0 => None,
+        1 => Some(format!("In {count}, it {summary}. {all}.")),
+        _ => Some(format!("In {count}, it {summary}. {all}. `palier undo` goes back one step.")),
     }
 }
 

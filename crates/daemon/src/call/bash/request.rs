@@ -54,6 +54,7 @@ impl Request {
             has_input: live.is_some() || arguments.input().is_some(),
             terminal: terminal.or(arguments.tty().then_some(TERMINAL)),
             is_job: arguments.background(),
+            is_wrapped: session.wrap.is_some() && live.is_some(),
             variables: if arguments.env.is_empty() {
                 kept
             } else {

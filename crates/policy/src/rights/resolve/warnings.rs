@@ -75,12 +75,12 @@ impl Warnings<'_> {
                 format!("at yolo nobody is asked and no rule applies: [{}] is ignored", table.rule.table),
             );
         }
-        let grants = ["read", "write", "sockets", "hosts", "env_from"].map(|key| format!("palier.{key}"));
+        let grants = ["read", "write", "sockets", "hosts", "env_from", "credentials"].map(|key| format!("palier.{key}"));
         for key in grants.iter().filter(|key| profile.line(key).is_some() && container.engine != Engine::Host) {
             let name = &container.name;
             self.add(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));
         }
-        for access in profile.allowed.iter().filter(|_| container.engine != Engine::Host) {
+        for access in profile.added.accesses.iter().filter(|_| container.engine != Engine::Host) {
             let name = &container.name;
             self.list.push(format!("{access} is not granted: a container has only what [containers.{name}] gives it"));
         }
