@@ -139,7 +139,7 @@ check 0 'sudo apt-get upgrade' 'nothing was upgraded'
 check 1 'sudo systemctl start greet' 'sudo cannot work'
 
 # A change that was cut off between its two renames.
-check 0 'mv "$PALIER_SYSTEM"/{root,old}; mkdir "$PALIER_SYSTEM/next"; apt-get install greet; greet' 'hello from the layer'
+check 0 'mv "$PALIER_SYSTEM"/{root,old}; mkdir -p "$PALIER_SYSTEM/next"; apt-get install greet; greet' 'hello from the layer'
 
 # A package that differs from the signed list is refused, and the genuine one is not.
 cp "$repository/extra.deb" "$work/second"
