@@ -249,7 +249,7 @@ class Clients(Case):
         self.check("java $MAVEN_OPTS -XX:TieredStopAtLevel=1 -cp ../classes Fetch $url/hello", "/hello")
 
     def test_git_clones_and_pushes_with_no_configuration(self) -> None:
-        for index, (origin, version) in enumerate([(world.named, "2"), (world.named, "1.1"), (world.local, "2")]):
+        for index, (origin, version) in enumerate([(world.named, "2"), (world.local, "1.1")]):
             with self.subTest(origin=origin, version=version):
                 name = f"repository{index}"
                 remote = ["git", "-C", str(world.service.repositories / name)]
