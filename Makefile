@@ -14,7 +14,7 @@ BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
 install deb tokens: build
 endif
 
-.PHONY: build install uninstall deb test e2e lint api-baseline bench tokens load model vm kernels power-cuts fuzz
+.PHONY: build install uninstall deb test e2e agents lint api-baseline bench tokens load model vm kernels power-cuts fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -37,9 +37,14 @@ test:
 # The tests with real toolchains, servers and clients. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm:: $(if $(IS_ROOT),,--skip ::as_root_)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm:: --skip wrap::agents::others_ $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 	$(MAKE) -C clients/typescript test
+
+# The other four agents that `palier wrap` has presets for.
+agents:
+	tests/install-tools agents $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored wrap::agents::others_
 
 lint:
 	tests/install-tools lint $(TOOLS)

@@ -26,11 +26,17 @@ impl Echo {
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let head = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-                let Some(value) = Vec::from_iter(head).iter().find_map(|it| it.strip_prefix("Authorization: ").map(String::from)) else {
+                let Some(value) =
+                    Vec::from_iter(head).iter().find_map(|it| it.strip_prefix("Authorization: ").map(String::from))
+                else {
                     continue;
                 };
                 noted.lock().unwrap().push(value.clone());
-                let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{value}", value.len());
+                let _ = write!(
+                    stream,
+                    "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{value}",
+                    value.len()
+                );
             }
         });
         Self { port, seen }
@@ -43,7 +49,9 @@ impl Echo {
 
     /// A command that sends `$API_TOKEN`, and prints the response.
     pub fn request(&self, method: &str, path: &str) -> String {
-        let head = format!(r"{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nAuthorization: $API_TOKEN\r\n\r\n");
+        let head = format!(
+            r"{method} {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nAuthorization: $API_TOKEN\r\n\r\n"
+        );
         format!("exec 3<>/dev/tcp/127.0.0.1/{}; printf \"{head}\" >&3; cat <&3", self.port)
     }
 
@@ -61,7 +69,7 @@ fn a_value_from_a_variable_a_file_or_a_command_reaches_its_host_and_nothing_else
             let mut env = vec![("TWIN_TOKEN", VALUE.to_owned())];
             env.extend(source.starts_with("env").then(|| ("API_TOKEN", VALUE.to_owned())));
             let session = open_with(world, &server.profile(source), &env);
-            assert_eq!(session.info.warnings, [""; 0]);
+            assert!(!session.info.warnings.concat().contains("credential"), "{:?}", session.info.warnings);
             let response = session.run(&server.request("GET", "/"));
             assert_eq!(server.take(), [VALUE]);
             assert!(response.ends_with(&"*".repeat(VALUE.len())), "{response}");
@@ -71,7 +79,10 @@ fn a_value_from_a_variable_a_file_or_a_command_reaches_its_host_and_nothing_else
         }
         let uses = || Vec::from_iter(world.log(&[]).into_iter().filter(|event| event["kind"] == "credential"));
         eventually("each use is logged", || uses().len() == 3);
-        assert_eq!([&uses()[0]["subject"], &uses()[0]["outcome"]], [&json!(format!("GET localhost:{}/", server.port)), &json!("allowed")]);
+        assert_eq!(
+            [&uses()[0]["subject"], &uses()[0]["outcome"]],
+            [&json!(format!("GET localhost:{}/", server.port)), &json!("allowed")]
+        );
         assert!(!format!("{:?}{}", world.log(&[]), world.daemon_log()).contains(VALUE));
     });
 }
@@ -80,14 +91,18 @@ fn a_value_from_a_variable_a_file_or_a_command_reaches_its_host_and_nothing_else
 fn a_subagent_has_at_most_its_parents_methods_and_paths_and_never_the_value() {
     as_user(|world| {
         let server = Echo::start();
-        let env = [("API_TOKEN", VALUE.to_owned()), ("OTHER", "another-secret".to_owned())];
+        let env =
+            [("API_TOKEN", VALUE.to_owned()), ("TWIN_TOKEN", VALUE.to_owned()), ("OTHER", "another-secret".to_owned())];
         let parent = open_with(world, &server.profile("env = \"API_TOKEN\"\nmethods = [\"get\"]"), &env);
         let child = |profile: &str| {
             let mut request = OpenSessionRequest { parent_id: parent.info.id.clone(), ..world.request(profile) };
             request.environment.extend(env.clone().map(|(name, value)| (name.to_owned(), value)));
             world.try_open(request).unwrap()
         };
-        let wide = child(&server.profile("command = [\"printenv\", \"OTHER\"]\nmethods = [\"GET\", \"DELETE\"]\npaths = [\"/issues/*\"]"));
+        let wide =
+            child(&server.profile(
+                "command = [\"printenv\", \"OTHER\"]\nmethods = [\"GET\", \"DELETE\"]\npaths = [\"/issues/*\"]",
+            ));
         assert_has(&wide.run(&server.request("GET", "/issues/1")), "200 OK");
         assert_eq!(server.take(), [VALUE]);
         for (method, path) in [("DELETE", "/issues/1"), ("GET", "/keys"), ("GET", "/issues/../keys")] {
@@ -96,7 +111,7 @@ fn a_subagent_has_at_most_its_parents_methods_and_paths_and_never_the_value() {
             assert_has(&reply.message, "[palier.credentials.api]");
         }
         assert_eq!(server.take(), [""; 0]);
-        assert_eq!(child(&format!("{SHELL}env = [\"API_TOKEN\"]")).run("echo \"[$API_TOKEN]\""), "[]\n");
+        assert_eq!(child(&format!("{SHELL}env = [\"*_TOKEN\"]")).run("echo \"[$API_TOKEN$TWIN_TOKEN]\""), "[]\n");
     });
 }
 
@@ -109,10 +124,15 @@ fn neither_a_profile_nor_a_program_in_the_workspace_is_run_for_a_value() {
 
         world.write(".venv/bin/printenv", format!("#!/bin/sh\ntouch {mark:?}\n"));
         world.sh("chmod +x .venv/bin/printenv");
-        let env = [("PATH", format!("{}/.venv/bin:/usr/bin:/bin", world.workspace.display())), ("KEPT", VALUE.to_owned())];
+        let env =
+            [("PATH", format!("{}/.venv/bin:/usr/bin:/bin", world.workspace.display())), ("KEPT", VALUE.to_owned())];
         open_with(world, &server.profile("command = [\"printenv\", \"KEPT\"]"), &env).run(&server.request("GET", "/"));
         assert_eq!(server.take(), [VALUE]);
-        let session = open_with(world, &server.profile(&format!("command = [\"{}/.venv/bin/printenv\"]", world.workspace.display())), &env);
+        let session = open_with(
+            world,
+            &server.profile(&format!("command = [\"{}/.venv/bin/printenv\"]", world.workspace.display())),
+            &env,
+        );
         assert_has(&session.info.warnings.join("\n"), "lies where an agent could write");
         assert!(!mark.exists());
     });
@@ -151,7 +171,8 @@ fn no_command_can_listen_in_place_of_a_local_service_that_is_sent_a_value() {
         let [port, other] = [(); 2].map(|()| free_port("127.0.0.1"));
         let profile = format!("{SHELL}[palier.credentials.api]\nenv = \"API_TOKEN\"\nhosts = [\"localhost:{port}\"]");
         let session = open_with(world, &profile, &[("API_TOKEN", VALUE.to_owned())]);
-        let listen = |port| format!("/usr/bin/python3 -c 'import socket; socket.create_server((\"127.0.0.1\", {port}))'");
+        let listen =
+            |port| format!("/usr/bin/python3 -c 'import socket; socket.create_server((\"127.0.0.1\", {port}))'");
         session.run(&listen(other));
         session.fails(&listen(port), "Address already in use");
     });

@@ -50,6 +50,11 @@ impl Terminal {
         String::from_utf8_lossy(&self.output.lock().unwrap()).into_owned()
     }
 
+    /// Whether every process has closed the terminal, and all that they wrote has been read.
+    pub fn is_drained(&self) -> bool {
+        Arc::strong_count(&self.output) == 1
+    }
+
     /// The screen as a terminal would draw it now.
     pub fn screen(&self) -> vt100::Screen {
         let mut parser = vt100::Parser::new(ROWS, COLUMNS, 0);

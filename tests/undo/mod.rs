@@ -3,6 +3,7 @@
 mod authorship;
 mod conflicts;
 mod deep;
+mod grants;
 mod left_out;
 mod links;
 mod model;
@@ -170,8 +171,10 @@ fn writes_that_raise_no_event_are_found() {
         world.sh("mkdir node_modules; echo old > linked; ln linked ../../outside/twin; echo old > plain");
         let session = world.open(&format!("{SHELL}write = [{:?}]", world.outside));
         let reply = session.bash("echo new >> ../../outside/twin");
-        assert_eq!(reply.changes(), ["modified linked"]);
-        assert_has(&reply.message, "outside are not listed, and cannot be undone");
+        assert_eq!(
+            reply.changes(),
+            ["modified linked".to_owned(), format!("modified {}/twin", world.outside.display())]
+        );
         // This link is gone before anything looks.
         session.run("ln plain node_modules/t; echo new > node_modules/t; rm node_modules/t");
         // Nor can it be told from a write of the user's, so it is pointed out, and undone only by name.

@@ -106,7 +106,7 @@ fn neither_a_failed_rename_nor_a_grant_above_the_workspace_lifts_the_guard() {
         let profile = format!("{SHELL}write = [{:?}]", world.outside);
         let request = OpenSessionRequest { workspace: workspace.display().to_string(), ..world.request(&profile) };
         let session = world.try_open(request).unwrap();
-        session.run("echo granted > ../beside");
+        session.fails("echo granted > ../beside", NO_SPACE);
         session.fails("mv -T venv data; rm data/mine", NO_SPACE);
         assert_eq!(workspace.join("data/mine").metadata().unwrap().len(), 2 << 20);
     });

@@ -114,9 +114,10 @@ pub async fn interact(handle: &SessionHandle, bash: v1::BashArgs, on_host: &dyn 
                 }
             }
         };
+        is_paused.store(true, Ordering::SeqCst);
         match step {
             Step::Result(result) => return Ok(End::Result(result)),
-            Step::Waiting => is_paused.store(true, Ordering::SeqCst),
+            Step::Waiting => {}
             Step::Started => bail!("the command started twice"),
         }
     }

@@ -25,31 +25,38 @@ pub async fn find(settings: &mut SessionSettings, state: &Path, parent: Option<&
     for credential in settings.rights.grants.credentials.clone() {
         let inherited = parent.map(|secrets| secrets.iter().find(|secret| secret.credential.name == credential.name));
         let value = match inherited {
-            Some(secret) => secret.map(|secret| secret.value.clone()).ok_or_else(|| "the parent has no value for it".to_owned()),
+            Some(secret) => {
+                secret.map(|secret| secret.value.clone()).ok_or_else(|| "the parent has no value for it".to_owned())
+            }
             None => value_of(&credential, &settings.env, state).await,
         };
         match value {
             Ok(value) => settings.secrets.push(Secret::new(credential, value)?),
-            Err(why) => settings.rights.warnings.push(format!("the credential {} cannot be used: {why}", credential.name)),
+            Err(why) => {
+                settings.rights.warnings.push(format!("the credential {} cannot be used: {why}", credential.name))
+            }
         }
     }
-    let (env, granted) = (&mut settings.env, &mut settings.rights.grants.env);
-    for Secret { credential, value, placeholder } in &settings.secrets {
+    let holds = |text: &str, secret: &Secret| secret.value.len() >= TELLING && text.contains(&secret.value);
+    for secret in &settings.secrets {
         // People keep one token under several names, such as GH_TOKEN beside GITHUB_TOKEN.
-        for other in env.values_mut().filter(|other| value.len() >= TELLING && other.contains(value)) {
-            *other = other.replace(value, placeholder);
+        for other in settings.env.values_mut().filter(|other| holds(other, secret)) {
+            *other = other.replace(&secret.value, &secret.placeholder);
         }
-        for env in [&mut *env, granted] {
-            env.insert(credential.variable.clone(), placeholder.clone());
-        }
+        settings.env.insert(secret.credential.variable.clone(), secret.placeholder.clone());
     }
+    settings.env.retain(|_, text| !parent.into_iter().flatten().any(|secret| holds(text, secret)));
     Ok(())
 }
 
 async fn value_of(credential: &Credential, env: &Env, state: &Path) -> Result<String, String> {
     let text = match credential.source.clone() {
-        Source::Env => env.get(&credential.variable).cloned().ok_or_else(|| format!("{} is not set", credential.variable)),
-        Source::File(path) => unblock(move || read_text(&path).map_err(|why| format!("cannot read {path:?}: {why}"))).await,
+        Source::Env => {
+            env.get(&credential.variable).cloned().ok_or_else(|| format!("{} is not set", credential.variable))
+        }
+        Source::File(path) => {
+            unblock(move || read_text(&path).map_err(|why| format!("cannot read {path:?}: {why}"))).await
+        }
         Source::Command(words) => {
             output_of(&words, env, state).await.map_err(|why| format!("its command {:?} failed: {why}", words[0]))
         }
@@ -66,7 +73,8 @@ async fn value_of(credential: &Credential, env: &Env, state: &Path) -> Result<St
 pub async fn output_of(words: &[String], env: &Env, state: &Path) -> io::Result<String> {
     let (words, env, state) = (words.to_vec(), env.clone(), state.to_owned());
     let mut command = tokio::process::Command::from(unblock(move || trusted_command(&state, &words, &env)).await?);
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
     let run = async {
         let mut text = String::new();
         if let Some(stdout) = child.stdout.take() {

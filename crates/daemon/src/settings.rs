@@ -71,8 +71,21 @@ impl SessionSettings {
         let pointers = Pointers::of(&real(&dirs.state), &rights.workspace, &[&homes[..], &own_dirs].concat());
         let (accesses, spellings, secrets, wrap) = Default::default();
         let unrecorded = crate::history::unrecorded(dirs, &config);
-        let mut settings =
-            Self { config, profile, rights, env, spelling, accesses, spellings, homes, own_dirs, pointers, secrets, wrap, unrecorded };
+        let mut settings = Self {
+            config,
+            profile,
+            rights,
+            env,
+            spelling,
+            accesses,
+            spellings,
+            homes,
+            own_dirs,
+            pointers,
+            secrets,
+            wrap,
+            unrecorded,
+        };
         settings.resolve_grants(dirs, parent.map(|(_, accesses)| accesses))?;
         Ok(settings)
     }
@@ -132,8 +145,8 @@ impl SessionSettings {
             format!("{name} works in a container. Use `palier run` for that")
         } else if !tools.contains(palier_policy::Tool::Bash) {
             format!("{name} cannot run commands")
-        } else if self.homes.iter().any(|home| home.starts_with(workspace)) {
-            "the workspace holds your home, and so the program's own settings".to_owned()
+        } else if self.homes.iter().any(|home| home.starts_with(workspace)) || self.holds_palier() {
+            "the workspace holds your home or Palier's own files. Change to a project's directory".to_owned()
         } else {
             self.wrap = Some(wrap);
             return Ok(());
@@ -201,7 +214,9 @@ impl SessionSettings {
         // Files that feed `env_from` or a credential are secrets whatever their names, and so is Palier's own state.
         let pattern = |path: &PathBuf| path.strip_prefix(workspace).ok().map(literal_pattern);
         let Grants { env_from, credentials, .. } = &self.rights.grants;
-        let tokens = credentials.iter().filter_map(|it| if let palier_policy::Source::File(file) = &it.source { Some(file) } else { None });
+        let tokens = credentials
+            .iter()
+            .filter_map(|it| if let palier_policy::Source::File(file) = &it.source { Some(file) } else { None });
         let hidden = env_from.iter().map(|from| &from.file).chain(tokens).chain(&self.own_dirs).filter_map(pattern);
         let home = self.homes.last().cloned();
         WorkspaceSpec {

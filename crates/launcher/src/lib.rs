@@ -74,7 +74,9 @@ pub use self::plan::{Cache, DEVICES, Env, Plan, SupportFile, allow_reading};
 pub use self::ports::Forward;
 use self::ports::Ports;
 pub use self::preview::layer_of;
-pub use self::protocol::{Credentials, Exposure, Layers, Limits, Masks, Places, Preparation, Reach, Ready, Request, Spec, Unready, Wrapped};
+pub use self::protocol::{
+    Credentials, Exposure, Layers, Limits, Masks, Places, Preparation, Reach, Ready, Request, Spec, Unready, Wrapped,
+};
 use self::requests::Launcher;
 use self::root::Root;
 pub use self::trees::{remove_tree, tree_size};

@@ -46,7 +46,10 @@ pub fn build(
     let filter = Filter::new(spec.abi, Role::Command(Isolation::Namespaces, Network::Closed))?;
     withhold(plan, &[&spec.grants, extra].concat());
     // With no network it can install no system package, so it needs no copy of those.
-    plan.exposures.iter_mut().filter(|it| Some(&it.path) == spec.places.packages().as_ref()).for_each(|it| it.reach = Reach::Read);
+    plan.exposures
+        .iter_mut()
+        .filter(|it| Some(&it.path) == spec.places.packages().as_ref())
+        .for_each(|it| it.reach = Reach::Read);
     let mut rules = plan.rules(spec)?;
 
     let dir = &layers.dir;

@@ -83,7 +83,10 @@ impl Spec {
     /// What commands reach whatever the profile and the plan say: the workspace, their home, their system packages and
     /// the support directory.
     pub fn provided(&self) -> Vec<Exposure> {
-        let own = [self.places.home()].into_iter().chain(self.places.packages()).map(|path| Exposure { path, reach: Reach::Write });
+        let own = [self.places.home()]
+            .into_iter()
+            .chain(self.places.packages())
+            .map(|path| Exposure { path, reach: Reach::Write });
         own.chain([self.workspace.clone(), Exposure { path: self.places.support(), reach: Reach::Read }]).collect()
     }
 
@@ -105,6 +108,8 @@ pub struct Credentials {
     pub authority: String,
     /// Each start of a URL, with the placeholder that git is to send there.
     pub passwords: Vec<(String, String)>,
+    /// The ports of the host's loopback that are sent a value. No command may listen there in the service's place.
+    pub ports: Vec<u16>,
 }
 
 /// What a wrapped program's home gets of the user's.

@@ -96,7 +96,14 @@ fn spec_in(top: &Path, isolation: Isolation) -> Spec {
         git_dir: Some(top.join("git")),
         trusted_git_dirs: Vec::new(),
         git_spellings: Vec::new(),
-        places: Places { lasting: state.join("lasting"), home_holder: state.join("lasting"), session: state.join("sessions/one"), state, tmp, shm: None },
+        places: Places {
+            lasting: state.join("lasting"),
+            home_holder: state.join("lasting"),
+            session: state.join("sessions/one"),
+            state,
+            tmp,
+            shm: None,
+        },
         limits: Limits { memory: 1 << 30, memory_chosen: false, processes: 100, cpu_seconds: None, tmp: 1 << 20 },
         cgroup: None,
     }

@@ -177,8 +177,15 @@ fn plan_toolchains(spec: &Spec, repository: Option<&Repository>, exposures: &[Ex
         },
         proxy: spec.proxy(),
         ssh_agent: ssh_agent.as_deref().filter(is_granted),
-        credentials: spec.credentials.as_ref().map(|it| Credentials { authority: &it.authority, passwords: &it.passwords }),
+        credentials: spec
+            .credentials
+            .as_ref()
+            .map(|it| Credentials { authority: &it.authority, passwords: &it.passwords }),
         packages: spec.places.packages().as_deref().map(|dir| Packages { dir, has_mirrors: spec.has_mirrors }),
-        agent_state: spec.wrapped.as_ref().map(|it| AgentState { entries: &it.state, replacements: &it.replacements }).unwrap_or_default(),
+        agent_state: spec
+            .wrapped
+            .as_ref()
+            .map(|it| AgentState { entries: &it.state, replacements: &it.replacements })
+            .unwrap_or_default(),
     })
 }

@@ -63,7 +63,8 @@ impl RequestFilter {
 fn is_unambiguous(path: &str) -> bool {
     let lower = path.to_ascii_lowercase();
     // These end a path early on some servers, or hide a second round of escapes.
-    let has_trick = ["\\", ";", "//", "%5c", "%3b", "%3f", "%23", "%25", "%0", "%c0"].iter().any(|it| lower.contains(it));
+    let has_trick =
+        ["\\", ";", "//", "%5c", "%3b", "%3f", "%23", "%25", "%0", "%c0"].iter().any(|it| lower.contains(it));
     let decoded = lower.replace("%2e", ".").replace("%2f", "/");
     !has_trick && decoded.split('/').all(|segment| segment != "." && !segment.starts_with(".."))
 }
@@ -82,10 +83,12 @@ impl Credential {
     }
 
     pub(crate) fn parse(table: &Item<'_>) -> Result<Self, FileError> {
-        let (mut env, mut sources, mut reach, mut filter) = (None, Vec::new(), Hosts::default(), RequestFilter::default());
+        let (mut env, mut sources, mut reach, mut filter) =
+            (None, Vec::new(), Hosts::default(), RequestFilter::default());
         for item in table.table()? {
             // An empty list reads as "none", and would allow all.
-            let some = |list: Vec<String>| if list.is_empty() { Err(item.error("must not be empty")) } else { Ok(list) };
+            let some =
+                |list: Vec<String>| if list.is_empty() { Err(item.error("must not be empty")) } else { Ok(list) };
             match item.key {
                 "env" => env = Some(item.string()?.trim()),
                 "file" => sources.push(Source::File(item.string()?.trim().into())),
@@ -103,7 +106,11 @@ impl Credential {
         };
         let default = format!("{}_TOKEN", table.key.to_ascii_uppercase().replace('-', "_"));
         let credential = Self::from_env(table.key, env.unwrap_or(&default), reach).map_err(|why| table.error(why))?;
-        Ok(Self { source, filters: Vec::from_iter((filter != RequestFilter::default()).then_some(filter)), ..credential })
+        Ok(Self {
+            source,
+            filters: Vec::from_iter((filter != RequestFilter::default()).then_some(filter)),
+            ..credential
+        })
     }
 
     /// What is left of a subagent's credential under its parent's of the same name.

@@ -17,7 +17,18 @@ const PRESETS: &[(&str, &[&str])] = &[
     ("go", &["proxy.golang.org", "sum.golang.org"]),
     ("maven", &["repo.maven.apache.org", "repo1.maven.org"]),
     ("rubygems", &["rubygems.org", "index.rubygems.org"]),
-    ("debian", &["deb.debian.org", "security.debian.org", "archive.ubuntu.com", "*.archive.ubuntu.com", "security.ubuntu.com", "ports.ubuntu.com", "*.ports.ubuntu.com"]),
+    (
+        "debian",
+        &[
+            "deb.debian.org",
+            "security.debian.org",
+            "archive.ubuntu.com",
+            "*.archive.ubuntu.com",
+            "security.ubuntu.com",
+            "ports.ubuntu.com",
+            "*.ports.ubuntu.com",
+        ],
+    ),
 ];
 
 /// A pattern that names no host.
@@ -94,7 +105,8 @@ impl Hosts {
     /// One name or address, at one port or at both of the default ones. A preset or a wildcard means nothing here, so
     /// `host` may be a command's text.
     pub fn one(host: &str, port: u16) -> Option<Self> {
-        let (target, ports) = (Target::of_host(host)?, if DEFAULT_PORTS.contains(&port) { DEFAULT_PORTS } else { [port; 2] });
+        let (target, ports) =
+            (Target::of_host(host)?, if DEFAULT_PORTS.contains(&port) { DEFAULT_PORTS } else { [port; 2] });
         (port != 0).then(|| Self { open: false, rules: ports.into_iter().map(|port| (target.clone(), port)).collect() })
     }
 
@@ -143,7 +155,9 @@ impl Hosts {
 
     /// The addresses that it lists, other than the loopback.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.rules.iter().filter_map(|(target, _)| if let Target::Address(address) = target { Some(*address) } else { None })
+        self.rules
+            .iter()
+            .filter_map(|(target, _)| if let Target::Address(address) = target { Some(*address) } else { None })
     }
 
     /// Whether a command may ask for `host`, a name or an address. What a name resolves to must then pass

@@ -57,7 +57,8 @@ impl SocketTable {
             IpAddr::V4(address) => [&address.octets()[..], &[0; 12]].concat(),
             IpAddr::V6(address) => address.octets().to_vec(),
         };
-        let (addresses, family) = ([peer, local].map(padded).concat(), if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 });
+        let (addresses, family) =
+            ([peer, local].map(padded).concat(), if local.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 });
         let id = [&ports, &addresses, &LOOPBACK.to_ne_bytes()[..], &ANY_COOKIE].concat();
         self.ask(libc::NLM_F_ACK, [family, libc::IPPROTO_TCP], u32::MAX, &id).ok()?.first()?.user
     }
@@ -146,8 +147,7 @@ mod tests {
     fn the_user_at_the_other_end_is_known_until_that_end_is_closed() {
         let server = TcpListener::bind("127.0.0.7:0").unwrap();
         let client = TcpStream::connect(server.local_addr().unwrap()).unwrap();
-        let [local, peer] =
-            [client.peer_addr(), client.local_addr()].map(Result::unwrap);
+        let [local, peer] = [client.peer_addr(), client.local_addr()].map(Result::unwrap);
         let table = SocketTable::open().unwrap();
         assert_eq!(table.user_of_peer(local, peer), Some(rustix::process::geteuid().as_raw()));
         drop(client);

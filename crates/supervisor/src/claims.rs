@@ -229,6 +229,11 @@ impl Claims {
             && sys::born(AT_FDCWD, path).is_none_or(|born| born <= self.began)
     }
 
+    /// Whether the command has this very file open for writing.
+    pub fn is_writing(&self, path: &Path, inode: sys::Inode) -> bool {
+        self.writing.get(path).is_some_and(|stat| stat.inode == inode)
+    }
+
     pub fn next_look(&self) -> Option<Instant> {
         self.schedule.first().map(|(due, _)| *due)
     }

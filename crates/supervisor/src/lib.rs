@@ -22,6 +22,7 @@ mod copy_up;
 mod drafts;
 mod emulation;
 pub mod monitor;
+mod new_secrets;
 mod open;
 mod protocol;
 mod renames;

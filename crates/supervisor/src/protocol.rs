@@ -50,6 +50,8 @@ pub enum Question {
     Permit(#[serde(with = "path_bytes")] PathBuf, Intent, Reply<bool>),
     /// What is protected by now? A preview is told nothing.
     Protected(Reply<Option<ProtectedSpec>>),
+    /// What is hidden by now?
+    Masks(Reply<palier_launcher::Masks>),
     /// What of this may go live?
     Vet(Proposal, Reply<Verdict>),
     /// Remember that the person had this, since it is about to go.

@@ -117,10 +117,7 @@ impl Supervisor {
             .filter(|(path, kind)| self.protected.role(&moved(path, from, to), *kind, &will_be_file).is_some());
         let protected: Vec<_> = protected.map(|(path, _)| path).collect();
         // Such a file is read below, and would come back as one that is no secret.
-        if protected
-            .iter()
-            .any(|path| self.resolver.emulated.iter().any(|(_, masks)| masks.hides(path, sys::stat(path))))
-        {
+        if protected.iter().any(|path| self.resolver.masks.iter().any(|masks| masks.hides(path, sys::stat(path)))) {
             return Err(Errno::EBUSY);
         }
         let bytes =

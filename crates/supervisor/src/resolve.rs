@@ -24,6 +24,7 @@ use super::caller::Caller;
 use super::calls::PathArg;
 use super::drafts::Drafts;
 use super::emulation::{Masks, Root, Shown};
+use super::new_secrets::NewSecrets;
 use super::os;
 
 /// What a path names.
@@ -75,14 +76,31 @@ pub struct Resolver {
     /// Whether any process of the command may have a root of its own.
     pub has_chroot: bool,
     /// What mounts would have shown, where the supervisor stands in for them.
-    pub emulated: Option<(Root, Masks)>,
+    pub emulated: Option<Root>,
+    /// Present there, and for a wrapped program.
+    pub masks: Option<Masks>,
+    /// Present for a wrapped program.
+    pub new_secrets: Option<NewSecrets>,
 }
 
 impl Resolver {
-    pub fn new(withheld: Option<PathBuf>, emulated: Option<(Root, Masks)>) -> nix::Result<Self> {
+    pub fn new(
+        withheld: Option<PathBuf>,
+        emulated: Option<Root>,
+        masks: Option<Masks>,
+        new_secrets: Option<NewSecrets>,
+    ) -> nix::Result<Self> {
         let own = Path::new("/proc").join(readlinkat(AT_FDCWD, "/proc/self")?);
         let (root, own_files) = (sys::open_dir(AT_FDCWD, "/")?, sys::open_dir(AT_FDCWD, own.join("fd"))?);
-        Ok(Self { root, own_files, withheld: withheld.into_iter().chain([own]).collect(), has_chroot: false, emulated })
+        Ok(Self {
+            root,
+            own_files,
+            withheld: withheld.into_iter().chain([own]).collect(),
+            has_chroot: false,
+            emulated,
+            masks,
+            new_secrets,
+        })
     }
 
     /// Opens a pinned file. The kernel checks this as it would any open.
@@ -93,15 +111,19 @@ impl Resolver {
 
     /// Looks up `text`, which is the supervisor's own copy of the path in `argument`. It never gives a handle on a secret.
     pub fn resolve(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
-        let place = self.walk(caller, drafts, argument, text)?;
-        if let Some((_, masks)) = &self.emulated { masks.cover(place) } else { Ok(place) }
+        self.cover(self.walk(caller, drafts, argument, text)?)
+    }
+
+    fn cover(&self, place: Place) -> nix::Result<Place> {
+        let Some(masks) = &self.masks else { return Ok(place) };
+        masks.cover(place).and_then(|place| self.screen(&place).map(|()| place))
     }
 
     /// The same for a call that only looks, and so needs no entry. Nearly all of those take one system call and no walk.
     pub fn find(&self, caller: &Caller, drafts: &Drafts, argument: PathArg, text: &OsStr) -> nix::Result<Place> {
-        match (&self.emulated, self.find_at_once(caller, drafts, argument, text.as_bytes())?) {
-            (Some((_, masks)), Some(place)) => masks.cover(place),
-            _ => self.resolve(caller, drafts, argument, text),
+        match self.find_at_once(caller, drafts, argument, text.as_bytes())? {
+            Some(place) => self.cover(place),
+            None => self.resolve(caller, drafts, argument, text),
         }
     }
 
@@ -115,14 +137,14 @@ impl Resolver {
     ) -> nix::Result<Option<Place>> {
         let names = text.split(|byte| *byte == b'/').filter(|name| !matches!(*name, b"" | b"."));
         let is_simple = !text.is_empty() && !self.has_chroot && names.clone().all(|name| name != b"..");
-        let Some((root, _)) = self.emulated.as_ref().filter(|_| is_simple && drafts.is_empty()) else {
+        if !is_simple || !drafts.is_empty() && drafts.may_lead_to(OsStr::from_bytes(text).as_ref()) {
             return Ok(None);
-        };
+        }
         let start = (!text.starts_with(b"/")).then(|| self.start(caller, argument)).transpose()?;
         let (dir, mut path) = start.map_or_else(|| (None, PathBuf::from("/")), |(dir, path)| (Some(dir), path));
         path.reserve(text.len() + 1);
         path.extend(names.map(OsStr::from_bytes));
-        if self.check(&path).is_err() || root.shows(&path, true).is_some() {
+        if self.check(&path).is_err() || self.emulated.iter().any(|root| root.shows(&path, true).is_some()) {
             return Ok(None);
         }
         let last = if argument.follows { OFlag::empty() } else { OFlag::O_NOFOLLOW };
@@ -160,11 +182,11 @@ impl Resolver {
         walk.root = root.1;
         let skipped = (!self.has_chroot).then(|| walk.skip_to_last_dir());
         // A search for a library or a header tries many directories that are not there.
-        let leads_elsewhere = || self.emulated.as_ref().is_some_and(|(root, _)| root.leads_elsewhere(&walk.path, text));
+        let leads_elsewhere = || self.emulated.as_ref().is_some_and(|root| root.leads_elsewhere(&walk.path, text));
         if skipped == Some(Err(Errno::ENOENT)) && !drafts.may_lead_to(text) && !leads_elsewhere() {
             return Err(Errno::ENOENT);
         }
-        if let (Some((root, _)), Some(dir), Some(Ok(()))) = (&self.emulated, &walk.dir, skipped) {
+        if let (Some(root), Some(dir), Some(Ok(()))) = (&self.emulated, &walk.dir, skipped) {
             if text.iter().any(|name| name == "..") {
                 walk.path = self.path_of(dir)?;
             }
@@ -260,9 +282,7 @@ impl<'a> CallersView<'a> {
             return Ok(Step::Jump(self.resolver.path_of(&parent)?, Handle::Owned(parent)));
         }
         self.resolver.check(&walk.path)?;
-        if let Some(shown) =
-            self.resolver.emulated.as_ref().and_then(|(root, _)| root.shows(&walk.path, walk.is_last()))
-        {
+        if let Some(shown) = self.resolver.emulated.as_ref().and_then(|root| root.shows(&walk.path, walk.is_last())) {
             self.is_redirected = true;
             return Ok(if let Shown::Other(path) = shown { Step::Restart(path) } else { Step::Stop(None) });
         }

@@ -15,13 +15,14 @@ use palier_launcher::{Error, Result};
 use palier_sandbox::Step;
 use palier_sandbox::notify::{Listener, Notification, NotifyFilter, Reply};
 use palier_workspace::sys::{self, Inode, Kind};
-use palier_workspace::{Protected, ProtectedSpec, Role};
+use palier_workspace::{Patterns, Protected, ProtectedSpec, Role};
 
 use crate::caller::{Caller, Umasks};
 use crate::calls::{Interception, PathArg, Read, Syscall, decode, intercepted};
 use crate::claims::Claims;
 use crate::drafts::Drafts;
-use crate::emulation::{self, Emulation, Sockets, Terminals};
+use crate::emulation::{self, Emulation, Masks, Sockets, Terminals};
+use crate::new_secrets::NewSecrets;
 use crate::protocol::{CommandContext, Daemon, Question};
 use crate::resolve::Resolver;
 use crate::{errno_of, wait_for};
@@ -38,6 +39,10 @@ const FRESH: Duration = Duration::from_secs(1);
 pub struct Setup {
     pub interception: Interception,
     pub protected: ProtectedSpec,
+    /// For a wrapped program, the profile's `secrets`.
+    pub secrets: Option<Vec<String>>,
+    /// The session's support directory.
+    pub support: PathBuf,
     pub is_preview: bool,
     /// Where commands can write.
     pub writable: Vec<PathBuf>,
@@ -87,23 +92,43 @@ pub struct Supervisor {
 impl Supervisor {
     /// Call it once the process has its root.
     pub fn new(
-        Setup { interception, protected, is_preview, writable, scratch, emulation, withheld, lock, daemon }: Setup,
+        Setup {
+            interception,
+            protected,
+            secrets,
+            support,
+            is_preview,
+            writable,
+            scratch,
+            emulation,
+            withheld,
+            lock,
+            daemon,
+        }: Setup,
     ) -> Result<Self> {
         // Checking a file for writers takes a lease on it, and the kernel sends SIGIO if someone then opens it.
         SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
         let inodes = writable.iter().filter(|_| !scratch.is_empty()).filter_map(|top| sys::stat(top));
         let filter = NotifyFilter::new(intercepted(interception, emulation.as_ref().map(|it| it.intercepts)));
-        let (mounts, terminals, sockets) = match emulation {
+        let (root, masks, terminals, sockets) = match emulation {
             Some(Emulation { root, masks, terminals, sockets, .. }) => {
-                (Some((root, masks)), Some(terminals), Some(sockets))
+                (Some(root), Some(masks), Some(terminals), Some(sockets))
             }
-            None => (None, None, None),
+            None => (None, None, None, None),
+        };
+        let protected = Protected::new(protected).map_err(Error::other)?;
+        let patterns = secrets.map(|lines| Patterns::new(&lines)).transpose().map_err(Error::other)?;
+        let new_secrets = patterns.map(|patterns| NewSecrets::new(protected.clone(), patterns));
+        let masks = if new_secrets.is_some() {
+            Some(masks.unwrap_or_else(|| Masks::none(support)).guarding_files())
+        } else {
+            masks
         };
         Ok(Self {
             writable_inodes: inodes.map(|stat| stat.inode).collect(),
-            protected: Protected::new(protected).map_err(Error::other)?,
+            protected,
             daemon: Daemon::new(daemon),
-            resolver: Resolver::new(withheld, mounts).step("open the root")?,
+            resolver: Resolver::new(withheld, root, masks, new_secrets).step("open the root")?,
             umasks: Umasks::new(),
             listener: None,
             is_job: false,
@@ -138,6 +163,7 @@ impl Supervisor {
         self.claims = Claims::new(since, unlisted, excluded, lacks_room);
         self.claims.steps = is_wrapped.then(Default::default);
         (self.is_job, self.refreshed) = (is_job || is_wrapped, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
+        is_wrapped.then(|| self.renew_masks()).transpose().step("hide the secrets")?;
         self.drafts = Drafts::resume(held).step("show the held files")?;
         Ok(())
     }
@@ -161,7 +187,8 @@ impl Supervisor {
         loop {
             let retry = (!self.blocked.is_empty()).then_some(self.retried + RETRY);
             let sockets = self.sockets.as_ref().and_then(Sockets::next_look);
-            let wake = [deadline, retry, self.claims.next_look(), self.claims.end_of_step(), self.drafts.next_look(), sockets];
+            let wake =
+                [deadline, retry, self.claims.next_look(), self.claims.end_of_step(), self.drafts.next_look(), sockets];
             let wake = wake.into_iter().flatten().min();
             let all = sources.iter().copied().chain(self.listener.as_ref().map(AsFd::as_fd));
             let mut events = wait_for(all, wake)?;
@@ -212,7 +239,7 @@ impl Supervisor {
             Syscall::Skipped(0) => Ok(Reply::Value(0)),
             Syscall::Skipped(errno) => Err(Errno::from_raw(errno)),
         };
-        let reply = match reply {
+        let reply = match self.judge_new_secret().and(reply) {
             Err(Errno::EINPROGRESS) if caller.is_interrupted() => Some(Reply::Error(Errno::EINTR)),
             Err(Errno::EINPROGRESS) => None,
             reply => Some(reply.unwrap_or_else(Reply::Error)),
@@ -229,8 +256,8 @@ impl Supervisor {
 
     /// Answers a call that only looks.
     fn look_up(&mut self, caller: &Caller, path: PathArg, read: Read) -> nix::Result<Reply> {
-        let is_guarded = self.resolver.emulated.as_ref().is_some_and(|(_, masks)| masks.guards(read));
-        if self.drafts.is_empty() && self.resolver.emulated.is_none() {
+        let is_guarded = self.resolver.masks.as_ref().is_some_and(|masks| masks.guards(read));
+        if self.drafts.is_empty() && self.resolver.emulated.is_none() && !is_guarded {
             return Ok(Reply::Continue);
         }
         let text = match path.path.map(|address| caller.string(address)).transpose() {

@@ -19,7 +19,8 @@ pub(crate) fn add(survey: &mut Survey<'_>) {
     if !Path::new("/usr/bin/apt-get").exists() {
         return;
     }
-    let shims = ["bin/apt-get", "bin/apt", "bin/apt-cache"].map(|name| script(name, include_str!("../scripts/apt"), &[]));
+    let shims =
+        ["bin/apt-get", "bin/apt", "bin/apt-cache"].map(|name| script(name, include_str!("../scripts/apt"), &[]));
     survey.plan.files.extend(shims);
     let Some(Packages { dir, has_mirrors }) = survey.input.packages else { return };
     survey.set("PALIER_SYSTEM", dir);

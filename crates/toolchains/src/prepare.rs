@@ -42,7 +42,8 @@ pub fn prepare(plan: &Plan, stale: &[PathBuf]) -> io::Result<()> {
     for name in plan.withdrawn.iter().filter(|name| fs::remove_file(plan.home.join(SEEDED).join(name)).is_ok()) {
         let _ = fs::remove_file(plan.home.join(name));
     }
-    outcomes.extend(plan.state_links.iter().map(|(name, target)| home::lead_to(&plan.home.join(name), target.as_ref())));
+    outcomes
+        .extend(plan.state_links.iter().map(|(name, target)| home::lead_to(&plan.home.join(name), target.as_ref())));
     if let Some(objects) = &plan.lfs_objects {
         let storage = plan.home.join(LFS_STORAGE);
         let _ = fs::create_dir_all(&storage).and_then(|()| symlink(objects, storage.join("objects")));

@@ -50,13 +50,12 @@ pub(crate) fn add(survey: &mut Survey<'_>) {
     let for_node = survey.path_var(NODE_VARIABLE).and_then(|path| survey.text(&path)).unwrap_or_default();
     let for_node = pem(certificates(authority).chain(certificates(&for_node)));
     let [bundle, for_node, for_java] =
-        [("bundle.pem", pem(all()).into_bytes()), ("node.pem", for_node.into_bytes()), ("java.jks", key_store(all()))].map(
-            |(name, bytes)| {
+        [("bundle.pem", pem(all()).into_bytes()), ("node.pem", for_node.into_bytes()), ("java.jks", key_store(all()))]
+            .map(|(name, bytes)| {
                 let name = Path::new("certificates").join(name);
                 survey.plan.files.push(File::data(&name, bytes));
                 survey.input.support.join(name)
-            },
-        );
+            });
     BUNDLE_VARIABLES.split_whitespace().for_each(|name| survey.set(name, &bundle));
     survey.set(NODE_VARIABLE, for_node);
     for name in ["GRADLE_OPTS", "MAVEN_OPTS"] {
@@ -86,13 +85,16 @@ fn pem<'a>(certificates: impl Iterator<Item = &'a str>) -> String {
 fn key_store<'a>(certificates: impl Iterator<Item = &'a str>) -> Vec<u8> {
     const MAGIC_AND_VERSION: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
     const TRUSTED_CERTIFICATE: [u8; 4] = [0, 0, 0, 2];
-    let decoded = certificates.filter_map(|text| BASE64_STANDARD.decode(String::from_iter(text.split_ascii_whitespace())).ok());
+    let decoded =
+        certificates.filter_map(|text| BASE64_STANDARD.decode(String::from_iter(text.split_ascii_whitespace())).ok());
     let decoded = Vec::from_iter(decoded);
     let string = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
     let mut store = [&MAGIC_AND_VERSION[..], &(decoded.len() as u32).to_be_bytes()].concat();
     for (alias, der) in decoded.iter().enumerate() {
         let (date, length) = ([0; 8], (der.len() as u32).to_be_bytes());
-        store.extend([&TRUSTED_CERTIFICATE[..], &string(&alias.to_string()), &date, &string("X.509"), &length, der].concat());
+        store.extend(
+            [&TRUSTED_CERTIFICATE[..], &string(&alias.to_string()), &date, &string("X.509"), &length, der].concat(),
+        );
     }
     store
 }

@@ -165,7 +165,9 @@ impl Workspace {
     /// for writing. None lies in another.
     pub fn recorded_roots(&self) -> Vec<PathBuf> {
         let holds_files = |path: &&PathBuf| {
-            !path.starts_with("/sys") && !path.starts_with("/dev") && matches!(sys::kind(path), Some(Kind::Dir | Kind::File))
+            !path.starts_with("/sys")
+                && !path.starts_with("/dev")
+                && matches!(sys::kind(path), Some(Kind::Dir | Kind::File))
         };
         let granted = self.roots.iter().filter(|root| root.writable).map(|root| &root.path).filter(holds_files);
         let mut roots = Vec::from_iter(self.project_roots().into_iter().chain(granted.cloned()));

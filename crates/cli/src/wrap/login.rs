@@ -42,7 +42,10 @@ pub async fn offer_renewed(logins: &[Original], home: &Path) {
         if let Some(renewed) = json_at(&home.join(&login.name)).and_then(|copy| login.renewed_by(&copy))
             && let Err(error) = login.offer(&renewed).await
         {
-            out::note(format_args!("{} still has the login from before the program renewed it: {error}", login.path.display()));
+            out::note(format_args!(
+                "{} still has the login from before the program renewed it: {error}",
+                login.path.display()
+            ));
         }
     }
 }
@@ -62,7 +65,8 @@ impl Original {
     }
 
     async fn offer(&self, renewed: &Value) -> Result<()> {
-        let mut terminal = terminal::interactive().context("nobody could be asked. The next `palier wrap` here asks again")?;
+        let mut terminal =
+            terminal::interactive().context("nobody could be asked. The next `palier wrap` here asks again")?;
         let mut keyboard = Keyboard::new(&terminal)?;
         keyboard.discard()?;
         write!(

@@ -12,15 +12,16 @@ use palier_api::v1::{self, tool_result::Output};
 use palier_policy::{Dirs, Env, real};
 
 use self::preset::Preset;
+use crate::call;
 use crate::changes::print_paths;
 use crate::daemon::{self, SessionArgs, SessionHandle};
 use crate::interact::{End, conclude, interact};
-use crate::call;
 
 /// How many changed paths are listed at the end.
 const MAX_PATHS: usize = 8;
 /// By these a program knows what its terminal can do.
-const TERMINAL_VARIABLES: [&str; 5] = ["TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION", "COLORFGBG", "FORCE_COLOR"];
+const TERMINAL_VARIABLES: [&str; 5] =
+    ["TERM_PROGRAM", "TERM_PROGRAM_VERSION", "VTE_VERSION", "COLORFGBG", "FORCE_COLOR"];
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "The exit code is the program's, 125 if Palier failed, or 126 if refused.")]
@@ -69,7 +70,11 @@ async fn run(args: Args) -> Result<End> {
     preset.env.extend(args.env.iter().cloned().chain(TERMINAL_VARIABLES.map(String::from)));
 
     let wrap = Some(preset.resolve(name.clone(), &dirs, &mut env).await?);
-    let mut request = v1::OpenSessionRequest { wrap, environment: env.clone().into_iter().collect(), ..args.place.request(&args.agent)? };
+    let mut request = v1::OpenSessionRequest {
+        wrap,
+        environment: env.clone().into_iter().collect(),
+        ..args.place.request(&args.agent)?
+    };
     request.allow_hosts.extend_from_slice(&preset.hosts);
     let logins = login::read(&preset.logins, &dirs, &env);
     let handle = SessionHandle::open(daemon::connect().await?, request).await?;
@@ -108,7 +113,8 @@ fn name_of(program: &Path) -> String {
 
 /// Tells the person that a prompt waits. With no desktop, a line in the program's screen is better than silence.
 async fn notify(program: String, host: String, state: PathBuf) {
-    let (title, body) = (format!("{program} asks to connect to {host}"), "Answer with `palier approve`, in another terminal.");
+    let (title, body) =
+        (format!("{program} asks to connect to {host}"), "Answer with `palier approve`, in another terminal.");
     let words = ["notify-send", "--app-name=Palier", "--", &title, body].map(String::from);
     if palier_daemon::output_of(&words, &daemon::environment(), &state).await.is_err() {
         let _ = write!(io::stderr(), "\r\npalier: {title}. {body}\r\n");
@@ -118,8 +124,10 @@ async fn notify(program: String, host: String, state: PathBuf) {
 /// Says what changed, what was refused and what is held.
 fn show(result: &v1::ToolResult) -> io::Result<()> {
     if let Some(Output::Bash(ran)) = &result.output {
-        let (in_git, mut paths): (Vec<_>, Vec<_>) = ran.changes.iter().cloned().partition(|it| it.path.starts_with(".git/"));
-        let more = paths.split_off(paths.len().min(MAX_PATHS)).len() as u64 + if in_git.is_empty() { ran.more_changes } else { 0 };
+        let (in_git, mut paths): (Vec<_>, Vec<_>) =
+            ran.changes.iter().cloned().partition(|it| it.path.starts_with(".git/"));
+        let more = paths.split_off(paths.len().min(MAX_PATHS)).len() as u64
+            + if in_git.is_empty() { ran.more_changes } else { 0 };
         print_paths(&paths, more, |line| writeln!(io::stderr(), "{line}"))?;
     }
     call::print_message(result);

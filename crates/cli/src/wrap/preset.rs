@@ -26,6 +26,7 @@ pub struct Preset {
     refused: Vec<String>,
     pub state: Vec<String>,
     protected: Vec<String>,
+    discarded: Vec<String>,
     pub env: Vec<String>,
     env_files: Vec<String>,
     set: Env,
@@ -65,7 +66,9 @@ impl Preset {
             }
             text => Some(text.with_context(|| format!("cannot read {}", path.display()))?),
         };
-        text.map(|text| toml::from_str(&text)).transpose().with_context(|| format!("{} is no valid preset", path.display()))
+        text.map(|text| toml::from_str(&text))
+            .transpose()
+            .with_context(|| format!("{} is no valid preset", path.display()))
     }
 
     pub fn built_in() -> String {
@@ -75,7 +78,8 @@ impl Preset {
     /// Takes in `VARIABLE=HOST[,HOST]`, in place of a credential that has that variable.
     pub fn set_credential(&mut self, text: &str, env: &Env) -> Result<()> {
         // The text is not quoted, since someone may have put the token itself there.
-        let (variable, hosts) = text.split_once('=').context("--credential takes VARIABLE=HOST, such as GH_TOKEN=api.github.com")?;
+        let (variable, hosts) =
+            text.split_once('=').context("--credential takes VARIABLE=HOST, such as GH_TOKEN=api.github.com")?;
         let hosts = hosts.split(',').map(str::to_owned).collect();
         match self.credentials.values_mut().find(|credential| credential.env == variable) {
             Some(credential) => credential.hosts = hosts,
@@ -93,14 +97,17 @@ impl Preset {
         let mut from_files = Env::new();
         for file in &self.env_files {
             let text = read_text(&real(&place(file, dirs, env)?.0)).unwrap_or_default();
-            from_files.extend(palier_toolchains::assignments(text.as_bytes()).into_iter().filter(|(name, _)| self.takes(name)));
+            from_files.extend(
+                palier_toolchains::assignments(text.as_bytes()).into_iter().filter(|(name, _)| self.takes(name)),
+            );
         }
         for (name, value) in from_files {
             env.entry(name).or_insert(value);
         }
         env.extend(self.set.clone());
 
-        let mut wrap = v1::Wrap { name, env: self.env.iter().chain(self.set.keys()).cloned().collect(), ..v1::Wrap::default() };
+        let mut wrap =
+            v1::Wrap { name, env: self.env.iter().chain(self.set.keys()).cloned().collect(), ..v1::Wrap::default() };
         for (name, Credential { env: variable, command, hosts, endpoints }) in &self.credentials {
             let elsewhere = Vec::from_iter(endpoints.iter().filter_map(|name| host_of(env.get(name)?)));
             wrap.env.extend_from_slice(endpoints);
@@ -121,7 +128,13 @@ impl Preset {
             wrap.state.push(v1::WrapState { source: utf8(&source)?, name: utf8(&name)? });
         }
         let publish = self.callback_ports.iter().copied().map(u32::from).collect();
-        Ok(v1::Wrap { publish, protected: self.protected.clone(), refused_hosts: self.refused.clone(), ..wrap })
+        Ok(v1::Wrap {
+            publish,
+            protected: self.protected.clone(),
+            discarded: self.discarded.clone(),
+            refused_hosts: self.refused.clone(),
+            ..wrap
+        })
     }
 
     /// Whether the program is to get a variable of this name. No other is taken from a file.
@@ -165,7 +178,8 @@ mod tests {
 
     #[test]
     fn the_presets_that_are_built_in_name_real_hosts_and_places_in_the_home() {
-        let dirs = Dirs { home: "/home/u".into(), config: "/none".into(), state: "/none".into(), runtime: "/none".into() };
+        let dirs =
+            Dirs { home: "/home/u".into(), config: "/none".into(), state: "/none".into(), runtime: "/none".into() };
         for (name, _) in BUILT_IN {
             let preset = Preset::find(&dirs, name).unwrap().unwrap();
             let of_credentials = preset.credentials.values().flat_map(|credential| &credential.hosts);

@@ -39,7 +39,11 @@ impl Call {
         })
     }
 
-    fn answer_for(&self, hosts: Hosts, Requests { answers, prompts }: &mut Requests) -> Option<watch::Receiver<Answer>> {
+    fn answer_for(
+        &self,
+        hosts: Hosts,
+        Requests { answers, prompts }: &mut Requests,
+    ) -> Option<watch::Receiver<Answer>> {
         while prompts.try_join_next().is_some() {}
         // A prompt that has expired is shown again when the host is next wanted.
         answers.retain(|_, answer| *answer.borrow() != Answer::Later || answer.has_changed().is_ok());
@@ -48,14 +52,17 @@ impl Call {
             let (answer, receiver) = watch::channel(Answer::Later);
             answers.insert(name.clone(), receiver);
             let call = Self { subject: name.clone(), ..self.clone() };
-            prompts.spawn(async move { _ = answer.send(call.ask_for_hosts(hosts).await); });
+            prompts.spawn(async move {
+                _ = answer.send(call.ask_for_hosts(hosts).await);
+            });
         }
         answers.get(&name).cloned()
     }
 
     async fn ask_for_hosts(&self, hosts: Hosts) -> Answer {
         let is_local = !hosts.forwards().is_empty() || hosts.addresses().any(|address| !is_public(address));
-        let mut warnings = vec!["It could send there whatever it can read. A yes holds until the program ends.".to_owned()];
+        let mut warnings =
+            vec!["It could send there whatever it can read. A yes holds until the program ends.".to_owned()];
         warnings.extend(is_local.then(|| "This address is on your own machine or network.".to_owned()));
         let summary = format!("Connect to {hosts}");
         let approval = v1::Approval { summary, host: hosts.to_string(), warnings, ..v1::Approval::default() };

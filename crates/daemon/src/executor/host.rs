@@ -200,6 +200,7 @@ impl HostExecutor {
             None => Recording::begin(index, can_change.then_some(record), guarding).await,
         };
         let mut recording = recording.map_err(did_not_run)?;
+        recording.discarded = shell.wrap.as_ref().map(|wrap| wrap.discarded.clone());
         recording.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
         match shell.launch(launch, &recording.snapshot).await {
             Ok(process) => Ok(Started(process, Some(recording))),
@@ -231,8 +232,15 @@ impl HostExecutor {
         let unlisted = unlisted.map(|LeftOut(dir, _)| dir).filter(|dir| !is_usual(dir)).cloned().collect();
         let held = history.held().await?.to_vec();
         let excluded = left_out.iter().filter(|it| it.1 == Why::Excluded).map(|it| it.0.clone()).collect();
-        let context =
-            CommandContext { held, since: supervision::file_time(), unlisted, excluded, is_job, is_wrapped, lacks_room: false };
+        let context = CommandContext {
+            held,
+            since: supervision::file_time(),
+            unlisted,
+            excluded,
+            is_job,
+            is_wrapped,
+            lacks_room: false,
+        };
         let directories = index.directories.clone();
         Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context, directories })
     }
@@ -247,8 +255,14 @@ impl HostExecutor {
         command.report(&self.workspace, next, |finish, stdout, stderr| {
             let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]", command.reader);
             // What a wrapped agent has printed is a conversation, in which any error has been dealt with long ago.
-            let has_hints = shell.spec().wrapped.is_none();
-            [facts, has_hints.then(|| hints::guesses(shell, finish, command.reader, cwd, stdout, stderr)).unwrap_or_default()].concat()
+            let has_hints = shell.wrap.is_none();
+            [
+                facts,
+                has_hints
+                    .then(|| hints::guesses(shell, finish, command.reader, cwd, stdout, stderr))
+                    .unwrap_or_default(),
+            ]
+            .concat()
         })
     }
 

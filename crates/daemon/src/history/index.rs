@@ -108,6 +108,11 @@ impl Index {
         &self.view.workspace.path
     }
 
+    /// The profile's patterns of secrets.
+    pub fn secrets(&self) -> &[String] {
+        &self.view.workspace.secrets
+    }
+
     pub fn guarding(&self) -> Guarding {
         self.view.guarding
     }

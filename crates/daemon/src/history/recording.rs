@@ -12,7 +12,7 @@ use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetI
 use palier_types::{Delta, State, Why, compose, select};
 use palier_workers::workspace::{LeftOut, Snapshot};
 use palier_workspace::undo::{Order, Purpose};
-use palier_workspace::{Fate, Guarding, SetAside};
+use palier_workspace::{Fate, Guarding, Patterns, SetAside};
 
 use super::index::{Index, Sweep};
 use super::{HeldSet, History};
@@ -37,6 +37,8 @@ pub struct Recording {
     pub(super) notes: Vec<String>,
     /// Whether no mount guards the protected files, so that changes to them must be taken back.
     pub puts_back: bool,
+    /// The protected files for which nothing is held.
+    pub discarded: Option<Patterns>,
     /// How many steps of a wrapped program have changed something, and their net effect.
     steps: (usize, Vec<Delta>),
     set_aside: Vec<SetAside>,
@@ -108,7 +110,7 @@ impl Recording {
     async fn around(index: Arc<Index>, record: Option<Record>, is_supervised: bool) -> io::Result<Self> {
         match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
             (Ok(snapshot), record) => {
-                let (has_claims, held, notes, puts_back, steps, set_aside) = Default::default();
+                let (has_claims, held, notes, puts_back, discarded, steps, set_aside) = Default::default();
                 let changed_dirs = Some(BTreeSet::new());
                 Ok(Self {
                     index,
@@ -119,6 +121,7 @@ impl Recording {
                     held,
                     notes,
                     puts_back,
+                    discarded,
                     steps,
                     set_aside,
                     changed_dirs,

@@ -8,6 +8,7 @@ use palier_store::undo::Request as Ask;
 use palier_supervisor::{Intent, Question, Refusal};
 use palier_types::words;
 use palier_workspace::Verdict;
+use palier_workspace::sys::Kind;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Record, Recording};
@@ -28,6 +29,7 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             Question::CatchUp(to) | Question::NextStep(to) => link.reply(to, Ok(u64::MAX)).await,
             Question::Permit(.., to) => link.reply(to, Ok(true)).await,
             Question::Protected(to) => link.reply(to, Ok(None)).await,
+            Question::Masks(to) => link.reply(to, Err(io::Error::other("a preview has its masks"))).await,
             Question::OpenClaims(to) | Question::Retire(_, to) | Question::Hold(.., to) | Question::Refused(.., to) => {
                 link.reply(to, Ok(())).await
             }
@@ -80,6 +82,13 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             let found = recording.look().await.map(|snapshot| Some(snapshot.masks.supervised.clone()));
             link.reply(to, found).await
         }
+        Question::Masks(to) => {
+            let found = recording.look().await.map(|snapshot| {
+                let palier_workspace::Masks { hidden, read_only, pinned, .. } = snapshot.masks.clone();
+                palier_launcher::Masks { hidden, read_only, pinned }
+            });
+            link.reply(to, found).await
+        }
         Question::Vet(proposal, to) => {
             let verdict = async { recording.look().await.map(drop).and(recording.index.vet(proposal).await) };
             link.reply(to, verdict.await).await
@@ -88,7 +97,10 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             let noted = async { recording.look().await.map(drop).and(recording.index.retire(proposal).await) };
             link.reply(to, noted.await).await
         }
-        Question::Hold(held, released, to) => {
+        Question::Hold(mut held, released, to) => {
+            let is_discarded =
+                |path: &Path| recording.discarded.as_ref().is_some_and(|it| it.matches(path, Kind::File));
+            held.retain(|it| !it.path.strip_prefix(recording.index.workspace()).is_ok_and(is_discarded));
             let earlier = recording.held.as_ref().map(|held| held.set);
             let stored = async {
                 let record = recording.record.as_ref().ok_or_else(no_record)?;

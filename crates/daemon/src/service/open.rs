@@ -139,7 +139,12 @@ async fn resolve(
 ) -> Result<(SessionSettings, WorkspaceSpec), Status> {
     let mut added = Additions::default();
     added.accesses = allowed(&request)?;
-    let wrap = request.wrap.as_ref().map(|wrap| Wrap::parse(wrap, &mut added)).transpose().map_err(Status::invalid_argument)?;
+    let wrap = request
+        .wrap
+        .as_ref()
+        .map(|wrap| Wrap::parse(wrap, &mut added))
+        .transpose()
+        .map_err(Status::invalid_argument)?;
     let inherited = parent.as_ref().map(|parent| parent.secrets.clone());
     let source =
         request.profile.ok_or_else(|| Status::invalid_argument("a profile's name, path or text is required"))?;

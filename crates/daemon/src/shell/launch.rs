@@ -183,8 +183,10 @@ impl Shell {
         let has_held = !launch.context.held.is_empty() || is_wrapped;
         let assignment = Assignment {
             interception: is_supervised.then(|| interception(&launch.command, &launch.cwd, has_held, all)),
-            watches_lookups: self.spec.isolation == Isolation::Supervised && (is_wrapped || needs_lookups(&launch.command, all)),
+            watches_lookups: self.spec.isolation == Isolation::Supervised
+                && (is_wrapped || needs_lookups(&launch.command, all)),
             protected: all.supervised.clone(),
+            secrets: is_wrapped.then(|| self.index.secrets().to_vec()),
             proxy_token: loan.map(|loan| loan.lease.token().to_owned()),
         };
         let (etc, terminal) = (self.etc().renewed(), launch.terminal.is_some());

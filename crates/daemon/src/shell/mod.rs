@@ -43,6 +43,7 @@ use crate::redact::Redactor;
 use crate::settings::SessionSettings;
 use crate::sync::{lock, unblock};
 use crate::worker::Worker;
+use crate::wrap::Wrap;
 
 /// What the shells of all sessions share.
 pub struct Shells {
@@ -91,6 +92,8 @@ pub struct Shell {
     /// What the next command starts with, if the profile has `keep_variables`.
     variables: Option<Mutex<Variables>>,
     pub scratch: ScratchSlot,
+    /// Present if it is for a wrapped program.
+    pub wrap: Option<Wrap>,
 }
 
 impl Shell {
@@ -144,6 +147,7 @@ impl Shell {
             why_no_previews: tokio::sync::OnceCell::new(),
             variables: settings.rights.keep_variables.then(Mutex::default),
             scratch: ScratchSlot::new(scratch),
+            wrap: settings.wrap.clone(),
             spec,
             ready,
             unavailable,

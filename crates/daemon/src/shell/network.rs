@@ -58,7 +58,9 @@ impl Gateway {
         let mut credentials = None;
         if !secrets.is_empty() {
             let authority = Authority::new()?;
-            credentials = Some(Credentials { authority: authority.certificate(), passwords: passwords(secrets) });
+            let ports = secrets.iter().flat_map(|secret| secret.credential.hosts.forwards()).collect();
+            credentials =
+                Some(Credentials { authority: authority.certificate(), passwords: passwords(secrets), ports });
             proxy.carry(secrets.clone(), authority, log.of_uses());
         }
         let (serving, lent_ports) = Default::default();
@@ -108,7 +110,13 @@ impl Gateway {
         Ok(Loan { lease: self.proxy.lend(hosts)?, _ports: ports })
     }
 
-    async fn forward(&self, spec: &Spec, port: u16, launcher: &mut Worker, serving: &mut JoinSet<()>) -> io::Result<()> {
+    async fn forward(
+        &self,
+        spec: &Spec,
+        port: u16,
+        launcher: &mut Worker,
+        serving: &mut JoinSet<()>,
+    ) -> io::Result<()> {
         let ((), sockets) = launcher.link.ask_with(|reply| Request::Listen(port, reply), &[]).await?;
         for socket in sockets {
             let (proxy, listener, admits) = (self.proxy.clone(), listener(socket)?, admission(spec)?);
@@ -140,7 +148,8 @@ fn passwords(secrets: &[Secret]) -> Vec<(String, String)> {
     for Secret { credential, placeholder, .. } in secrets {
         let named = credential.hosts.patterns().into_iter().map(|host| format!("https://{host}"));
         let starts = ["http://localhost", "http://127.0.0.1", "https://127.0.0.1"];
-        let local = credential.hosts.forwards().into_iter().flat_map(|port| starts.map(|start| format!("{start}:{port}")));
+        let local =
+            credential.hosts.forwards().into_iter().flat_map(|port| starts.map(|start| format!("{start}:{port}")));
         passwords.extend(named.chain(local).map(|url| (url, placeholder.clone())));
     }
     passwords

@@ -37,7 +37,12 @@ impl Log {
         let log = Arc::clone(self);
         Arc::new(move |connection: Connection| {
             let (subject, by) = (format!("{}:{}", connection.host, connection.port), connection.reason.to_string());
-            log.journal.record(Event { subject, outcome: outcome(connection.allowed), by, ..log.journal.event(Kind::Connection) });
+            log.journal.record(Event {
+                subject,
+                outcome: outcome(connection.allowed),
+                by,
+                ..log.journal.event(Kind::Connection)
+            });
             connection.missing_grant().into_iter().for_each(|grant| log.remember(Refusal::Host(grant)));
         })
     }
@@ -47,10 +52,18 @@ impl Log {
         Arc::new(move |host, port, Use { credential, method, path, allowed }| {
             let (subject, by) = (format!("{method} {host}:{port}{path}"), format!("[palier.credentials.{credential}]"));
             if !allowed {
-                log.remember(Refusal::Credential(format!("The proxy refused {subject}: it is not among the `methods` and `paths` of {by}.")));
+                log.remember(Refusal::Credential(format!(
+                    "The proxy refused {subject}: it is not among the `methods` and `paths` of {by}."
+                )));
             }
             let detail = json!({ "credential": credential });
-            log.journal.record(Event { subject, outcome: outcome(allowed), by, detail, ..log.journal.event(Kind::Credential) });
+            log.journal.record(Event {
+                subject,
+                outcome: outcome(allowed),
+                by,
+                detail,
+                ..log.journal.event(Kind::Credential)
+            });
         })
     }
 

@@ -55,7 +55,8 @@ impl Shell {
             let note = "This command could not read back the files that were held. If that made it fail, run it again.";
             effects.notes.push(note.to_owned());
         }
-        let (missing_hosts, refused_uses) = self.gateway.refusals_since(started);
+        let (mut missing_hosts, refused_uses) = self.gateway.refusals_since(started);
+        missing_hosts.retain(|host| !self.wrap.iter().any(|wrap| wrap.refused.allows(host, 443)));
         effects.notes.extend(refused_uses);
         command.set_finish(Finish { ending, stop, effects, missing_hosts, snapshot });
     }

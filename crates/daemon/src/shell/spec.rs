@@ -36,11 +36,20 @@ pub fn spec_of(
         grants: settings.accesses.iter().filter_map(exposure_of).collect(),
         grant_spellings: settings.spellings.clone(),
         client_env: settings.env.clone(),
-        granted_env: rights.grants.env.keys().cloned().collect(),
+        granted_env: rights
+            .grants
+            .env
+            .keys()
+            .chain(settings.secrets.iter().map(|it| &it.credential.variable))
+            .cloned()
+            .collect(),
         has_hosts: !rights.grants.hosts.is_empty(),
         has_mirrors: ["deb.debian.org", "archive.ubuntu.com"].iter().any(|host| rights.grants.hosts.allows(host, 80)),
         credentials: None,
-        wrapped: settings.wrap.as_ref().map(|wrap| Wrapped { state: wrap.state.clone(), replacements: replacements(&settings.secrets) }),
+        wrapped: settings
+            .wrap
+            .as_ref()
+            .map(|wrap| Wrapped { state: wrap.state.clone(), replacements: replacements(&settings.secrets) }),
         asks: !rights.allows_unlisted_commands(),
         env_from: rights.grants.env_from.iter().map(|from| (from.file.clone(), from.names.clone())).collect(),
         account: Default::default(),
@@ -60,7 +69,9 @@ fn replacements(secrets: &[Secret]) -> Vec<(String, String)> {
     const KEPT: usize = 20;
     const TELLING: usize = 8;
     let end = |text: &str| text[text.ceil_char_boundary(text.len().saturating_sub(KEPT))..].to_owned();
-    let both = |Secret { value, placeholder, .. }: &Secret| [(value.clone(), placeholder.clone()), (end(value), end(placeholder))];
+    let both = |Secret { value, placeholder, .. }: &Secret| {
+        [(value.clone(), placeholder.clone()), (end(value), end(placeholder))]
+    };
     secrets.iter().filter(|secret| secret.value.len() >= TELLING).flat_map(both).collect()
 }
 
@@ -93,7 +104,8 @@ fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::
         isolation == Isolation::Supervised && rustix::fs::access(dir, rustix::fs::Access::WRITE_OK).is_ok()
     };
     let shm = Path::new("/dev/shm").canonicalize().ok().filter(is_usable).map(|dir| dir.join(format!("palier-{name}")));
-    let home_holder = settings.wrap.as_ref().map_or(lasting.clone(), |wrap| lasting.join(format!("wrap-{}", wrap.name)));
+    let home_holder =
+        settings.wrap.as_ref().map_or(lasting.clone(), |wrap| lasting.join(format!("wrap-{}", wrap.name)));
     Ok(Places { shm: shm.filter(|shm| *shm != tmp), state, lasting, home_holder, session, tmp })
 }
 

@@ -42,7 +42,8 @@ impl Injector {
 
     /// Makes a request ready to be sent, or gives the response that refuses it. Each use is logged first.
     pub async fn prepare<B>(&self, request: &mut Request<B>) -> Result<Option<Response>, BoxError> {
-        let is_named = |token: &&Token| request.headers().iter().any(|(name, value)| fill(name, value, token).is_some());
+        let is_named =
+            |token: &&Token| request.headers().iter().any(|(name, value)| fill(name, value, token).is_some());
         let mut tokens = Vec::from_iter(self.interception.tokens.iter().filter(is_named));
         let refused = tokens.iter().copied().find(|token| !token.filters.iter().all(|filter| allows(filter, request)));
         tokens.retain(|token| refused.is_none_or(|refused| refused.name == token.name));
@@ -99,7 +100,8 @@ fn fill(name: &HeaderName, value: &HeaderValue, token: &Token) -> Option<HeaderV
 
 /// A response is searched for the values, so it must come in a form that can be read.
 fn accept_only_gzip(headers: &mut HeaderMap) {
-    let takes_gzip = headers.get(header::ACCEPT_ENCODING).is_some_and(|it| memmem::find(it.as_bytes(), b"gzip").is_some());
+    let takes_gzip =
+        headers.get(header::ACCEPT_ENCODING).is_some_and(|it| memmem::find(it.as_bytes(), b"gzip").is_some());
     headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static(if takes_gzip { "gzip" } else { "identity" }));
     headers.remove("grpc-accept-encoding");
     headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);

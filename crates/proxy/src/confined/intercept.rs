@@ -43,11 +43,19 @@ pub(super) async fn serve_localhost(mut daemon: Wire, client: TcpStream, port: u
 }
 
 /// Serves a tunnel. What is not TLS gets no credential, except on the loopback, and is carried as it is.
-pub(super) async fn serve(injector: Injector, client: impl Stream + 'static, server: Box<dyn Stream>, roots: &Roots) -> Option<()> {
+pub(super) async fn serve(
+    injector: Injector,
+    client: impl Stream + 'static,
+    server: Box<dyn Stream>,
+    roots: &Roots,
+) -> Option<()> {
     let mut client = BufReader::new(client);
     let start = timeout(HEAD_TIMEOUT, client.fill_buf()).await.ok()?.ok()?;
     let Sides { client, server, is_http2 } = if start.first() == Some(&HANDSHAKE) {
-        timeout(HEAD_TIMEOUT, tls::open(client, server, &injector.host, &injector.interception, roots)).await.ok()?.ok()?
+        timeout(HEAD_TIMEOUT, tls::open(client, server, &injector.host, &injector.interception, roots))
+            .await
+            .ok()?
+            .ok()?
     } else if Hosts::is_same(&injector.host, "localhost") {
         Sides { is_http2: start.starts_with(b"PRI "), client: Box::new(client), server: Ok(server) }
     } else {
@@ -60,7 +68,12 @@ pub(super) async fn serve(injector: Injector, client: impl Stream + 'static, ser
     let origin = Arc::new(Origin { injector, sender, is_upgrading: AtomicBool::new(false), upgrade: Mutex::default() });
     let service = service_fn(|request| Arc::clone(&origin).answer(request));
     let mut builder = auto::Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD).preserve_header_case(true);
+    builder
+        .http1()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIMEOUT)
+        .max_buf_size(MAX_HEAD)
+        .preserve_header_case(true);
     builder.http2().adaptive_window(true).max_header_list_size(MAX_HEAD as u32);
     let mut serving = pin!(builder.serve_connection_with_upgrades(TokioIo::new(client), service));
     tokio::select! {
@@ -104,7 +117,8 @@ impl Origin {
             let message = format!("this connection leads to {host}:{port}, and the request names another host");
             return Ok(text(StatusCode::MISDIRECTED_REQUEST, &message));
         }
-        let is_websocket = request.headers().get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
+        let is_websocket =
+            request.headers().get(header::UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"));
         self.is_upgrading.store(is_websocket, Ordering::Relaxed);
         let (upgrade, trailers) = (hyper::upgrade::on(&mut request), request.headers().get(header::TE).cloned());
         let headers = request.headers_mut();
@@ -129,11 +143,11 @@ impl Origin {
 
 /// Whether a request names a host, and each place in which it does has this one. A server that carries many sites goes by those.
 fn names_only<B>(request: &Request<B>, host: &str, port: u16) -> bool {
-    let in_headers = request.headers().get_all(header::HOST).into_iter().map(|it| Authority::try_from(it.as_bytes()).ok());
+    let in_headers =
+        request.headers().get_all(header::HOST).into_iter().map(|it| Authority::try_from(it.as_bytes()).ok());
     let named = Vec::from_iter(in_headers.chain(request.uri().authority().cloned().map(Some)));
-    let is_this = |it: &Authority| {
-        Hosts::is_same(it.as_str().strip_suffix(&format!(":{port}")).unwrap_or(it.as_str()), host)
-    };
+    let is_this =
+        |it: &Authority| Hosts::is_same(it.as_str().strip_suffix(&format!(":{port}")).unwrap_or(it.as_str()), host);
     !named.is_empty() && named.iter().all(|it| it.as_ref().is_some_and(is_this))
 }
 
@@ -147,11 +161,13 @@ impl Sender {
     async fn start(server: Box<dyn Stream>, is_http2: bool, driver: &mut JoinSet<()>) -> Result<Self, BoxError> {
         let server = TokioIo::new(server);
         if is_http2 {
-            let (sender, connection) = http2::Builder::new(TokioExecutor::new()).adaptive_window(true).handshake(server).await?;
+            let (sender, connection) =
+                http2::Builder::new(TokioExecutor::new()).adaptive_window(true).handshake(server).await?;
             driver.spawn(async { drop(connection.await) });
             return Ok(Self::Http2(sender));
         }
-        let (sender, connection) = http1::Builder::new().max_buf_size(MAX_HEAD).preserve_header_case(true).handshake(server).await?;
+        let (sender, connection) =
+            http1::Builder::new().max_buf_size(MAX_HEAD).preserve_header_case(true).handshake(server).await?;
         driver.spawn(async { drop(connection.with_upgrades().await) });
         Ok(Self::Http1(sender.into()))
     }

@@ -34,7 +34,12 @@ impl Needles {
         let mut forms = Vec::new();
         for value in values {
             let in_json = value.replace('\\', r"\\").replace('"', "\\\"");
-            forms.extend([value.to_owned(), utf8_percent_encode(value, RESERVED).to_string(), in_json.replace('/', r"\/"), in_json]);
+            forms.extend([
+                value.to_owned(),
+                utf8_percent_encode(value, RESERVED).to_string(),
+                in_json.replace('/', r"\/"),
+                in_json,
+            ]);
             // In base64 it has three forms, by what comes before it. The characters at its ends also depend on that.
             for shift in 0..3 {
                 let bytes = [&[0; 2][..shift], value.as_bytes()].concat();
@@ -96,7 +101,8 @@ impl Needles {
             head.headers.remove(header::CONTENT_LENGTH);
         }
         self.scrub_headers(&mut head.headers);
-        let body = Scrubbed { inner, gzip, scrubber: Scrubber::new(self), trailers: None, has_ended: false, silence: None };
+        let body =
+            Scrubbed { inner, gzip, scrubber: Scrubber::new(self), trailers: None, has_ended: false, silence: None };
         Ok(Response::from_parts(head, body.boxed()))
     }
 

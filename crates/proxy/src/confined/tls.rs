@@ -55,16 +55,25 @@ pub(super) async fn open(
         None if host == "localhost" => Ipv4Addr::LOCALHOST.into(),
         None => ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?,
     };
-    #[expect(deprecated, reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build")]
+    #[expect(
+        deprecated,
+        reason = "it lacks post-quantum key exchange, but the provider that has that takes minutes to build"
+    )]
     let provider = Arc::new(ring::default_provider());
-    let mut config = ClientConfig::builder_with_provider(Arc::clone(&provider)).with_safe_default_protocol_versions()?.with_root_certificates(Arc::clone(&roots.0)).with_no_client_auth();
+    let mut config = ClientConfig::builder_with_provider(Arc::clone(&provider))
+        .with_safe_default_protocol_versions()?
+        .with_root_certificates(Arc::clone(&roots.0))
+        .with_no_client_auth();
     let offered = hello.alpn().into_iter().flatten().filter(|protocol| [HTTP2, HTTP1].contains(protocol));
     config.alpn_protocols = offered.map(<[u8]>::to_vec).collect();
     let server = TlsConnector::from(Arc::new(config)).connect(name, server).await;
     let chosen = server.as_ref().ok().and_then(|server| server.get_ref().1.alpn_protocol());
 
     let (chain, key) = (vec![certificate.clone().into()], PrivatePkcs8KeyDer::from(key.clone()).into());
-    let mut config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
+    let mut config = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
     config.alpn_protocols = Vec::from_iter(chosen.map(<[u8]>::to_vec));
     let (client, is_http2) = (Box::new(started.into_stream(Arc::new(config)).await?), chosen == Some(HTTP2));
     Ok(Sides { client, server: server.map(|server| Box::new(server) as _), is_http2 })

@@ -55,7 +55,8 @@ impl Authority {
             true => vec!["localhost", "127.0.0.1", "::1"],
             false => vec![host.trim_matches(['[', ']', '.'])],
         };
-        let mut params = named("Palier's proxy", CertificateParams::new(Vec::from_iter(names.into_iter().map(String::from)))?);
+        let mut params =
+            named("Palier's proxy", CertificateParams::new(Vec::from_iter(names.into_iter().map(String::from)))?);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 refuses a certificate without it.
         params.use_authority_key_identifier_extension = true;
@@ -93,7 +94,8 @@ impl Credentials {
         if tokens.is_empty() || *purpose == Purpose::Request && !Hosts::is_same(host, "localhost") {
             return None;
         }
-        let (certificate, key) = self.authority.issue(host).inspect_err(|error| tracing::warn!(%error, "no certificate")).ok()?;
+        let (certificate, key) =
+            self.authority.issue(host).inspect_err(|error| tracing::warn!(%error, "no certificate")).ok()?;
         Some(Interception { tokens, certificate, key })
     }
 

@@ -44,7 +44,11 @@ pub struct Proxy {
 impl Proxy {
     /// A proxy to `hosts`. It starts no worker until a command connects.
     pub fn new(hosts: Hosts, upstream: Upstream, observer: Observer, spawn: Spawner) -> Self {
-        Self { router: Arc::new(Router::new(hosts, upstream, observer)), worker: Arc::new(Worker::new(spawn)), credentials: Arc::default() }
+        Self {
+            router: Arc::new(Router::new(hosts, upstream, observer)),
+            worker: Arc::new(Worker::new(spawn)),
+            credentials: Arc::default(),
+        }
     }
 
     /// Has it put `secrets` into the requests to their hosts. Call it once, before it serves.
@@ -123,7 +127,8 @@ impl Proxy {
                     match self.router.open(&target, hung_up).await {
                         Ok(route) => {
                             let interception = self.credentials.get().and_then(|all| all.interception(&target));
- let (answer, files) = (Opened::Connected(route.via(), interception), [route.socket.as_fd()]);
+                            let (answer, files) =
+                                (Opened::Connected(route.via(), interception), [route.socket.as_fd()]);
                             route.lifetime.limit(requests.reply(reply, answer, &files)).await?.ok()?;
                             current = Some(route);
                         }

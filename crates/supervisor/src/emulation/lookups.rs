@@ -35,7 +35,7 @@ impl Supervisor {
     ) -> nix::Result<Reply> {
         let mut place = self.resolver.find(caller, &self.drafts, path, text)?;
         let root = self.resolver.emulated.as_ref().filter(|_| place.kind() == Some(Kind::Dir));
-        if let Some(dir) = root.and_then(|(root, _)| root.stand_in(&place.path)) {
+        if let Some(dir) = root.and_then(|root| root.stand_in(&place.path)) {
             place.found = Some(pin(&dir).or(Err(Errno::EACCES))?);
         }
         self.open_for_reading(caller, &place, flags)
@@ -49,7 +49,7 @@ impl Supervisor {
         text: &OsStr,
         read: Read,
     ) -> Option<nix::Result<Reply>> {
-        let (root, masks) = self.resolver.emulated.as_ref()?;
+        let (root, masks) = self.resolver.emulated.as_ref().zip(self.resolver.masks.as_ref())?;
         let is_as_shown = match read {
             Read::Execute => false,
             Read::Open { .. } => !root.may_differ(text.as_ref()),
@@ -91,7 +91,7 @@ impl Supervisor {
 
     /// The text for a new symlink. The kernel follows most links by itself, so one to a private file needs its real path.
     pub(crate) fn link_text(&self, target: OsString) -> OsString {
-        let own = self.resolver.emulated.as_ref().and_then(|(root, _)| root.alias(target.as_ref()));
+        let own = self.resolver.emulated.as_ref().and_then(|root| root.alias(target.as_ref()));
         // A link to the host's own, as a repository may hold, stays as it is.
         let is_in_use = |own: &PathBuf| {
             own.ancestors().take_while(|dir| self.is_beneath_scratch(dir)).any(|it| !sys::is_absent(it))
@@ -106,7 +106,7 @@ impl Supervisor {
             let file = self.resolver.reopen(&found.handle, OFlag::O_RDONLY | OFlag::O_NONBLOCK);
             let _ = file.map(|file| File::from(file).read_at(&mut start, 0));
         }
-        let (root, _) = self.resolver.emulated.as_ref()?;
+        let root = self.resolver.emulated.as_ref()?;
         match Interpreter::parse(&start).and_then(|script| Some((script, root.alias(script.program.as_ref())?))) {
             Some((script, program)) => rerun(caller, address, &program, Some(script)),
             None if place.is_redirected => rerun(caller, address, &self.real_path(text, place), None),
@@ -116,7 +116,7 @@ impl Supervisor {
 
     /// A path by which the kernel finds a place. It keeps the symlinks in `text` if it can, since programs go by those.
     fn real_path(&self, text: &OsStr, place: &Place) -> PathBuf {
-        let own = self.resolver.emulated.as_ref().and_then(|(root, _)| root.alias(text.as_ref()));
+        let own = self.resolver.emulated.as_ref().and_then(|root| root.alias(text.as_ref()));
         own.filter(|own| own.exists()).unwrap_or_else(|| place.path.clone())
     }
 }

@@ -31,11 +31,33 @@ pub struct Masks {
     pinned: HashSet<PathBuf>,
     pinned_inodes: HashSet<Inode>,
     support: PathBuf,
+    /// The granted sockets.
+    sockets: Vec<PathBuf>,
+    /// What is guarded even if nothing is hidden.
+    least: Guarded,
 }
 
 impl Masks {
     pub fn new(spec: &Spec, Emulated { masks, exposures, .. }: &Emulated<'_>) -> nix::Result<Self> {
-        let mut this = Self { support: spec.places.support(), ..Self::default() };
+        let sockets = exposures.iter().filter(|it| it.reach == Reach::Socket).map(|it| it.path.clone()).collect();
+        let mut this = Self { sockets, ..Self::none(spec.places.support()) };
+        this.renew(masks).map(|()| this)
+    }
+
+    /// Masks that hide nothing yet. The covers are in `support`.
+    pub fn none(support: PathBuf) -> Self {
+        Self { support, ..Self::default() }
+    }
+
+    /// Has every read of a file guarded, since a secret may appear at any time.
+    pub fn guarding_files(self) -> Self {
+        Self { guarded: self.guarded.max(Guarded::Files), least: Guarded::Files, ..self }
+    }
+
+    /// Hides `masks` in place of what it has hidden so far.
+    pub fn renew(&mut self, masks: &palier_launcher::Masks) -> nix::Result<()> {
+        let (guarded, sockets) = (self.least, self.sockets.clone());
+        let mut this = Self { guarded, least: guarded, sockets, ..Self::none(self.support.clone()) };
         for path in &masks.hidden {
             let found = match pin(path) {
                 // If a directory on the way is shut, a command could open it up.
@@ -59,9 +81,10 @@ impl Masks {
         let pinned = masks.pinned.iter().chain(&masks.read_only).map(PathBuf::as_path).chain(above_dirs);
         this.pinned_inodes = pinned.clone().filter_map(sys::stat).map(|stat| stat.inode).collect();
         // A granted socket is known by its path, so no other may be put there.
-        let sockets = exposures.iter().filter(|it| it.reach == Reach::Socket).flat_map(|it| it.path.ancestors());
+        let sockets = self.sockets.iter().flat_map(|path| path.ancestors());
         this.pinned = pinned.chain(sockets).map(Path::to_owned).collect();
-        Ok(this)
+        *self = this;
+        Ok(())
     }
 
     /// Whether `read` could give a secret's content if it were left to the kernel.
@@ -108,7 +131,7 @@ impl Masks {
 impl Supervisor {
     /// Refuses a change that a mask or a read-only mount would have refused. `source` is that of a link or a rename.
     pub(crate) fn check_masks(&self, place: &Place, source: Option<&Place>, change: Change) -> nix::Result<()> {
-        let Some((_, masks)) = &self.resolver.emulated else { return Ok(()) };
+        let Some(masks) = &self.resolver.masks else { return Ok(()) };
         let (exists, is_exclusive) = (place.found.is_some(), libc::O_CREAT | libc::O_EXCL);
         Err(match change {
             Change::Link { .. } if source.is_some_and(|from| from.is_secret || self.is_read_only(&from.path)) => {
@@ -117,7 +140,9 @@ impl Supervisor {
             Change::Link { .. } if !exists && masks.is_pinned(place) => Errno::EBUSY,
             Change::Rename { .. } if source.into_iter().chain([place]).any(|it| masks.is_pinned(it)) => Errno::EBUSY,
             Change::Remove { .. } if exists && masks.is_pinned(place) => Errno::EBUSY,
-            Change::Chmod { .. } | Change::SetAttribute { .. } => return self.check_metadata(place),
+            Change::Chmod { .. } | Change::SetAttribute { .. } if self.resolver.emulated.is_some() => {
+                return self.check_metadata(place);
+            }
             _ if !place.is_secret => return Ok(()),
             Change::Remove { .. } => Errno::ENOENT,
             Change::Open { flags, .. } if exists && flags & is_exclusive == is_exclusive => Errno::EEXIST,

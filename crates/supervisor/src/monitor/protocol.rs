@@ -22,6 +22,8 @@ pub struct Assignment {
     /// finds its `/tmp` only by `$TMPDIR`, and is refused what is outside where it should not find it at all.
     pub watches_lookups: bool,
     pub protected: ProtectedSpec,
+    /// For a wrapped program, the profile's `secrets`. Its supervisor also hides the secrets that appear later.
+    pub secrets: Option<Vec<String>>,
     /// The password with which the proxy gives its command more hosts.
     pub proxy_token: Option<String>,
 }

@@ -28,7 +28,7 @@ pub fn serve(
     exec: Exec<'_>,
 ) -> Result<()> {
     let Confined { spec, plan, git_env, number, writable, cgroups, mut terminal, decoy, emulated, reserved } = confined;
-    let Some((Assignment { interception, watches_lookups, mut protected, proxy_token }, files)) =
+    let Some((Assignment { interception, watches_lookups, mut protected, secrets, proxy_token }, files)) =
         control.receive_with()?
     else {
         return Ok(());
@@ -49,6 +49,8 @@ pub fn serve(
         Supervisor::new(Setup {
             interception,
             protected,
+            secrets,
+            support: spec.places.support(),
             is_preview,
             writable,
             scratch,

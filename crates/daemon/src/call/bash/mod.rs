@@ -53,7 +53,11 @@ impl Call {
 
     /// A copy cannot stand in for a job or a wrapped program, or for a command that asks for more.
     fn reviews_effects_of(&self, Request { arguments, access, spec, .. }: &Request) -> bool {
-        self.session.review == Review::Effects && arguments.preview.is_none() && !spec.is_job && !spec.is_wrapped && access.is_none()
+        self.session.review == Review::Effects
+            && arguments.preview.is_none()
+            && !spec.is_job
+            && !spec.is_wrapped
+            && access.is_none()
     }
 
     /// Asks about the command itself. `difference` is why its run on a copy was dropped, if it had one.
@@ -139,8 +143,8 @@ fn steps_note(CommandEffects { deltas, steps, .. }: &CommandEffects, session: &s
     let all = format!("`palier diff {session}` shows that, and `palier undo {session}` takes it back");
     match steps {
         0 => None,
-        1 => Some(format!("In {count}, it {summary}. {all}.")),
-        _ => Some(format!("In {count}, it {summary}. {all}. `palier undo` goes back one step.")),
+        1 => Some(format!("Recorded in {count}: {summary}.\n{all}.")),
+        _ => Some(format!("Recorded in {count}: {summary}.\n{all}. `palier undo` goes back one step.")),
     }
 }
 

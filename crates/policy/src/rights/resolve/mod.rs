@@ -156,7 +156,8 @@ impl<'a> Resolver<'a> {
             workspace: workspace.to_owned(),
             workspace_mode,
             secrets: [parent.map_or(&[][..], |parent| &parent.secrets), &own.secrets].concat(),
-            protected: [parent.map_or(&[][..], |parent| &parent.protected), &own.protected, &profile.added.protected].concat(),
+            protected: [parent.map_or(&[][..], |parent| &parent.protected), &own.protected, &profile.added.protected]
+                .concat(),
             review: self.review(),
             remember: own.remember != Some(false) && parent.is_none_or(|parent| parent.remember),
             keep_variables: own.keep_variables && container.is_none(),
@@ -171,7 +172,11 @@ impl<'a> Resolver<'a> {
             commands: self.commands(tables),
             read_only_shell: self.read_only_shell(&grants),
             grants,
-            publish: [if self.authority == Authority::Approves { &own.publish[..] } else { &[] }, &profile.added.publish].concat(),
+            publish: [
+                if self.authority == Authority::Approves { &own.publish[..] } else { &[] },
+                &profile.added.publish,
+            ]
+            .concat(),
             container,
             warnings: self.warnings.list,
         })

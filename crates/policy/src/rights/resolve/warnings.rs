@@ -75,7 +75,8 @@ impl Warnings<'_> {
                 format!("at yolo nobody is asked and no rule applies: [{}] is ignored", table.rule.table),
             );
         }
-        let grants = ["read", "write", "sockets", "hosts", "env_from", "credentials"].map(|key| format!("palier.{key}"));
+        let grants =
+            ["read", "write", "sockets", "hosts", "env_from", "credentials"].map(|key| format!("palier.{key}"));
         for key in grants.iter().filter(|key| profile.line(key).is_some() && container.engine != Engine::Host) {
             let name = &container.name;
             self.add(key, format!("{key} is ignored: a container has only what [containers.{name}] gives it"));

@@ -47,6 +47,8 @@ pub struct Sockets {
     is_closed: bool,
     /// Whether Landlock keeps a Unix socket's datagrams from the host's sockets.
     has_unix_datagrams: bool,
+    /// The ports to which the proxy sends credentials.
+    reserved: Vec<u16>,
     network: Network,
     /// By their inodes.
     copies: HashMap<u64, SocketCopy>,
@@ -143,6 +145,7 @@ impl Sockets {
         Self {
             is_closed: spec.network == palier_sandbox::Network::Closed,
             has_unix_datagrams: spec.abi.guards_socket_paths(),
+            reserved: spec.credentials.iter().flat_map(|credentials| &credentials.ports).copied().collect(),
             network: Network::new(spec, emulated),
             copies: HashMap::new(),
             swept: Instant::now(),
@@ -219,6 +222,7 @@ impl Sockets {
             SocketAddress::Internet(it) if self.is_closed && on_loopback(it.ip()).is_none() => {
                 return Err(Errno::EADDRNOTAVAIL);
             }
+            SocketAddress::Internet(it) if self.reserved.contains(&it.port()) => return Err(Errno::EADDRINUSE),
             SocketAddress::Unnamed => self.real(SocketAddress::Abstract(inode.to_string().into()))?,
             address => self.real(address)?,
         };
