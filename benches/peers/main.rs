@@ -11,13 +11,14 @@ mod rig;
 mod scale;
 mod shell;
 mod threads;
+mod wrap;
 
 use rig::Rig;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 14] = [
+const PARTS: [(&str, Part); 15] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -30,6 +31,7 @@ const PARTS: [(&str, Part); 14] = [
     ("landlock-bash", landlock::spawn),
     ("landlock-build", landlock::build),
     ("landlock-read", landlock::read),
+    ("wrap", wrap::measure),
     ("memory", memory::measure),
     ("scale", scale::measure),
 ];

@@ -88,6 +88,17 @@ fn a_value_from_a_variable_a_file_or_a_command_reaches_its_host_and_nothing_else
 }
 
 #[test]
+fn env_from_does_not_put_the_value_in_place_of_the_placeholder() {
+    as_user(|world| {
+        world.write(".env", format!("API_TOKEN={VALUE}\nPORT=81\n"));
+        let passed = "env_from = { \".env\" = [\"API_TOKEN\", \"PORT\"] }";
+        let profile = format!("{SHELL}{passed}\n[palier.credentials.api]\nenv = \"API_TOKEN\"\nhosts = [\"a.test\"]");
+        let session = open_with(world, &profile, &[("API_TOKEN", VALUE.to_owned())]);
+        assert_eq!(session.run("echo ${API_TOKEN:0:7} $PORT"), "palier- 81\n");
+    });
+}
+
+#[test]
 fn a_subagent_has_at_most_its_parents_methods_and_paths_and_never_the_value() {
     as_user(|world| {
         let server = Echo::start();
@@ -134,6 +145,8 @@ fn neither_a_profile_nor_a_program_in_the_workspace_is_run_for_a_value() {
             &env,
         );
         assert_has(&session.info.warnings.join("\n"), "lies where an agent could write");
+        let script = format!("command = [\"sh\", \"{}/.venv/bin/printenv\"]", world.workspace.display());
+        assert_has(&world.open(&server.profile(&script)).info.warnings.join("\n"), "lies where an agent could write");
         assert!(!mark.exists());
     });
 }

@@ -23,6 +23,7 @@ fn vibe_works() {
 #[test]
 #[ignore = "make agents"]
 fn others_codex_gemini_opencode_and_aider_work() {
+    complete_the_task("claude", &["claude-login", "--terminal"]);
     for agent in ["codex", "gemini", "opencode", "aider"] {
         complete_the_task(agent, &[agent, "--tls"]);
     }

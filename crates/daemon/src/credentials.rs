@@ -44,6 +44,9 @@ pub async fn find(settings: &mut SessionSettings, state: &Path, parent: Option<&
             *other = other.replace(&secret.value, &secret.placeholder);
         }
         settings.env.insert(secret.credential.variable.clone(), secret.placeholder.clone());
+        for from in &mut settings.rights.grants.env_from {
+            from.names.retain(|name| *name != secret.credential.variable);
+        }
     }
     settings.env.retain(|_, text| !parent.into_iter().flatten().any(|secret| holds(text, secret)));
     Ok(())

@@ -73,6 +73,13 @@ pub fn trusted_command(state: &Path, words: &[String], env: &Env) -> io::Result<
     let dirs = Vec::from_iter(dirs.filter(is_untouched));
     let program = dirs.iter().map(|dir| dir.join(name)).find(|path| path.is_file() && is_untouched(path));
     let program = program.ok_or_else(|| io::Error::other("it is not on PATH, or lies where an agent could write"))?;
+    // It may be an interpreter, and the argument its script.
+    let paths = arguments.iter().map(Path::new).filter(|path| path.is_absolute());
+    if let Some(path) =
+        paths.filter_map(|path| path.ancestors().find(|it| it.exists())).find(|it| !is_untouched(&it.into()))
+    {
+        return Err(io::Error::other(format!("{path:?} lies where an agent could write")));
+    }
     let mut command = Command::new(program);
     // Not in the workspace, whose files would configure it.
     command.args(arguments).current_dir("/").env_clear().envs(env);

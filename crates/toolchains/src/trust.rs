@@ -58,6 +58,10 @@ pub(crate) fn add(survey: &mut Survey<'_>) {
             });
     BUNDLE_VARIABLES.split_whitespace().for_each(|name| survey.set(name, &bundle));
     survey.set(NODE_VARIABLE, for_node);
+    // With GnuTLS, wget reads none of those.
+    let for_wget = Path::new("certificates/wgetrc");
+    survey.plan.files.push(File::data(for_wget, format!("ca_certificate = {}\n", bundle.display()).into_bytes()));
+    survey.set("WGETRC", survey.input.support.join(for_wget));
     for name in ["GRADLE_OPTS", "MAVEN_OPTS"] {
         let options = survey.plan.env.entry(name.to_owned()).or_default();
         options.push(format!(" -Djavax.net.ssl.trustStore={}", for_java.display()));

@@ -101,8 +101,15 @@ impl Needles {
             head.headers.remove(header::CONTENT_LENGTH);
         }
         self.scrub_headers(&mut head.headers);
-        let body =
-            Scrubbed { inner, gzip, scrubber: Scrubber::new(self), trailers: None, has_ended: false, silence: None };
+        let body = Scrubbed {
+            inner,
+            gzip,
+            unread: Bytes::new(),
+            scrubber: Scrubber::new(self),
+            trailers: None,
+            has_ended: false,
+            silence: None,
+        };
         Ok(Response::from_parts(head, body.boxed()))
     }
 
@@ -168,6 +175,8 @@ impl Scrubber {
 struct Scrubbed {
     inner: Incoming,
     gzip: Option<MultiGzDecoder<Vec<u8>>>,
+    /// What is left of the server's latest piece.
+    unread: Bytes,
     scrubber: Scrubber,
     /// They wait for the bytes that were held back.
     trailers: Option<HeaderMap>,
@@ -177,9 +186,11 @@ struct Scrubbed {
 }
 
 impl Scrubbed {
-    fn scrub(&mut self, piece: &[u8]) -> io::Result<Vec<u8>> {
-        let Some(gzip) = &mut self.gzip else { return Ok(self.scrubber.push(piece)) };
-        gzip.write_all(piece).and_then(|()| gzip.flush())?;
+    fn scrub(&mut self, mut piece: Bytes) -> io::Result<Vec<u8>> {
+        let Some(gzip) = &mut self.gzip else { return Ok(self.scrubber.push(&piece)) };
+        // It can grow a thousandfold.
+        self.unread = piece.split_off(piece.len().min(4096));
+        gzip.write_all(&piece).and_then(|()| gzip.flush())?;
         Ok(self.scrubber.push(&std::mem::take(gzip.get_mut())))
     }
 }
@@ -191,14 +202,17 @@ impl Body for Scrubbed {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let this = self.get_mut();
         while !this.has_ended {
-            let polled = Pin::new(&mut this.inner).poll_frame(context);
+            let polled = match std::mem::take(&mut this.unread) {
+                unread if unread.is_empty() => Pin::new(&mut this.inner).poll_frame(context),
+                unread => Poll::Ready(Some(Ok(Frame::data(unread)))),
+            };
             if polled.is_pending() && this.scrubber.is_holding() {
                 ready!(this.silence.get_or_insert_with(|| Box::pin(sleep(PATIENCE))).as_mut().poll(context));
                 return Poll::Ready(Some(Ok(Frame::data(this.scrubber.release().into()))));
             }
             this.silence = None;
             let out = match ready!(polled).transpose()?.map(Frame::into_data) {
-                Some(Ok(piece)) => this.scrub(&piece)?,
+                Some(Ok(piece)) => this.scrub(piece)?,
                 last => {
                     this.trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
                     this.trailers.iter_mut().for_each(|trailers| this.scrubber.needles.scrub_headers(trailers));
@@ -215,7 +229,7 @@ impl Body for Scrubbed {
 
     /// A gRPC error is a head that also ends its stream.
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream() && !self.scrubber.is_holding() && self.trailers.is_none()
+        self.inner.is_end_stream() && self.unread.is_empty() && !self.scrubber.is_holding() && self.trailers.is_none()
     }
 }
 
