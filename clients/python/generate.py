@@ -22,10 +22,12 @@ HEADER = "# Generated from proto/ by `make generate`. Do not edit.\n"
 
 # These messages become dataclasses, as do the tools' outputs and all that any of them or a tool's arguments hold.
 ROOTS = ["Session", "ToolDefinition", "Reports", "Approval", "Replay", "Job", "Port"]
-ROOTS += ["CallWaiting", "CallStarted", "CallProgress"]
+ROOTS += ["CallWaiting", "CallStarted", "CallProgress", "AuditEvent"]
 RENAMED = {"Session": "SessionInfo"}
 # Messages in these fields are always sent, so their type has no None.
 ALWAYS = {"Session.enforcement", "Ambiguity.question", "Replay.changes"}
+# These came after the first release, so a program that builds their message need not give them.
+OPTIONAL_TEXT = {"Session.wrap_home", "Session.client", "Approval.host", "CallWaiting.host"}
 PATHS = {"path", "from", "to", "cwd"}
 SCALARS = {
     FieldDescriptor.CPPTYPE_STRING: "str",
@@ -167,6 +169,8 @@ def messages(api: Api) -> str:
         for position, field in enumerate(kind.fields):
             annotation = api.annotation(field)
             default = " = None" if annotation.endswith("None") else ""
+            if field.full_name.removeprefix("palier.v1.") in OPTIONAL_TEXT:
+                default = ' = ""'
             if field.is_repeated:
                 default = f" = dataclasses.field(default_factory={'dict' if is_map(field) else 'list'})"
             source += f"    {attribute(field)}: {annotation}{default}\n{docstring(4, api.comments[field.full_name])}"

@@ -9,9 +9,12 @@ from palier._answers import answer, answer_async, pending_approvals, pending_app
 from palier._generated import messages as _messages
 from palier._generated.messages import *  # noqa: F403
 from palier._outcome import CallResult, Output, Status
+from palier._oversight import LogStream, list_sessions, list_sessions_async, read_log
 from palier._prompts import Allow, ApprovalRequest, Choice, Decline, Defer, Verdict, escape
+from palier._server import Server
 from palier._session import AsyncSession, Session
 from palier._stream import Chunk, Event, JobStream, Stream
+from palier._tracing import trace
 from palier.errors import *  # noqa: F403
 
 __all__ = [
@@ -25,7 +28,9 @@ __all__ = [
     "Defer",
     "Event",
     "JobStream",
+    "LogStream",
     "Output",
+    "Server",
     "Session",
     "Status",
     "Stream",
@@ -33,8 +38,12 @@ __all__ = [
     "answer",
     "answer_async",
     "escape",
+    "list_sessions",
+    "list_sessions_async",
     "pending_approvals",
     "pending_approvals_async",
+    "read_log",
+    "trace",
 ]
 __all__ += _errors.__all__
 __all__ += _messages.__all__

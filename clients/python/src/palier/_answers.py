@@ -6,10 +6,11 @@ from typing import Any
 import grpc
 
 from palier._connection import Connection, NotRunning, fault
-from palier._daemon import Dirs
+from palier._daemon import connect, locate
 from palier._generated.messages import Approval
 from palier._operation import Request, in_thread
 from palier._prompts import Allow, ApprovalRequest, Decline
+from palier._server import Server
 from palier.errors import DaemonError, InvalidRequest, NotFound
 
 APPROVER = "a Python program"
@@ -39,35 +40,51 @@ def verdict_fields(verdict: bool | Allow | Decline, offer: Approval | None) -> d
     return fields
 
 
-def answer(request: ApprovalRequest | str, verdict: bool | Allow | Decline, *, approver: str = "") -> None:
+def answer(
+    request: ApprovalRequest | str,
+    verdict: bool | Allow | Decline,
+    *,
+    approver: str = "",
+    server: Server | str | None = None,
+) -> None:
     """Answer a request, or the one with that id. The audit log names `approver`.
 
     Raises NotFound if it was answered already, was withdrawn or has expired.
     """
-    _answer(request, verdict, approver).wait()
+    _answer(request, verdict, approver, server).wait()
 
 
-async def answer_async(request: ApprovalRequest | str, verdict: bool | Allow | Decline, *, approver: str = "") -> None:
+async def answer_async(
+    request: ApprovalRequest | str,
+    verdict: bool | Allow | Decline,
+    *,
+    approver: str = "",
+    server: Server | str | None = None,
+) -> None:
     """The same as `answer`, as a coroutine."""
-    await _answer(request, verdict, approver).wait_async()
+    await _answer(request, verdict, approver, server).wait_async()
 
 
-def pending_approvals(session_id: str | None = None) -> list[ApprovalRequest]:
+def pending_approvals(session_id: str | None = None, *, server: Server | str | None = None) -> list[ApprovalRequest]:
     """The requests that wait for an answer: all of them, or those of one session and its subagents."""
-    return _list(session_id).wait()
+    return _list(session_id, server).wait()
 
 
-async def pending_approvals_async(session_id: str | None = None) -> list[ApprovalRequest]:
+async def pending_approvals_async(
+    session_id: str | None = None, *, server: Server | str | None = None
+) -> list[ApprovalRequest]:
     """The same as `pending_approvals`, as a coroutine."""
-    return await _list(session_id).wait_async()
+    return await _list(session_id, server).wait_async()
 
 
-def _answer(request: ApprovalRequest | str, verdict: bool | Allow | Decline, approver: str) -> Request[None]:
+def _answer(
+    request: ApprovalRequest | str, verdict: bool | Allow | Decline, approver: str, server: Server | str | None
+) -> Request[None]:
     id = request if isinstance(request, str) else request.id
 
     def work() -> None:
         try:
-            connection = Connection(Dirs.from_environment().runtime)
+            connection = connect(locate(server))
         except NotRunning:
             raise NotFound(f"no daemon is running, so no prompt {id!r} waits") from None
         with contextlib.closing(connection):
@@ -80,13 +97,13 @@ def _answer(request: ApprovalRequest | str, verdict: bool | Allow | Decline, app
     return in_thread(work)
 
 
-def _list(session_id: str | None) -> Request[list[ApprovalRequest]]:
+def _list(session_id: str | None, server: Server | str | None) -> Request[list[ApprovalRequest]]:
     # To the daemon no id means every session, which must not happen by accident.
     if session_id == "":
         raise InvalidRequest("`session_id` is empty")
 
     def work() -> list[ApprovalRequest]:
-        with contextlib.suppress(NotRunning), contextlib.closing(Connection(Dirs.from_environment().runtime)) as link:
+        with contextlib.suppress(NotRunning), contextlib.closing(connect(locate(server))) as link:
             return _pending(link, session_id)
         return []
 

@@ -88,17 +88,27 @@ class Approver:
 
     def _watch(self, changes: Any) -> None:
         # However the stream ends, no approver is attached afterwards, and so nothing is approved.
-        with contextlib.suppress(grpc.RpcError):
+        breaks, listed = 0, set[str]()
+        with contextlib.suppress(grpc.RpcError, grpc.FutureCancelledError, PalierError):
             for change in changes:
                 self._note(change)
+                # A stream that is resumed lists what still waits. The rest was settled while it was broken.
+                if self._connection.is_remote and changes.breaks > breaks:
+                    breaks, listed = changes.breaks, set()
+                if change.HasField("prompt") and breaks:
+                    listed.add(change.prompt.id)
+                elif change.HasField("attached"):
+                    for id in self._pending.keys() - listed:
+                        self._pending.pop(id).settle()
         for pending in self._pending.values():
             pending.settle()
         self._queue.put(None)
 
     def _note(self, change: Any) -> None:
         if change.HasField("prompt") and change.prompt.session.id == self._session_id:
-            self._pending[change.prompt.id] = pending = Pending(change.prompt)
-            self._queue.put(pending)
+            if change.prompt.id not in self._pending:
+                self._pending[change.prompt.id] = pending = Pending(change.prompt)
+                self._queue.put(pending)
         elif change.HasField("settled") and change.settled.prompt_id in self._pending:
             self._pending.pop(change.settled.prompt_id).settle()
 

@@ -12,12 +12,13 @@ from typing import Any, ClassVar, Self
 from palier import _wire
 from palier._approver import Callbacks, logger
 from palier._connection import Connection
-from palier._daemon import Dirs, connect_or_start
+from palier._daemon import Dirs, connect, connect_or_start, locate
 from palier._generated.messages import Reports, SessionInfo, ToolDefinition
 from palier._link import Link, close_session
 from palier._operation import Request, in_thread
 from palier._outcome import CallResult
 from palier._prompts import ApprovalCallback, QuestionCallback
+from palier._server import Remote, Server
 from palier._stream import Stream
 from palier._wire import OutputT, StrPath
 from palier.errors import InvalidRequest, LimitExceeded, NotFound, PalierError, SessionClosed
@@ -44,12 +45,16 @@ class BaseSession:
         detached: bool = False,
         idle_timeout_seconds: int | None = None,
         max_output_bytes: int | None = None,
+        empty_workspace: bool = False,
+        labels: Mapping[str, str] | None = None,
+        server: Server | str | None = None,
     ) -> None:
         """Describe a session, which `with` or `open()` then opens.
 
         Args:
             agent: A profile's name, or the path of its file.
-            workspace: The directory that it works in. Default: its parent's, or else the current one.
+            workspace: The directory that it works in. Default: its parent's, or else the current one. On a remote
+                daemon it is an absolute path there, and the current one is no default.
             toml: A profile's text, in place of `agent`. It can grant, so never build it from a model's or a
                 workspace's text.
             on_approval: Decides on this session's calls that need a yes.
@@ -61,10 +66,24 @@ class BaseSession:
                 `close()`, or when it has been unused for its idle timeout.
             idle_timeout_seconds: That timeout. Default: the daemon's `session_idle_timeout`.
             max_output_bytes: The default and the ceiling of the tools' argument of that name.
+            empty_workspace: Work in a new, empty directory, which is deleted with its history when the session closes.
+            labels: By which to find the session, and for the audit log.
+            server: A remote daemon, or its address. Default: its parent's, or the one that `PALIER_SERVER` names, or
+                else the local daemon.
         """
+        self._place: Dirs | Remote = (
+            parent._place if server is None and isinstance(parent, BaseSession) and parent.is_remote else locate(server)
+        )
         self._request = _profile(agent, toml)
-        if workspace is not None or parent is None:
-            self._request["workspace"] = _workspace(workspace or ".")
+        if self.is_remote and "profile_path" in self._request:
+            raise InvalidRequest(f"a remote daemon takes the name of one of its profiles, and not a path: {agent}")
+        if self.is_remote and environment is not None:
+            raise InvalidRequest("a remote daemon takes no `environment`: give a command its `env` instead")
+        if empty_workspace and workspace is not None:
+            raise InvalidRequest("give either `workspace` or `empty_workspace`")
+        if not empty_workspace and (workspace is not None or parent is None):
+            self._request["workspace"] = _far_workspace(workspace) if self.is_remote else _workspace(workspace or ".")
+        self._request |= {"empty_workspace": empty_workspace, "labels": labels}
         self._request |= {"idle_timeout_seconds": idle_timeout_seconds, "max_output_bytes": max_output_bytes}
         self._is_held = not detached
         self._attach_to: str | None = None
@@ -73,7 +92,6 @@ class BaseSession:
         self._parent = parent
         self._environment = environment
         self._executable = executable
-        self._dirs = Dirs.from_environment()
         self._opening = threading.Lock()
         self._opened: Link | None = None
 
@@ -85,6 +103,7 @@ class BaseSession:
         on_approval: ApprovalCallback | None = None,
         on_question: QuestionCallback | None = None,
         executable: StrPath = "palier",
+        server: Server | str | None = None,
     ) -> Self:
         """Describe a session that is open already, to which `with` or `open()` then attaches.
 
@@ -100,6 +119,7 @@ class BaseSession:
             on_question=on_question,
             executable=executable,
             detached=True,
+            server=server,
         )
         session._attach_to = id
         return session
@@ -124,6 +144,11 @@ class BaseSession:
         return list(self._link.tools)
 
     @property
+    def is_remote(self) -> bool:
+        """Whether the daemon is reached over the network, so that its paths are not this machine's."""
+        return isinstance(self._place, Remote)
+
+    @property
     def is_open(self) -> bool:
         return self._opened is not None and self._opened.is_open
 
@@ -145,16 +170,17 @@ class BaseSession:
         request = {
             **self._request,
             "parent_id": self._parent.id if isinstance(self._parent, BaseSession) else self._parent,
-            "environment": _sendable(os.environ if self._environment is None else self._environment),
         }
+        if not self.is_remote:
+            request["environment"] = _sendable(os.environ if self._environment is None else self._environment)
 
         def work() -> None:
             with self._opening, contextlib.ExitStack() as on_failure:
-                if self.is_open:
+                if self._opened and self._opened.is_alive():
                     return
                 if self._opened:
                     self._opened.close()
-                connection = connect_or_start(self._dirs, self._executable)
+                connection = connect_or_start(self._place, self._executable)
                 on_failure.callback(connection.close)
                 session = self._existing(connection)
                 self._was_open = session is not None
@@ -185,7 +211,7 @@ class BaseSession:
             with self._opening:
                 if self._opened is None or not self._opened.is_detached:
                     return self._opened.close() if self._opened else Reports()
-                with contextlib.suppress(PalierError), contextlib.closing(Connection(self._dirs.runtime)) as connection:
+                with contextlib.suppress(PalierError), contextlib.closing(connect(self._place)) as connection:
                     self._opened.is_detached = False
                     return close_session(connection, self.id)
                 return Reports()
@@ -259,6 +285,15 @@ def _profile(agent: StrPath | None, toml: str | None) -> dict[str, Any]:
         return {"profile_name": agent}
     # Its links stay unresolved: whether the profile is trusted depends on them.
     return {"profile_path": os.path.join(os.getcwd(), agent)}
+
+
+def _far_workspace(directory: StrPath | None) -> str:
+    """A path on a remote daemon's machine, about which this one knows nothing."""
+    if directory is None or not os.path.isabs(directory):
+        raise InvalidRequest(
+            "a remote session needs `workspace`, as an absolute path on the daemon's machine, or `empty_workspace=True`"
+        )
+    return os.fspath(directory)
 
 
 def _workspace(directory: StrPath) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from palier import _wire
+from palier import _tracing, _wire
 from palier.errors import DaemonError, InvalidRequest, LimitExceeded, NotFound, PalierError, Refused
 
 MAX_REQUEST_BYTES = 64 << 20
@@ -48,6 +48,9 @@ class Connection:
     gRPC connects to the place that was checked.
     """
 
+    is_remote = False
+    max_request_bytes = MAX_REQUEST_BYTES
+
     def __init__(self, runtime: Path) -> None:
         path = runtime
         try:
@@ -67,9 +70,9 @@ class Connection:
 
     def start(self, name: str, fields: Mapping[str, Any]) -> Any:
         """Start a method. What it returns is a `grpc.Future`, and for a stream also an iterator of its messages."""
-        return self.send(name, encode(name, fields))
+        return self.send(name, encode(name, fields), _tracing.metadata())
 
-    def send(self, name: str, data: bytes | Iterable[bytes]) -> Any:
+    def send(self, name: str, data: bytes | Iterable[bytes], metadata: _tracing.Metadata) -> Any:
         """Start a method with its encoded request, or with a series of them if it takes a stream."""
         method = METHODS[name]
         service = method.containing_service
@@ -83,7 +86,7 @@ class Connection:
                 call = channel.unary_stream(path, response_deserializer=parse)
             else:
                 call = channel.unary_unary(path, response_deserializer=parse).future
-            return call(data)
+            return call(data, metadata=metadata)
         except ValueError as error:
             raise DaemonError("the connection to the daemon is closed") from error
 
@@ -104,13 +107,13 @@ class Connection:
         self._release()
 
 
-def encode(method: str, fields: Mapping[str, Any]) -> bytes:
+def encode(method: str, fields: Mapping[str, Any], max_bytes: int = MAX_REQUEST_BYTES) -> bytes:
     """A method's request."""
     request = _wire.message_class(METHODS[method].input_type)()
     _wire.fill(request, fields)
     data: bytes = request.SerializeToString()
-    if len(data) > MAX_REQUEST_BYTES:
-        raise LimitExceeded(f"the request has {len(data)} bytes, and the limit is {MAX_REQUEST_BYTES >> 20} MiB")
+    if len(data) > max_bytes:
+        raise LimitExceeded(f"the request has {len(data)} bytes, and the limit is {max_bytes >> 20} MiB")
     return data
 
 

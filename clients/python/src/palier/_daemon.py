@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from palier._connection import SOCKETS, Connection, NotRunning
+from palier._remote import RemoteConnection
+from palier._server import Remote, Server, resolve
 from palier._wire import StrPath
 from palier.errors import DaemonError
 
@@ -88,8 +90,19 @@ def runtime_dir(named: Path | None, run: Path, uid: int) -> Path | None:
     return usual / "palier" if is_own(usual) else None
 
 
-def connect_or_start(dirs: Dirs, executable: StrPath) -> Connection:
-    """Connect, after starting a daemon if none runs. That daemon exits when it has been idle a while."""
+def locate(server: Server | str | None) -> Dirs | Remote:
+    """Where the daemon is."""
+    return resolve(server) or Dirs.from_environment()
+
+
+def connect(place: Dirs | Remote) -> Connection:
+    return RemoteConnection(place) if isinstance(place, Remote) else Connection(place.runtime)
+
+
+def connect_or_start(dirs: Dirs | Remote, executable: StrPath) -> Connection:
+    """Connect, after starting a local daemon if none runs. That daemon exits when it has been idle a while."""
+    if isinstance(dirs, Remote):
+        return RemoteConnection(dirs)
     try:
         return Connection(dirs.runtime)
     except NotRunning:

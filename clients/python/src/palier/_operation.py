@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import dataclasses
 import functools
 import threading
@@ -59,7 +60,8 @@ def in_thread(work: Callable[[], T], stop: Callable[[], object] | None = None) -
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="palier", daemon=True).start()
+    # The context holds the trace that a request continues.
+    threading.Thread(target=contextvars.copy_context().run, args=[run], name="palier", daemon=True).start()
     return Request(future, Future.result, stop)
 
 

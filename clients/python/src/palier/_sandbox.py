@@ -12,7 +12,7 @@ import shlex
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 
-from palier import AsyncSession, BashOutput, CallFailed, PalierError
+from palier import AsyncSession, BashOutput, CallFailed, ConnectionBroken, PalierError
 from palier._transfer import Readable
 
 # The daemon's limits, less some room. Beyond these, a command or its input goes through a file.
@@ -75,6 +75,16 @@ def note(output: BashOutput) -> str:
     return f"palier: {output.message}\n" if output.message else ""
 
 
+def whole_output(result: BashOutput) -> dict[str, bytearray]:
+    """A command's output from its result, for a stream that missed some. A part must not pass for all of it."""
+    if result.truncated or "\N{REPLACEMENT CHARACTER}" in result.stdout + result.stderr:
+        raise ConnectionBroken(
+            f"the command ran and exited with {result.exit_code}, but the connection to the daemon broke meanwhile, "
+            "and its output is too long, or is not text, to be had again"
+        )
+    return {"stdout": bytearray(result.stdout.encode()), "stderr": bytearray(result.stderr.encode())}
+
+
 def os_error(failure: CallFailed, path: str) -> OSError:
     """A failed call as Python's own functions on files would raise it. Every refusal is a PermissionError."""
     number = ERRNOS.get(failure.error_code, errno.EIO if failure.status == "error" else errno.EACCES)
@@ -86,14 +96,18 @@ class Sandbox:
 
     def __init__(self, session: AsyncSession) -> None:
         self.session = session
+        self._account: tuple[int, str | None] | None = None
 
     async def is_own(self, user: str | None) -> bool:
         """Whether that is the user whom the session's tools run as. Raises if it is not, and they cannot switch."""
         if user is None:
             return True
         info = self.session.info
+        name: str | None
         if info.enforcement.tier == "container":
             uid, name = 0, "root"
+        elif self.session.is_remote:
+            uid, name = self._account = self._account or await self._ask_account()
         else:
             uid, name = os.geteuid(), None
             with contextlib.suppress(KeyError):
@@ -103,6 +117,13 @@ class Sandbox:
         if info.level != "yolo" or uid != 0:
             raise UserUnsupported(f"cannot act as the user {user!r}: only a yolo session that runs as root can")
         return False
+
+    async def _ask_account(self) -> tuple[int, str | None]:
+        """Whom a remote daemon's commands run as."""
+        said = (await self.session.bash("id", env=SYSTEM)).stdout
+        if not (account := re.match(r"uid=(\d+)(?:\((.+?)\))?", said)):
+            raise UserUnsupported("cannot act as a user: `id` does not say whom the session's commands run as")
+        return int(account[1]), account[2]
 
     async def command(self, argv: Sequence[str], user: str | None, env: Mapping[str, str] | None = None) -> Command:
         """What runs a program as that user. For a user with no account, it fails and says so."""
@@ -153,6 +174,8 @@ class Sandbox:
                     del kept[chunk.stream][:-max_bytes]
         result = running.result
         assert result.exit_code is not None
+        if running.missed_output:
+            kept = {stream: data[-max_bytes:] for stream, data in whole_output(result).items()}
         stderr = bytes(kept["stderr"]) + note(result).encode()
         return Completed(bytes(kept["stdout"]), stderr, result.exit_code, result.timed_out)
 

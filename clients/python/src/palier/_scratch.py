@@ -21,12 +21,13 @@ def is_scratch(path: str) -> bool:
     return parent == os.path.realpath(tempfile.gettempdir()) and name.startswith(PREFIX) and not os.path.islink(path)
 
 
-def discard(session: AsyncSession, workspace: str) -> Request[None]:
+def discard(session: AsyncSession, workspace: str | None) -> Request[None]:
     """Close the session, and remove its workspace and what undo has of it. Cancelling the wait does not stop this."""
 
     def work() -> None:
         session._close().wait()
-        if not is_scratch(workspace):
+        # A remote daemon deletes an empty workspace itself, and its paths mean nothing here.
+        if session.is_remote or workspace is None or not is_scratch(workspace):
             return
         if session._opened:
             everything = {"selection": {"workspace": workspace}, "everything": True}

@@ -191,7 +191,7 @@ class Methods(ToolMethods):
         """Changes outlast their session, so these methods have a connection of their own."""
 
         def work() -> T:
-            with contextlib.closing(connect_or_start(self._dirs, self._executable)) as connection:
+            with contextlib.closing(connect_or_start(self._place, self._executable)) as connection:
                 return read(connection.call(method, fields))
 
         return in_thread(work)

@@ -120,6 +120,12 @@ class Stream(BaseStream):
 
     def __init__(self, link: Link, arguments: Mapping[str, Any], owner: object) -> None:
         super().__init__(link, link.start("InvokeStream", {"call": {"bash": arguments}}), owner)
+        self._breaks_at_start = 0
+
+    @property
+    def missed_output(self) -> bool:
+        """Whether a remote connection broke while the command ran. The chunks then stop short, but not `result`."""
+        return self._link.is_remote and bool(self._replies.breaks > self._breaks_at_start)
 
     @property
     def result(self) -> BashOutput:
@@ -134,11 +140,13 @@ class Stream(BaseStream):
                 data = getattr(reply.event, kind)
                 return self._chunk(kind, data, reply.event.redacted if reply.event.HasField("redacted") else data)
             case "waiting" | "started" | "progress":
+                if kind == "started" and self._link.is_remote:
+                    self._breaks_at_start = self._replies.breaks
                 step = getattr(reply.event, kind)
                 event: Event = _wire.read(step, CLASSES[step.DESCRIPTOR.name])
                 return event
             case "result":
-                self._link.check()
+                self._link.check_result(reply.event.result)
                 self._result = reply.event.result
                 _wire.read_outcome(self._result).check()
         return None

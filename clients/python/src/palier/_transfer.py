@@ -1,7 +1,8 @@
 """Moves a file's bytes to and from a session, a piece at a time."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future
+from typing import Protocol, TypeVar
 
 from palier import _wire
 from palier._connection import encode
@@ -10,6 +11,8 @@ from palier._link import Link
 from palier._operation import Request, in_thread
 from palier._wire import StrPath
 from palier.errors import DaemonError, InvalidRequest, PalierError, ToolError
+
+T = TypeVar("T")
 
 PIECE_BYTES = 1 << 20
 
@@ -40,7 +43,12 @@ def upload(link: Link, path: StrPath, data: bytes | bytearray | memoryview | Rea
         else:
             yield encode("Upload", {"end": True})
 
-    sent = link.response(link.send("Upload", requests()), lambda got: _wire.read_output(got.result, WriteFileOutput))
+    def send() -> Request[WriteFileOutput]:
+        return link.response(
+            link.send("Upload", requests()), lambda got: _wire.read_output(got.result, WriteFileOutput)
+        )
+
+    sent = _once_connected(link, send) if link.is_remote else send()
 
     def finish(pending: object) -> WriteFileOutput:
         try:
@@ -50,7 +58,23 @@ def upload(link: Link, path: StrPath, data: bytes | bytearray | memoryview | Rea
                 raise
         raise failures[0]
 
-    return Request(sent.pending, finish)
+    return Request(sent.pending, finish, sent.stop)
+
+
+def _once_connected(link: Link, send: Callable[[], Request[T]]) -> Request[T]:
+    """An upload cannot be sent twice, so it waits for a connection that is known to work."""
+    stopped: Future[None] = Future()
+
+    def work() -> T:
+        link.reach()
+        if stopped.done():
+            raise CancelledError
+        sent = send()
+        stopped.add_done_callback(lambda _: sent.pending.cancel())
+        return sent.wait()
+
+    link.check()
+    return in_thread(work, stopped.cancel)
 
 
 def _pieces(data: bytes | bytearray | memoryview | Readable) -> Iterator[bytes]:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CallFailed",
+    "ConnectionBroken",
     "DaemonError",
     "Declined",
     "Denied",
@@ -86,6 +87,10 @@ class DaemonError(PalierError):
     """The daemon cannot be reached or started, or it failed."""
 
 
+class ConnectionBroken(DaemonError):
+    """The connection to a remote daemon broke during a call, which may or may not have run. The audit log tells."""
+
+
 class Refused(PalierError):
     """The daemon will not do this: for a session, because of its workspace, its level, or what the host enforces."""
 
@@ -95,7 +100,7 @@ class NotFound(PalierError):
 
 
 class InvalidRequest(PalierError, ValueError):
-    """An argument cannot be sent, or the profile is broken."""
+    """An argument cannot be sent, the profile is broken, or a setting for a remote daemon is missing or unusable."""
 
 
 class LimitExceeded(PalierError):

@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import shlex
 from collections.abc import Iterator
 from typing import Any, Literal, overload
 
 from palier import AsyncSession, CallFailed, DaemonError, SessionClosed, SessionLost, ToolError, _scratch
 from palier._extras import extra
 from palier._sandbox import SYSTEM, Sandbox, UserUnsupported
+from palier._server import Remote, resolve
 
 with extra("inspect-ai"):
     from inspect_ai.util import (
@@ -33,7 +35,8 @@ CANNOT_EXECUTE = 126
 class Config(BaseModel, frozen=True, extra="forbid"):
     """For `sandbox=("palier", Config(...))`. A string there stands for `Config(agent=...)`.
 
-    It cannot hold a profile's text, since a config can come from a dataset or a log, and such a text grants.
+    It cannot hold a profile's text, since a config can come from a dataset or a log, and such a text grants. Nor can
+    it name a remote daemon, which comes from `PALIER_SERVER` and the other variables.
     """
 
     agent: str = "everyday"
@@ -60,8 +63,8 @@ class PalierSandboxEnvironment(SandboxEnvironment):
             config = Config() if config is None else Config(agent=config)
         if not isinstance(config, Config):
             raise TypeError(f"expected a profile's name or path, or a palier.inspect_ai.Config, not {config!r}")
-        workspace = _scratch.make()
-        session = AsyncSession(config.agent, workspace)
+        workspace = None if resolve(None) else _scratch.make()
+        session = AsyncSession(config.agent, workspace, empty_workspace=workspace is None)
         try:
             environment = cls(await session.open(), config.user)
             await environment._hand_over_workspace()
@@ -108,7 +111,10 @@ class PalierSandboxEnvironment(SandboxEnvironment):
             raise ConnectionError("the session is not open")
         if user is not None:
             raise NotImplementedError("a connection cannot choose its user")
-        return SandboxConnection(type="palier", command=f"palier run --session {self.session.id} -- bash")
+        words = ["palier", "run", "--session", self.session.id]
+        if isinstance(at := self.session._place, Remote):
+            words += [f"--server={at.address}", f"--ca={at.ca}", f"--certificate={at.certificate}", f"--key={at.key}"]
+        return SandboxConnection(type="palier", command=shlex.join([*words, "--", "bash"]))
 
     async def exec(
         self,

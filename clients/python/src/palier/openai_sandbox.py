@@ -19,6 +19,8 @@ from palier import (
     DaemonError,
     NotFound,
     PalierError,
+    Refused,
+    Server,
     SessionClosed,
     SessionLost,
     _scratch,
@@ -55,6 +57,8 @@ __all__ = ["PalierSandboxClient", "PalierSandboxClientOptions", "PalierSandboxSe
 MAX_OUTPUT_BYTES = 64 << 20
 # What a shell exits with when it finds a program and cannot run it.
 REFUSED = 126
+# Marks a remote session whose workspace was made for one sandbox. Its value is the SDK's id for that.
+SCRATCH_LABEL = "openai-sandbox"
 # The SDK's tool knows this error by its text.
 NO_TERMINAL = "stdin is not available for this process"
 
@@ -72,6 +76,8 @@ class PalierSandboxSessionState(SandboxSessionState):
 
     type: Literal["palier"] = "palier"
     palier_session_id: str | None = None
+    empty_workspace: bool = False
+    """Whether a remote daemon made the workspace for this sandbox."""
 
 
 class PalierSandboxSession(BaseSandboxSession):
@@ -91,6 +97,9 @@ class PalierSandboxSession(BaseSandboxSession):
     async def _ensure_backend_started(self) -> None:
         await self.session.open()
         self.state.palier_session_id = self.session.id
+        if self.state.empty_workspace:
+            # Each new session has another.
+            self.state.manifest = self.state.manifest.model_copy(update={"root": self.session.info.workspace})
 
     async def _shutdown_backend(self) -> None:
         await self.session.close()
@@ -199,6 +208,8 @@ class PalierSandboxSession(BaseSandboxSession):
 
     async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
         try:
+            if self.session.is_remote:
+                raise Refused("a remote daemon publishes a port on its own loopback, which is not this machine's")
             return ExposedPortEndpoint("127.0.0.1", await self.session.publish_port(port))
         except PalierError as error:
             raise errors.ExposedPortUnavailableError(
@@ -259,6 +270,8 @@ class PalierSandboxSession(BaseSandboxSession):
                     async for chunk in packing:
                         if chunk.stream == "stdout":
                             archive.write(chunk.data)
+                if packing.missed_output:
+                    raise OSError("the connection to the daemon broke before all of the archive had come")
                 if packing.result.exit_code != 0:
                     raise OSError(packing.result.stderr)
             except (OSError, PalierError) as error:
@@ -299,6 +312,8 @@ class PalierSandboxClient(BaseSandboxClient[PalierSandboxClientOptions | None]):
         environment: Mapping[str, str] | None = None,
         executable: StrPath = "palier",
         detached: bool = False,
+        labels: Mapping[str, str] | None = None,
+        server: Server | str | None = None,
         instrumentation: Instrumentation | None = None,
         dependencies: Dependencies | None = None,
     ) -> None:
@@ -311,13 +326,18 @@ class PalierSandboxClient(BaseSandboxClient[PalierSandboxClientOptions | None]):
             instrumentation: As for the SDK's other clients.
             dependencies: As for the SDK's other clients.
         """
-        shared: dict[str, Any] = {"on_approval": on_approval, "executable": executable}
-        self._new: Callable[[StrPath], AsyncSession] = lambda root: AsyncSession(
-            agent, root, toml=toml, environment=environment, detached=detached, **shared
-        )
+        shared: dict[str, Any] = {"on_approval": on_approval, "executable": executable, "server": server}
+
+        def new(root: StrPath | None, **more_labels: str) -> AsyncSession:
+            options = {"toml": toml, "environment": environment, "detached": detached, **shared}
+            all_labels = {**(labels or {}), **more_labels}
+            return AsyncSession(agent, root, empty_workspace=root is None, labels=all_labels, **options)
+
+        self._new = new
         self._attach: Callable[[str], AsyncSession] = lambda id: AsyncSession.attach(id, **shared)
-        self._new(workspace or "/")  # So that a mistake shows now.
-        self._workspace = None if workspace is None else os.path.realpath(workspace)
+        self._is_remote = new(workspace or "/").is_remote  # A mistake in the arguments also shows now.
+        spell = os.path.normpath if self._is_remote else os.path.realpath
+        self._workspace = None if workspace is None else spell(os.fspath(workspace))
         self._detached = detached
         self._instrumentation = instrumentation
         self._dependencies = dependencies
@@ -341,10 +361,23 @@ class PalierSandboxClient(BaseSandboxClient[PalierSandboxClientOptions | None]):
         state = PalierSandboxSessionState(
             session_id=id,
             snapshot=resolve_snapshot(snapshot, str(id)),
-            manifest=manifest.model_copy(update={"root": self._workspace or _scratch.make()}),
+            manifest=manifest,
             exposed_ports=options.exposed_ports if options else (),
         )
-        return self._wrap(state, self._new(state.manifest.root), preserved=False)
+        return self._wrap(state, await self._place(state), preserved=False)
+
+    async def _place(self, state: PalierSandboxSessionState) -> AsyncSession:
+        """A new session, whose workspace becomes the state's."""
+        state.empty_workspace = self._is_remote and not self._workspace
+        if state.empty_workspace:
+            # Only the daemon knows where that is, once the session is open.
+            session = await self._new(None, **{SCRATCH_LABEL: str(state.session_id)}).open()
+            root = session.info.workspace
+        else:
+            # An earlier scratch workspace may be gone, and anyone could have made another of its name.
+            session = self._new(root := self._workspace or _scratch.make())
+        state.manifest = state.manifest.model_copy(update={"root": root})
+        return session
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
         if not isinstance(state, PalierSandboxSessionState):
@@ -352,17 +385,15 @@ class PalierSandboxClient(BaseSandboxClient[PalierSandboxClientOptions | None]):
         state.assert_path_grants_rebound()
         root = state.manifest.root
         # A snapshot can bring a scratch workspace from a machine that had it elsewhere.
-        is_ours = root == self._workspace if self._workspace else Path(root).name.startswith(_scratch.PREFIX)
+        is_scratch = state.empty_workspace or Path(root).name.startswith(_scratch.PREFIX)
+        is_ours = root == self._workspace and not state.empty_workspace if self._workspace else is_scratch
         if not is_ours:
             raise ValueError(f"this state is of a sandbox in {root}, which is not this client's workspace")
         if self._workspace:
             state.snapshot = NoopSnapshot(id=str(state.session_id))
         if session := await self._reattach(state):
             return self._wrap(state, session, preserved=True, running=True)
-        if not self._workspace:
-            # The old one may be gone, and anyone could have made another of its name.
-            state.manifest = state.manifest.model_copy(update={"root": _scratch.make()})
-        return self._wrap(state, self._new(state.manifest.root), preserved=bool(self._workspace))
+        return self._wrap(state, await self._place(state), preserved=bool(self._workspace))
 
     async def _reattach(self, state: PalierSandboxSessionState) -> AsyncSession | None:
         if not self._detached or not state.palier_session_id:
@@ -371,9 +402,12 @@ class PalierSandboxClient(BaseSandboxClient[PalierSandboxClientOptions | None]):
             session = await self._attach(state.palier_session_id).open()
         except NotFound:
             return None
-        if session.info.workspace != state.manifest.root:
+        # A stored state must not pass a workspace that is to be kept for one that a snapshot may be restored over.
+        needs_label = state.empty_workspace or (self._is_remote and not self._workspace)
+        is_mislabelled = needs_label and session.info.labels.get(SCRATCH_LABEL) != str(state.session_id)
+        if session.info.workspace != state.manifest.root or is_mislabelled:
             await session.detach()
-            raise ValueError(f"session {session.id} does not work in {state.manifest.root}")
+            raise ValueError(f"session {session.id} does not work in this sandbox's {state.manifest.root}")
         return session
 
     def _wrap(

@@ -13,6 +13,7 @@ __all__ = [
     "ApplyPatchOutput",
     "Approval",
     "AskUserQuestionOutput",
+    "AuditEvent",
     "BashArgs",
     "BashOutput",
     "CallProgress",
@@ -117,6 +118,12 @@ class SessionInfo:
     """When it opened, in milliseconds since 1970."""
     idle_timeout_seconds: int
     """For how many seconds it may stay unused before it expires."""
+    wrap_home: str = ""
+    """For a wrapped program, the directory that is its home. Whatever is in it may be the program's doing."""
+    labels: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The labels that its client gave it."""
+    client: str = ""
+    """The identity in its remote client's certificate. Empty for a local client."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -338,6 +345,8 @@ class Approval:
     """Set if the command has run on a copy: a yes applies these changes, of which `summary` and `diff` tell."""
     offers_always: bool
     """Whether "always, in this workspace" is on offer too. It would cover the same `session_scopes`."""
+    host: str = ""
+    """Set if a wrapped program asks to reach this host, of which `summary` tells too."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -401,6 +410,9 @@ class CallWaiting:
 
     prompt_id: str
     """The id of its prompt on the operator service."""
+    _: dataclasses.KW_ONLY
+    host: str = ""
+    """Set if a wrapped program, which goes on running, has asked for this host."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -417,6 +429,37 @@ class CallProgress:
     _: dataclasses.KW_ONLY
     total: int
     """How many there are to store."""
+
+
+@dataclasses.dataclass(frozen=True)
+class AuditEvent:
+    """One event of the audit log. Much of its text comes from an agent: escape it before you show it."""
+
+    id: int
+    """A number that rises with each event and is never used twice."""
+    _: dataclasses.KW_ONLY
+    time_us: int
+    """When it happened, in microseconds since 1970."""
+    kind: str
+    """What happened, such as "call", "decision" or "result"."""
+    session_id: str
+    """The session's id."""
+    agent: str
+    """The profile's name."""
+    workspace: str
+    """The workspace's path."""
+    call_id: str
+    """The same in all the events of one call."""
+    tool: str
+    """The tool's name."""
+    subject: str
+    """The command, path, host or question."""
+    outcome: str
+    """How it ended, such as "ok" or "denied"."""
+    by: str
+    """Who or what decided."""
+    detail: str
+    """Anything else, as JSON."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -698,6 +741,7 @@ CLASSES: dict[str, Any] = {
     "CallWaiting": CallWaiting,
     "CallStarted": CallStarted,
     "CallProgress": CallProgress,
+    "AuditEvent": AuditEvent,
     "Image": Image,
     "ReadFileOutput": ReadFileOutput,
     "GrepMatch": GrepMatch,
