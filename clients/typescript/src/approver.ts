@@ -42,18 +42,27 @@ export function attachCallbacks(link: Link, callbacks: Callbacks): Promise<void>
   const pending = new Map<string, AbortController>();
   let queue = Promise.resolve();
 
+  function settle(id: string): void {
+    pending.get(id)?.abort();
+    pending.delete(id);
+  }
+
   async function watch(onAttached: () => void): Promise<never> {
+    // A stream that is resumed lists what still waits. The rest was settled while it was broken.
+    let unlisted = new Set<string>();
+    const onBreak = () => (unlisted = new Set(pending.keys()));
     try {
-      for await (const { attached, prompt, settled } of link.receive("watchPrompts", {})) {
+      for await (const { attached, prompt, settled } of link.receive("watchPrompts", {}, { onBreak })) {
         const request = prompt && requestOf(prompt);
         if (request?.session.id === link.sessionId) {
+          if (unlisted.delete(request.id)) continue;
           const gone = new AbortController();
           pending.set(request.id, gone);
           queue = queue.then(() => serve(link, callbacks, request, gone.signal));
         } else if (settled) {
-          pending.get(settled.promptId)?.abort();
-          pending.delete(settled.promptId);
+          settle(settled.promptId);
         } else if (attached) {
+          unlisted.forEach(settle);
           onAttached();
         }
       }
@@ -71,7 +80,7 @@ async function serve(link: Link, callbacks: Callbacks, request: PromptRequest, s
   const send = async (reply: unknown) => {
     if (reply === "defer" || signal.aborted) return;
     try {
-      await link.daemon.call("answerPrompt", answerOf(request, reply, approver), signal);
+      await link.daemon.call("answerPrompt", answerOf(request, reply, approver), { signal });
     } catch (error) {
       // Someone else has answered, or the session is going.
       if (error !== signal.reason && !isFault(error, "not_found", "unavailable")) throw error;

@@ -3,16 +3,17 @@ import { addAbortListener } from "node:events";
 import { closeSync } from "node:fs";
 import { Readable } from "node:stream";
 
-import { Client, credentials, type ServiceError, status } from "@grpc/grpc-js";
+import { Client, credentials, Metadata, type ServiceError, status } from "@grpc/grpc-js";
 
 import { AGENT_SOCKET, OPERATOR_SOCKET } from "./directories.js";
 import { type Fault, messageOf, present, RequestError } from "./errors.js";
 import { AgentServiceDefinition } from "./generated/palier/v1/agent.js";
 import { OperatorServiceDefinition } from "./generated/palier/v1/operator.js";
+import type { CallOptions } from "./results.js";
 import { socketPath } from "./sockets.js";
 
 const MAX_REQUEST_BYTES = 64 << 20;
-const CHANNEL_OPTIONS = {
+export const CHANNEL_OPTIONS = {
   // A prompt can hold a diff of two files that each filled a request.
   "grpc.max_receive_message_length": 4 * MAX_REQUEST_BYTES,
   // A target names a descriptor, whose number may later stand for another directory.
@@ -32,6 +33,7 @@ const FAULTS: Partial<Record<status, Fault>> = {
   [status.OUT_OF_RANGE]: "limit_exceeded",
   [status.UNAVAILABLE]: "unavailable",
 };
+const TRACEPARENT = /^[\da-f]{2}-[\da-f]{32}-[\da-f]{16}-[\da-f]{2}(-[!-~]*)?$/;
 const METHODS = { ...AgentServiceDefinition.methods, ...OperatorServiceDefinition.methods };
 
 export type Method = keyof typeof METHODS;
@@ -43,34 +45,37 @@ interface Codec {
   encode(message: unknown): { finish(): Uint8Array };
 }
 
-/** Aborting a call's signal cancels it, and it then rejects with the signal's reason. */
-export class Connection {
-  readonly #agent: Client;
-  readonly #operator: Client;
-  #directory: number | undefined;
+export interface RequestOptions extends CallOptions {
+  /** Hears that a remote connection broke after the request may have reached the daemon. */
+  onBreak?: () => void;
+}
 
-  /** Takes over a descriptor from `openSockets`. */
-  constructor(directory: number) {
-    const client = (name: string) =>
-      new Client(`unix:${socketPath(directory, name)}`, credentials.createInsecure(), CHANNEL_OPTIONS);
-    this.#directory = directory;
-    this.#agent = client(AGENT_SOCKET);
-    this.#operator = client(OPERATOR_SOCKET);
-  }
+export const isAgents = (method: Method) => method in AgentServiceDefinition.methods;
+
+/** Aborting a call's signal cancels it, and it then rejects with the signal's reason. */
+export abstract class Connection {
+  abstract readonly isRemote: boolean;
+  protected abstract readonly maxRequestBytes: number;
+  abstract close(): void;
+  protected abstract clientFor(method: Method): Client;
 
   /** One request, one response. */
-  async call<M extends Method>(method: M, request: Request<M>, signal?: AbortSignal): Promise<Response<M>> {
-    const { client, path, decode } = this.#route(method, signal);
+  async call<M extends Method>(method: M, request: Request<M>, options: RequestOptions = {}): Promise<Response<M>> {
+    const { client, path, encode, decode, metadata, signal } = this.#route(method, options);
     const { response, callback } = expectResponse<Response<M>>();
-    const call = client.makeUnaryRequest(path, same, decode, encode(method, request), callback);
+    const call = client.makeUnaryRequest(path, same, decode, encode(request), metadata, callback);
     using _ = signal && addAbortListener(signal, () => call.cancel());
     return await response.catch((error: unknown) => fail(error, signal));
   }
 
   /** One request, many responses. The daemon sends no faster than they are read, and leaving the loop cancels. */
-  async *receive<M extends Method>(method: M, request: Request<M>, signal?: AbortSignal): AsyncGenerator<Response<M>> {
-    const { client, path, decode } = this.#route(method, signal);
-    const call = client.makeServerStreamRequest(path, same, decode, encode(method, request));
+  async *receive<M extends Method>(
+    method: M,
+    request: Request<M>,
+    options: RequestOptions = {},
+  ): AsyncGenerator<Response<M>> {
+    const { client, path, encode, decode, metadata, signal } = this.#route(method, options);
+    const call = client.makeServerStreamRequest(path, same, decode, encode(request), metadata);
     // A cancelled call reports an error, even once the loop has been left.
     call.on("error", () => undefined);
     using _ = signal && addAbortListener(signal, () => call.cancel());
@@ -87,10 +92,14 @@ export class Connection {
   }
 
   /** Many requests, read no faster than the daemon takes them, and one response, which may come before the last. */
-  async send<M extends Method>(method: M, all: AsyncIterable<Request<M>>, signal?: AbortSignal): Promise<Response<M>> {
-    const { client, path, decode } = this.#route(method, signal);
+  async send<M extends Method>(
+    method: M,
+    all: AsyncIterable<Request<M>>,
+    options: RequestOptions = {},
+  ): Promise<Response<M>> {
+    const { client, path, encode, decode, metadata, signal } = this.#route(method, options);
     const { response, callback } = expectResponse<Response<M>>();
-    const call = client.makeClientStreamRequest(path, (one: Request<M>) => encode(method, one), decode, callback);
+    const call = client.makeClientStreamRequest(path, encode, decode, metadata, callback);
     using _ = signal && addAbortListener(signal, () => call.cancel());
     const source = Readable.from(all, { highWaterMark: 1 });
     source.on("error", () => call.cancel()).pipe(call);
@@ -105,6 +114,38 @@ export class Connection {
     }
   }
 
+  #route<M extends Method>(method: M, { signal, traceparent }: RequestOptions) {
+    signal?.throwIfAborted();
+    const service = isAgents(method) ? AgentServiceDefinition : OperatorServiceDefinition;
+    return {
+      client: this.clientFor(method),
+      signal,
+      metadata: metadataOf(traceparent),
+      encode: (request: unknown) => encode(method, request, this.maxRequestBytes),
+      path: `/${service.fullName}/${METHODS[method].name}`,
+      decode: (bytes: Buffer) => METHODS[method].responseType.decode(bytes) as Response<M>,
+    };
+  }
+}
+
+/** A connection over the daemon's two sockets. */
+export class LocalConnection extends Connection {
+  readonly isRemote = false;
+  protected readonly maxRequestBytes = MAX_REQUEST_BYTES;
+  readonly #agent: Client;
+  readonly #operator: Client;
+  #directory: number | undefined;
+
+  /** Takes over a descriptor from `openSockets`. */
+  constructor(directory: number) {
+    super();
+    const client = (name: string) =>
+      new Client(`unix:${socketPath(directory, name)}`, credentials.createInsecure(), CHANNEL_OPTIONS);
+    this.#directory = directory;
+    this.#agent = client(AGENT_SOCKET);
+    this.#operator = client(OPERATOR_SOCKET);
+  }
+
   close(): void {
     this.#agent.close();
     this.#operator.close();
@@ -112,21 +153,23 @@ export class Connection {
     this.#directory = undefined;
   }
 
-  #route<M extends Method>(method: M, signal: AbortSignal | undefined) {
-    signal?.throwIfAborted();
-    const isAgents = method in AgentServiceDefinition.methods;
-    const service = isAgents ? AgentServiceDefinition : OperatorServiceDefinition;
-    return {
-      client: isAgents ? this.#agent : this.#operator,
-      path: `/${service.fullName}/${METHODS[method].name}`,
-      decode: (bytes: Buffer) => METHODS[method].responseType.decode(bytes) as Response<M>,
-    };
+  protected clientFor(method: Method): Client {
+    return isAgents(method) ? this.#agent : this.#operator;
   }
+}
+
+function metadataOf(traceparent: string | undefined): Metadata {
+  const metadata = new Metadata();
+  if (traceparent === undefined) return metadata;
+  if (!TRACEPARENT.test(traceparent))
+    throw new RequestError("invalid_request", `"${traceparent}" is not a W3C traceparent`);
+  metadata.set("traceparent", traceparent);
+  return metadata;
 }
 
 const same = (bytes: Buffer) => bytes;
 
-function encode(method: Method, request: unknown): Buffer {
+function encode(method: Method, request: unknown, maxBytes: number): Buffer {
   const codec: Codec = METHODS[method].requestType;
   let bytes: Uint8Array;
   try {
@@ -136,8 +179,8 @@ function encode(method: Method, request: unknown): Buffer {
   } catch (cause) {
     throw new RequestError("invalid_request", `an argument cannot be sent: ${messageOf(cause)}`, { cause });
   }
-  if (bytes.length > MAX_REQUEST_BYTES) {
-    const limit = `${MAX_REQUEST_BYTES >> 20} MiB`;
+  if (bytes.length > maxBytes) {
+    const limit = `${maxBytes >> 20} MiB`;
     throw new RequestError("limit_exceeded", `the request has ${bytes.length} bytes, and the limit is ${limit}`);
   }
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);

@@ -1,13 +1,15 @@
-// Connects to the daemon, and starts one if none runs.
+// Connects to the daemon, and starts a local one if none runs.
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { closeSync, fstatSync, ftruncateSync, mkdirSync, openSync, readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 
-import { Connection } from "./connection.js";
+import { type Connection, LocalConnection } from "./connection.js";
 import { daemonEnvironment, type Directories, directories } from "./directories.js";
 import { messageOf, RequestError } from "./errors.js";
+import { RemoteConnection } from "./remote.js";
+import { resolveServer, type Server } from "./server.js";
 import { openSockets } from "./sockets.js";
 
 const IDLE_EXIT_SECONDS = 600;
@@ -24,11 +26,15 @@ const GRACE_MS = [100, 300, 600, 1200];
 export interface DaemonOptions {
   /** The program to start if no daemon runs. Default: the `palier` on `PATH`. */
   executable?: string;
+  /** A remote daemon, or its address. Default: the one that `PALIER_SERVER` names, or else the local daemon. */
+  server?: Server | string;
 }
 
-export async function connect({ executable = "palier" }: DaemonOptions): Promise<Connection> {
+export async function connect({ executable = "palier", server }: DaemonOptions): Promise<Connection> {
+  const remote = resolveServer(server);
+  if (remote) return new RemoteConnection(remote);
   const dirs = directories();
-  return new Connection((await openSockets(dirs.runtime)) ?? (await start(dirs, executable)));
+  return new LocalConnection((await openSockets(dirs.runtime)) ?? (await start(dirs, executable)));
 }
 
 /** Does some work on a connection of its own. */

@@ -35,6 +35,7 @@ export type Fault =
   | "limit_exceeded"
   | "session_closed"
   | "session_lost"
+  | "connection_broken"
   | "unavailable"
   | "daemon_failed";
 

@@ -1,9 +1,10 @@
 // One process's tie to one session: its requests, its hold, and its end.
 import { addAbortListener, setMaxListeners } from "node:events";
 
-import type { Connection, Method, Request, Response } from "./connection.js";
-import { isFault, RequestError } from "./errors.js";
+import type { Connection, Method, Request, RequestOptions, Response } from "./connection.js";
+import { type Fault, isFault, RequestError, warn } from "./errors.js";
 import type { Reports } from "./generated/palier/v1/agent.js";
+import { LINGER_SECONDS } from "./remote.js";
 
 type Fields<M extends Method> = Omit<Request<M>, "sessionId">;
 
@@ -17,6 +18,7 @@ export class Link {
   constructor(
     readonly daemon: Connection,
     readonly sessionId: string,
+    readonly currentTrace?: () => string | undefined,
   ) {
     setMaxListeners(0, this.signal);
   }
@@ -27,30 +29,43 @@ export class Link {
 
   /** Has the daemon close the session if this process dies. */
   async hold(): Promise<void> {
-    const hold = this.daemon.receive("holdSession", { sessionId: this.sessionId }, this.#released.signal);
+    const request = { sessionId: this.sessionId, lingerSeconds: this.daemon.isRemote ? LINGER_SECONDS : 0 };
+    const hold = this.daemon.receive("holdSession", request, { signal: this.#released.signal });
     await hold.next();
     const lose = () => this.#lose();
-    hold.next().then(lose, lose);
+    // A remote daemon answers each time that the session is held again.
+    const keep = (): void => void hold.next().then(({ done }) => (done ? lose() : keep()), lose);
+    keep();
   }
 
-  async call<M extends Method>(method: M, fields: Fields<M>, signal?: AbortSignal): Promise<Response<M>> {
-    using either = this.#either(signal);
-    const response = this.daemon.call(method, { ...fields, sessionId: this.sessionId }, either.signal);
+  async call<M extends Method>(method: M, fields: Fields<M>, options?: RequestOptions): Promise<Response<M>> {
+    using either = this.#either(options);
+    const response = this.daemon.call(method, { ...fields, sessionId: this.sessionId }, either);
     return await response.catch((error: unknown) => this.#explain(error, either.signal));
   }
 
-  async *receive<M extends Method>(method: M, fields: Fields<M>, signal?: AbortSignal): AsyncGenerator<Response<M>> {
-    using either = this.#either(signal);
+  async *receive<M extends Method>(
+    method: M,
+    fields: Fields<M>,
+    options?: RequestOptions,
+  ): AsyncGenerator<Response<M>> {
+    using either = this.#either(options);
     try {
-      yield* this.daemon.receive(method, { ...fields, sessionId: this.sessionId }, either.signal);
+      yield* this.daemon.receive(method, { ...fields, sessionId: this.sessionId }, either);
     } catch (error) {
       await this.#explain(error, either.signal);
     }
   }
 
-  async send<M extends Method>(method: M, all: AsyncIterable<Request<M>>, signal?: AbortSignal): Promise<Response<M>> {
-    using either = this.#either(signal);
-    const response = this.daemon.send(method, all, either.signal);
+  async send<M extends Method>(
+    method: M,
+    all: AsyncIterable<Request<M>>,
+    options?: RequestOptions,
+  ): Promise<Response<M>> {
+    using either = this.#either(options);
+    // A stream of requests cannot be sent twice, so it waits for a connection that is known to work.
+    if (this.daemon.isRemote) await this.call("describeSession", {}, either);
+    const response = this.daemon.send(method, all, either);
     return await response.catch((error: unknown) => this.#explain(error, either.signal));
   }
 
@@ -72,6 +87,8 @@ export class Link {
     try {
       return (await this.daemon.call("closeSession", { sessionId: this.sessionId })).reports;
     } catch (error) {
+      if (this.daemon.isRemote && isFault(error, "unavailable"))
+        warn(`session ${this.sessionId} may still be open: ${error.message}`);
       if (isFault(error, "not_found", "unavailable")) return undefined;
       throw error;
     } finally {
@@ -81,27 +98,41 @@ export class Link {
 
   #lose(): void {
     if (this.signal.aborted) return;
-    const causes = "it was closed from outside or has expired, or the daemon stopped";
+    const stopped = this.daemon.isRemote ? "stopped or stayed out of reach" : "stopped";
+    const causes = `it was closed from outside or has expired, or the daemon ${stopped}`;
     this.release(new RequestError("session_lost", `session ${this.sessionId} was lost: ${causes}. Open a new one`));
   }
 
   /** Throws `error`, unless the real trouble is that the session has gone. Only the daemon can tell. */
   async #explain(error: unknown, signal: AbortSignal): Promise<never> {
-    if (isFault(error, "not_found", "unavailable", "daemon_failed")) {
-      await this.daemon.call("describeSession", { sessionId: this.sessionId }, signal).catch((answer: unknown) => {
-        if (isFault(answer, "not_found", "unavailable")) this.#lose();
+    // That a call may have run matters more than that its session is gone.
+    if (isFault(error, "connection_broken")) {
+      if (isFault(error.cause, "not_found")) this.#lose();
+      throw error;
+    }
+    // A remote session outlasts its connection.
+    const signs: Fault[] = this.daemon.isRemote ? ["not_found"] : ["not_found", "unavailable"];
+    if (isFault(error, ...signs, "daemon_failed")) {
+      await this.daemon.call("describeSession", { sessionId: this.sessionId }, { signal }).catch((answer: unknown) => {
+        if (isFault(answer, ...signs)) this.#lose();
       });
     }
     signal.throwIfAborted();
     throw error;
   }
 
-  /** As `AbortSignal.any`, which in Node 20 leaks a little for each signal that is made from a long-lived one. */
-  #either(signal: AbortSignal | undefined): Disposable & { signal: AbortSignal } {
+  /** The options, with a signal that this link's end aborts too. In Node 20, `AbortSignal.any` would leak a little. */
+  #either(options: RequestOptions = {}): Disposable & RequestOptions & { signal: AbortSignal } {
+    const { signal, onBreak, traceparent = this.currentTrace?.() } = options;
     const either = new AbortController();
     const sources = signal ? [signal, this.signal] : [this.signal];
     for (const source of sources) source.throwIfAborted();
     const listeners = sources.map((source) => addAbortListener(source, () => either.abort(source.reason)));
-    return { signal: either.signal, [Symbol.dispose]: () => listeners.forEach((one) => one[Symbol.dispose]()) };
+    return {
+      signal: either.signal,
+      onBreak,
+      traceparent,
+      [Symbol.dispose]: () => listeners.forEach((one) => one[Symbol.dispose]()),
+    };
   }
 }

@@ -6,6 +6,7 @@ import type { Callbacks } from "./approver.js";
 import type { DaemonOptions } from "./daemon.js";
 import { messageOf, RequestError } from "./errors.js";
 import type { OpenSessionRequest } from "./generated/palier/v1/agent.js";
+import type { Server } from "./server.js";
 
 export interface AttachOptions extends Callbacks, DaemonOptions {
   /**
@@ -13,6 +14,8 @@ export interface AttachOptions extends Callbacks, DaemonOptions {
    * on with its jobs until its idle timeout. Default: true for `open`, and false for `attach`.
    */
   hold?: boolean;
+  /** Gives the W3C `traceparent` of each call that has none of its own, such as a framework's. */
+  traceparent?: () => string | undefined;
 }
 
 type Profile =
@@ -27,34 +30,60 @@ type Profile =
       agent?: undefined;
     };
 
-type PassedOn = "idleTimeoutSeconds" | "allowHosts" | "allowRead" | "allowWrite" | "maxOutputBytes";
+type PassedOn =
+  "emptyWorkspace" | "labels" | "idleTimeoutSeconds" | "allowHosts" | "allowRead" | "allowWrite" | "maxOutputBytes";
 
 export type OpenOptions = Profile &
   AttachOptions &
   Partial<Pick<OpenSessionRequest, PassedOn>> & {
-    /** The directory that the agent works in. Default: its parent's, or else the current one. */
+    /**
+     * The directory that the agent works in. Default: its parent's, or else the current one. On a remote daemon it is an
+     * absolute path there, and the current one is no default.
+     */
     workspace?: string;
-    /** Makes this a subagent of that session. */
-    parent?: { id: string };
+    /** Makes this a subagent of that session. Its `server` is then the default. */
+    parent?: { id: string; server?: Server };
     /** Commands get an allow-listed part of it. Default: this process's. */
     environment?: Record<string, string | undefined>;
   };
 
-export function openRequest(options: OpenOptions): OpenSessionRequest {
-  const { workspace, parent, allowHosts = [], allowRead = [], allowWrite = [] } = options;
+export function openRequest(options: OpenOptions, isRemote: boolean): OpenSessionRequest {
+  const { parent, emptyWorkspace = false, labels = {}, allowHosts = [], allowRead = [], allowWrite = [] } = options;
   // To the daemon no id means no parent, and so none of a parent's limits.
   if (parent !== undefined && !parent.id) throw new RequestError("invalid_request", "`parent` has no id");
+  const named = profile(options);
+  if (isRemote && "profilePath" in named) {
+    throw new RequestError("invalid_request", "a remote daemon takes the name of one of its profiles, and not a path");
+  }
+  if (isRemote && options.environment) {
+    throw new RequestError(
+      "invalid_request",
+      "a remote daemon takes no `environment`: give a command its `env` instead",
+    );
+  }
   return {
-    ...profile(options),
-    workspace: parent && workspace === undefined ? "" : spell(workspace ?? "."),
+    ...named,
+    workspace: workspaceOf(options, isRemote),
+    emptyWorkspace,
+    labels,
+    wrap: undefined,
     parentId: parent?.id ?? "",
-    environment: sendable(options.environment ?? process.env),
+    environment: isRemote ? {} : sendable(options.environment ?? process.env),
     idleTimeoutSeconds: options.idleTimeoutSeconds,
     maxOutputBytes: options.maxOutputBytes,
     allowHosts,
     allowRead: allowRead.map(absolute),
     allowWrite: allowWrite.map(absolute),
   };
+}
+
+function workspaceOf({ workspace, emptyWorkspace, parent }: OpenOptions, isRemote: boolean): string {
+  if (workspace === undefined && (emptyWorkspace || parent)) return "";
+  if (emptyWorkspace) throw new RequestError("invalid_request", "give either `workspace` or `emptyWorkspace`");
+  if (!isRemote) return spell(workspace ?? ".");
+  if (workspace?.startsWith("/")) return workspace;
+  const needed = "`workspace`, as an absolute path on the daemon's machine, or `emptyWorkspace: true`";
+  throw new RequestError("invalid_request", `a remote session needs ${needed}`);
 }
 
 function profile({ agent, toml }: { agent?: string; toml?: string }) {

@@ -53,8 +53,9 @@ export type QuestionReply = ({ answers: readonly (string | readonly string[])[] 
 /** The prompts that wait for an answer, oldest first: those of one session, or of all. */
 export function listPrompts({ sessionId, ...options }: DaemonOptions & { sessionId?: string } = {}) {
   return withConnection(options, async (daemon) => {
-    const requests: (PromptRequest | undefined)[] = [];
-    for await (const { prompt, attached } of daemon.receive("watchPrompts", { sessionId })) {
+    let requests: (PromptRequest | undefined)[] = [];
+    const onBreak = () => (requests = []);
+    for await (const { prompt, attached } of daemon.receive("watchPrompts", { sessionId }, { onBreak })) {
       if (attached) break;
       if (prompt) requests.push(requestOf(prompt));
     }

@@ -16,6 +16,8 @@ type Collections<T> = { [K in keyof T]-?: T[K] extends unknown[] ? K : string ex
 export interface CallOptions {
   /** Aborting it ends the call's command or withdraws its prompt. The call then rejects with the signal's reason. */
   signal?: AbortSignal;
+  /** A W3C `traceparent`. The daemon's span for the call becomes its child. */
+  traceparent?: string;
 }
 
 /** What every result has. */

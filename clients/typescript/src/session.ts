@@ -12,8 +12,11 @@ import type { BashArgs, WriteFileOutput } from "./generated/palier/v1/tools.js";
 import { Link } from "./link.js";
 import { type AttachOptions, type OpenOptions, openRequest } from "./opening.js";
 import { type CallOptions, type CallResult, type Input, type Output, outputOf, resultOf } from "./results.js";
+import { type Remote, resolveServer, type Server } from "./server.js";
 import * as streams from "./streams.js";
 import { Tools } from "./tools.js";
+
+type Located = Omit<AttachOptions, "server"> & { server: Remote | undefined };
 
 /**
  * An agent at work in a workspace.
@@ -28,6 +31,8 @@ export class Session extends Tools implements AsyncDisposable {
   readonly id: string;
   /** Diff, undo and apply. They still work once the session has closed. */
   readonly changes: Changes;
+  /** The remote daemon. Undefined for the local one. */
+  readonly server: Required<Server> | undefined;
   readonly #link: Link;
   readonly #isHeld: boolean;
 
@@ -37,35 +42,39 @@ export class Session extends Tools implements AsyncDisposable {
     readonly info: SessionInfo,
     /** The session's tools, as a model is told of them. */
     readonly tools: readonly ToolDefinition[],
-    { hold, executable }: AttachOptions,
+    { hold, executable, server }: Located,
   ) {
     super(link);
     this.id = info.id;
-    this.changes = new Changes(info, { executable });
+    this.changes = new Changes(info, { executable, server });
+    this.server = server;
     this.#link = link;
     this.#isHeld = hold ?? false;
   }
 
-  /** Opens a session, after starting the daemon if none runs. */
+  /** Opens a session, after starting the local daemon if none runs. */
   static async open(options: OpenOptions): Promise<Session> {
-    const request = openRequest(options);
+    const server = resolveServer(options.server ?? options.parent?.server);
+    const request = openRequest(options, server !== undefined);
     const open = (daemon: Connection) => daemon.call("openSession", request);
-    return Session.#join({ ...options, hold: options.hold ?? true }, open, (link) => link.close());
+    return Session.#join({ ...options, server, hold: options.hold ?? true }, open, (link) => link.close());
   }
 
   /** Attaches to a session that is open, such as one that an earlier process left. */
-  static attach(id: string, options: AttachOptions = {}): Promise<Session> {
+  static async attach(id: string, options: AttachOptions = {}): Promise<Session> {
     const describe = (daemon: Connection) => daemon.call("describeSession", { sessionId: id });
-    return Session.#join(options, describe, () => Promise.resolve());
+    return Session.#join({ ...options, server: resolveServer(options.server) }, describe, () => Promise.resolve());
   }
 
-  /** Describes the open sessions, oldest first. */
-  static list(options: DaemonOptions = {}): Promise<SessionInfo[]> {
-    return withConnection(options, async (daemon) => (await daemon.call("listSessions", {})).sessions);
+  /** Describes the open sessions that have all of these labels, oldest first. */
+  static list({ labels, ...options }: DaemonOptions & { labels?: Record<string, string> } = {}): Promise<
+    SessionInfo[]
+  > {
+    return withConnection(options, async (daemon) => (await daemon.call("listSessions", { labels })).sessions);
   }
 
   static async #join(
-    options: AttachOptions,
+    options: Located,
     find: (daemon: Connection) => Promise<{ session?: SessionInfo }>,
     giveUp: (link: Link) => Promise<unknown>,
     isRetry = false,
@@ -74,7 +83,7 @@ export class Session extends Tools implements AsyncDisposable {
     let link: Link | undefined;
     try {
       const info = present((await find(daemon)).session);
-      link = new Link(daemon, info.id);
+      link = new Link(daemon, info.id, options.traceparent);
       const gaps = info.gaps.map((gap) => `gap ${gap.name}: ${gap.description}`);
       for (const warning of [...info.warnings, ...gaps]) (options.onWarning ?? warn)(`${info.agent}: ${warning}`);
       const { tools } = await link.call("listTools", {});
@@ -86,7 +95,8 @@ export class Session extends Tools implements AsyncDisposable {
       link?.release();
       daemon.close();
       // A daemon that is exiting can still take a connection. The next attempt starts a new one.
-      if (!link && !isRetry && isFault(error, "unavailable")) return Session.#join(options, find, giveUp, true);
+      if (!link && !isRetry && !daemon.isRemote && isFault(error, "unavailable"))
+        return Session.#join(options, find, giveUp, true);
       throw error;
     }
   }
@@ -97,10 +107,10 @@ export class Session extends Tools implements AsyncDisposable {
   }
 
   /** Runs a call as a model wrote it. A refusal or a mistake is a result, since the model can put it right. */
-  async call(name: string, args: unknown = {}, { signal }: CallOptions = {}): Promise<CallResult> {
+  async call(name: string, args: unknown = {}, options: CallOptions = {}): Promise<CallResult> {
     const json = { name, arguments: typeof args === "string" ? args : JSON.stringify(args) };
     try {
-      return resultOf(present((await this.#link.call("invoke", { call: { json } }, signal)).result));
+      return resultOf(present((await this.#link.call("invoke", { call: { json } }, options)).result));
     } catch (error) {
       if (!isFault(error, "limit_exceeded")) throw error;
       return { ok: false, status: "error", errorCode: "limit_reached", message: error.message, callId: "", gaps: [] };
@@ -108,23 +118,23 @@ export class Session extends Tools implements AsyncDisposable {
   }
 
   /** Runs a command once the loop over it starts, and gives its output as it comes. Leaving the loop ends it. */
-  stream(args: Input<BashArgs>, { signal }: CallOptions = {}): AsyncGenerator<streams.CommandEvent> {
-    return streams.command(this.#link, args, signal);
+  stream(args: Input<BashArgs>, options: CallOptions = {}): AsyncGenerator<streams.CommandEvent> {
+    return streams.command(this.#link, args, options);
   }
 
   /** Creates or replaces a file, under the rules for write_file. Nothing changes before all of the content has come. */
-  upload(path: string, content: streams.Content, { signal }: CallOptions = {}): Promise<Output<WriteFileOutput>> {
-    return streams.upload(this.#link, path, content, signal);
+  upload(path: string, content: streams.Content, options: CallOptions = {}): Promise<Output<WriteFileOutput>> {
+    return streams.upload(this.#link, path, content, options);
   }
 
   /** A file's bytes, under the rules for read_file. If the stream fails, discard what it gave. */
-  download(path: string, { signal }: CallOptions = {}): Readable {
-    return streams.download(this.#link, path, signal);
+  download(path: string, options: CallOptions = {}): Readable {
+    return streams.download(this.#link, path, options);
   }
 
   /** Says what is at a path, under the rules for read_file. Links are followed. */
-  async stat(path: string, { signal }: CallOptions = {}): Promise<Output<FileInfo>> {
-    return outputOf("stat", (await this.#link.call("stat", { path }, signal)).result);
+  async stat(path: string, options: CallOptions = {}): Promise<Output<FileInfo>> {
+    return outputOf("stat", (await this.#link.call("stat", { path }, options)).result);
   }
 
   /** The jobs that run and the latest that have ended, oldest first. */

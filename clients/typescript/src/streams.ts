@@ -5,7 +5,7 @@ import { RequestError } from "./errors.js";
 import type { CallProgress, CallWaiting, Job, UploadRequest } from "./generated/palier/v1/agent.js";
 import type { BashArgs, BashOutput, WriteFileOutput } from "./generated/palier/v1/tools.js";
 import type { Link } from "./link.js";
-import { type Input, type Output, outputOf } from "./results.js";
+import { type CallOptions, type Input, type Output, outputOf } from "./results.js";
 
 /** gRPC queues 16 messages, so this also bounds what an upload keeps in memory. */
 const PIECE_BYTES = 256 << 10;
@@ -25,7 +25,12 @@ export type CommandEvent =
   | ({ type: "progress" } & CallProgress)
   | { type: "started" }
   | Chunk
-  | { type: "result"; result: Output<BashOutput> };
+  | {
+      type: "result";
+      result: Output<BashOutput>;
+      /** Set if a remote connection broke while the command ran. The chunks then stop short, but not `result`. */
+      missedOutput?: true;
+    };
 
 /** One step of a job. `ended` is the last. To go on after a chunk, follow from its `offset + data.length`. */
 export type JobEvent = (Chunk & { offset: number }) | { type: "ended"; job: Job };
@@ -56,17 +61,22 @@ class Chunks {
 }
 
 /** @internal */
-export async function* command(link: Link, bash: Input<BashArgs>, signal?: AbortSignal): AsyncGenerator<CommandEvent> {
+export async function* command(link: Link, bash: Input<BashArgs>, options: CallOptions): AsyncGenerator<CommandEvent> {
   const chunks = new Chunks();
-  for await (const { event = {} } of link.receive("invokeStream", { call: { bash } }, signal)) {
+  let gap: { missedOutput?: true } = {};
+  const onBreak = () => (gap = { missedOutput: true });
+  for await (const { event = {} } of link.receive("invokeStream", { call: { bash } }, { ...options, onBreak })) {
     const chunk = chunks.of(event);
     if (chunk) yield chunk;
     if (event.waiting) yield { type: "waiting", ...event.waiting };
     if (event.progress) yield { type: "progress", ...event.progress };
-    if (event.started) yield { type: "started" };
+    if (event.started) {
+      gap = {};
+      yield { type: "started" };
+    }
     if (event.result) {
       yield* chunks.rest();
-      yield { type: "result", result: outputOf("bash", event.result) };
+      yield { type: "result", result: outputOf("bash", event.result), ...gap };
       return;
     }
   }
@@ -76,7 +86,7 @@ export async function* command(link: Link, bash: Input<BashArgs>, signal?: Abort
 /** @internal */
 export async function* job(link: Link, jobId: string, from: number, signal?: AbortSignal): AsyncGenerator<JobEvent> {
   const chunks = new Chunks();
-  for await (const { offset, ...event } of link.receive("followJob", { jobId, offset: from }, signal)) {
+  for await (const { offset, ...event } of link.receive("followJob", { jobId, offset: from }, { signal })) {
     const chunk = chunks.of(event);
     if (chunk) yield { ...chunk, offset };
     if (event.ended) {
@@ -89,9 +99,9 @@ export async function* job(link: Link, jobId: string, from: number, signal?: Abo
 }
 
 /** @internal */
-export function download(link: Link, path: string, signal?: AbortSignal): Readable {
+export function download(link: Link, path: string, { signal, traceparent }: CallOptions): Readable {
   const destroyed = new AbortController();
-  const replies = link.receive("download", { path }, destroyed.signal);
+  const replies = link.receive("download", { path }, { signal: destroyed.signal, traceparent });
   async function nextPiece(): Promise<Uint8Array | null> {
     for (let reply = await replies.next(); !reply.done; reply = await replies.next()) {
       const { data, result } = reply.value;
@@ -121,7 +131,7 @@ export async function upload(
   link: Link,
   path: string,
   content: Content,
-  signal?: AbortSignal,
+  options: CallOptions,
 ): Promise<Output<WriteFileOutput>> {
   async function* requests(): AsyncGenerator<UploadRequest> {
     yield { start: { sessionId: link.sessionId, path } };
@@ -138,7 +148,7 @@ export async function upload(
   // A stream may fail before it is read, as one of a missing file does. Reading it then throws that error.
   const stream = content instanceof Readable ? content.on("error", () => undefined) : undefined;
   try {
-    return outputOf("writeFile", (await link.send("upload", requests(), signal)).result);
+    return outputOf("writeFile", (await link.send("upload", requests(), options)).result);
   } finally {
     stream?.destroy();
   }

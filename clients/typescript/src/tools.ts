@@ -92,6 +92,6 @@ export class Tools implements EveryTool {
   }
 
   async #invoke<K extends OutputKind>(call: Input<ToolCall>, kind: K, options?: CallOptions): Promise<OutputOf<K>> {
-    return outputOf(kind, (await this.#link.call("invoke", { call }, options?.signal)).result);
+    return outputOf(kind, (await this.#link.call("invoke", { call }, options)).result);
   }
 }
