@@ -111,13 +111,14 @@ def _list(session_id: str | None, server: Server | str | None) -> Request[list[A
 
 
 def _pending(connection: Connection, session_id: str | None) -> list[ApprovalRequest]:
-    changes, found = connection.start("WatchPrompts", {"session_id": session_id}), list[ApprovalRequest]()
+    changes, found = connection.start("WatchPrompts", {"session_id": session_id}), dict[str, ApprovalRequest]()
     try:
         for change in changes:
             if change.HasField("attached"):
-                return found
+                return list(found.values())
             if change.prompt.HasField("approval"):
-                found.append(ApprovalRequest._from_prompt(change.prompt))
+                # A stream that is resumed lists its prompts again.
+                found[change.prompt.id] = ApprovalRequest._from_prompt(change.prompt)
     except grpc.RpcError as error:
         raise fault(error) from None
     finally:

@@ -14,7 +14,7 @@ from palier._approver import Approver, Callbacks, logger
 from palier._connection import Connection, fault
 from palier._generated.messages import Reports, SessionInfo, ToolDefinition
 from palier._operation import Request, in_thread
-from palier._remote import LINGER_SECONDS, RemoteConnection, interrupted, is_broken
+from palier._remote import RemoteConnection, interrupted, is_broken
 from palier.errors import ConnectionBroken, DaemonError, NotFound, PalierError, SessionClosed, SessionLost
 
 T = TypeVar("T")
@@ -57,8 +57,7 @@ class Link:
         self._id = {"session_id": self.info.id}
         with self.faults():
             if hold:
-                linger = LINGER_SECONDS if self.is_remote else None
-                self._hold = held = connection.start("HoldSession", {**self._id, "linger_seconds": linger})
+                self._hold = held = connection.start("HoldSession", self._id)
                 next(held, None)
                 if self.is_remote:
                     # Reading the stream is what holds the session again after a break.

@@ -33,8 +33,8 @@ def _list(labels: Mapping[str, str] | None, server: Server | str | None) -> Requ
 
     def work() -> list[SessionInfo]:
         with contextlib.suppress(NotRunning), contextlib.closing(connect(place)) as connection:
-            sessions = connection.call("ListSessions", {"labels": labels}).sessions
-            return [_wire.read(session, SessionInfo) for session in sessions]
+            sessions = [_wire.read(session, SessionInfo) for session in connection.call("ListSessions", {}).sessions]
+            return [session for session in sessions if (labels or {}).items() <= session.labels.items()]
         return []
 
     return in_thread(work)

@@ -18,6 +18,7 @@ from palier._operation import in_thread
 from palier._server import REFUSED, Remote
 from palier.errors import ConnectionBroken, DaemonError, InvalidRequest, PalierError, Refused
 
+# How long the daemon keeps a session whose hold has broken, unless its config says otherwise.
 LINGER_SECONDS = 60
 RESEND_SECONDS = 15
 # A held session closes by itself, so its client need not wait long to close it.
@@ -41,7 +42,7 @@ REMOTE_OPTIONS = [
     # A pod that comes back has a new address.
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
 ]
-# The daemon runs these once, however often it gets their `request_id`.
+# The daemon runs these once, however often it gets their id.
 CALLS = {"Invoke", "InvokeStream"}
 QUERIES = {"DescribeSession", "ListTools", "ListJobs", "ListReports", "ListPorts", "ListSessions", "ListChanges"}
 # The methods that may be sent twice, and for how many seconds after a break. Any other is sent again only if it has
@@ -123,8 +124,9 @@ class Resumable:
     def __init__(self, connection: RemoteConnection, name: str, fields: Mapping[str, Any]) -> None:
         self._connection = connection
         self._name = name
-        self._fields = {**fields, "request_id": uuid.uuid4().hex} if name in CALLS else dict(fields)
-        self._metadata = _tracing.metadata()
+        self._fields = dict(fields)
+        self._id = uuid.uuid4().hex
+        self._metadata = _tracing.metadata() + ((("palier-request-id", self._id),) if name in CALLS else ())
         # A finalizer may cancel this request on the thread that is sending it.
         self._lock = threading.RLock()
         self._cancelled = threading.Event()
@@ -183,7 +185,7 @@ class Resumable:
         # The connection may be closed, and an interpreter that is exiting starts no thread.
         with contextlib.suppress(DaemonError, RuntimeError):
             if self in self._connection.calls:
-                which = {name: self._fields[name] for name in ("session_id", "request_id")}
+                which = {"session_id": self._fields["session_id"], "request_id": self._id}
                 self._connection.start("CancelCall", which).add_done_callback(confirm)
                 return self._cancellation
         confirm()
@@ -191,7 +193,8 @@ class Resumable:
 
     def _may_send(self) -> bool:
         watch = self._connection.watch
-        return self._name not in (*CALLS, "Download") or watch is None or not watch.is_resuming
+        # An upload is among these through the DescribeSession that goes before it.
+        return self._name not in (*CALLS, "Download", "DescribeSession") or watch is None or not watch.is_resuming
 
     def _send(self) -> None:
         data = encode(self._name, self._fields, self._connection.max_request_bytes)
