@@ -48,6 +48,8 @@ interface Codec {
 export interface RequestOptions extends CallOptions {
   /** Hears that a remote connection broke after the request may have reached the daemon. */
   onBreak?: () => void;
+  /** The name under which the daemon runs a call once, however often it is sent. */
+  requestId?: string;
 }
 
 export const isAgents = (method: Method) => method in AgentServiceDefinition.methods;
@@ -114,13 +116,13 @@ export abstract class Connection {
     }
   }
 
-  #route<M extends Method>(method: M, { signal, traceparent }: RequestOptions) {
+  #route<M extends Method>(method: M, { signal, traceparent, requestId }: RequestOptions) {
     signal?.throwIfAborted();
     const service = isAgents(method) ? AgentServiceDefinition : OperatorServiceDefinition;
     return {
       client: this.clientFor(method),
       signal,
-      metadata: metadataOf(traceparent),
+      metadata: metadataOf(traceparent, requestId),
       encode: (request: unknown) => encode(method, request, this.maxRequestBytes),
       path: `/${service.fullName}/${METHODS[method].name}`,
       decode: (bytes: Buffer) => METHODS[method].responseType.decode(bytes) as Response<M>,
@@ -158,8 +160,9 @@ export class LocalConnection extends Connection {
   }
 }
 
-function metadataOf(traceparent: string | undefined): Metadata {
+function metadataOf(traceparent: string | undefined, requestId: string | undefined): Metadata {
   const metadata = new Metadata();
+  if (requestId) metadata.set("palier-request-id", requestId);
   if (traceparent === undefined) return metadata;
   if (!TRACEPARENT.test(traceparent))
     throw new RequestError("invalid_request", `"${traceparent}" is not a W3C traceparent`);

@@ -4,7 +4,6 @@ import { addAbortListener, setMaxListeners } from "node:events";
 import type { Connection, Method, Request, RequestOptions, Response } from "./connection.js";
 import { type Fault, isFault, RequestError, warn } from "./errors.js";
 import type { Reports } from "./generated/palier/v1/agent.js";
-import { LINGER_SECONDS } from "./remote.js";
 
 type Fields<M extends Method> = Omit<Request<M>, "sessionId">;
 
@@ -29,8 +28,7 @@ export class Link {
 
   /** Has the daemon close the session if this process dies. */
   async hold(): Promise<void> {
-    const request = { sessionId: this.sessionId, lingerSeconds: this.daemon.isRemote ? LINGER_SECONDS : 0 };
-    const hold = this.daemon.receive("holdSession", request, { signal: this.#released.signal });
+    const hold = this.daemon.receive("holdSession", { sessionId: this.sessionId }, { signal: this.#released.signal });
     await hold.next();
     const lose = () => this.#lose();
     // A remote daemon answers each time that the session is held again.

@@ -12,7 +12,8 @@ import type { Method, Request, RequestOptions, Response } from "./connection.js"
 import { isFault, messageOf, RequestError } from "./errors.js";
 import { diagnose, hostOf, readCredentials, type Remote } from "./server.js";
 
-export const LINGER_SECONDS = 60;
+/** How long the daemon keeps a session whose hold has broken, unless its config says otherwise. */
+const LINGER_MS = 60_000;
 const RESEND_MS = 15_000;
 /** A held session closes by itself, so its client need not wait long to close it. */
 const CLOSE_MS = 2000;
@@ -48,8 +49,8 @@ const REPEATABLE: Partial<Record<Method, number>> = {
   followJob: RESEND_MS,
   readLog: RESEND_MS,
   answerPrompt: RESEND_MS,
-  holdSession: LINGER_SECONDS * 1000,
-  cancelCall: LINGER_SECONDS * 1000,
+  holdSession: LINGER_MS,
+  cancelCall: LINGER_MS,
   watchPrompts: Infinity,
   closeSession: CLOSE_MS,
 };
@@ -94,13 +95,13 @@ export class RemoteConnection extends Connection {
     const once = async function* (send: () => Promise<Response<M>>) {
       yield await send();
     };
-    const attempt = (sent: Request<M>) => once(() => super.call(method, sent, options));
+    const attempt = (sent: Request<M>, named: RequestOptions) => once(() => super.call(method, sent, named));
     for await (const response of this.#resume(method, request, options, attempt)) return response;
     throw new RequestError("daemon_failed", "the daemon sent no response");
   }
 
   override receive<M extends Method>(method: M, request: Request<M>, options: RequestOptions = {}) {
-    return this.#resume(method, request, options, (sent) => super.receive(method, sent, options));
+    return this.#resume(method, request, options, (sent, named) => super.receive(method, sent, named));
   }
 
   override async send<M extends Method>(method: M, all: AsyncIterable<Request<M>>, options: RequestOptions = {}) {
@@ -130,15 +131,17 @@ export class RemoteConnection extends Connection {
   async *#resume<M extends Method>(
     method: M,
     given: Request<M>,
-    { signal, onBreak }: RequestOptions,
-    attempt: (request: Request<M>) => AsyncIterable<Response<M>>,
+    options: RequestOptions,
+    attempt: (request: Request<M>, options: RequestOptions) => AsyncIterable<Response<M>>,
   ): AsyncGenerator<Response<M>> {
+    const { signal, onBreak } = options;
     signal?.throwIfAborted();
-    const request: Record<string, unknown> = { ...given, ...(isCall(method) && { requestId: randomUUID() }) };
+    const request: Record<string, unknown> = { ...given };
+    const requestId = isCall(method) ? randomUUID() : undefined;
     const progress: Progress = { hasBroken: false };
     let isRunning = isCall(method);
     const cancel = () => {
-      if (isRunning) this.#cancel(request);
+      if (isRunning) this.#cancel({ ...request, requestId });
       isRunning = false;
     };
     using _ = signal && addAbortListener(signal, cancel);
@@ -150,7 +153,7 @@ export class RemoteConnection extends Connection {
         const sentAt = performance.now();
         const watchdog = setTimeout(() => this.#redial(connectivityState.CONNECTING), CONNECT_MS).unref();
         try {
-          for await (const response of attempt(request)) {
+          for await (const response of attempt(request, { ...options, requestId })) {
             [this.#hasConnected, progress.deadline] = [true, undefined];
             if (method === "watchPrompts") this.#isWatchBroken = false;
             if (method === "invoke" || (response as Response<"invokeStream">).event?.result) isRunning = false;

@@ -67,10 +67,11 @@ export class Session extends Tools implements AsyncDisposable {
   }
 
   /** Describes the open sessions that have all of these labels, oldest first. */
-  static list({ labels, ...options }: DaemonOptions & { labels?: Record<string, string> } = {}): Promise<
+  static async list({ labels = {}, ...options }: DaemonOptions & { labels?: Record<string, string> } = {}): Promise<
     SessionInfo[]
   > {
-    return withConnection(options, async (daemon) => (await daemon.call("listSessions", { labels })).sessions);
+    const { sessions } = await withConnection(options, (daemon) => daemon.call("listSessions", {}));
+    return sessions.filter((one) => Object.entries(labels).every(([name, value]) => one.labels[name] === value));
   }
 
   static async #join(
