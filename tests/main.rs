@@ -51,6 +51,7 @@ mod previews;
 mod prompts;
 mod questions;
 mod redaction;
+mod remote;
 mod replaced_work;
 mod service;
 mod setup;

@@ -3,20 +3,21 @@
 use std::path::Path;
 
 /// From the top, as `crates/daemon/src/lib.rs` describes them.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "lifetime why probe",
     "service",
-    "daemon listen",
+    "daemon listen listener",
     "call",
     "session prompts",
     "executor",
-    "shell container previews homes",
+    "shell container previews empty_workspaces",
+    "homes clients requests credentials",
     "command",
     "settings",
-    "history",
+    "history remote wrap",
     "store parser",
     "worker audit",
-    "directories error id idle_cache limits outcome pointers redact",
+    "directories error id idle_cache limits metrics outcome pointers redact traces",
     "sync",
 ];
 

@@ -12,7 +12,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     // The serde derives carry the tools' messages to workers. JSON goes through `palier_api::json` instead.
     prost_build::Config::new()
-        .btree_map([".palier.v1.BashArgs"])
+        .btree_map([".palier.v1.BashArgs", ".palier.v1.Session"])
         .type_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())

@@ -18,7 +18,10 @@ impl World {
     }
 
     pub fn approver_for(&self, session_id: &str) -> Approver<'_> {
-        let mut client = self.client();
+        self.approver_with(self.client(), session_id)
+    }
+
+    pub fn approver_with(&self, mut client: Client, session_id: &str) -> Approver<'_> {
         let watch = client.operator.watch_prompts(v1::WatchPromptsRequest { session_id: session_id.to_owned() });
         let changes = self.block_on(watch).unwrap().into_inner();
         let mut approver = Approver { world: self, client, changes, found: Vec::new() };

@@ -38,7 +38,14 @@ impl World {
     }
 
     pub fn try_open(&self, request: v1::OpenSessionRequest) -> Result<Session<'_>, tonic::Status> {
-        let mut client = self.client();
+        self.try_open_with(self.client(), request)
+    }
+
+    pub fn try_open_with(
+        &self,
+        mut client: Client,
+        request: v1::OpenSessionRequest,
+    ) -> Result<Session<'_>, tonic::Status> {
         let info = self.block_on(client.agent.open_session(request))?.into_inner().session.unwrap();
         let lacks_namespaces = info.gaps.iter().any(|gap| gap.remedy.contains("cannot make a user namespace"));
         assert!(!(self.setup.namespaces && lacks_namespaces), "this test needs user namespaces: {:#?}", info.gaps);

@@ -140,9 +140,18 @@ impl World {
     }
 
     pub fn start_daemon(&self) {
+        self.start_daemon_with(&[]);
+    }
+
+    pub fn start_daemon_with(&self, variables: &[(&str, &str)]) {
         let log = File::options().create(true).append(true).open(self.root.join("daemon.log")).unwrap();
         let mut command = self.command(&self.binary);
-        command.arg("serve").current_dir("/").stdout(log.try_clone().unwrap()).stderr(log);
+        command
+            .arg("serve")
+            .envs(variables.iter().copied())
+            .current_dir("/")
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
         // On a thread of its own, since a seccomp filter cannot be taken off.
         let spawn = || {
             if !self.setup.namespaces && has_namespaces() {

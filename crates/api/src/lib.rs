@@ -13,3 +13,6 @@ pub use palier_types::v1::DESCRIPTORS;
 
 /// The largest request that the daemon reads.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;
+
+/// The metadata that names a call, so that it can be sent again and still runs only once.
+pub const REQUEST_ID: &str = "palier-request-id";

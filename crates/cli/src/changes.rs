@@ -88,7 +88,7 @@ impl Which {
             id => (None, id),
         };
         Ok(Some(v1::Selection {
-            workspace: daemon::utf8(&daemon::workspace(self.dir.as_deref())?)?,
+            workspace: daemon::utf8(&daemon::workspace_at_daemon(self.dir.as_deref())?)?,
             id: id.unwrap_or_default(),
             paths: path
                 .iter()

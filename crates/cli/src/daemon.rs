@@ -5,15 +5,18 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use palier_api::client::Client;
+use palier_api::client::{Client, Hold};
 use palier_api::v1::{self, open_session_request::Profile};
 use palier_policy::{Catalog, Dirs, Env};
-use tonic::{Code, Streaming};
+use tonic::Code;
 
-use crate::out;
+use crate::{out, remote};
 
-/// Connects to the daemon. If none runs, this same program becomes one.
+/// Connects to the daemon. If it is this machine's and none runs, this same program becomes one.
 pub async fn connect() -> Result<Client> {
+    if let Some(server) = remote::server()? {
+        return Ok(Client::connect_to(&server).await?);
+    }
     let program = program()?;
     Ok(Client::connect_or_start(&Dirs::from_env()?, &program).await?)
 }
@@ -58,9 +61,20 @@ pub fn workspace(dir: Option<&Path>) -> Result<PathBuf> {
     dir.canonicalize().with_context(|| format!("cannot use {} as the workspace", dir.display()))
 }
 
+/// The same, for a daemon that may be on another machine, where only it can resolve the path.
+pub fn workspace_at_daemon(dir: Option<&Path>) -> Result<PathBuf> {
+    if !remote::is_chosen() {
+        return workspace(dir);
+    }
+    Ok(palier_policy::normalize(&std::path::absolute(dir.unwrap_or(Path::new(".")))?))
+}
+
 /// The workspace with its links unresolved, since absolute paths in calls will be written that way.
 fn spelled_workspace(dir: Option<&Path>) -> Result<PathBuf> {
-    let canonical = workspace(dir)?;
+    let canonical = workspace_at_daemon(dir)?;
+    if remote::is_chosen() {
+        return Ok(canonical);
+    }
     let shell_cwd = env::var_os("PWD").map(PathBuf::from).unwrap_or_default();
     let spelled = std::path::absolute(shell_cwd.join(dir.unwrap_or(Path::new("."))))?;
     Ok(if spelled.canonicalize().is_ok_and(|real| real == canonical) { spelled } else { canonical })
@@ -89,6 +103,12 @@ pub struct SessionArgs {
     /// The workspace [default: the current directory]
     #[arg(short = 'C', long = "workspace", value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Work in a new, empty directory, which is deleted when the session closes
+    #[arg(long, conflicts_with_all = ["dir", "parent"])]
+    empty_workspace: bool,
+    /// A label for the session, for the log and `palier sessions list`. Can be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    label: Vec<(String, String)>,
     /// Open the session as a subagent of this one
     #[arg(long, value_name = "ID")]
     parent: Option<String>,
@@ -103,6 +123,10 @@ pub struct SessionArgs {
     allow_write: Vec<PathBuf>,
 }
 
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE")
+}
+
 impl SessionArgs {
     /// A workspace, for a session with no parent.
     pub fn at(dir: Option<PathBuf>) -> Self {
@@ -113,14 +137,18 @@ impl SessionArgs {
     pub fn request(&self, agent: &str) -> Result<v1::OpenSessionRequest> {
         // The path's links stay unresolved: whether the profile is trusted depends on them.
         let profile = match Catalog::is_path(agent) {
+            true if remote::is_chosen() => {
+                let text = Path::new(agent).canonicalize().and_then(|path| palier_policy::read_text(&path));
+                Profile::ProfileToml(text.with_context(|| format!("cannot read {agent}"))?)
+            }
             true => Profile::ProfilePath(utf8(&std::path::absolute(agent)?)?),
             false => Profile::ProfileName(agent.to_owned()),
         };
-        let inherited = self.parent.is_some() && self.dir.is_none();
+        let is_unnamed = self.empty_workspace || self.parent.is_some() && self.dir.is_none();
         Ok(v1::OpenSessionRequest {
             profile: Some(profile),
-            workspace: if inherited { String::new() } else { utf8(&spelled_workspace(self.dir.as_deref())?)? },
-            environment: environment().into_iter().collect(),
+            workspace: if is_unnamed { String::new() } else { utf8(&spelled_workspace(self.dir.as_deref())?)? },
+            environment: environment().into_iter().filter(|_| !remote::is_chosen()).collect(),
             parent_id: self.parent.clone().unwrap_or_default(),
             idle_timeout_seconds: None,
             allow_hosts: self.allow_host.clone(),
@@ -128,6 +156,8 @@ impl SessionArgs {
             allow_write: absolute(&self.allow_write)?,
             max_output_bytes: None,
             wrap: None,
+            empty_workspace: self.empty_workspace,
+            labels: self.label.iter().cloned().collect(),
         })
     }
 }
@@ -141,7 +171,7 @@ pub struct Target {
     #[command(flatten)]
     place: SessionArgs,
     /// Use this open session, instead of opening one for the call
-    #[arg(long, value_name = "ID", conflicts_with_all = ["parent", "allow_host", "allow_read", "allow_write"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["parent", "empty_workspace", "label", "allow_host", "allow_read", "allow_write"])]
     session: Option<String>,
 }
 
@@ -167,7 +197,7 @@ impl Target {
             ensure!(name == session.agent, "session {id} belongs to {}, not to {name}", session.agent);
         }
         if let Some(dir) = &self.place.dir {
-            let same = workspace(Some(dir))? == Path::new(&session.workspace);
+            let same = workspace_at_daemon(Some(dir))? == Path::new(&session.workspace);
             ensure!(same, "session {id} works in {}, not in {}", session.workspace, dir.display());
         }
         Ok(SessionHandle { client, session, hold: None })
@@ -179,15 +209,14 @@ pub struct SessionHandle {
     pub client: Client,
     pub session: v1::Session,
     /// Present if the session is this process's own. It then closes even if this process is killed.
-    hold: Option<Streaming<v1::HoldSessionResponse>>,
+    hold: Option<Hold>,
 }
 
 impl SessionHandle {
     /// Opens a session that lasts no longer than this process.
     pub async fn open(mut client: Client, request: v1::OpenSessionRequest) -> Result<Self> {
         let session = client.agent.open_session(request).await.map_err(Fault)?.into_inner().session.unwrap_or_default();
-        let hold = client.agent.hold_session(v1::HoldSessionRequest { session_id: session.id.clone() }).await;
-        Ok(Self { client, session, hold: Some(hold.map_err(Fault)?.into_inner()) })
+        Ok(Self { hold: Some(client.hold(&session).await.map_err(Fault)?), client, session })
     }
 
     /// Prints the session's gaps, and its warnings if this process has opened it.

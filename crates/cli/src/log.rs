@@ -1,19 +1,20 @@
-//! `palier log`: reads the audit log from the store, so it works with no daemon.
+//! `palier log`: reads the audit log from the store, so it works with no daemon, or from a remote daemon.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use jiff::{Span, Timestamp, ZonedDateTime, civil, tz::TimeZone};
+use palier_api::v1;
 use palier_policy::Dirs;
-use palier_store::{Event, Filter, Reader, Record};
+use palier_store::{Cursor, Event, Reader, Record};
 use palier_text::{escape, layout};
 
-use crate::{daemon, out, terminal};
+use crate::daemon::{self, Fault};
+use crate::{out, remote, terminal};
 
-const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 /// The length of a session's id.
 const SESSION_WIDTH: usize = 17;
 
@@ -45,7 +46,10 @@ pub struct Args {
     until: Option<SystemTime>,
     /// Only the newest N events
     #[arg(short = 'n', long, value_name = "N")]
-    last: Option<usize>,
+    last: Option<u32>,
+    /// Only events after the one with this id
+    #[arg(long, value_name = "ID")]
+    after: Option<i64>,
     /// Go on printing events as they happen
     #[arg(short, long)]
     follow: bool,
@@ -54,37 +58,52 @@ pub struct Args {
     json: bool,
 }
 
-pub fn main(args: Args) -> Result<ExitCode> {
+pub async fn main(args: Args) -> Result<ExitCode> {
+    // A workspace that has been deleted still has its history.
+    let locate = |dir: PathBuf| daemon::workspace_at_daemon(Some(&dir)).or_else(|_| std::path::absolute(dir));
+    let workspace = args.workspace.map(locate).transpose()?.unwrap_or_default();
+    let micros = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |it| it.as_micros() as i64);
+    let request = v1::ReadLogRequest {
+        after_id: args.after.unwrap_or(0),
+        follow: args.follow,
+        last: args.last,
+        session_id: args.session.or(args.id).unwrap_or_default(),
+        call_id: args.call.unwrap_or_default(),
+        workspace: daemon::utf8(workspace.components().as_path())?,
+        agent: args.agent.unwrap_or_default(),
+        outcome: args.outcome.unwrap_or_default(),
+        since_us: args.since.map(micros),
+        until_us: args.until.map(micros),
+    };
+    if remote::is_chosen() { read_remote(request, args.json).await } else { read_store(&request, args.json) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read_store(request: &v1::ReadLogRequest, as_json: bool) -> Result<()> {
     let reader = Reader::open(&Dirs::from_env()?.state)?;
     if !reader.is_complete {
         out::note("warning: a daemon has not written its latest events yet. It may be stopped");
     }
-    // A workspace that has been deleted still has its history.
-    let workspace = args.workspace.map(|dir| dir.canonicalize().or_else(|_| std::path::absolute(dir))).transpose()?;
-    let filter = Filter {
-        session: args.session.or(args.id),
-        workspace: workspace.map(|dir| daemon::utf8(dir.components().as_path())).transpose()?,
-        agent: args.agent,
-        outcome: args.outcome,
-        call_id: args.call,
-        since: args.since,
-        until: args.until,
-        last: args.last,
-    };
-    let mut seen = 0;
-    if args.last.is_some() {
-        let newest = reader.last_id()?;
-        seen = reader.read(&filter)?.first().map_or(newest, |first| first.id - 1);
-    }
+    let mut cursor = Cursor::new(reader, request)?;
     loop {
-        let page = reader.after(seen, &filter)?;
-        print(&page, args.json)?;
-        match page.last() {
-            Some(last) => seen = last.id,
-            None if args.follow => std::thread::sleep(FOLLOW_INTERVAL),
-            None => return Ok(ExitCode::SUCCESS),
+        match cursor.next_page()?.as_slice() {
+            [] if request.follow => std::thread::sleep(Cursor::INTERVAL),
+            [] => return Ok(()),
+            page => print(page, as_json)?,
         }
     }
+}
+
+async fn read_remote(request: v1::ReadLogRequest, as_json: bool) -> Result<()> {
+    let mut pages = daemon::connect().await?.operator.read_log(request).await.map_err(Fault)?.into_inner();
+    while let Some(page) = pages.message().await.map_err(Fault)? {
+        let records: Result<Vec<_>, _> = page.events.into_iter().map(Record::try_from).collect();
+        print(
+            &records.map_err(|kind| anyhow!("the log has a {kind:?} event, which needs a later `palier`"))?,
+            as_json,
+        )?;
+    }
+    Ok(())
 }
 
 fn print(records: &[Record], as_json: bool) -> Result<()> {

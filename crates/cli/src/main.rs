@@ -15,6 +15,7 @@ mod mcp;
 mod out;
 mod ports;
 mod profile;
+mod remote;
 mod run;
 mod serve;
 mod service;
@@ -33,6 +34,14 @@ use clap::Parser;
 /// Runs AI agents' tool calls, held by the Linux kernel to each agent's safety level
 #[derive(Debug, Parser)]
 #[command(name = "palier", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    remote: remote::Args,
+}
+
+#[derive(Debug, clap::Subcommand)]
 enum Command {
     /// Run a whole agent, or any other program, in the sandbox
     Wrap(wrap::Args),
@@ -95,7 +104,13 @@ fn main() -> ExitCode {
         Some(first) if first == palier_workers::container::ARGUMENT => return palier_workers::container::main(),
         _ => {}
     }
-    let outcome = match Command::parse() {
+    let Cli { command, remote } = Cli::parse();
+    remote::choose(remote);
+    let outcome = match command {
+        Command::Wrap(_) if let Err(error) = remote::refuse("wrap") => Err(error),
+        Command::Why(_) if let Err(error) = remote::refuse("why") => Err(error),
+        Command::Doctor(_) if let Err(error) = remote::refuse("doctor") => Err(error),
+        Command::Setup(_) if let Err(error) = remote::refuse("setup") => Err(error),
         Command::Wrap(args) => block_on(wrap::main(args)),
         Command::Call(args) => block_on(call::main(args)),
         Command::Run(args) => block_on(run::main(args)),
@@ -113,7 +128,7 @@ fn main() -> ExitCode {
         Command::Download(args) => block_on(transfer::download(args)),
         Command::Stat(args) => block_on(transfer::stat(args)),
         Command::Grants(args) => block_on(grants::main(args)),
-        Command::Log(args) => log::main(args),
+        Command::Log(args) => block_on(log::main(args)),
         Command::Gc(args) => block_on(gc::main(args)),
         Command::Why(args) => block_on(why::main(args)),
         Command::Doctor(args) => block_on(doctor::main(args)),

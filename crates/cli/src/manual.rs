@@ -40,12 +40,13 @@ fn write(share: &Path) -> std::io::Result<()> {
 
 /// The commands without the hidden ones, which completions would otherwise offer.
 fn public_commands() -> clap::Command {
-    let all = crate::Command::command();
+    let all = crate::Cli::command();
     let public = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let about = all.get_about().cloned().unwrap_or_default();
     clap::Command::new("palier")
         .version(env!("CARGO_PKG_VERSION"))
         .about(about)
+        .args(all.get_arguments().cloned())
         .subcommand_required(true)
         .subcommands(public)
 }

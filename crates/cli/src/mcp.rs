@@ -7,7 +7,7 @@ use palier_mcp::{Error, Options, Results};
 use palier_policy::Dirs;
 
 use crate::daemon::{SessionArgs, program};
-use crate::out;
+use crate::{out, remote};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "An MCP host starts this command. `palier setup` prints the configuration for one.")]
@@ -28,6 +28,7 @@ pub struct Args {
 pub async fn main(args: Args) -> Result<ExitCode> {
     let options = Options {
         dirs: Dirs::from_env()?,
+        server: remote::server()?,
         program: program()?,
         session: args.place.request(&args.agent).map_err(|error| format!("{error:#}")),
         elicitation: !args.no_elicitation,

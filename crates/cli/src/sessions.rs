@@ -24,7 +24,11 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// List the open sessions [default]
-    List,
+    List {
+        /// Only those with this label. Can be repeated
+        #[arg(long, value_name = "NAME=VALUE", value_parser = daemon::label)]
+        label: Vec<(String, String)>,
+    },
     /// Open a session and print its id, for `--session`
     Open {
         /// The agent: a profile's name, or the path of its file
@@ -49,8 +53,8 @@ enum Action {
 
 pub async fn main(args: Args) -> Result<ExitCode> {
     let mut client = daemon::connect().await?;
-    match args.action.unwrap_or(Action::List) {
-        Action::List => print(&list(&mut client).await?, args.json)?,
+    match args.action.unwrap_or(Action::List { label: Vec::new() }) {
+        Action::List { label } => print(&list(&mut client, &label).await?, args.json)?,
         Action::Open { agent, place, idle_timeout } => {
             let request = v1::OpenSessionRequest { idle_timeout_seconds: idle_timeout, ..place.request(&agent)? };
             let opened = client.agent.open_session(request).await.map_err(Fault)?;
@@ -59,7 +63,7 @@ pub async fn main(args: Args) -> Result<ExitCode> {
         Action::Close { mut ids, all } => {
             if all {
                 // Newest first, so that a subagent closes before closing its parent would end it.
-                ids = list(&mut client).await?.into_iter().rev().map(|session| session.id).collect();
+                ids = list(&mut client, &[]).await?.into_iter().rev().map(|session| session.id).collect();
             }
             return close(&mut client, ids, all, args.json).await;
         }
@@ -67,8 +71,11 @@ pub async fn main(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(client: &mut Client) -> Result<Vec<v1::Session>> {
-    Ok(client.operator.list_sessions(v1::ListSessionsRequest {}).await.map_err(Fault)?.into_inner().sessions)
+/// The sessions that have all of `labels`.
+async fn list(client: &mut Client, labels: &[(String, String)]) -> Result<Vec<v1::Session>> {
+    let mut all = client.operator.list_sessions(v1::ListSessionsRequest {}).await.map_err(Fault)?.into_inner().sessions;
+    all.retain(|session| labels.iter().all(|(name, value)| session.labels.get(name) == Some(value)));
+    Ok(all)
 }
 
 /// Goes on after a session that cannot be closed, since this is how a person stops everything.
@@ -102,7 +109,14 @@ fn print(sessions: &[v1::Session], as_json: bool) -> Result<()> {
         let v1::Session { id, agent, parent_id, workspace, opened_at_ms, .. } = session.clone();
         [id, agent, session.level().name(), out::time(opened_at_ms), parent_id, workspace]
     });
-    Ok(out::table(["ID", "AGENT", "LEVEL", "OPENED", "PARENT", "WORKSPACE"], rows)?)
+    if sessions.iter().all(|session| session.client.is_empty() && session.labels.is_empty()) {
+        return Ok(out::table(["ID", "AGENT", "LEVEL", "OPENED", "PARENT", "WORKSPACE"], rows)?);
+    }
+    let rows = rows.zip(sessions).map(|([id, agent, level, opened, parent, workspace], session)| {
+        let labels = Vec::from_iter(session.labels.iter().map(|(name, value)| format!("{name}={value}")));
+        [id, agent, level, opened, parent, workspace, session.client.clone(), labels.join(",")]
+    });
+    Ok(out::table(["ID", "AGENT", "LEVEL", "OPENED", "PARENT", "WORKSPACE", "CLIENT", "LABELS"], rows)?)
 }
 
 fn print_opened(session: &v1::Session, as_json: bool) -> Result<()> {

@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use palier_policy::{Config, Dirs, FileError};
+use palier_policy::{Config, Dirs, FileError, Listen};
 use palier_store::{Audit, Retention};
 
+use crate::clients::Clients;
+use crate::empty_workspaces::EmptyWorkspaces;
 use crate::error::Error;
 use crate::executor::Executors;
 use crate::history::{Histories, History};
@@ -30,6 +32,8 @@ pub struct Daemon {
     pub sessions: Arc<Sessions>,
     pub prompts: Arc<Prompts>,
     pub executors: Executors,
+    pub clients: Clients,
+    pub empty_workspaces: EmptyWorkspaces,
     next_home_expiry: Mutex<Instant>,
 }
 
@@ -52,6 +56,8 @@ impl Daemon {
         Ok(Arc::new(Self {
             config: config.into(),
             config_is_inherited,
+            clients: Clients::default(),
+            empty_workspaces: EmptyWorkspaces::new(&dirs),
             dirs,
             audit,
             sessions,
@@ -63,6 +69,15 @@ impl Daemon {
 
     pub fn config(&self) -> Config {
         lock(&self.config).clone()
+    }
+
+    pub fn listen(&self) -> Option<Listen> {
+        lock(&self.config).listen.clone()
+    }
+
+    /// The refusal of a remote client, once `[listen]` has been taken out of the config.
+    pub fn no_longer_listens() -> tonic::Status {
+        tonic::Status::unavailable("the daemon no longer serves remote clients")
     }
 
     /// The config for a session that opens while the file has a mistake, if there is one.
@@ -110,6 +125,18 @@ impl Daemon {
         }
     }
 
+    /// Deletes the empty workspaces whose sessions have closed, with their history.
+    pub async fn remove_empty_workspaces(&self) {
+        for workspace in self.empty_workspaces.unused() {
+            let forgotten = async { self.history_of(&workspace).await?.forget().await };
+            if let Err(error) = forgotten.await {
+                tracing::warn!(?workspace, %error, "cannot forget the history of an empty workspace");
+            }
+            unblock(self.empty_workspaces.removal(&workspace)).await;
+            self.clients.forget(&workspace);
+        }
+    }
+
     pub fn home_retention(&self) -> Duration {
         days(lock(&self.config).home_retention_days)
     }
@@ -117,6 +144,7 @@ impl Daemon {
     /// Lets writes finish, ends everything else, and leaves the stores whole.
     pub async fn shut_down(&self) -> Result<(), Error> {
         self.sessions.close_all().await;
+        self.remove_empty_workspaces().await;
         self.executors.shut_down().await;
         let audit = self.audit.clone();
         Ok(unblock(move || audit.flush()).await?)

@@ -20,6 +20,12 @@ pub enum Error {
     /// The undo store cannot be opened.
     #[error(transparent)]
     Undo(std::io::Error),
+    /// `[listen]` or `[metrics]` cannot be served.
+    #[error("cannot serve [{table}]: {cause}")]
+    Port { table: &'static str, cause: std::io::Error },
+    /// The variables that set up traces are wrong.
+    #[error("cannot export traces: {0}")]
+    Traces(Box<dyn std::error::Error + Send + Sync>),
     /// The server failed.
     #[error("cannot serve: {0}")]
     Serve(Box<dyn std::error::Error + Send + Sync>),

@@ -65,6 +65,25 @@ pub const CONTAINER_START: std::time::Duration = std::time::Duration::from_secs(
 /// Processes and threads of a command, unless its profile says otherwise.
 pub const DEFAULT_PROCESSES: u64 = 4096;
 
+/// Labels of one session, and bytes in a label's name and in its value.
+pub const LABELS: usize = 32;
+pub const LABEL_NAME_BYTES: usize = 128;
+pub const LABEL_VALUE_BYTES: usize = 256;
+/// Calls with a `request_id` in one session's life, and bytes in one such id.
+pub const REQUEST_IDS: usize = 1_000_000;
+pub const REQUEST_ID_BYTES: usize = 128;
+/// Bytes of those calls' results that one session keeps, and for how long.
+pub const KEPT_RESULT_BYTES: usize = 8 << 20;
+pub const KEPT_RESULT_TIME: std::time::Duration = std::time::Duration::from_secs(300);
+/// Bytes in a remote client's request.
+pub const REMOTE_REQUEST_BYTES: usize = 16 << 20;
+/// How long it may take to arrive. For a stream, that is its first message.
+pub const REQUEST_TIME: std::time::Duration = std::time::Duration::from_secs(30);
+/// Bytes in a remote client's name.
+pub const IDENTITY_BYTES: usize = 512;
+/// Connections to one TCP port that have not yet shown who they are. A new one displaces the oldest.
+pub const STRANGERS: usize = 512;
+
 /// The machine's memory, of which the defaults for a command's memory and temporary space are shares.
 pub fn machine_memory() -> u64 {
     let info = rustix::system::sysinfo();

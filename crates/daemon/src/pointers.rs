@@ -61,6 +61,11 @@ pub fn note_writable(state: &Path, path: &Path) -> io::Result<()> {
     create(&note_of(state, path, b"")?)
 }
 
+/// Drops that note, for a directory that is about to be deleted.
+pub fn forget_writable(state: &Path, path: &Path) {
+    let _ = note_of(state, path, b"").and_then(fs::remove_file);
+}
+
 /// One of the user's programs with its arguments, to be run unconfined. An activated virtual environment leaves a
 /// directory of the workspace on `PATH`, so neither the program nor that variable may lead to where commands could write.
 pub fn trusted_command(state: &Path, words: &[String], env: &Env) -> io::Result<Command> {

@@ -64,6 +64,11 @@ impl Prompts {
         receiver
     }
 
+    /// How many are waiting.
+    pub fn count(&self) -> usize {
+        lock(&self.0).pending.len()
+    }
+
     /// Whether any approver is attached.
     pub fn has_watchers(&self) -> bool {
         let mut state = lock(&self.0);

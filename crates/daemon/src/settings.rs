@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::pointers::{Pointers, note_writable};
 use palier_api::v1::open_session_request::Profile as Source;
 use palier_policy::{
-    Access, Additions, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Profile, Rights, WorkspaceMode, real,
+    Access, Additions, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Origin, Profile, Rights,
+    WorkspaceMode, real,
 };
 use palier_proxy::Secret;
 use palier_workspace::Trace;
@@ -43,12 +44,12 @@ pub struct SessionSettings {
 }
 
 impl SessionSettings {
-    /// `added` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical
+    /// `author` is who counts as having written a profile that comes as text. `added` is what the operator adds to the profile's grants. `parent` is a parent session's rights and canonical
     /// grants.
     pub fn resolve(
         dirs: &Dirs,
         config: Config,
-        source: &Source,
+        (source, author): (&Source, Origin),
         added: Additions,
         spelling: PathBuf,
         env: Env,
@@ -57,7 +58,7 @@ impl SessionSettings {
         let workspace = canonical_workspace(&spelling)?;
         dirs.check_workspace(&config, &workspace).map_err(|refusal| Status::permission_denied(refusal.to_string()))?;
 
-        let mut profile = load(&Catalog::new(dirs, Some(&workspace)), source)?;
+        let mut profile = load(&Catalog::new(dirs, Some(&workspace)), source, author)?;
         profile.added = added;
         let context =
             Context { config: &config, workspace: &workspace, env: &env, parent: parent.map(|(rights, _)| rights) };
@@ -267,12 +268,12 @@ fn canonical_workspace(spelling: &Path) -> Result<PathBuf, Status> {
     }
 }
 
-fn load(catalog: &Catalog, source: &Source) -> Result<Profile, Status> {
+fn load(catalog: &Catalog, source: &Source, author: Origin) -> Result<Profile, Status> {
     let found = match source {
         Source::ProfileName(name) => catalog.by_name(name),
         Source::ProfilePath(path) if Path::new(path).is_absolute() => catalog.by_path(Path::new(path)),
         Source::ProfilePath(_) => return Err(Status::invalid_argument("`profile_path` must be an absolute path")),
-        Source::ProfileToml(toml) => Catalog::inline(toml),
+        Source::ProfileToml(toml) => Catalog::inline_from(toml, author),
     };
     found.map_err(|error| match error {
         CatalogError::NotFound { .. } => Status::not_found(error.to_string()),

@@ -4,11 +4,11 @@ use std::error::Error;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 
-use palier_api::client::code_of;
+use palier_api::client::{self, code_of, was_never_sent};
 use palier_api::v1::{self, ErrorCode, call_event::Kind as Event, tool_call::Tool};
 use rmcp::model::CallToolResult;
 use tokio::sync::watch;
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 
 use crate::connection::{Connection, Connector, unless_closed};
 use crate::options::Results;
@@ -48,7 +48,7 @@ impl Call {
             let attached = if elicits { connection.attach().await } else { Ok(()) };
             let (fault, is_stale) = match attached {
                 Err(fault) => (fault, true),
-                Ok(()) => match send(&connection, call.clone()).await {
+                Ok(()) => match connection.client.call(&connection.session, Tool::Json(call.clone())).await {
                     Ok(events) => {
                         return Ok(Self {
                             connection,
@@ -59,7 +59,7 @@ impl Call {
                         });
                     }
                     Err(fault) => {
-                        let is_stale = never_arrived(&fault);
+                        let is_stale = fault.code() == Code::NotFound || was_never_sent(&fault);
                         (fault, is_stale)
                     }
                 },
@@ -96,36 +96,23 @@ impl Call {
     }
 }
 
-async fn send(connection: &Connection, call: v1::JsonCall) -> Result<Streaming<v1::InvokeStreamResponse>, Status> {
-    let call = Some(v1::ToolCall { tool: Some(Tool::Json(call)) });
-    let request = v1::InvokeStreamRequest { session_id: connection.session.id.clone(), call };
-    Ok(connection.client.agent.clone().invoke_stream(request).await?.into_inner())
-}
-
-/// Whether the daemon did not know the session, or no connection to it was made.
-fn never_arrived(fault: &Status) -> bool {
-    let mut causes = std::iter::successors(fault.source(), |&cause| cause.source());
-    fault.code() == Code::NotFound || causes.any(|cause| cause.is::<tonic::ConnectError>())
-}
-
 /// Reads the events in a task, so that a command is not held up while its call is parked.
-fn follow(mut events: Streaming<v1::InvokeStreamResponse>) -> watch::Receiver<Stage> {
+fn follow(mut events: client::Call) -> watch::Receiver<Stage> {
     let (stage, receiver) = watch::channel(Stage::Running);
     tokio::spawn(async move {
         let fault = loop {
-            let event = match unless_closed(&stage, events.message()).await {
+            let event = match unless_closed(&stage, events.next()).await {
                 None => return,
-                Some(Ok(Some(response))) => response.event.and_then(|event| event.kind),
-                Some(Ok(None)) => break Status::internal("The daemon sent no result."),
+                Some(Ok(event)) => event,
                 Some(Err(fault)) => break fault,
             };
             stage.send_replace(match event {
-                Some(Event::Waiting(waiting)) => Stage::Waiting(waiting.prompt_id),
-                Some(Event::Progress(progress)) => Stage::Storing(progress),
-                Some(Event::Started(_)) => Stage::Running,
-                Some(Event::Result(result)) => return drop(stage.send_replace(Stage::Done(Arc::new(result)))),
+                Event::Waiting(waiting) => Stage::Waiting(waiting.prompt_id),
+                Event::Progress(progress) => Stage::Storing(progress),
+                Event::Started(_) => Stage::Running,
+                Event::Result(result) => return drop(stage.send_replace(Stage::Done(Arc::new(result)))),
                 // The result has the output.
-                Some(Event::Stdout(_) | Event::Stderr(_)) | None => continue,
+                Event::Stdout(_) | Event::Stderr(_) => continue,
             });
         };
         let lost = v1::ToolResult::failure(code_of(&fault), explain(&fault));

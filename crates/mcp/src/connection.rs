@@ -8,7 +8,7 @@ use palier_api::client::Client;
 use palier_api::v1::{self, watch_prompts_response::Kind as Change};
 use rmcp::model::{Tool, ToolAnnotations};
 use tokio::sync::{Mutex, OnceCell, watch};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::options::{Error, Options, Results};
 use crate::text::{self, Told};
@@ -83,14 +83,17 @@ impl Connection {
     async fn open(options: &Options, previous: Option<&Self>) -> Result<Arc<Self>, String> {
         let max_output_bytes = (options.results == Results::Text).then_some(text::OUTPUT_BYTES);
         let request = v1::OpenSessionRequest { max_output_bytes, ..options.session.clone()? };
-        let connected = Client::connect_or_start(&options.dirs, &options.program).await;
-        let mut client = connected.map_err(|error| error.to_string())?;
+        let mut client = match &options.server {
+            Some(server) => Client::connect_to(server).await.map_err(|error| error.to_string())?,
+            None => {
+                Client::connect_or_start(&options.dirs, &options.program).await.map_err(|error| error.to_string())?
+            }
+        };
         let message = |status: Status| status.message().to_owned();
 
         let session =
             client.agent.open_session(request).await.map_err(message)?.into_inner().session.unwrap_or_default();
-        let hold = client.agent.hold_session(v1::HoldSessionRequest { session_id: session.id.clone() }).await;
-        let mut hold = hold.map_err(message)?.into_inner();
+        let mut hold = client.hold(&session).await.map_err(message)?;
         let listed = client.agent.list_tools(v1::ListToolsRequest { session_id: session.id.clone() }).await;
         let tools: Vec<_> =
             listed.map_err(message)?.into_inner().tools.into_iter().map(tool).collect::<Result<_, _>>()?;
@@ -109,7 +112,7 @@ impl Connection {
         });
         let held = Arc::clone(&connection);
         tokio::spawn(async move {
-            while let Ok(Some(_)) = hold.message().await {}
+            hold.ended().await;
             held.mark_ended();
         });
         Ok(connection)
@@ -124,9 +127,13 @@ impl Connection {
     pub async fn attach(&self) -> Result<(), Status> {
         let attach = || async {
             let request = v1::WatchPromptsRequest { session_id: self.session.id.clone() };
-            // The daemon has attached the approver by the time it replies.
-            let mut changes = self.client.clone().operator.watch_prompts(request).await?.into_inner();
             let (state, prompts) = watch::channel(HashMap::new());
+            // The daemon has attached the approver by the time it replies.
+            let mut changes = match self.client.clone().operator.watch_prompts(request).await {
+                // An agent's certificate cannot approve, so the prompts are left to an operator.
+                Err(refusal) if refusal.code() == Code::PermissionDenied => return Ok(prompts),
+                watched => watched?.into_inner(),
+            };
             tokio::spawn(async move {
                 while let Some(Ok(Some(change))) = unless_closed(&state, changes.message()).await {
                     state.send_modify(|pending| match change.kind {

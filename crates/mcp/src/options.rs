@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use palier_api::client::Server;
 use palier_api::v1;
 use palier_policy::Dirs;
 
@@ -9,6 +10,8 @@ use palier_policy::Dirs;
 pub struct Options {
     /// Where the daemon listens.
     pub dirs: Dirs,
+    /// A remote daemon to use instead.
+    pub server: Option<Server>,
     /// The program to start as the daemon, if none runs.
     pub program: PathBuf,
     /// The session to open. If that fails, its text is what the client is told.

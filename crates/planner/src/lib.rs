@@ -23,7 +23,7 @@ use procfs_core::FromRead;
 use procfs_core::process::Stat;
 use serde::{Deserialize, Serialize};
 
-pub use self::view::View;
+pub use self::view::{View, is_system_file};
 
 /// A launcher's first answer, with what this planner finds.
 pub type Ready = palier_launcher::Ready<Found>;

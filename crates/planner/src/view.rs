@@ -37,6 +37,16 @@ const SYSTEM: [&str; 20] = [
     "/sys/kernel/mm",
 ];
 
+/// Whether every command can read the canonical `path`, as a part of the system.
+pub fn is_system_file(path: &Path) -> bool {
+    SYSTEM.iter().any(|system| path.starts_with(system) && (*system != ETC || is_public(path)))
+}
+
+/// Of `/etc`, commands get only what every user can read.
+fn is_public(path: &Path) -> bool {
+    path.ancestors().all(|part| part.metadata().map_or(true, |metadata| metadata.mode() & 0o004 != 0))
+}
+
 /// Everything that commands can reach.
 pub struct View {
     /// Sorted, so that a directory comes before what is in it.
@@ -112,11 +122,10 @@ impl View {
 
     /// What gives commands `wanted` on the canonical `path`, masks aside.
     pub fn rule_for(&self, spec: &Spec, path: &Path, wanted: Reach) -> Option<&'static str> {
-        let is_public = |part: &Path| part.metadata().map_or(true, |metadata| metadata.mode() & 0o004 != 0);
         let gives = |had: &&Exposure| {
             path.starts_with(&had.path)
                 && (had.reach == wanted || had.reach == Reach::Write)
-                && (had.path != Path::new(ETC) || path.ancestors().all(is_public))
+                && (had.path != Path::new(ETC) || is_public(path))
         };
         let Some(exposure) = self.exposures.iter().find(gives) else {
             // With namespaces, the host's /tmp is not the commands', so a file that exists there is not theirs.

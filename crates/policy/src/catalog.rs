@@ -177,7 +177,12 @@ impl Catalog {
 
     /// A profile that the framework sent as text, which makes it the operator's.
     pub fn inline(toml: &str) -> Result<Profile, CatalogError> {
-        Ok(Profile::parse("inline", Origin::Inline, None, toml.as_bytes())?)
+        Self::inline_from(toml, Origin::Inline)
+    }
+
+    /// The same, from a client that may be less than the operator.
+    pub fn inline_from(toml: &str, origin: Origin) -> Result<Profile, CatalogError> {
+        Ok(Profile::parse("inline", origin, None, toml.as_bytes())?)
     }
 
     /// Every profile, by name and then in the order of lookup, the broken and the shadowed included.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use crate::container::Container;
 use crate::dirs::Dirs;
 use crate::document::{self, Document, FileError, Item, values};
 use crate::level::Level;
-use crate::paths::{self, Env};
+use crate::listen::{self, Listen};
+use crate::paths::absolute;
 
 const KEYS: &[&str] = &[
     "max_safety",
@@ -25,6 +27,8 @@ const KEYS: &[&str] = &[
     "undo_exclude",
     "home_retention_days",
     "containers",
+    "listen",
+    "metrics",
 ];
 
 /// The settings that hold for every session.
@@ -56,6 +60,10 @@ pub struct Config {
     pub home_retention_days: u32,
     /// The containers declared for `yolo`, by name.
     pub containers: BTreeMap<String, Container>,
+    /// How remote clients are served, if they are.
+    pub listen: Option<Listen>,
+    /// Where metrics are served, if they are.
+    pub metrics: Option<SocketAddr>,
 }
 
 /// Which tier of confinement the operator wants for commands.
@@ -85,6 +93,8 @@ impl Default for Config {
             undo_exclude: Vec::new(),
             home_retention_days: 30,
             containers: BTreeMap::new(),
+            listen: None,
+            metrics: None,
         }
     }
 }
@@ -152,6 +162,8 @@ impl Config {
                     self.containers.insert(table.key.to_owned(), Container::read(&table));
                 }
             }
+            "listen" => self.listen = Some(Listen::read(dirs, item)?),
+            "metrics" => self.metrics = Some(listen::metrics_address(item)?),
             _ => return Err(item.unknown(KEYS)),
         }
         Ok(())
@@ -164,10 +176,4 @@ fn content(dirs: &Dirs) -> Result<Vec<u8>, FileError> {
         Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(Vec::new()),
         read => read.map_err(|error| FileError::whole(path.display(), error)),
     }
-}
-
-fn absolute(dirs: &Dirs, text: &str) -> Result<PathBuf, String> {
-    let env = Env::from([("HOME".to_owned(), dirs.home.to_string_lossy().into_owned())]);
-    let path = paths::expand(text, &env, str::to_owned).map(PathBuf::from).ok();
-    path.filter(|path| path.is_absolute()).ok_or_else(|| "which must start with / or ~".to_owned())
 }

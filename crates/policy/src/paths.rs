@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use crate::dirs::Dirs;
+
 /// A client's environment.
 pub type Env = BTreeMap<String, String>;
 
@@ -51,4 +53,11 @@ pub(crate) fn expand(text: &str, env: &Env, quote: impl Fn(&str) -> String) -> R
         rest = tail;
     }
     Ok(expanded + rest)
+}
+
+/// A path in the config, which starts with `/` or `~`.
+pub(crate) fn absolute(dirs: &Dirs, text: &str) -> Result<PathBuf, String> {
+    let env = Env::from([("HOME".to_owned(), dirs.home.to_string_lossy().into_owned())]);
+    let path = expand(text, &env, str::to_owned).map(PathBuf::from).ok();
+    path.filter(|path| path.is_absolute()).ok_or_else(|| "which must start with / or ~".to_owned())
 }

@@ -185,7 +185,7 @@ impl Entry {
         Self { event, detail, span: Some(tracing::Span::current()) }
     }
 
-    /// Sends the event to the journal, once. Text is quoted and escaped, so that it cannot pass for another field.
+    /// Sends the event to the daemon's log, once. Whatever formats that must quote and escape its text.
     pub fn trace(&mut self) {
         let Self { event, detail, span } = self;
         let Some(_span) = span.take().map(tracing::Span::entered) else { return };
@@ -217,18 +217,7 @@ fn bound(text: &mut String, limit: usize) {
     }
 }
 
-fn present(text: &str) -> Option<impl tracing::Value> {
-    (!text.is_empty()).then(|| tracing::field::display(Quoted(text)))
+fn present(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
 }
 
-struct Quoted<'a>(&'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Nearly every field is plain, and each call has two dozen.
-        match self.0.bytes().all(|byte| matches!(byte, b' '..=b'~') && !b"\"\\".contains(&byte)) {
-            true => write!(f, "\"{}\"", self.0),
-            false => f.write_str(&escape::quoted(self.0)),
-        }
-    }
-}

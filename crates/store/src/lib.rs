@@ -5,6 +5,7 @@
 //! [`Record::to_json`] makes it inert on the way out.
 
 mod audit;
+mod cursor;
 mod database;
 mod event;
 mod queued;
@@ -17,6 +18,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use audit::{Attempt, Audit};
+pub use cursor::Cursor;
 pub use event::{Event, EventOutcome, Kind, digest};
 pub use reader::{Filter, Reader, Record};
 pub use reserve::Reserve;

@@ -127,6 +127,9 @@ fn session_lines(session: &v1::Session) -> Vec<Line> {
         line("level", &format!("{}, in session {}", session.level().name(), session.id), Tone::Plain),
         line("workspace", &clip(&session.workspace, WORKSPACE_COLUMNS), Tone::Plain),
     ];
+    if !session.client.is_empty() {
+        lines.push(line("client", &clip(&session.client, WORKSPACE_COLUMNS), Tone::Plain));
+    }
     lines.extend(block("gaps", &gaps.join(", "), Tone::Warning));
     lines
 }

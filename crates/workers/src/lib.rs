@@ -8,6 +8,7 @@ mod confinement;
 pub mod container;
 pub mod files;
 pub mod installer;
+mod listener;
 pub mod mounts;
 pub mod parser;
 pub mod probe;
@@ -48,6 +49,8 @@ pub enum Assignment {
     Store(store::Spec),
     /// Speaks HTTP to the commands of one session. It gets the certificates to trust, in PEM, and the socket for its jobs.
     Proxy(palier_sandbox::Abi, Vec<u8>),
+    /// Speaks to whoever connects to one of the daemon's TCP ports.
+    Listener(Option<palier_sandbox::Abi>, palier_listener::Duty),
     /// Carries one container's tunnel. The socket on which the daemon begins tasks comes with this, and then the
     /// engine's.
     Tunnel(Option<palier_sandbox::Abi>),
@@ -114,6 +117,7 @@ fn work() -> Result<()> {
         Some(Assignment::Parser(abi)) => parser::serve(&channel, abi),
         Some(Assignment::Store(spec)) => store::serve(&channel, &spec),
         Some(Assignment::Proxy(abi, trusted)) => proxy::serve(&channel, abi, trusted, files.into_iter().next()),
+        Some(Assignment::Listener(abi, duty)) => listener::serve(&channel, abi, duty),
         Some(Assignment::Tunnel(abi)) => container::carry_tunnel(&channel, abi, files),
         Some(Assignment::Probe(spec)) => probe::serve(&channel, &spec),
         None => Ok(()),

@@ -1,4 +1,4 @@
-//! Connects to the daemon, and starts one if none runs. The `palier` command is built on it.
+//! Connects to the daemon on this machine, starting it if need be, or to a remote [`Server`]. The `palier` command is built on it.
 //!
 //! This is `examples/search.rs`:
 //!
@@ -6,6 +6,9 @@
 #![doc = include_str!("../../examples/search.rs")]
 //! ```
 
+mod call;
+mod hold;
+mod remote;
 mod socket;
 mod start;
 mod transfer;
@@ -16,6 +19,9 @@ use std::path::{Path, PathBuf};
 use palier_policy::Dirs;
 use tonic::transport::Channel;
 
+pub use self::call::Call;
+pub use self::hold::Hold;
+pub use self::remote::{RemoteError, Server};
 pub use self::transfer::TransferError;
 use crate::v1;
 use crate::v1::agent_service_client::AgentServiceClient;
@@ -56,12 +62,20 @@ pub struct Client {
 impl Client {
     /// Connects to the daemon that is running.
     pub async fn connect(dirs: &Dirs) -> Result<Self, Error> {
-        let agent = AgentServiceClient::new(socket::channel(dirs.agent_socket()).await?);
-        let operator = OperatorServiceClient::new(socket::channel(dirs.operator_socket()).await?);
-        Ok(Self {
-            agent: agent.max_decoding_message_size(MAX_RESPONSE_BYTES),
-            operator: operator.max_decoding_message_size(MAX_RESPONSE_BYTES),
-        })
+        Ok(Self::over(socket::channel(dirs.agent_socket()).await?, socket::channel(dirs.operator_socket()).await?))
+    }
+
+    /// Connects to a remote daemon. The operator's service answers only if the certificate is an operator's.
+    pub async fn connect_to(server: &Server) -> Result<Self, RemoteError> {
+        let channel = server.channel().await?;
+        Ok(Self::over(channel.clone(), channel))
+    }
+
+    fn over(agent: Channel, operator: Channel) -> Self {
+        Self {
+            agent: AgentServiceClient::new(agent).max_decoding_message_size(MAX_RESPONSE_BYTES),
+            operator: OperatorServiceClient::new(operator).max_decoding_message_size(MAX_RESPONSE_BYTES),
+        }
     }
 
     /// Connects, after starting `palier` as a daemon if none runs. That daemon exits when it has been idle a while.
@@ -73,6 +87,8 @@ impl Client {
     }
 
     /// Runs one tool call. A refusal is a result; an error is a fault of the request or of the daemon.
+    ///
+    /// For a call that survives a broken connection to a remote daemon, use [`call`](Self::call).
     pub async fn invoke(&mut self, session: &str, tool: v1::tool_call::Tool) -> Result<v1::ToolResult, tonic::Status> {
         let request =
             v1::InvokeRequest { session_id: session.to_owned(), call: Some(v1::ToolCall { tool: Some(tool) }) };
@@ -85,8 +101,7 @@ impl Client {
 pub fn code_of(fault: &tonic::Status) -> v1::ErrorCode {
     use tonic::Code;
     match fault.code() {
-        // A status has a source only if it comes from the transport, and not from the daemon.
-        _ if std::error::Error::source(fault).is_some() => v1::ErrorCode::Unavailable,
+        _ if is_from_transport(fault) => v1::ErrorCode::Unavailable,
         Code::InvalidArgument => v1::ErrorCode::InvalidArgument,
         Code::NotFound => v1::ErrorCode::NotFound,
         Code::PermissionDenied | Code::FailedPrecondition => v1::ErrorCode::DeniedByRule,
@@ -95,4 +110,34 @@ pub fn code_of(fault: &tonic::Status) -> v1::ErrorCode {
         Code::Unavailable => v1::ErrorCode::Unavailable,
         _ => v1::ErrorCode::Failed,
     }
+}
+
+/// A status has a source only if it comes from the transport, and not from the daemon.
+fn is_from_transport(fault: &tonic::Status) -> bool {
+    std::error::Error::source(fault).is_some()
+}
+
+/// Whether a request failed because no connection was made for it.
+pub fn was_never_sent(fault: &tonic::Status) -> bool {
+    causes(fault).any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+/// Makes a request, and makes it once more if its connection was closed before it was sent.
+///
+/// A remote daemon retires a connection when an authority changes or the client's certificate expires. If that still
+/// has a stream, tonic learns of it only by failing the next request.
+pub async fn resending<T, F>(send: impl Fn() -> F) -> Result<T, tonic::Status>
+where
+    F: Future<Output = Result<T, tonic::Status>>,
+{
+    match send().await {
+        Err(fault) if causes(&fault).any(|cause| cause.downcast_ref().is_some_and(hyper::Error::is_canceled)) => {
+            send().await
+        }
+        outcome => outcome,
+    }
+}
+
+fn causes(fault: &tonic::Status) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(std::error::Error::source(fault), |&cause| cause.source())
 }

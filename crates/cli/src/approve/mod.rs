@@ -18,7 +18,7 @@ use palier_api::v1;
 
 use self::plain::Console;
 use self::queue::Queue;
-use crate::daemon::{self, SessionHandle};
+use crate::daemon::{self, Fault, SessionHandle};
 use crate::terminal;
 
 #[derive(Debug, clap::Args)]
@@ -50,8 +50,11 @@ pub async fn main(args: Args) -> Result<ExitCode> {
 pub async fn on_own_terminal(handle: &SessionHandle) -> Result<impl Future<Output = Result<v1::ToolResult>> + use<>> {
     let attached = match terminal::interactive() {
         Some(terminal) => {
-            let queue = Queue::attach(&handle.client, handle.session.id.clone(), "the caller's terminal").await?;
-            Some((queue, Console::shared(terminal)?))
+            match Queue::attach(&handle.client, handle.session.id.clone(), "the caller's terminal").await {
+                // An agent's certificate cannot approve, so the prompts are left to an operator.
+                Err(error) if Fault::is_refusal(&error) => None,
+                queue => Some((queue?, Console::shared(terminal)?)),
+            }
         }
         None => None,
     };

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::{Context, Result};
-use palier_api::client::Client;
+use palier_api::client::{Client, resending};
 use palier_api::v1::watch_prompts_response::Kind;
 use palier_api::v1::{self, Settlement, Verdict};
 use tonic::{Code, Streaming};
@@ -49,7 +49,8 @@ impl Queue {
             Verdict::Decline | Verdict::Unspecified => "Declined.",
         };
         let answer = v1::AnswerPromptRequest { approver: self.approver.to_owned(), ..answer };
-        let outcome = match self.client.operator.answer_prompt(answer).await {
+        let send = async || self.client.operator.clone().answer_prompt(answer.clone()).await;
+        let outcome = match resending(&send).await {
             Ok(_) => done,
             Err(status) if status.code() == Code::NotFound => "Too late: that request was already settled.",
             Err(status) if status.code() == Code::InvalidArgument => {

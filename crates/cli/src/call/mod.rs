@@ -11,7 +11,7 @@ use palier_api::{MAX_REQUEST_BYTES, client};
 use serde_json::{Map, Value};
 
 use crate::daemon::{Fault, SessionHandle, Target, gap_names};
-use crate::{approve, out};
+use crate::{approve, out, remote};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -77,20 +77,25 @@ pub async fn in_session(
 
 /// Makes the call. A person who waits for it is told why.
 async fn follow(handle: &SessionHandle, tool: Tool) -> Result<v1::ToolResult, tonic::Status> {
-    let (mut client, session_id) = (handle.client.clone(), handle.session.id.clone());
-    if !io::stderr().is_terminal() {
-        return client.invoke(&session_id, tool).await;
+    let (is_watched, is_remote) = (io::stderr().is_terminal(), remote::is_chosen());
+    if !is_watched && !is_remote {
+        return handle.client.clone().invoke(&handle.session.id, tool).await;
     }
-    let request = v1::InvokeStreamRequest { session_id, call: Some(v1::ToolCall { tool: Some(tool) }) };
-    let mut events = client.agent.invoke_stream(request).await?.into_inner();
-    while let Some(response) = events.message().await? {
-        match response.event.and_then(|event| event.kind) {
-            Some(Event::Progress(progress)) => out::progress(progress),
-            Some(Event::Result(result)) => return Ok(result),
-            _ => {}
+    let mut call = handle.client.call(&handle.session, tool).await?;
+    loop {
+        tokio::select! {
+            event = call.next() => match event? {
+                Event::Progress(progress) if is_watched => out::progress(progress),
+                Event::Result(result) => return Ok(result),
+                _ => {}
+            },
+            // A remote call would outlive this process.
+            _ = tokio::signal::ctrl_c(), if is_remote => {
+                call.cancel().await;
+                return Ok(v1::ToolResult::failure(ErrorCode::Cancelled, "The call was cancelled.".to_owned()));
+            }
         }
     }
-    Err(tonic::Status::internal("the daemon sent no result"))
 }
 
 /// The arguments as JSON. Each `key=value` is a string, which the daemon reads as whatever the tool's schema asks for.
@@ -122,7 +127,7 @@ pub fn failure(error: &anyhow::Error) -> v1::ToolResult {
     let status = if Fault::is_refusal(error) { Status::Denied } else { Status::Error };
     let code = match error.downcast_ref() {
         Some(Fault(fault)) => client::code_of(fault),
-        None if error.is::<client::Error>() => ErrorCode::Unavailable,
+        None if error.is::<client::Error>() || error.is::<client::RemoteError>() => ErrorCode::Unavailable,
         None => ErrorCode::Failed,
     };
     v1::ToolResult { status: status.into(), ..v1::ToolResult::failure(code, format!("{error:#}")) }

@@ -73,6 +73,10 @@ impl Call {
         if self.cancelled.is_cancelled() {
             return Err(Stopped::cancelled());
         }
+        if let Some(message) = self.session.owner.identity().and_then(|identity| identity.lack_of_room()) {
+            self.record(self.decision(EventOutcome::Denied, "max_store"));
+            return Err(Stopped::denied(ErrorCode::NoSpace, message));
+        }
         self.executor().check_directories().await?;
         let committed =
             crate::audit::commit(&self.session.journal.audit, self.decision(EventOutcome::Allowed, by)).await;

@@ -11,12 +11,14 @@ mod files;
 mod held;
 mod hosts;
 mod jobs;
+mod once;
 mod other_option;
 mod preview;
 mod questions;
 mod transfer;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use palier_api::json;
 use palier_api::v1::tool_call::Tool as Arguments;
@@ -29,72 +31,92 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use self::context::Call;
 pub use self::transfer::Transfer;
+use crate::clients::{Counted, Ticket};
 use crate::command::{Console, Events};
 use crate::outcome::{Done, Outcome, Stopped};
 use crate::prompts::Prompts;
+use crate::requests::Key;
 use crate::session::{Session, Sessions};
-use crate::{id, limits};
+use crate::traces::Parent;
+use crate::{id, limits, metrics, traces};
 
 /// What a client asks of a session.
 #[allow(clippy::large_enum_variant, reason = "nearly every call is of the large kind")]
 pub enum Work {
     Tool(Arguments),
+    /// A call with a `request_id`.
+    Once(Key, Arguments),
     Transfer(Transfer),
 }
 
-/// The client's side of a call that streams.
+/// The client's side of a call.
 #[derive(Default)]
 pub struct Client {
     /// Where the call's events go.
     pub events: Option<Events>,
     /// A person's input for its command.
     pub console: Option<Console>,
+    /// The span that the call's own continues.
+    pub trace: Parent,
 }
 
 /// One of a session's calls in flight. The call and its reply share it, so a client that takes no replies runs out.
 #[derive(Clone)]
 pub struct Slot {
-    _permit: Arc<OwnedSemaphorePermit>,
+    _held: Arc<(OwnedSemaphorePermit, Option<Ticket>, TaskTrackerToken)>,
 }
 
-/// A call in flight. Dropping it cancels the call.
+impl Slot {
+    fn take(sessions: &Sessions, session: &Session) -> Result<Self, tonic::Status> {
+        let permit = Arc::clone(&session.call_slots).try_acquire_owned().map_err(|_| {
+            let limit = limits::CALLS;
+            tonic::Status::resource_exhausted(format!(
+                "the session has {limit} calls in flight or with unread replies, which is the limit"
+            ))
+        })?;
+        Ok(Self { _held: Arc::new((permit, session.owner.take(Counted::Calls)?, sessions.calls.token())) })
+    }
+}
+
+/// A call in flight. Dropping it cancels the call, unless that has a `request_id`.
 ///
 /// The call is a task of its own, so that a write which has begun is finished, and the outcome is always logged.
 pub struct Running {
-    pub slot: Slot,
+    /// A request that waits for an earlier one's call has none.
+    pub slot: Option<Slot>,
     task: JoinHandle<v1::ToolResult>,
-    _cancel: DropGuard,
+    cancel: Option<DropGuard>,
 }
 
 impl Running {
     pub async fn result(self) -> Result<v1::ToolResult, tonic::Status> {
-        let Self { task, _cancel, .. } = self;
+        let Self { task, cancel: _cancel, .. } = self;
         task.await.map_err(|error| tonic::Status::internal(error.to_string()))
     }
 }
 
-/// Starts a call in the session that has this id.
+/// Starts a call in `session`.
 pub fn start(
     sessions: &Arc<Sessions>,
     prompts: &Arc<Prompts>,
-    session_id: &str,
+    session: Arc<Session>,
     work: Work,
-    Client { events, console }: Client,
+    client: Client,
 ) -> Result<Running, tonic::Status> {
-    let session: Arc<Session> = sessions.get(session_id)?;
-    let permit = Arc::clone(&session.call_slots).try_acquire_owned().map_err(|_| {
-        let limit = limits::CALLS;
-        tonic::Status::resource_exhausted(format!(
-            "the session has {limit} calls in flight or with unread replies, which is the limit"
-        ))
-    })?;
-    let slot = Slot { _permit: Arc::new(permit) };
+    if let Work::Once(key, arguments) = work {
+        return once::start(sessions, &session, key, arguments, |work| {
+            start(sessions, prompts, Arc::clone(&session), work, client)
+        });
+    }
+    sessions.refuse_if_stopping()?;
+    let (slot, Client { events, console, trace }) = (Slot::take(sessions, &session)?, client);
     let held = (slot.clone(), session.begin_use());
-    let call = Call {
+    let mut call = Call {
         sessions: Arc::clone(sessions),
         prompts: Arc::clone(prompts),
         session: Arc::clone(&session),
@@ -104,20 +126,35 @@ pub fn start(
         cancelled: session.closing.child_token(),
         events,
     };
-    let _cancel = call.cancelled.clone().drop_guard();
+    let cancel = Some(call.cancelled.clone().drop_guard());
     let span = tracing::info_span!("call", id = call.id, session = session.id(), tool = tracing::field::Empty);
     let work = async move {
-        let _held = held;
-        run(call, work, console).await
+        let (_held, started) = (held, Instant::now());
+        let result = run(&mut call, work, console).await;
+        observe(&call, &result, trace, started.elapsed());
+        result
     };
-    Ok(Running { slot, task: session.tasks.spawn(Box::pin(work).instrument(span)), _cancel })
+    Ok(Running { slot: Some(slot), task: session.tasks.spawn(Box::pin(work).instrument(span)), cancel })
 }
 
-async fn run(mut call: Call, work: Work, console: Option<Console>) -> v1::ToolResult {
+/// Tells the metrics, the traces and the client's quota of a call that has ended.
+fn observe(call: &Call, result: &v1::ToolResult, trace: Parent, took: Duration) {
+    let tool = call.tool.map_or("unknown", Tool::name);
+    metrics::call(tool, result.status().name(), took);
+    if let Some(reason) = result.error_code().name().filter(|_| result.status() != Status::Error) {
+        metrics::refusal(reason);
+    }
+    traces::record(trace, &call.session.description, tool, result, took);
+    if let Some(identity) = call.session.owner.identity().filter(|_| call.tool.is_some_and(|it| !it.is_read_only())) {
+        identity.charge(&call.session.rights.workspace);
+    }
+}
+
+async fn run(call: &mut Call, work: Work, console: Option<Console>) -> v1::ToolResult {
     let wants_json = matches!(work, Work::Tool(Arguments::Json(_)));
     let outcome = match work {
-        Work::Tool(arguments) => serve(&mut call, arguments, console).await,
-        Work::Transfer(transfer) => Box::pin(transfer::serve(&mut call, transfer)).await,
+        Work::Tool(arguments) | Work::Once(_, arguments) => serve(call, arguments, console).await,
+        Work::Transfer(transfer) => Box::pin(transfer::serve(call, transfer)).await,
     };
     let (status, code, mut message, output) = match outcome {
         Ok(Done { output, note }) => (Status::Ok, ErrorCode::Unspecified, note, Some(output)),
@@ -136,7 +173,7 @@ async fn run(mut call: Call, work: Work, console: Option<Console>) -> v1::ToolRe
     v1::ToolResult {
         status: status.into(),
         error_code: code.into(),
-        call_id: call.id,
+        call_id: call.id.clone(),
         message,
         gaps: call.session.description.gaps.iter().map(|gap| gap.name.clone()).collect(),
         output: if wants_json { output.map(|output| Output::Json(json::output(&output))) } else { output },

@@ -3,6 +3,7 @@
 mod manager;
 
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use palier_policy::Dirs;
@@ -12,9 +13,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use self::manager::Manager;
 use crate::daemon::Daemon;
 use crate::error::Error;
-use crate::limits;
 use crate::listen::Claim;
-use crate::service::Servers;
+use crate::service::{Ports, Servers};
+use crate::{limits, traces};
 
 /// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`. SIGHUP reloads
 /// the config.
@@ -45,11 +46,16 @@ async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let mut claim = Claim::take(&dirs, sockets).await?;
-    let daemon = match Daemon::open(dirs, idle_exit.is_some() && !claim.is_inherited()).await {
-        Ok(daemon) => daemon,
+    let on_demand = idle_exit.is_some() && !claim.is_inherited();
+    let (daemon, ports) = match start(dirs, on_demand).await {
+        Ok(started) => started,
         Err(error) => return give_up(&mut claim, error).await,
     };
-    let mut servers = Servers::start(&daemon, claim.listen()?);
+    // A remote client cannot start a daemon that has exited.
+    let is_remote = ports.serves_remote_clients();
+    let idle_exit = idle_exit.filter(|_| !is_remote);
+    let mut servers = Servers::start(&daemon, claim.listen()?, ports);
+    tokio::spawn(tidy_up(Arc::clone(&daemon)));
     tracing::info!(sockets = %daemon.dirs.runtime.display(), version = env!("CARGO_PKG_VERSION"), "serving");
     manager.tell(&[NotifyState::Ready, NotifyState::Status("Serving")]);
 
@@ -61,14 +67,43 @@ async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets
         never = reload_on(hangup, &daemon, manager) => match never {},
     };
     manager.tell(&[NotifyState::Stopping, NotifyState::Status("Closing sessions")]);
+    if let Some(listen) = daemon.listen().filter(|_| is_remote) {
+        // Clients stay connected meanwhile, so prompts can be answered and results fetched. A second signal ends it.
+        tokio::select! {
+            _ = tokio::time::timeout(listen.drain_timeout, daemon.sessions.drain()) => {}
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
     // From here on a client waits for the next daemon, or starts it. Running calls still get their results out.
     claim.stop_listening();
     servers.stop_accepting();
     let shut_down = daemon.shut_down().await;
     servers.drain().await;
+    traces::stop().await;
     shut_down?;
     tracing::info!(reason = reason?, "stopped");
     Ok(())
+}
+
+/// A daemon that a command has started `on_demand` opens no port and exports no trace: it is there for that command, and soon exits.
+async fn start(dirs: Dirs, on_demand: bool) -> Result<(Arc<Daemon>, Ports), Error> {
+    let daemon = Daemon::open(dirs, on_demand).await?;
+    if on_demand {
+        return Ok((daemon, Ports::default()));
+    }
+    traces::start().map_err(Error::Traces)?;
+    let ports = Ports::open(&daemon).await?;
+    Ok((daemon, ports))
+}
+
+/// The upkeep that has to wait for the store.
+async fn tidy_up(daemon: Arc<Daemon>) {
+    while !daemon.sessions.is_stopping() {
+        daemon.remove_empty_workspaces().await;
+        daemon.clients.measure(daemon.store()).await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
 }
 
 /// Tells the clients that wait on a manager's sockets why there will be no daemon. Left waiting, they would have it

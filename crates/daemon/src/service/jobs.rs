@@ -9,12 +9,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::reply::Replies;
-use crate::daemon::Daemon;
 use crate::session::Session;
 
-/// The session with this id, if it may read its jobs' output.
-pub fn session(daemon: &Daemon, id: &str) -> Result<Arc<Session>, Status> {
-    let session = daemon.sessions.get(id)?;
+/// Refuses a session that may not read its jobs' output.
+pub fn readable(session: Arc<Session>) -> Result<Arc<Session>, Status> {
     match session.rights.decide_tool(Tool::JobOutput) {
         Decision::Deny { message } => Err(Status::permission_denied(message)),
         _ => Ok(session),
@@ -22,9 +20,9 @@ pub fn session(daemon: &Daemon, id: &str) -> Result<Arc<Session>, Status> {
 }
 
 /// A client that reads slowly misses output. It never holds up the job.
-pub fn follow(daemon: &Daemon, request: v1::FollowJobRequest) -> Result<Replies<v1::FollowJobResponse>, Status> {
-    let v1::FollowJobRequest { session_id, job_id, mut offset } = request;
-    let session = session(daemon, &session_id)?;
+pub fn follow(session: Arc<Session>, request: v1::FollowJobRequest) -> Result<Replies<v1::FollowJobResponse>, Status> {
+    let v1::FollowJobRequest { job_id, mut offset, .. } = request;
+    let session = readable(session)?;
     let job = session.executor.jobs.find(&job_id).map_err(|stopped| Status::not_found(stopped.message))?;
     let (sender, receiver) = mpsc::channel(1);
     tokio::spawn(async move {

@@ -1,30 +1,32 @@
 //! Opening a session. Any step that fails refuses it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_api::v1;
-use palier_policy::{Access, Additions, Config, Hosts, Level, Tool};
+use palier_policy::{Access, Additions, Config, Hosts, Level, Origin, Tool};
 use palier_store::{Event, EventOutcome, Kind};
 use palier_workspace::{WorkspaceSpec, limits::OUTPUT_BYTES};
 use serde_json::json;
 use tonic::Status;
 
 use crate::audit::Journal;
+use crate::clients::{Caller, Counted};
 use crate::daemon::Daemon;
 use crate::executor::Ready;
-use crate::session::{Holder, Opening, SavedGrants, Session};
+use crate::session::{Holder, Opening, Reserved, SavedGrants, Session};
 use crate::settings::{SessionSettings, client_env};
 use crate::sync::unblock;
 use crate::worker::Worker;
 use crate::wrap::Wrap;
-use crate::{credentials, id, limits};
+use crate::{credentials, id, limits, metrics, remote};
 
 /// Opens the session that `request` describes, and records that, or the refusal.
-pub async fn open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
+pub async fn open(daemon: &Daemon, caller: &Caller, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
     let (workspace, allowed) = (request.workspace.clone(), allowed(&request));
-    let opened = try_open(daemon, request).await;
+    let opened = try_open(daemon, caller, request).await;
     daemon.audit.record(match &opened {
         Ok(session) => {
             let v1::Session { tools, gaps, parent_id, .. } = &session.description;
@@ -39,21 +41,54 @@ pub async fn open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
             {
                 detail[key] = json!(list);
             }
+            let v1::Session { client, labels, .. } = &session.description;
+            if !client.is_empty() {
+                detail["client"] = json!(client);
+            }
+            if !labels.is_empty() {
+                detail["labels"] = json!(labels);
+            }
             Event { outcome: EventOutcome::Opened.into(), detail, ..session.journal.event(Kind::Session) }
         }
-        Err(refusal) => Event {
-            workspace,
-            outcome: EventOutcome::Denied.into(),
-            by: refusal.message().into(),
-            ..Event::new(Kind::Session)
-        },
+        Err(refusal) => {
+            metrics::refusal("session");
+            Event {
+                workspace,
+                outcome: EventOutcome::Denied.into(),
+                by: refusal.message().into(),
+                detail: caller.identity().map(|identity| json!({ "client": identity.name })).unwrap_or_default(),
+                ..Event::new(Kind::Session)
+            }
+        }
     });
     opened
 }
 
-async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Arc<Session>, Status> {
+async fn try_open(
+    daemon: &Daemon,
+    caller: &Caller,
+    mut request: v1::OpenSessionRequest,
+) -> Result<Arc<Session>, Status> {
     let slot = daemon.sessions.reserve()?;
-    let parent = Some(&request.parent_id).filter(|id| !id.is_empty()).map(|id| daemon.sessions.get(id)).transpose()?;
+    let find = |id| daemon.sessions.get_if(id, |parent| caller.acts_for(&parent.owner));
+    let parent = Some(request.parent_id.as_str()).filter(|id| !id.is_empty()).map(find).transpose()?;
+    let owner = parent.as_ref().map_or(caller, |parent| &parent.owner).clone();
+    let labels = labels(parent.as_deref(), &request)?;
+    let _ticket = owner.take(Counted::Sessions)?;
+    let empty_workspace = match &parent {
+        _ if !request.empty_workspace => parent.as_ref().and_then(|parent| parent.empty_workspace()),
+        None if request.workspace.is_empty() => {
+            let made = daemon.empty_workspaces.create().map_err(|error| {
+                Status::failed_precondition(format!(
+                    "cannot make a workspace in {:?}: {error}",
+                    daemon.empty_workspaces.dir
+                ))
+            })?;
+            request.workspace = made.path.to_string_lossy().into_owned();
+            Some(Arc::new(made))
+        }
+        _ => return Err(Status::invalid_argument("`empty_workspace` goes with neither `workspace` nor `parent_id`")),
+    };
     if parent.as_ref().is_some_and(|parent| parent.lineage().count() > limits::SUBAGENT_DEPTH) {
         return Err(Status::resource_exhausted(format!("subagents nest at most {} deep", limits::SUBAGENT_DEPTH)));
     }
@@ -68,7 +103,7 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
     }
     // A worker loads while the settings are read.
     let (resolved, worker) =
-        tokio::join!(biased; resolve(daemon, request, parent.clone()), async { Worker::unassigned() });
+        tokio::join!(biased; resolve(daemon, caller, request, parent.clone()), async { Worker::unassigned() });
     let (settings, workspace) = resolved?;
     let journal = Journal {
         audit: daemon.audit.clone(),
@@ -104,11 +139,15 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
         opened_at_ms: id::epoch_ms(SystemTime::now()),
         idle_timeout_seconds: idle_timeout.unwrap_or(default_idle_timeout),
         wrap_home: wrapped.map(|shell| shell.spec().places.home().display().to_string()).unwrap_or_default(),
+        client: owner.identity().map(|identity| identity.name.clone()).unwrap_or_default(),
+        labels,
     };
     let session = Arc::new(Session::new(Opening {
         description,
         settings,
         parent,
+        owner,
+        reserved: Reserved { _ticket, empty_workspace },
         executor,
         review,
         saved: saved.grants,
@@ -134,9 +173,16 @@ async fn try_open(daemon: &Daemon, request: v1::OpenSessionRequest) -> Result<Ar
 /// Reading profiles and settings can wait on a slow disk, so it happens off the daemon's one thread.
 async fn resolve(
     daemon: &Daemon,
-    request: v1::OpenSessionRequest,
+    caller: &Caller,
+    mut request: v1::OpenSessionRequest,
     parent: Option<Arc<Session>>,
 ) -> Result<(SessionSettings, WorkspaceSpec), Status> {
+    let listen = caller.identity().map(|_| daemon.listen().ok_or_else(Daemon::no_longer_listens)).transpose()?;
+    let caveat = listen.as_ref().map(|listen| remote::restrict(listen, &mut request)).transpose()?.flatten();
+    let author = if listen.is_some() { Origin::Untrusted } else { Origin::Inline };
+    let is_named = !request.empty_workspace && (parent.is_none() || !request.workspace.is_empty());
+    let is_parents = parent.as_ref().is_some_and(|parent| parent.description.workspace == request.workspace);
+    let (confined_to, empties) = (listen.filter(|_| is_named && !is_parents), daemon.empty_workspaces.dir.clone());
     let mut added = Additions::default();
     added.accesses = allowed(&request)?;
     let wrap = request
@@ -163,7 +209,13 @@ async fn resolve(
             Ok(config) => (config, None),
             Err(error) => (last_good.ok_or_else(|| Status::failed_precondition(error.to_string()))?, Some(error)),
         };
-        let mut settings = SessionSettings::resolve(&dirs, config, &source, added, spelling, env, parent)?;
+        confined_to.as_ref().map(|listen| remote::prepare_workspace(listen, &spelling, &empties)).transpose()?;
+        let mut settings = SessionSettings::resolve(&dirs, config, (&source, author), added, spelling, env, parent)?;
+        if let Some(listen) = &confined_to {
+            // Again, on the very path that the session will have.
+            remote::check_workspace(listen, &settings.rights.workspace, &settings.spelling, &empties)?;
+        }
+        settings.rights.warnings.extend(caveat);
         wrap.map(|wrap| settings.set_wrap(wrap, parent.is_some())).transpose()?;
         settings.rights.warnings.extend(stale.map(|error| format!("the last good config is in force: {error}")));
         if settings.rights.tools.contains(Tool::Bash) || settings.rights.container.is_some() {
@@ -178,7 +230,33 @@ async fn resolve(
         credentials::find(&mut settings, &palier_policy::real(&daemon.dirs.state), inherited.as_deref()).await?;
     }
     daemon.take_config(settings.config.clone());
+    if let (Some(identity), Some(listen)) = (caller.identity(), &settings.config.listen) {
+        identity.set_quota(listen.quota);
+    }
     Ok((settings, workspace))
+}
+
+/// A new session's labels: its parent's, and its own.
+fn labels(parent: Option<&Session>, request: &v1::OpenSessionRequest) -> Result<BTreeMap<String, String>, Status> {
+    use limits::{LABEL_NAME_BYTES, LABEL_VALUE_BYTES, LABELS};
+    let inherited = parent.into_iter().flat_map(|parent| parent.description.labels.clone());
+    let labels = BTreeMap::from_iter(inherited.chain(request.labels.clone()));
+    let is_name = |name: &str| {
+        (1..=LABEL_NAME_BYTES).contains(&name.len())
+            && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-/".contains(&c))
+    };
+    let is_value = |value: &str| value.len() <= LABEL_VALUE_BYTES && !value.contains(char::is_control);
+    let problem = match labels.iter().find(|(name, value)| !is_name(name) || !is_value(value)) {
+        Some((name, _)) if is_name(name) => {
+            format!("the value of the label {name} must be one line of up to {LABEL_VALUE_BYTES} bytes")
+        }
+        Some((name, _)) => {
+            format!("a label's name has up to {LABEL_NAME_BYTES} letters, digits and `._-/`, unlike {name:.80?}")
+        }
+        None if labels.len() > LABELS => format!("a session can have {LABELS} labels"),
+        None => return Ok(labels),
+    };
+    Err(Status::invalid_argument(problem))
 }
 
 /// What a request adds to its profile's grants.

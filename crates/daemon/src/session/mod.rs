@@ -7,4 +7,4 @@ mod state;
 
 pub use registry::Sessions;
 pub use saved::{Holder, SavedGrants};
-pub use state::{Opening, Session};
+pub use state::{Opening, Reserved, Session};

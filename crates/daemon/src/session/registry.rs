@@ -27,6 +27,8 @@ pub struct Sessions {
     last_change: Mutex<Instant>,
     /// Sessions that have left `open`, and whose workers are still ending.
     closing: TaskTracker,
+    /// Every call, until its reply has left.
+    pub calls: TaskTracker,
 }
 
 impl Sessions {
@@ -38,11 +40,13 @@ impl Sessions {
             slots: Arc::new(Semaphore::new(limits::SESSIONS)),
             last_change: Mutex::new(Instant::now()),
             closing: TaskTracker::new(),
+            calls: TaskTracker::new(),
         }
     }
 
     /// Takes a place for a session that is about to open.
     pub fn reserve(&self) -> Result<OwnedSemaphorePermit, Status> {
+        self.refuse_if_stopping()?;
         Arc::clone(&self.slots).try_acquire_owned().map_err(|_| {
             Status::resource_exhausted(format!(
                 "{} sessions are open, which is the limit: close some with `palier sessions close`",
@@ -52,9 +56,7 @@ impl Sessions {
     }
 
     pub fn insert(&self, session: Arc<Session>, slot: OwnedSemaphorePermit) -> Result<(), Status> {
-        if self.slots.is_closed() {
-            return Err(Status::unavailable("the daemon is stopping"));
-        }
+        self.refuse_if_stopping()?;
         if session.closing.is_cancelled() {
             return Err(Status::not_found("the parent session has closed"));
         }
@@ -64,7 +66,13 @@ impl Sessions {
 
     /// The session with this id. Asking for it counts as using it.
     pub fn get(&self, id: &str) -> Result<Arc<Session>, Status> {
-        let session = lock(&self.open).get(id).map(|(session, _)| Arc::clone(session)).ok_or_else(|| {
+        self.get_if(id, |_| true)
+    }
+
+    /// The same, but one that is not `visible` cannot be told from one that does not exist.
+    pub fn get_if(&self, id: &str, visible: impl Fn(&Session) -> bool) -> Result<Arc<Session>, Status> {
+        let session = lock(&self.open).get(id).map(|(session, _)| Arc::clone(session));
+        let session = session.filter(|session| visible(session)).ok_or_else(|| {
             Status::not_found("no such session: it was closed, it expired, or the daemon restarted. Open a new one")
         })?;
         session.touch();
@@ -89,28 +97,24 @@ impl Sessions {
     }
 
     /// Closes a session and its descendants, and waits until all their processes have ended.
-    pub async fn close(&self, session: &Session, why: &'static str) {
+    pub async fn close(&self, session: &Session, why: &str) {
         for ending in self.begin_closing(session, why) {
             let _ = ending.await;
         }
     }
 
     /// The work is spawned, so that it is finished even if the client that asked goes away.
-    fn begin_closing(&self, root: &Session, why: &'static str) -> Vec<tokio::task::JoinHandle<()>> {
+    fn begin_closing(&self, root: &Session, why: &str) -> Vec<tokio::task::JoinHandle<()>> {
         *lock(&self.last_change) = Instant::now();
         root.closing.cancel();
         let mut open = lock(&self.open);
         let family = open.extract_if(|_, (session, _)| session.lineage().any(|ancestor| ancestor.id() == root.id()));
         let end = |(id, (session, _slot)): (String, (Arc<Session>, _))| {
-            let by = if id == root.id() { why } else { "its parent closed" };
+            let by = if id == root.id() { why } else { "its parent closed" }.to_owned();
             self.closing.spawn(async move {
                 session.shut_down().await;
                 let journal = &session.journal;
-                journal.record(Event {
-                    outcome: EventOutcome::Closed.into(),
-                    by: by.into(),
-                    ..journal.event(Kind::Session)
-                });
+                journal.record(Event { outcome: EventOutcome::Closed.into(), by, ..journal.event(Kind::Session) });
                 // So that any SQLite client finds all of a session that has closed. A failure has been logged.
                 let audit = journal.audit.clone();
                 let _ = crate::sync::unblock(move || audit.flush()).await;
@@ -135,6 +139,21 @@ impl Sessions {
     /// Whether no session has been open, or opening, for `duration`.
     pub fn empty_for(&self, duration: Duration) -> bool {
         self.slots.available_permits() == limits::SESSIONS && lock(&self.last_change).elapsed() >= duration
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.slots.is_closed()
+    }
+
+    pub fn refuse_if_stopping(&self) -> Result<(), Status> {
+        if self.is_stopping() { Err(Status::unavailable("the daemon is stopping")) } else { Ok(()) }
+    }
+
+    /// Lets no session open and no call start, and waits for the calls that are running.
+    pub async fn drain(&self) {
+        self.slots.close();
+        self.calls.close();
+        self.calls.wait().await;
     }
 
     /// Closes every session, and lets no other open.

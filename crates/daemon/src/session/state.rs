@@ -16,8 +16,11 @@ use tokio_util::task::TaskTracker;
 
 use super::saved::{Holder, Saved, SavedGrants};
 use crate::audit::Journal;
+use crate::clients::{Caller, Ticket};
+use crate::empty_workspaces::EmptyWorkspace;
 use crate::executor::Executor;
 use crate::parser::Parser;
+use crate::requests::Requests;
 use crate::settings::SessionSettings;
 use crate::sync::lock;
 use crate::worker::landlock_abi;
@@ -30,6 +33,13 @@ pub struct Session {
     pub description: v1::Session,
     pub rights: Rights,
     pub parent: Option<Arc<Session>>,
+    /// Who opened it, or its first ancestor.
+    pub owner: Caller,
+    /// Each hold has a clone.
+    pub holds: Arc<()>,
+    pub requests: Mutex<Requests>,
+    /// What it keeps until its workers have ended.
+    reserved: Mutex<Option<Reserved>>,
     pub approval_timeout: Duration,
     pub executor: Executor,
     pub parser: Parser,
@@ -62,6 +72,14 @@ pub struct Session {
     pub journal: Journal,
 }
 
+/// What is set aside for a session.
+pub struct Reserved {
+    /// Its place in a remote client's quota.
+    pub _ticket: Option<Ticket>,
+    /// Its subagents share this.
+    pub empty_workspace: Option<Arc<EmptyWorkspace>>,
+}
+
 struct Usage {
     users: usize,
     last: Instant,
@@ -82,6 +100,8 @@ pub struct Opening {
     pub description: v1::Session,
     pub settings: SessionSettings,
     pub parent: Option<Arc<Session>>,
+    pub owner: Caller,
+    pub reserved: Reserved,
     pub executor: Executor,
     pub review: Review,
     /// The grants that people have saved for its holder.
@@ -92,7 +112,18 @@ pub struct Opening {
 
 impl Session {
     pub fn new(opening: Opening) -> Self {
-        let Opening { description, settings, parent, executor, review, saved, max_output_bytes, journal } = opening;
+        let Opening {
+            description,
+            settings,
+            parent,
+            owner,
+            reserved,
+            executor,
+            review,
+            saved,
+            max_output_bytes,
+            journal,
+        } = opening;
         Self {
             holder: Holder::of(&settings),
             rights: settings.rights,
@@ -111,8 +142,12 @@ impl Session {
             published: Mutex::default(),
             max_output_bytes,
             usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
+            holds: Arc::default(),
+            requests: Mutex::default(),
+            reserved: Some(reserved).into(),
             description,
             parent,
+            owner,
             executor,
             review,
             journal,
@@ -121,6 +156,10 @@ impl Session {
 
     pub fn id(&self) -> &str {
         &self.description.id
+    }
+
+    pub fn empty_workspace(&self) -> Option<Arc<EmptyWorkspace>> {
+        lock(&self.reserved).as_ref()?.empty_workspace.clone()
     }
 
     /// The limit on the output of a call that has `asked` for one, or has not.
@@ -159,6 +198,7 @@ impl Session {
     pub(super) fn expire(&self) -> bool {
         self.executor.expire();
         self.parser.expire();
+        lock(&self.requests).expire();
         lock(&self.usage).last.elapsed() >= Duration::from_secs(self.description.idle_timeout_seconds.into())
     }
 
@@ -198,13 +238,13 @@ impl Session {
     }
 
     /// Says whether the session had that grant.
-    pub fn revoke(&self, grant_id: &str) -> bool {
+    pub fn revoke(&self, grant_id: &str, by: &str) -> bool {
         self.granted.send_if_modified(|granted| {
             let Some(position) = granted.iter().position(|(id, _)| id == grant_id) else { return false };
             let (_, scope) = granted.remove(position);
             // A saved grant is revoked once, not in each session.
             if !SavedGrants::is_id(grant_id) {
-                self.record_grant(&scope, EventOutcome::Revoked, "the operator");
+                self.record_grant(&scope, EventOutcome::Revoked, by);
             }
             true
         })
@@ -259,5 +299,6 @@ impl Session {
         self.tasks.wait().await;
         self.parser.shut_down().await;
         self.executor.shut_down().await;
+        lock(&self.reserved).take();
     }
 }

@@ -69,7 +69,7 @@ pub fn explain(
     let settings = SessionSettings::resolve(
         dirs,
         Config::load(dirs).map_err(|error| Status::failed_precondition(error.to_string()))?,
-        &source,
+        (&source, palier_policy::Origin::Inline),
         Default::default(),
         request.workspace.into(),
         client_env(request.environment.into_iter().collect())?,

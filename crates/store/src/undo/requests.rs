@@ -35,6 +35,8 @@ pub enum Request {
     Collect(Reply<()>),
     /// With `true` it is a dry run.
     Usage(bool, Reply<Usage>),
+    /// About how many bytes are held for these workspaces.
+    Size(Vec<At>, Reply<u64>),
     /// The sets that other daemons have open.
     Foreign(Reply<Vec<Set>>),
 

@@ -25,6 +25,9 @@ impl Undo {
                 daemon.reply(reply, io::Result::Ok(()))
             }
             Collect(reply) => daemon.reply(reply, self.collect()),
+            Size(all, reply) => {
+                daemon.reply(reply, all.iter().map(|at| self.size_of(&at.0)).sum::<super::Result<u64>>())
+            }
             Usage(dry_run, reply) => daemon.reply(reply, self.usage(dry_run)),
             Foreign(reply) => daemon.reply(reply, self.foreign()),
 

@@ -60,6 +60,7 @@ pub async fn replay(
     selection: v1::Selection,
     wanted: Wanted,
     (force, dry_run): (bool, bool),
+    by: String,
 ) -> Result<v1::Replay, Status> {
     let (history, chosen, _frozen) = choose(&daemon, &selection, wanted).await?;
     let (kind, tool) = if wanted == Wanted::Made { (id::Kind::Undo, "undo") } else { (id::Kind::Apply, "apply") };
@@ -71,7 +72,7 @@ pub async fn replay(
         tool: head.tool.clone(),
         subject: head.subject.clone(),
         outcome: outcome.into(),
-        by: "the operator".to_owned(),
+        by: by.clone(),
         ..Event::new(kind)
     };
     if !dry_run {
