@@ -82,6 +82,21 @@ fn neither_its_toml_nor_its_environment_nor_its_options_grant() {
 }
 
 #[test]
+fn its_own_profile_cannot_learn_the_daemons_variables() {
+    as_user(|world| {
+        let fleet = Fleet::prepare(world, "");
+        world.start_daemon_with(&[("TOKEN", "hunter2")]);
+        let toml = "safety = \"safe\"\n[tools.read_file]\ndenylist = [\"/$TOKEN/[$HOME-!]\"]\n";
+        world.write(fleet.work.join("project/.palier/agents/planted.toml"), toml);
+        assert_fault(world.try_open(fleet.request(toml)), Code::FailedPrecondition, "hunter2");
+        for profile in [toml, "planted"] {
+            let outcome = format!("{:?}", fleet.try_open(&fleet.agent("ci"), fleet.request(profile)));
+            assert!(outcome.contains("TOKEN") && !outcome.contains("hunter2"), "{outcome}");
+        }
+    });
+}
+
+#[test]
 fn the_operator_can_limit_the_profiles() {
     as_user(|world| {
         let fleet = Fleet::start(world, "profiles = [\"security-auditor\"]");
@@ -121,6 +136,13 @@ fn its_workspace_lies_beneath_the_listed_directories() {
         assert_fault(open(fleet.work.join("a/b")), Code::InvalidArgument, "No such file");
         open(fleet.work.join("a")).unwrap().run("mkdir b");
         open(fleet.work.join("a/b")).unwrap();
+
+        world.sh(&format!("cd {:?}; git init -q a; git init -q --bare b.git; ln -s a/.git/hooks hooks", fleet.work));
+        for name in ["a/.git/hooks", "hooks", "b.git/hooks", ".git"] {
+            assert_fault(open(fleet.work.join(name)), Code::PermissionDenied, "can hold protected files");
+        }
+        assert_fault(fleet.try_open(&client, fleet.request("missing")), Code::NotFound, "no profile");
+        assert!(!world.exists(fleet.work.join(".git")) && !world.exists(fleet.work.join("project")));
     });
 }
 
@@ -168,12 +190,12 @@ fn it_reaches_only_its_own_sessions() {
                     client.clone().invoke(id, super::bash("true")).await.map(drop),
                     agent.stat(v1::StatRequest { session_id: session_id(), path: ".".into() }).await.map(drop),
                     agent.download(v1::DownloadRequest { session_id: session_id(), path: "x".into() }).await.map(drop),
-                    agent.list_tools(v1::ListToolsRequest { session_id: session_id() }).await.map(drop),
                     agent.list_reports(v1::ListReportsRequest { session_id: session_id() }).await.map(drop),
                     agent.cancel_call(cancel).await.map(drop),
                     agent.open_session(child).await.map(drop),
                     agent.hold_session(v1::HoldSessionRequest { session_id: session_id() }).await.map(drop),
                     agent.describe_session(v1::DescribeSessionRequest { session_id: session_id() }).await.map(drop),
+                    agent.list_tools(v1::ListToolsRequest { session_id: session_id() }).await.map(drop),
                     agent.list_jobs(v1::ListJobsRequest { session_id: session_id() }).await.map(drop),
                 ]
             });
@@ -189,7 +211,7 @@ fn it_reaches_only_its_own_sessions() {
         // An operator, even of the same name, can look and close but not act.
         let mut operator = fleet.operator("ci");
         let codes = attempts(&operator, &remote.info.id);
-        assert_eq!((&codes[..8], &codes[8..]), (&[Code::NotFound; 8][..], &[Code::Ok; 2][..]));
+        assert_eq!((&codes[..7], &codes[7..]), (&[Code::NotFound; 7][..], &[Code::Ok; 3][..]));
         world.block_on(operator.agent.close_session(close)).unwrap();
         let closed = world.log(&["--session", &remote.info.id, "--outcome", "closed"]);
         assert_eq!(closed[0]["by"], "the operator ci closed it");

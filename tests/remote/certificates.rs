@@ -88,6 +88,11 @@ fn an_agent_is_no_operator_when_the_operators_authority_has_signed_its_own() {
         };
         list(fleet.operator("on-call")).unwrap();
         assert_fault(list(fleet.agent("ci")), Code::PermissionDenied, "an agent's certificate");
+
+        world.write(fleet.file("agents.pem"), authority("new agents").pem());
+        eventually("it is reloaded", || world.daemon_log().contains("reloaded the certificates"));
+        assert!(fleet.connect(&fleet.server("ci")).map_or(true, |client| list(client).is_err()));
+        eventually("it is refused", || world.daemon_log().contains("nor itself in `operator_ca`"));
     });
 }
 
@@ -135,6 +140,18 @@ fn a_connection_does_not_outlast_its_certificate() {
         let describe = || world.block_on(client.agent.clone().describe_session(v1::DescribeSessionRequest::default()));
         assert_fault(describe(), Code::NotFound, "no such session");
         eventually("it is refused", || format!("{:?}", describe()).contains("it has expired"));
+    });
+}
+
+#[test]
+fn an_operator_whose_authority_is_replaced_stops_getting_the_log() {
+    as_user(|world| {
+        let fleet = Fleet::start(world, "");
+        let follow = v1::ReadLogRequest { follow: true, ..Default::default() };
+        let mut log = world.block_on(fleet.operator("former").operator.read_log(follow)).unwrap().into_inner();
+        world.write(fleet.file("operators.pem"), authority("new operators").pem());
+        let next = world.block_on(async { tokio::time::timeout(Duration::from_secs(40), log.message()).await });
+        next.expect("the stream is still open").unwrap_err();
     });
 }
 

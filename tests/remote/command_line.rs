@@ -10,7 +10,7 @@ use crate::harness::{as_user, assert_has, eventually};
 use crate::mcp::Host;
 
 impl Fleet<'_> {
-    fn laptop(&self, name: &str, arguments: &[&str]) -> Command {
+    pub(super) fn laptop(&self, name: &str, arguments: &[&str]) -> Command {
         let (server, mut command) = (self.server(name), self.world.command(&self.world.binary));
         command.env("HOME", &self.world.outside).env("XDG_RUNTIME_DIR", &self.world.outside).env("PRIVATE", "mine");
         command.env("PALIER_SERVER", server.address).env("PALIER_CA", server.ca);

@@ -53,6 +53,42 @@ fn an_identity_with_too_much_history_changes_nothing_until_that_is_freed() {
 }
 
 #[test]
+fn repeats_and_other_streams_are_counted_too() {
+    as_user(|world| {
+        let fleet = Fleet::start(world, "max_sessions = 1\nmax_calls = 1");
+        let session = fleet.open(&fleet.agent("ci"), "shell");
+        let (mut agent, session_id) = (session.client.agent.clone(), || session.info.id.clone());
+        let mut send = || {
+            let call = Some(v1::ToolCall { tool: Some(super::bash("sleep 600")) });
+            let mut request = tonic::Request::new(v1::InvokeStreamRequest { session_id: session_id(), call });
+            request.metadata_mut().insert(palier_api::REQUEST_ID, 1.into());
+            world.block_on(agent.invoke_stream(request))
+        };
+        let _waiting = [send().unwrap(), send().unwrap()];
+        assert_fault(send(), Code::ResourceExhausted, "1 calls in flight");
+
+        let mut hold = || world.block_on(agent.hold_session(v1::HoldSessionRequest { session_id: session_id() }));
+        let _holds = Vec::from_iter((0..34).map(|_| hold().unwrap()));
+        assert_fault(hold(), Code::ResourceExhausted, "36 requests and streams");
+        world.palier(&["sessions", "close", "--all"]);
+    });
+}
+
+#[test]
+fn an_upload_cannot_fill_the_stores_disk() {
+    as_user(|world| {
+        let fleet = Fleet::start(world, "max_store = \"4MiB\"");
+        fleet.agent("ci");
+        let upload = |bytes| {
+            world.write("file", vec![0; bytes]);
+            fleet.laptop("ci", &["upload", "-a", "shell", "--empty-workspace", "file", "file"]).output().unwrap()
+        };
+        assert_has(&String::from_utf8_lossy(&upload(5 << 20).stderr), "over its `max_store`");
+        assert!(upload(3 << 20).status.success());
+    });
+}
+
+#[test]
 fn a_huge_request_is_refused_and_its_session_goes_on() {
     as_user(|world| {
         let fleet = Fleet::start(world, "");

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -57,13 +58,47 @@ pub enum Counted {
     Sessions,
     Calls,
     Connections,
-    /// Requests whose bytes are still coming.
+    /// Requests of any kind, from their first byte to the last of their replies.
     Requests,
 }
 
 /// One of those, for as long as this is kept.
 pub struct Ticket {
     _count: Arc<()>,
+}
+
+/// Where the daemon keeps what an identity has sent, until its call has ended.
+#[derive(Clone, Copy)]
+pub enum Buffer {
+    /// Requests.
+    Memory,
+    /// Uploads.
+    Disk,
+}
+
+/// Bytes in one of those, for as long as this is kept.
+pub struct Buffered {
+    own: u64,
+    total: Arc<AtomicU64>,
+    limit: u64,
+}
+
+impl Buffered {
+    /// Counts more bytes. The error is the limit that they have passed.
+    pub fn add(&mut self, bytes: usize) -> Result<(), String> {
+        self.own += bytes as u64;
+        if self.total.fetch_add(bytes as u64, Ordering::Relaxed) + bytes as u64 <= self.limit {
+            return Ok(());
+        }
+        metrics::refusal("quota");
+        Err(words::size(self.limit))
+    }
+}
+
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.own, Ordering::Relaxed);
+    }
 }
 
 /// All clients whose certificates have one name and one role.
@@ -74,6 +109,8 @@ pub struct Identity {
     /// For each kind of [`Counted`]. Every ticket holds a clone.
     counts: [Arc<()>; 4],
     share: Mutex<Share>,
+    /// For each kind of [`Buffer`].
+    buffered: [Arc<AtomicU64>; 2],
 }
 
 /// An identity's part of the undo store.
@@ -103,7 +140,7 @@ impl Identity {
             Counted::Calls => (calls, "calls in flight or with unread replies", "max_calls"),
             // A session's hold can keep an old connection beside the new one.
             Counted::Connections => (2 * sessions + 32, "connections", "max_sessions"),
-            Counted::Requests => (calls + 32, "unfinished requests", "max_calls"),
+            Counted::Requests => (2 * (sessions + calls) + 32, "requests and streams open", "max_calls"),
         };
         if self.count(what) >= limit {
             metrics::refusal("quota");
@@ -113,6 +150,14 @@ impl Identity {
             )));
         }
         Ok(Ticket { _count: Arc::clone(&self.counts[what as usize]) })
+    }
+
+    pub fn buffer(&self, kind: Buffer) -> Buffered {
+        let limit = match kind {
+            Buffer::Memory => limits::REMOTE_BUFFER_BYTES,
+            Buffer::Disk => lock(&self.quota).store,
+        };
+        Buffered { own: 0, total: Arc::clone(&self.buffered[kind as usize]), limit }
     }
 
     /// Counts the history of `workspace` against its quota, from now on.
@@ -167,8 +212,8 @@ impl Clients {
         })?;
         let (mut all, is_operator) = (lock(&self.0), peer.is_operator);
         let identity = all.entry((name.clone(), is_operator)).or_insert_with(|| {
-            let (counts, share) = Default::default();
-            Arc::new(Identity { name: name.clone(), is_operator, quota: quota.into(), counts, share })
+            let (counts, share, buffered) = Default::default();
+            Arc::new(Identity { name: name.clone(), is_operator, quota: quota.into(), counts, share, buffered })
         });
         identity.set_quota(quota);
         Ok(Arc::clone(identity))

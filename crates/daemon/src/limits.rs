@@ -77,7 +77,11 @@ pub const KEPT_RESULT_BYTES: usize = 8 << 20;
 pub const KEPT_RESULT_TIME: std::time::Duration = std::time::Duration::from_secs(300);
 /// Bytes in a remote client's request.
 pub const REMOTE_REQUEST_BYTES: usize = 16 << 20;
-/// How long it may take to arrive. For a stream, that is its first message.
+/// The same for one that is not a call. Decoding a list can multiply its size.
+pub const REMOTE_OTHER_REQUEST_BYTES: usize = 1 << 20;
+/// Bytes in all the unanswered requests of one identity.
+pub const REMOTE_BUFFER_BYTES: u64 = 128 << 20;
+/// How long a remote request may take to arrive. For a stream that is its first message, and for an upload each one.
 pub const REQUEST_TIME: std::time::Duration = std::time::Duration::from_secs(30);
 /// Bytes in a remote client's name.
 pub const IDENTITY_BYTES: usize = 512;

@@ -1,6 +1,8 @@
 //! What a remote client may ask for when it opens a session. It is less than the operator, so it grants nothing.
 
+use std::ffi::OsStr;
 use std::fs::DirBuilder;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
@@ -43,26 +45,30 @@ pub fn restrict(listen: &Listen, request: &mut v1::OpenSessionRequest) -> Result
 }
 
 /// Refuses a workspace that is not spelled as one beneath `workspaces`, before anything can tell whether it exists.
-/// A missing one is made, if it lies directly there.
-pub fn prepare_workspace(listen: &Listen, spelling: &Path, empties: &Path) -> Result<(), Status> {
+/// A missing one is made, if it lies directly there. Says whether it was.
+pub fn prepare_workspace(listen: &Listen, spelling: &Path, empties: &Path) -> Result<bool, Status> {
     let is_beneath = |root: &Path| spelling.starts_with(root) || spelling.starts_with(real(root));
     if normalize(spelling) != spelling || !listen.workspaces.iter().any(|root| is_beneath(root)) {
         return Err(outside(listen, spelling));
     }
+    check_workspace(listen, &real(spelling), spelling, empties)?;
     // Deeper down, an agent could have swapped a parent for a link.
-    if listen.workspaces.iter().any(|root| spelling.parent() == Some(root)) {
-        let _ = DirBuilder::new().mode(0o700).create(spelling);
-    }
-    check_workspace(listen, &real(spelling), spelling, empties)
+    let is_child = listen.workspaces.iter().any(|root| spelling.parent() == Some(root));
+    Ok(is_child && DirBuilder::new().mode(0o700).create(spelling).is_ok())
 }
 
 /// Refuses a canonical `workspace` that is not beneath `workspaces`, or is among the `empties` of other sessions.
 pub fn check_workspace(listen: &Listen, workspace: &Path, spelling: &Path, empties: &Path) -> Result<(), Status> {
-    let is_beneath = listen.workspaces.iter().any(|root| workspace.starts_with(real(root)));
-    if is_beneath && !workspace.starts_with(empties) && !empties.starts_with(workspace) {
-        Ok(())
-    } else {
-        Err(outside(listen, spelling))
+    let rest = listen.workspaces.iter().filter_map(|root| workspace.strip_prefix(real(root)).ok());
+    let rest = rest.min_by_key(|rest| rest.as_os_str().len());
+    let rest = rest.filter(|_| !workspace.starts_with(empties) && !empties.starts_with(workspace));
+    // Secrets and protected files are known by their names in a workspace. From inside `.git`, a hook has no such name.
+    let is_reserved = |name: &&OsStr| name.as_bytes().starts_with(b".") || name.as_bytes().ends_with(b".git");
+    match rest.ok_or_else(|| outside(listen, spelling))?.iter().find(is_reserved) {
+        Some(name) => Err(Status::permission_denied(format!(
+            "a remote client cannot work in {name:?}: names that start with a dot or end in .git can hold protected files"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! A session's calls that have a `request_id`. Each runs once, however often it is sent.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use palier_api::v1;
@@ -34,6 +35,20 @@ pub struct Request {
     pub arguments: blake3::Hash,
     pub result: watch::Receiver<Option<v1::ToolResult>>,
     pub cancelled: CancellationToken,
+    /// Its place among the calls in flight.
+    pub slot: Weak<dyn Send + Sync>,
+    /// Each request that waits for the result has a clone.
+    pub waiting: Arc<()>,
+}
+
+impl Request {
+    pub fn is_running(&self) -> bool {
+        self.result.borrow().is_none()
+    }
+
+    pub fn waiters(&self) -> usize {
+        Arc::strong_count(&self.waiting) - 1
+    }
 }
 
 #[derive(Default)]
@@ -48,9 +63,9 @@ pub struct Requests {
 
 impl Requests {
     /// The call that had this id before, or `None` if it is new and may run.
-    pub fn find(&self, key: Key, arguments: blake3::Hash) -> Result<Option<Request>, Status> {
+    pub fn find(&self, key: Key, arguments: blake3::Hash) -> Result<Option<&Request>, Status> {
         match self.kept.get(&key) {
-            Some(request) if request.arguments == arguments => Ok(Some(request.clone())),
+            Some(request) if request.arguments == arguments => Ok(Some(request)),
             Some(_) => Err(Status::invalid_argument("this request id has been used for another call")),
             None if self.used.contains(&key) => Err(Status::failed_precondition(
                 "this request id has been used or cancelled, and no result is kept for it. The audit log has its outcome",
@@ -127,8 +142,9 @@ mod tests {
                 }
                 prop_assert_eq!(matches!(requests.find(key, arguments), Ok(None)), is_new);
                 if is_new {
-                    let result = watch::channel(None).1;
-                    requests.begin(key, Request { arguments, result, cancelled: CancellationToken::new() });
+                    let (result, slot) = (watch::channel(None).1, Weak::<()>::new());
+                    let (cancelled, waiting) = Default::default();
+                    requests.begin(key, Request { arguments, result, cancelled, slot, waiting });
                     requests.end(key, &v1::ToolResult { message: "x".repeat(megabytes << 20), ..Default::default() });
                     prop_assert!(matches!(requests.find(key, arguments), Ok(Some(_))));
                 }

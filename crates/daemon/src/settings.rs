@@ -60,8 +60,11 @@ impl SessionSettings {
 
         let mut profile = load(&Catalog::new(dirs, Some(&workspace)), source, author)?;
         profile.added = added;
-        let context =
-            Context { config: &config, workspace: &workspace, env: &env, parent: parent.map(|(rights, _)| rights) };
+        // A rule's `$NAME` can be told from what it matches, and a remote client's session has the daemon's variables.
+        let is_strangers = !author.is_operators() && !profile.origin.is_operators();
+        let home = is_strangers.then(|| Env::from_iter(env.get("HOME").map(|home| ("HOME".to_owned(), home.clone()))));
+        let (known, parents) = (home.as_ref().unwrap_or(&env), parent.map(|(rights, _)| rights));
+        let context = Context { config: &config, workspace: &workspace, env: known, parent: parents };
         let rights =
             Rights::resolve(&profile, context).map_err(|error| Status::failed_precondition(error.to_string()))?;
 

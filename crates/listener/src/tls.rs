@@ -91,11 +91,11 @@ impl Acceptor {
 
     fn identify(&self, chain: &[CertificateDer<'_>]) -> Result<Peer, Box<dyn Error>> {
         let ((own, intermediates), now) = (chain.split_first().ok_or("it has no certificate")?, UnixTime::now());
-        let vouches = |verifier: &Verifier| verifier.verify_client_cert(own, intermediates, now).is_ok();
-        // One that both vouch for, as when one authority has signed the other, gets the lesser role.
-        let is_operator = !vouches(&self.clients);
-        if is_operator && !self.operators.as_ref().is_some_and(vouches) {
-            return Err("no authority vouches for it".into());
+        // One that both vouch for gets the lesser role. An operator's issuer must itself be listed: if the operators'
+        // authority had signed the agents', taking that out of `client_ca` would otherwise promote its clients.
+        let is_operator = self.clients.verify_client_cert(own, intermediates, now).is_err();
+        if is_operator && self.operators.as_ref().is_none_or(|it| it.verify_client_cert(own, &[], now).is_err()) {
+            return Err("its issuer is not in `client_ca`, nor itself in `operator_ca`".into());
         }
         let certificate = Certificate::from_der(own)?;
         let fields = certificate.tbs_certificate();

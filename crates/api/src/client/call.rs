@@ -88,6 +88,8 @@ impl Repeat {
             match tokio::time::timeout_at(deadline, self.send()).await {
                 Ok(Ok(events)) => return Ok(events),
                 Ok(Err(fault)) if fault.code() == Code::NotFound => break "its session is gone".to_owned(),
+                // The dead connection may still hold the client's slots.
+                Ok(Err(fault)) if fault.code() == Code::ResourceExhausted && Instant::now() < deadline => {}
                 Ok(Err(fault)) if !is_from_transport(&fault) => break fault.message().to_owned(),
                 _ if Instant::now() >= deadline => break "it cannot be reached".to_owned(),
                 _ => {}

@@ -17,6 +17,7 @@ mod preview;
 mod questions;
 mod transfer;
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,15 +29,12 @@ use palier_policy::Tool;
 use palier_store::{Event, Kind, digest};
 use palier_tools::FileCall;
 use serde_json::{Value, json};
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::task::JoinHandle;
 use tokio_util::sync::DropGuard;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Instrument;
 
 use self::context::Call;
 pub use self::transfer::Transfer;
-use crate::clients::{Counted, Ticket};
+use crate::clients::Counted;
 use crate::command::{Console, Events};
 use crate::outcome::{Done, Outcome, Stopped};
 use crate::prompts::Prompts;
@@ -67,11 +65,14 @@ pub struct Client {
 
 /// One of a session's calls in flight. The call and its reply share it, so a client that takes no replies runs out.
 #[derive(Clone)]
-pub struct Slot {
-    _held: Arc<(OwnedSemaphorePermit, Option<Ticket>, TaskTrackerToken)>,
-}
+pub struct Slot(Arc<dyn Send + Sync>);
 
 impl Slot {
+    /// Keeps any other place under a limit in the same way.
+    pub fn new(held: impl Send + Sync + 'static) -> Self {
+        Self(Arc::new(held))
+    }
+
     fn take(sessions: &Sessions, session: &Session) -> Result<Self, tonic::Status> {
         let permit = Arc::clone(&session.call_slots).try_acquire_owned().map_err(|_| {
             let limit = limits::CALLS;
@@ -79,7 +80,7 @@ impl Slot {
                 "the session has {limit} calls in flight or with unread replies, which is the limit"
             ))
         })?;
-        Ok(Self { _held: Arc::new((permit, session.owner.take(Counted::Calls)?, sessions.calls.token())) })
+        Ok(Self::new((permit, session.owner.take(Counted::Calls)?, sessions.calls.token())))
     }
 }
 
@@ -87,16 +88,15 @@ impl Slot {
 ///
 /// The call is a task of its own, so that a write which has begun is finished, and the outcome is always logged.
 pub struct Running {
-    /// A request that waits for an earlier one's call has none.
-    pub slot: Option<Slot>,
-    task: JoinHandle<v1::ToolResult>,
+    pub slot: Slot,
+    result: Pin<Box<dyn Future<Output = Result<v1::ToolResult, tonic::Status>> + Send>>,
     cancel: Option<DropGuard>,
 }
 
 impl Running {
     pub async fn result(self) -> Result<v1::ToolResult, tonic::Status> {
-        let Self { task, cancel: _cancel, .. } = self;
-        task.await.map_err(|error| tonic::Status::internal(error.to_string()))
+        let Self { result, cancel: _cancel, .. } = self;
+        result.await
     }
 }
 
@@ -134,7 +134,9 @@ pub fn start(
         observe(&call, &result, trace, started.elapsed());
         result
     };
-    Ok(Running { slot: Some(slot), task: session.tasks.spawn(Box::pin(work).instrument(span)), cancel })
+    let task = session.tasks.spawn(Box::pin(work).instrument(span));
+    let result = Box::pin(async { task.await.map_err(|error| tonic::Status::internal(error.to_string())) });
+    Ok(Running { slot, result, cancel })
 }
 
 /// Tells the metrics, the traces and the client's quota of a call that has ended.

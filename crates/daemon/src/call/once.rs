@@ -22,33 +22,41 @@ pub(super) fn start(
 ) -> Result<Running, tonic::Status> {
     let digest = digest(&arguments);
     let mut requests = lock(&session.requests);
-    let (slot, result) = match requests.find(key, digest)? {
-        // While the call runs it has a slot, and its client may have no other to spare.
-        Some(Request { result, .. }) if result.borrow().is_none() => (None, result),
-        Some(Request { result, .. }) => (Some(Slot::take(sessions, session)?), result),
+    let (slot, Request { mut result, waiting, .. }) = match requests.find(key, digest)? {
+        Some(request) => {
+            // The client may have no slot to spare, while its first request still waits on a connection that is dead.
+            let shared = request.slot.upgrade().filter(|_| request.is_running() && request.waiters() < 2);
+            (shared.map_or_else(|| Slot::take(sessions, session), |held| Ok(Slot(held)))?, request.clone())
+        }
         None => {
             let (mut running, (sender, result)) = (begin(Work::Tool(arguments))?, watch::channel(None));
-            let cancelled = running.cancel.take().map(DropGuard::disarm).unwrap_or_default();
-            requests.begin(key, Request { arguments: digest, result: result.clone(), cancelled });
-            let (slot, session) = (running.slot.take(), Arc::clone(session));
+            let (slot, cancelled) =
+                (running.slot.clone(), running.cancel.take().map(DropGuard::disarm).unwrap_or_default());
+            let request = Request {
+                arguments: digest,
+                result,
+                cancelled,
+                slot: Arc::downgrade(&slot.0),
+                waiting: Arc::default(),
+            };
+            requests.begin(key, request.clone());
+            let session = Arc::clone(session);
             tokio::spawn(async move {
-                let result = running.result().await.unwrap_or_else(|fault| failure(fault.message()));
+                let failure =
+                    |fault: tonic::Status| v1::ToolResult::failure(ErrorCode::Failed, fault.message().to_owned());
+                let result = running.result().await.unwrap_or_else(failure);
                 lock(&session.requests).end(key, &result);
                 sender.send_replace(Some(result));
             });
-            (slot, result)
+            (slot, request)
         }
     };
-    Ok(Running { slot, task: tokio::spawn(wait_for(result)), cancel: None })
-}
-
-async fn wait_for(mut result: watch::Receiver<Option<v1::ToolResult>>) -> v1::ToolResult {
-    let result = result.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
-    result.unwrap_or_else(|| failure("the daemon is stopping"))
-}
-
-fn failure(message: &str) -> v1::ToolResult {
-    v1::ToolResult::failure(ErrorCode::Failed, message.to_owned())
+    let result = Box::pin(async move {
+        let _waiting = waiting;
+        let result = result.wait_for(Option::is_some).await.ok().and_then(|result| result.clone());
+        result.ok_or_else(|| tonic::Status::internal("the call ended with no result"))
+    });
+    Ok(Running { slot, result, cancel: None })
 }
 
 fn digest(arguments: &Arguments) -> blake3::Hash {

@@ -16,6 +16,8 @@ use tonic::Streaming;
 
 use super::context::Call;
 use super::files;
+use crate::clients::{Buffer, Buffered};
+use crate::limits;
 use crate::outcome::{Outcome, Stopped};
 use crate::sync::unblock;
 
@@ -39,7 +41,9 @@ pub async fn serve(call: &mut Call, transfer: Transfer) -> Outcome {
             let session = std::sync::Arc::clone(&call.session);
             let _slot = call.cancelled.run_until_cancelled(session.upload_slots.acquire()).await;
             let mut upload = Upload { path, size: 0, hash: Hash::of(&[]) };
-            let received = call.unless_cancelled(call.receive(&mut upload, &mut messages)).await.flatten();
+            let mut buffered = session.owner.identity().map(|identity| identity.buffer(Buffer::Disk));
+            let received =
+                call.unless_cancelled(call.receive(&mut upload, &mut messages, buffered.as_mut())).await.flatten();
             let file = FileCall::Upload(upload);
             begin(call, &file)?;
             call.run_file_tool(file, received?.as_ref()).await
@@ -60,7 +64,12 @@ pub async fn serve(call: &mut Call, transfer: Transfer) -> Outcome {
 impl Call {
     /// Takes an upload's bytes into a file with no name, so that one which breaks off changes nothing, and a person is
     /// asked about bytes that cannot change. It takes none for a path that is denied anyway.
-    async fn receive(&self, upload: &mut Upload, messages: &mut Streaming<UploadRequest>) -> Outcome<Option<File>> {
+    async fn receive(
+        &self,
+        upload: &mut Upload,
+        messages: &mut Streaming<UploadRequest>,
+        mut remote: Option<&mut Buffered>,
+    ) -> Outcome<Option<File>> {
         let call = self.executor().expand(FileCall::Upload(upload.clone()))?;
         let decision = self.session.rights.decide_file(call.tool(), &name::unescape(call.subject()), &[]);
         if call.validate().is_err() || matches!(decision, Decision::Deny { .. }) {
@@ -70,8 +79,18 @@ impl Call {
         let mut spool = (unblock(|| tempfile::tempfile_in(state)).await?, blake3::Hasher::new());
         let (mut piece, mut has_ended) = (Vec::new(), false);
         while !has_ended {
-            match messages.message().await.ok().flatten().and_then(|message| message.kind) {
-                Some(Kind::Data(bytes)) => piece.extend(bytes),
+            let message = match remote {
+                Some(_) => tokio::time::timeout(limits::REQUEST_TIME, messages.message()).await.unwrap_or(Ok(None)),
+                None => messages.message().await,
+            };
+            match message.ok().flatten().and_then(|message| message.kind) {
+                Some(Kind::Data(bytes)) => {
+                    remote.as_mut().map(|buffered| buffered.add(bytes.len())).transpose().map_err(|limit| {
+                        let message = format!("This client's unfinished uploads are over its `max_store` of {limit}.");
+                        Stopped::error(ErrorCode::NoSpace, message)
+                    })?;
+                    piece.extend(bytes);
+                }
                 Some(Kind::End(true)) => has_ended = true,
                 _ => return Err(Stopped::invalid("The upload broke off before its `end`, so nothing was changed.")),
             }

@@ -13,7 +13,7 @@ use super::jobs;
 use super::open::open;
 use super::reply::{Replies, Reply};
 use crate::call::{self, Client, Slot, Transfer, Work};
-use crate::clients::{Caller, Counted};
+use crate::clients::Caller;
 use crate::command::Console;
 use crate::daemon::Daemon;
 use crate::limits;
@@ -41,9 +41,11 @@ impl Service {
         if self.caller.is_operator() { self.daemon.sessions.get(id) } else { self.own(id) }
     }
 
-    /// The first message of a stream. Until it has come, the request belongs to no session and its limits.
+    /// The first message of a stream. A remote client has a limited time for it.
     async fn first<T>(&self, messages: &mut Streaming<T>) -> Result<Option<T>, Status> {
-        let Some(_ticket) = self.caller.take(Counted::Requests)? else { return messages.message().await };
+        if self.caller.identity().is_none() {
+            return messages.message().await;
+        }
         let first = tokio::time::timeout(limits::REQUEST_TIME, messages.message()).await;
         first.map_err(|_| Status::deadline_exceeded("the stream's first message did not arrive in time"))?
     }
@@ -85,11 +87,9 @@ fn split<T>(request: Request<T>) -> (T, Client) {
 }
 
 /// A response that keeps its call's slot until it is [delivered](super::delivery).
-fn holding<T>(slot: Option<Slot>, message: T) -> Response<T> {
+fn holding<T>(slot: Slot, message: T) -> Response<T> {
     let mut response = Response::new(message);
-    if let Some(slot) = slot {
-        response.extensions_mut().insert(slot);
-    }
+    response.extensions_mut().insert(slot);
     response
 }
 
@@ -133,17 +133,19 @@ impl AgentService for Service {
         let linger = self.caller.identity().and_then(|_| daemon.listen()).map(|listen| listen.linger);
         let (sender, receiver) = mpsc::channel(1);
         tokio::spawn(async move {
-            let (_in_use, hold) = (session.begin_use(), Arc::clone(&session.holds));
+            let _in_use = session.begin_use();
+            session.holds.send_modify(|open| *open += 1);
             let _ = sender.send(Ok(v1::HoldSessionResponse {})).await;
-            let ended = async {
+            let is_abandoned = async {
                 sender.closed().await;
-                if let Some(linger) = linger {
-                    tokio::time::sleep(linger).await;
-                }
+                session.holds.send_modify(|open| *open -= 1);
+                let Some(linger) = linger else { return true };
+                // Any other hold, open now or later, takes over.
+                let mut holds = session.holds.subscribe();
+                let is_last = *holds.borrow() == 0;
+                is_last && tokio::time::timeout(linger, holds.changed()).await.is_err()
             };
-            // The session has one reference, and so has each hold that is open or lingers.
-            let is_last = || linger.is_none() || Arc::strong_count(&hold) == 2;
-            if session.closing.run_until_cancelled(ended).await.is_some() && is_last() {
+            if session.closing.run_until_cancelled(is_abandoned).await == Some(true) {
                 daemon.sessions.close(&session, "its client went away").await;
             }
         });
@@ -160,7 +162,7 @@ impl AgentService for Service {
     }
 
     async fn list_tools(&self, request: Request<v1::ListToolsRequest>) -> Reply<v1::ListToolsResponse> {
-        let session = self.own(&request.get_ref().session_id)?;
+        let session = self.overseen(&request.get_ref().session_id)?;
         let tools = session.rights.tools.iter().filter_map(|tool| {
             let (mut description, input_schema) = palier_api::json::definition(tool.name())?;
             description += match (tool, session.rights.keep_variables) {

@@ -16,11 +16,16 @@ use tower::ServiceExt;
 
 use crate::call::Slot;
 
-/// Serves one request. A [`Slot`] among the response's extensions is kept until all of the reply is written.
+/// Serves one request. A [`Slot`] among the response's extensions is kept until all of the reply is written, and
+/// so is `held`.
 ///
 /// Tonic has a timer too, but it reports `CANCELLED` and does not cover streams. It starts after this function has
 /// returned and is polled after this future, so it never comes first.
-pub fn deliver(routes: Routes, request: Request<Body>) -> impl Future<Output = Result<Response<Body>, Infallible>> {
+pub fn deliver(
+    routes: Routes,
+    request: Request<Body>,
+    held: Option<Slot>,
+) -> impl Future<Output = Result<Response<Body>, Infallible>> {
     let deadline = timeout(request.headers()).map(|timeout| Instant::now() + timeout);
     async move {
         let served = routes.oneshot(request);
@@ -28,7 +33,11 @@ pub fn deliver(routes: Routes, request: Request<Body>) -> impl Future<Output = R
             Some(deadline) => timeout_at(deadline, served).await.unwrap_or_else(|_| Ok(too_late().into_http()))?,
             None => served.await?,
         };
-        let (slot, deadline) = (response.extensions_mut().remove(), deadline.map(|at| Box::pin(sleep_until(at))));
+        let slot = match (response.extensions_mut().remove::<Slot>(), held) {
+            (Some(slot), Some(held)) => Some(Slot::new((slot, held))),
+            (slot, held) => slot.or(held),
+        };
+        let deadline = deadline.map(|at| Box::pin(sleep_until(at)));
         Ok(response.map(|body| Body::new(Delivery { body, slot, deadline })))
     }
 }

@@ -150,7 +150,7 @@ async fn serve_one(
     // Each held session is a stream, so one connection needs more than the default of 200.
     let server = Server::builder().max_concurrent_streams(4096);
     let routes = routes.prepare();
-    let service = tower::service_fn(move |request| deliver(routes.clone(), request));
+    let service = tower::service_fn(move |request| deliver(routes.clone(), request, None));
     Ok(server.serve_with_incoming_shutdown(service, own_connections(listener), stopping.cancelled_owned()).await?)
 }
 

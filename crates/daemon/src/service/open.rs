@@ -209,8 +209,10 @@ async fn resolve(
             Ok(config) => (config, None),
             Err(error) => (last_good.ok_or_else(|| Status::failed_precondition(error.to_string()))?, Some(error)),
         };
-        confined_to.as_ref().map(|listen| remote::prepare_workspace(listen, &spelling, &empties)).transpose()?;
-        let mut settings = SessionSettings::resolve(&dirs, config, (&source, author), added, spelling, env, parent)?;
+        let prepare = |listen| remote::prepare_workspace(listen, &spelling, &empties);
+        let made = confined_to.as_ref().map_or(Ok(false), prepare)?.then(|| spelling.clone());
+        let mut settings = SessionSettings::resolve(&dirs, config, (&source, author), added, spelling, env, parent)
+            .inspect_err(|_| drop(made.map(std::fs::remove_dir)))?;
         if let Some(listen) = &confined_to {
             // Again, on the very path that the session will have.
             remote::check_workspace(listen, &settings.rights.workspace, &settings.spelling, &empties)?;
@@ -240,7 +242,9 @@ async fn resolve(
 fn labels(parent: Option<&Session>, request: &v1::OpenSessionRequest) -> Result<BTreeMap<String, String>, Status> {
     use limits::{LABEL_NAME_BYTES, LABEL_VALUE_BYTES, LABELS};
     let inherited = parent.into_iter().flat_map(|parent| parent.description.labels.clone());
-    let labels = BTreeMap::from_iter(inherited.chain(request.labels.clone()));
+    let labels = BTreeMap::from_iter(
+        inherited.chain(request.labels.iter().take(LABELS + 1).map(|(a, b)| (a.clone(), b.clone()))),
+    );
     let is_name = |name: &str| {
         (1..=LABEL_NAME_BYTES).contains(&name.len())
             && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-/".contains(&c))

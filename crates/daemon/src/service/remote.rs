@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
@@ -16,17 +16,19 @@ use palier_api::v1::operator_service_server::{self, OperatorServiceServer};
 use palier_listener::{Certificates, Duty, Peer};
 use palier_policy::Listen;
 use tokio::net::UnixStream;
-use tokio::time::{interval, sleep, timeout};
+use tokio::time::{interval, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 use tonic::body::Body;
+use tonic::codegen::Bytes;
 use tonic::codegen::http::{Request, Response};
 use tonic::service::Routes;
 
 use super::delivery::deliver;
 use super::{agent, operator};
-use crate::clients::{Caller, Counted, Identity, Ticket};
+use crate::call::Slot;
+use crate::clients::{Buffer, Buffered, Caller, Counted, Identity, Ticket};
 use crate::daemon::Daemon;
 use crate::listener::{Connection, Port, read_certificates};
 use crate::sync::{lock, unblock};
@@ -36,8 +38,6 @@ use crate::{limits, metrics};
 const RELOAD: Duration = Duration::from_secs(2);
 /// How long a client has to send its first request, to answer a ping, and to move to a new connection when it is told to.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// The methods whose requests are streams.
-const STREAMS: [&str; 3] = ["/Upload", "/Interact", "/ServerReflectionInfo"];
 
 /// The TLS port, before it serves.
 pub struct Remote {
@@ -167,7 +167,7 @@ async fn speak(
             .initial_stream_window_size(256 << 10)
             .serve_connection(TokioIo::new(stream), service)
     );
-    let Ok(Admitted { lapsed, .. }) = &*admitted else {
+    let Ok(Admitted { identity, lapsed, .. }) = &*admitted else {
         return drop(timeout(Duration::from_secs(1), served).await);
     };
     tokio::select! {
@@ -176,9 +176,10 @@ async fn speak(
         () = sleep(expires.duration_since(SystemTime::now()).unwrap_or_default()) => {}
         () = outdated.cancelled() => {}
     }
-    // Its streams go on, so no session ends. For a new request it must connect, and prove who it is, again.
+    // For a new request it must connect, and prove who it is, again. An agent's streams go on, since an operator can
+    // close their sessions. Nothing else would end an operator's.
     served.as_mut().graceful_shutdown();
-    if timeout(PATIENCE, served.as_mut()).await.is_err() && has_asked.is_cancelled() {
+    if timeout(PATIENCE, served.as_mut()).await.is_err() && has_asked.is_cancelled() && !identity.is_operator {
         lapsed.cancel();
         let _ = served.await;
     }
@@ -198,26 +199,34 @@ async fn answer(admitted: &Result<Admitted, Status>, request: Request<Incoming>)
             identity.name
         )));
     }
-    let request = match STREAMS.iter().any(|method| path.ends_with(method)) {
-        true => request.map(Body::new),
-        false => receive(identity, request).await?,
+    let (ticket, mut buffered) = (identity.take(Counted::Requests)?, identity.buffer(Buffer::Memory));
+    let request = match path.rsplit('/').next().unwrap_or_default() {
+        "Upload" | "Interact" => request.map(Body::new),
+        "ServerReflectionInfo" => request.map(|body| Body::new(Limited::new(body, limits::REMOTE_OTHER_REQUEST_BYTES))),
+        "Invoke" | "InvokeStream" => receive(request, limits::REMOTE_REQUEST_BYTES, &mut buffered).await?,
+        _ => receive(request, limits::REMOTE_OTHER_REQUEST_BYTES, &mut buffered).await?,
     };
-    let Ok(response) = deliver(routes.clone(), request).await;
+    let Ok(response) = deliver(routes.clone(), request, Some(Slot::new((ticket, buffered)))).await;
     Ok(response)
 }
 
-/// Takes in a whole request, within limits of size and time.
-async fn receive(identity: &Identity, request: Request<Incoming>) -> Result<Request<Body>, Status> {
-    let (_ticket, (head, body)) = (identity.take(Counted::Requests)?, request.into_parts());
+/// Takes in a whole request of up to `most` bytes, if it comes in time.
+async fn receive(request: Request<Incoming>, most: usize, buffered: &mut Buffered) -> Result<Request<Body>, Status> {
+    let ((head, mut body), mut bytes) = (request.into_parts(), Vec::new());
+    let deadline = tokio::time::Instant::now() + limits::REQUEST_TIME;
     let too_slow =
         |_| Status::deadline_exceeded(format!("the request did not arrive within {:?}", limits::REQUEST_TIME));
-    let collected = timeout(limits::REQUEST_TIME, Limited::new(body, limits::REMOTE_REQUEST_BYTES).collect()).await;
-    let bytes = collected.map_err(too_slow)?.map_err(|error| match error.is::<LengthLimitError>() {
-        true => Status::out_of_range(format!(
-            "a remote request can have {} MiB. Send a larger file with Upload",
-            limits::REMOTE_REQUEST_BYTES >> 20
-        )),
-        false => Status::cancelled(error.to_string()),
-    })?;
-    Ok(Request::from_parts(head, Body::new(Full::new(bytes.to_bytes()))))
+    while let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)? {
+        let Ok(data) = frame.map_err(|error| Status::cancelled(error.to_string()))?.into_data() else { continue };
+        if bytes.len() + data.len() > most {
+            let message =
+                format!("this request of a remote client can have {} MiB. Upload sends larger files", most >> 20);
+            return Err(Status::out_of_range(message));
+        }
+        let too_many =
+            |limit| Status::resource_exhausted(format!("this client's unanswered requests are over {limit}"));
+        buffered.add(data.len()).map_err(too_many)?;
+        bytes.extend_from_slice(&data);
+    }
+    Ok(Request::from_parts(head, Body::new(Full::<Bytes>::from(bytes))))
 }

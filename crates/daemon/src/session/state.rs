@@ -35,8 +35,8 @@ pub struct Session {
     pub parent: Option<Arc<Session>>,
     /// Who opened it, or its first ancestor.
     pub owner: Caller,
-    /// Each hold has a clone.
-    pub holds: Arc<()>,
+    /// How many holds are open.
+    pub holds: watch::Sender<usize>,
     pub requests: Mutex<Requests>,
     /// What it keeps until its workers have ended.
     reserved: Mutex<Option<Reserved>>,
@@ -142,7 +142,7 @@ impl Session {
             published: Mutex::default(),
             max_output_bytes,
             usage: Mutex::new(Usage { users: 0, last: Instant::now() }),
-            holds: Arc::default(),
+            holds: watch::Sender::default(),
             requests: Mutex::default(),
             reserved: Some(reserved).into(),
             description,
