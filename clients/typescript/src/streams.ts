@@ -62,10 +62,16 @@ class Chunks {
 
 /** @internal */
 export async function* command(link: Link, bash: Input<BashArgs>, options: CallOptions): AsyncGenerator<CommandEvent> {
+  // The options may be an AbortController, whose signal a spread would not copy.
+  const { signal, traceparent } = options;
   const chunks = new Chunks();
   let gap: { missedOutput?: true } = {};
   const onBreak = () => (gap = { missedOutput: true });
-  for await (const { event = {} } of link.receive("invokeStream", { call: { bash } }, { ...options, onBreak })) {
+  for await (const { event = {} } of link.receive(
+    "invokeStream",
+    { call: { bash } },
+    { signal, traceparent, onBreak },
+  )) {
     const chunk = chunks.of(event);
     if (chunk) yield chunk;
     if (event.waiting) yield { type: "waiting", ...event.waiting };
