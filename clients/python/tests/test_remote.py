@@ -6,6 +6,8 @@ import io
 import json
 import queue
 import shutil
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -216,6 +218,24 @@ def test_a_prompt_outlasts_a_break_and_is_asked_once(far, pool):
         assert [request.bash.command for request in asked] == ["echo one >> runs", "echo two >> runs"]
         session.undo(second.call_id)
         assert far.read("runs") == "one\n"
+
+
+def test_the_oldest_grpc_connects_again_too(world, far, monkeypatch):
+    far.export(monkeypatch)
+    (wheel,) = Path(sys.prefix).glob("wheels/grpcio-*.whl")
+    shutil.unpack_archive(wheel, world.root / "site", "zip")
+    program = f"""
+import sys; sys.path.insert(0, "{world.root}/site")
+import grpc, palier
+with palier.Session("shell", "{far.workspace}") as session:
+    print(grpc.__version__, session.bash({GATED!r}).stdout)
+"""
+    with world.python(program, stdout=subprocess.PIPE) as client:
+        eventually(lambda: far.exists("runs"))
+        with far.relay.outage():
+            far.write("go", "")
+            time.sleep(0.3)
+        assert client.communicate()[0].split() == [wheel.name.split("-")[1], "before", "after"]
 
 
 def test_a_renewed_certificate_is_read_after_a_break(far, session):

@@ -6,7 +6,8 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterable, Mapping
 from concurrent import futures
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ RESEND_SECONDS = 15
 # A held session closes by itself, so its client need not wait long to close it.
 CLOSE_SECONDS = 2
 PAUSE_SECONDS = 0.1
+REDIAL_SECONDS = 0.5
 # A request that lasted this long had a connection that worked, so its end is a new break.
 STEADY_SECONDS = 2
 REMOTE_OPTIONS = [
@@ -35,12 +37,8 @@ REMOTE_OPTIONS = [
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this is how long one attempt to connect may take.
     ("grpc.min_reconnect_backoff_ms", 10_000),
-    # A pod that comes back has a new address.
-    ("grpc.dns_min_time_between_resolutions_ms", 1000),
 ]
 # The daemon runs these once, however often it gets their id.
 CALLS = {"Invoke", "InvokeStream"}
@@ -89,21 +87,34 @@ class RemoteConnection(Connection):
         """The stream of prompts. While that is broken a call waits, since it would find no approver."""
         self.calls: set[Resumable] = set()
         """The calls that have no result, and whose cancellation the daemon has not confirmed."""
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._closed = False
-        self._all_channels: list[grpc.Channel] = []
-        self._credentials: tuple[bytes, bytes, bytes] | None = None
-        self.load_credentials()
+        # A channel that was replaced may still carry streams. It closes itself once nothing refers to it.
+        self._in_use = weakref.WeakKeyDictionary[Any, grpc.Channel]()
+        self._dial()
 
-    def load_credentials(self) -> None:
-        """Use the files as they are now. A certificate may have been renewed since the session opened."""
-        credentials = self.remote.read_credentials()
+    def _dial(self) -> None:
+        self._dialled_at = time.monotonic()
+        credentials = grpc.ssl_channel_credentials(*self.remote.read_credentials())
+        self._channel = grpc.secure_channel(f"dns:///{self.remote.address}", credentials, REMOTE_OPTIONS)
+        self._channels = dict.fromkeys(SOCKETS, self._channel)
+
+    def redial(self, failed: Any) -> None:
+        """Start afresh after a failure to connect. A pod may have a new address, and a certificate be renewed.
+
+        Left to itself, an older gRPC also makes no headway while no request waits for the connection.
+        """
+        # The files may be in the middle of being replaced.
+        with self._lock, contextlib.suppress(InvalidRequest):
+            self._in_use.pop(failed, None)
+            if not self._closed and time.monotonic() - self._dialled_at > REDIAL_SECONDS:
+                self._dial()
+
+    def send(self, name: str, data: bytes | Iterable[bytes], metadata: _tracing.Metadata) -> Any:
         with self._lock:
-            if credentials != self._credentials and not self._closed:
-                target = f"dns:///{self.remote.address}"
-                channel = grpc.secure_channel(target, grpc.ssl_channel_credentials(*credentials), REMOTE_OPTIONS)
-                self._credentials, self._channels = credentials, dict.fromkeys(SOCKETS, channel)
-                self._all_channels.append(channel)
+            attempt = super().send(name, data, metadata)
+            self._in_use[attempt] = self._channel
+        return attempt
 
     def start(self, name: str, fields: Mapping[str, Any]) -> Any:
         request = Resumable(self, name, fields)
@@ -114,7 +125,8 @@ class RemoteConnection(Connection):
         futures.wait([call.cancel() for call in self.calls.copy()], CLOSE_SECONDS)
         with self._lock:
             self._closed = True
-        for channel in self._all_channels:
+            channels = {self._channel, *self._in_use.values()}
+        for channel in channels:
             channel.close()
 
 
@@ -237,13 +249,11 @@ class Resumable:
 
     def _recover(self, details: str) -> None:
         """Return when the request is to be sent again."""
-        self._attempt, self.is_resuming = None, True
+        failed, self._attempt, self.is_resuming = self._attempt, None, True
         if NEVER_SENT.search(details):
             if not self._connection.has_connected:
                 raise self._give_up(details) from None
-            # The files may be in the middle of being replaced.
-            with contextlib.suppress(InvalidRequest):
-                self._connection.load_credentials()
+            self._connection.redial(failed)
         else:
             # gRPC may take a connection as made before the daemon has judged the certificate.
             if not self._connection.has_connected and (self._connection.remote.diagnose() or "").startswith(REFUSED):

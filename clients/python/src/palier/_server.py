@@ -97,6 +97,8 @@ class Remote:
             if is_alert and ("certificate" in alert or alert == "access denied"):
                 return f"{REFUSED} {self.certificate} ({alert})"
             return f"the TLS handshake failed ({error.reason or error})"
+        except TimeoutError:
+            return "it does not answer"
         except (OSError, ValueError) as error:
             return str(error)
         return None
