@@ -72,7 +72,7 @@ work:
 
 resources:
   requests:
-    cpu: 500m
+    cpu: 250m
     memory: 1Gi
   limits:
     memory: 4Gi

@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ quote .Release.Name }}
   labels: {{- include "palier.labels" . | nindent 4 }}
 data:
   config.toml: | {{- include "palier.config" . | trim | nindent 4 }}

@@ -2,10 +2,10 @@
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
-  name: {{ .Release.Name }}
+  name: {{ quote .Release.Name }}
   labels: {{- include "palier.labels" . | nindent 4 }}
 spec:
-  serviceName: {{ .Release.Name }}
+  serviceName: {{ quote .Release.Name }}
   replicas: {{ int .Values.replicas }}
   podManagementPolicy: Parallel
   selector:
@@ -54,7 +54,7 @@ spec:
       volumes:
         - name: config
           configMap:
-            name: {{ .Release.Name }}
+            name: {{ quote .Release.Name }}
             items:
               - {key: config.toml, path: config.toml}
               {{- range $name, $_ := .Values.profiles }}
@@ -64,8 +64,8 @@ spec:
           projected:
             defaultMode: 288 # 0440
             sources:
-              - secret: {name: {{ .Values.tls.secret }}}
-              - configMap: {name: {{ .Values.tls.authorities }}}
+              - secret: {name: {{ quote .Values.tls.secret }}}
+              - configMap: {name: {{ quote .Values.tls.authorities }}}
         {{- if .Values.agent.container }}
         - name: agent-tls
           secret:
