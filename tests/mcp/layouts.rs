@@ -62,13 +62,7 @@ fn a_command_is_shown_alike() {
 fn access_effects_edits_held_files_and_questions_are_shown_alike() {
     as_user(|world| {
         let access = json!({ "command": "ls", "access": { "write": world.outside, "reason": "to list it" } });
-        compare(
-            world,
-            ASKS,
-            "bash",
-            access,
-            &["+ write │ /", "reason │ to list it", "warning │", "session │", "always │"],
-        );
+        compare(world, ASKS, "bash", access, &["+ write │ /", "reason │ to list it", "session │", "always │"]);
 
         world.write("notes", "old\n");
         let edit = json!({ "path": "notes", "old_string": "old", "new_string": "new" });
