@@ -74,6 +74,8 @@ def test_a_session_from_the_variables_has_labels_and_an_empty_workspace(far, mon
         assert len(palier.list_sessions(server=operator)) == 2
         with pytest.raises(palier.NotFound):
             Session.attach(first.id, server=far.server("colleague")).open()
+        with Session.attach(first.id, server=operator) as overseen:
+            assert [change.path for change in overseen.diff().changes] == ["big"]
     eventually(lambda: not Path(first.info.workspace).exists())
 
 
