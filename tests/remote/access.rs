@@ -86,7 +86,7 @@ fn its_own_profile_cannot_learn_the_daemons_variables() {
     as_user(|world| {
         let fleet = Fleet::prepare(world, "");
         world.start_daemon_with(&[("TOKEN", "hunter2")]);
-        let toml = "safety = \"safe\"\n[tools.read_file]\ndenylist = [\"/$TOKEN/[$HOME-!]\"]\n";
+        let toml = "safety = \"safe\"\n[tools.read_file]\ndenylist = [\"/$TOKEN/[$HOME-F]\"]\n";
         world.write(fleet.work.join("project/.palier/agents/planted.toml"), toml);
         assert_fault(world.try_open(fleet.request(toml)), Code::FailedPrecondition, "hunter2");
         for profile in [toml, "planted"] {

@@ -61,6 +61,7 @@ fn an_agent_works_and_an_operator_reviews_and_undoes() {
             Vec::from_iter(log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap())),
             world.log(&["-C", dir])
         );
+        assert_has(&fleet.palier("on-call", &["log", "--outcome", "opened"]), "shell for \"ci\"");
         assert_has(&log, "\"by\":\"the operator on-call\"");
         assert_eq!(world.outside.read_dir().unwrap().count(), 0, "no daemon was started there");
 

@@ -129,7 +129,8 @@ fn describe(event: &Event) -> String {
         line += &format!(" {}", word(name));
     }
     line.truncate(line.trim_end().len());
-    for (label, text) in [("", &event.subject), ("by ", &event.by)] {
+    let client = event.detail["client"].as_str().unwrap_or_default();
+    for (label, text) in [("", event.subject.as_str()), ("for ", client), ("by ", &event.by)] {
         if !text.is_empty() {
             line += &format!(" {label}{}", escape::quoted(text));
         }
