@@ -55,16 +55,16 @@ fn what_is_dangerous_or_could_not_be_had_back_stays_inside() {
 #[ignore = "make e2e"]
 fn changes_are_followed_after_the_workers_or_the_workspace_are_gone() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         world.write("a", "old");
         let session = world.open(YOLO);
-        let is_inside = "[ -e /run/.containerenv -a -x /.palier/palier ]";
+        let is_inside = format!("[ -e {} -a -x /.palier/palier ]", engine.marker());
         let others = "ps -o pid,comm | awk -v monitor=$PPID '$2 == \"palier-worker\" && $1 != monitor { print $1 }'";
         assert_eq!(session.bash(&format!("{is_inside} && kill -9 $({others}) && touch b")).changes(), ["created b"]);
         assert_has(&session.bash(&format!("{is_inside} && rm -r \"$PWD\"")).changes().join(","), "deleted a,deleted b");
         session.run("echo new > c");
 
-        engine.podman.run(&["kill", &engine.containers()[0]]);
+        engine.run(&["kill", &engine.containers()[0]]);
         for tool in ["list_dir", "bash"] {
             let arguments =
                 if tool == "bash" { serde_json::json!({ "command": "true" }) } else { serde_json::json!({}) };

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Runs `script` in a new job, and gives all that it printed.
-fn job(engine: &PodmanImage<'_>, options: &[&str], script: &str) -> String {
+fn job(engine: &RealEngine<'_>, options: &[&str], script: &str) -> String {
     let binary = format!("--volume={}:/bin/palier:ro", engine.world.binary.display());
     let prelude = r#"exec 2>&1; mkdir -p /job ~/.config/palier; cd /job
         printf '[containers.default]\nengine = "host"\n' > ~/.config/palier/config.toml"#;
@@ -12,7 +12,7 @@ fn job(engine: &PodmanImage<'_>, options: &[&str], script: &str) -> String {
     let libraries = engine.world.sh(&format!("ldd {:?} | grep -o '/[^ ]*'", engine.world.binary));
     let libraries: Vec<_> = libraries.lines().map(|file| format!("--volume={file}:{file}:ro")).collect();
     let libraries: Vec<_> = libraries.iter().map(String::as_str).collect();
-    engine.podman.run(&[&run, &libraries[..], options, &[&engine.image, "sh", "-ec", &script]].concat())
+    engine.run(&[&run, &libraries[..], options, &[&engine.image, "sh", "-ec", &script]].concat())
 }
 
 /// The option that has Landlock's system calls answered with `action`.
@@ -26,7 +26,7 @@ fn landlock(world: &World, action: &str) -> String {
 #[ignore = "make e2e"]
 fn tools_work_in_place_with_or_without_landlock() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         let work = r#"echo old > a; echo KEY=1 > .env; httpd -p 127.0.0.1:8080 -h /job
             TOKEN=job palier run --agent ci-pipeline -- 'cat .env; echo $TOKEN; wget -qO- 127.0.0.1:8080/a; echo new > a' 2> /said
             palier call --agent ci-pipeline write_file path=/etc/made content=outside > /dev/null 2>&1; cat a /etc/made; echo"#;
@@ -50,9 +50,9 @@ fn tools_work_in_place_with_or_without_landlock() {
 #[ignore = "make e2e"]
 fn a_container_that_is_not_disposable_is_refused() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         let attempt = "palier run --agent ci-pipeline -- touch ran || true; test ! -e ran";
-        assert_has(&job(&engine, &[], &format!("touch /run/.toolboxenv; {attempt}")), "a toolbox");
+        assert_has(&job(&engine, &[], &format!("mkdir -p /run; touch /run/.toolboxenv; {attempt}")), "a toolbox");
         let home = world.outside.join("home/ci");
         fs::create_dir_all(&home).unwrap();
         assert_has(&job(&engine, &[&format!("--volume={}:/home/ci", home.display())], attempt), "a real home");

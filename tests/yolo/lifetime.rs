@@ -9,7 +9,7 @@ use super::*;
 #[ignore = "make e2e"]
 fn a_container_goes_when_its_session_expires_or_the_daemon_stops() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         // The binary is replaced under the running daemon, as an upgrade does.
         let kept = world.root.join("kept");
         fs::hard_link(&world.binary, &kept).or_else(|_| fs::copy(&world.binary, &kept).map(drop)).unwrap();
@@ -31,7 +31,8 @@ fn a_container_goes_when_its_session_expires_or_the_daemon_stops() {
         world.start_daemon();
         assert_eq!(listed(&world.changes(&format!("diff {}", brief.info.id))), ["created brief"]);
         assert_eq!(listed(&world.changes(&format!("diff {}", lasting.info.id))), ["created last"]);
-        world.config(&world.read(world.dirs.config_file()).replace(&engine.image, "oci-archive:/no-such-image"));
+        engine.declare("engine_args = [\"--pull=never\"]");
+        world.config(&world.read(world.dirs.config_file()).replace(&engine.image, "localhost/no-such-image"));
         assert_has(&engine.refusal(), "no-such-image");
     });
 }
@@ -40,7 +41,7 @@ fn a_container_goes_when_its_session_expires_or_the_daemon_stops() {
 #[ignore = "make e2e"]
 fn the_next_start_removes_a_dead_daemons_containers_and_no_others() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         // A second daemon, with the same store.
         let elsewhere = world.outside.join("run");
         fs::create_dir(&elsewhere).unwrap();
@@ -58,8 +59,7 @@ fn the_next_start_removes_a_dead_daemons_containers_and_no_others() {
         session.run("echo work > done");
         // A container init ends with its daemon, unless it cannot run.
         let name = format!("palier-{}", session.info.id);
-        let container_init = engine.podman.run(&["inspect", "--format={{.State.Pid}}", &name]).trim().parse().unwrap();
-        kill_process(Pid::from_raw(container_init).unwrap(), Signal::STOP).unwrap();
+        engine.run(&["kill", "--signal=STOP", &name]);
         world.stop_daemon(Signal::KILL);
         let before = engine.containers();
         world.start_daemon();

@@ -1,4 +1,5 @@
-//! `yolo` sessions, in containers of a small engine of the tests' own, and where the engine matters, in Podman.
+//! `yolo` sessions, in containers of a small engine of the tests' own, and where the engine matters, in Podman or
+//! Docker.
 
 mod changes;
 mod in_place;
@@ -7,6 +8,7 @@ mod tools;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use palier_api::v1;
 
@@ -16,44 +18,61 @@ use crate::harness::*;
 const YOLO: &str = "safety = \"yolo\"\n";
 
 /// A world's engine, and the image that its config declares.
-struct PodmanImage<'a> {
+struct RealEngine<'a> {
     world: &'a World,
-    podman: Podman,
+    /// `None` where `tests/docker` has started Docker's engine for these tests.
+    podman: Option<Podman>,
     image: String,
 }
 
-impl<'a> PodmanImage<'a> {
+impl<'a> RealEngine<'a> {
     /// Declares an image that holds a static busybox and nothing else.
     fn busybox(world: &'a World) -> Self {
-        let podman = Podman::new();
         world.sh(&format!(
             "cd {:?}; mkdir -p image/bin; cp /bin/busybox image/bin
              for name in $(image/bin/busybox --list); do [ -e image/bin/$name ] || ln -s busybox image/bin/$name; done
              tar --owner=0 --group=0 -C image -cf image.tar .",
             world.root
         ));
-        let image = podman.import("busybox", &world.root.join("image.tar"));
-        Self::new(world, podman, image)
+        Self::new(world, &world.root.join("image.tar"))
     }
 
-    fn new(world: &'a World, podman: Podman, image: String) -> Self {
-        let script = world.write(world.root.join("podman"), podman.script());
-        fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
-        let engine = Self { world, podman, image };
+    /// Declares an image of the root file system in `tar`.
+    fn new(world: &'a World, tar: &Path) -> Self {
+        let podman = std::env::var_os("PALIER_TEST_DOCKER").is_none().then(Podman::new);
+        if let Some(podman) = &podman {
+            let script = world.write(world.root.join("podman"), podman.script());
+            fs::set_permissions(script, fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        let engine = Self { world, podman, image: "localhost/yolo".to_owned() };
+        engine.run(&["import", tar.to_str().unwrap(), &engine.image]);
         engine.declare("");
         engine
     }
 
+    /// Runs the engine, which must succeed. Returns its output.
+    #[track_caller]
+    fn run(&self, arguments: &[&str]) -> String {
+        match &self.podman {
+            Some(podman) => podman.run(arguments),
+            None => output(self.world.command("/usr/local/sbin/docker").args(arguments)),
+        }
+    }
+
     /// Writes the config, with `more` in the container's table.
     fn declare(&self, more: &str) {
-        let (image, engine) = (&self.image, self.world.root.join("podman"));
-        self.world.config(&format!("[containers.default]\nimage = {image:?}\nengine = {engine:?}\n{more}\n"));
+        let engine = if self.podman.is_some() { self.world.root.join("podman") } else { "docker".into() };
+        self.world.config(&format!("[containers.default]\nimage = {:?}\nengine = {engine:?}\n{more}\n", self.image));
+    }
+
+    /// The file by which a container knows this engine.
+    fn marker(&self) -> &str {
+        if self.podman.is_some() { "/run/.containerenv" } else { "/.dockerenv" }
     }
 
     /// The names of all containers, running or not.
     fn containers(&self) -> Vec<String> {
-        let mut names =
-            Vec::from_iter(self.podman.run(&["ps", "--all", "--format={{.Names}}"]).lines().map(str::to_owned));
+        let mut names = Vec::from_iter(self.run(&["ps", "--all", "--format={{.Names}}"]).lines().map(str::to_owned));
         names.sort();
         names
     }
@@ -64,7 +83,7 @@ impl<'a> PodmanImage<'a> {
     }
 }
 
-impl Drop for PodmanImage<'_> {
+impl Drop for RealEngine<'_> {
     fn drop(&mut self) {
         // The daemon uses the engine until it has stopped.
         self.world.stop_daemon(rustix::process::Signal::TERM);

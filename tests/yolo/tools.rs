@@ -13,7 +13,7 @@ use crate::executors;
 #[ignore = "make e2e"]
 fn every_tool_works_in_an_image_that_has_only_busybox() {
     on(&[USER, ROOT], |world| {
-        let _engine = PodmanImage::busybox(world);
+        let _engine = RealEngine::busybox(world);
         // The second has the keys with which an engine's client detaches.
         world.write("notes.txt", "teh end\n");
         world.write("bytes", [0x10, 0x11, 0, 0xff].repeat(1 << 19));
@@ -66,9 +66,7 @@ fn file_tools_reach_the_whole_container(session: &Session<'_>) {
 fn as_root_a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fresh() {
     // Debian has files of several owners, and the test user has no subordinate ids for them.
     on(&[ROOT], |world| {
-        let podman = Podman::new();
-        let image = podman.import_debian();
-        let engine = PodmanImage::new(world, podman, image);
+        let engine = RealEngine::new(world, &tools().join("debian.tar"));
         world.sh(r"mkdir -p p/DEBIAN p/usr/bin; printf '#!/bin/sh\necho greetings\n' > p/usr/bin/palier-greet
             printf 'Package: greet\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: greets\n' > p/DEBIAN/control
             chmod -R 755 p; dpkg-deb --root-owner-group --build p greet.deb; rm -r p");
@@ -77,7 +75,7 @@ fn as_root_a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fre
         let session = world.open("ci-pipeline");
         assert_has(&session.run("apt-get install --yes ./greet.deb && palier-greet && echo $0"), "greetings\nbash\n");
         let is_inside =
-            format!("[ -e /run/.containerenv -a -x /.palier/palier -a -x /usr/bin/palier-greet -a ! -e {marker:?} ]");
+            format!("[ -e {} -a -x /.palier/palier -a -x /usr/bin/palier-greet -a ! -e {marker:?} ]", engine.marker());
         assert_eq!(
             session.bash(&format!("{is_inside} && echo kept > result && rm -rf /usr")).changes(),
             ["created result"]
@@ -101,7 +99,7 @@ fn as_root_a_package_is_installed_and_usr_is_wrecked_and_the_next_session_is_fre
 #[ignore = "make e2e"]
 fn nothing_of_the_host_is_inside_but_the_copy() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         for path in [
             ".env",
             "prod.db",
@@ -156,7 +154,7 @@ fn as_user_with_tun(test: impl Fn(&World) + Sync) {
 #[ignore = "make e2e"]
 fn a_declared_network_and_limits_take_effect() {
     as_user_with_tun(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         engine.declare("network = true\nlimits = { max_processes = 8, max_cpu_seconds = 1, max_tmp = \"4M\" }");
         let session = world.open(&format!("{YOLO}[palier]\nmax_processes = 1000"));
         assert_ne!(session.run("ls /sys/class/net"), "lo\n");
@@ -170,7 +168,7 @@ fn a_declared_network_and_limits_take_effect() {
 #[ignore = "make e2e"]
 fn subagents_work_in_their_parents_container() {
     as_user(|world| {
-        let engine = PodmanImage::busybox(world);
+        let engine = RealEngine::busybox(world);
         let parent = world.open(YOLO);
         parent.run("echo parent > first; echo system > /note");
         let (equal, writer) = (subagent(world, &parent, YOLO), subagent(world, &parent, "safety = \"neutral\""));
@@ -191,7 +189,7 @@ fn subagents_work_in_their_parents_container() {
 #[ignore = "make e2e"]
 fn doctor_and_why_know_the_container() {
     as_user(|world| {
-        let _engine = PodmanImage::busybox(world);
+        let _engine = RealEngine::busybox(world);
         let report: Value = serde_json::from_str(&printed(world, &["doctor", "--json"], 0)).unwrap();
         let allowed = &report["levels"]["yolo"]["allowed"];
         assert!(
