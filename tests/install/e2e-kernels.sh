@@ -1,4 +1,4 @@
-# QEMU, the kernels that it boots, and a compiler for aarch64.
+# QEMU, the kernels that it boots, and a compiler and programs for aarch64.
 packages qemu-system-x86 qemu-system-arm busybox-static cpio e2fsprogs xz-utils binutils gcc libc6-dev git
 packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 
@@ -7,7 +7,7 @@ apt_for() {
     local state=$vm_scratch/apt-$1
     local options=(-qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state"
         -o "Dir::State::status=/dev/null" -o "Dir::Cache=$state" -o "APT::Sandbox::User=$(id -un)")
-    [ -d "$state" ] || { mkdir -p "$state/lists/partial" && apt-get "${options[@]}" update >&2; }
+    [ -d "$state" ] || { mkdir -p "$state"/{lists,archives}/partial && apt-get "${options[@]}" update >&2; }
     "$2" "${options[@]}" "${@:3}"
 }
 
@@ -45,12 +45,23 @@ cross_compiler() {
     packages $(dependency amd64 "$runtime" libllvm)
 }
 
-if [ ! -e "$tools/vm/6.1/udp_diag.ko" ]; then
+# The programs that the tests run, with all that they depend on. No package is configured, since nothing here can run it.
+aarch64_programs() {
+    local root=$vm_scratch/vm/aarch64/root dir deb
+    apt_for arm64 apt-get install --download-only --no-install-recommends \
+        bash dash coreutils findutils grep sed util-linux mount perl-base git gcc libc6-dev busybox-static > /dev/null
+    for dir in bin sbin lib; do mkdir -p "$root/usr/$dir" && ln -s "usr/$dir" "$root/$dir"; done
+    for deb in "$vm_scratch"/apt-arm64/archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$root"
+    done
+}
+
+if [ ! -e "$tools/vm/aarch64/root" ]; then
     vm_scratch=$(mktemp -d -p "$tools")
     kernel amd64 linux-image-cloud-amd64 6.1
     kernel amd64 linux-image-6.12-cloud-amd64 6.12
     kernel arm64 linux-image-cloud-arm64 aarch64
-    unpack arm64 "$vm_scratch/vm/aarch64" busybox-static
+    aarch64_programs
     cross_compiler
     rm -rf "$tools/vm"
     mv "$vm_scratch/vm" "$tools/vm"
