@@ -8,13 +8,13 @@ IS_ROOT := $(filter 0,$(shell id -u))
 export PREFIX DESTDIR
 .DEFAULT_GOAL := build
 
-# `install`, `deb` and `tokens` build the release binary, unless BINARY names one that is built already.
+# `install`, `deb`, `tokens` and `cluster` build the release binary, unless BINARY names one that is built already.
 ifndef BINARY
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
-install deb tokens: build
+install deb tokens cluster: build
 endif
 
-.PHONY: build install uninstall deb test e2e agents lint api-baseline bench tokens load model vm kernels power-cuts fuzz
+.PHONY: build install uninstall deb test e2e agents lint api-baseline bench tokens load model vm kernels power-cuts docker cluster fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -37,7 +37,8 @@ test:
 # The tests with real toolchains, servers and clients. It installs them, on Debian.
 e2e:
 	tests/install-tools e2e $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm:: --skip wrap::agents::others_ $(if $(IS_ROOT),,--skip ::as_root_)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm:: --skip wrap::agents::others_ \
+		--skip where_all_yolo_tests_pass $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 	$(MAKE) -C clients/typescript test
 
@@ -81,7 +82,7 @@ model:
 	PALIER_TEST_SEEDS=$(or $(PALIER_TEST_SEEDS),300) $(CARGO) test --locked --workspace --test e2e -- --nocapture \
 		$(if $(IS_ROOT),--include-ignored) undo::model::
 
-# One test of each protection on Debian's 6.1 and 6.12 kernels in QEMU, and the kernel rules on aarch64.
+# One test of each protection on Debian's 6.1 and 6.12 kernels in QEMU, and the daemon on aarch64.
 vm:
 	tests/install-tools e2e-kernels $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored vm::on_
@@ -96,6 +97,17 @@ kernels:
 power-cuts:
 	tests/install-tools e2e-kernels $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture power_cuts::
+
+# Every `yolo` test that needs an engine, on Docker. It needs root.
+docker:
+	tests/install-tools e2e-containers $(TOOLS)
+	tests/install-tools e2e-docker $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored where_all_yolo_tests_pass
+
+# The image and the Helm chart, on a one-node Kubernetes in private namespaces. It needs root.
+cluster:
+	tests/install-tools cluster $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) tests/cluster/run "$(BINARY)"
 
 fuzz:
 	fuzz/run $(or $(SECONDS_EACH),60)

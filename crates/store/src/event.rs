@@ -220,4 +220,3 @@ fn bound(text: &mut String, limit: usize) {
 fn present(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
-

@@ -255,14 +255,10 @@ impl HostExecutor {
         command.report(&self.workspace, next, |finish, stdout, stderr| {
             let facts = finish.notes(&shell.spec().limits, "The profile sets that with [palier]", command.reader);
             // What a wrapped agent has printed is a conversation, in which any error has been dealt with long ago.
-            let has_hints = shell.wrap.is_none();
-            [
-                facts,
-                has_hints
-                    .then(|| hints::guesses(shell, finish, command.reader, cwd, stdout, stderr))
-                    .unwrap_or_default(),
-            ]
-            .concat()
+            if shell.wrap.is_some() {
+                return facts;
+            }
+            [facts, hints::guesses(shell, finish, command.reader, cwd, stdout, stderr)].concat()
         })
     }
 
