@@ -54,8 +54,9 @@ struct FileWorker {
 }
 
 impl FileWorkers {
-    /// Makes `first` the first worker, which shows that the kernel takes the session's rules.
-    pub async fn start(first: Worker, spec: Spec, owner: Owner, shell: Option<&Shell>) -> io::Result<Self> {
+    /// Makes `first` the first worker, which shows that the kernel takes the session's rules. Without it, the first
+    /// call starts one.
+    pub async fn start(first: Option<Worker>, spec: Spec, owner: Owner, shell: Option<&Shell>) -> io::Result<Self> {
         // With no shell, `~` is still the way that a model spells a workspace or a grant in the user's home.
         let anchors =
             shell.map_or_else(|| Anchors { home: spec.workspace.home.clone(), tmp: None }, |shell| shell.anchors());
@@ -68,8 +69,10 @@ impl FileWorkers {
             idle: Mutex::default(),
             slots: Slots::default(),
         };
-        let first = workers.assign(first).await?;
-        lock(&workers.idle).push(first);
+        if let Some(first) = first {
+            let first = workers.assign(first).await?;
+            lock(&workers.idle).push(first);
+        }
         Ok(workers)
     }
 

@@ -51,7 +51,7 @@ impl Executors {
     /// `worker` has no assignment yet. On the host it becomes the first file worker.
     pub async fn start(
         &self,
-        worker: io::Result<Worker>,
+        worker: io::Result<Option<Worker>>,
         settings: &SessionSettings,
         workspace: WorkspaceSpec,
         journal: &Journal,
@@ -71,7 +71,7 @@ impl Executors {
 
     async fn on_host(
         &self,
-        worker: io::Result<Worker>,
+        worker: io::Result<Option<Worker>>,
         settings: &SessionSettings,
         workspace: WorkspaceSpec,
         journal: &Journal,

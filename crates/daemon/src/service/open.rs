@@ -101,9 +101,9 @@ async fn try_open(
         let (least, most) = OUTPUT_BYTES.into_inner();
         return Err(Status::invalid_argument(format!("`max_output_bytes` must be from {least} to {most}")));
     }
-    // A worker loads while the settings are read.
-    let (resolved, worker) =
-        tokio::join!(biased; resolve(daemon, caller, request, parent.clone()), async { Worker::unassigned() });
+    // A file worker loads while the settings are read. A wrapped program opens its own files, and need not wait for one.
+    let needs_worker = request.wrap.is_none();
+    let (resolved, worker) = tokio::join!(biased; resolve(daemon, caller, request, parent.clone()), async { needs_worker.then(Worker::unassigned).transpose() });
     let (settings, workspace) = resolved?;
     let journal = Journal {
         audit: daemon.audit.clone(),
