@@ -16,10 +16,11 @@ use crate::audit::Journal;
 use crate::clients::{Caller, Counted};
 use crate::daemon::Daemon;
 use crate::executor::Ready;
+use crate::parser::Parser;
 use crate::session::{Holder, Opening, Reserved, SavedGrants, Session};
 use crate::settings::{SessionSettings, client_env};
 use crate::sync::unblock;
-use crate::worker::Worker;
+use crate::worker::{Worker, landlock_abi};
 use crate::wrap::Wrap;
 use crate::{credentials, id, limits, metrics, remote};
 
@@ -113,8 +114,16 @@ async fn try_open(
         redactor: Arc::default(),
     };
     let parents = parent.as_ref().map(|parent| &parent.executor);
-    let Ready { executor, review, enforcement, gaps, warnings } =
-        daemon.executors.start(worker, &settings, workspace, &journal, parents).await?;
+    // The parser starts meanwhile, so that the first command does not wait for it.
+    let parser = Parser::new(landlock_abi().ok());
+    let warm_up = async {
+        if settings.rights.needs_script(&[]) {
+            parser.parse("true").await;
+        }
+    };
+    let (ready, ()) =
+        tokio::join!(biased; daemon.executors.start(worker, &settings, workspace, &journal, parents), warm_up);
+    let Ready { executor, review, enforcement, gaps, warnings } = ready?;
 
     let _reading = daemon.sessions.saved_grants.read().await;
     let saved = match (Holder::of(&settings), daemon.dirs.clone()) {
@@ -149,6 +158,7 @@ async fn try_open(
         owner,
         reserved: Reserved { _ticket, empty_workspace },
         executor,
+        parser,
         review,
         saved: saved.grants,
         max_output_bytes,
@@ -161,11 +171,6 @@ async fn try_open(
             daemon.sessions.close(&session, "a port could not be published").await;
             return Err(Status::failed_precondition(format!("port {port} cannot be published: {error}")));
         }
-    }
-    if session.rights.needs_script(&session.scopes()) {
-        // Start the parser now, so that the first command does not wait for it.
-        let opened = Arc::clone(&session);
-        session.tasks.spawn(async move { opened.parse("true").await });
     }
     Ok(session)
 }

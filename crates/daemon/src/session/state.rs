@@ -23,7 +23,6 @@ use crate::parser::Parser;
 use crate::requests::Requests;
 use crate::settings::SessionSettings;
 use crate::sync::lock;
-use crate::worker::landlock_abi;
 use crate::wrap::Wrap;
 use crate::{id, limits};
 
@@ -103,6 +102,7 @@ pub struct Opening {
     pub owner: Caller,
     pub reserved: Reserved,
     pub executor: Executor,
+    pub parser: Parser,
     pub review: Review,
     /// The grants that people have saved for its holder.
     pub saved: Vec<Saved>,
@@ -119,6 +119,7 @@ impl Session {
             owner,
             reserved,
             executor,
+            parser,
             review,
             saved,
             max_output_bytes,
@@ -132,7 +133,7 @@ impl Session {
             wrap: settings.wrap,
             approval_timeout: settings.config.approval_timeout,
             closing: parent.as_ref().map_or_else(CancellationToken::new, |parent| parent.closing.child_token()),
-            parser: Parser::new(landlock_abi().ok()),
+            parser,
             tasks: TaskTracker::new(),
             call_slots: Arc::new(Semaphore::new(limits::CALLS)),
             upload_slots: Semaphore::new(limits::UPLOADS),
