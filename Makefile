@@ -38,7 +38,7 @@ test:
 e2e:
 	tests/install-tools e2e $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --skip power_cuts:: --skip vm:: --skip wrap::agents::others_ \
-		--skip where_all_yolo_tests_pass $(if $(IS_ROOT),,--skip ::as_root_)
+		--skip where_all_yolo_tests_pass --skip passes_the_boundary_tests $(if $(IS_ROOT),,--skip ::as_root_)
 	$(MAKE) -C clients/python test TOOLS=$(TOOLS)
 	$(MAKE) -C clients/typescript test
 
@@ -98,11 +98,10 @@ power-cuts:
 	tests/install-tools e2e-kernels $(TOOLS)
 	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored --nocapture power_cuts::
 
-# Every `yolo` test that needs an engine, on Docker. It needs root.
+# The boundary tests in a Docker container, and every `yolo` test that needs an engine, on Docker. It needs root.
 docker:
-	tests/install-tools e2e-containers $(TOOLS)
-	tests/install-tools e2e-docker $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored where_all_yolo_tests_pass
+	tests/install-tools e2e $(TOOLS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) test --locked --workspace --test e2e -- --ignored docker::
 
 # The image and the Helm chart, on a one-node Kubernetes in private namespaces. It needs root.
 cluster:

@@ -24,7 +24,7 @@ fn script(name: &str, dir: impl AsRef<Path>) -> Command {
 /// The Landlock tier where most people meet it: Docker's default seccomp profile refuses user namespaces and
 /// `pidfd_getfd`.
 #[test]
-#[ignore = "make e2e"]
+#[ignore = "make docker"]
 fn as_root_starts_docker_where_an_ordinary_user_passes_the_boundary_tests() {
     let (scratch, chosen) = (tempfile::tempdir().unwrap(), tests_named(CHOSEN, LEFT_OUT));
     output(script("pack", &scratch).arg(env!("CARGO_BIN_EXE_palier")).arg(std::env::current_exe().unwrap()));
