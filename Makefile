@@ -8,13 +8,13 @@ IS_ROOT := $(filter 0,$(shell id -u))
 export PREFIX DESTDIR
 .DEFAULT_GOAL := build
 
-# `install`, `deb`, `tokens` and `cluster` build the release binary, unless BINARY names one that is built already.
+# `install`, `deb`, `tokens`, `day` and `cluster` build the release binary, unless BINARY names one that is built.
 ifndef BINARY
 BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
-install deb tokens cluster: build
+install deb tokens day cluster: build
 endif
 
-.PHONY: build install uninstall deb test e2e agents lint api-baseline bench tokens load model vm kernels power-cuts docker cluster fuzz
+.PHONY: build install uninstall deb test e2e agents lint api-baseline bench tokens day load model vm kernels power-cuts docker cluster fuzz
 
 build:
 	$(CARGO) build --locked --release
@@ -72,6 +72,11 @@ bench:
 tokens:
 	tests/install-tools tokens $(TOOLS)
 	$(TOOLS)/tokens/bin/python benches/day/replay.py "$(BINARY)"
+
+# Times a recorded working day through Palier, unconfined and through the peers. ARGS are as `race.py --help` says.
+day:
+	tests/install-tools day $(TOOLS)
+	/usr/bin/python3 benches/day/race.py "$(BINARY)" --tools $(TOOLS) $(ARGS)
 
 # The load test at full size: 200 sessions and 100,000 calls.
 load:
