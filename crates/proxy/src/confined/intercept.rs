@@ -34,6 +34,10 @@ use crate::wire::Wire;
 /// The first byte of a TLS handshake.
 const HANDSHAKE: u8 = 0x16;
 
+/// How far a command's HTTP/2 upload may run ahead of the host. It is fixed: with a window that grows during the upload,
+/// git on curl 7.88 sometimes stops sending for good.
+const WINDOW: u32 = 16 << 20;
+
 /// Serves a connection to a forwarded port.
 pub(super) async fn serve_localhost(mut daemon: Wire, client: TcpStream, port: u16, roots: &Roots) -> Option<()> {
     let target = Target { host: "localhost".to_owned(), port, purpose: Purpose::Tunnel, token: None };
@@ -74,7 +78,11 @@ pub(super) async fn serve(
         .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD)
         .preserve_header_case(true);
-    builder.http2().adaptive_window(true).max_header_list_size(MAX_HEAD as u32);
+    builder
+        .http2()
+        .initial_stream_window_size(WINDOW)
+        .initial_connection_window_size(WINDOW)
+        .max_header_list_size(MAX_HEAD as u32);
     let mut serving = pin!(builder.serve_connection_with_upgrades(TokioIo::new(client), service));
     tokio::select! {
         served = &mut serving => served.ok()?,
