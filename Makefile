@@ -8,16 +8,20 @@ IS_ROOT := $(filter 0,$(shell id -u))
 export PREFIX DESTDIR
 .DEFAULT_GOAL := build
 
-# `install`, `deb`, `tokens`, `day` and `cluster` build the release binary, unless BINARY names one that is built.
+# A first try should build quickly. What is packaged or measured gets link-time optimisation.
+CARGO_PROFILE := release
+deb bench day: CARGO_PROFILE := dist
+
+# These build the binary, unless BINARY names one that is built.
 ifndef BINARY
-BINARY := $(or $(CARGO_TARGET_DIR),target)/release/palier
+BINARY = $(or $(CARGO_TARGET_DIR),target)/$(CARGO_PROFILE)/palier
 install deb tokens day cluster: build
 endif
 
 .PHONY: build install uninstall deb test e2e agents lint api-baseline bench tokens day load model vm kernels power-cuts docker cluster fuzz
 
 build:
-	$(CARGO) build --locked --release
+	$(CARGO) build --locked --profile $(CARGO_PROFILE)
 
 install:
 	deploy/files install "$(BINARY)"
@@ -66,7 +70,7 @@ api-baseline:
 
 bench:
 	tests/install-tools bench $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) bench --locked --profile $(or $(CARGO_PROFILE),bench) --bench peers -- $(PARTS)
+	PALIER_TEST_TOOLS=$(TOOLS) $(CARGO) bench --locked --profile $(CARGO_PROFILE) --bench peers -- $(PARTS)
 
 # Replays a recorded working day through `palier mcp`, and counts the tokens of each form of results.
 tokens:
@@ -95,7 +99,7 @@ vm:
 # Every boundary test and the oracle, on those two kernels.
 kernels:
 	tests/install-tools e2e-kernels $(TOOLS)
-	PALIER_TEST_TOOLS=$(TOOLS) PALIER_TEST_VM_SECONDS=7200 $(CARGO) test --locked --workspace --profile optimised \
+	PALIER_TEST_TOOLS=$(TOOLS) PALIER_TEST_VM_SECONDS=7200 $(CARGO) test --locked --workspace --release \
 		--test e2e -- --ignored --nocapture vm::older_kernels_pass_every
 
 # Kills a virtual machine PALIER_TEST_CUTS times, at moments that PALIER_TEST_SEED chooses.

@@ -37,7 +37,8 @@ impl World {
     pub fn scratch() -> TempDir {
         let scratch = tempfile::Builder::new().prefix("palier-test-").tempdir_in("/tmp").unwrap();
         fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        let (built, copy) = (env!("CARGO_BIN_EXE_palier"), scratch.path().join("palier"));
+        let built = &std::env::var_os("PALIER_BINARY").unwrap_or(env!("CARGO_BIN_EXE_palier").into());
+        let copy = scratch.path().join("palier");
         // Copied by another process: a descriptor open for writing in this one could leak into a fork, and then
         // executing the copy would fail with ETXTBSY.
         assert!(

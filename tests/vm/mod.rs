@@ -108,7 +108,7 @@ fn on_aarch64_the_daemon_works_on_both_tiers() {
 
 fn on_older_kernels(chosen: &[String]) {
     let (scratch, suite) = (&prepare(&KERNELS, chosen), std::env::current_exe().unwrap());
-    let profile = if cfg!(debug_assertions) { "test" } else { "optimised" };
+    let profile = if cfg!(debug_assertions) { "test" } else { "release" };
     let system_call_tests = build(Command::new(env!("CARGO")).args(["test", "--profile", profile]), ["kernel"]);
     output(script("pack", scratch).arg(env!("CARGO_BIN_EXE_palier")).arg(&suite).args(system_call_tests));
     std::thread::scope(|scope| {
