@@ -10,7 +10,7 @@ use palier_policy::normalize;
 use palier_supervisor::Interception;
 use palier_workspace::Masks;
 use palier_workspace::sys::Kind;
-use palier_workspace::{Protected, names};
+use palier_workspace::{Protected, ProtectedSpec, names};
 
 /// The words that name git, a program that runs it, or its files.
 const GIT: [&str; 7] = ["git", ".git", "gh", "glab", "pre-commit", "lefthook", "husky"];
@@ -19,6 +19,8 @@ const COPIERS: [&str; 8] = ["sh", "bash", "cp", "rsync", "tar", "unzip", "patch"
 const INSTALLS: [&str; 5] = ["install", "i", "ci", "add", "update"];
 /// What git is asked most, and what goes around that.
 const LOOKS: [&str; 9] = ["status", "diff", "log", "show", "grep", "blame", "ls-files", "rev-parse", "describe"];
+/// These change only git's index, objects and references, unless they run a hook.
+const RECORDS: [&str; 3] = ["add", "commit", "tag"];
 const FILTERS: [&str; 9] = ["cd", "ls", "echo", "cat", "head", "tail", "grep", "sort", "wc"];
 const SEARCHERS: [&str; 7] = ["rg", "find", "du", "sed", "cut", "pwd", "true"];
 /// How many words of a long command are tried as paths.
@@ -48,7 +50,7 @@ pub fn interception(command: &str, cwd: &Path, has_held: bool, masks: &Masks) ->
         words().any(|word| word.split('/').any(suggests_protected) || is_listed(word)) || has_others && names_other()
     };
     match has_held || is_named() || runs_lefthook() {
-        true if !has_held && only_looks(command) => Interception::Files,
+        true if !has_held && leaves_checkout_alone(command, masks) => Interception::Files,
         true => Interception::Everything,
         // For each file that it unpacks, npm makes two directories that are there already.
         false if installs_with(&["npm"]) && words().all(|word| word != "mkdir") => Interception::Files,
@@ -69,23 +71,27 @@ pub fn needs_lookups(command: &str, masks: &Masks) -> bool {
             || ["-exec", "-execdir"].contains(&word)
             || !masks.hidden.is_empty() && ["diff", "blame"].contains(&word)
     };
-    !only_runs(&command, &[&FILTERS[..], &SEARCHERS].concat()) || words.any(may_differ)
+    !only_runs(&command, &[&FILTERS[..], &SEARCHERS].concat(), &LOOKS) || words.any(may_differ)
 }
 
-/// Whether a line only looks at a repository. Git then checks each of its files, and writes none of them.
-fn only_looks(command: &str) -> bool {
-    only_runs(command, &FILTERS)
+/// Whether a line only looks at a repository, or records what is there. Git then checks each of its files, and writes none.
+fn leaves_checkout_alone(command: &str, masks: &Masks) -> bool {
+    let ProtectedSpec { hooks_paths, targets, .. } = &masks.supervised;
+    let is_hook = |path: &PathBuf| path.parent().is_some_and(|dir| dir.ends_with("hooks"));
+    let has_hooks = !hooks_paths.is_empty() || masks.protected.iter().any(|it| is_hook(it) || targets.contains(it));
+    only_runs(command, &FILTERS, &[&LOOKS[..], if has_hooks { &[] } else { &RECORDS }].concat())
 }
 
-/// Whether a line runs nothing but `programs`, and git to look.
-fn only_runs(command: &str, programs: &[&str]) -> bool {
-    let looks = |part: &str| match Vec::from_iter(part.split_whitespace().filter(|word| *word != "--no-pager"))[..] {
-        ["git", "-C", _, verb, ..] | ["git", verb, ..] => LOOKS.contains(&verb),
+/// Whether a line runs nothing but `programs`, and git with one of `verbs`.
+fn only_runs(command: &str, programs: &[&str], verbs: &[&str]) -> bool {
+    let is_listed = |part: &str| match Vec::from_iter(part.split_whitespace().filter(|word| *word != "--no-pager"))[..]
+    {
+        ["git", "-C", _, verb, ..] | ["git", verb, ..] => verbs.contains(&verb),
         [program, ..] => programs.contains(&program),
         [] => true,
     };
     let command = command.replace("2>&1", "");
-    !command.contains(['>', '(', '`']) && command.split([';', '&', '|', '\n']).all(looks)
+    !command.contains(['>', '(', '`']) && command.split([';', '&', '|', '\n']).all(is_listed)
 }
 
 #[cfg(test)]
@@ -117,7 +123,7 @@ mod tests {
             )
         };
         for command in [
-            "cd a && git add .",
+            "cd a && git stash",
             "touch ./.vscode/x",
             "scripts/setup.sh",
             "tar xf a.tgz",
@@ -132,5 +138,7 @@ mod tests {
         for command in ["npm ci", "cat ./.vscode/x", "git status -s && git -C a --no-pager diff 2>&1 | head"] {
             assert_eq!(of(command, "/w/.husky"), Interception::Files, "{command}");
         }
+        assert_eq!(of("git add -A && git commit -m Fix", "/w/.git/hooks"), Interception::Files);
+        assert_eq!(of("git add -A && git commit -m Fix", "/w/.git/hooks/pre-commit"), Interception::Everything);
     }
 }

@@ -29,11 +29,12 @@ const ORDER: i32 = SHELL_DESCRIPTORS[2];
 /// The input, if there is any.
 const INPUT: i32 = SHELL_DESCRIPTORS[3];
 
-/// What the shell runs. It is one line, so that the command's own lines count from 1.
+/// What the shell runs. It is one line, so that the command's own lines count from 1. It silences errors by closing their
+/// stream, since to open `/dev/null` is a call that waits for the supervisor.
 const SCRIPT: &std::ffi::CStr = c"read -r -u 201 || exit; [[ $REPLY != input ]] || exec <&203; \
     IFS= read -r -d '' -u 202 && IFS= read -r -d '' -u 202 BASH_EXECUTION_STRING && cd -- \"$REPLY\" || exit 126; \
     for REPLY in ${!PALIER_LATE_@}; do export \"${REPLY#PALIER_LATE_}=${!REPLY}\"; unset \"$REPLY\"; done; \
-    trap '{ builtin pwd >&200; } 2>/dev/null' EXIT; IFS= read -r -d '' -u 202; eval \"$REPLY\"; \
+    trap '{ builtin pwd >&200; } 2>&-' EXIT; IFS= read -r -d '' -u 202; eval \"$REPLY\"; \
     exec 201<&- 202<&- 203<&-; unset REPLY OLDPWD; SECONDS=0; \
     eval -- \"$BASH_EXECUTION_STRING\"";
 

@@ -28,7 +28,7 @@ const DEFINITION: &str = "PALIER_DEACTIVATE";
 /// by a NUL. An `activate` script saves what it replaces in variables named `_OLD_*`, and does not export them.
 const EXIT_TRAP: &str = r#"trap '{ builtin pwd; builtin printf "\0"; builtin declare -px;
     builtin declare -p PWD "${!_OLD_@}"; builtin printf "\0"; builtin declare -f deactivate || :;
-    builtin printf "\0"; } 2>/dev/null >&200' EXIT"#;
+    builtin printf "\0"; } 2>&- >&200' EXIT"#;
 
 /// What a command has made of one name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,7 +132,7 @@ impl Environment {
             let quoted = if value == Value::Unset { &[][..] } else { &quoted };
             code.extend([before.as_bytes(), quoted, after.as_bytes(), b"; "].concat());
         }
-        code.extend([EXIT_TRAP.as_bytes(), b"; } 2>/dev/null"].concat());
+        code.extend([EXIT_TRAP.as_bytes(), b"; } 2>&-"].concat());
         code
     }
 
