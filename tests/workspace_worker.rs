@@ -72,3 +72,23 @@ fn a_grant_for_one_command_is_not_given_to_the_shared_worker() {
         assert!(workers(world).len() == 2 && workers(world).contains(&shared));
     });
 }
+
+#[test]
+fn in_a_large_tree_a_write_knows_of_a_secret_and_a_protected_file_made_just_before() {
+    as_user(|world| {
+        world.sh("mkdir -p $(seq 200); echo text | tee plain key script");
+        for profile in [SHELL, "safety = \"neutral\"\nauto_approve = true"] {
+            let session = world.open(profile);
+            let write = |path: &str| session.call("write_file", json!({ "path": path, "content": "new\n" }));
+            for _ in 0..2 {
+                write("plain").expect(Status::Ok);
+            }
+            world.sh("ln -s ../key 150/.env; ln -s ../script 160/.envrc");
+            write("key").stopped_by("secret");
+            write("script");
+            assert_eq!(world.sh("cat key script; rm 150/.env 160/.envrc"), "text\ntext\n");
+            write("key").expect(Status::Ok);
+            world.write("key", "text\n");
+        }
+    });
+}

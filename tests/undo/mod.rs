@@ -1,6 +1,7 @@
 //! Taking back what agents did.
 
 mod authorship;
+mod backlog;
 mod conflicts;
 mod deep;
 mod grants;

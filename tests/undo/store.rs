@@ -1,8 +1,8 @@
-//! The store's bounds, and the first checkpoint.
+//! The store's bounds.
 
 use std::os::unix::fs::MetadataExt;
 
-use palier_api::v1::{self, Status, call_event::Kind};
+use palier_api::v1::Status;
 use serde_json::json;
 
 use crate::harness::*;
@@ -44,24 +44,6 @@ fn the_store_is_private_and_keeps_a_content_once_compressed() {
         world.start_daemon();
         world.replays("undo");
         assert_eq!(world.sh("cmp 0 7; stat -c %s text"), "20971520\n");
-    });
-}
-
-#[test]
-fn whoever_waits_for_the_first_checkpoint_is_told_how_far_it_is() {
-    as_user(|world| {
-        world.sh("seq 40000 | xargs touch");
-        let session = world.open(SHELL);
-        let bash = v1::tool_call::Tool::Bash(v1::BashArgs { command: "rm 7".to_owned(), ..Default::default() });
-        let request = v1::InvokeStreamRequest {
-            session_id: session.info.id.clone(),
-            call: Some(v1::ToolCall { tool: Some(bash) }),
-        };
-        let mut events = world.block_on(session.client.clone().agent.invoke_stream(request)).unwrap().into_inner();
-        let events: Vec<_> = std::iter::from_fn(|| world.block_on(events.message()).unwrap()?.event?.kind).collect();
-        assert!(matches!(events[0], Kind::Progress(v1::CallProgress { done: 1.., total: 40_000 })), "{:?}", events[0]);
-        world.replays("undo");
-        assert!(world.exists("7"));
     });
 }
 

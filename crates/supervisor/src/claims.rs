@@ -17,7 +17,7 @@ use palier_types::{Claim, Content, Hash, MAX_STORED_BYTES, Mark, Why, Written, r
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind, Opened, Stat};
 
-use super::protocol::{Daemon, Intent, Question};
+use super::protocol::{Daemon, Intent, Question, Stored};
 use super::resolve::Place;
 use super::steps::Steps;
 
@@ -28,12 +28,18 @@ const MAX_HASHED_BYTES: usize = 4 << 20;
 pub struct Claims {
     /// Opened for the first claim. The inner `None` is a command whose changes are not recorded.
     log: Option<Option<File>>,
+    /// Whether files have been stored since the log was opened. Opening it again syncs the store.
+    needs_sync: bool,
     /// What a full disk has kept out of the log. It goes first, since part of a record may be there.
     unwritten: Vec<u8>,
     /// When the command began, and when the checkpoint was last current.
     began: u64,
     since: u64,
     lacks_room: bool,
+    /// Whether the checkpoint may have yet to read some files.
+    pub has_backlog: bool,
+    /// The paths beneath which it has none left to read.
+    stored: HashSet<PathBuf>,
     /// The directories that are claimed as a whole, and whether the log has that yet.
     unlisted: HashMap<PathBuf, bool>,
     /// Those of them that are in `undo_exclude`, or have been renamed from there.
@@ -89,20 +95,39 @@ impl Claims {
         }
         if let Some(dir) = self.unlisted_above(protected, path) {
             if self.unlisted.get(dir) != Some(&true) {
+                self.have_stored(daemon, dir)?;
                 self.append(daemon, &Claim::Within(dir.to_owned()))?;
                 self.unlisted.insert(dir.to_owned(), true);
             }
             return Ok(());
         }
+        self.have_stored(daemon, path)?;
         // What someone else has written must be stored, and put down to them, before it is overwritten.
         let is_foreign = |stat: Stat| stat.changed >= self.since && self.left.get(path) != Some(&stat.mark());
         if before.filter(|stat| stat.kind != Kind::Dir).is_some_and(is_foreign) {
-            self.since = daemon.ask(Question::CatchUp)?;
+            (self.since, self.needs_sync) = (daemon.ask(Question::CatchUp)?, true);
         }
         self.append(daemon, &Claim::Begin(path.to_owned(), before.map(|stat| stat.mark())))?;
         let now = Instant::now();
         self.open.insert(path.to_owned(), now);
         self.schedule.insert((now, path.to_owned()));
+        Ok(())
+    }
+
+    /// Waits until the checkpoint has read what is at and beneath a path.
+    fn have_stored(&mut self, daemon: &Daemon, path: &Path) -> nix::Result<()> {
+        if !self.has_backlog || path.ancestors().any(|above| self.stored.contains(above)) {
+            return Ok(());
+        }
+        if !sys::is_absent(path) {
+            let stored = daemon.ask(|reply| Question::Store(path.to_owned(), reply))?;
+            (self.has_backlog, self.needs_sync) = (stored == Stored::Part, true);
+            if stored == Stored::NoRoom {
+                self.lacks_room = true;
+                return Err(Errno::ENOSPC);
+            }
+        }
+        self.stored.insert(path.to_owned());
         Ok(())
     }
 
@@ -160,6 +185,10 @@ impl Claims {
             return Err(Errno::ENOSPC);
         }
         self.note_change(daemon)?;
+        // Its other names may be anywhere.
+        if !self.made.contains(&inode) {
+            self.have_stored(daemon, "/".as_ref())?;
+        }
         if self.linked.insert(inode) { self.append(daemon, &Claim::Inode(inode)) } else { Ok(()) }
     }
 
@@ -293,8 +322,8 @@ impl Claims {
     }
 
     fn append(&mut self, daemon: &Daemon, claim: &Claim) -> nix::Result<()> {
-        if self.log.is_none() {
-            self.log = Some(daemon.open_claims()?.map(File::from));
+        if self.log.is_none() || self.needs_sync {
+            (self.log, self.needs_sync) = (Some(daemon.open_claims()?.map(File::from)), false);
         }
         match self.write(claim) {
             // Asking again has the store give up some of its reserve.

@@ -34,6 +34,6 @@ mod sys;
 mod view;
 
 pub use self::calls::Interception;
-pub use self::protocol::{CommandContext, Intent, Question, Refusal};
+pub use self::protocol::{CommandContext, Intent, Question, Refusal, Stored};
 use self::supervisor::Supervisor;
 use self::sys::{errno_of, os, wait_for};

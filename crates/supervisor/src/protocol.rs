@@ -33,6 +33,8 @@ pub struct CommandContext {
     pub is_wrapped: bool,
     /// Whether the undo store has no room for the workspace, so that each change needs the daemon's leave.
     pub lacks_room: bool,
+    /// Whether the checkpoint has yet to read some files, so that a change must begin with [`Question::Store`].
+    pub has_backlog: bool,
 }
 
 /// Everything that a supervisor can ask of the daemon. It waits for each answer.
@@ -43,6 +45,8 @@ pub enum Question {
     /// Bring the checkpoint up to date, since the command is about to overwrite someone else's change. The answer is a
     /// new [`CommandContext::since`].
     CatchUp(Reply<u64>),
+    /// Store the files at and beneath this path that the checkpoint has yet to read.
+    Store(#[serde(with = "path_bytes")] PathBuf, Reply<Stored>),
     /// Record what the command has changed as one step, and begin another, which has a log of its own. The answer is a
     /// new [`CommandContext::since`].
     NextStep(Reply<u64>),
@@ -60,6 +64,17 @@ pub enum Question {
     Hold(Vec<Held>, #[serde(with = "path_bytes::list")] Vec<PathBuf>, Reply<()>),
     /// Tell the agent that a call failed.
     Refused(#[serde(with = "path_bytes")] PathBuf, Refusal, Reply<()>),
+}
+
+/// What has come of [`Question::Store`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stored {
+    /// Those files are stored, and others are not yet.
+    Part,
+    /// Every file is stored.
+    All,
+    /// The store is full. From now on it is as with [`CommandContext::lacks_room`].
+    NoRoom,
 }
 
 /// What a command is about to do to a path.

@@ -76,6 +76,8 @@ pub struct Supervisor {
     pub sockets: Option<Sockets>,
     // The rest is about the current command.
     listener: Option<Listener>,
+    /// Until the shell has its command, it runs only Palier's own script.
+    has_command: bool,
     is_job: bool,
     /// When it was last told what is protected.
     refreshed: SystemTime,
@@ -131,6 +133,7 @@ impl Supervisor {
             resolver: Resolver::new(withheld, root, masks, new_secrets).step("open the root")?,
             umasks: Umasks::new(),
             listener: None,
+            has_command: false,
             is_job: false,
             refreshed: SystemTime::UNIX_EPOCH,
             claims: Claims::default(),
@@ -158,13 +161,14 @@ impl Supervisor {
     /// The shell is about to get its command.
     pub fn begin(
         &mut self,
-        CommandContext { held, since, unlisted, excluded, is_job, is_wrapped, lacks_room }: CommandContext,
+        CommandContext { held, since, unlisted, excluded, is_job, is_wrapped, lacks_room, has_backlog }: CommandContext,
     ) -> Result<()> {
         self.claims = Claims::new(since, unlisted, excluded, lacks_room);
-        self.claims.steps = is_wrapped.then(Default::default);
+        (self.claims.steps, self.claims.has_backlog) = (is_wrapped.then(Default::default), has_backlog);
         (self.is_job, self.refreshed) = (is_job || is_wrapped, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
         is_wrapped.then(|| self.renew_masks()).transpose().step("hide the secrets")?;
         self.drafts = Drafts::resume(held).step("show the held files")?;
+        self.has_command = true;
         Ok(())
     }
 
@@ -178,7 +182,7 @@ impl Supervisor {
         self.sockets.iter_mut().for_each(Sockets::clear);
         self.daemon.forget_refusals();
         self.umasks.reset();
-        self.refreshed = SystemTime::UNIX_EPOCH;
+        self.has_command = false;
         self.resolver.has_chroot = false;
     }
 
@@ -218,6 +222,8 @@ impl Supervisor {
         let Some(listener) = self.listener.take() else { return };
         let caller = Caller::new(&listener, call);
         let reply = match decode(call.number, call.arguments) {
+            // Bash tries some thirty files as it starts, and no agent has chosen any of them.
+            Syscall::Read(..) if !self.has_command => Ok(Reply::Continue),
             Syscall::Read(path, read) => self.look_up(&caller, path, read),
             Syscall::Incidental(path, change) if self.resolver.emulated.is_some() => {
                 self.set_metadata(&caller, path, change)
@@ -277,7 +283,7 @@ impl Supervisor {
     fn refresh(&mut self) -> nix::Result<()> {
         let extended = self.lock.metadata().and_then(|lock| lock.modified()).map_err(errno_of)?;
         let is_old = self.is_job && self.refreshed.elapsed().is_ok_and(|age| age > FRESH);
-        if self.refreshed != SystemTime::UNIX_EPOCH && (is_old || extended >= self.refreshed) {
+        if self.has_command && (is_old || extended >= self.refreshed) {
             if let Some(ProtectedSpec { targets, hooks_paths, git_dirs, linked, .. }) =
                 self.daemon.ask(Question::Protected)?
             {

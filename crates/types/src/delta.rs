@@ -1,6 +1,5 @@
 //! A change to one path, and lists of them.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -51,18 +50,20 @@ impl Delta {
 
 /// The net effect of changes that are given oldest first, sorted by path.
 pub fn compose(deltas: impl IntoIterator<Item = Delta>) -> Vec<Delta> {
-    let mut net = BTreeMap::<PathBuf, Delta>::new();
-    for delta in deltas {
-        match net.get_mut(&delta.path) {
-            None => drop(net.insert(delta.path.clone(), delta)),
-            Some(so_far) => {
-                // Calls that overlap each record the same change.
-                so_far.disputed |= delta.disputed || !so_far.new.is_like(&delta.old) && !so_far.new.is_like(&delta.new);
-                so_far.new = delta.new;
-            }
+    let mut net = Vec::from_iter(deltas);
+    // Stable, so the changes to one path stay in order.
+    net.sort_by(|a, b| a.path.cmp(&b.path));
+    net.dedup_by(|delta, so_far| {
+        let is_same = delta.path == so_far.path;
+        if is_same {
+            // Calls that overlap each record the same change.
+            so_far.disputed |= delta.disputed || !so_far.new.is_like(&delta.old) && !so_far.new.is_like(&delta.new);
+            so_far.new = std::mem::take(&mut delta.new);
         }
-    }
-    net.into_values().filter(|delta| !delta.old.is_like(&delta.new)).collect()
+        is_same
+    });
+    net.retain(|delta| !delta.old.is_like(&delta.new));
+    net
 }
 
 /// The changes at and beneath `paths`, with those that make the directories above them.

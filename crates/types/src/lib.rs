@@ -19,7 +19,7 @@ pub use claim::{Claim, Written};
 pub use delta::{Delta, compose, select};
 pub use held::{Author, Content, Held, RefFile};
 pub use state::{Hash, Mark, Stamp, State, Why};
-pub use store::{Backlog, Batch, Blob, Entry, NoStore, UndoStore};
+pub use store::{Batch, Blob, Entry, Expected, NoStore, UndoStore};
 
 /// The largest file that is stored, in bytes.
 pub const MAX_STORED_BYTES: usize = 100 << 20;

@@ -34,12 +34,12 @@ pub struct Batch {
     pub own_secrets: Vec<(OsString, Mark)>,
     /// How many files a checkpoint has read, and of how many.
     pub progress: (u64, u64),
-    pub backlog: Backlog,
+    pub expected: Expected,
 }
 
 /// What a checkpoint has yet to store, from a batch on.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Backlog {
+pub struct Expected {
     pub bytes: u64,
     /// The files and directories in which most of it lay at the start, with their bytes, largest first.
     pub largest: Vec<(OsString, u64)>,
@@ -52,6 +52,11 @@ pub trait UndoStore: Sync {
 
     /// The bytes that have this hash.
     fn load(&self, hash: Hash) -> io::Result<Vec<u8>>;
+
+    /// The contents of the first few of these, as far as they can be had. It spares a request for each.
+    fn load_ahead(&self, _: Vec<Hash>) -> Vec<Blob> {
+        Vec::new()
+    }
 
     /// A page of the checkpoint, from the path that follows `after`. It is empty at the end.
     fn checkpoint(&self, after: &Path) -> io::Result<Vec<Entry>>;

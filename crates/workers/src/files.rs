@@ -15,6 +15,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::store_client::Remote;
+use crate::workspace::Notable;
 use crate::{Error, Result, report_ready};
 use palier_channel::{Channel, Reply};
 use palier_launcher::allow_reading;
@@ -38,8 +39,17 @@ pub struct Spec {
 pub enum Request<Call = FileCall> {
     /// Say what a call would do.
     Plan(Call, AgentsFiles, Reply<std::result::Result<Plan, Failure>>),
-    /// Do it.
-    Run(Call, AgentsFiles, Clearance, Reply<(std::result::Result<Done, Failure>, Option<Seen>)>),
+    /// Do it. With the notable entries, it need not check every directory.
+    Run(Call, AgentsFiles, Option<Notable>, Clearance, Reply<Ran>),
+}
+
+/// What came of a call.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ran {
+    pub result: std::result::Result<Done, Failure>,
+    pub seen: Option<Seen>,
+    /// Whether later changes would be quicker with [`Notable`].
+    pub is_large: bool,
 }
 
 /// The places of a session's commands, and the descriptors that came with the assignment.
@@ -58,8 +68,12 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Res
         let context = Context { stream: stream.as_ref(), ..Context::new(&workspace, &judge, &store) };
         match request {
             Request::Plan(call, _, reply) => store.answer(reply.frame(io::Result::Ok(context.plan(&call))))?,
-            Request::Run(call, _, clearance, reply) => {
-                store.answer(reply.frame(io::Result::Ok(context.run(&call, clearance))))?
+            Request::Run(call, _, notable, clearance, reply) => {
+                workspace
+                    .set_notable_entries(notable.map(|all| all.into_iter().map(|it| (it.0.into(), it.1)).collect()));
+                let (result, seen) = context.run(&call, clearance);
+                workspace.set_notable_entries(None);
+                store.answer(reply.frame(io::Result::Ok(Ran { result, seen, is_large: workspace.is_large() })))?
             }
         }
     }

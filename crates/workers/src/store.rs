@@ -1,7 +1,6 @@
 //! The store worker: the only process that opens the undo store. It can reach no other file.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use palier_channel::Channel;
 use palier_sandbox::{Abi, Access, Role, Rules, Step};
@@ -11,10 +10,7 @@ use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::confinement::confine_if_possible;
-use crate::{Error, Result, report_ready};
-
-/// How long it waits for a request before it gives freed memory back to the kernel.
-const IDLE: Duration = Duration::from_secs(5);
+use crate::{Error, IDLE, Result, report_ready};
 
 /// What a store worker is for. It then takes [`Request`](palier_store::undo::Request)s.
 #[derive(Clone, Debug, Serialize, Deserialize)]

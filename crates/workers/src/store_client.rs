@@ -24,6 +24,7 @@ pub enum Message<T> {
 pub enum Question {
     Save(Batch, Reply<()>),
     Load(Hash, Reply<Blob>),
+    LoadAhead(Vec<Hash>, Reply<Vec<Blob>>),
     Checkpoint(At, Reply<Vec<Entry>>),
     IsDisguised(At, Reply<bool>),
     Notes(At, Reply<Vec<Note>>),
@@ -53,6 +54,10 @@ impl UndoStore for Remote<'_> {
 
     fn load(&self, hash: Hash) -> io::Result<Vec<u8>> {
         self.ask(|reply| Question::Load(hash, reply)).map(Blob::into_vec)
+    }
+
+    fn load_ahead(&self, hashes: Vec<Hash>) -> Vec<Blob> {
+        self.ask(|reply| Question::LoadAhead(hashes, reply)).unwrap_or_default()
     }
 
     fn checkpoint(&self, after: &Path) -> io::Result<Vec<Entry>> {

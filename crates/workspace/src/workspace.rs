@@ -24,6 +24,9 @@ use crate::{
 /// The files that say what a search leaves out. A later one overrides an earlier one.
 pub const IGNORE_FILES: [&str; 3] = [".gitignore", ".ignore", ".rgignore"];
 
+/// In directories.
+const LARGE_TREE: usize = 100;
+
 /// What agents have written that a call may meet, and that the workspace itself does not show.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AgentsFiles {
@@ -65,6 +68,8 @@ pub struct Workspace {
     pub guard: Arc<Guard>,
     pub tree: Tree,
     survey: Mutex<Survey>,
+    /// What stands in for the survey during one call.
+    given_notable: Mutex<Option<Arc<NotableEntries>>>,
     pub unrecorded: Vec<PathBuf>,
     pub held: Mutex<Vec<Held>>,
 }
@@ -72,18 +77,23 @@ pub struct Workspace {
 impl Workspace {
     /// Opens the roots and finds the repository. Call it before confinement; it starts no thread and walks no tree.
     pub fn open(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
-        Self::open_with(&Tree::default(), spec, |path| discover(path, spec), Checks::On)
+        Self::open_with(&Tree::default(), spec, |path| discover(path, spec), Checks::On, Tracking::Ctimes)
+    }
+
+    /// The same, for a process that goes on to watch the tree.
+    pub fn open_watched(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
+        Self::open_with(&Tree::default(), spec, |path| discover(path, spec), Checks::On, Tracking::Events)
     }
 
     /// The same on a model that others share, and with the repository that was found earlier.
     pub fn open_in(tree: &Tree, spec: &WorkspaceSpec, repository: Option<Repository>) -> Result<Self, OpenError> {
-        Self::open_with(tree, spec, |_| repository, Checks::On)
+        Self::open_with(tree, spec, |_| repository, Checks::On, Tracking::Events)
     }
 
     /// For a throwaway container: the tools reach every path, nothing is secret or protected, and nothing is recorded.
     pub fn unguarded(spec: &WorkspaceSpec) -> Result<Self, OpenError> {
         let spec = WorkspaceSpec { writable: true, write: vec!["/".into()], ..spec.clone() };
-        Self::open_with(&Tree::default(), &spec, |path| discover(path, &spec), Checks::Off)
+        Self::open_with(&Tree::default(), &spec, |path| discover(path, &spec), Checks::Off, Tracking::Ctimes)
     }
 
     fn open_with(
@@ -91,6 +101,7 @@ impl Workspace {
         spec: &WorkspaceSpec,
         repository: impl FnOnce(&Path) -> Option<Repository>,
         checks: Checks,
+        tracking: Tracking,
     ) -> Result<Self, OpenError> {
         let failed = |path: &Path, source| OpenError::Root { path: path.to_owned(), source };
         let own = Root::open(&spec.path, &spec.spelling, spec.writable).map_err(|error| failed(&spec.path, error))?;
@@ -114,7 +125,8 @@ impl Workspace {
         Ok(Self {
             roots,
             shell: Shell::default(),
-            survey: Mutex::new(Survey::of_names(&tree, &guard, Tracking::Ctimes)),
+            survey: Mutex::new(Survey::of_names(&tree, &guard, tracking)),
+            given_notable: Mutex::default(),
             guard,
             tree,
             held: Mutex::default(),
@@ -126,6 +138,16 @@ impl Workspace {
     pub fn set_agents_files(&self, AgentsFiles { held, own_secrets }: AgentsFiles) {
         self.guard.set_own_secrets(&own_secrets);
         *self.held.lock().unwrap_or_else(PoisonError::into_inner) = held;
+    }
+
+    /// Says what the notable entries are, if a process that watches the tree has just told. Otherwise calls look for themselves.
+    pub fn set_notable_entries(&self, notable: Option<NotableEntries>) {
+        *self.given_notable.lock().unwrap_or_else(PoisonError::into_inner) = notable.map(Arc::new);
+    }
+
+    /// Whether it is known to have so many directories that asking such a process costs less than checking each.
+    pub fn is_large(&self) -> bool {
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner).dirs.len() > LARGE_TREE
     }
 
     /// The workspace's canonical path.
@@ -184,10 +206,16 @@ impl Workspace {
 
     /// The notable entries of the whole workspace, as they are now.
     pub fn notable_entries(&self) -> Arc<NotableEntries> {
-        self.survey.lock().unwrap_or_else(PoisonError::into_inner).all()
+        let given_notable = self.given_notable.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        given_notable.unwrap_or_else(|| self.survey.lock().unwrap_or_else(PoisonError::into_inner).all())
     }
 
-    /// The same at less cost, and surely up to date only for the directories above `file`.
+    /// Finds them anew, whatever events and ctimes say.
+    pub(crate) fn rescan_names(&self) {
+        self.survey.lock().unwrap_or_else(PoisonError::into_inner).rescan();
+    }
+
+    /// The notable entries at less cost, and surely up to date only for the directories above `file`.
     pub fn notable_entries_above(&self, file: &Path) -> Arc<NotableEntries> {
         self.survey.lock().unwrap_or_else(PoisonError::into_inner).above(file)
     }
@@ -195,7 +223,10 @@ impl Workspace {
     /// The recorded names that a file has in the workspace, besides `path`. Nothing leads from an inode to its names, so
     /// this lists every directory until it has all.
     pub fn other_names(&self, path: &Path, stat: &sys::Stat) -> Vec<PathBuf> {
-        let survey = self.survey.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut survey = self.survey.lock().unwrap_or_else(PoisonError::into_inner);
+        if stat.linked {
+            survey.update();
+        }
         let names = survey.dirs.keys().flat_map(|dir| sys::names_in(dir, stat.inode)).filter(|name| name != path);
         let is_recorded = |name: &PathBuf| !self.unrecorded.iter().any(|excluded| name.starts_with(excluded));
         names.take(stat.names.saturating_sub(1) as usize).filter(is_recorded).collect()

@@ -91,6 +91,8 @@ impl Tracker {
             .begin(&palier_channel::Reply::request(|reply| Task::Unpack(self.workspace.clone(), reply)))
             .await?;
         let (mut store_access, mut missed) = (StoreAccess::new(&self.store, &top).within(Vec::new()), Vec::new());
+        // The store works on one load while the next is read and unpacked.
+        let mut saving = None;
         let lacks_git = loop {
             let load = match store_access.attend(&mut packer.link).await?.0 {
                 Packed::Load(load) => load,
@@ -116,9 +118,14 @@ impl Tracker {
                 }
             }
             let to = self.destination()?;
-            self.store.ask(|reply| Ask::Save(None, to, batch, reply)).await?;
+            if let Some(earlier) = saving.replace(self.store.ask(|reply| Ask::Save(None, to, batch, reply))) {
+                earlier.await?;
+            }
         };
         let _ = unpacker.send(&Vec::<CopyEntry>::new(), &[]).await;
+        if let Some(last) = saving {
+            last.await?;
+        }
         unpacker.receive::<Result<(), String>>().await?.map_err(io::Error::other)?;
         let missed = words::left_out(&top, missed.iter().map(|(path, why)| (&**path, *why)));
         warnings.extend(missed.map(|list| format!("not copied into the container: {list}")));

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use palier_api::v1::{ErrorCode, call_event};
 use palier_channel::Reply;
@@ -12,10 +13,12 @@ use palier_store::undo::{Phase, Request as Ask, Room, Shortage};
 use palier_supervisor::CommandContext;
 use palier_tools::{Anchors, FileCall};
 use palier_types::{Held, Why, name, rebuildable};
-use palier_workers::files::Request;
-use palier_workers::workspace::LeftOut;
-use palier_workspace::{AgentsFiles, Clearance, Failure, Plan};
+use palier_workers::files::{Ran, Request};
+use palier_workers::workspace::{LeftOut, Notable};
+use palier_workspace::undo::Reading;
+use palier_workspace::{AgentsFiles, Clearance, Failure, Plan, WorkspaceSpec};
 use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
 
 use super::file_workers::FileWorkers;
 use super::request::{CommandSpec, FileJob, FileResult, Origin};
@@ -39,6 +42,10 @@ pub struct HostExecutor {
     /// Present exactly when the session can change files or run commands.
     pub(super) history: Option<Arc<History>>,
     pub(super) seen: SeenFiles,
+    pub(super) spec: WorkspaceSpec,
+    /// The index that watches the tree for file tools, once a file worker has found it large.
+    pub(super) index: OnceCell<Arc<Index>>,
+    pub(super) is_large: AtomicBool,
     pub store: Store,
     pub previews: Previews,
 }
@@ -80,8 +87,8 @@ impl HostExecutor {
             self.files.follow_etc();
         }
         let files = self.agents_files(call).await?;
-        let (result, seen) =
-            self.ask_worker(job, |reply| Request::Run(call, files, clearance, reply), &mut self.store_access()).await?;
+        let run = |reply| Request::Run(call, files, None, clearance, reply);
+        let Ran { result, seen, .. } = self.ask_worker(job, run, &mut self.store_access()).await?;
         if let Some(seen) = seen.filter(|_| self.history.is_some()) {
             self.seen.remember(&seen);
         }
@@ -102,8 +109,10 @@ impl HostExecutor {
         let _locked = history.lock_tree(sharing).await?;
         history.note_changes(None).await;
         let mut access = self.store_access().opening(origin.head.clone(), Phase::Writing, Room::Required);
-        let ran = self.ask_worker(job, |reply| Request::Run(call, files, clearance, reply), &mut access).await;
-        let (mut done, seen) = ran.map_or_else(|stopped| (Err(stopped), None), |(result, seen)| (Ok(result), seen));
+        let notable = self.notable(history).await;
+        let ran = self.ask_worker(job, |reply| Request::Run(call, files, notable, clearance, reply), &mut access).await;
+        self.is_large.store(ran.as_ref().is_ok_and(|ran| ran.is_large), Ordering::Relaxed);
+        let (mut done, seen) = ran.map_or_else(|stopped| (Err(stopped), None), |ran| (Ok(ran.result), ran.seen));
         let Some(set) = access.set() else { return done };
         if matches!(done, Ok(Ok(_) | Err(Failure::Held(_)))) {
             history.note_changes(Some(set)).await;
@@ -119,6 +128,16 @@ impl HostExecutor {
             done.note = format!("{warning} {}", done.note).trim_end().to_owned();
         }
         done
+    }
+
+    /// The notable entries of a large workspace, as its worker has them. Without these, a file worker checks every directory.
+    async fn notable(&self, history: &History) -> Option<Notable> {
+        self.is_large.load(Ordering::Relaxed).then_some(())?;
+        let find = async || match &self.shell {
+            Some(shell) => shell.index(&[]),
+            None => history.index_of(self.spec.clone()).await,
+        };
+        self.index.get_or_try_init(find).await.ok()?.notable().await.ok()
     }
 
     /// The held files that a call may meet, and the secrets that agents made.
@@ -155,7 +174,7 @@ impl HostExecutor {
 
     /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come. If the store
     /// has no room for it, a command can still run under a supervisor.
-    pub async fn checkpoint(&self, origin: &Origin<'_>) -> Outcome<Option<Shortage>> {
+    pub async fn checkpoint(&self, origin: &Origin<'_>, reading: Reading) -> Outcome<Option<Shortage>> {
         let history = self.history()?;
         let mut progress = history.watch_progress();
         let relay = async {
@@ -172,7 +191,7 @@ impl HostExecutor {
         let done = tokio::select! {
             biased;
             () = origin.cancelled.cancelled() => return Err(Stopped::cancelled()),
-            done = history.catch_up() => done,
+            done = history.catch_up(reading) => done,
             never = relay => never,
         };
         let (code, why) = match done {
@@ -189,7 +208,9 @@ impl HostExecutor {
         let written = |access: &Access| if let Access::Write(path) = access { Some(path.clone()) } else { None };
         history.cover(spec.extra.iter().filter_map(written).collect()).await?;
         let can_change = shell.can_write(&spec.extra);
-        let shortage = if can_change { self.checkpoint(&origin).await? } else { None };
+        // A supervisor has each file read before it changes it.
+        let reading = if shell.why_unsupervised().is_none() { Reading::Changes } else { Reading::all() };
+        let shortage = if can_change { self.checkpoint(&origin, reading).await? } else { None };
         let record = (history, origin.head, spec.phase());
         let index = shell.index(&spec.extra)?;
         let mut launch = self.launch_of(spec, &index, None).await?;
@@ -200,6 +221,7 @@ impl HostExecutor {
             None => Recording::begin(index, can_change.then_some(record), guarding).await,
         };
         let mut recording = recording.map_err(did_not_run)?;
+        launch.context.has_backlog = recording.has_backlog();
         recording.discarded = shell.wrap.as_ref().map(|wrap| wrap.discarded.clone());
         recording.puts_back = shell.spec().isolation == Isolation::LandlockOnly && shell.why_unsupervised().is_some();
         match shell.launch(launch, &recording.snapshot).await {
@@ -239,7 +261,7 @@ impl HostExecutor {
             excluded,
             is_job,
             is_wrapped,
-            lacks_room: false,
+            ..CommandContext::default()
         };
         let directories = index.directories.clone();
         Ok(Launch { command, cwd, variables, extra, has_input, terminal, preview, context, directories })

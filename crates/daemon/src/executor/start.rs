@@ -89,9 +89,11 @@ impl Executors {
         }
         let unconfined = |error| Status::failed_precondition(format!("the session cannot be confined: {error}"));
         let shell = match history.as_deref().filter(|_| tools.contains(Tool::Bash)) {
-            Some(history) => {
-                Some(Shell::start(&self.shells, history, settings, abi, workspace, journal).await.map_err(unconfined)?)
-            }
+            Some(history) => Some(
+                Shell::start(&self.shells, history, settings, abi, workspace.clone(), journal)
+                    .await
+                    .map_err(unconfined)?,
+            ),
             None => None,
         };
         let worker = worker.map_err(unconfined)?;
@@ -116,10 +118,23 @@ impl Executors {
         let enforcement = enforcement::describe(settings, abi, shell.as_ref());
         let granted =
             settings.accesses.iter().filter_map(|it| if let Access::Write(path) = it { Some(path) } else { None });
-        let (workspace, writable) = (rights.workspace.clone(), granted.chain([&rights.workspace]).cloned().collect());
+        let writable = granted.chain([&rights.workspace]).cloned().collect();
         let redactor = shell.as_ref().map(Shell::redactor).unwrap_or_default();
-        let (seen, previews) = (Default::default(), self.previews.clone());
-        let host = HostExecutor { workspace, directories, writable, files, shell, history, seen, store, previews };
+        let ((seen, index, is_large), previews) = (Default::default(), self.previews.clone());
+        let host = HostExecutor {
+            workspace: rights.workspace.clone(),
+            spec: workspace,
+            directories,
+            writable,
+            files,
+            shell,
+            history,
+            seen,
+            index,
+            is_large,
+            store,
+            previews,
+        };
         let executor = Executor::new(Form::Host(host.into()), &rights.workspace, redactor);
         Ok(Ready { executor, review, enforcement, gaps, warnings })
     }

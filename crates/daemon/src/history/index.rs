@@ -8,7 +8,7 @@ use palier_channel::Reply;
 use palier_policy::Access;
 use palier_store::undo::{Request as Ask, Secret};
 use palier_types::Delta;
-use palier_workers::workspace::{MasksQuery, MasksUpdate, Request, Snapshot, View};
+use palier_workers::workspace::{MasksQuery, MasksUpdate, Notable, Request, Snapshot, View};
 use palier_workspace::{Approval, Guarding, Proposal, Screened, SetAside, Verdict};
 use serde::de::DeserializeOwned;
 
@@ -167,6 +167,17 @@ impl Index {
         let own = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let dirs = self.ask(self.no_access(), |reply| Request::ForeignDirs(own, reply)).await?;
         Ok(dirs.into_iter().map(PathBuf::from).collect())
+    }
+
+    /// The workspace's notable entries as they are now. It needs no masks.
+    pub async fn notable(&self) -> io::Result<Notable> {
+        let mut slot = self.state.lock().await;
+        let state = match slot.take().filter(|state| state.connection.is_usable()) {
+            Some(state) => state,
+            None => self.connect().await?,
+        };
+        let notable = slot.insert(state).connection.ask(&mut self.no_access(), Request::Notable).await?;
+        self.directories.check().await.map(|()| notable)
     }
 
     /// Sends a request that goes by the last masks. A new connection has none, so it is updated first.

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Shortage, Unlisted};
 use palier_types::{Delta, State, Why, compose, select};
 use palier_workers::workspace::{LeftOut, Snapshot};
-use palier_workspace::undo::{Order, Purpose};
+use palier_workspace::undo::{Order, Purpose, Reading};
 use palier_workspace::{Fate, Guarding, Patterns, SetAside};
 
 use super::index::{Index, Sweep};
@@ -53,6 +53,8 @@ pub struct Record {
     pub(super) set: SetId,
     began: SystemTime,
     recorded: Directories,
+    /// Whether the checkpoint had yet to read some files when it began. No more are put off while it is open.
+    has_backlog: bool,
 }
 
 /// What a command has left.
@@ -135,6 +137,11 @@ impl Recording {
     /// The set that takes the command's changes.
     pub fn set(&self) -> Option<SetId> {
         self.record.as_ref().map(|record| record.set)
+    }
+
+    /// Whether the command's supervisor must have each file stored before it changes it.
+    pub fn has_backlog(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.has_backlog)
     }
 
     /// Makes inert what has been planted so far. If this fails, so will the last one, which is reported.
@@ -291,13 +298,17 @@ impl Record {
         let mut recorder_lock = history.lock_recorder().await;
         let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
         let (set, recorded) = recorder_lock.begin(head.clone(), phase, room).await?;
-        if !is_supervised && let Err(error) = history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
-        {
+        let mut claim_all = async || {
+            recorder_lock.catch_up(Reading::all()).await?;
+            history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
+        };
+        if !is_supervised && let Err(error) = claim_all().await {
             return history.store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error));
         }
         recorder_lock.state.is_unchecked = true;
         history.running.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now(), recorded })
+        let has_backlog = history.read_backlog_soon(&mut recorder_lock);
+        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now(), recorded, has_backlog })
     }
 
     /// Closes one that no recording has: it gives the changes, and says what cannot be undone.

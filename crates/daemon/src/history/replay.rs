@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use palier_store::undo::{Head, Phase, Request as Ask, Room, SetId};
 use palier_types::{Delta, Held, select, words};
 use palier_workers::workspace::Request;
-use palier_workspace::undo::{Order, Purpose, Replayed};
+use palier_workspace::undo::{Order, Purpose, Reading, Replayed};
 use palier_workspace::{Approval, Guarding, Screened};
 
 use super::notes::{replay_notes, set_aside_notes};
@@ -93,6 +93,7 @@ impl History {
         recording.has_claims = true;
 
         let applied = async {
+            self.lock_recorder().await.catch_up(Reading::all()).await?;
             let Screened { deltas, held, refused } = recording.index.screen(order.deltas, approval).await?;
             let order = Order { deltas, ..order };
             let changed = order.deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());

@@ -92,6 +92,9 @@ impl StoreAccess {
             (Question::Load(hash, to), _) if !is_file_worker => {
                 link.reply(to, store.ask(|it| Ask::Load(hash, it)).await).await
             }
+            (Question::LoadAhead(hashes, to), _) if !is_file_worker => {
+                link.reply(to, store.ask(|it| Ask::LoadAhead(hashes, it)).await).await
+            }
             (Question::Checkpoint(after, to), Some(id)) => {
                 link.reply(to, store.ask(|it| Ask::Entries(id, after, it)).await).await
             }

@@ -4,11 +4,12 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use palier_store::undo::Request as Ask;
-use palier_supervisor::{Intent, Question, Refusal};
+use palier_store::undo::{Request as Ask, Shortage};
+use palier_supervisor::{Intent, Question, Refusal, Stored};
 use palier_types::words;
 use palier_workspace::Verdict;
 use palier_workspace::sys::Kind;
+use palier_workspace::undo::Reading;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Record, Recording};
@@ -28,6 +29,7 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             Question::Vet(it, to) => link.reply(to, Ok(Verdict::allowing(it.content))).await,
             Question::CatchUp(to) | Question::NextStep(to) => link.reply(to, Ok(u64::MAX)).await,
             Question::Permit(.., to) => link.reply(to, Ok(true)).await,
+            Question::Store(_, to) => link.reply(to, Ok(Stored::All)).await,
             Question::Protected(to) => link.reply(to, Ok(None)).await,
             Question::Masks(to) => link.reply(to, Err(io::Error::other("a preview has its masks"))).await,
             Question::OpenClaims(to) | Question::Retire(_, to) | Question::Hold(.., to) | Question::Refused(.., to) => {
@@ -64,6 +66,18 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
                     .await
             };
             link.reply(to, looked.await.map(|()| now)).await
+        }
+        Question::Store(path, to) => {
+            let Some(Record { history, .. }) = &recording.record else { return link.reply(to, Ok(Stored::All)).await };
+            let stored = match history.catch_up(Reading::Beneath(path)).await {
+                Ok(Some(Shortage { message, .. })) => {
+                    recording.notes.push(format!("A change was refused, as were most after it, since {message}."));
+                    Ok(Stored::NoRoom)
+                }
+                Ok(None) if history.lock_recorder().await.is_whole() => Ok(Stored::All),
+                stored => stored.map(|_| Stored::Part),
+            };
+            link.reply(to, stored).await
         }
         Question::NextStep(to) => {
             let now = file_time();

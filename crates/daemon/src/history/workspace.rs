@@ -14,7 +14,7 @@ use palier_store::undo::{CheckpointId, Head, Lists, Phase, RESCAN, Request as As
 use palier_types::{Delta, Held, words};
 use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
 use palier_workspace::sys::{self, Inode};
-use palier_workspace::undo::{Authors, Depth, LayerScan, Patch};
+use palier_workspace::undo::{Authors, Depth, LayerScan, Patch, Reading};
 use palier_workspace::{Guarding, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::{MutexGuard, OnceCell, watch};
@@ -71,6 +71,8 @@ struct Recorder {
     rescanned: Option<Instant>,
     /// Whether it believes a content stored that found no room.
     lacks_contents: bool,
+    /// Whether its checkpoint has put off reading some files.
+    has_backlog: bool,
 }
 
 /// What the holder of a recorder's lock has.
@@ -82,6 +84,8 @@ pub(super) struct RecorderState {
     pub unfinished: Vec<(SetId, SystemTime)>,
     /// Whether a command has run since the last rescan.
     pub is_unchecked: bool,
+    /// Whether a task is reading the backlog.
+    is_reading_backlog: bool,
 }
 
 /// The right to use a workspace's recorder.
@@ -174,13 +178,34 @@ impl History {
                 Some(when) if when.elapsed() > FRESH => recorder_lock.rescan().await,
                 _ => recorder_lock.look(Room::Required, None).await.map(drop),
             };
+            history.read_backlog_soon(&mut recorder_lock);
         });
     }
 
+    /// Has the checkpoint's backlog read in the background, and says whether there is any. The lock is let go after
+    /// each portion, so that calls come between.
+    pub(super) fn read_backlog_soon(self: &Arc<Self>, recorder_lock: &mut RecorderLock<'_>) -> bool {
+        if recorder_lock.has_backlog() && !std::mem::replace(&mut recorder_lock.state.is_reading_backlog, true) {
+            let history = Arc::clone(self);
+            tokio::spawn(async move {
+                loop {
+                    let mut recorder_lock = history.lock_recorder().await;
+                    // After an error the next look starts afresh, and tells its caller of the cause.
+                    if !recorder_lock.has_backlog()
+                        || recorder_lock.scan(Depth::Backlog, Room::Required, None, Reading::Portion).await.is_err()
+                    {
+                        return recorder_lock.state.is_reading_backlog = false;
+                    }
+                }
+            });
+        }
+        recorder_lock.has_backlog()
+    }
+
     /// Brings the checkpoint up to date, or says why the store has no room for that.
-    pub async fn catch_up(&self) -> io::Result<Option<Shortage>> {
+    pub async fn catch_up(&self, reading: Reading) -> io::Result<Option<Shortage>> {
         let mut recorder_lock = self.lock_recorder().await;
-        let Err(error) = recorder_lock.look(Room::Required, None).await else { return Ok(None) };
+        let Err(error) = recorder_lock.catch_up(reading).await else { return Ok(None) };
         self.store
             .ask(|reply| Ask::Shortage(self.workspace().into(), reply))
             .await
@@ -251,8 +276,13 @@ impl History {
 
     /// An index of that, for use where no session has one.
     pub async fn own_index(&self) -> io::Result<Arc<Index>> {
+        self.index_of(self.spec().1).await
+    }
+
+    /// An index for a session that has no shell.
+    pub async fn index_of(&self, workspace: WorkspaceSpec) -> io::Result<Arc<Index>> {
         let repository = self.worker.repository().await?;
-        self.index(View { workspace: self.spec().1, repository, guarding: Guarding::Supervisor })
+        self.index(View { workspace, repository, guarding: Guarding::Supervisor })
     }
 
     /// The index for a session's view of the workspace.
@@ -313,7 +343,8 @@ impl RecorderLock<'_> {
                 let settings = lock(&self.history.settings).clone();
                 let grants = inodes_of_grants(&settings);
                 let connection = Box::pin(self.history.worker.connect_recorder(&settings)).await?;
-                Ok(Recorder { connection, settings, grants, checkpoint: None, rescanned: None, lacks_contents: false })
+                let (checkpoint, rescanned, lacks_contents, has_backlog) = Default::default();
+                Ok(Recorder { connection, settings, grants, checkpoint, rescanned, lacks_contents, has_backlog })
             }
         }
     }
@@ -350,15 +381,39 @@ impl RecorderLock<'_> {
         if self.is_current() {
             return Ok(true);
         }
-        // A look is safe to repeat, so a recorder that has died, or has lost its checkpoint, is replaced.
+        // A look is safe to repeat, so a recorder that has died, or has lost its checkpoint, is replaced. The second try
+        // puts off no file, so that it tells exactly whether there is room.
         let is_new = self.state.recorder.is_none();
-        match self.scan(Depth::Events, room, explained).await {
-            Err(_) if !is_new => self.scan(Depth::Events, room, explained).await,
+        let may_defer = room == Room::Required && self.history.running.load(Ordering::Relaxed) == 0;
+        match self
+            .scan(Depth::Events, room, explained, if may_defer { Reading::Portion } else { Reading::Changes })
+            .await
+        {
+            Err(_) if !is_new || may_defer => self.scan(Depth::Events, room, explained, Reading::Changes).await,
             looked => looked,
         }
     }
 
-    /// The same, if any command is running that changes could be put down to.
+    fn has_backlog(&self) -> bool {
+        self.state.recorder.as_ref().is_some_and(|recorder| recorder.has_backlog)
+    }
+
+    /// Whether the checkpoint has read and stored every file.
+    pub fn is_whole(&self) -> bool {
+        let is_whole = |it: &Recorder| it.checkpoint.is_some() && !it.has_backlog && !it.lacks_contents;
+        self.state.recorder.as_ref().is_some_and(is_whole)
+    }
+
+    /// Brings the checkpoint up to date, and reads the part of its backlog that `reading` names.
+    pub async fn catch_up(&mut self, reading: Reading) -> io::Result<()> {
+        self.look(Room::Required, None).await?;
+        if self.has_backlog() && reading != Reading::Changes {
+            self.scan(Depth::Backlog, Room::Required, None, reading).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings the checkpoint up to date, if any command is running that changes could be put down to.
     pub async fn look_if_running(&mut self, explained: Option<SetId>) -> io::Result<()> {
         match self.history.running.load(Ordering::Relaxed) {
             0 => Ok(()),
@@ -366,10 +421,11 @@ impl RecorderLock<'_> {
         }
     }
 
-    async fn scan(&mut self, depth: Depth, room: Room, explained: Option<SetId>) -> io::Result<bool> {
+    async fn scan(&mut self, depth: Depth, room: Room, explained: Option<SetId>, reading: Reading) -> io::Result<bool> {
         let History { store, workspace, progress, .. } = self.history;
         let mut recorder = self.take_recorder().await?;
         let is_first = recorder.checkpoint.is_none();
+        let depth = if is_first && depth == Depth::Backlog { Depth::Events } else { depth };
         let is_running = store.ask(|reply| Ask::BeginLook(workspace.into(), reply)).await?;
         let authors = if is_running { Authors::Anyone } else { Authors::NoCommand };
         if is_first || depth == Depth::Rescan {
@@ -381,17 +437,20 @@ impl RecorderLock<'_> {
         let mut store_access = self.history.store_access();
         (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
         store_access.to.checkpoint = recorder.checkpoint;
-        let CheckpointUpdate { left_out, is_watching } =
-            recorder.connection.update(&mut store_access, |reply| Request::Checkpoint(depth, authors, reply)).await?;
+        let request = |reply| Request::Checkpoint(depth, authors, reading, reply);
+        let CheckpointUpdate { left_out, is_watching, has_backlog } =
+            recorder.connection.update(&mut store_access, request).await?;
+        recorder.has_backlog = has_backlog;
         let rescanned = (is_first || depth == Depth::Rescan).then(Instant::now).or(recorder.rescanned);
         recorder.rescanned = rescanned.filter(|_| is_watching);
         if let Some(found) = left_out.or(is_first.then(Vec::new)) {
             *lock(&self.history.left_out) = found.into();
         }
-        store.tell(|reply| Ask::EndLook(workspace.into(), reply));
+        let saw_changes = depth != Depth::Backlog;
+        store.tell(|reply| Ask::EndLook { workspace: workspace.into(), saw_changes, has_backlog, reply });
         recorder.lacks_contents |= !store_access.is_complete;
         self.state.recorder = Some(recorder);
-        while let Some((set, end)) = self.state.unfinished.pop() {
+        while let Some((set, end)) = self.state.unfinished.pop_if(|_| saw_changes) {
             store.ask(|reply| Ask::DisputeAfter(set, workspace.into(), end, reply)).await?;
             store.finish_and_release(set, vec![INTERRUPTED.to_owned()]).await?;
         }
@@ -405,10 +464,10 @@ impl RecorderLock<'_> {
         let went_by_events = self.state.recorder.as_ref().is_some_and(|recorder| recorder.rescanned.is_some());
         let store = &self.history.store;
         if !std::mem::take(&mut self.state.is_unchecked) || !went_by_events {
-            return self.scan(Depth::Rescan, Room::IfAny, None).await.map(drop);
+            return self.scan(Depth::Rescan, Room::IfAny, None, Reading::Changes).await.map(drop);
         }
         let set = self.open_for_unclaimed("changes that raised no event", Phase::Command).await?;
-        let scanned = self.scan(Depth::Rescan, Room::IfAny, None).await;
+        let scanned = self.scan(Depth::Rescan, Room::IfAny, None, Reading::Changes).await;
         store.finish_and_release(set, Vec::new()).await.and(scanned).map(drop)
     }
 

@@ -26,6 +26,8 @@ pub(super) const PERSONS_TIPS: &str = "persons' tips";
 pub(super) const OWN_SECRET: &str = "own secret";
 /// The hashes of the contents that commands made when there was no room for them.
 pub(super) const UNSTORED: &str = "unstored";
+/// Present while the workspace's checkpoint has put off reading some files.
+pub(super) const BACKLOG: &str = "backlog";
 /// The lists that do not expire.
 pub(super) const LASTING: [&str; 4] = [DISGUISED, AGENTS_TIPS, PERSONS_TIPS, OWN_SECRET];
 
@@ -48,6 +50,18 @@ impl Undo {
         };
         let text = |values: Vec<PathBuf>| values.iter().map(|value| value.to_string_lossy().into_owned()).collect();
         Ok(Lists { secrets: text(list("secrets")?), protected: text(list("protected")?), grants: list("grants")? })
+    }
+
+    /// Notes whether a look has left files unread. It outlives a crash, after which those would pass for new.
+    pub fn note_backlog(&self, workspace: &Path, has_backlog: bool) -> Result<()> {
+        match (has(&self.connection, workspace, BACKLOG, b"")?, has_backlog) {
+            (false, true) => self.write(|db| add(db, workspace, BACKLOG, b"")),
+            (true, false) => self.write(|db| {
+                let key = params![encoding::bytes(workspace), BACKLOG];
+                Ok(db.execute("DELETE FROM marks WHERE workspace = ? AND list = ?", key).map(drop)?)
+            }),
+            _ => Ok(()),
+        }
     }
 
     /// Whether it was a call that made `dir` look rebuildable.

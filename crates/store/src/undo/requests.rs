@@ -51,11 +51,19 @@ pub enum Request {
     /// With a head and a phase, the batch's deltas go to a new set.
     Save(Option<(Head, Phase)>, Destination, Batch, Reply<Saved>),
     Load(Hash, Reply<Blob>),
+    /// Give the first few of these contents, as far as they can be had.
+    LoadAhead(Vec<Hash>, Reply<Vec<Blob>>),
     Content(State, Reply<Option<Content>>),
     Checkpoint(At, Reply<CheckpointId>),
     Entries(CheckpointId, At, Reply<Vec<Entry>>),
     BeginLook(At, Reply<bool>),
-    EndLook(At, Reply<()>),
+    EndLook {
+        workspace: At,
+        /// Whether it has looked for changes, and has not just read from the backlog.
+        saw_changes: bool,
+        has_backlog: bool,
+        reply: Reply<()>,
+    },
     /// Why the latest look at a workspace has found no room, if it has not.
     Shortage(At, Reply<Option<Shortage>>),
     /// The workspace, and a path in it.

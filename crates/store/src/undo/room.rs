@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use palier_types::{Backlog, words};
+use palier_types::{Expected, words};
 use rusqlite::{Connection, params};
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +76,7 @@ impl Undo {
         &self,
         workspace: &Path,
         (full, need): (Full, Need),
-        (backlog, files): (&Backlog, u64),
+        (expected, files): (&Expected, u64),
     ) -> Result<Shortage> {
         let (wanted, free) = (words::size(need.now + need.later), Disk::of(&self.wal).free);
         let (what, raise) = match full {
@@ -86,10 +86,10 @@ impl Undo {
                 (format!("it holds {used} of its {most}"), "raise undo_max_size in config.toml")
             }
         };
-        let named = backlog.largest.iter().map(|(path, bytes)| (Path::new(path), words::size(*bytes)));
+        let named = expected.largest.iter().map(|(path, bytes)| (Path::new(path), words::size(*bytes)));
         let largest = words::some_of(named.map(|(path, size)| format!("{} ({size})", words::path(workspace, path))));
-        let exclude = match (largest, backlog.largest.first()) {
-            (Some(list), Some((first, _))) if backlog.bytes >= WORTH_EXCLUDING => format!(
+        let exclude = match (largest, expected.largest.first()) {
+            (Some(list), Some((first, _))) if expected.bytes >= WORTH_EXCLUDING => format!(
                 " The most that is not stored is in {list}. To leave that out of undo, the user can set undo_exclude = \
                  [{first:?}] in config.toml, and open a new session."
             ),
@@ -99,7 +99,8 @@ impl Undo {
             "the undo store is full: {what}, and this workspace needs about {wanted} more.{exclude} For more room, the \
              user can {raise}, or run `palier gc` or `palier undo --forget`"
         );
-        let is_bearable = backlog.bytes <= MAX_LISTED_BYTES + self.size_of(workspace)? && files * ROW_BYTES * 4 <= free;
+        let is_bearable =
+            expected.bytes <= MAX_LISTED_BYTES + self.size_of(workspace)? && files * ROW_BYTES * 4 <= free;
         let mut listed = self.connection.prepare_cached("SELECT 1 FROM marks WHERE workspace = ? AND list = ?")?;
         let can_list = is_bearable || listed.exists(params![encoding::bytes(workspace), marks::UNSTORED])?;
         Ok(Shortage { message, can_list })

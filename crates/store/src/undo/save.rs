@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Batch, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
+use palier_types::{Batch, Blob, Delta, Entry, Hash, MAX_STORED_BYTES, Stamp, State, rebuildable};
 use palier_workspace::threads::share;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,9 @@ const LEVEL: i32 = 1;
 
 /// From this many bytes on, a batch is hashed and compressed on every processor.
 const WORTH_THREADS: usize = 1 << 20;
+
+/// An answer with several contents ends once it is this large.
+const AHEAD_BYTES: usize = 2 << 20;
 
 /// Compressed contents.
 type Contents = HashMap<Hash, Vec<u8>>;
@@ -108,7 +111,7 @@ impl Undo {
             }
         }
         let files = batch.progress.1.saturating_sub(batch.progress.0) + batch.entries.len() as u64;
-        let shortage = self.shortage(&to.workspace, (full, need), (&batch.backlog, files))?;
+        let shortage = self.shortage(&to.workspace, (full, need), (&batch.expected, files))?;
         if is_look {
             self.shortages.borrow_mut().insert(to.workspace.clone(), shortage.clone());
         }
@@ -160,12 +163,13 @@ impl Undo {
     fn compress_new(&self, batch: &Batch) -> Result<Contents> {
         let is_large = batch.blobs.iter().map(|content| content.len()).sum::<usize>() >= WORTH_THREADS;
         let hashed = share(batch.blobs.iter(), is_large, |contents| contents.map(|it| (Hash::of(it), it)).collect());
-        let mut fresh = HashMap::new();
+        let (mut fresh, reading) = (HashMap::new(), self.connection.unchecked_transaction()?);
         for (hash, content) in hashed {
-            if !unstored::is_stored(&self.connection, hash)? {
+            if !unstored::is_stored(&reading, hash)? {
                 fresh.insert(hash, content);
             }
         }
+        drop(reading);
         let compressed = share(fresh.into_iter(), is_large, |contents| {
             let mut compressor = zstd::bulk::Compressor::new(LEVEL).ok();
             contents.map(|(hash, content)| Some((hash, compressor.as_mut()?.compress(content).ok()?))).collect()
@@ -181,13 +185,25 @@ impl Undo {
         let content = zstd::bulk::decompress(&data, MAX_STORED_BYTES.min(size as usize)).ok();
         content.filter(|content| Hash::of(content) == hash).ok_or(Error::Damaged)
     }
+
+    /// The contents that have these hashes, up to the first that is missing or makes the answer too large.
+    pub fn load_ahead(&self, hashes: &[Hash]) -> Result<Vec<Blob>> {
+        // One transaction takes the database's locks once.
+        let (_reading, mut bytes) = (self.connection.unchecked_transaction()?, 0);
+        let next = |hash: &Hash| {
+            let content = (bytes < AHEAD_BYTES).then(|| self.load(*hash).ok())??;
+            bytes += content.len();
+            Some(content.into())
+        };
+        Ok(hashes.iter().map_while(next).collect())
+    }
 }
 
 /// What is still to be read is taken to compress as well as this batch does.
 fn need_of(batch: &Batch, fresh: &Contents) -> Need {
     let (read, compressed) =
         (batch.blobs.iter().map(|it| it.len()).sum::<usize>(), fresh.values().map(Vec::len).sum::<usize>());
-    let unread = batch.backlog.bytes.saturating_sub(read as u64).min(1 << 50);
+    let unread = batch.expected.bytes.saturating_sub(read as u64).min(1 << 50);
     let later = unread as f64 * (compressed as f64 / read.max(1) as f64).min(1.0);
     Need { now: compressed as u64 + (batch.entries.len() + batch.deltas.len()) as u64 * ROW_BYTES, later: later as u64 }
 }
@@ -211,6 +227,7 @@ fn update_checkpoint(
     let guessed =
         [commands, jobs].map(|sets| Vec::from_iter(sets.into_iter().filter(|set| logs.get(*set).takes_the_rest())));
     let guessed = guessed.into_iter().find(|sets| !sets.is_empty()).unwrap_or_default();
+    let has_backlog = marks::has(db, &to.workspace, marks::BACKLOG, b"")?;
 
     for entry in entries {
         // An entry that is not settled is read again.
@@ -226,6 +243,10 @@ fn update_checkpoint(
         if !made.is_some_and(|made| made.new.is_like(&new.state)) {
             parts.extend(running.iter().filter_map(|set| Some((*set, logs.get(*set).part_in(&old, &new)?))));
             let is_unclaimed = parts.is_empty();
+            // It may have been there all along, and only now been read.
+            if is_unclaimed && has_backlog && old.state == State::Absent {
+                continue;
+            }
             parts.extend(guessed.iter().filter(|_| is_unclaimed).map(|set| (*set, Part::default())));
         }
         let is_shared = parts.len() > 1 && parts.iter().any(|(set, _)| !guessed.contains(set));

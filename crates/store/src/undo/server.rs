@@ -42,6 +42,7 @@ impl Undo {
             }
             Save(opening, to, batch, reply) => daemon.reply(reply, self.begin_and_save(opening.as_ref(), &to, &batch)),
             Load(hash, reply) => daemon.reply(reply, self.load(hash).map(Into::into)),
+            LoadAhead(hashes, reply) => daemon.reply(reply, self.load_ahead(&hashes)),
             Content(state, reply) => daemon.reply(reply, self.content(&state)),
             Checkpoint(At(workspace), reply) => daemon.reply(reply, self.checkpoint(&workspace)),
             Entries(checkpoint, At(after), reply) => daemon.reply(reply, self.entries(checkpoint, &after)),
@@ -51,9 +52,10 @@ impl Undo {
                 self.looks.insert(workspace);
                 daemon.reply(reply, begun)
             }
-            EndLook(At(workspace), reply) => {
-                let is_known = self.looks.remove(&workspace);
-                daemon.reply(reply, if is_known { self.end_look(&workspace) } else { Ok(()) })
+            EndLook { workspace: At(workspace), saw_changes, has_backlog, reply } => {
+                let ended =
+                    if self.looks.remove(&workspace) && saw_changes { self.end_look(&workspace) } else { Ok(()) };
+                daemon.reply(reply, ended.and(self.note_backlog(&workspace, has_backlog)))
             }
             Shortage(At(workspace), reply) => {
                 daemon.reply(reply, io::Result::Ok(self.shortages.get_mut().remove(&workspace)))

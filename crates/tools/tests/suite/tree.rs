@@ -16,7 +16,7 @@ use palier_types::{Batch, Entry, Hash, NoStore, State, UndoStore};
 use palier_workspace::{
     Index, Workspace, WorkspaceSpec,
     tree::Tree,
-    undo::{Authors, Checkpoint, Depth},
+    undo::{Authors, Checkpoint, Depth, Reading},
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
@@ -64,7 +64,11 @@ impl Derived {
     }
 
     fn stored(&mut self) -> BTreeMap<PathBuf, State> {
-        self.checkpoint.update(&self.workspace, &self.states, Depth::Events, Authors::Anyone).unwrap();
+        self.stored_after(Authors::Anyone, Reading::Changes)
+    }
+
+    fn stored_after(&mut self, authors: Authors, reading: Reading) -> BTreeMap<PathBuf, State> {
+        self.checkpoint.update(&self.workspace, &self.states, Depth::Events, authors, &reading).unwrap();
         let mut states = self.states.0.lock().unwrap().clone();
         states.retain(|_, state| *state != State::Absent);
         states
@@ -175,4 +179,27 @@ fn a_grant_that_takes_too_many_watches_leaves_the_others_theirs() {
     assert_eq!(f.relative(&granted.index.refresh().1.hidden), ["^/large/19/.env", "new/.env", "src/.env"]);
     assert_eq!(f.relative(&plain.index.refresh().1.hidden), ["new/.env", "src/.env"]);
     assert!(plain.index.is_watching() && !granted.index.is_watching());
+}
+
+#[test]
+fn a_backlog_is_read_by_portions_on_demand_and_where_it_changes() {
+    let f = Fixture::new();
+    (0..3500).for_each(|number| f.put(format!("many/{number}"), ""));
+    ["z/asked/a", "z/changed", "z/last", "z/.env"].iter().for_each(|path| f.put(path, "old"));
+    let mut kept = Derived::new(&Tree::default(), &f.spec);
+    let mut read_in_z = |authors, reading| {
+        let stored = kept.stored_after(authors, reading).into_iter().filter(|(_, state)| !state.is_dir());
+        let paths = Vec::from_iter(stored.map(|(path, _)| path).filter(|path| path.starts_with(f.at("z"))));
+        (f.relative(&paths).join(" "), kept.checkpoint.has_backlog())
+    };
+    assert_eq!(read_in_z(Authors::NoCommand, Reading::Portion), ("z/.env".into(), true));
+    ["z/changed", "z/new"].iter().for_each(|path| f.put(path, "other"));
+    assert_eq!(read_in_z(Authors::Anyone, Reading::Portion), ("z/.env z/changed z/new".into(), true));
+    let (read, has_backlog) = read_in_z(Authors::Anyone, Reading::Beneath(f.at("z/asked")));
+    assert!(read.contains("z/asked/a") && !read.contains("z/last") && has_backlog, "{read}");
+    assert!(!read_in_z(Authors::Anyone, Reading::all()).1);
+    assert_eq!(kept.stored(), Derived::new(&Tree::default(), &f.spec).stored());
+
+    let mut unwatched = Derived::new(&Tree::with_watch_budget(0), &f.spec);
+    assert_eq!(unwatched.stored_after(Authors::NoCommand, Reading::Portion), kept.stored());
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use palier_types::{Batch, Entry, Hash, NoStore, Stamp, State, UndoStore, Why};
-use palier_workspace::undo::{Authors, Checkpoint};
+use palier_workspace::undo::{Authors, Checkpoint, Reading};
 use palier_workspace::{Workspace, WorkspaceSpec};
 
 use super::Report;
@@ -20,13 +20,13 @@ pub fn serve(socket: &Channel, spec: &WorkspaceSpec) -> Result<()> {
         daemon.known().extend(page.into_iter().map(|entry| (entry.path, entry.state)));
     }
     let _ = std::fs::create_dir_all(&spec.path);
-    let workspace = Workspace::open(spec)?;
+    let workspace = Workspace::open_watched(spec)?;
     let mut checkpoint = Checkpoint::resume(&workspace, &daemon)?;
     let identity = || spec.path.symlink_metadata().map(|found| (found.dev(), found.ino())).ok();
     let followed = identity();
     // No event tells that a directory which is held open has been replaced. The daemon then starts another change reporter.
     while let Some(depth) = socket.receive()?.filter(|_| identity() == followed) {
-        let updated = checkpoint.update(&workspace, &daemon, depth, Authors::Anyone);
+        let updated = checkpoint.update(&workspace, &daemon, depth, Authors::Anyone, &Reading::Changes);
         socket.send(&Report::End(updated.as_ref().map(drop).map_err(ToString::to_string)))?;
         updated?;
     }

@@ -9,11 +9,12 @@ use std::rc::Rc;
 use palier_channel::{Channel, Reply};
 use palier_launcher::layer_of;
 use palier_types::{Delta, Mark, Why};
-use palier_workspace::undo::{self, Authors, Checkpoint, Depth, LayerScan};
+use palier_workspace::undo::{self, Authors, Checkpoint, Depth, LayerScan, Reading};
 use palier_workspace::{Index, SetAside, Workspace, WorkspaceSpec};
 use serde::Serialize;
 
 use super::requests::{CheckpointUpdate, LeftOut, MasksQuery, MasksUpdate, Request, Snapshot, View};
+use crate::IDLE;
 use crate::store_client::{Message, Remote};
 
 /// What is derived from the tree for one view. The index and the checkpoint read nothing until they are asked for.
@@ -43,6 +44,9 @@ impl<'a> Connection<'a> {
     pub fn serve(&mut self) -> io::Result<()> {
         while let Some(request) = self.channel.receive()? {
             self.answer(request)?;
+            if !self.channel.is_readable_within(IDLE) {
+                palier_sandbox::memory::give_back();
+            }
         }
         Ok(())
     }
@@ -75,12 +79,16 @@ impl<'a> Connection<'a> {
             Request::Retire(proposal, to) => reply(channel, to, index.retire(store, &proposal))?,
             Request::Screen(deltas, approval, to) => reply(channel, to, index.screen(store, deltas, approval))?,
             Request::VetRevived(deltas, own, to) => reply(self.channel, to, self.vet_revived(&deltas, &own))?,
+            Request::Notable(to) => {
+                let notable = workspace.notable_entries();
+                reply(channel, to, Ok(notable.iter().map(|(path, kind)| (path.into(), *kind)).collect()))?
+            }
             Request::ForeignDirs(own, to) => {
                 reply(channel, to, Ok(index.foreign_dirs(own).into_iter().map(Into::into).collect()))?
             }
 
-            Request::Checkpoint(depth, authors, to) => {
-                let update = self.update_checkpoint(depth, authors);
+            Request::Checkpoint(depth, authors, reading, to) => {
+                let update = self.update_checkpoint(depth, authors, &reading);
                 reply_with(self.channel, to, update, self.checkpoint.as_ref().and_then(Checkpoint::signals))?;
             }
             Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, &order))?,
@@ -123,16 +131,16 @@ impl<'a> Connection<'a> {
     }
 
     /// A checkpoint that fails is dropped, and the next one starts from what the store has.
-    fn update_checkpoint(&mut self, depth: Depth, authors: Authors) -> io::Result<CheckpointUpdate> {
+    fn update_checkpoint(&mut self, depth: Depth, authors: Authors, reading: &Reading) -> io::Result<CheckpointUpdate> {
         let Self { workspace, store, .. } = self;
         let mut checkpoint = self.checkpoint.take().map_or_else(|| Checkpoint::resume(workspace, store), Ok)?;
-        checkpoint.update(workspace, store, depth, authors)?;
+        checkpoint.update(workspace, store, depth, authors, reading)?;
         let checkpoint = self.checkpoint.insert(checkpoint);
         let left_out = (self.left_out != *checkpoint.left_out()).then(|| {
             self.left_out.clone_from(checkpoint.left_out());
             self.left_out.iter().map(|(path, why)| LeftOut(path.clone(), *why)).collect()
         });
-        Ok(CheckpointUpdate { left_out, is_watching: checkpoint.is_watching() })
+        Ok(CheckpointUpdate { left_out, is_watching: checkpoint.is_watching(), has_backlog: checkpoint.has_backlog() })
     }
 
     fn scan_layers(&self, dir: &Path, began: u64) -> io::Result<LayerScan> {

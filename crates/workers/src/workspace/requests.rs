@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
 use palier_types::{Delta, Mark, RefFile, Why, path_bytes};
-use palier_workspace::undo::{Authors, Depth, LayerScan, Order, Patch, Replayed};
+use palier_workspace::undo::{Authors, Depth, LayerScan, Order, Patch, Reading, Replayed};
 use palier_workspace::{Approval, Guarding, Masks, Proposal, Repository, Screened, SetAside, Verdict, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
@@ -79,12 +79,14 @@ pub enum Request {
     /// Check as new the config and the hooks of the repositories that an undo has made whole again. The marks are those
     /// of the secrets that agents made.
     VetRevived(Vec<Delta>, Vec<Mark>, Reply<Vec<SetAside>>),
+    /// List the entries that make other files secret or protected, for a file worker.
+    Notable(Reply<Notable>),
     /// List the directories that commands can change and that have another owner than this.
     ForeignDirs(palier_workspace::sys::Owner, Reply<Vec<std::ffi::OsString>>),
 
     // Undo.
     /// Bring the checkpoint up to date. Signals come with the answer.
-    Checkpoint(Depth, Authors, Reply<CheckpointUpdate>),
+    Checkpoint(Depth, Authors, Reading, Reply<CheckpointUpdate>),
     /// Carry out changes.
     Replay(Order, Reply<Replayed>),
     /// Tidy up after the change with this id, which was cut off. The answer is the deltas that were carried out.
@@ -105,6 +107,9 @@ impl Request {
         matches!(self, Self::Replay(..) | Self::Settle(..))
     }
 }
+
+/// The [notable entries](palier_workspace::guard::NotableEntries) of a workspace.
+pub type Notable = Vec<(OsString, palier_workspace::sys::Kind)>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MasksQuery {
@@ -148,6 +153,8 @@ pub struct CheckpointUpdate {
     pub left_out: Option<Vec<LeftOut>>,
     /// Whether the next update can go by events.
     pub is_watching: bool,
+    /// Whether some new files have yet to be read.
+    pub has_backlog: bool,
 }
 
 /// Something that is not stored.

@@ -7,6 +7,7 @@
 //! - [`diff`] shows such a list to a person, and [`patch`] writes it for `git apply`.
 
 mod checkpoint;
+mod contents;
 mod diff;
 mod hazards;
 mod layer;
@@ -20,7 +21,7 @@ mod saver;
 mod settle;
 mod state_reader;
 
-pub use checkpoint::{Authors, Checkpoint, Depth};
+pub use checkpoint::{Authors, Checkpoint, Depth, Reading};
 pub use diff::diff;
 pub use layer::{LayerScan, MAX_LAYER_BYTES, scan_layers};
 pub(crate) use layer::{is_opaque, is_whiteout};

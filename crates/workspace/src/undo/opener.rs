@@ -7,7 +7,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use nix::fcntl::AT_FDCWD;
+use nix::{fcntl::AT_FDCWD, sys::stat::fstat};
 use palier_types::{Delta, State};
 
 use super::{
@@ -28,11 +28,21 @@ pub struct PathOpener<'a> {
     saver: Option<Saver<'a>>,
     /// The directories whose modes the record has.
     recorded: HashSet<PathBuf>,
+    /// Where it may change anything.
+    roots: Vec<PathBuf>,
 }
 
 impl<'a> PathOpener<'a> {
     pub fn new(state_reader: StateReader<'a>, saver: Option<Saver<'a>>) -> Self {
-        Self { state_reader: state_reader.for_replay(), modes: Modes::default(), saver, recorded: HashSet::new() }
+        let writable = state_reader.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
+        let roots = writable.chain(state_reader.workspace.project_roots()).collect();
+        Self {
+            state_reader: state_reader.for_replay(),
+            modes: Modes::default(),
+            saver,
+            recorded: HashSet::new(),
+            roots,
+        }
     }
 
     /// Adds a change that is about to be made to the record, with the content that it replaces.
@@ -69,22 +79,24 @@ impl<'a> PathOpener<'a> {
     }
 
     fn open_parent(&mut self, path: &Path, rights: u32) -> io::Result<OwnedFd> {
-        let roots = self.state_reader.workspace.roots.iter().filter(|root| root.writable).map(|root| root.path.clone());
-        let roots: Vec<_> = roots.chain(self.state_reader.workspace.project_roots()).collect();
-        let is_inside = |path: &Path| roots.iter().any(|root| path.starts_with(root));
-        if !is_inside(path) || path.components().any(|part| part == Component::ParentDir) {
+        if !self.is_inside(path) || path.components().any(|part| part == Component::ParentDir) {
             return Err(io::Error::other("it lies outside the workspace"));
         }
         let mut dir = sys::open_dir(AT_FDCWD, "/")?;
         for (height, above) in path.ancestors().skip(1).enumerate().collect::<Vec<_>>().into_iter().rev().skip(1) {
             dir = sys::open_dir(dir, above.file_name().unwrap_or_default())?;
-            let (mode, needed) =
-                (Stat::from(nix::sys::stat::fstat(&dir)?).mode, if height == 0 { rights } else { SEARCH });
-            if mode & needed != needed && is_inside(above) {
-                self.open_up(above, mode)?;
+            if self.is_inside(above) {
+                let (mode, needed) = (Stat::from(fstat(&dir)?).mode, if height == 0 { rights } else { SEARCH });
+                if mode & needed != needed {
+                    self.open_up(above, mode)?;
+                }
             }
         }
         Ok(dir)
+    }
+
+    fn is_inside(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| path.starts_with(root))
     }
 
     /// The mode is recorded first, so that recovery can put it back if this process is killed.

@@ -30,6 +30,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Order, Purpose, Saver, StateReader,
+    contents::Contents,
     moves::Move,
     opener::PathOpener,
     plan::{Action, Step, plan},
@@ -112,8 +113,10 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
     let is_needed_by_none = |step: &&Step| {
         !step.delta.old.is_dir() && !step.delta.new.is_dir() && !step.delta.path.iter().any(|name| name == "objects")
     };
-    [&mut removals, &mut others].into_iter().for_each(|steps| steps.sort_by_key(is_needed_by_none));
-    let mut writer = Writer { opener, order, syncs_each: others.len() <= SYNCED_SINGLY, moved_aside: Vec::new() };
+    [&mut removals, &mut others].into_iter().for_each(|steps| steps.sort_by_cached_key(is_needed_by_none));
+    let contents = Contents::new(others.iter().filter_map(|step| step.delta.new.blob()));
+    let syncs_each = others.len() <= SYNCED_SINGLY;
+    let mut writer = Writer { opener, order, contents, syncs_each, moved_aside: Vec::new() };
     let mut done = Vec::new();
     let mut note = |delta: &Delta, result: io::Result<()>| {
         let remark = |why: String| Remark { path: delta.path.clone(), why };
@@ -141,6 +144,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
     for step in &plan.after_moves {
         note(&step.delta, writer.take(step));
     }
+    drop(plan.steps);
     outcome.deltas = compose(done);
     writer.sync(&outcome.deltas)?;
     Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
@@ -155,6 +159,7 @@ pub(super) fn draft_name(id: &str, path: &Path) -> OsString {
 pub(super) struct Writer<'a> {
     pub opener: PathOpener<'a>,
     pub order: &'a Order,
+    pub contents: Contents,
     pub syncs_each: bool,
     pub moved_aside: Vec<PathBuf>,
 }
@@ -323,15 +328,17 @@ impl Writer<'_> {
     }
 
     /// Makes `state` beside its place, and gives its name.
-    fn draft(&self, at: At, state: &State) -> io::Result<OsString> {
+    fn draft(&mut self, at: At, state: &State) -> io::Result<OsString> {
         let name = draft_name(&self.order.id, at.path);
         let made = match state {
-            State::File { hash, mode, .. } => self.opener.state_reader.store.load(*hash).and_then(|content| {
-                let mut file = sys::create_file(at.dir, &name)?;
-                fchmod(&file, Mode::from_bits_truncate(*mode) - Mode::S_ISUID)?;
-                file.write_all(&content)?;
-                if self.syncs_each { file.sync_data() } else { Ok(()) }
-            }),
+            State::File { hash, mode, .. } => {
+                self.contents.get(self.opener.state_reader.store, *hash).and_then(|content| {
+                    let mut file = sys::create_file(at.dir, &name)?;
+                    fchmod(&file, Mode::from_bits_truncate(*mode) - Mode::S_ISUID)?;
+                    file.write_all(&content)?;
+                    if self.syncs_each { file.sync_data() } else { Ok(()) }
+                })
+            }
             State::Dir { mode } => mkdirat(at.dir, &*name, Mode::from_bits_truncate(*mode))
                 .map_err(io::Error::from)
                 .and_then(|()| modes::set(at.dir, &name, *mode)),

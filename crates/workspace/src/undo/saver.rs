@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Backlog, Batch, Blob, Delta, Entry, MAX_STORED_BYTES, UndoStore};
+use palier_types::{Batch, Blob, Delta, Entry, Expected, MAX_STORED_BYTES, UndoStore};
 
 const BATCH_BYTES: usize = 8 << 20;
 /// About what a row weighs.
@@ -30,11 +30,12 @@ impl<'a> Saver<'a> {
         Self { store, batch: Batch::default(), weight: 0, progress: (0, 0), unsent: 0, expected: Vec::new() }
     }
 
-    /// Announces a file, so that the store can tell at once whether all will fit. They come in the order of a walk.
-    pub fn expect(&mut self, workspace: &Path, path: &Path, bytes: u64) {
+    /// Announces a file, or `count` like it, so that the store can tell at once whether all will fit. They come in the order of a walk.
+    pub fn expect(&mut self, workspace: &Path, path: &Path, bytes: u64, count: u64) {
         if bytes > MAX_STORED_BYTES as u64 {
             return;
         }
+        let bytes = bytes * count;
         self.unsent += bytes;
         if let Some((place, sum)) = self.expected.last_mut()
             && let Some(common) = place.ancestors().find(|dir| path.starts_with(dir))
@@ -76,8 +77,8 @@ impl<'a> Saver<'a> {
         let mut largest = Vec::from_iter(&self.expected);
         largest.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
         let largest = largest.into_iter().take(LARGEST).map(|(path, bytes)| (path.into(), *bytes)).collect();
-        let backlog = Backlog { bytes: self.unsent, largest };
+        let expected = Expected { bytes: self.unsent, largest };
         self.unsent = self.unsent.saturating_sub(self.batch.blobs.iter().map(|blob| blob.len() as u64).sum());
-        self.store.save(Batch { progress: self.progress, backlog, ..std::mem::take(&mut self.batch) })
+        self.store.save(Batch { progress: self.progress, expected, ..std::mem::take(&mut self.batch) })
     }
 }

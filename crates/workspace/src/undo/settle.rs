@@ -31,7 +31,8 @@ pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: 
         force: false,
         dry_run: false,
     };
-    let mut writer = Writer { opener, order: &order, syncs_each: true, moved_aside: Vec::new() };
+    let mut writer =
+        Writer { opener, order: &order, contents: Default::default(), syncs_each: true, moved_aside: Vec::new() };
     intended.iter().try_for_each(|delta| writer.settle_move(delta, &intended))?;
     let mut done = Vec::new();
     for delta in intended {
