@@ -71,7 +71,7 @@ class Nono(Sandbox):
 
 class Sandlock(Sandbox):
     def __init__(self) -> None:
-        import sandlock  # type: ignore[import-untyped]
+        import sandlock
 
         super().__init__()
         self.confine = sandlock.confine

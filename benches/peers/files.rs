@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
@@ -25,10 +25,15 @@ pub fn read(rig: &Rig) -> Result {
     let mut health = HealthClient::new(rig.runtime.block_on(address.connect())?);
     let check = || Ok(rig.runtime.block_on(health.check(HealthCheckRequest::default())).map(drop)?);
     let (mut echo, page) = (Dialogue::start(&mut Command::new("cat"))?, "x".repeat(4095));
+    let stop = Tool::JobStop(v1::JobStopArgs::default());
     let runners = vec![
         timed("Palier", || rig.call(&small, read_page()).map(drop)),
         timed("Palier, 50,000 files", || rig.call(&large, read_page()).map(drop)),
         timed("its health check", check),
+        timed("a call that is logged and refused, and so wakes no worker", || match rig.call(&small, stop.clone()) {
+            Err(refusal) if refusal.to_string().contains("job_stop") => Ok(()),
+            other => Err(format!("{other:?}").into()),
+        }),
         timed("4 KiB to `cat` and back", || echo.ask(&page).map(drop)),
     ];
     race("`read_file`, 4 KiB", 50, 200, runners)
@@ -41,9 +46,11 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
     let mut peer = Command::new(rig.tools.join("peers/node_modules/.bin/mcp-server-filesystem"));
     peer.arg(&workspace);
     let arguments = json!({ "path": workspace.join("page.txt") });
+    let session = rig.open(SAFE, &workspace)?;
     let runners = vec![
         mcp("Palier", &mut palier, json!({ "name": "read_file", "arguments": arguments }))?,
         mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
+        timed("the read over gRPC alone", || rig.call(&session, read_page()).map(drop)),
     ];
     race("the same through MCP", 50, 100, runners)
 }
@@ -64,25 +71,34 @@ fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a
 }
 
 pub fn edit(rig: &Rig) -> Result {
-    let (small, large) = (rig.workspace(100)?, rig.workspace(50_000)?);
-    let (plain, page) = (small.join("plain.txt"), std::fs::read(small.join("page.txt"))?);
-    std::fs::write(&plain, &page)?;
-    let write = || {
-        let file = File::options().write(true).open(&plain)?;
-        Ok(file.write_all_at(&page, 0).and_then(|()| file.sync_data())?)
+    let (small, large, empty) = (rig.workspace(100)?, rig.dir("directories")?, rig.dir("empty")?);
+    (0..8000).try_for_each(|number| std::fs::create_dir_all(large.join(format!("{}/{number}", number / 100))))?;
+    let page = std::fs::read_to_string(small.join("page.txt"))?;
+    let plain = [small.join("plain.txt"), small.join("copy.txt")];
+    plain.iter().try_for_each(|file| std::fs::write(file, &page))?;
+    let write = |path: &PathBuf| -> Result {
+        let file = File::options().write(true).open(path)?;
+        Ok(file.write_all_at(page.as_bytes(), 0).and_then(|()| file.sync_data())?)
     };
+    let session = rig.open(SAFE, &small)?;
     let runners = vec![
-        editor("Palier", rig, &small, 1_000_000)?,
-        editor("Palier, 50,000 files", rig, &large, 2_000_000)?,
-        timed("a write and `fdatasync`", write),
+        editor("Palier", rig, &small, &page, 1_000_000)?,
+        timed("a write and `fdatasync`", || write(&plain[0])),
+        timed("two of those, and `read_file`", || {
+            rig.call(&session, read_page()).and(plain.iter().try_for_each(write))
+        }),
     ];
-    race("`edit_file`, 4 KiB", 20, 50, runners)
+    race("`edit_file`, 4 KiB", 20, 50, runners)?;
+    let runners = vec![
+        editor("Palier", rig, &large, &page, 2_000_000)?,
+        editor("in an empty workspace", rig, &empty, &page, 3_000_000)?,
+    ];
+    race("the same among 8,000 directories", 20, 50, runners)
 }
 
 /// Each edit makes a content that the store has not seen.
-fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, mut version: u32) -> Result<Runner<'a>> {
-    let page = std::fs::read_to_string(workspace.join("page.txt"))?.replacen("00000000", &format!("v{version}"), 1);
-    std::fs::write(workspace.join("changed.txt"), page)?;
+fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, page: &str, mut version: u32) -> Result<Runner<'a>> {
+    std::fs::write(workspace.join("changed.txt"), page.replacen("00000000", &format!("v{version}"), 1))?;
     let session = rig.open(NEUTRAL, workspace)?;
     Ok(timed(name, move || {
         version += 1;

@@ -35,7 +35,7 @@ pub fn build(rig: &Rig) -> Result {
     let session = open_with_secret(rig, &workspace, env.clone())?;
     let (confined, mut plain) = (format!("T=target-a; {CARGO_BUILD}"), rig.bash(CARGO_BUILD, &workspace));
     plain.envs(&env).env("T", rig.dir("target-b")?);
-    race("`cargo build`", 21, 1, vec![timed(NAME, || rig.run(&session, &confined)), program("unconfined", plain)])
+    race("`cargo build`", 9, 1, vec![timed(NAME, || rig.run(&session, &confined)), program("unconfined", plain)])
 }
 
 /// Little but opening and reading, which is the worst case.

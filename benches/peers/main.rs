@@ -5,20 +5,24 @@
 
 mod files;
 mod landlock;
+mod large;
 mod memory;
+#[path = "../../tests/fixtures/podman.rs"]
+mod podman;
 mod race;
 mod rig;
 mod scale;
 mod shell;
 mod threads;
 mod wrap;
+mod yolo;
 
 use rig::Rig;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 15] = [
+const PARTS: [(&str, Part); 17] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -33,6 +37,8 @@ const PARTS: [(&str, Part); 15] = [
     ("landlock-read", landlock::read),
     ("wrap", wrap::measure),
     ("memory", memory::measure),
+    ("yolo", yolo::open),
+    ("large", large::measure),
     ("scale", scale::measure),
 ];
 

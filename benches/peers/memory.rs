@@ -1,6 +1,7 @@
 //! Memory at rest.
 
 use std::fs;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use palier_api::v1::{self, tool_call::Tool};
@@ -38,7 +39,24 @@ pub fn measure(rig: &Rig) -> Result {
     Ok(())
 }
 
-fn proportional(pid: &str) -> f64 {
+/// The most that a process and its descendants had together while `work` ran, going by four looks a second.
+pub fn peak_during<T>(pid: &str, work: impl FnOnce() -> T) -> (T, f64) {
+    let (running, ended) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let watcher = scope.spawn(move || {
+            let mut most = proportional(pid);
+            while ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
+                most = most.max(proportional(pid));
+            }
+            most
+        });
+        let done = work();
+        drop(running);
+        (done, watcher.join().unwrap_or(f64::NAN))
+    })
+}
+
+pub fn proportional(pid: &str) -> f64 {
     family(pid).iter().map(|pid| mebibytes(pid, "smaps_rollup", "Pss:")).sum()
 }
 

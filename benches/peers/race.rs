@@ -12,11 +12,12 @@ pub type Runner<'a> = (&'a str, Box<dyn FnMut() -> Result<Duration> + 'a>);
 
 /// A way that is timed from here.
 pub fn timed<'a>(name: &'a str, mut work: impl FnMut() -> Result + 'a) -> Runner<'a> {
-    let once = move || {
-        let start = Instant::now();
-        work().map(|()| start.elapsed())
-    };
-    (name, Box::new(once))
+    (name, Box::new(move || time(&mut work)))
+}
+
+pub fn time(work: impl FnOnce() -> Result) -> Result<Duration> {
+    let start = Instant::now();
+    work().map(|()| start.elapsed())
 }
 
 /// A way that runs a program, which must succeed.

@@ -1,13 +1,13 @@
 //! The same job at a usual size and at ten times that, each with a daemon of its own.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use palier_api::v1::{self, tool_call::Tool};
 
 use crate::Result;
 use crate::memory::peak;
-use crate::race::{show, succeed};
+use crate::race::{show, succeed, time};
 use crate::rig::{Rig, SHELL};
 
 /// Makes the job's input at a size in a workspace, does the job in a new session, and says how long that took.
@@ -36,11 +36,6 @@ pub fn measure(_: &Rig) -> Result {
     Ok(())
 }
 
-fn time(work: impl FnOnce() -> Result) -> Result<Duration> {
-    let start = Instant::now();
-    work().map(|()| start.elapsed())
-}
-
 fn file(rig: &Rig, workspace: &Path, bytes: usize) -> Result<Duration> {
     succeed(&mut rig.bash(&format!("{{ echo v0; seq 9999999 | head -c {bytes}; }} > file; sync"), workspace))?;
     let session = rig.open(crate::rig::NEUTRAL, workspace)?;
@@ -55,11 +50,7 @@ fn file(rig: &Rig, workspace: &Path, bytes: usize) -> Result<Duration> {
 }
 
 fn tree(rig: &Rig, workspace: &Path, files: usize) -> Result<Duration> {
-    for number in 0..files {
-        let dir = workspace.join(format!("src/{}", number / 25));
-        std::fs::create_dir_all(&dir)?;
-        std::fs::write(dir.join(number.to_string()), format!("file {number}\n").repeat(100))?;
-    }
+    crate::large::fill(workspace, files)?;
     succeed(&mut rig.bash("sync", workspace))?;
     time(|| {
         let session = rig.open(SHELL, workspace)?;

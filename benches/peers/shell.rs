@@ -24,7 +24,19 @@ pub fn spawn(rig: &Rig) -> Result {
         ];
         race(work, 10, 50, runners)?;
     }
-    Ok(())
+    // An agent thinks between two calls, and the next shell is started meanwhile.
+    fn paced<'a>((name, mut once): Runner<'a>) -> Runner<'a> {
+        (name, Box::new(move || (std::thread::sleep(Duration::from_millis(20)), once()).1))
+    }
+    let workspace = rig.workspace(100)?;
+    let (session, bare) = (rig.open(SHELL, &workspace)?, rig.open_bare(SHELL, &workspace, rig.env.clone())?);
+    let runners = [
+        timed("Palier", || rig.run(&session, "true")),
+        timed("Palier, Landlock only", || rig.run(&bare, "true")),
+        program("`bash -c true`", rig.bash("true", &workspace)),
+        python_peer(rig, "nono-py", &workspace)?,
+    ];
+    race("the same, 20 ms apart", 10, 20, runners.map(paced).into())
 }
 
 /// It times itself, so that the way to it is not counted.
@@ -51,7 +63,11 @@ pub fn checkpoint(rig: &Rig) -> Result {
     race("`true` with its checkpoints, 50,000 files", 10, 10, unchanged)?;
     let changed = vec![timed("Palier", || rig.run(&session, "echo $RANDOM > changed.txt")), status()];
     race("the same, changing one file", 10, 10, changed)?;
-    for (work, script) in [("`git status`", "git status"), ("`git add`, whose reads are heard", "git add -nu")] {
+    for (work, script) in [
+        ("`git status`", "git status"),
+        ("`git add`", "git add -nu"),
+        ("`git stash`, whose reads are heard", "git stash create"),
+    ] {
         let plain = program("unconfined", rig.bash(script, &workspace));
         race(work, 5, 3, vec![timed("Palier", || rig.run(&session, script)), plain])?;
     }
@@ -77,8 +93,8 @@ pub fn build(rig: &Rig) -> Result {
     let (workspace, env) = cargo_workspace(rig)?;
     let session = rig.open_with(SHELL, &workspace, env.clone())?;
     let works = [
-        ("`cargo build`", 21, CARGO_BUILD),
-        ("`cargo test`", 41, "cargo test -q --offline --target-dir $T -p palier-policy"),
+        ("`cargo build`", 9, CARGO_BUILD),
+        ("`cargo test`", 15, "cargo test -q --offline --target-dir $T -p palier-policy"),
     ];
     for (work, turns, script) in works {
         let (confined, mut plain) = (format!("T=target-a; {script}"), rig.bash(script, &workspace));
@@ -118,5 +134,5 @@ pub fn install(rig: &Rig) -> Result {
         ("Palier, Landlock only", Box::new(|| afresh(&|script| rig.run(&bare, script)))),
         ("unconfined", Box::new(|| afresh(&|script| outside(script, &plain).map(drop)))),
     ];
-    race(&format!("`npm install`, {} files", files.trim()), 9, 1, runners)
+    race(&format!("`npm install`, {} files", files.trim()), 5, 1, runners)
 }

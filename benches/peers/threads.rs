@@ -57,6 +57,7 @@ fn role(thread: &str) -> String {
         (Some("serve"), _) => "daemon",
         (Some("mcp"), _) => "palier mcp",
         (_, "palier-worker") => "worker",
+        (_, "palier-tree") => "workspace worker",
         (_, "palier-store") => "store worker",
         _ => "peer",
     }

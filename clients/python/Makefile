@@ -5,11 +5,12 @@ BIN := $(abspath $(TOOLS))/python-client/bin
 
 .PHONY: lint test generate lock lint-tools
 
-# ruff covers all the Python in the repository, and mypy the package's source.
+# ruff covers all the Python in the repository, and mypy the package's source and the working-day benchmark.
 lint: lint-tools
 	cd $(ROOT) && $(BIN)/ruff check --no-cache . && $(BIN)/ruff format --no-cache --check .
 	$(BIN)/python generate.py --check
 	$(BIN)/mypy --cache-dir $(BIN)/../mypy-cache
+	cd $(ROOT)/benches/day && $(BIN)/mypy --strict --ignore-missing-imports --cache-dir $(BIN)/../mypy-cache .
 
 # PALIER=PATH names a binary that is already built. PARTS and ARGS are as tests/run says.
 test:
