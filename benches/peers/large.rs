@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Result;
 use crate::memory::{peak_during, proportional};
 use crate::race::{show, succeed, time};
-use crate::rig::{Rig, SHELL};
+use crate::rig::{Rig, SHELL, WHOLE_CHECKPOINT};
 
 const FILES: usize = 200_000;
 /// Long enough for the daemon and its workers to give back what they have freed.
@@ -56,9 +56,6 @@ fn copy(rig: &Rig, files: usize) -> Result<(PathBuf, Duration)> {
     times.sort();
     Ok((workspace, times[2]))
 }
-
-/// Changing the workspace's own mode waits until every file in it is stored.
-const WHOLE_CHECKPOINT: &str = "chmod u+w .";
 
 pub fn measure(rig: &Rig) -> Result {
     let tenth = {

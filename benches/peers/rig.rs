@@ -22,6 +22,8 @@ use crate::race::succeed;
 pub const SAFE: &str = "safety = \"safe\"";
 pub const NEUTRAL: &str = "safety = \"neutral\"\nauto_approve = true";
 pub const SHELL: &str = "safety = \"destructive\"\n[tools.bash]\npermission = \"always\"";
+/// Changing the workspace's own mode waits until every file in it is stored.
+pub const WHOLE_CHECKPOINT: &str = "chmod u+w .";
 
 /// With `.git/config` and `.git/hooks`, these make 20 masks.
 const SECRETS: usize = 18;

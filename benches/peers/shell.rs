@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use crate::Result;
 use crate::race::{Dialogue, Runner, program, race, show, succeed, timed};
-use crate::rig::{Rig, SHELL};
+use crate::rig::{Rig, SHELL, WHOLE_CHECKPOINT};
 
 pub fn spawn(rig: &Rig) -> Result {
     for (files, work) in [(100, "`bash` running `true`, 100 files"), (50_000, "the same, 50,000 files")] {
         let workspace = rig.workspace(files)?;
         let session = rig.open(SHELL, &workspace)?;
         let bare = rig.open_bare(SHELL, &workspace, rig.env.clone())?;
+        rig.run(&session, WHOLE_CHECKPOINT)?;
         let runners = vec![
             timed("Palier", || rig.run(&session, "true")),
             timed("Palier, Landlock only", || rig.run(&bare, "true")),
@@ -53,7 +54,7 @@ pub fn checkpoint(rig: &Rig) -> Result {
     let workspace = rig.workspace(50_000)?;
     let start = Instant::now();
     let session = rig.open(SHELL, &workspace)?;
-    rig.run(&session, "true")?;
+    rig.run(&session, WHOLE_CHECKPOINT)?;
     let (first, size) = (start.elapsed(), rig.dirs.state.join("undo.db").metadata()?.len() >> 20);
     let on_disk = succeed(&mut rig.bash("du -sm . | cut -f1", &workspace))?;
     println!("| the first checkpoint, {} MiB stored as {size} | Palier | {} | | |", on_disk.trim(), show(first));

@@ -182,9 +182,10 @@ impl History {
         });
     }
 
-    /// Has the checkpoint's backlog read in the background, and says whether there is any. The lock is let go after
-    /// each portion, so that calls come between.
+    /// Has the checkpoint's backlog read in the background, and says whether there is any.
     pub(super) fn read_backlog_soon(self: &Arc<Self>, recorder_lock: &mut RecorderLock<'_>) -> bool {
+        /// Between two portions. A call takes the lock several times, and would otherwise wait for a portion each time.
+        const PAUSE: Duration = Duration::from_millis(5);
         if recorder_lock.has_backlog() && !std::mem::replace(&mut recorder_lock.state.is_reading_backlog, true) {
             let history = Arc::clone(self);
             tokio::spawn(async move {
@@ -196,6 +197,8 @@ impl History {
                     {
                         return recorder_lock.state.is_reading_backlog = false;
                     }
+                    drop(recorder_lock);
+                    tokio::time::sleep(PAUSE).await;
                 }
             });
         }
