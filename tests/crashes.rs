@@ -75,12 +75,16 @@ fn start(world: &World, work: Work, version: usize) -> (Vec<(String, usize)>, to
     (files, task)
 }
 
-/// Kills `rounds` times, each at a random point after the first file has begun to change.
+/// Kills at least `rounds` times, each at a random point after the first file has begun to change.
 fn kill_repeatedly(work: Work, rounds: usize) {
     as_user(|world| {
         let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[work as u8; 32]);
         let mut cut_off = 0;
-        for version in 0..rounds {
+        for version in 0..5 * rounds {
+            // On a busy machine, few kills come before the work is done.
+            if version >= rounds && cut_off > 0 {
+                break;
+            }
             let (files, task) = start(world, work, version);
             let workers = world.processes();
             let is_old = |(name, size): &(String, usize)| {
