@@ -1,16 +1,18 @@
 //! Who gets a connection, and as whom.
 
 use std::io::{Read, Write};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use palier_api::client::Server;
 use palier_api::v1;
 use rcgen::{CertificateParams, DistinguishedName, ExtendedKeyUsagePurpose, KeyPair, SanType, date_time_ymd};
 use rustix::process::{Signal, kill_process};
+use serde_json::json;
 use tonic::Code;
 
 use super::{Authority, Fleet, assert_fault, authority, authority_params, named};
-use crate::harness::{as_user, assert_has, eventually};
+use crate::harness::{SHELL, as_user, assert_has, eventually};
 
 #[test]
 fn strangers_and_unfit_certificates_are_refused() {
@@ -203,5 +205,28 @@ fn a_daemon_does_not_start_with_settings_that_would_let_the_wrong_people_in() {
         world.config(&good);
         world.start_daemon();
         fleet.open(&fleet.agent("ci"), "security-auditor");
+    });
+}
+
+#[test]
+fn no_grant_reads_the_key_or_changes_an_authority() {
+    as_user(|world| {
+        let fleet = Fleet::start(world, "");
+        let [key, authority, other] = ["daemon.key", "operators.pem", "servers.pem"].map(|name| fleet.file(name));
+        let dir = key.parent().unwrap();
+        let granting = |kind, path: &Path| world.try_open(world.request(&format!("{SHELL}{kind} = [{path:?}]")));
+        for (kind, path) in [("read", &*key), ("read", dir), ("write", &authority), ("write", dir)] {
+            assert_fault(granting(kind, path), Code::PermissionDenied, "the daemon's TLS files");
+        }
+        assert_has(&granting("read", &authority).unwrap().run(&format!("cat {authority:?}")), "CERTIFICATE");
+        granting("write", &other).unwrap();
+
+        let request = v1::OpenSessionRequest { workspace: dir.display().to_string(), ..world.request(SHELL) };
+        assert_fault(world.try_open(request), Code::PermissionDenied, "the daemon's TLS files");
+        let asked = world.open(SHELL).call(
+            "bash",
+            json!({ "command": format!("cat {key:?}"), "access": { "read": dir, "reason": "To look." } }),
+        );
+        assert_has(&asked.expect(v1::Status::Denied).message, "the daemon's TLS files");
     });
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::pointers::{Pointers, note_writable};
 use palier_api::v1::open_session_request::Profile as Source;
 use palier_policy::{
-    Access, Additions, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Origin, Profile, Rights,
+    Access, Additions, Catalog, CatalogError, Config, Context, Dirs, Env, Grants, Listen, Origin, Profile, Rights,
     WorkspaceMode, real,
 };
 use palier_proxy::Secret;
@@ -110,7 +110,8 @@ impl SessionSettings {
                     line => format!("{}:{line}", self.profile.file),
                 };
                 let Some(access) = self.follow(&grant.value, &writable, &at).map(kind) else { continue };
-                check_grant(dirs, &access).map_err(|why| Status::permission_denied(format!("{at}: {why}")))?;
+                check_grant(dirs, self.config.listen.as_ref(), &access)
+                    .map_err(|why| Status::permission_denied(format!("{at}: {why}")))?;
                 if parents.is_some_and(|parents| !parents.iter().any(|parent| parent.covers(&access))) {
                     self.rights.warnings.push(format!("{at}: {access} is not granted, since the parent lacks it"));
                     continue;
@@ -243,8 +244,9 @@ impl SessionSettings {
 }
 
 /// Refuses a canonical access that no profile and no person can grant.
-pub fn check_grant(dirs: &Dirs, access: &Access) -> Result<(), String> {
-    dirs.check_grant(access).map_err(|refusal| refusal.to_string())?;
+pub fn check_grant(dirs: &Dirs, listen: Option<&Listen>, access: &Access) -> Result<(), String> {
+    let checked = dirs.check_grant(access).and(listen.map_or(Ok(()), |listen| listen.check_grant(access)));
+    checked.map_err(|refusal| refusal.to_string())?;
     match access {
         // These lead to other processes and to the user's terminals, on one of which a prompt may be waiting.
         Access::Read(path) | Access::Write(path) | Access::Socket(path)

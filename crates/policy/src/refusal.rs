@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::Config;
 use crate::dirs::Dirs;
+use crate::listen::Listen;
 use crate::paths;
 use crate::scope::Access;
 
@@ -29,7 +30,8 @@ impl Dirs {
         } else if paths::real(&self.home).starts_with(workspace) || is_conventional_home(workspace) {
             Some("it holds a whole home directory".to_owned())
         } else {
-            self.reaches_palier(workspace).or_else(|| self.reaches_profiles(workspace))
+            let reaches_tls = || config.listen.as_ref()?.reaches_tls(&Access::Write(workspace.to_owned()));
+            self.reaches_palier(workspace).or_else(|| self.reaches_profiles(workspace)).or_else(reaches_tls)
         };
         match reason {
             Some(reason) if !config.allow_workspaces.iter().any(|declared| paths::real(declared) == workspace) => {
@@ -59,6 +61,25 @@ impl Dirs {
 
     fn reaches_profiles(&self, path: &Path) -> Option<String> {
         self.profile_dirs().iter().find_map(|dir| overlap(path, dir, "the operator's profiles"))
+    }
+}
+
+impl Listen {
+    /// Refuses a canonical access with which an agent could pass for the daemon, or make itself an operator.
+    pub fn check_grant(&self, access: &Access) -> Result<(), Refusal> {
+        let (Access::Read(path) | Access::Write(path)) = access else { return Ok(()) };
+        self.reaches_tls(access).map_or(Ok(()), |reason| Err(Refusal::Grant { path: path.clone(), reason }))
+    }
+
+    fn reaches_tls(&self, access: &Access) -> Option<String> {
+        let (path, public) = match access {
+            Access::Read(path) => (path, Vec::new()),
+            Access::Write(path) => {
+                (path, [&self.certificate, &self.client_ca].into_iter().chain(&self.operator_ca).collect())
+            }
+            Access::Socket(_) | Access::Host(_) => return None,
+        };
+        [&self.key].into_iter().chain(public).find_map(|file| overlap(path, file, "the daemon's TLS files"))
     }
 }
 

@@ -47,7 +47,7 @@ impl Call {
             Access::Socket(_) if self.session.description.gaps.iter().any(|gap| gap.name == "unix-sockets") => {
                 Some("commands cannot use Unix sockets on this host".to_owned())
             }
-            _ => check_grant(&self.sessions.dirs, &access).err(),
+            _ => check_grant(&self.sessions.dirs, self.session.listen.as_ref(), &access).err(),
         };
         match refusal {
             Some(why) => Err(self.refuse(v1::Status::Denied, "Palier", format!("Nothing was run: {why}."))),

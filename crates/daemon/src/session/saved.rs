@@ -141,7 +141,7 @@ impl SavedGrants<'_> {
         let scope = covers.into_scope().ok_or_else(unknown)?;
         // Palier's directories may have moved since.
         if let Scope::Access(access) = &scope {
-            check_grant(self.0, access)?;
+            check_grant(self.0, None, access)?;
         }
         Ok(Saved { id: id.to_owned(), holder, scope, time: file.metadata().and_then(|meta| meta.modified()).ok() })
     }

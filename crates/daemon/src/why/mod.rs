@@ -263,7 +263,7 @@ impl Case<'_> {
     }
 
     fn why_not_to_grant(&self, access: &Access) -> Option<String> {
-        check_grant(self.dirs, access).err().or_else(|| {
+        check_grant(self.dirs, self.settings.config.listen.as_ref(), access).err().or_else(|| {
             let (Access::Read(path) | Access::Write(path)) = access else { return None };
             palier_toolchains::exposes_credentials(&self.settings.homes, &self.settings.env, path)
                 .then(|| format!("{path:?} may hold credentials, so do this step yourself, or grant less than that"))
