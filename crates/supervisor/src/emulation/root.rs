@@ -4,7 +4,7 @@
 //! an unreadable one. So here it is missing. This protects nothing, and a path that the kernel looks up by itself still
 //! meets Landlock.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 
@@ -19,19 +19,25 @@ pub enum Shown {
 }
 
 /// Some paths, with all that is beneath them. Toolchains bring hundreds, and each call of a command asks about one.
-struct Trees(Vec<PathBuf>);
+#[derive(Debug, Default)]
+struct Trees {
+    is_top: bool,
+    /// The rest of each path, by its first name.
+    beneath: BTreeMap<OsString, Trees>,
+}
 
 impl Trees {
     fn new(tops: impl IntoIterator<Item = PathBuf>) -> Self {
-        let mut tops = Vec::from_iter(tops);
-        // Paths sort name by name, so a tree's own come straight after its top.
-        tops.sort();
-        tops.dedup_by(|path, top| path.starts_with(top));
-        Self(tops)
+        let mut all = Self::default();
+        for top in tops {
+            top.iter().fold(&mut all, |trees, name| trees.beneath.entry(name.into()).or_default()).is_top = true;
+        }
+        all
     }
 
     fn contains(&self, path: &Path) -> bool {
-        self.0[..self.0.partition_point(|top| **top <= *path)].last().is_some_and(|top| path.starts_with(top))
+        let mut names = path.iter();
+        std::iter::successors(Some(self), |trees| trees.beneath.get(names.next()?)).any(|trees| trees.is_top)
     }
 }
 
@@ -247,7 +253,7 @@ mod tests {
             let tops = || paths.iter().enumerate().filter(move |(at, _)| choice >> at & 1 == 1).map(|(_, top)| top);
             let trees = Trees::new(tops().map(|top| top.to_path_buf()));
             for path in paths {
-                assert_eq!(trees.contains(path), tops().any(|top| path.starts_with(top)), "{path:?} in {:?}", trees.0);
+                assert_eq!(trees.contains(path), tops().any(|top| path.starts_with(top)), "{path:?} in {trees:?}");
             }
         }
     }

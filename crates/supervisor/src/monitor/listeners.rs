@@ -25,7 +25,7 @@ pub struct Listener {
 /// That network may be the host's, so a socket counts only if one of those processes has it open.
 pub fn listeners(ancestor: u32) -> Vec<Listener> {
     let mut programs = HashMap::new();
-    for process in descendants_of(Pid::from_raw(ancestor.cast_signed())) {
+    for process in descendants_of(Pid::from_raw(ancestor.cast_signed()), |_| true) {
         let descriptors = fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().flatten();
         // A supervisor has a copy of its command's sockets, and comes before that command.
         programs.extend(descriptors.filter_map(|it| Some((fs::read_link(it.path()).ok()?, process.name.clone()))));

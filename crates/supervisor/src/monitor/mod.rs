@@ -15,5 +15,5 @@ pub use self::protocol::{Assignment, Ending, ExceededLimit, Order, Reached, Wait
 pub use self::running::{Bounds, Running, adopt_children, resize};
 pub use self::serve::serve;
 pub use self::shell::{Streams, missing_cwd, noted_cwd};
-pub use self::usage::{descendants, is_descendant};
+pub use self::usage::{confined_descendants, descendants, is_descendant};
 pub use self::variables::{VariableChanges, Variables, can_set};

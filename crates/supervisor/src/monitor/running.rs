@@ -118,8 +118,7 @@ impl<'a> Running<'a> {
             }
             if Instant::now() >= kill_at.unwrap_or(next_check) {
                 if kill_at.is_none() {
-                    self.exceeded_limit =
-                        usage::exceeded_limit(self.bounds.limits).or_else(|| self.exceeded_tmp(&mut tmp));
+                    self.exceeded_limit = self.check_limits(&mut tmp);
                 }
                 if kill_at.is_some() || self.exceeded_limit.is_some() {
                     return Ok(());
@@ -130,9 +129,12 @@ impl<'a> Running<'a> {
         }
     }
 
-    fn exceeded_tmp(&self, watches: &mut [usage::TmpWatch]) -> Option<ExceededLimit> {
-        let mut watched = watches.iter_mut().zip(self.bounds.scratch);
-        watched.any(|(watch, dir)| watch.is_overfilled_by_us(dir, self.bounds.limits.tmp)).then_some(ExceededLimit::Tmp)
+    fn check_limits(&self, watches: &mut [usage::TmpWatch]) -> Option<ExceededLimit> {
+        let Bounds { limits, scratch, .. } = self.bounds;
+        // Where there is no private `/tmp`, `/proc` is the host's too.
+        let tree = if scratch.is_empty() { usage::descendants() } else { usage::confined_descendants() };
+        let is_tmp_full = watches.iter_mut().zip(scratch).any(|(it, dir)| it.is_overfilled_by(&tree, dir, limits.tmp));
+        usage::exceeded_limit(&tree, limits).or(is_tmp_full.then_some(ExceededLimit::Tmp))
     }
 
     /// Collects the children that have ended, and says whether any remain.

@@ -8,6 +8,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use nix::errno::Errno;
+use nix::sys::signal::kill;
 use nix::unistd::{Pid, getpid};
 use palier_launcher::Limits;
 use procfs_core::FromRead;
@@ -57,13 +59,15 @@ impl Process {
 
 /// Every descendant of the calling process. A monitor adopts orphans, so none can leave this set.
 pub fn descendants() -> Vec<Process> {
-    descendants_of(getpid())
+    descendants_of(getpid(), |_| true)
 }
 
-pub(super) fn descendants_of(ancestor: Pid) -> Vec<Process> {
+/// The descendants of `ancestor`, if all of them pass `is_possible`. That spares reading the other processes.
+pub(super) fn descendants_of(ancestor: Pid, is_possible: impl Fn(Pid) -> bool) -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    for process in entries.filter_map(|entry| Process::read(entry.file_name().to_str()?.parse().ok()?)) {
+    let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for process in ids.filter(|id| is_possible(Pid::from_raw(*id))).filter_map(Process::read) {
         children.entry(process.parent).or_default().push(process);
     }
     let mut found = children.remove(&ancestor).unwrap_or_default();
@@ -75,15 +79,20 @@ pub(super) fn descendants_of(ancestor: Pid) -> Vec<Process> {
     found
 }
 
+/// The [`descendants`] of a monitor on the host. None can change its user, so the many processes that it may not signal
+/// are others'. While it reads `/proc`, the calls of its command wait.
+pub fn confined_descendants() -> Vec<Process> {
+    descendants_of(getpid(), |id| kill(id, None) != Err(Errno::EPERM))
+}
+
 /// Whether a process or a thread is among the [`descendants`].
 pub fn is_descendant(id: Pid) -> bool {
     let parent = |id: &Pid| Some(Process::read(id.as_raw())?.parent);
     std::iter::successors(parent(&id), parent).any(|ancestor| ancestor == getpid())
 }
 
-/// The limit that the caller's descendants are over.
-pub fn exceeded_limit(limits: &Limits) -> Option<ExceededLimit> {
-    let tree = descendants();
+/// The limit that the processes of `tree` are over together.
+pub fn exceeded_limit(tree: &[Process], limits: &Limits) -> Option<ExceededLimit> {
     let cpu_seconds =
         tree.iter().map(|process| process.cpu_ticks).sum::<u64>() / rustix::param::clock_ticks_per_second();
     if tree.iter().map(|process| process.threads).sum::<u64>() > limits.processes {
@@ -103,10 +112,10 @@ pub struct TmpWatch {
 }
 
 impl TmpWatch {
-    /// Whether `dir` is over `limit` and still growing, by about as much as the caller's descendants are writing. So
+    /// Whether `dir` is over `limit` and still growing, by about as much as the processes of `tree` are writing. So
     /// a job that merely runs alongside is spared, and so is a command that clears the directory.
-    pub fn is_overfilled_by_us(&mut self, dir: &Path, limit: u64) -> bool {
-        let (used, written) = (disk_usage(dir), descendants().iter().map(Process::bytes_written).sum());
+    pub fn is_overfilled_by(&mut self, tree: &[Process], dir: &Path, limit: u64) -> bool {
+        let (used, written) = (disk_usage(dir), tree.iter().map(Process::bytes_written).sum());
         self.last.replace((used, written)).is_some_and(|(was_used, was_written)| {
             used > limit.max(was_used) && written.saturating_sub(was_written) >= (used - was_used) / 4
         })

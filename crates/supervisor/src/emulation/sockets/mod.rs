@@ -35,7 +35,7 @@ use self::connect::is_under_way;
 use self::network::{Network, on_loopback};
 use crate::caller::Caller;
 use crate::calls::{Buffer, Change, PathArg, SENDING_FILES, SocketAddress, SocketCall};
-use crate::monitor::descendants;
+use crate::monitor::confined_descendants;
 use crate::resolve::Found;
 use crate::{Supervisor, errno_of, os};
 
@@ -270,8 +270,9 @@ impl Sockets {
 
     /// Closes the copies of the sockets that the command no longer has.
     fn sweep(&mut self) {
-        let files =
-            descendants().into_iter().flat_map(|process| std::fs::read_dir(format!("/proc/{}/fd", process.pid)));
+        let files = confined_descendants()
+            .into_iter()
+            .flat_map(|process| std::fs::read_dir(format!("/proc/{}/fd", process.pid)));
         let open: HashSet<_> =
             files.flatten().flatten().flat_map(|file| file.path().metadata()).map(|it| it.ino()).collect();
         // A process that is forking or ending can hide a new socket from this search, and an unbound one is in nobody's way.
