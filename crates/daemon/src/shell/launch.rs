@@ -47,8 +47,9 @@ pub struct Launch {
     pub directories: Directories,
 }
 
-/// How many monitors wait. With two, one gets its next process ready while the other runs a command.
-const IDLE_MONITORS: usize = 2;
+/// How many monitors wait. That is room for two of each [interception], of which one gets its next process ready while
+/// the other runs a command.
+const IDLE_MONITORS: usize = 6;
 
 /// How long they wait. Each takes a megabyte or two, and saves a few milliseconds.
 const IDLE_TIME: Duration = Duration::from_secs(30);
@@ -124,10 +125,9 @@ impl Shell {
         if let Some(mut monitor) = idle.flatten()
             && let Ok(streams) = start(&mut monitor.control, launch).await
         {
-            // A session that has run two commands under the same masks will probably run more. If they come too fast for
-            // one monitor, a second takes the place of one that waits for another kind of command.
-            let is_rushed = monitor.idle_since.elapsed() < SHELL_START;
-            if lock(&self.idle).iter().all(|other| is_rushed && !fits(other))
+            // Commands of this kind come too fast for one monitor.
+            if monitor.idle_since.elapsed() < SHELL_START
+                && !lock(&self.idle).iter().any(fits)
                 && let Ok(second) = self.prepare(preparation, assignment, snapshot).await
             {
                 self.retain(second);
