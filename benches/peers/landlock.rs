@@ -3,7 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use palier_sandbox::Table;
+use palier_supervisor::calls::{Emulating, Guarded, Interception, intercepted};
+
 use crate::Result;
+use crate::floor::with_empty_supervisor;
 use crate::race::{program, race, succeed, timed};
 use crate::rig::{Rig, SHELL};
 use crate::shell::{CARGO_BUILD, cargo_workspace, python_peer};
@@ -16,6 +20,12 @@ fn open_with_secret(rig: &Rig, workspace: &Path, env: HashMap<String, String>) -
     let session = rig.open_bare(SHELL, workspace, env)?;
     rig.run(&session, "grep -q 'Palier hides' .env || { echo 'the secret is not hidden' >&2; exit 1; }")?;
     Ok(session)
+}
+
+/// The calls that its supervisor hears of a build, on a kernel whose Landlock stops signals.
+fn heard() -> Table {
+    let emulating = Emulating { lookups: true, guarded: Guarded::Files, signals: false, udp: true };
+    intercepted(Interception::Changes, Some(emulating))
 }
 
 pub fn spawn(rig: &Rig) -> Result {
@@ -33,9 +43,18 @@ pub fn spawn(rig: &Rig) -> Result {
 pub fn build(rig: &Rig) -> Result {
     let (workspace, env) = cargo_workspace(rig)?;
     let session = open_with_secret(rig, &workspace, env.clone())?;
-    let (confined, mut plain) = (format!("T=target-a; {CARGO_BUILD}"), rig.bash(CARGO_BUILD, &workspace));
-    plain.envs(&env).env("T", rig.dir("target-b")?);
-    race("`cargo build`", 9, 1, vec![timed(NAME, || rig.run(&session, &confined)), program("unconfined", plain)])
+    let (confined, target) = (format!("T=target-a; {CARGO_BUILD}"), rig.dir("target-b")?);
+    let plain = || {
+        let mut plain = rig.bash(CARGO_BUILD, &workspace);
+        plain.envs(&env).env("T", &target);
+        plain
+    };
+    let runners = vec![
+        timed(NAME, || rig.run(&session, &confined)),
+        program("unconfined", plain()),
+        with_empty_supervisor(heard(), plain()),
+    ];
+    race("`cargo build`", 9, 1, runners)
 }
 
 /// Little but opening and reading, which is the worst case.
@@ -49,6 +68,7 @@ pub fn read(rig: &Rig) -> Result {
         timed(NAME, || rig.run(&watched, READ)),
         timed("the same, with no secret", || rig.run(&unwatched, READ)),
         program("unconfined", rig.bash(READ, &with)),
+        with_empty_supervisor(heard(), rig.bash(READ, &with)),
     ];
     race("`cat` of 1,000 files", 10, 10, runners)
 }

@@ -4,6 +4,7 @@
 //! long each thread ran for one call.
 
 mod files;
+mod floor;
 mod landlock;
 mod large;
 mod memory;

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use palier_supervisor::calls::{Interception, intercepted};
+
 use crate::Result;
+use crate::floor::with_empty_supervisor;
 use crate::race::{Dialogue, Runner, program, race, show, succeed, timed};
 use crate::rig::{Rig, SHELL, WHOLE_CHECKPOINT};
 
@@ -64,13 +67,17 @@ pub fn checkpoint(rig: &Rig) -> Result {
     race("`true` with its checkpoints, 50,000 files", 10, 10, unchanged)?;
     let changed = vec![timed("Palier", || rig.run(&session, "echo $RANDOM > changed.txt")), status()];
     race("the same, changing one file", 10, 10, changed)?;
-    for (work, script) in [
-        ("`git status`", "git status"),
-        ("`git add`", "git add -nu"),
-        ("`git stash`, whose reads are heard", "git stash create"),
+    for (work, script, interception) in [
+        ("`git status`", "git status", Interception::Files),
+        ("`git add`", "git add -nu", Interception::Files),
+        ("`git stash`, whose reads are heard", "git stash create", Interception::Everything),
     ] {
-        let plain = program("unconfined", rig.bash(script, &workspace));
-        race(work, 5, 3, vec![timed("Palier", || rig.run(&session, script)), plain])?;
+        let runners = vec![
+            timed("Palier", || rig.run(&session, script)),
+            program("unconfined", rig.bash(script, &workspace)),
+            with_empty_supervisor(intercepted(interception, None), rig.bash(script, &workspace)),
+        ];
+        race(work, 5, 3, runners)?;
     }
     Ok(())
 }
@@ -130,10 +137,14 @@ pub fn install(rig: &Rig) -> Result {
         let start = Instant::now();
         run(INSTALL).map(|()| start.elapsed())
     };
+    let mut install = rig.bash(INSTALL, &plain);
+    install.envs(&env);
+    let (floor, mut heard) = with_empty_supervisor(intercepted(Interception::Files, None), install);
     let runners: Vec<Runner> = vec![
         ("Palier", Box::new(|| afresh(&|script| rig.run(&confined, script)))),
         ("Palier, Landlock only", Box::new(|| afresh(&|script| rig.run(&bare, script)))),
         ("unconfined", Box::new(|| afresh(&|script| outside(script, &plain).map(drop)))),
+        (floor, Box::new(|| outside("rm -rf node_modules; sync", &plain).and_then(|_| heard()))),
     ];
     race(&format!("`npm install`, {} files", files.trim()), 5, 1, runners)
 }

@@ -7,8 +7,8 @@ mod memory;
 use nix::libc::c_int;
 
 pub use self::decode::decode;
-pub use self::filter::Interception;
-pub(crate) use self::filter::{Emulating, Guarded, INTERCEPTED_FILES, SENDING_FILES, intercepted};
+pub use self::filter::{Emulating, Guarded, Interception, intercepted};
+pub(crate) use self::filter::{INTERCEPTED_FILES, SENDING_FILES};
 pub use self::memory::{Buffer, Interpreter, MessageHeader, SocketAddress, TimeFormat};
 
 /// Where something lies in the caller's memory.
