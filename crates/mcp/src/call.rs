@@ -1,10 +1,9 @@
 //! One call at the daemon.
 
-use std::error::Error;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 
-use palier_api::client::{self, code_of, was_never_sent};
+use palier_api::client::{self, code_of, is_from_transport, was_never_sent};
 use palier_api::v1::{self, ErrorCode, call_event::Kind as Event, tool_call::Tool};
 use rmcp::model::CallToolResult;
 use tokio::sync::watch;
@@ -122,10 +121,9 @@ fn follow(mut events: client::Call) -> watch::Receiver<Stage> {
 }
 
 fn explain(fault: &Status) -> String {
-    // A status has a source only if it comes from the transport, and not from the daemon.
-    match fault.source() {
-        None => fault.message().to_owned(),
-        Some(_) => "The connection to the daemon was lost, so the call may have run in whole, in part or not at all. \
+    match is_from_transport(fault) {
+        false => fault.message().to_owned(),
+        true => "The connection to the daemon was lost, so the call may have run in whole, in part or not at all. \
                     It was not sent again: check what it did before you repeat it."
             .to_owned(),
     }

@@ -113,7 +113,7 @@ pub fn code_of(fault: &tonic::Status) -> v1::ErrorCode {
 }
 
 /// A status has a source only if it comes from the transport, and not from the daemon.
-fn is_from_transport(fault: &tonic::Status) -> bool {
+pub fn is_from_transport(fault: &tonic::Status) -> bool {
     std::error::Error::source(fault).is_some()
 }
 
