@@ -200,7 +200,6 @@ fn a_workspace_worker_that_dies_in_mid_command_is_replaced() {
     });
 }
 
-/// A power cut is imitated by taking away what was not synced. `tests/vm/power_cuts.rs` has real ones.
 #[test]
 fn what_a_command_did_is_kept_even_if_its_claims_are_lost() {
     on(&[USER, USER_LANDLOCK, USER_UNSUPERVISED], |world| {
@@ -208,10 +207,8 @@ fn what_a_command_did_is_kept_even_if_its_claims_are_lost() {
         let session = world.open(SHELL);
         let _call = world.start(&session, "bash", json!({ "command": "rm precious; sleep 600" }));
         eventually("it sleeps", || world.count("sleep") == 1);
-        let workers = world.processes();
-        world.stop_daemon(Signal::KILL);
-        eventually("the workers have died", || !workers.iter().any(|(pid, _)| is_running(*pid)));
-        world.sh("touch mine; cd ~/.local/state/palier; truncate -s 0 claims/* daemons/*/boot");
+        world.cut_power();
+        world.write("mine", "");
         world.start_daemon();
 
         // Nothing tells the person's changes from the command's, so neither is undone unasked.

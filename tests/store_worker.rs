@@ -79,6 +79,28 @@ fn commands_that_change_nothing_leave_no_set() {
     });
 }
 
+#[test]
+fn a_command_needs_the_undo_store_only_from_its_first_change() {
+    on_both_tiers(|world| {
+        world.write("a.txt", "text\n");
+        let session = world.open(SHELL);
+        session.run("true");
+        let other = rusqlite::Connection::open(world.dirs.state.join("undo.db")).unwrap();
+        other.execute_batch("BEGIN IMMEDIATE").unwrap();
+        assert_eq!(session.run("cat a.txt"), "text\n");
+        other.execute_batch("ROLLBACK").unwrap();
+
+        let call = world.start(&session, "bash", json!({ "command": "sleep 600 || rm a.txt" }));
+        eventually("it sleeps", || world.count("sleep") == 1);
+        std::fs::remove_file(world.dirs.state.join("undo.db")).unwrap();
+        let (sleeper, _) = world.processes().into_iter().find(|(_, name)| name == "sleep").unwrap();
+        kill_process(sleeper, Signal::KILL).unwrap();
+        let refused = call.finish().failed_with("Input/output error");
+        assert_has(&refused.message, "could not be undone: the undo store at");
+        assert_eq!(world.read("a.txt"), "text\n");
+    });
+}
+
 /// A daemon that waited for the lock on its own thread would answer the reads only after it had failed the command.
 #[test]
 fn a_locked_database_holds_up_no_read() {
@@ -93,7 +115,7 @@ fn a_locked_database_holds_up_no_read() {
             let other = rusqlite::Connection::open(world.dirs.state.join(name)).unwrap();
             other.execute_batch("BEGIN IMMEDIATE").unwrap();
             std::thread::scope(|scope| {
-                let command = scope.spawn(|| shell.run("echo ran"));
+                let command = scope.spawn(|| shell.run("echo ran | tee b.txt"));
                 std::thread::sleep(std::time::Duration::from_millis(100));
                 readers.iter().chain([&shell]).for_each(|session| assert_eq!(read(session).text("content"), "text\n"));
                 assert!(!command.is_finished(), "{name}");

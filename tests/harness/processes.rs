@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal};
 
-use super::World;
+use super::{World, eventually, is_running};
 
 /// The parent and the name of a process that has not ended.
 pub(super) fn read(pid: Pid) -> Option<(Pid, String)> {
@@ -27,6 +27,14 @@ impl World {
             std::iter::successors(Some(*pid), |pid| Some(read(*pid)?.0)).skip(1).any(|parent| parent == daemon)
         };
         all().filter(descends).filter_map(|pid| Some((pid, read(pid)?.1))).collect()
+    }
+
+    /// Imitates a power cut: kills the daemon, and takes away what was not synced. `tests/vm/power_cuts.rs` has real ones.
+    pub fn cut_power(&self) {
+        let workers = self.processes();
+        self.stop_daemon(Signal::KILL);
+        eventually("the workers have died", || !workers.iter().any(|(pid, _)| is_running(*pid)));
+        self.sh("cd ~/.local/state/palier; truncate -s 0 claims/* daemons/*/boot");
     }
 
     /// The parent of one of those, its parent, and so on up to the daemon.

@@ -87,10 +87,7 @@ fn after_a_power_cut_the_files_that_were_yet_to_be_read_do_not_pass_for_new() {
         let session = world.open(SHELL);
         let _call = world.start(&session, "bash", json!({ "command": "rm z; sleep 600" }));
         eventually("it sleeps", || world.count("sleep") == 1);
-        let workers = world.processes();
-        world.stop_daemon(Signal::KILL);
-        eventually("the workers have died", || !workers.iter().any(|(pid, _)| is_running(*pid)));
-        world.sh("cd ~/.local/state/palier; truncate -s 0 claims/* daemons/*/boot");
+        world.cut_power();
         world.start_daemon();
         // A portion of the backlog may have noted the deletion before the kill, and then the call's own set has it.
         let listed = world.changes("diff --list").to_string();

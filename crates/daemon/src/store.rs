@@ -7,8 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use palier_channel::Reply;
 use palier_store::Retention;
@@ -24,26 +23,16 @@ use crate::worker::{Worker, landlock_abi};
 /// The largest answer. It has room for the changes of a command that removed several million files.
 const ANSWER_BYTES: usize = 1 << 30;
 
-/// How long an unused set waits for a request that it can go with.
-const DISCARD_DELAY: Duration = Duration::from_millis(20);
-
 /// The marks that agents have left their secrets with, and where each was then.
 pub type OwnSecrets = BTreeMap<Mark, PathBuf>;
 
 #[derive(Clone)]
 pub struct Store {
     connection: Arc<tokio::sync::Mutex<Connection>>,
+    database: Database,
     pub owner: Owner,
     /// The secrets that agents made. It is another `Arc` after each change.
     own_secrets: Arc<Mutex<Arc<OwnSecrets>>>,
-    unused: Arc<Mutex<Unused>>,
-}
-
-/// The sets that are yet to be discarded.
-#[derive(Default)]
-struct Unused {
-    sets: Vec<SetId>,
-    has_timer: bool,
 }
 
 struct Connection {
@@ -51,9 +40,26 @@ struct Connection {
     owner: Owner,
     /// Absent after it has died, until the next request starts another.
     worker: Option<Worker>,
-    /// The database's inode. The ids of open sets mean nothing in another.
-    inode: Option<u64>,
-    unused: Arc<Mutex<Unused>>,
+    database: Database,
+}
+
+/// The store's file, and its inode once a worker has opened it. The ids of open sets mean nothing in another.
+#[derive(Clone)]
+struct Database(Arc<(PathBuf, OnceLock<u64>)>);
+
+impl Database {
+    fn check(&self) -> io::Result<()> {
+        let (path, inode) = &*self.0;
+        match inode.get().is_none_or(|inode| path.metadata().is_ok_and(|file| file.ino() == *inode)) {
+            true => Ok(()),
+            false => Err(io::Error::other(undo::Error::Gone(path.clone()))),
+        }
+    }
+
+    fn note_opened(&self) -> io::Result<()> {
+        let (path, inode) = &*self.0;
+        path.metadata().map(|file| _ = inode.set(file.ino()))
+    }
 }
 
 impl Store {
@@ -61,10 +67,9 @@ impl Store {
     pub async fn open(state: &Path, retention: Retention) -> io::Result<Self> {
         let owner = Owner::new(state)?;
         let spec = Spec { abi: landlock_abi().ok(), state: state.to_owned(), owner: owner.name().into(), retention };
-        let unused = Arc::default();
-        let connection =
-            Connection { spec, owner: owner.clone(), worker: None, inode: None, unused: Arc::clone(&unused) };
-        let store = Self { connection: Arc::new(connection.into()), owner, own_secrets: Arc::default(), unused };
+        let database = Database(Arc::new((state.join(undo::FILE), OnceLock::new())));
+        let connection = Connection { spec, owner: owner.clone(), worker: None, database: database.clone() };
+        let store = Self { connection: Arc::new(connection.into()), database, owner, own_secrets: Arc::default() };
         store.learn_own_secrets(store.ask(Request::OwnSecrets).await?);
         Ok(store)
     }
@@ -100,25 +105,15 @@ impl Store {
         });
     }
 
-    /// Discards a set before any later request is carried out. Until then it waits a moment, so that neither the result
-    /// of its call nor the next command has to share the processors with a commit for it alone.
-    pub fn discard_soon(&self, set: SetId) {
-        let (mut unused, connection) = (lock(&self.unused), Arc::clone(&self.connection));
-        unused.sets.push(set);
-        if !std::mem::replace(&mut unused.has_timer, true) {
-            tokio::spawn(async move {
-                tokio::time::sleep(DISCARD_DELAY).await;
-                let mut connection = connection.lock().await;
-                lock(&connection.unused).has_timer = false;
-                connection.discard_unused().await;
-            });
-        }
-    }
-
     /// Closes a command's set as done, and forgets its claims.
     pub async fn finish_and_release(&self, set: SetId, notes: Vec<String>) -> io::Result<()> {
         self.ask(|reply| Request::Finish(set, notes, reply)).await?;
         self.ask(|reply| Request::ReleaseClaims(set, reply)).await
+    }
+
+    /// Fails if the store's file has been removed or replaced, without waking the worker.
+    pub fn check(&self) -> io::Result<()> {
+        self.database.check()
     }
 
     /// Whether a new request would have to wait behind another.
@@ -156,11 +151,7 @@ impl Store {
     /// Waits until every request so far is carried out, and the worker has closed the store.
     pub async fn shut_down(&self) {
         let connection = Arc::clone(&self.connection);
-        let take_worker = async move {
-            let mut connection = connection.lock().await;
-            connection.discard_unused().await;
-            connection.worker.take()
-        };
+        let take_worker = async move { connection.lock().await.worker.take() };
         if let Ok(Some(worker)) = tokio::spawn(take_worker).await {
             worker.finish().await;
         }
@@ -168,13 +159,7 @@ impl Store {
 }
 
 impl Connection {
-    async fn exchange<T: DeserializeOwned>(&mut self, mut request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
-        if let Request::BeginCommand { unused, .. } = &mut request {
-            unused.clone_from(&lock(&self.unused).sets);
-            let count = unused.len();
-            return self.send(request).await.inspect(|_| drop(lock(&self.unused).sets.drain(..count)));
-        }
-        self.discard_unused().await;
+    async fn exchange<T: DeserializeOwned>(&mut self, request: Request) -> io::Result<(T, Vec<OwnedFd>)> {
         if let Request::SetRetention(retention, _) = request {
             self.spec.retention = retention;
         }
@@ -186,15 +171,6 @@ impl Connection {
             return if answer.is_err() && self.worker.is_none() { self.send(&request).await } else { answer };
         }
         self.send(request).await
-    }
-
-    async fn discard_unused(&mut self) {
-        let sets = std::mem::take(&mut lock(&self.unused).sets);
-        for set in sets {
-            if let Err(error) = self.send::<()>(Reply::request(|reply| Request::Discard(set, reply))).await {
-                tracing::warn!(%error, "the undo store failed");
-            }
-        }
     }
 
     async fn send<T: DeserializeOwned>(&mut self, request: impl Borrow<Request>) -> io::Result<(T, Vec<OwnedFd>)> {
@@ -216,14 +192,9 @@ impl Connection {
     }
 
     async fn start(&mut self) -> io::Result<Worker> {
-        let path = self.spec.state.join(undo::FILE);
-        let inode = || path.metadata().map(|file| file.ino()).ok();
-        if self.inode.is_some() && self.inode != inode() {
-            return Err(io::Error::other(undo::Error::Gone(path)));
-        }
+        self.database.check()?;
         let mut worker = Worker::start(&Assignment::Store(self.spec.clone()), &[self.owner.lock.as_fd()]).await?;
         worker.link.set_limit(ANSWER_BYTES);
-        self.inode = inode();
-        Ok(worker)
+        self.database.note_opened().map(|()| worker)
     }
 }

@@ -17,7 +17,7 @@ use palier_types::{Claim, Content, Hash, MAX_STORED_BYTES, Mark, Why, Written, r
 use palier_workspace::Protected;
 use palier_workspace::sys::{self, Kind, Opened, Stat};
 
-use super::protocol::{Daemon, Intent, Question, Stored};
+use super::protocol::{CommandContext, Daemon, Intent, Question, Stored};
 use super::resolve::Place;
 use super::steps::Steps;
 
@@ -37,7 +37,7 @@ pub struct Claims {
     since: u64,
     lacks_room: bool,
     /// Whether the checkpoint may have yet to read some files.
-    pub has_backlog: bool,
+    has_backlog: bool,
     /// The paths beneath which it has none left to read.
     stored: HashSet<PathBuf>,
     /// The directories that are claimed as a whole, and whether the log has that yet.
@@ -66,9 +66,11 @@ pub struct Claims {
 pub struct UnlistedDirs(HashMap<PathBuf, bool>, Vec<PathBuf>);
 
 impl Claims {
-    pub fn new(since: u64, unlisted: Vec<PathBuf>, excluded: Vec<PathBuf>, lacks_room: bool) -> Self {
-        let unlisted = unlisted.into_iter().map(|dir| (dir, false)).collect();
-        Self { began: since, since, lacks_room, unlisted, excluded, ..Self::default() }
+    pub fn new(context: &CommandContext) -> Self {
+        let &CommandContext { since, lacks_room, has_backlog, is_wrapped, .. } = context;
+        let unlisted = context.unlisted.iter().map(|dir| (dir.clone(), false)).collect();
+        let (excluded, steps) = (context.excluded.clone(), is_wrapped.then(Steps::default));
+        Self { began: since, since, lacks_room, has_backlog, unlisted, excluded, steps, ..Self::default() }
     }
 
     /// The directory that is claimed as a whole, at or above `path`.

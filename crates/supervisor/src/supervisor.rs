@@ -159,12 +159,9 @@ impl Supervisor {
     }
 
     /// The shell is about to get its command.
-    pub fn begin(
-        &mut self,
-        CommandContext { held, since, unlisted, excluded, is_job, is_wrapped, lacks_room, has_backlog }: CommandContext,
-    ) -> Result<()> {
-        self.claims = Claims::new(since, unlisted, excluded, lacks_room);
-        (self.claims.steps, self.claims.has_backlog) = (is_wrapped.then(Default::default), has_backlog);
+    pub fn begin(&mut self, context: CommandContext) -> Result<()> {
+        self.claims = Claims::new(&context);
+        let CommandContext { held, since, is_job, is_wrapped, .. } = context;
         (self.is_job, self.refreshed) = (is_job || is_wrapped, SystemTime::UNIX_EPOCH + Duration::from_nanos(since));
         is_wrapped.then(|| self.renew_masks()).transpose().step("hide the secrets")?;
         self.drafts = Drafts::resume(held).step("show the held files")?;

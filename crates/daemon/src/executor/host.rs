@@ -15,7 +15,7 @@ use palier_tools::{Anchors, FileCall};
 use palier_types::{Held, Why, name, rebuildable};
 use palier_workers::files::{Ran, Request};
 use palier_workers::workspace::{LeftOut, Notable};
-use palier_workspace::undo::Reading;
+use palier_workspace::undo::BacklogPart;
 use palier_workspace::{AgentsFiles, Clearance, Failure, Plan, WorkspaceSpec};
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
@@ -174,7 +174,7 @@ impl HostExecutor {
 
     /// Waits until the workspace's checkpoint is current, and tells a streaming client how far it has come. If the store
     /// has no room for it, a command can still run under a supervisor.
-    pub async fn checkpoint(&self, origin: &Origin<'_>, reading: Reading) -> Outcome<Option<Shortage>> {
+    pub async fn checkpoint(&self, origin: &Origin<'_>, part: BacklogPart) -> Outcome<Option<Shortage>> {
         let history = self.history()?;
         let mut progress = history.watch_progress();
         let relay = async {
@@ -191,7 +191,7 @@ impl HostExecutor {
         let done = tokio::select! {
             biased;
             () = origin.cancelled.cancelled() => return Err(Stopped::cancelled()),
-            done = history.catch_up(reading) => done,
+            done = history.catch_up(part) => done,
             never = relay => never,
         };
         let (code, why) = match done {
@@ -209,8 +209,8 @@ impl HostExecutor {
         history.cover(spec.extra.iter().filter_map(written).collect()).await?;
         let can_change = shell.can_write(&spec.extra);
         // A supervisor has each file read before it changes it.
-        let reading = if shell.why_unsupervised().is_none() { Reading::Changes } else { Reading::all() };
-        let shortage = if can_change { self.checkpoint(&origin, reading).await? } else { None };
+        let part = if shell.why_unsupervised().is_none() { BacklogPart::Nothing } else { BacklogPart::all() };
+        let shortage = if can_change { self.checkpoint(&origin, part).await? } else { None };
         let record = (history, origin.head, spec.phase());
         let index = shell.index(&spec.extra)?;
         let mut launch = self.launch_of(spec, &index, None).await?;

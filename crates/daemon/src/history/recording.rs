@@ -5,18 +5,16 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::SystemTime;
 
-use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SET_ASIDE, SetId, Shortage, Unlisted};
+use palier_store::undo::{Head, Phase, Request as Ask, Room, SET_ASIDE, SetId, Shortage, Unlisted};
 use palier_types::{Delta, State, Why, compose, select};
 use palier_workers::workspace::{LeftOut, Snapshot};
-use palier_workspace::undo::{Order, Purpose, Reading};
+use palier_workspace::undo::{Order, Purpose};
 use palier_workspace::{Fate, Guarding, Patterns, SetAside};
 
 use super::index::{Index, Sweep};
+use super::record::{Claims, Record};
 use super::{HeldSet, History};
-use crate::directories::Directories;
 use crate::id;
 
 /// How many protected files a job remembers for its result.
@@ -31,7 +29,6 @@ pub struct Recording {
     pub(super) record: Option<Record>,
     /// Whether changes are told from others' by claims, and protected files are guarded as they are written.
     is_supervised: bool,
-    pub(super) has_claims: bool,
     pub(super) held: Option<HeldSet>,
     /// What the supervisor has refused.
     pub(super) notes: Vec<String>,
@@ -44,17 +41,6 @@ pub struct Recording {
     set_aside: Vec<SetAside>,
     /// The directories in which things have happened. Nothing, if it may be any.
     changed_dirs: Option<BTreeSet<PathBuf>>,
-}
-
-/// A set that takes the changes to the workspace that it claims, until it is ended.
-pub struct Record {
-    pub(super) history: Arc<History>,
-    pub(super) head: Head,
-    pub(super) set: SetId,
-    began: SystemTime,
-    recorded: Directories,
-    /// Whether the checkpoint had yet to read some files when it began. No more are put off while it is open.
-    has_backlog: bool,
 }
 
 /// What a command has left.
@@ -112,14 +98,13 @@ impl Recording {
     async fn around(index: Arc<Index>, record: Option<Record>, is_supervised: bool) -> io::Result<Self> {
         match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
             (Ok(snapshot), record) => {
-                let (has_claims, held, notes, puts_back, discarded, steps, set_aside) = Default::default();
+                let (held, notes, puts_back, discarded, steps, set_aside) = Default::default();
                 let changed_dirs = Some(BTreeSet::new());
                 Ok(Self {
                     index,
                     snapshot,
                     record,
                     is_supervised,
-                    has_claims,
                     held,
                     notes,
                     puts_back,
@@ -134,9 +119,21 @@ impl Recording {
         }
     }
 
-    /// The set that takes the command's changes.
-    pub fn set(&self) -> Option<SetId> {
-        self.record.as_ref().map(|record| record.set)
+    /// The set that takes the command's changes, if it can make any. Call it before the first.
+    pub async fn set(&mut self) -> io::Result<Option<SetId>> {
+        let Some(record) = &mut self.record else { return Ok(None) };
+        record.set().await.map(Some)
+    }
+
+    /// Says in the result why a change has failed, since the command learns only an error number.
+    pub(super) fn note_refusal(&mut self, error: io::Error) -> io::Error {
+        let note = format!("A change was refused, since it could not be undone: {error}.");
+        self.notes.extend((!self.notes.contains(&note)).then_some(note));
+        error
+    }
+
+    fn has_set(&self) -> bool {
+        self.record.as_ref().is_some_and(Record::has_set)
     }
 
     /// Whether the command's supervisor must have each file stored before it changes it.
@@ -161,9 +158,9 @@ impl Recording {
         self.take_up(sweep).await.map(|()| snapshot)
     }
 
-    /// Closes the set of a wrapped program's latest step, and opens one for the next.
+    /// Closes the set of a wrapped program's latest step, so that the next has its own.
     pub(super) async fn next_step(&mut self) -> io::Result<()> {
-        let (_, sweep) = self.index.look(self.has_claims).await?;
+        let (_, sweep) = self.index.look(self.has_set()).await?;
         self.take_up(sweep).await?;
         let (unseen, (count, so_far)) = (self.unseen(), &mut self.steps);
         let Some(record) = &mut self.record else { return Ok(()) };
@@ -171,7 +168,7 @@ impl Recording {
         *count += usize::from(!deltas.is_empty());
         *so_far = compose(std::mem::take(so_far).into_iter().chain(deltas));
         self.notes.extend(Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note))));
-        (self.has_claims, self.changed_dirs) = (false, Some(BTreeSet::new()));
+        self.changed_dirs = Some(BTreeSet::new());
         Ok(())
     }
 
@@ -180,14 +177,10 @@ impl Recording {
         // First, or a changed git config would make protected files of whatever it names.
         let put_back = self.put_back().await;
         let sweep = match self.is_supervised {
-            true => self.index.look(self.has_claims).await.map(|(_, sweep)| sweep),
+            true => self.index.look(self.has_set()).await.map(|(_, sweep)| sweep),
             false => self.index.end(&self.snapshot).await,
         };
-        let claims = match sweep {
-            _ if self.is_supervised && !self.has_claims => Claims::None,
-            Ok(_) => Claims::Release,
-            Err(_) => Claims::Keep,
-        };
+        let claims = if sweep.is_ok() { Claims::Release } else { Claims::Keep };
         let swept = match sweep {
             Ok(sweep) => self.take_up(sweep).await,
             Err(error) => Err(error),
@@ -217,7 +210,7 @@ impl Recording {
         let Some(record) = self.record.as_ref().filter(|_| !planted.is_empty()) else { return Ok(()) };
         let mut recorder_lock = record.history.lock_recorder().await;
         recorder_lock.look(Room::IfAny, None).await?;
-        record.expunge(record.set, planted).await
+        record.expunge(None, planted).await
     }
 
     /// Takes back what any running command has done to the protected files.
@@ -254,7 +247,7 @@ impl Recording {
         let outcome = recorder_lock.replay(&mut store_access, order).await?;
         if let Some(set) = store_access.set() {
             let looked = recorder_lock.look(Room::IfAny, Some(set)).await;
-            let expunged = record.expunge(set, changed).await;
+            let expunged = record.expunge(Some(set), changed).await;
             history.store.ask(|reply| Ask::Finish(set, Vec::new(), reply)).await.and(looked).and(expunged)?;
         }
         let stuck =
@@ -280,103 +273,4 @@ impl Recording {
         let places = unstored.map(|LeftOut(dir, _)| dir).filter(has_changed).cloned().collect();
         Unlisted { places, is_certain: self.changed_dirs.is_some() }
     }
-}
-
-impl Record {
-    /// Checkpoints the workspace, and opens a set that takes whatever no other claims.
-    pub async fn begin(history: &Arc<History>, head: Head, phase: Phase) -> io::Result<Self> {
-        Self::open(history, head, phase, false, Room::Required).await
-    }
-
-    async fn open(
-        history: &Arc<History>,
-        head: Head,
-        phase: Phase,
-        is_supervised: bool,
-        room: Room,
-    ) -> io::Result<Self> {
-        let mut recorder_lock = history.lock_recorder().await;
-        let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
-        let (set, recorded) = recorder_lock.begin(head.clone(), phase, room).await?;
-        let mut claim_all = async || {
-            recorder_lock.catch_up(Reading::all()).await?;
-            history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
-        };
-        if !is_supervised && let Err(error) = claim_all().await {
-            return history.store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error));
-        }
-        recorder_lock.state.is_unchecked = true;
-        history.running.fetch_add(1, Ordering::Relaxed);
-        let has_backlog = history.read_backlog_soon(&mut recorder_lock);
-        Ok(Self { history: Arc::clone(history), head, set, began: SystemTime::now(), recorded, has_backlog })
-    }
-
-    /// Closes one that no recording has: it gives the changes, and says what cannot be undone.
-    pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
-        self.close(Unlisted::default(), Claims::Release).await
-    }
-
-    /// Closes its set and goes on in another. One look serves both, so no
-    /// change falls between them. On an error it goes on in the set that it has.
-    async fn renew(&mut self, unseen: Unlisted) -> io::Result<(Vec<Delta>, Vec<String>)> {
-        let (history, set) = (Arc::clone(&self.history), self.set);
-        let (mut recorder_lock, store) = (history.lock_recorder().await, &history.store);
-        self.recorded.check().await?;
-        let head = Head { id: id::new(id::Kind::Call), ..self.head.clone() };
-        let (next, _) = recorder_lock.begin(head.clone(), Phase::Command, Room::IfAny).await?;
-        let finished = store.ask(|reply| Ask::FinishCommand(set, history.workspace().into(), unseen, reply)).await;
-        match &finished {
-            Ok(_) => {
-                store.tell(|reply| Ask::ReleaseClaims(set, reply));
-                (self.head, self.set, self.began) = (head, next, SystemTime::now());
-                recorder_lock.state.is_unchecked = true;
-            }
-            Err(_) => store.discard_soon(next),
-        }
-        finished
-    }
-
-    async fn expunge(&self, spared: SetId, paths: Vec<PathBuf>) -> io::Result<()> {
-        let (workspace, since) = ((&self.head.workspace).into(), self.began);
-        let paths = paths.into_iter().map(Into::into).collect();
-        self.history.store.ask(|reply| Ask::Expunge { spared, workspace, since, paths, reply }).await
-    }
-
-    /// Gives the command's changes, and says what cannot be undone.
-    async fn close(self, unseen: Unlisted, claims: Claims) -> io::Result<(Vec<Delta>, Vec<String>)> {
-        let Self { history, set, recorded, .. } = self;
-        let mut recorder_lock = history.lock_recorder().await;
-        let mut notes = Vec::new();
-        let (looked, end) = match recorded.check().await {
-            Ok(()) => (recorder_lock.look(Room::IfAny, None).await, SystemTime::now()),
-            // The next look may find another directory at the path, so all that it finds counts as a conflict.
-            Err(moved) => (Err(moved), SystemTime::UNIX_EPOCH),
-        };
-        history.running.fetch_sub(1, Ordering::Relaxed);
-        if !looked.inspect_err(|_| recorder_lock.state.unfinished.push((set, end)))? {
-            notes.push("The undo store is now full. This can be undone, but until there is room, commands can only read and remove.".to_owned());
-        }
-        let (store, workspace) = (&history.store, history.workspace());
-        // With no claim, no change is the command's, so the result need not wait for the store.
-        if claims == Claims::None {
-            store.discard_soon(set);
-            return Ok((Vec::new(), [notes, unseen.notes(workspace, &[])].concat()));
-        }
-        // The note on the store is not kept with the set, since it will not stay true.
-        let (deltas, kept) = store.ask(|reply| Ask::FinishCommand(set, workspace.into(), unseen, reply)).await?;
-        if claims == Claims::Release {
-            store.tell(|reply| Ask::ReleaseClaims(set, reply));
-        }
-        Ok((deltas, [notes, kept].concat()))
-    }
-}
-
-/// What to do with a command's claims when its set is closed.
-#[derive(Clone, Copy, PartialEq)]
-enum Claims {
-    /// It made none.
-    None,
-    Release,
-    /// Git's references could not be read, and the claims are what tells the command's commits from the person's.
-    Keep,
 }

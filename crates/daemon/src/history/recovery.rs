@@ -10,7 +10,7 @@ use palier_store::undo::{Phase, Request as Ask, Set, SetId};
 use palier_types::Delta;
 use palier_workers::workspace::Request;
 
-use super::workspace::RecorderLock;
+use super::recorder::RecorderLock;
 use super::{Histories, History};
 
 /// A killed daemon's workers finish the step that they are at, which takes less than this as a rule.

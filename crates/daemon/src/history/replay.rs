@@ -9,11 +9,11 @@ use std::time::SystemTime;
 use palier_store::undo::{Head, Phase, Request as Ask, Room, SetId};
 use palier_types::{Delta, Held, select, words};
 use palier_workers::workspace::Request;
-use palier_workspace::undo::{Order, Purpose, Reading, Replayed};
+use palier_workspace::undo::{BacklogPart, Order, Purpose, Replayed};
 use palier_workspace::{Approval, Guarding, Screened};
 
 use super::notes::{replay_notes, set_aside_notes};
-use super::workspace::RecorderLock;
+use super::recorder::RecorderLock;
 use super::{HeldSet, History, Index, Recording, Sharing, StoreAccess};
 
 /// How much of some changes to carry out, and how.
@@ -89,11 +89,10 @@ impl History {
         order.deltas.retain(|delta| delta.installed().is_none());
         let mut recording =
             Recording::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
-        let set = recording.set().unwrap_or_else(|| unreachable!("it has a record"));
-        recording.has_claims = true;
 
         let applied = async {
-            self.lock_recorder().await.catch_up(Reading::all()).await?;
+            let set = recording.set().await?.unwrap_or_else(|| unreachable!("it has a record"));
+            self.lock_recorder().await.catch_up(BacklogPart::all()).await?;
             let Screened { deltas, held, refused } = recording.index.screen(order.deltas, approval).await?;
             let order = Order { deltas, ..order };
             let changed = order.deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());

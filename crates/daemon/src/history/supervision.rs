@@ -1,7 +1,7 @@
 //! Answering a command's supervisor.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use palier_store::undo::{Request as Ask, Shortage};
@@ -9,7 +9,7 @@ use palier_supervisor::{Intent, Question, Refusal, Stored};
 use palier_types::words;
 use palier_workspace::Verdict;
 use palier_workspace::sys::Kind;
-use palier_workspace::undo::Reading;
+use palier_workspace::undo::BacklogPart;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::{Record, Recording};
@@ -39,37 +39,24 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
     };
     let no_record = || io::Error::other("the command can change nothing");
     match question {
-        Question::OpenClaims(to) => match &recording.record {
-            None => link.reply(to, Ok(())).await,
-            Some(record) => {
-                let set = record.set;
-                recording.has_claims = true;
-                match record.history.store.ask_with_files(|reply| Ask::OpenClaims(set, reply)).await {
-                    Ok(((), log)) => {
-                        link.send(&to.frame(io::Result::Ok(())), log.first().map(AsFd::as_fd).as_slice()).await
-                    }
-                    failed => link.reply(to, failed.map(drop)).await,
-                }
-            }
+        Question::OpenClaims(to) => match open_claims(recording).await {
+            Ok(log) => link.send(&to.frame(io::Result::Ok(())), log.as_ref().map(AsFd::as_fd).as_slice()).await,
+            Err(error) => link.reply(to, Err(recording.note_refusal(error))).await,
         },
         Question::CatchUp(to) => {
             let now = file_time();
             let looked = async {
-                recording
-                    .record
-                    .as_ref()
-                    .ok_or_else(no_record)?
-                    .history
-                    .lock_recorder()
-                    .await
-                    .look_if_running(None)
-                    .await
+                let record = recording.record.as_mut().ok_or_else(no_record)?;
+                // The set comes first, so that it learns whose change the command is about to overwrite.
+                record.set().await?;
+                record.history.lock_recorder().await.look_if_running(None).await
             };
-            link.reply(to, looked.await.map(|()| now)).await
+            let looked = looked.await.map_err(|error| recording.note_refusal(error));
+            link.reply(to, looked.map(|()| now)).await
         }
         Question::Store(path, to) => {
             let Some(Record { history, .. }) = &recording.record else { return link.reply(to, Ok(Stored::All)).await };
-            let stored = match history.catch_up(Reading::Beneath(path)).await {
+            let stored = match history.catch_up(BacklogPart::Beneath(path)).await {
                 Ok(Some(Shortage { message, .. })) => {
                     recording.notes.push(format!("A change was refused, as were most after it, since {message}."));
                     Ok(Stored::NoRoom)
@@ -133,6 +120,12 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             link.reply(to, Ok(())).await
         }
     }
+}
+
+async fn open_claims(Recording { record, .. }: &mut Recording) -> io::Result<Option<OwnedFd>> {
+    let Some(record) = record else { return Ok(None) };
+    let set = record.set().await?;
+    Ok(record.history.store.ask_with_files(|reply| Ask::OpenClaims(set, reply)).await?.1.pop())
 }
 
 fn explain(workspace: &Path, path: &Path, refusal: Refusal) -> String {

@@ -1,52 +1,44 @@
-//! One workspace's history, and the connection to its worker that keeps the checkpoint and replays changes.
+//! One workspace's history: what sessions and the operator can ask of it.
 
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
 use palier_api::v1::CallProgress;
-use palier_channel::Reply;
 use palier_sandbox::Abi;
-use palier_store::undo::{CheckpointId, Head, Lists, Phase, RESCAN, Request as Ask, Room, SetId, Shortage};
+use palier_store::undo::{Head, Lists, Phase, Request as Ask, Room, SetId, Shortage};
 use palier_types::{Delta, Held, words};
-use palier_workers::workspace::{CheckpointUpdate, LeftOut, Request, View};
-use palier_workspace::sys::{self, Inode};
-use palier_workspace::undo::{Authors, Depth, LayerScan, Patch, Reading};
+use palier_workers::workspace::{LeftOut, Request, View};
+use palier_workspace::undo::{BacklogPart, LayerScan, Patch};
 use palier_workspace::{Guarding, WorkspaceSpec};
-use serde::de::DeserializeOwned;
-use tokio::sync::{MutexGuard, OnceCell, watch};
+use tokio::sync::{OnceCell, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::StoreAccess;
 use super::index::{Index, Indexes};
-use super::worker::{Connection, WorkspaceWorker};
-use crate::directories::Directories;
+use super::recorder::{RecorderLock, RecorderState};
+use super::worker::WorkspaceWorker;
 use crate::id;
 use crate::store::Store;
 use crate::sync::lock;
-
-/// A session that opens has the workspace read again, unless that was done this recently.
-const FRESH: Duration = Duration::from_secs(30);
-
-const INTERRUPTED: &str = "Its end was not seen. What has changed in these files since then counts as a conflict.";
 
 pub struct History {
     pub(super) store: Store,
     workspace: PathBuf,
     /// Where the layers of previews go.
     layers: PathBuf,
-    worker: Arc<WorkspaceWorker>,
+    pub(super) worker: Arc<WorkspaceWorker>,
     indexes: Arc<Indexes>,
     /// A recorder that was made for others is replaced.
-    settings: Mutex<WorkspaceSpec>,
+    pub(super) settings: Mutex<WorkspaceSpec>,
     state: tokio::sync::Mutex<RecorderState>,
     /// How many commands are running.
     pub(super) running: AtomicUsize,
-    progress: watch::Sender<CallProgress>,
-    left_out: Mutex<Arc<[LeftOut]>>,
+    pub(super) progress: watch::Sender<CallProgress>,
+    pub(super) left_out: Mutex<Arc<[LeftOut]>>,
     /// The held files, once they have been read from the store.
     pub(super) held: Mutex<Arc<OnceCell<Arc<[Held]>>>>,
 }
@@ -57,41 +49,6 @@ pub enum Sharing {
     /// Those may that move nothing.
     Shared,
     Exclusive,
-}
-
-/// The connection that serves undo.
-struct Recorder {
-    connection: Connection,
-    settings: WorkspaceSpec,
-    /// What was at the granted paths when it connected.
-    grants: Vec<Option<Inode>>,
-    /// Present once it has looked at the workspace.
-    checkpoint: Option<CheckpointId>,
-    /// When it last read the whole workspace, if it has gone by events since.
-    rescanned: Option<Instant>,
-    /// Whether it believes a content stored that found no room.
-    lacks_contents: bool,
-    /// Whether its checkpoint has put off reading some files.
-    has_backlog: bool,
-}
-
-/// What the holder of a recorder's lock has.
-#[derive(Default)]
-pub(super) struct RecorderState {
-    recorder: Option<Recorder>,
-    /// The sets of commands after which the workspace could not be read. The next look closes them.
-    /// Each has the time by which its command had ended.
-    pub unfinished: Vec<(SetId, SystemTime)>,
-    /// Whether a command has run since the last rescan.
-    pub is_unchecked: bool,
-    /// Whether a task is reading the backlog.
-    is_reading_backlog: bool,
-}
-
-/// The right to use a workspace's recorder.
-pub(super) struct RecorderLock<'a> {
-    pub history: &'a History,
-    pub state: MutexGuard<'a, RecorderState>,
 }
 
 impl History {
@@ -173,17 +130,13 @@ impl History {
         let history = Arc::clone(self);
         tokio::spawn(async move {
             let mut recorder_lock = history.lock_recorder().await;
-            let rescanned = recorder_lock.state.recorder.as_ref().and_then(|recorder| recorder.rescanned);
-            let _ = match rescanned {
-                Some(when) if when.elapsed() > FRESH => recorder_lock.rescan().await,
-                _ => recorder_lock.look(Room::Required, None).await.map(drop),
-            };
+            let _ = recorder_lock.freshen().await;
             history.read_backlog_soon(&mut recorder_lock);
         });
     }
 
-    /// Has the checkpoint's backlog read in the background, and says whether there is any.
-    pub(super) fn read_backlog_soon(self: &Arc<Self>, recorder_lock: &mut RecorderLock<'_>) -> bool {
+    /// Has the checkpoint's backlog read in the background, if there is any.
+    pub(super) fn read_backlog_soon(self: &Arc<Self>, recorder_lock: &mut RecorderLock<'_>) {
         /// Between two portions. A call takes the lock several times, and would otherwise wait for a portion each time.
         const PAUSE: Duration = Duration::from_millis(5);
         if recorder_lock.has_backlog() && !std::mem::replace(&mut recorder_lock.state.is_reading_backlog, true) {
@@ -192,9 +145,7 @@ impl History {
                 loop {
                     let mut recorder_lock = history.lock_recorder().await;
                     // After an error the next look starts afresh, and tells its caller of the cause.
-                    if !recorder_lock.has_backlog()
-                        || recorder_lock.scan(Depth::Backlog, Room::Required, None, Reading::Portion).await.is_err()
-                    {
+                    if !recorder_lock.has_backlog() || recorder_lock.read_backlog(BacklogPart::Portion).await.is_err() {
                         return recorder_lock.state.is_reading_backlog = false;
                     }
                     drop(recorder_lock);
@@ -202,13 +153,12 @@ impl History {
                 }
             });
         }
-        recorder_lock.has_backlog()
     }
 
     /// Brings the checkpoint up to date, or says why the store has no room for that.
-    pub async fn catch_up(&self, reading: Reading) -> io::Result<Option<Shortage>> {
+    pub async fn catch_up(&self, part: BacklogPart) -> io::Result<Option<Shortage>> {
         let mut recorder_lock = self.lock_recorder().await;
-        let Err(error) = recorder_lock.catch_up(reading).await else { return Ok(None) };
+        let Err(error) = recorder_lock.catch_up(part).await else { return Ok(None) };
         self.store
             .ask(|reply| Ask::Shortage(self.workspace().into(), reply))
             .await
@@ -297,7 +247,7 @@ impl History {
     /// Forgets the workspace's changes and its checkpoint.
     pub async fn forget(&self) -> io::Result<()> {
         let (mut recorder_lock, workspace) = (self.lock_recorder().await, self.workspace.clone());
-        (recorder_lock.state.recorder, recorder_lock.state.is_unchecked) = (None, false);
+        recorder_lock.disconnect();
         self.store.ask(|reply| Ask::Forget(workspace.into(), reply)).await.inspect(|()| self.reload_held())
     }
 
@@ -326,183 +276,8 @@ impl History {
                     let _ = self.store.finish_and_release(set, Vec::new()).await;
                 }
             }
-            (recorder_lock.state.recorder, recorder_lock.state.is_unchecked) = (None, false);
+            recorder_lock.disconnect();
         };
         let _ = tokio::time::timeout(PATIENCE, last_look).await;
-    }
-}
-
-/// A worker's rules stay with the files that were granted, and those can be made, removed or saved anew.
-fn inodes_of_grants(settings: &WorkspaceSpec) -> Vec<Option<Inode>> {
-    settings.write.iter().map(|grant| sys::stat(grant).map(|stat| stat.inode)).collect()
-}
-
-impl RecorderLock<'_> {
-    /// The recorder is out of its slot while it works, so that a request which fails or is cancelled ends it.
-    async fn take_recorder(&mut self) -> io::Result<Recorder> {
-        match self.state.recorder.take().filter(|it| self.is_wanted(it) && it.connection.is_usable()) {
-            Some(recorder) => Ok(recorder),
-            None => {
-                let settings = lock(&self.history.settings).clone();
-                let grants = inodes_of_grants(&settings);
-                let connection = Box::pin(self.history.worker.connect_recorder(&settings)).await?;
-                let (checkpoint, rescanned, lacks_contents, has_backlog) = Default::default();
-                Ok(Recorder { connection, settings, grants, checkpoint, rescanned, lacks_contents, has_backlog })
-            }
-        }
-    }
-
-    fn is_wanted(&self, recorder: &Recorder) -> bool {
-        recorder.settings == *lock(&self.history.settings)
-            && recorder.grants == inodes_of_grants(&recorder.settings)
-            && !self.history.worker.is_behind(&recorder.connection)
-            && recorder.connection.recorded().check_now().is_ok()
-    }
-
-    pub async fn ask<T: DeserializeOwned>(
-        &mut self,
-        store_access: &mut StoreAccess,
-        request: impl FnOnce(Reply<T>) -> Request,
-    ) -> io::Result<T> {
-        let mut recorder = self.take_recorder().await?;
-        let answer = recorder.connection.ask(store_access, request).await?;
-        self.state.recorder = Some(recorder);
-        Ok(answer)
-    }
-
-    /// Whether a look would find nothing to do.
-    fn is_current(&self) -> bool {
-        let is_current = |recorder: &Recorder| recorder.connection.is_current() && self.is_wanted(recorder);
-        self.state.recorder.as_ref().is_some_and(is_current) && self.state.unfinished.is_empty()
-    }
-
-    /// Brings the checkpoint up to date, and says whether all contents found room. What differs goes to the commands
-    /// that are running, unless the set `explained` has it.
-    pub async fn look(&mut self, room: Room, explained: Option<SetId>) -> io::Result<bool> {
-        // A new one starts from what the store has.
-        self.state.recorder.take_if(|recorder| recorder.lacks_contents && room == Room::Required);
-        if self.is_current() {
-            return Ok(true);
-        }
-        // A look is safe to repeat, so a recorder that has died, or has lost its checkpoint, is replaced. The second try
-        // puts off no file, so that it tells exactly whether there is room.
-        let is_new = self.state.recorder.is_none();
-        let may_defer = room == Room::Required && self.history.running.load(Ordering::Relaxed) == 0;
-        match self
-            .scan(Depth::Events, room, explained, if may_defer { Reading::Portion } else { Reading::Changes })
-            .await
-        {
-            Err(_) if !is_new || may_defer => self.scan(Depth::Events, room, explained, Reading::Changes).await,
-            looked => looked,
-        }
-    }
-
-    fn has_backlog(&self) -> bool {
-        self.state.recorder.as_ref().is_some_and(|recorder| recorder.has_backlog)
-    }
-
-    /// Whether the checkpoint has read and stored every file.
-    pub fn is_whole(&self) -> bool {
-        let is_whole = |it: &Recorder| it.checkpoint.is_some() && !it.has_backlog && !it.lacks_contents;
-        self.state.recorder.as_ref().is_some_and(is_whole)
-    }
-
-    /// Brings the checkpoint up to date, and reads the part of its backlog that `reading` names.
-    pub async fn catch_up(&mut self, reading: Reading) -> io::Result<()> {
-        self.look(Room::Required, None).await?;
-        if self.has_backlog() && reading != Reading::Changes {
-            self.scan(Depth::Backlog, Room::Required, None, reading).await?;
-        }
-        Ok(())
-    }
-
-    /// Brings the checkpoint up to date, if any command is running that changes could be put down to.
-    pub async fn look_if_running(&mut self, explained: Option<SetId>) -> io::Result<()> {
-        match self.history.running.load(Ordering::Relaxed) {
-            0 => Ok(()),
-            _ => self.look(Room::IfAny, explained).await.map(drop),
-        }
-    }
-
-    async fn scan(&mut self, depth: Depth, room: Room, explained: Option<SetId>, reading: Reading) -> io::Result<bool> {
-        let History { store, workspace, progress, .. } = self.history;
-        let mut recorder = self.take_recorder().await?;
-        let is_first = recorder.checkpoint.is_none();
-        let depth = if is_first && depth == Depth::Backlog { Depth::Events } else { depth };
-        let is_running = store.ask(|reply| Ask::BeginLook(workspace.into(), reply)).await?;
-        let authors = if is_running { Authors::Anyone } else { Authors::NoCommand };
-        if is_first || depth == Depth::Rescan {
-            let current = store.ask(|reply| Ask::Checkpoint(workspace.into(), reply)).await?;
-            if *recorder.checkpoint.get_or_insert(current) != current {
-                return Err(io::Error::other("the checkpoint has been collected"));
-            }
-        }
-        let mut store_access = self.history.store_access();
-        (store_access.to.room, store_access.to.set, store_access.progress) = (room, explained, Some(progress.clone()));
-        store_access.to.checkpoint = recorder.checkpoint;
-        let request = |reply| Request::Checkpoint(depth, authors, reading, reply);
-        let CheckpointUpdate { left_out, is_watching, has_backlog } =
-            recorder.connection.update(&mut store_access, request).await?;
-        recorder.has_backlog = has_backlog;
-        let rescanned = (is_first || depth == Depth::Rescan).then(Instant::now).or(recorder.rescanned);
-        recorder.rescanned = rescanned.filter(|_| is_watching);
-        if let Some(found) = left_out.or(is_first.then(Vec::new)) {
-            *lock(&self.history.left_out) = found.into();
-        }
-        let saw_changes = depth != Depth::Backlog;
-        store.tell(|reply| Ask::EndLook { workspace: workspace.into(), saw_changes, has_backlog, reply });
-        recorder.lacks_contents |= !store_access.is_complete;
-        self.state.recorder = Some(recorder);
-        while let Some((set, end)) = self.state.unfinished.pop_if(|_| saw_changes) {
-            store.ask(|reply| Ask::DisputeAfter(set, workspace.into(), end, reply)).await?;
-            store.finish_and_release(set, vec![INTERRUPTED.to_owned()]).await?;
-        }
-        Ok(store_access.is_complete)
-    }
-
-    /// Reads the whole workspace. What that finds and inotify did not report may be a command's doing, through a hard
-    /// link elsewhere, so it is kept as a set of its own.
-    async fn rescan(&mut self) -> io::Result<()> {
-        self.look(Room::IfAny, None).await?;
-        let went_by_events = self.state.recorder.as_ref().is_some_and(|recorder| recorder.rescanned.is_some());
-        let store = &self.history.store;
-        if !std::mem::take(&mut self.state.is_unchecked) || !went_by_events {
-            return self.scan(Depth::Rescan, Room::IfAny, None, Reading::Changes).await.map(drop);
-        }
-        let set = self.open_for_unclaimed("changes that raised no event", Phase::Command).await?;
-        let scanned = self.scan(Depth::Rescan, Room::IfAny, None, Reading::Changes).await;
-        store.finish_and_release(set, Vec::new()).await.and(scanned).map(drop)
-    }
-
-    /// Opens a set that takes whatever no command claims. That may be anybody's doing, so it is undone only by name.
-    pub async fn open_for_unclaimed(&self, subject: &str, phase: Phase) -> io::Result<SetId> {
-        let History { store, workspace, .. } = self.history;
-        let head = Head {
-            id: id::new(id::Kind::Rescan),
-            workspace: workspace.clone(),
-            tool: RESCAN.to_owned(),
-            subject: subject.to_owned(),
-            ..Head::default()
-        };
-        let set = store.ask(|reply| Ask::Begin(head, phase, reply)).await?;
-        store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await.map(|()| set)
-    }
-
-    /// Opens the set of a command that is about to run, once all that it could destroy is stored, as far as `room` asks.
-    /// With it come the directories whose contents those are.
-    pub async fn begin(&mut self, head: Head, phase: Phase, room: Room) -> io::Result<(SetId, Directories)> {
-        for _ in 0..2 {
-            self.look(room, None).await?;
-            let Some(Recorder { connection, checkpoint: Some(checkpoint), .. }) = &self.state.recorder else {
-                continue;
-            };
-            let (checkpoint, recorded) = (*checkpoint, connection.recorded().clone());
-            let begin = |reply| Ask::BeginCommand { head: head.clone(), phase, checkpoint, unused: Vec::new(), reply };
-            match self.history.store.ask(begin).await? {
-                Some(set) => return Ok((set, recorded)),
-                None => self.state.recorder = None,
-            }
-        }
-        Err(io::Error::other("the checkpoint keeps being collected"))
     }
 }

@@ -71,15 +71,8 @@ pub enum Request {
 
     // Writing sets.
     Begin(Head, Phase, Reply<SetId>),
-    /// Opens a command's set, unless the checkpoint that it relies on has been collected.
-    BeginCommand {
-        head: Head,
-        phase: Phase,
-        checkpoint: CheckpointId,
-        /// These are discarded in the same commit. The daemon's end of the link fills them in.
-        unused: Vec<SetId>,
-        reply: Reply<Option<SetId>>,
-    },
+    /// Opens the set of a command that began at this time, unless the checkpoint that it relies on has been collected.
+    BeginCommand(Head, Phase, SystemTime, CheckpointId, Reply<Option<SetId>>),
     Advance(SetId, Phase, Reply<()>),
     Narrow(SetId, Vec<Delta>, Reply<()>),
     /// Closes a set as done, with notes.

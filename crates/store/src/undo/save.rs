@@ -142,7 +142,7 @@ impl Undo {
         for (hash, data) in stored {
             insert.execute(params![hash.0, data])?;
         }
-        let set = opening.map(|(head, phase)| self.insert_set(db, head, *phase)).transpose()?.or(to.set);
+        let set = opening.map(|(head, phase)| self.insert_set(db, head, *phase, now())).transpose()?.or(to.set);
         let to = Destination { set, ..to.clone() };
         update_checkpoint(db, &mut self.logs.borrow_mut(), &to, &batch.entries, unstored)?;
         for delta in &batch.deltas {

@@ -16,7 +16,7 @@ impl Undo {
     pub fn answer(&mut self, request: Request, daemon: &Channel) -> io::Result<()> {
         use Request::*;
         // Each comes before a command, an undo or a supervisor writes to the disk by itself.
-        if matches!(request, Foreign(..) | BeginLook(..) | BeginCommand { .. } | OpenClaims(..) | Claim(..)) {
+        if matches!(request, Foreign(..) | BeginLook(..) | BeginCommand(..) | OpenClaims(..) | Claim(..)) {
             self.adjust_reserve();
         }
         match request {
@@ -63,8 +63,8 @@ impl Undo {
             MayRemove(At(workspace), At(path), reply) => daemon.reply(reply, self.may_remove(&workspace, &path)),
 
             Begin(head, phase, reply) => daemon.reply(reply, self.begin(&head, phase)),
-            BeginCommand { head, phase, checkpoint, unused, reply } => {
-                daemon.reply(reply, self.begin_command(&head, phase, checkpoint, &unused))
+            BeginCommand(head, phase, began, checkpoint, reply) => {
+                daemon.reply(reply, self.begin_command(&head, phase, began, checkpoint))
             }
             Advance(set, phase, reply) => daemon.reply(reply, self.advance(set, phase)),
             Narrow(set, done, reply) => daemon.reply(reply, self.narrow(set, &done)),

@@ -77,30 +77,25 @@ const DELTA: &str = "path, old, old_blob, new, new_blob, disputed";
 impl Undo {
     /// Opens a set.
     pub fn begin(&self, head: &Head, phase: Phase) -> Result<SetId> {
-        self.write(|db| self.insert_set(db, head, phase))
+        self.write(|db| self.insert_set(db, head, phase, now()))
     }
 
-    /// Discards the `unused` sets, and opens one unless `checkpoint` has been collected.
+    /// Opens the set of a command that `began` earlier, unless `checkpoint` has been collected.
     pub fn begin_command(
         &self,
         head: &Head,
         phase: Phase,
+        began: SystemTime,
         checkpoint: CheckpointId,
-        unused: &[SetId],
     ) -> Result<Option<SetId>> {
-        let set = self.write(|db| {
-            unused.iter().try_for_each(|set| remove(db, *set))?;
-            self.keeps(checkpoint)?.then(|| self.insert_set(db, head, phase)).transpose()
-        })?;
-        unused.iter().for_each(|set| self.release_claims(*set));
-        Ok(set)
+        self.write(|db| self.keeps(checkpoint)?.then(|| self.insert_set(db, head, phase, micros(began))).transpose())
     }
 
-    pub(super) fn insert_set(&self, db: &Connection, head: &Head, phase: Phase) -> Result<SetId> {
+    pub(super) fn insert_set(&self, db: &Connection, head: &Head, phase: Phase, time: i64) -> Result<SetId> {
         let Head { id, workspace, sessions, tool, subject, seal } = head;
         let (workspace, sessions) = (encoding::bytes(workspace), sessions.join(" "));
         let mut insert = db.prepare_cached("INSERT INTO sets VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, '', ?)")?;
-        let row = params![id, workspace, sessions, tool, subject, seal, now(), phase.name(), self.owner];
+        let row = params![id, workspace, sessions, tool, subject, seal, time, phase.name(), self.owner];
         Ok(SetId(insert.insert(row)?))
     }
 

@@ -16,7 +16,7 @@ use palier_types::{Batch, Entry, Hash, NoStore, State, UndoStore};
 use palier_workspace::{
     Index, Workspace, WorkspaceSpec,
     tree::Tree,
-    undo::{Authors, Checkpoint, Depth, Reading},
+    undo::{Authors, BacklogPart, Checkpoint, Depth},
 };
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
@@ -64,11 +64,11 @@ impl Derived {
     }
 
     fn stored(&mut self) -> BTreeMap<PathBuf, State> {
-        self.stored_after(Authors::Anyone, Reading::Changes)
+        self.stored_after(Authors::Anyone, BacklogPart::Nothing)
     }
 
-    fn stored_after(&mut self, authors: Authors, reading: Reading) -> BTreeMap<PathBuf, State> {
-        self.checkpoint.update(&self.workspace, &self.states, Depth::Events, authors, &reading).unwrap();
+    fn stored_after(&mut self, authors: Authors, part: BacklogPart) -> BTreeMap<PathBuf, State> {
+        self.checkpoint.update(&self.workspace, &self.states, Depth::Events, authors, &part).unwrap();
         let mut states = self.states.0.lock().unwrap().clone();
         states.retain(|_, state| *state != State::Absent);
         states
@@ -187,19 +187,19 @@ fn a_backlog_is_read_by_portions_on_demand_and_where_it_changes() {
     (0..3500).for_each(|number| f.put(format!("many/{number}"), ""));
     ["z/asked/a", "z/changed", "z/last", "z/.env"].iter().for_each(|path| f.put(path, "old"));
     let mut kept = Derived::new(&Tree::default(), &f.spec);
-    let mut read_in_z = |authors, reading| {
-        let stored = kept.stored_after(authors, reading).into_iter().filter(|(_, state)| !state.is_dir());
+    let mut read_in_z = |authors, part| {
+        let stored = kept.stored_after(authors, part).into_iter().filter(|(_, state)| !state.is_dir());
         let paths = Vec::from_iter(stored.map(|(path, _)| path).filter(|path| path.starts_with(f.at("z"))));
         (f.relative(&paths).join(" "), kept.checkpoint.has_backlog())
     };
-    assert_eq!(read_in_z(Authors::NoCommand, Reading::Portion), ("z/.env".into(), true));
+    assert_eq!(read_in_z(Authors::NoCommand, BacklogPart::Portion), ("z/.env".into(), true));
     ["z/changed", "z/new"].iter().for_each(|path| f.put(path, "other"));
-    assert_eq!(read_in_z(Authors::Anyone, Reading::Portion), ("z/.env z/changed z/new".into(), true));
-    let (read, has_backlog) = read_in_z(Authors::Anyone, Reading::Beneath(f.at("z/asked")));
+    assert_eq!(read_in_z(Authors::Anyone, BacklogPart::Portion), ("z/.env z/changed z/new".into(), true));
+    let (read, has_backlog) = read_in_z(Authors::Anyone, BacklogPart::Beneath(f.at("z/asked")));
     assert!(read.contains("z/asked/a") && !read.contains("z/last") && has_backlog, "{read}");
-    assert!(!read_in_z(Authors::Anyone, Reading::all()).1);
+    assert!(!read_in_z(Authors::Anyone, BacklogPart::all()).1);
     assert_eq!(kept.stored(), Derived::new(&Tree::default(), &f.spec).stored());
 
     let mut unwatched = Derived::new(&Tree::with_watch_budget(0), &f.spec);
-    assert_eq!(unwatched.stored_after(Authors::NoCommand, Reading::Portion), kept.stored());
+    assert_eq!(unwatched.stored_after(Authors::NoCommand, BacklogPart::Portion), kept.stored());
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use palier_types::{Batch, Entry, Hash, NoStore, Stamp, State, UndoStore, Why};
-use palier_workspace::undo::{Authors, Checkpoint, Reading};
+use palier_workspace::undo::{Authors, BacklogPart, Checkpoint};
 use palier_workspace::{Workspace, WorkspaceSpec};
 
 use super::Report;
@@ -26,7 +26,7 @@ pub fn serve(socket: &Channel, spec: &WorkspaceSpec) -> Result<()> {
     let followed = identity();
     // No event tells that a directory which is held open has been replaced. The daemon then starts another change reporter.
     while let Some(depth) = socket.receive()?.filter(|_| identity() == followed) {
-        let updated = checkpoint.update(&workspace, &daemon, depth, Authors::Anyone, &Reading::Changes);
+        let updated = checkpoint.update(&workspace, &daemon, depth, Authors::Anyone, &BacklogPart::Nothing);
         socket.send(&Report::End(updated.as_ref().map(drop).map_err(ToString::to_string)))?;
         updated?;
     }

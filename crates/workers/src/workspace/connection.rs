@@ -9,7 +9,7 @@ use std::rc::Rc;
 use palier_channel::{Channel, Reply};
 use palier_launcher::layer_of;
 use palier_types::{Delta, Mark, Why};
-use palier_workspace::undo::{self, Authors, Checkpoint, Depth, LayerScan, Reading};
+use palier_workspace::undo::{self, Checkpoint, LayerScan};
 use palier_workspace::{Index, SetAside, Workspace, WorkspaceSpec};
 use serde::Serialize;
 
@@ -87,9 +87,11 @@ impl<'a> Connection<'a> {
                 reply(channel, to, Ok(index.foreign_dirs(own).into_iter().map(Into::into).collect()))?
             }
 
-            Request::Checkpoint(depth, authors, reading, to) => {
-                let update = self.update_checkpoint(depth, authors, &reading);
-                reply_with(self.channel, to, update, self.checkpoint.as_ref().and_then(Checkpoint::signals))?;
+            Request::Checkpoint(depth, authors, part, to) => {
+                self.update_checkpoint(to, |it, workspace, store| it.update(workspace, store, depth, authors, &part))?
+            }
+            Request::ReadBacklog(part, to) => {
+                self.update_checkpoint(to, |it, workspace, store| it.read_backlog(workspace, store, &part))?
             }
             Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, &order))?,
             Request::Settle(id, deltas, to) => reply(channel, to, undo::settle(workspace, store, &id, deltas))?,
@@ -131,16 +133,23 @@ impl<'a> Connection<'a> {
     }
 
     /// A checkpoint that fails is dropped, and the next one starts from what the store has.
-    fn update_checkpoint(&mut self, depth: Depth, authors: Authors, reading: &Reading) -> io::Result<CheckpointUpdate> {
+    fn update_checkpoint(
+        &mut self,
+        to: Reply<CheckpointUpdate>,
+        update: impl FnOnce(&mut Checkpoint, &Workspace, &Remote<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let Self { workspace, store, .. } = self;
-        let mut checkpoint = self.checkpoint.take().map_or_else(|| Checkpoint::resume(workspace, store), Ok)?;
-        checkpoint.update(workspace, store, depth, authors, reading)?;
-        let checkpoint = self.checkpoint.insert(checkpoint);
+        let checkpoint = self.checkpoint.take().map_or_else(|| Checkpoint::resume(workspace, store), Ok);
+        let checkpoint = match checkpoint.and_then(|mut it| update(&mut it, workspace, store).map(|()| it)) {
+            Ok(updated) => self.checkpoint.insert(updated),
+            Err(error) => return reply(self.channel, to, Err(error)),
+        };
         let left_out = (self.left_out != *checkpoint.left_out()).then(|| {
             self.left_out.clone_from(checkpoint.left_out());
             self.left_out.iter().map(|(path, why)| LeftOut(path.clone(), *why)).collect()
         });
-        Ok(CheckpointUpdate { left_out, is_watching: checkpoint.is_watching(), has_backlog: checkpoint.has_backlog() })
+        let (is_watching, has_backlog) = (checkpoint.is_watching(), checkpoint.has_backlog());
+        reply_with(self.channel, to, Ok(CheckpointUpdate { left_out, is_watching, has_backlog }), checkpoint.signals())
     }
 
     fn scan_layers(&self, dir: &Path, began: u64) -> io::Result<LayerScan> {

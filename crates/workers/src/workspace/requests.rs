@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use palier_channel::Reply;
 use palier_sandbox::Abi;
 use palier_types::{Delta, Mark, RefFile, Why, path_bytes};
-use palier_workspace::undo::{Authors, Depth, LayerScan, Order, Patch, Reading, Replayed};
+use palier_workspace::undo::{Authors, BacklogPart, Depth, LayerScan, Order, Patch, Replayed};
 use palier_workspace::{Approval, Guarding, Masks, Proposal, Repository, Screened, SetAside, Verdict, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
 
@@ -86,7 +86,9 @@ pub enum Request {
 
     // Undo.
     /// Bring the checkpoint up to date. Signals come with the answer.
-    Checkpoint(Depth, Authors, Reading, Reply<CheckpointUpdate>),
+    Checkpoint(Depth, Authors, BacklogPart, Reply<CheckpointUpdate>),
+    /// Store files that the checkpoint has put off reading. Signals come with the answer.
+    ReadBacklog(BacklogPart, Reply<CheckpointUpdate>),
     /// Carry out changes.
     Replay(Order, Reply<Replayed>),
     /// Tidy up after the change with this id, which was cut off. The answer is the deltas that were carried out.

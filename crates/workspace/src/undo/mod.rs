@@ -21,7 +21,7 @@ mod saver;
 mod settle;
 mod state_reader;
 
-pub use checkpoint::{Authors, Checkpoint, Depth, Reading};
+pub use checkpoint::{Authors, BacklogPart, Checkpoint, Depth};
 pub use diff::diff;
 pub use layer::{LayerScan, MAX_LAYER_BYTES, scan_layers};
 pub(crate) use layer::{is_opaque, is_whiteout};

@@ -7,7 +7,7 @@ use palier_api::v1::{self, call_event};
 use palier_policy::{Access, Review};
 use palier_store::{Kind, digest};
 use palier_types::{name, words};
-use palier_workspace::undo::Reading;
+use palier_workspace::undo::BacklogPart;
 use serde_json::{Value, json};
 
 pub use self::request::Request;
@@ -65,7 +65,7 @@ impl Call {
     async fn ask_to_run(&self, request: &Request, difference: Option<String>) -> Outcome<String> {
         // The prompt says what undo leaves out, which only a whole checkpoint shows.
         if self.prompts.has_watchers() {
-            self.executor().host()?.checkpoint(&self.origin(), Reading::all()).await?;
+            self.executor().host()?.checkpoint(&self.origin(), BacklogPart::all()).await?;
         }
         // The person sees the access as it was resolved, not as it was spelled.
         let mut shown = request.arguments.clone();

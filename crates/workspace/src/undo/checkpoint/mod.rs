@@ -36,8 +36,6 @@ pub enum Depth {
     Events,
     /// Everywhere.
     Rescan,
-    /// Only in the backlog. Otherwise each portion would store another version of a file that keeps changing.
-    Backlog,
 }
 
 /// Who may have made the changes since the last update.
@@ -48,18 +46,18 @@ pub enum Authors {
     NoCommand,
 }
 
-/// How much of the backlog an update reads.
+/// How much of the backlog to read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Reading {
-    /// Only the files in it that have changed.
-    Changes,
-    /// Its next portion too. With [`Authors::NoCommand`], the new files beyond one portion join it.
+pub enum BacklogPart {
+    /// None of it, but an update still reads the files in it that have changed.
+    Nothing,
+    /// Its next portion. In an update with [`Authors::NoCommand`], the new files beyond one portion join it.
     Portion,
-    /// Those at and beneath this path too.
+    /// The files at and beneath this path.
     Beneath(#[serde(with = "path_bytes")] PathBuf),
 }
 
-impl Reading {
+impl BacklogPart {
     /// All of it.
     pub fn all() -> Self {
         Self::Beneath("/".into())
@@ -127,15 +125,11 @@ impl Checkpoint {
         store: &dyn UndoStore,
         depth: Depth,
         authors: Authors,
-        reading: &Reading,
+        part: &BacklogPart,
     ) -> io::Result<()> {
-        let touched = match depth {
-            Depth::Backlog => Some(ChangedPaths::new()),
-            _ => self.subscriber.changes().filter(|_| self.is_watching()),
-        };
+        let touched = self.subscriber.changes().filter(|_| self.is_watching());
         let (tops, mut before) = (touched.as_ref().filter(|_| depth == Depth::Events), PathMap::default());
         let tops = match tops.map(|touched| self.places_to_look(touched.keys())) {
-            _ if depth == Depth::Backlog => Vec::new(),
             Some(tops) => {
                 for top in &tops {
                     self.subscriber.forget(top);
@@ -150,12 +144,20 @@ impl Checkpoint {
                 self.roots.clone()
             }
         };
-        if tops.is_empty() && (!self.has_backlog() || *reading == Reading::Changes) {
+        if tops.is_empty() && (!self.has_backlog() || *part == BacklogPart::Nothing) {
             return Ok(());
         }
         let notable = workspace.notable_entries();
         let state_reader = StateReader::new(workspace, &notable, store);
-        Scan::new(self, state_reader, before, touched, authors, reading).run(&tops)
+        Scan::new(self, state_reader, before, touched, authors, part).run(&tops)
+    }
+
+    /// Stores a part of the backlog and looks nowhere else, or each portion would store another version of a file that
+    /// keeps changing. An error is as in [`Self::update`].
+    pub fn read_backlog(&mut self, workspace: &Workspace, store: &dyn UndoStore, part: &BacklogPart) -> io::Result<()> {
+        let notable = workspace.notable_entries();
+        let state_reader = StateReader::new(workspace, &notable, store);
+        Scan::new(self, state_reader, PathMap::default(), Some(ChangedPaths::new()), Authors::Anyone, part).run(&[])
     }
 
     /// The topmost paths that may have changed.

@@ -11,7 +11,7 @@ use nix::fcntl::AT_FDCWD;
 use palier_types::{Entry, Stamp, State, Why};
 
 use super::{
-    Authors, Checkpoint, Reading,
+    Authors, BacklogPart, Checkpoint,
     known::{Known, stamp_of},
     path_map::PathMap,
 };
@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-/// About how many bytes one [portion](Reading::Portion) has. A command's change may have to wait behind one.
+/// About how many bytes one [portion](BacklogPart::Portion) has. A command's change may have to wait behind one.
 const PORTION_BYTES: u64 = 4 << 20;
 /// What a file counts for in a portion, besides its content.
 const FILE_BYTES: u64 = 4 << 10;
@@ -51,7 +51,7 @@ pub struct Scan<'a> {
     /// Reading waits until the walk is over, so that progress can be told.
     to_read: Vec<PathBuf>,
     newly_linked: HashSet<u64>,
-    reading: &'a Reading,
+    part: &'a BacklogPart,
     authors: Authors,
     /// How much of a portion has been taken on.
     portion: u64,
@@ -64,7 +64,7 @@ impl<'a> Scan<'a> {
         before: PathMap<Known>,
         touched: Option<ChangedPaths>,
         authors: Authors,
-        reading: &'a Reading,
+        part: &'a BacklogPart,
     ) -> Self {
         let stored_dirs = before.values().filter(|was| authors == Authors::Anyone && was.is_stored_dir());
         Self {
@@ -79,7 +79,7 @@ impl<'a> Scan<'a> {
             state_reader,
             before,
             touched,
-            reading,
+            part,
         }
     }
 
@@ -156,7 +156,7 @@ impl<'a> Scan<'a> {
             Some(true) if self.touched.is_some() && !self.is_touched(at.path) || is_idle && !was_secret() => {
                 self.before.remove(at.path);
             }
-            None if is_idle && *self.reading == Reading::Portion && self.portion > PORTION_BYTES && !was_secret() => {
+            None if is_idle && *self.part == BacklogPart::Portion && self.portion > PORTION_BYTES && !was_secret() => {
                 if self.state_reader.is_named_secret(at.path) || self.state_reader.is_excluded(at.path) {
                     return false;
                 }
@@ -175,12 +175,12 @@ impl<'a> Scan<'a> {
     }
 
     fn read_backlog(&mut self) -> io::Result<()> {
-        let (top, most) = match self.reading {
-            Reading::Changes => return Ok(()),
-            Reading::Portion if self.checkpoint.is_watching() => (Path::new("/"), PORTION_BYTES),
+        let (top, most) = match self.part {
+            BacklogPart::Nothing => return Ok(()),
+            BacklogPart::Portion if self.checkpoint.is_watching() => (Path::new("/"), PORTION_BYTES),
             // Each further portion would cost a walk of the whole tree.
-            Reading::Portion => (Path::new("/"), u64::MAX),
-            Reading::Beneath(top) => (top.as_path(), u64::MAX),
+            BacklogPart::Portion => (Path::new("/"), u64::MAX),
+            BacklogPart::Beneath(top) => (top.as_path(), u64::MAX),
         };
         let mut next = self.checkpoint.next_unread.clone();
         while let Some(first) = next.take_if(|_| self.portion < most) {
