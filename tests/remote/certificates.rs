@@ -221,6 +221,7 @@ fn no_grant_reads_the_key_or_changes_an_authority() {
         assert_has(&granting("read", &authority).unwrap().run(&format!("cat {authority:?}")), "CERTIFICATE");
         granting("write", &other).unwrap();
 
+        world.config(&format!("allow_workspaces = [{dir:?}]\n{}", fleet.config("")));
         let request = v1::OpenSessionRequest { workspace: dir.display().to_string(), ..world.request(SHELL) };
         assert_fault(world.try_open(request), Code::PermissionDenied, "the daemon's TLS files");
         let asked = world.open(SHELL).call(

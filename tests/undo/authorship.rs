@@ -46,13 +46,14 @@ fn what_the_person_does_beside_a_job_stays_theirs() {
 }
 
 #[test]
-fn a_running_job_is_older_than_later_calls_however_late_its_first_change() {
+fn a_job_is_older_than_later_calls_however_late_its_first_change() {
     as_user(|world| {
         let session = world.open(EVERY_TOOL);
         let late = "until [ -e a ]; do sleep 0.01; done; echo job > log; sleep 600";
-        session.call("bash", json!({"command": late, "background": true})).expect(Status::Ok);
+        let job = session.call("bash", json!({"command": late, "background": true}));
         session.call("write_file", json!({"path": "a", "content": "agent\n"})).expect(Status::Ok);
         eventually("the job has written", || world.exists("log"));
+        session.call("job_stop", json!({"job_id": job.text("job_id")})).expect(Status::Ok);
         world.replays("undo");
         assert_eq!(world.sh("ls"), "log\n");
     });

@@ -111,3 +111,33 @@ fn neither_a_failed_rename_nor_a_grant_above_the_workspace_lifts_the_guard() {
         assert_eq!(workspace.join("data/mine").metadata().unwrap().len(), 2 << 20);
     });
 }
+
+#[test]
+fn a_checkpoint_that_is_evicted_before_a_commands_first_change_is_taken_again_or_the_change_is_refused() {
+    for is_other_busy in [false, true] {
+        as_user(|world| {
+            world.config("undo_max_size = \"12MiB\"");
+            world.sh("mkdir ../other; for file in precious ../other/large; do head -c 7M /dev/urandom > $file; done");
+            let (session, before) = (world.open(SHELL), world.sh("cksum precious"));
+            let call = world.start(&session, "bash", json!({ "command": "sleep 600 || rm precious" }));
+            eventually("it sleeps", || world.count("sleep") == 1);
+            let (sleeper, _) = world.processes().into_iter().find(|(_, name)| name == "sleep").unwrap();
+
+            let workspace = world.workspace.with_file_name("other").display().to_string();
+            let other = world.try_open(OpenSessionRequest { workspace, ..world.request(SHELL) }).unwrap();
+            other.run("chmod u+w .; touch new");
+            if is_other_busy {
+                other.call("bash", json!({ "command": "sleep 600", "background": true })).expect(Status::Ok);
+            }
+            rustix::process::kill_process(sleeper, rustix::process::Signal::KILL).unwrap();
+            let ended = call.finish();
+            if is_other_busy {
+                assert_has(&ended.failed_with("Input/output error").message, "undo_max_size");
+            } else {
+                assert_eq!(ended.changes(), ["deleted precious"]);
+                world.replays("undo");
+            }
+            assert_eq!(world.sh("cksum precious"), before);
+        });
+    }
+}

@@ -1,8 +1,9 @@
 //! The Prometheus metrics. No label's value comes from a client, so their number is bounded.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use palier_api::v1::Status;
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -19,22 +20,33 @@ struct Counters {
     refusals: Family<Labels<1>, Counter>,
 }
 
-static COUNTERS: LazyLock<Counters> = LazyLock::new(|| Counters {
-    calls: Family::default(),
-    // From a quarter of a millisecond to a quarter of an hour.
-    durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 4.0, 12))),
-    refusals: Family::default(),
-});
+static COUNTERS: OnceLock<Counters> = OnceLock::new();
+
+/// Starts to count. A daemon that serves no metrics never does.
+pub fn start() {
+    counters();
+}
+
+fn counters() -> &'static Counters {
+    COUNTERS.get_or_init(|| Counters {
+        calls: Family::default(),
+        // From a quarter of a millisecond to a quarter of an hour.
+        durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 4.0, 12))),
+        refusals: Family::default(),
+    })
+}
 
 /// Counts a call that has ended.
-pub fn call(tool: &str, status: String, took: Duration) {
-    COUNTERS.calls.get_or_create(&[("tool", tool.to_owned()), ("status", status)]).inc();
-    COUNTERS.durations.get_or_create(&[("tool", tool.to_owned())]).observe(took.as_secs_f64());
+pub fn call(tool: &str, status: Status, took: Duration) {
+    let Some(Counters { calls, durations, .. }) = COUNTERS.get() else { return };
+    calls.get_or_create(&[("tool", tool.to_owned()), ("status", status.name())]).inc();
+    durations.get_or_create(&[("tool", tool.to_owned())]).observe(took.as_secs_f64());
 }
 
 /// Counts a call, a session or a connection that was refused.
 pub fn refusal(reason: impl Into<String>) {
-    COUNTERS.refusals.get_or_create(&[("reason", reason.into())]).inc();
+    let Some(Counters { refusals, .. }) = COUNTERS.get() else { return };
+    refusals.get_or_create(&[("reason", reason.into())]).inc();
 }
 
 /// What is measured for each scrape.
@@ -63,9 +75,9 @@ pub fn text(state: State) -> String {
         gauges
     };
     let mut all = Registry::with_prefix("palier");
-    all.register("calls", "Calls that have ended", COUNTERS.calls.clone());
-    all.register_with_unit("call_duration", "How long calls took", Unit::Seconds, COUNTERS.durations.clone());
-    all.register("refusals", "Calls, sessions and connections that were refused", COUNTERS.refusals.clone());
+    all.register("calls", "Calls that have ended", counters().calls.clone());
+    all.register_with_unit("call_duration", "How long calls took", Unit::Seconds, counters().durations.clone());
+    all.register("refusals", "Calls, sessions and connections that were refused", counters().refusals.clone());
     all.register("prompts_waiting", "Prompts that wait for a person", gauge(state.prompts));
     all.register("connections", "Connections of remote clients", gauge(state.connections));
     all.register("sessions", "Open sessions", by("level", state.levels));

@@ -17,6 +17,9 @@ pub enum Refusal {
          allow_workspaces = [{path:?}] in {}", config.display()
     )]
     Workspace { path: PathBuf, reason: String, config: PathBuf },
+    /// The workspace holds one of the daemon's TLS files.
+    #[error("the workspace {path:?} is refused: it holds {file:?}, one of the daemon's TLS files. Move those to {}", config.display())]
+    Tls { path: PathBuf, file: PathBuf, config: PathBuf },
     /// The grant reaches a place that no agent may.
     #[error("access to {path:?} cannot be granted: {reason}. Grant a narrower path")]
     Grant { path: PathBuf, reason: String },
@@ -25,13 +28,21 @@ pub enum Refusal {
 impl Dirs {
     /// Refuses a canonical `workspace` that is too wide or overlaps Palier's files, unless `allow_workspaces` lists it.
     pub fn check_workspace(&self, config: &Config, workspace: &Path) -> Result<(), Refusal> {
+        // Palier's own directories are hidden even in a declared workspace.
+        let mut files = config
+            .listen
+            .iter()
+            .flat_map(Listen::files)
+            .filter(|file| !paths::real(file).starts_with(paths::real(&self.config)));
+        if let Some(file) = files.find(|file| overlap(workspace, file, "").is_some()) {
+            return Err(Refusal::Tls { path: workspace.to_owned(), file: file.clone(), config: self.config.clone() });
+        }
         let reason = if workspace.parent().is_none() {
             Some("it is the whole file system".to_owned())
         } else if paths::real(&self.home).starts_with(workspace) || is_conventional_home(workspace) {
             Some("it holds a whole home directory".to_owned())
         } else {
-            let reaches_tls = || config.listen.as_ref()?.reaches_tls(&Access::Write(workspace.to_owned()));
-            self.reaches_palier(workspace).or_else(|| self.reaches_profiles(workspace)).or_else(reaches_tls)
+            self.reaches_palier(workspace).or_else(|| self.reaches_profiles(workspace))
         };
         match reason {
             Some(reason) if !config.allow_workspaces.iter().any(|declared| paths::real(declared) == workspace) => {
@@ -67,19 +78,17 @@ impl Dirs {
 impl Listen {
     /// Refuses a canonical access with which an agent could pass for the daemon, or make itself an operator.
     pub fn check_grant(&self, access: &Access) -> Result<(), Refusal> {
-        let (Access::Read(path) | Access::Write(path)) = access else { return Ok(()) };
-        self.reaches_tls(access).map_or(Ok(()), |reason| Err(Refusal::Grant { path: path.clone(), reason }))
+        let (path, files) = match access {
+            Access::Read(path) => (path, vec![&self.key]),
+            Access::Write(path) => (path, self.files().collect()),
+            Access::Socket(_) | Access::Host(_) => return Ok(()),
+        };
+        let reason = files.into_iter().find_map(|file| overlap(path, file, "the daemon's TLS files"));
+        reason.map_or(Ok(()), |reason| Err(Refusal::Grant { path: path.clone(), reason }))
     }
 
-    fn reaches_tls(&self, access: &Access) -> Option<String> {
-        let (path, public) = match access {
-            Access::Read(path) => (path, Vec::new()),
-            Access::Write(path) => {
-                (path, [&self.certificate, &self.client_ca].into_iter().chain(&self.operator_ca).collect())
-            }
-            Access::Socket(_) | Access::Host(_) => return None,
-        };
-        [&self.key].into_iter().chain(public).find_map(|file| overlap(path, file, "the daemon's TLS files"))
+    fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.key, &self.certificate, &self.client_ca].into_iter().chain(&self.operator_ca)
     }
 }
 

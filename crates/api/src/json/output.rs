@@ -59,8 +59,9 @@ pub fn result(result: &v1::ToolResult) -> serde_json::Result<Value> {
         "call_id": result.call_id,
         "message": result.message,
         "gaps": result.gaps,
-        "output": result.output.as_ref().map_or(Ok(json!({})), |it| serde_json::from_str(&output(it)))?,
     });
+    // Inside `json!` it would be copied once more.
+    whole["output"] = result.output.as_ref().map_or(Ok(json!({})), |it| serde_json::from_str(&output(it)))?;
     if let Some(code) = result.error_code().name() {
         whole["error_code"] = code.into();
     }

@@ -47,9 +47,10 @@ impl Call {
             Access::Socket(_) if self.session.description.gaps.iter().any(|gap| gap.name == "unix-sockets") => {
                 Some("commands cannot use Unix sockets on this host".to_owned())
             }
-            _ => check_grant(&self.sessions.dirs, self.session.listen.as_ref(), &access).err(),
+            _ => None,
         };
-        match refusal {
+        // Even if the profile grants it: a path that was missing when the session opened has not been checked.
+        match refusal.or_else(|| check_grant(&self.sessions.dirs, self.session.listen.as_ref(), &access).err()) {
             Some(why) => Err(self.refuse(v1::Status::Denied, "Palier", format!("Nothing was run: {why}."))),
             None => Ok(access),
         }

@@ -142,7 +142,7 @@ pub fn start(
 /// Tells the metrics, the traces and the client's quota of a call that has ended.
 fn observe(call: &Call, result: &v1::ToolResult, trace: Parent, took: Duration) {
     let tool = call.tool.map_or("unknown", Tool::name);
-    metrics::call(tool, result.status().name(), took);
+    metrics::call(tool, result.status(), took);
     if let Some(reason) = result.error_code().name().filter(|_| result.status() != Status::Error) {
         metrics::refusal(reason);
     }

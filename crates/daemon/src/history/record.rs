@@ -1,7 +1,7 @@
 //! The set that takes a command's changes.
 //!
-//! Most commands change nothing. So one that has a supervisor gets its set only before its first change, and until then
-//! costs the store no work.
+//! Most commands change nothing. So one that has a supervisor, and is no job, gets its set only before its first change.
+//! Until then it costs the store no work.
 
 use std::io;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
-use palier_store::undo::{Head, JOB, Phase, Request as Ask, Room, SetId, Unlisted};
+use palier_store::undo::{CheckpointId, Head, JOB, Phase, Request as Ask, Room, SetId, Unlisted};
 use palier_types::Delta;
 use palier_workspace::undo::BacklogPart;
 
@@ -25,7 +25,7 @@ pub struct Record {
     pub(super) history: Arc<History>,
     pub(super) head: Head,
     phase: Phase,
-    room: Room,
+    checkpoint: CheckpointId,
     set: Option<SetId>,
     began: SystemTime,
     pub(super) recorded: Directories,
@@ -56,9 +56,13 @@ impl Record {
     ) -> io::Result<Self> {
         let mut recorder_lock = history.lock_recorder().await;
         let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
-        let (recorded, began, mut set) = (recorder_lock.prepare(room).await?, SystemTime::now(), None);
-        if !is_supervised {
-            let set = *set.insert(recorder_lock.begin(&head, phase, began, room).await?);
+        let (mut checkpoint, recorded) = recorder_lock.prepare(room).await?;
+        let (began, mut set) = (SystemTime::now(), None);
+        // The number of a job's set tells `palier undo` which calls came after its start.
+        if !is_supervised || phase == Phase::Job {
+            set = Some(recorder_lock.begin(&head, phase, began, &mut checkpoint).await?);
+        }
+        if let Some(set) = set.filter(|_| !is_supervised) {
             let claim_all = async {
                 recorder_lock.catch_up(BacklogPart::all()).await?;
                 history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
@@ -71,7 +75,7 @@ impl Record {
         history.running.fetch_add(1, Ordering::Relaxed);
         history.read_backlog_soon(&mut recorder_lock);
         let (history, has_backlog) = (Arc::clone(history), recorder_lock.has_backlog());
-        Ok(Self { history, head, phase, room, set, began, recorded, has_backlog })
+        Ok(Self { history, head, phase, checkpoint, set, began, recorded, has_backlog })
     }
 
     /// Its set, which is opened if this is the first change.
@@ -79,7 +83,8 @@ impl Record {
         if let Some(set) = self.set {
             return Ok(set);
         }
-        let set = self.history.lock_recorder().await.begin(&self.head, self.phase, self.began, self.room).await?;
+        let set =
+            self.history.lock_recorder().await.begin(&self.head, self.phase, self.began, &mut self.checkpoint).await?;
         Ok(*self.set.insert(set))
     }
 
@@ -101,7 +106,7 @@ impl Record {
         recorder_lock.look(Room::IfAny, None).await?;
         let finished = self.finish(unseen, Claims::Release).await?;
         (self.head.id, self.set, self.began) = (id::new(id::Kind::Call), None, SystemTime::now());
-        (self.phase, self.room) = (Phase::Command, Room::IfAny);
+        self.phase = Phase::Command;
         recorder_lock.state.is_unchecked = true;
         Ok(finished)
     }

@@ -259,29 +259,32 @@ impl RecorderLock<'_> {
         store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await.map(|()| set)
     }
 
-    /// Stores all that a command could destroy, as far as `room` asks. Gives the directories whose contents those are.
-    pub async fn prepare(&mut self, room: Room) -> io::Result<Directories> {
+    /// Stores all that a command could destroy, as far as `room` asks. Gives the checkpoint, and the directories whose
+    /// contents those are.
+    pub async fn prepare(&mut self, room: Room) -> io::Result<(CheckpointId, Directories)> {
         self.history.store.check()?;
         self.look(room, None).await?;
-        let recorded = self.state.recorder.as_ref().map(|recorder| recorder.connection.recorded().clone());
-        recorded.ok_or_else(|| io::Error::other("the workspace has no checkpoint"))
+        let prepared =
+            self.state.recorder.as_ref().and_then(|it| Some((it.checkpoint?, it.connection.recorded().clone())));
+        prepared.ok_or_else(|| io::Error::other("the workspace has no checkpoint"))
     }
 
-    /// Opens the set of a command that is about to change something. If the checkpoint has gone since
-    /// [`Self::prepare`], it is taken again.
-    pub async fn begin(&mut self, head: &Head, phase: Phase, began: SystemTime, room: Room) -> io::Result<SetId> {
-        for _ in 0..3 {
-            if let Some(checkpoint) = self.state.recorder.as_ref().and_then(|recorder| recorder.checkpoint)
-                && let Some(set) = self
-                    .history
-                    .store
-                    .ask(|reply| Ask::BeginCommand(head.clone(), phase, began, checkpoint, reply))
-                    .await?
-            {
+    /// Opens the set of a command that is about to change something. Only an open set keeps a checkpoint from being
+    /// collected, so if the `prepared` one has gone, every file is stored again first.
+    pub async fn begin(
+        &mut self,
+        head: &Head,
+        phase: Phase,
+        began: SystemTime,
+        prepared: &mut CheckpointId,
+    ) -> io::Result<SetId> {
+        for _ in 0..2 {
+            let begin = |reply| Ask::BeginCommand(head.clone(), phase, began, *prepared, reply);
+            if let Some(set) = self.history.store.ask(begin).await? {
                 return Ok(set);
             }
             self.state.recorder = None;
-            self.look(room, None).await?;
+            (*prepared, _) = self.prepare(Room::Required).await?;
         }
         Err(io::Error::other("the checkpoint keeps being collected"))
     }

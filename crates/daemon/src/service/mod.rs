@@ -50,6 +50,7 @@ impl Ports {
             let port =
                 Port::open(address, Duty::Metrics).await.map_err(|cause| Error::Port { table: "metrics", cause })?;
             tracing::info!(address = %port.address()?, "serving metrics");
+            crate::metrics::start();
             ports.metrics = Some(port);
         }
         Ok(ports)
