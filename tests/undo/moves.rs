@@ -127,6 +127,47 @@ fn a_large_file_comes_back_from_any_place() {
 }
 
 #[test]
+fn a_move_onto_an_empty_directory_is_taken_back() {
+    everywhere_and_unsupervised(|world| {
+        prepare(world);
+        world.sh("mkdir empty; mkdir -m 700 private");
+        let (before, session) = (world.picture(), world.open(SHELL));
+        for command in ["mv -T node_modules empty", "mv -T data private"] {
+            session.run(command);
+            world.replays("undo");
+            world.assert_is(&before);
+        }
+    });
+}
+
+#[test]
+fn a_directory_that_has_become_read_only_is_moved_back() {
+    as_user(|world| {
+        prepare(world);
+        world.open(SHELL).run("mv app/node_modules data/modules");
+        world.sh("chmod 500 data/modules");
+        world.replays("undo");
+        assert_eq!(world.sh("stat -c %a app/node_modules; cat app/node_modules/q/x; chmod 700 app/*"), "500\nq\n");
+    });
+}
+
+#[test]
+fn what_has_left_the_place_to_which_it_was_moved_is_a_conflict() {
+    as_user(|world| {
+        prepare(world);
+        let before = world.picture();
+        world.open(SHELL).run("mv data node_modules/data; rm plain");
+        world.sh("mv node_modules/data ../elsewhere");
+        let (moved, said) = (world.picture(), world.changes("undo"));
+        assert_eq!((&said["done"], &said["conflicts"]), (&json!(false), &json!(["node_modules/data"])));
+        world.assert_is(&moved);
+        world.sh("mv ../elsewhere node_modules/data");
+        world.replays("undo");
+        world.assert_is(&before);
+    });
+}
+
+#[test]
 fn a_new_install_in_the_way_is_kept() {
     as_user(|world| {
         prepare(world);

@@ -21,6 +21,8 @@ pub struct State {
 pub struct Change {
     pub id: String,
     pub before: State,
+    /// If it was a session, the workspace as each of its file tools found it.
+    pub before_file_tools: Vec<Snapshot>,
     pub after: State,
 }
 
@@ -95,7 +97,14 @@ impl Undo<'_> {
         )?;
 
         let is_the_calls = |path: &str| changed.contains(path) && (self.force || start.get(path) == after.get(path));
-        let is_restored = |path: &str| is_the_calls(path) && end.get(path) == before.get(path);
+        // Where commands' changes are not stored, a file tool's is all that can be taken back.
+        let is_as_a_tool_found = |path: &str| {
+            let mut found = self.change.before_file_tools.iter();
+            found.any(|it| !self.is_plain(it, path) && it.get(path) == end.get(path) && it.get(path) != after.get(path))
+                && (self.force || start.get(path) == after.get(path))
+        };
+        let is_restored =
+            |path: &str| is_the_calls(path) && end.get(path) == before.get(path) || is_as_a_tool_found(path);
         let is_new_parent = |path: &str| {
             let holds_changes = changed.iter().any(|it| *it != path && is_within(it, path));
             start.get(path).is_none() && end.get(path).is_some_and(Node::is_dir) && holds_changes
@@ -107,7 +116,8 @@ impl Undo<'_> {
                     to.places_of(node).any(|it| self.force || !self.is_plain(from, path) || !self.is_plain(to, it))
                 })
             };
-            let is_near = path.contains("set-aside") || changed.iter().any(|top| is_within(path, top));
+            let is_replaced = before.get(path).zip(after.get(path)).is_some_and(|(a, b)| a.identity != b.identity);
+            let is_near = is_replaced || path.contains("set-aside") || changed.iter().any(|top| is_within(path, top));
             let may_go = has_moved(start, end) || is_the_calls(path) && end.get(path).is_some();
             is_near && may_go && (has_moved(end, start) || end.get(path) == before.get(path))
         };
@@ -142,6 +152,22 @@ impl Undo<'_> {
             };
             end.0.iter().filter(|(top, node)| start.places_of(node).all(|it| it != *top)).any(has_come)
         };
+        // Git's summaries of its objects stay with the objects that stay.
+        let is_kept_summary = |path: &&str| {
+            let is_kept = |it: &String| is_within(it, ".git/objects") && before.get(it).is_none();
+            is_within(path, ".git/objects/info") && end.get(path) == start.get(path) && end.0.keys().any(is_kept)
+        };
+        // Force passes over the conflict that what was moved to a place that is not stored has left that place.
+        let is_out_of_reach = |path: &&str| {
+            let has_left = |node: &Node, to: &str| !self.is_plain(after, to) && start.get(to) != Some(node);
+            let mut tops = before.0.iter().filter(|(top, _)| self.force && is_within(path, top));
+            tops.any(|(_, node)| after.places_of(node).any(|to| has_left(node, to)))
+        };
+        // A write through a link in such a place raises no event, and no rescan finds a file that has gone since.
+        let is_unnoticed = |path: &&str| {
+            let has_unstored_name = |node: &Node| before.places_of(node).any(|it| !self.is_plain(before, it));
+            start.get(path).is_none() && after.get(path).is_some() && before.get(path).is_some_and(has_unstored_name)
+        };
         let is_missed = |path: &&str| match before.get(path) {
             None => end.get(path).is_some() && !may_stay(path),
             Some(node) => {
@@ -151,7 +177,9 @@ impl Undo<'_> {
         };
         let changed = self.changed();
         let claimed = changed.iter().copied().filter(|path| !unclaimed.contains(*path));
-        self.never("an undo did not restore", claimed.filter(is_missed).filter(|path| !is_moved_back(path)))?;
+        let has_reason =
+            |path: &&str| is_moved_back(path) || is_kept_summary(path) || is_out_of_reach(path) || is_unnoticed(path);
+        self.never("an undo did not restore", claimed.filter(is_missed).filter(|path| !has_reason(path)))?;
 
         let is_left_elsewhere = |path: &&str| {
             let is_top = !self.is_plain(before, path) && self.is_in_sight(before, path) && !path.contains("set-aside");

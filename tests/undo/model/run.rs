@@ -40,12 +40,13 @@ impl<'a> Run<'a> {
     }
 
     pub fn take(&mut self, number: usize, step: &Step) -> Result<(), Fault> {
+        let mut before_file_tools = Vec::new();
         let id = match step {
             Step::Person(script) => {
                 self.world.command("bash").args(["-c", &format!("{DATES}; {script}")]).output().unwrap();
                 None
             }
-            Step::Agent(calls) => self.call(calls),
+            Step::Agent(calls) => self.call(calls, &mut before_file_tools),
             Step::Interrupted(script) => self.interrupt(script),
             Step::Kill(victims) => {
                 self.kill(*victims, &self.world.processes());
@@ -59,7 +60,7 @@ impl<'a> Run<'a> {
             self.made_when_full
                 .extend(made.filter(|it| !before.workspace.has_content(it)).map(|it| it.content.clone()));
         }
-        self.note(number, id, before);
+        self.note(number, id, before, before_file_tools);
         Ok(())
     }
 
@@ -72,9 +73,9 @@ impl<'a> Run<'a> {
         std::mem::replace(&mut self.state, State { workspace, backups: Snapshot::of(&self.world.home.join("backups")) })
     }
 
-    fn note(&mut self, number: usize, id: Option<String>, before: State) {
+    fn note(&mut self, number: usize, id: Option<String>, before: State, before_file_tools: Vec<Snapshot>) {
         if let Some(id) = id.filter(|_| !before.workspace.differences(&self.state.workspace).is_empty()) {
-            self.changes.insert(number, Change { id, before, after: self.state.clone() });
+            self.changes.insert(number, Change { id, before, before_file_tools, after: self.state.clone() });
         }
     }
 
@@ -84,12 +85,15 @@ impl<'a> Run<'a> {
         self.session.as_ref()
     }
 
-    fn call(&mut self, calls: &[(&str, Value)]) -> Option<String> {
+    fn call(&mut self, calls: &[(&str, Value)], before_file_tools: &mut Vec<Snapshot>) -> Option<String> {
+        let workspace = &self.world.workspace;
         self.session.take_if(|_| calls.len() > 1);
         let (session, mut id) = (self.session()?, String::new());
         for (tool, mut arguments) in calls.iter().cloned() {
             if let Some(Value::String(script)) = arguments.get_mut("command") {
                 *script = format!("{DATES}; {script}");
+            } else if calls.len() > 1 {
+                before_file_tools.push(Snapshot::of(workspace));
             }
             id = session.try_call(tool, arguments).map(|reply| reply.call_id).unwrap_or_default();
         }
@@ -158,7 +162,7 @@ impl<'a> Run<'a> {
             (false, _) => "refused",
         });
         if said["done"] == true {
-            self.note(number, Some(text(&said["changes"]["id"])), start);
+            self.note(number, Some(text(&said["changes"]["id"])), start, Vec::new());
         } else if said["done"] == false && !is_done {
             self.changes.insert(of, change);
         }

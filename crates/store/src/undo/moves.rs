@@ -1,6 +1,6 @@
 //! Recording where a command has moved things that are not stored, so that an undo can move them back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use palier_types::{Delta, Mark, State, compose};
@@ -25,12 +25,18 @@ impl Undo {
         if gone.is_empty() {
             return Ok(deltas);
         }
-        let is_arrival =
-            |delta: &&mut Delta| !delta.old.is_dir() && delta.new != State::Absent && delta.new.left_out().is_none();
+        // A directory can be moved onto an empty one. That shows only in what it brings.
+        let is_unchanged = |dir: &&Path| deltas.binary_search_by(|delta| (*delta.path).cmp(dir)).is_err();
+        let made = deltas.iter().filter(|delta| delta.old == State::Absent);
+        let mut filled = Vec::new();
+        for dir in BTreeSet::from_iter(made.filter_map(|delta| delta.path.parent()).filter(is_unchanged)) {
+            filled.extend(self.state_at(workspace, dir)?.map(|state| Delta::new(dir, state.clone(), state)));
+        }
+        let is_arrival = |delta: &&mut Delta| delta.new != State::Absent && delta.new.left_out().is_none();
         let mut stamp = self.connection.prepare_cached(
             "SELECT inode, size, time FROM entries JOIN checkpoints ON checkpoint = id WHERE workspace = ? AND path = ?",
         )?;
-        for delta in deltas.iter_mut().filter(is_arrival) {
+        for delta in deltas.iter_mut().chain(&mut filled).filter(is_arrival) {
             let read =
                 |row: &rusqlite::Row| Ok([row.get::<_, i64>(0)?, row.get(1)?, row.get(2)?].map(i64::cast_unsigned));
             let found = stamp.query_row([encoding::bytes(workspace), encoding::bytes(&delta.path)], read).ok();
@@ -47,6 +53,6 @@ impl Undo {
                 self.write(|db| add_delta(db, workspace, set, delta))?;
             }
         }
-        Ok(deltas)
+        Ok(compose(deltas.into_iter().chain(filled)))
     }
 }

@@ -9,6 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use nix::errno::Errno;
 use palier_types::{Delta, Mark, State, Why};
 
 use super::{
@@ -18,6 +19,7 @@ use super::{
 };
 use crate::{
     guard::file_name,
+    modes,
     sys::{self, Kind, Stat},
 };
 
@@ -43,8 +45,17 @@ impl Move {
     }
 }
 
-/// Finds what `deltas` want back, among what they would remove. The moves are sorted by where they go.
-pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
+/// What a list of changes would move.
+#[derive(Default)]
+pub struct Found {
+    /// Sorted by where they go.
+    pub moves: Vec<Move>,
+    /// The two ends of each move whose source is no longer there.
+    pub missing: Vec<(PathBuf, PathBuf)>,
+}
+
+/// Finds what `deltas` want back, among what they would remove.
+pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Found {
     let mut wanted = HashMap::new();
     for delta in deltas {
         if let State::LeftOut { why, mark: mark @ [1..=u64::MAX, ..] } = delta.new
@@ -55,7 +66,7 @@ pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
         }
     }
     let mut found = Vec::new();
-    let going = || deltas.iter().filter(|delta| delta.old != State::Absent && !matches!(delta.new, State::Dir { .. }));
+    let going = || deltas.iter().filter(|delta| delta.old != State::Absent && !is_mode_only(delta));
     let mut unstored_dirs = Vec::new();
     for delta in going() {
         let Some((stat, marks)) = (!wanted.is_empty()).then(|| marks_at(opener, &delta.path)).flatten() else {
@@ -97,13 +108,17 @@ pub fn find(opener: &mut PathOpener, deltas: &[&Delta]) -> Vec<Move> {
     };
     let mut moves: Vec<_> = found.into_iter().map(into_move).collect();
     moves.sort_by(|a, b| a.to.cmp(&b.to));
-    moves
+    let ends = |delta: &&Delta| Some((delta.path.clone(), wanted.get(&delta.old.mark()?)?.0.to_owned()));
+    Found { moves, missing: going().filter_map(ends).collect() }
 }
 
 /// Whether `deltas`, which are sorted, do more to a directory than set its mode.
 fn is_replaced(deltas: &[&Delta], dir: &Path) -> bool {
-    let is_mode_only = |delta: &Delta| matches!((&delta.old, &delta.new), (State::Dir { .. }, State::Dir { .. }));
     deltas.binary_search_by(|it| (*it.path).cmp(dir)).is_ok_and(|at| !is_mode_only(deltas[at]))
+}
+
+fn is_mode_only(delta: &Delta) -> bool {
+    matches!((&delta.old, &delta.new), (State::Dir { .. }, State::Dir { .. }))
 }
 
 /// What `path` comes to be when the directory `from` is renamed to `to`.
@@ -168,6 +183,12 @@ impl Writer<'_> {
     }
 
     fn rename(&mut self, from: &Path, to: &Path) -> io::Result<()> {
-        Ok(sys::rename_new(self.opener.parent(from)?, file_name(from), self.opener.parent(to)?, file_name(to))?)
+        let (source, target) = (self.opener.parent(from)?, self.opener.parent(to)?);
+        let rename = || sys::rename_new(&source, file_name(from), &target, file_name(to));
+        match rename() {
+            // A directory's `..` changes with its parent, so the directory itself must be writable.
+            Err(Errno::EACCES) => modes::while_open(&source, file_name(from), || Ok(rename()?)),
+            renamed => Ok(renamed?),
+        }
     }
 }

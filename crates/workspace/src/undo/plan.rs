@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     hazards,
-    moves::{self, Move, marks_at, rebase},
+    moves::{self, Found, Move, marks_at, rebase},
     opener::PathOpener,
     repositories,
     state_reader::{Seen, left_out},
@@ -97,16 +97,18 @@ impl Plan {
 
 /// Works out the steps, and records each with what it replaces.
 pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
-    let mut plan = Plan::default();
-    if order.purpose != Purpose::Apply {
-        plan.moves = moves::find(opener, &Vec::from_iter(&order.deltas));
-    }
+    let Found { mut moves, mut missing } = match order.purpose {
+        Purpose::Apply => Found::default(),
+        Purpose::Undo | Purpose::Protect => moves::find(opener, &Vec::from_iter(&order.deltas)),
+    };
     let selected = (!order.paths.is_empty()).then(|| {
         let is_touched = |end: &Path| order.paths.iter().any(|path| path.starts_with(end) || end.starts_with(path));
-        plan.moves.retain(|it| is_touched(&it.from) || is_touched(&it.to));
-        let ends = plan.moves.iter().flat_map(|it| [&it.from, &it.to]);
+        moves.retain(|it| is_touched(&it.from) || is_touched(&it.to));
+        missing.retain(|(from, to)| is_touched(from) || is_touched(to));
+        let ends = moves.iter().flat_map(|it| [&it.from, &it.to]);
         select(order.deltas.clone(), &Vec::from_iter(order.paths.iter().chain(ends)))
     });
+    let mut plan = Plan { moves, ..Plan::default() };
     let mut deltas = Vec::from_iter(selected.as_ref().unwrap_or(&order.deltas));
     if order.purpose != Purpose::Protect {
         deltas = repositories::keep_whole(opener.state_reader.store, opener.state_reader.workspace, deltas, &mut plan);
@@ -144,6 +146,7 @@ pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
 
     let Planner { opener, mut plan, lost, .. } = planner;
     if order.purpose == Purpose::Undo {
+        plan.conflicts.extend(missing.into_iter().map(|(from, _)| from));
         plan.objections.extend(hazards::find(&opener.state_reader, &plan, &lost, order.force)?);
     }
     plan.conflicts.sort();

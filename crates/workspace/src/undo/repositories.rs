@@ -109,11 +109,11 @@ fn is_addition(delta: &Delta, objects: &Path, future: &Future) -> bool {
         || delta.new.blob().is_some() && is_object(&delta.path) && is_usable()
 }
 
-/// Whether a file in the directory of objects is a loose one, or a part of a pack that git needs.
+/// Whether a file in the directory of objects is a loose one, or a part of one pack.
 fn is_object(file: &Path) -> bool {
     match file.parent().map(file_name) {
         Some(dir) if dir == "pack" => {
-            ["pack", "idx", "promisor", "mtimes"].iter().any(|end| file.extension() == Some(end.as_ref()))
+            ["pack", "idx", "rev", "promisor", "mtimes"].iter().any(|end| file.extension() == Some(end.as_ref()))
         }
         dir => dir.is_some_and(|dir| dir.len() == 2 && dir.as_bytes().iter().all(u8::is_ascii_hexdigit)),
     }
