@@ -1,4 +1,4 @@
-//! Finding a cgroup that the daemon may divide among commands.
+//! The daemon's cgroup: how much memory it allows, and whether the daemon may divide it among commands.
 
 use std::fs;
 use std::io;
@@ -7,10 +7,24 @@ use std::path::{Path, PathBuf};
 
 use procfs_core::{FromRead, ProcessCGroups};
 
+fn own_cgroup() -> Option<PathBuf> {
+    let unified = ProcessCGroups::from_file("/proc/self/cgroup").ok()?.into_iter().find(|it| it.hierarchy == 0)?;
+    Some(Path::new("/sys/fs/cgroup").join(unified.pathname.strip_prefix('/')?))
+}
+
+/// The most memory that the daemon and all its commands may take, as in a container or a pod that has a limit.
+pub fn memory_limit() -> Option<u64> {
+    lowest_limit(&own_cgroup()?)
+}
+
+fn lowest_limit(cgroup: &Path) -> Option<u64> {
+    let limit = |dir: &Path| fs::read_to_string(dir.join("memory.max")).ok()?.trim().parse().ok();
+    cgroup.ancestors().filter_map(limit).min()
+}
+
 /// The cgroup under which commands get their own, if one was delegated and has the controllers for it.
 pub fn delegated_cgroup() -> Option<PathBuf> {
-    let unified = ProcessCGroups::from_file("/proc/self/cgroup").ok()?.into_iter().find(|it| it.hierarchy == 0)?;
-    let own = Path::new("/sys/fs/cgroup").join(unified.pathname.strip_prefix('/')?);
+    let own = own_cgroup()?;
     if !is_delegated(&own) {
         return None;
     }
@@ -45,4 +59,20 @@ fn divide(own: &Path) -> io::Result<PathBuf> {
         fs::write(parent.join("cgroup.subtree_control"), "+memory +pids")?;
     }
     Ok(commands)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_limit_above_a_cgroup_counts() {
+        let top = tempfile::tempdir().unwrap();
+        for (dir, limit) in [("pods", "max\n"), ("pods/one", "4096\n"), ("pods/one/daemon", "8192\n")] {
+            fs::create_dir(top.path().join(dir)).unwrap();
+            fs::write(top.path().join(dir).join("memory.max"), limit).unwrap();
+        }
+        assert_eq!(lowest_limit(&top.path().join("pods/one/daemon")), Some(4096));
+        assert_eq!(lowest_limit(&top.path().join("pods")), None);
+    }
 }

@@ -111,7 +111,9 @@ fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::
 
 fn limits_of(settings: &SessionSettings) -> Limits {
     let machine = limits::machine_memory();
-    let (memory, tmp) = (machine / 4 * 3, machine / 4);
+    // At its limit, Kubernetes kills all that is in a container. So one command must be ended first.
+    let in_cgroup = super::cgroup::memory_limit().map_or(u64::MAX, |limit| limit / 10 * 9);
+    let (memory, tmp) = (in_cgroup.min(machine / 4 * 3), machine / 4);
     let defaults = palier_policy::Limits {
         max_memory: Some(memory),
         max_processes: Some(limits::DEFAULT_PROCESSES),
