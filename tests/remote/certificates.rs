@@ -231,3 +231,25 @@ fn no_grant_reads_the_key_or_changes_an_authority() {
         assert_has(&asked.expect(v1::Status::Denied).message, "the daemon's TLS files");
     });
 }
+
+#[test]
+fn an_open_session_loses_a_grant_once_the_key_lies_beneath_it() {
+    as_user(|world| {
+        let fleet = Fleet::start(world, "");
+        let (key, dir) = (fleet.file("daemon.key"), world.home.join("later"));
+        let (by_profile, by_person) = (world.open(&format!("{SHELL}read = [{dir:?}]")), world.open(SHELL));
+        let moved = world.write(dir.join("daemon.key"), world.read(&key));
+        let command = format!("cat {:?}", world.write(dir.join("beside"), "text\n"));
+        let asking = json!({ "command": command, "access": { "read": dir, "reason": "To look." } });
+        world.approver().decide(&by_person, "bash", asking.clone(), v1::Verdict::Session);
+        assert_eq!(by_person.run(&command), "text\n");
+
+        world.config(&fleet.config("").replace(key.to_str().unwrap(), moved.to_str().unwrap()));
+        // A session that opens has the config read again.
+        world.open(SHELL);
+        for session in [by_profile, by_person] {
+            session.fails(&command, world.read_error());
+            assert_has(&session.call("bash", asking.clone()).expect(v1::Status::Denied).message, "TLS files");
+        }
+    });
+}

@@ -24,9 +24,7 @@ const HOME_EXPIRY: Duration = Duration::from_secs(3600);
 
 pub struct Daemon {
     pub dirs: Dirs,
-    /// The last config that could be read.
-    config: Mutex<Config>,
-    /// Whether that is an earlier daemon's. It then serves for undo, but no session may open under it.
+    /// Whether the config is an earlier daemon's. It then serves for undo, but no session may open under it.
     config_is_inherited: AtomicBool,
     pub audit: Audit,
     pub sessions: Arc<Sessions>,
@@ -52,9 +50,9 @@ impl Daemon {
         let store = Store::open(&dirs.state, retention(config.undo_retention_days, config.undo_max_size)).await;
         let histories = Histories::new(store.map_err(Error::Undo)?);
         histories.recover_at_start(&dirs, &config).await?;
-        let (executors, sessions) = (Executors::new(&dirs, histories, cgroup), Arc::new(Sessions::new(dirs.clone())));
+        let executors = Executors::new(&dirs, histories, cgroup);
+        let sessions = Arc::new(Sessions::new(dirs.clone(), config));
         Ok(Arc::new(Self {
-            config: config.into(),
             config_is_inherited,
             clients: Clients::default(),
             empty_workspaces: EmptyWorkspaces::new(&dirs),
@@ -68,11 +66,11 @@ impl Daemon {
     }
 
     pub fn config(&self) -> Config {
-        lock(&self.config).clone()
+        lock(&self.sessions.config).clone()
     }
 
     pub fn listen(&self) -> Option<Listen> {
-        lock(&self.config).listen.clone()
+        lock(&self.sessions.config).listen.clone()
     }
 
     /// The refusal of a remote client, once `[listen]` has been taken out of the config.
@@ -98,7 +96,7 @@ impl Daemon {
 
     pub fn take_config(&self, new: Config) {
         let undo_retention = |config: &Config| retention(config.undo_retention_days, config.undo_max_size);
-        let mut config = lock(&self.config);
+        let mut config = lock(&self.sessions.config);
         if undo_retention(&config) != undo_retention(&new) {
             self.store().set_retention(undo_retention(&new));
         }
@@ -138,7 +136,7 @@ impl Daemon {
     }
 
     pub fn home_retention(&self) -> Duration {
-        days(lock(&self.config).home_retention_days)
+        days(lock(&self.sessions.config).home_retention_days)
     }
 
     /// Lets writes finish, ends everything else, and leaves the stores whole.

@@ -27,6 +27,7 @@ pub enum Refusal {
 
 impl Dirs {
     /// Refuses a canonical `workspace` that is too wide or overlaps Palier's files, unless `allow_workspaces` lists it.
+    /// One that shows a TLS file is refused even then.
     pub fn check_workspace(&self, config: &Config, workspace: &Path) -> Result<(), Refusal> {
         // Palier's own directories are hidden even in a declared workspace.
         let mut files = config

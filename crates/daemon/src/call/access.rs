@@ -1,6 +1,7 @@
 //! What a command gets beyond its profile, and what a person should know before they let it run.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use palier_api::v1::{self, ErrorCode};
 use palier_policy::{Access, Hosts, Scope, normalize};
@@ -10,7 +11,6 @@ use palier_workers::workspace::LeftOut;
 
 use super::context::Call;
 use crate::outcome::{Outcome, Stopped};
-use crate::settings::check_grant;
 use crate::sync::unblock;
 
 impl Call {
@@ -50,7 +50,7 @@ impl Call {
             _ => None,
         };
         // Even if the profile grants it: a path that was missing when the session opened has not been checked.
-        match refusal.or_else(|| check_grant(&self.sessions.dirs, self.session.listen.as_ref(), &access).err()) {
+        match refusal.or_else(|| self.sessions.check_grant(&access).err()) {
             Some(why) => Err(self.refuse(v1::Status::Denied, "Palier", format!("Nothing was run: {why}."))),
             None => Ok(access),
         }
@@ -64,6 +64,7 @@ impl Call {
         if granted.is_empty() && allowed.is_none() {
             return Ok(granted);
         }
+        let sessions = Arc::clone(&self.sessions);
         unblock(move || {
             if let Some(why) = allowed.as_ref().and_then(why_unusable) {
                 return Err(Stopped::error(
@@ -71,7 +72,8 @@ impl Call {
                     format!("`access` cannot be granted: {why}. Name a path that exists."),
                 ));
             }
-            granted.retain(|access| why_unusable(access).is_none());
+            // Palier's own files may have come to lie there since it was granted.
+            granted.retain(|access| why_unusable(access).is_none() && sessions.check_grant(access).is_ok());
             Ok(granted.into_iter().chain(allowed).collect())
         })
         .await

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use palier_policy::{Dirs, Scope};
+use palier_policy::{Access, Config, Dirs, Scope};
 use palier_store::{Event, EventOutcome, Kind};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
@@ -13,12 +13,14 @@ use tonic::Status;
 use super::saved::{Holder, SavedGrants};
 use super::state::Session;
 use crate::limits;
-use crate::sync::lock;
-use crate::sync::unblock;
+use crate::settings::check_grant;
+use crate::sync::{lock, unblock};
 
 /// Every open session.
 pub struct Sessions {
     pub dirs: Dirs,
+    /// The last config that could be read.
+    pub config: Mutex<Config>,
     /// Read from loading a session's saved grants until it is listed, and written to save or revoke one. So a session
     /// that is opening misses neither.
     pub saved_grants: tokio::sync::RwLock<()>,
@@ -32,9 +34,10 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    pub fn new(dirs: Dirs) -> Self {
+    pub fn new(dirs: Dirs, config: Config) -> Self {
         Self {
             dirs,
+            config: config.into(),
             saved_grants: tokio::sync::RwLock::default(),
             open: Mutex::default(),
             slots: Arc::new(Semaphore::new(limits::SESSIONS)),
@@ -42,6 +45,12 @@ impl Sessions {
             closing: TaskTracker::new(),
             calls: TaskTracker::new(),
         }
+    }
+
+    /// Refuses an access that nobody can grant under today's config, whatever held when it was granted. It reads the disk.
+    pub fn check_grant(&self, access: &Access) -> Result<(), String> {
+        let listen = lock(&self.config).listen.clone();
+        check_grant(&self.dirs, listen.as_ref(), access)
     }
 
     /// Takes a place for a session that is about to open.

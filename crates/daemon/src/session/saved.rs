@@ -14,7 +14,7 @@ use palier_policy::{Access, Dirs, Hosts, Scope, Tool};
 use palier_types::name;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::{SessionSettings, check_grant};
+use crate::settings::SessionSettings;
 
 /// How a saved grant's id starts. That of a session's starts with `g`.
 const ID_PREFIX: char = 'w';
@@ -139,10 +139,6 @@ impl SavedGrants<'_> {
             return Err("it belongs to another workspace or agent".to_owned());
         }
         let scope = covers.into_scope().ok_or_else(unknown)?;
-        // Palier's directories may have moved since.
-        if let Scope::Access(access) = &scope {
-            check_grant(self.0, None, access)?;
-        }
         Ok(Saved { id: id.to_owned(), holder, scope, time: file.metadata().and_then(|meta| meta.modified()).ok() })
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use palier_api::v1;
 use palier_policy::script::Script;
-use palier_policy::{Access, Listen, Review, Rights, Scope};
+use palier_policy::{Access, Review, Rights, Scope};
 use palier_proxy::Secret;
 use palier_store::{Event, EventOutcome, Kind};
 use prost::Message;
@@ -66,8 +66,6 @@ pub struct Session {
     pub secrets: Vec<Secret>,
     /// Present if it is for a wrapped program.
     pub wrap: Option<Wrap>,
-    /// The config's `[listen]`, whose files no grant may reach.
-    pub listen: Option<Listen>,
     reports: Mutex<v1::Reports>,
     usage: Mutex<Usage>,
     pub journal: Journal,
@@ -123,19 +121,12 @@ impl Session {
             executor,
             parser,
             review,
-            mut saved,
+            saved,
             max_output_bytes,
             journal,
         } = opening;
-        // A grant may have been saved before the TLS files came to lie there.
-        let listen = settings.config.listen.clone();
-        saved.retain(|saved| match (&saved.scope, &listen) {
-            (Scope::Access(access), Some(listen)) => listen.check_grant(access).is_ok(),
-            _ => true,
-        });
         Self {
             holder: Holder::of(&settings),
-            listen,
             rights: settings.rights,
             accesses: settings.accesses,
             secrets: settings.secrets,
