@@ -6,10 +6,6 @@ use serde_json::json;
 
 use crate::harness::*;
 
-fn store_worker(world: &World) -> Pid {
-    world.processes().into_iter().find(|(_, name)| name == "palier-store").unwrap().0
-}
-
 fn open_files(process: Pid) -> String {
     let files = std::fs::read_dir(format!("/proc/{}/fd", process.as_raw_pid())).unwrap().flatten();
     format!("{:?}", Vec::from_iter(files.filter_map(|file| file.path().read_link().ok())))
@@ -19,7 +15,7 @@ fn open_files(process: Pid) -> String {
 fn only_a_confined_worker_has_the_undo_store_open() {
     on(&[USER, ROOT, USER_OLD], |world| {
         world.open(SHELL).run("echo text > a.txt");
-        let worker = store_worker(world);
+        let worker = world.process("palier-store");
         assert_has(&open_files(worker), "undo.db");
         assert!(!open_files(world.daemon_pid()).contains("undo.db"));
         assert!(!open_files(worker).contains("audit.db"));
@@ -34,7 +30,7 @@ fn a_store_worker_that_is_killed_is_replaced_and_nothing_is_lost() {
         world.write("a.txt", "first\n");
         let session = world.open(SHELL);
         session.run("echo second > a.txt");
-        let worker = store_worker(world);
+        let worker = world.process("palier-store");
         kill_process(worker, Signal::KILL).unwrap();
         eventually("it has died", || !is_running(worker));
 
@@ -51,7 +47,7 @@ fn a_new_worker_does_not_carry_on_in_another_database() {
     as_user(|world| {
         let session = world.open(SHELL);
         session.run("echo first > a.txt");
-        let (database, worker) = (world.dirs.state.join("undo.db"), store_worker(world));
+        let (database, worker) = (world.dirs.state.join("undo.db"), world.process("palier-store"));
         std::fs::rename(&database, database.with_extension("old")).unwrap();
         kill_process(worker, Signal::KILL).unwrap();
         eventually("it has died", || !is_running(worker));
@@ -91,9 +87,8 @@ fn a_command_needs_the_undo_store_only_from_its_first_change() {
         other.execute_batch("ROLLBACK").unwrap();
 
         let call = world.start(&session, "bash", json!({ "command": "sleep 600 || rm a.txt" }));
-        eventually("it sleeps", || world.count("sleep") == 1);
+        let sleeper = world.process("sleep");
         std::fs::remove_file(world.dirs.state.join("undo.db")).unwrap();
-        let (sleeper, _) = world.processes().into_iter().find(|(_, name)| name == "sleep").unwrap();
         kill_process(sleeper, Signal::KILL).unwrap();
         let refused = call.finish().failed_with("Input/output error");
         assert_has(&refused.message, "could not be undone: the undo store at");

@@ -29,6 +29,13 @@ impl World {
         all().filter(descends).filter_map(|pid| Some((pid, read(pid)?.1))).collect()
     }
 
+    /// Waits until the daemon has a descendant of this name, and gives it.
+    pub fn process(&self, name: &str) -> Pid {
+        let find = || self.processes().into_iter().find(|(_, found)| found == name).map(|(pid, _)| pid);
+        eventually(&format!("{name} runs"), || find().is_some());
+        find().unwrap()
+    }
+
     /// Imitates a power cut: kills the daemon, and takes away what was not synced. `tests/vm/power_cuts.rs` has real ones.
     pub fn cut_power(&self) {
         let workers = self.processes();

@@ -120,8 +120,7 @@ fn a_checkpoint_that_is_evicted_before_a_commands_first_change_is_taken_again_or
             world.sh("mkdir ../other; for file in precious ../other/large; do head -c 7M /dev/urandom > $file; done");
             let (session, before) = (world.open(SHELL), world.sh("cksum precious"));
             let call = world.start(&session, "bash", json!({ "command": "sleep 600 || rm precious" }));
-            eventually("it sleeps", || world.count("sleep") == 1);
-            let (sleeper, _) = world.processes().into_iter().find(|(_, name)| name == "sleep").unwrap();
+            let sleeper = world.process("sleep");
 
             let workspace = world.workspace.with_file_name("other").display().to_string();
             let other = world.try_open(OpenSessionRequest { workspace, ..world.request(SHELL) }).unwrap();

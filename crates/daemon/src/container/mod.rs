@@ -34,7 +34,7 @@ use self::bundle::Bundle;
 use self::container_init::ContainerInit;
 use self::engine_registry::EngineRegistry;
 use self::tracker::Tracker;
-use crate::history::{CommandEffects, Histories, History, Record};
+use crate::history::{CommandEffects, CommandSet, Histories, History};
 use crate::limits;
 use crate::settings::SessionSettings;
 use crate::sync::lock;
@@ -116,7 +116,7 @@ enum Changes {
 }
 
 /// What follows one call's changes. It must be given to [`Container::changes_since`].
-pub struct Watch(io::Result<Option<Record>>);
+pub struct Watch(io::Result<Option<CommandSet>>);
 
 impl Containers {
     /// Starts a container for a session.
@@ -233,7 +233,7 @@ impl Container {
     /// Comes before a call that may change the workspace.
     pub async fn watch(&self, head: Head, phase: Phase) -> Watch {
         Watch(match &self.changes {
-            Changes::InPlace(Ok(history)) => Record::begin(history, head, phase).await.map(Some),
+            Changes::InPlace(Ok(history)) => CommandSet::begin(history, head, phase).await.map(Some),
             _ => Ok(None),
         })
     }

@@ -4,10 +4,10 @@
 //! them, and checks that each is one that the worker's task needs.
 
 mod catalog;
+mod command_set;
 mod held;
 mod index;
 mod notes;
-mod record;
 mod recorder;
 mod recording;
 mod recovery;
@@ -26,13 +26,13 @@ use std::time::{Duration, Instant};
 
 pub use crate::store::Store;
 pub use catalog::{changes_of, describe, list_held};
+pub use command_set::CommandSet;
 pub use index::Index;
 pub use notes::set_aside_notes;
 use palier_policy::{Config, Dirs, real};
 pub use palier_store::undo::{Chosen, HeldSet, Wanted};
 use palier_store::undo::{Lists, Request as Ask};
 use palier_workspace::{GlobalGit, WorkspaceSpec};
-pub use record::Record;
 pub use recording::{CommandEffects, Recording};
 pub use replay::{How, Replay};
 pub use store_access::StoreAccess;

@@ -140,7 +140,7 @@ impl RecorderLock<'_> {
         self.state.recorder.as_ref().is_some_and(is_whole)
     }
 
-    /// Brings the checkpoint up to date, and reads the part of its backlog that `reading` names.
+    /// Brings the checkpoint up to date, and reads the part of its backlog that `part` names.
     pub async fn catch_up(&mut self, part: BacklogPart) -> io::Result<()> {
         self.look(Room::Required, None).await?;
         if self.has_backlog() && part != BacklogPart::Nothing {
@@ -172,7 +172,7 @@ impl RecorderLock<'_> {
             self.state.recorder = Some(recorder);
             return self.scan(Depth::Events, Room::Required, None, part).await.map(drop);
         }
-        self.update(recorder, Room::Required, None, |_, reply| Request::ReadBacklog(part, reply)).await.map(drop)
+        self.update(recorder, None, Room::Required, None, part).await.map(drop)
     }
 
     async fn scan(
@@ -184,8 +184,7 @@ impl RecorderLock<'_> {
     ) -> io::Result<bool> {
         let (store, workspace) = (&self.history.store, self.history.workspace());
         let recorder = self.take_recorder().await?;
-        let request = |authors, reply| Request::Checkpoint(depth, authors, part, reply);
-        let is_complete = self.update(recorder, room, explained, request).await?;
+        let is_complete = self.update(recorder, Some(depth), room, explained, part).await?;
         while let Some((set, end)) = self.state.unfinished.pop() {
             store.ask(|reply| Ask::DisputeAfter(set, workspace.into(), end, reply)).await?;
             store.finish_and_release(set, vec![INTERRUPTED.to_owned()]).await?;
@@ -194,20 +193,24 @@ impl RecorderLock<'_> {
     }
 
     /// Has the worker add to the checkpoint, and puts the recorder back if that works. Says whether all found room.
+    /// With no `depth`, it looks for no changes and only reads `part` of the backlog.
     async fn update(
         &mut self,
         mut recorder: Recorder,
+        depth: Option<Depth>,
         room: Room,
         explained: Option<SetId>,
-        request: impl FnOnce(Authors, Reply<CheckpointUpdate>) -> Request,
+        part: BacklogPart,
     ) -> io::Result<bool> {
         let (store, workspace, is_first) =
             (&self.history.store, self.history.workspace(), recorder.checkpoint.is_none());
         let is_running = store.ask(|reply| Ask::BeginLook(workspace.into(), reply)).await?;
-        let request =
-            Reply::request(|reply| request(if is_running { Authors::Anyone } else { Authors::NoCommand }, reply));
-        let reads_all = is_first || matches!(request, Request::Checkpoint(Depth::Rescan, ..));
-        let saw_changes = matches!(request, Request::Checkpoint(..));
+        let authors = if is_running { Authors::Anyone } else { Authors::NoCommand };
+        let (reads_all, saw_changes) = (is_first || matches!(depth, Some(Depth::Rescan)), depth.is_some());
+        let request = |reply| match depth {
+            Some(depth) => Request::Checkpoint(depth, authors, part, reply),
+            None => Request::ReadBacklog(part, reply),
+        };
         if reads_all {
             let current = store.ask(|reply| Ask::Checkpoint(workspace.into(), reply)).await?;
             if *recorder.checkpoint.get_or_insert(current) != current {
@@ -219,7 +222,7 @@ impl RecorderLock<'_> {
             (room, explained, recorder.checkpoint);
         store_access.progress = Some(self.history.progress.clone());
         let CheckpointUpdate { left_out, is_watching, has_backlog } =
-            recorder.connection.update(&mut store_access, |_| request).await?;
+            recorder.connection.update(&mut store_access, request).await?;
         recorder.has_backlog = has_backlog;
         recorder.rescanned = reads_all.then(Instant::now).or(recorder.rescanned).filter(|_| is_watching);
         recorder.lacks_contents |= !store_access.is_complete;
@@ -257,6 +260,19 @@ impl RecorderLock<'_> {
         };
         let set = store.ask(|reply| Ask::Begin(head, phase, reply)).await?;
         store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await.map(|()| set)
+    }
+
+    /// Stores every file, and has `set` take whatever no other claims. If that fails, the set is dropped.
+    pub async fn claim_all(&mut self, set: SetId) -> io::Result<SetId> {
+        let store = &self.history.store;
+        let claimed = async {
+            self.catch_up(BacklogPart::all()).await?;
+            store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
+        };
+        match claimed.await {
+            Ok(()) => Ok(set),
+            Err(error) => store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error)),
+        }
     }
 
     /// Stores all that a command could destroy, as far as `room` asks. Gives the checkpoint, and the directories whose

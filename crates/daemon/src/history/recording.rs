@@ -12,8 +12,8 @@ use palier_workers::workspace::{LeftOut, Snapshot};
 use palier_workspace::undo::{Order, Purpose};
 use palier_workspace::{Fate, Guarding, Patterns, SetAside};
 
+use super::command_set::{Claims, CommandSet};
 use super::index::{Index, Sweep};
-use super::record::{Claims, Record};
 use super::{HeldSet, History};
 use crate::id;
 
@@ -26,7 +26,7 @@ pub struct Recording {
     /// The masks for the command.
     pub snapshot: Arc<Snapshot>,
     /// Absent if the command cannot change the workspace.
-    pub(super) record: Option<Record>,
+    pub(super) command_set: Option<CommandSet>,
     /// Whether changes are told from others' by claims, and protected files are guarded as they are written.
     is_supervised: bool,
     pub(super) held: Option<HeldSet>,
@@ -66,17 +66,17 @@ impl Recording {
     /// Checkpoints the workspace, then takes the masks, which must be the fresher of the two.
     pub async fn begin(
         index: Arc<Index>,
-        record: Option<(&Arc<History>, Head, Phase)>,
+        command_set: Option<(&Arc<History>, Head, Phase)>,
         guarding: Guarding,
     ) -> io::Result<Self> {
         let is_supervised = guarding == Guarding::Supervisor;
-        let record = match record {
+        let command_set = match command_set {
             Some((history, head, phase)) => {
-                Some(Record::open(history, head, phase, is_supervised, Room::Required).await?)
+                Some(CommandSet::open(history, head, phase, is_supervised, Room::Required).await?)
             }
             None => None,
         };
-        Self::around(index, record, is_supervised).await
+        Self::around(index, command_set, is_supervised).await
     }
 
     /// The same when the checkpoint has no room. The command's supervisor must be told so.
@@ -85,25 +85,26 @@ impl Recording {
         (history, head, phase): (&Arc<History>, Head, Phase),
         Shortage { message, can_list }: Shortage,
     ) -> io::Result<Self> {
-        let record = if can_list { Record::open(history, head, phase, true, Room::IfAny).await.ok() } else { None };
-        let removable = match record {
+        let command_set =
+            if can_list { CommandSet::open(history, head, phase, true, Room::IfAny).await.ok() } else { None };
+        let removable = match command_set {
             Some(_) => "what is stored, what commands have made, and what undo always leaves out",
             None => "what undo always leaves out",
         };
         let notes =
             vec![format!("In the workspace this command could only read, and remove {removable}, since {message}.")];
-        Ok(Self { notes, ..Self::around(index, record, true).await? })
+        Ok(Self { notes, ..Self::around(index, command_set, true).await? })
     }
 
-    async fn around(index: Arc<Index>, record: Option<Record>, is_supervised: bool) -> io::Result<Self> {
-        match (if is_supervised { index.masks().await } else { index.begin().await }, record) {
-            (Ok(snapshot), record) => {
+    async fn around(index: Arc<Index>, command_set: Option<CommandSet>, is_supervised: bool) -> io::Result<Self> {
+        match (if is_supervised { index.masks().await } else { index.begin().await }, command_set) {
+            (Ok(snapshot), command_set) => {
                 let (held, notes, puts_back, discarded, steps, set_aside) = Default::default();
                 let changed_dirs = Some(BTreeSet::new());
                 Ok(Self {
                     index,
                     snapshot,
-                    record,
+                    command_set,
                     is_supervised,
                     held,
                     notes,
@@ -114,31 +115,30 @@ impl Recording {
                     changed_dirs,
                 })
             }
-            (Err(error), Some(record)) => record.end().await.and(Err(error)),
+            (Err(error), Some(command_set)) => command_set.end().await.and(Err(error)),
             (Err(error), None) => Err(error),
         }
     }
 
     /// The set that takes the command's changes, if it can make any. Call it before the first.
     pub async fn set(&mut self) -> io::Result<Option<SetId>> {
-        let Some(record) = &mut self.record else { return Ok(None) };
-        record.set().await.map(Some)
+        let Some(command_set) = &mut self.command_set else { return Ok(None) };
+        command_set.set().await.map(Some)
     }
 
     /// Says in the result why a change has failed, since the command learns only an error number.
     pub(super) fn note_refusal(&mut self, error: io::Error) -> io::Error {
-        let note = format!("A change was refused, since it could not be undone: {error}.");
-        self.notes.extend((!self.notes.contains(&note)).then_some(note));
+        add_new(&mut self.notes, [format!("A change was refused, since it could not be undone: {error}.")]);
         error
     }
 
     fn has_set(&self) -> bool {
-        self.record.as_ref().is_some_and(Record::has_set)
+        self.command_set.as_ref().is_some_and(CommandSet::has_set)
     }
 
     /// Whether the command's supervisor must have each file stored before it changes it.
     pub fn has_backlog(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.has_backlog)
+        self.command_set.as_ref().is_some_and(|command_set| command_set.has_backlog)
     }
 
     /// Makes inert what has been planted so far. If this fails, so will the last one, which is reported.
@@ -163,11 +163,11 @@ impl Recording {
         let (_, sweep) = self.index.look(self.has_set()).await?;
         self.take_up(sweep).await?;
         let (unseen, (count, so_far)) = (self.unseen(), &mut self.steps);
-        let Some(record) = &mut self.record else { return Ok(()) };
-        let (deltas, notes) = record.renew(unseen).await?;
+        let Some(command_set) = &mut self.command_set else { return Ok(()) };
+        let (deltas, notes) = command_set.renew(unseen).await?;
         *count += usize::from(!deltas.is_empty());
         *so_far = compose(std::mem::take(so_far).into_iter().chain(deltas));
-        self.notes.extend(Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note))));
+        add_new(&mut self.notes, notes);
         self.changed_dirs = Some(BTreeSet::new());
         Ok(())
     }
@@ -187,8 +187,8 @@ impl Recording {
         };
         let unseen = self.unseen();
         let set_aside = put_back.and(swept).map(|()| self.set_aside).map_err(|error| error.to_string());
-        let (deltas, notes) = match self.record {
-            Some(record) => record.close(unseen, claims).await.unwrap_or_else(|error| {
+        let (deltas, notes) = match self.command_set {
+            Some(command_set) => command_set.close(unseen, claims).await.unwrap_or_else(|error| {
                 (Vec::new(), vec![format!("Warning: what the command changed could not be recorded yet: {error}.")])
             }),
             None => (Vec::new(), unseen.notes(self.index.workspace(), &[])),
@@ -196,7 +196,7 @@ impl Recording {
         let (count, earlier) = self.steps;
         let steps = count + usize::from(!deltas.is_empty());
         let deltas = if count == 0 { deltas } else { compose(earlier.into_iter().chain(deltas)) };
-        self.notes.extend(Vec::from_iter(notes.into_iter().filter(|note| !self.notes.contains(note))));
+        add_new(&mut self.notes, notes);
         CommandEffects { set_aside, held: self.held, deltas, steps, notes: self.notes }
     }
 
@@ -207,18 +207,18 @@ impl Recording {
         });
         let planted: Vec<_> = set_aside.iter().map(|each| each.path.clone()).collect();
         self.set_aside.extend(set_aside.into_iter().take(MAX_SET_ASIDE.saturating_sub(self.set_aside.len())));
-        let Some(record) = self.record.as_ref().filter(|_| !planted.is_empty()) else { return Ok(()) };
-        let mut recorder_lock = record.history.lock_recorder().await;
+        let Some(command_set) = self.command_set.as_ref().filter(|_| !planted.is_empty()) else { return Ok(()) };
+        let mut recorder_lock = command_set.history.lock_recorder().await;
         recorder_lock.look(Room::IfAny, None).await?;
-        record.expunge(None, planted).await
+        command_set.expunge(None, planted).await
     }
 
     /// Takes back what any running command has done to the protected files.
     async fn put_back(&mut self) -> io::Result<()> {
-        let Some(record) = self.record.as_ref().filter(|_| self.puts_back) else { return Ok(()) };
-        let Record { history, head, .. } = record;
+        let Some(command_set) = self.command_set.as_ref().filter(|_| self.puts_back) else { return Ok(()) };
+        let CommandSet { history, head, .. } = command_set;
         let mut recorder_lock = history.lock_recorder().await;
-        record.recorded.check().await?;
+        command_set.recorded.check().await?;
         recorder_lock.look(Room::IfAny, None).await?;
         // Of all that are running, since one that began after a file was changed knows it only as changed.
         let workspace = head.workspace.clone();
@@ -247,7 +247,7 @@ impl Recording {
         let outcome = recorder_lock.replay(&mut store_access, order).await?;
         if let Some(set) = store_access.set() {
             let looked = recorder_lock.look(Room::IfAny, Some(set)).await;
-            let expunged = record.expunge(Some(set), changed).await;
+            let expunged = command_set.expunge(Some(set), changed).await;
             history.store.ask(|reply| Ask::Finish(set, Vec::new(), reply)).await.and(looked).and(expunged)?;
         }
         let stuck =
@@ -268,9 +268,18 @@ impl Recording {
             };
             self.changed_dirs.as_ref().is_none_or(has_any)
         };
-        let left_out = self.record.as_ref().map(|record| record.history.left_out()).unwrap_or_default();
+        let left_out = self.command_set.as_ref().map(|command_set| command_set.history.left_out()).unwrap_or_default();
         let unstored = left_out.iter().filter(|LeftOut(_, why)| matches!(why, Why::Rebuildable | Why::Excluded));
         let places = unstored.map(|LeftOut(dir, _)| dir).filter(has_changed).cloned().collect();
         Unlisted { places, is_certain: self.changed_dirs.is_some() }
+    }
+}
+
+/// Adds those of `more` that `notes` lacks.
+fn add_new(notes: &mut Vec<String>, more: impl IntoIterator<Item = String>) {
+    for note in more {
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
     }
 }

@@ -12,7 +12,7 @@ use palier_workspace::sys::Kind;
 use palier_workspace::undo::BacklogPart;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Record, Recording};
+use super::{CommandSet, Recording};
 use crate::worker::Link;
 
 /// The time in nanoseconds since 1970. No file that changes from now on gets an earlier one.
@@ -46,16 +46,18 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
         Question::CatchUp(to) => {
             let now = file_time();
             let looked = async {
-                let record = recording.record.as_mut().ok_or_else(no_record)?;
+                let command_set = recording.command_set.as_mut().ok_or_else(no_record)?;
                 // The set comes first, so that it learns whose change the command is about to overwrite.
-                record.set().await?;
-                record.history.lock_recorder().await.look_if_running(None).await
+                command_set.set().await?;
+                command_set.history.lock_recorder().await.look_if_running(None).await
             };
             let looked = looked.await.map_err(|error| recording.note_refusal(error));
             link.reply(to, looked.map(|()| now)).await
         }
         Question::Store(path, to) => {
-            let Some(Record { history, .. }) = &recording.record else { return link.reply(to, Ok(Stored::All)).await };
+            let Some(CommandSet { history, .. }) = &recording.command_set else {
+                return link.reply(to, Ok(Stored::All)).await;
+            };
             let stored = match history.catch_up(BacklogPart::Beneath(path)).await {
                 Ok(Some(Shortage { message, .. })) => {
                     recording.notes.push(format!("A change was refused, as were most after it, since {message}."));
@@ -71,8 +73,8 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             link.reply(to, recording.next_step().await.map(|()| now)).await
         }
         Question::Permit(path, intent, to) => {
-            let is_allowed = match &recording.record {
-                Some(Record { history, .. }) if intent == Intent::Remove => {
+            let is_allowed = match &recording.command_set {
+                Some(CommandSet { history, .. }) if intent == Intent::Remove => {
                     history.store.ask(|reply| Ask::MayRemove(history.workspace().into(), path.into(), reply)).await
                 }
                 _ => Ok(false),
@@ -104,8 +106,8 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
             held.retain(|it| !it.path.strip_prefix(recording.index.workspace()).is_ok_and(is_discarded));
             let earlier = recording.held.as_ref().map(|held| held.set);
             let stored = async {
-                let record = recording.record.as_ref().ok_or_else(no_record)?;
-                record.history.hold(&record.head, earlier, held, released).await
+                let command_set = recording.command_set.as_ref().ok_or_else(no_record)?;
+                command_set.history.hold(&command_set.head, earlier, held, released).await
             };
             match stored.await {
                 Ok(held) => recording.held = held,
@@ -122,10 +124,10 @@ pub async fn answer(recording: Option<&mut Recording>, link: &mut Link, question
     }
 }
 
-async fn open_claims(Recording { record, .. }: &mut Recording) -> io::Result<Option<OwnedFd>> {
-    let Some(record) = record else { return Ok(None) };
-    let set = record.set().await?;
-    Ok(record.history.store.ask_with_files(|reply| Ask::OpenClaims(set, reply)).await?.1.pop())
+async fn open_claims(Recording { command_set, .. }: &mut Recording) -> io::Result<Option<OwnedFd>> {
+    let Some(command_set) = command_set else { return Ok(None) };
+    let set = command_set.set().await?;
+    Ok(command_set.history.store.ask_with_files(|reply| Ask::OpenClaims(set, reply)).await?.1.pop())
 }
 
 fn explain(workspace: &Path, path: &Path, refusal: Refusal) -> String {

@@ -10,8 +10,8 @@ use nix::sys::wait::WaitPidFlag;
 use nix::unistd::{Pid, getpid};
 use palier_channel::Channel;
 use palier_launcher::{Limits, Result};
-use palier_sandbox::Step;
 use palier_sandbox::process::{self, Reaping};
+use palier_sandbox::{Isolation, Step};
 use rustix::process::WaitOptions;
 
 use super::decoys::Decoys;
@@ -63,8 +63,8 @@ pub(super) fn wait(
 /// What a command is held to.
 pub struct Bounds<'a> {
     pub limits: &'a Limits,
-    /// Whether its monitor was given a pid namespace of its own.
-    pub is_alone: bool,
+    /// What sets it apart from the host's processes. Absent in a container.
+    pub isolation: Option<Isolation>,
     /// Its temporary directories, if those have to be measured.
     pub scratch: &'a [PathBuf],
 }
@@ -130,9 +130,9 @@ impl<'a> Running<'a> {
     }
 
     fn check_limits(&self, watches: &mut [usage::TmpWatch]) -> Option<ExceededLimit> {
-        let Bounds { limits, scratch, .. } = self.bounds;
-        // Where there is no private `/tmp`, `/proc` is the host's too.
-        let tree = if scratch.is_empty() { usage::descendants() } else { usage::confined_descendants() };
+        let Bounds { limits, scratch, isolation } = self.bounds;
+        let is_on_host = isolation.is_some_and(Isolation::is_on_host);
+        let tree = if is_on_host { usage::confined_descendants() } else { usage::descendants() };
         let is_tmp_full = watches.iter_mut().zip(scratch).any(|(it, dir)| it.is_overfilled_by(&tree, dir, limits.tmp));
         usage::exceeded_limit(&tree, limits).or(is_tmp_full.then_some(ExceededLimit::Tmp))
     }
@@ -161,7 +161,7 @@ impl<'a> Running<'a> {
 
     fn signal_all(&self, signal: Signal) {
         // To process 1 of a namespace, -1 means all others in it, at once. To any other process it means far more.
-        if self.bounds.is_alone && getpid() == Pid::from_raw(1) {
+        if self.bounds.isolation == Some(Isolation::Namespaces) && getpid() == Pid::from_raw(1) {
             let _ = kill(Pid::from_raw(-1), signal);
         } else {
             for process in usage::descendants() {

@@ -7,8 +7,8 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use palier_channel::{Channel, Reply};
 use palier_launcher::{Confined, Env, Error, Exec, Plan, Result, Spec};
+use palier_sandbox::Step;
 use palier_sandbox::process::SingleThreaded;
-use palier_sandbox::{Isolation, Step};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::cgroup::Cgroup;
@@ -65,7 +65,7 @@ pub fn serve(
     let (environment, child_ended) = (environment(spec, plan, git_env, proxy_token), adopt_children()?);
     let mut spawner = Spawner { single_threaded, exec, environment: early_environment(&environment.all)?, reserved };
     let name = format!("{}-{number}", spec.places.session.file_name().unwrap_or_default().display());
-    let (is_alone, home) = (spec.isolation == Isolation::Namespaces, spec.places.home());
+    let home = spec.places.home();
 
     loop {
         let create_cgroup = |parent: &OwnedFd| Cgroup::create(parent.try_clone()?, name.clone(), &spec.limits);
@@ -77,7 +77,8 @@ pub fn serve(
         let mut shell = spawner.spawn(streams, cgroup.as_ref(), supervisor.as_mut())?;
         let started = start(&mut shell, theirs, &environment, control, &child_ended, supervisor.as_mut());
 
-        let mut running = Running::new(Bounds { limits: &spec.limits, is_alone, scratch: &scratch }, shell.pid);
+        let bounds = Bounds { limits: &spec.limits, isolation: Some(spec.isolation), scratch: &scratch };
+        let mut running = Running::new(bounds, shell.pid);
         (running.supervisor, running.decoys) = (supervisor.as_mut(), decoys.take());
         let watched = started.and_then(|started| running.watch(control, &child_ended).map(|()| started));
         // Even after an error, so that no process outlives its monitor.

@@ -48,7 +48,7 @@ pub fn run(single_threaded: &SingleThreaded, control: &Channel, launch: &Launch,
         process::exit(127)
     };
     let terminal = streams.into_terminal();
-    let bounds = Bounds { limits: &launch.limits, is_alone: false, scratch: &[] };
+    let bounds = Bounds { limits: &launch.limits, isolation: None, scratch: &[] };
     let mut running = Running::new(bounds, shell);
     running.terminal = terminal;
     let watched = running.watch(control, &child_ended);

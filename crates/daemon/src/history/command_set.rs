@@ -11,7 +11,6 @@ use std::time::SystemTime;
 
 use palier_store::undo::{CheckpointId, Head, JOB, Phase, Request as Ask, Room, SetId, Unlisted};
 use palier_types::Delta;
-use palier_workspace::undo::BacklogPart;
 
 use super::History;
 use crate::directories::Directories;
@@ -21,7 +20,7 @@ const FULL: &str =
     "The undo store is now full. This can be undone, but until there is room, commands can only read and remove.";
 
 /// It takes the changes to the workspace that it claims, until it is ended.
-pub struct Record {
+pub struct CommandSet {
     pub(super) history: Arc<History>,
     pub(super) head: Head,
     phase: Phase,
@@ -41,7 +40,7 @@ pub(super) enum Claims {
     Keep,
 }
 
-impl Record {
+impl CommandSet {
     /// Checkpoints the workspace, and opens a set that takes whatever no other claims.
     pub async fn begin(history: &Arc<History>, head: Head, phase: Phase) -> io::Result<Self> {
         Self::open(history, head, phase, false, Room::Required).await
@@ -57,20 +56,16 @@ impl Record {
         let mut recorder_lock = history.lock_recorder().await;
         let head = if phase == Phase::Job { Head { seal: JOB.to_owned(), ..head } } else { head };
         let (mut checkpoint, recorded) = recorder_lock.prepare(room).await?;
-        let (began, mut set) = (SystemTime::now(), None);
-        // The number of a job's set tells `palier undo` which calls came after its start.
-        if !is_supervised || phase == Phase::Job {
-            set = Some(recorder_lock.begin(&head, phase, began, &mut checkpoint).await?);
-        }
-        if let Some(set) = set.filter(|_| !is_supervised) {
-            let claim_all = async {
-                recorder_lock.catch_up(BacklogPart::all()).await?;
-                history.store.ask(|reply| Ask::Claim(set, vec!["/".into()], reply)).await
-            };
-            if let Err(error) = claim_all.await {
-                return history.store.ask(|reply| Ask::Discard(set, reply)).await.and(Err(error));
+        let began = SystemTime::now();
+        let set = match (is_supervised, phase) {
+            (false, _) => {
+                let set = recorder_lock.begin(&head, phase, began, &mut checkpoint).await?;
+                Some(recorder_lock.claim_all(set).await?)
             }
-        }
+            // The number of a job's set tells `palier undo` which calls came after its start.
+            (true, Phase::Job) => Some(recorder_lock.begin(&head, phase, began, &mut checkpoint).await?),
+            (true, _) => None,
+        };
         recorder_lock.state.is_unchecked = true;
         history.running.fetch_add(1, Ordering::Relaxed);
         history.read_backlog_soon(&mut recorder_lock);
