@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod json;
+mod socket;
 
 /// The messages and services of `palier.v1`.
 pub mod v1 {
@@ -10,6 +11,7 @@ pub mod v1 {
 }
 
 pub use palier_types::v1::DESCRIPTORS;
+pub use socket::Socket;
 
 /// The largest request that the daemon reads.
 pub const MAX_REQUEST_BYTES: usize = 64 << 20;

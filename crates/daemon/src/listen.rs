@@ -8,6 +8,7 @@ use std::os::unix::net::UnixListener as StdListener;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use palier_api::Socket;
 use palier_policy::Dirs;
 use tokio::net::{UnixListener, UnixStream};
 use tokio_stream::wrappers::UnixListenerStream;
@@ -159,8 +160,8 @@ fn private_dir(path: &Path) -> io::Result<File> {
 }
 
 /// The connections of this user's processes. The socket's mode does not stop root, but this does.
-pub fn own_connections(listener: UnixListener) -> impl Stream<Item = io::Result<UnixStream>> {
-    UnixListenerStream::new(listener).filter(|connection| {
+pub fn own_connections(listener: UnixListener) -> impl Stream<Item = io::Result<Socket>> {
+    let own = UnixListenerStream::new(listener).filter(|connection| {
         let Ok(connection) = connection else { return true };
         let uid = connection.peer_cred().map(|peer| peer.uid()).ok();
         let own = uid == Some(rustix::process::geteuid().as_raw());
@@ -168,5 +169,6 @@ pub fn own_connections(listener: UnixListener) -> impl Stream<Item = io::Result<
             tracing::warn!(uid, "refused a connection from another user");
         }
         own
-    })
+    });
+    own.map(|connection| Socket::new(connection?.into_std()?))
 }

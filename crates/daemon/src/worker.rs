@@ -1,16 +1,17 @@
 //! The daemon's end of a worker.
 
+use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
+use palier_api::Socket;
 use palier_channel::{Incoming, Outgoing, Reply};
 use palier_sandbox::Abi;
 use palier_workers::Assignment;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::process::{Child, Command};
 use tokio::task::coop::cooperative;
 
@@ -22,8 +23,7 @@ pub fn landlock_abi() -> palier_sandbox::Result<Abi> {
 
 /// A socket that carries frames.
 pub struct Link {
-    /// As a pipe's end it is watched only for reading. As a socket it would also wake the daemon whenever the worker reads.
-    socket: Receiver,
+    socket: Socket,
     incoming: Incoming,
 }
 
@@ -31,9 +31,7 @@ impl Link {
     /// A link, and the socket for its other end.
     pub fn pair() -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_nonblocking(true)?;
-        let socket = Receiver::from_owned_fd_unchecked(ours.into())?;
-        Ok((Self { socket, incoming: Incoming::default() }, theirs.into()))
+        Ok((Self { socket: Socket::new(ours)?, incoming: Incoming::default() }, theirs.into()))
     }
 
     /// Takes no frame of more than `bytes`. A list can be twenty times as large in memory as in a frame.
@@ -44,16 +42,7 @@ impl Link {
     /// Sends a frame. Cancelling this leaves the link unusable.
     pub async fn send(&mut self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut frame = Outgoing::new(message, files)?;
-        if let Some(sent) = unless_blocked(frame.send(self.socket.as_fd())) {
-            return sent;
-        }
-        let socket = Sender::from_owned_fd_unchecked(self.socket.as_fd().try_clone_to_owned()?)?;
-        loop {
-            socket.writable().await?;
-            if let Some(sent) = unless_blocked(socket.try_io(|| frame.send(socket.as_fd()))) {
-                return sent;
-            }
-        }
+        poll_fn(|context| self.socket.poll_send(context, |socket| frame.send(socket))).await
     }
 
     /// Sends a request, and waits for its answer. Cancelling this leaves the link unusable.
@@ -82,23 +71,15 @@ impl Link {
 
     /// Receives a frame and its descriptors. Cancelling this loses nothing.
     pub async fn receive_with<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
-        loop {
-            // A worker that never stops sending must leave room for other tasks.
-            cooperative(self.socket.readable()).await?;
-            if let Some(frame) = unless_blocked(self.socket.try_io(|| self.incoming.receive(self.socket.as_fd()))) {
-                return frame?.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the worker died"));
-            }
-        }
+        let receive = poll_fn(|context| self.socket.poll_receive(context, |socket| self.incoming.receive(socket)));
+        // A worker that never stops sending must leave room for other tasks.
+        cooperative(receive).await?.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the worker died"))
     }
 
     /// Receives a frame.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         Ok(self.receive_with().await?.0)
     }
-}
-
-fn unless_blocked<T>(outcome: io::Result<T>) -> Option<io::Result<T>> {
-    Some(outcome).filter(|outcome| !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock))
 }
 
 /// A worker process.

@@ -12,6 +12,7 @@ use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 
 use super::Error;
+use crate::Socket;
 
 /// What `sockaddr_un` holds, less the final NUL.
 const MAX_PATH_BYTES: usize = 107;
@@ -24,7 +25,7 @@ pub(super) async fn channel(socket: PathBuf) -> Result<Channel, Error> {
     }
     let connector = tower::service_fn(move |_| {
         let socket = socket.clone();
-        async move { dial(&socket).await.map(TokioIo::new) }
+        async move { Socket::new(dial(&socket).await?.into_std()?).map(TokioIo::new) }
     });
     Ok(Endpoint::from_static("http://palier").connect_with_connector_lazy(connector))
 }
