@@ -15,7 +15,7 @@ use crate::Result;
 use crate::race::{Dialogue, Runner, program, race, succeed, timed};
 use crate::rig::{NEUTRAL, Rig, SAFE};
 
-fn read_page() -> Tool {
+pub fn read_page() -> Tool {
     Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".to_owned(), ..Default::default() })
 }
 
@@ -41,18 +41,21 @@ pub fn read(rig: &Rig) -> Result {
 
 pub fn read_through_mcp(rig: &Rig) -> Result {
     let workspace = rig.workspace(100)?;
-    let mut palier = rig.command(&rig.binary, &workspace);
-    palier.args(["mcp", "--agent", "security-auditor"]);
     let mut peer = Command::new(rig.tools.join("peers/node_modules/.bin/mcp-server-filesystem"));
     peer.arg(&workspace);
     let arguments = json!({ "path": workspace.join("page.txt") });
     let session = rig.open(SAFE, &workspace)?;
     let runners = vec![
-        mcp("Palier", &mut palier, json!({ "name": "read_file", "arguments": arguments }))?,
+        reader_through_mcp("Palier", rig, &workspace)?,
         mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
         timed("the read over gRPC alone", || rig.call(&session, read_page()).map(drop)),
     ];
     race("the same through MCP", 50, 100, runners)
+}
+
+pub fn reader_through_mcp<'a>(name: &'a str, rig: &Rig, workspace: &Path) -> Result<Runner<'a>> {
+    let call = json!({ "name": "read_file", "arguments": { "path": workspace.join("page.txt") } });
+    mcp(name, rig.command(&rig.binary, workspace).args(["mcp", "--agent", "security-auditor"]), call)
 }
 
 fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a>> {
@@ -97,7 +100,7 @@ pub fn edit(rig: &Rig) -> Result {
 }
 
 /// Each edit makes a content that the store has not seen.
-fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, page: &str, mut version: u32) -> Result<Runner<'a>> {
+pub fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, page: &str, mut version: u32) -> Result<Runner<'a>> {
     std::fs::write(workspace.join("changed.txt"), page.replacen("00000000", &format!("v{version}"), 1))?;
     let session = rig.open(NEUTRAL, workspace)?;
     Ok(timed(name, move || {
@@ -110,15 +113,20 @@ fn editor<'a>(name: &'a str, rig: &'a Rig, workspace: &Path, page: &str, mut ver
 
 pub fn open_and_read(rig: &Rig) -> Result {
     let workspace = rig.workspace(100)?;
-    let open = || {
+    let peer = program("bubblewrap and `cat`", rig.bubblewrap(&workspace, &["cat", "page.txt"]));
+    race("open a safe session and read a file", 20, 20, vec![opener("Palier", rig, workspace), peer])
+}
+
+/// Closing the session is not timed.
+pub fn opener<'a>(name: &'a str, rig: &'a Rig, workspace: PathBuf) -> Runner<'a> {
+    let open = move || {
         let start = Instant::now();
         let session = rig.open(SAFE, &workspace)?;
         rig.call(&session, read_page())?;
         let time = start.elapsed();
         rig.close(session).map(|()| time)
     };
-    let peer = program("bubblewrap and `cat`", rig.bubblewrap(&workspace, &["cat", "page.txt"]));
-    race("open a safe session and read a file", 20, 20, vec![("Palier", Box::new(open)), peer])
+    (name, Box::new(open))
 }
 
 pub fn grep(rig: &Rig) -> Result {

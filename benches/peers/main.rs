@@ -3,6 +3,7 @@
 //! Arguments choose parts by name, as in `make bench PARTS="read edit"`. With `PROFILE=1`, each row also says how
 //! long each thread ran for one call.
 
+mod baseline;
 mod files;
 mod floor;
 mod landlock;
@@ -23,7 +24,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 18] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -41,6 +42,7 @@ const PARTS: [(&str, Part); 17] = [
     ("yolo", yolo::open),
     ("large", large::measure),
     ("scale", scale::measure),
+    ("baseline", baseline::compare),
 ];
 
 fn main() -> Result {

@@ -42,8 +42,11 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Result<Self> {
+        Self::with_binary(std::env::var_os("PALIER_BINARY").unwrap_or(env!("CARGO_BIN_EXE_palier").into()).into())
+    }
+
+    pub fn with_binary(binary: PathBuf) -> Result<Self> {
         let tools = PathBuf::from(std::env::var_os("PALIER_TEST_TOOLS").ok_or("run this through `make bench`")?);
-        let binary = std::env::var_os("PALIER_BINARY").unwrap_or(env!("CARGO_BIN_EXE_palier").into()).into();
         // Not in /tmp, which may be in memory, where a sync costs nothing.
         let scratch = tempfile::tempdir_in(Path::new("/var/tmp").canonicalize()?)?;
         let at = |name: &str| scratch.path().join(name).display().to_string();
