@@ -128,3 +128,29 @@ fn a_secret_that_a_command_renames_is_not_stored_and_is_moved_back() {
         assert!(!is_stored(world, "hunter-1"));
     });
 }
+
+#[test]
+fn a_secret_that_is_committed_untouched_is_stored_from_then_on() {
+    on_both_tiers(|world| {
+        world.sh("git init -q; echo sample > .env");
+        let session = world.open(SHELL);
+        session.run("touch first");
+        world.sh("git add -f .env; git commit -qm Sample");
+        session.run("echo changed > .env");
+        world.replays("undo");
+        assert_eq!(world.read(".env"), "sample\n");
+    });
+}
+
+#[test]
+fn a_new_link_to_a_renamed_secret_is_not_stored() {
+    on_both_tiers(|world| {
+        world.sh("echo hunter-1 > .env");
+        let session = world.open(SHELL);
+        for step in ["true", "mv .env renamed", "ln renamed linked"] {
+            world.sh(step);
+            session.run("echo ordinary > plain; touch other-$RANDOM");
+        }
+        assert!(is_stored(world, "ordinary") && !is_stored(world, "hunter-1"));
+    });
+}

@@ -216,6 +216,15 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Looks at it without pinning it.
+    pub fn stat(&self) -> nix::Result<Option<Stat>> {
+        let (dir, name) = self.entry();
+        match sys::stat_at(dir, name) {
+            Err(Errno::ENOENT) => Ok(None),
+            stat => stat.map(Some),
+        }
+    }
+
     pub fn read_link(&self) -> nix::Result<PathBuf> {
         let (dir, name) = self.entry();
         readlinkat(dir, name).map(PathBuf::from)

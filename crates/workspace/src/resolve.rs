@@ -21,7 +21,7 @@ use crate::{
     limits::MAX_PATH_BYTES,
     name,
     path_walk::{Handle, Step, Walk},
-    sys::{self, Stat},
+    sys::{self, Kind, Stat},
 };
 
 /// A `..` starts again from the top, so a path made for the purpose could take millions of steps.
@@ -77,9 +77,9 @@ impl Workspace {
     pub fn resolve(&self, typed: &str, last: Last) -> Result<Place<'_>, Failure> {
         let dir = self.roots[0].handle.as_ref().map(|fd| Handle::Borrowed(fd.as_fd()));
         let mut walk = Walk::starting_in(self.path().to_owned(), dir, &plain(&name::unescape(typed)), last);
-        let mut steps = 0..MAX_STEPS;
-        let found = walk.run(|walk| steps.next().map_or(Err(Errno::ELOOP.into()), |_| self.step(walk)));
-        found.and_then(|found| self.place(walk, found.map(|found| found.stat()))).map_err(|why| match why {
+        let (mut steps, mut stat) = (0..MAX_STEPS, None);
+        let ended = walk.run(|walk| steps.next().map_or(Err(Errno::ELOOP.into()), |_| self.step(walk, &mut stat)));
+        ended.and_then(|_| self.place(walk, stat)).map_err(|why| match why {
             Unreachable::Os(errno) => Failure::os(&format!("reach {typed}"), errno),
             Unreachable::Outside => Failure::Denied(
                 ErrorCode::OutsideWorkspace,
@@ -106,14 +106,23 @@ impl Workspace {
         walk.path
     }
 
-    /// The walk has a directory open only while it is inside a root.
-    fn step(&self, walk: &Walk<'_>) -> Result<Step<'_>, Unreachable> {
+    /// The walk has a directory open only while it is inside a root. `found` is set to what is at its end.
+    fn step(&self, walk: &Walk<'_>, found: &mut Option<Stat>) -> Result<Step<'_>, Unreachable> {
         // The kernel would take `..` out of a root.
         if walk.name == ".." {
             return Ok(Step::Restart(walk.path.clone()));
         }
         if walk.dir.is_none() || walk.name == "/" || walk.name != "." && self.is_excluded(&walk.path) {
-            return self.step_outside(walk);
+            return self.step_outside(walk, found);
+        }
+        // Each tool opens the last name in its own way, so that is not pinned here.
+        if walk.is_last() {
+            let stat = walk.stat()?;
+            if walk.follows_link() && stat.is_some_and(|stat| stat.kind == Kind::Symlink) {
+                return Ok(Step::Follow(plain(&walk.read_link()?)));
+            }
+            *found = stat;
+            return Ok(Step::Stop(None));
         }
         Ok(match walk.look_up()? {
             Step::Follow(text) => Step::Follow(plain(&text)),
@@ -122,7 +131,7 @@ impl Workspace {
     }
 
     /// Outside the roots, a path may only be on its way to one.
-    fn step_outside(&self, walk: &Walk<'_>) -> Result<Step<'_>, Unreachable> {
+    fn step_outside(&self, walk: &Walk<'_>, found: &mut Option<Stat>) -> Result<Step<'_>, Unreachable> {
         let roots = self.roots.iter().chain(&self.shell.roots);
         if let Some(root) = roots.clone().find(|root| root.path == walk.path || root.spelling == walk.path) {
             return match &root.handle {
@@ -130,7 +139,10 @@ impl Workspace {
                 // The root is a single file.
                 None if !walk.is_last() => Err(Errno::ENOTDIR.into()),
                 None if walk.path != root.path => Ok(Step::Restart(root.path.clone())),
-                None => Ok(Step::Stop(walk.open()?)),
+                None => {
+                    *found = walk.stat()?;
+                    Ok(Step::Stop(None))
+                }
             };
         }
         let links = self.shell.files.iter().flat_map(|files| &files.links);

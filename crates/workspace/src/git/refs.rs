@@ -11,6 +11,8 @@ use crate::sys::{self, Kind, Stat};
 use crate::trace::trace;
 
 const MAX_FILE_BYTES: usize = 64 << 20;
+/// The files that hold ids, besides those that are named like `HEAD` or lie in `refs`.
+const OTHERS: [&str; 3] = ["packed-refs", "logs/HEAD", "logs/refs/stash"];
 
 /// What has been read of some repositories, so that each id is reported only once.
 #[derive(Default)]
@@ -32,6 +34,10 @@ impl Refs {
         let (mut found, mut all_new) = (Vec::new(), Vec::new());
         for path in reference_files(git_dir) {
             let Some(stat) = sys::stat(&path).filter(|stat| files.get(&path) != Some(stat)) else { continue };
+            // An agent could write a file behind a symlink by another path, and the write would seem the person's.
+            if OTHERS.iter().any(|name| path == git_dir.join(name)) && !trace(&path).links.is_empty() {
+                continue;
+            }
             files.extend(stat.is_settled().then(|| (path.clone(), stat)));
             let text = sys::read_small(&path, MAX_FILE_BYTES).unwrap_or_default();
             let ids = text.split(|byte| !byte.is_ascii_hexdigit()).filter_map(|word| ObjectId::from_hex(word).ok());
@@ -65,9 +71,7 @@ fn reference_files(git_dir: &Path) -> Vec<PathBuf> {
     let names = sys::entries_of(git_dir).unwrap_or_default().into_iter().map(|(name, _)| name);
     let mut files: Vec<_> =
         names.filter(|name| name.as_bytes().ends_with(b"HEAD")).map(|it| git_dir.join(it)).collect();
-    let others = ["packed-refs", "logs/HEAD", "logs/refs/stash"].map(|name| git_dir.join(name));
-    // A file behind a symlink is left out: an agent could write it by another path, and the write would seem the person's.
-    files.extend(others.into_iter().filter(|file| trace(file).links.is_empty()));
+    files.extend(OTHERS.map(|name| git_dir.join(name)));
     let mut pending = vec![git_dir.join("refs")];
     while let Some(dir) = pending.pop() {
         for (name, kind) in sys::entries_of(&dir).unwrap_or_default() {

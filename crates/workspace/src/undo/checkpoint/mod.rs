@@ -25,6 +25,7 @@ use self::{
 use super::StateReader;
 use crate::{
     Workspace,
+    guard::Guard,
     sys::{self, Kind},
     tree::{ChangedPaths, Subscriber, Tracking, file_name},
 };
@@ -129,7 +130,7 @@ impl Checkpoint {
     ) -> io::Result<()> {
         let touched = self.subscriber.changes().filter(|_| self.is_watching());
         let (tops, mut before) = (touched.as_ref().filter(|_| depth == Depth::Events), PathMap::default());
-        let tops = match tops.map(|touched| self.places_to_look(touched.keys())) {
+        let tops = match tops.map(|touched| self.places_to_look(&workspace.guard, touched.keys())) {
             Some(tops) => {
                 for top in &tops {
                     self.subscriber.forget(top);
@@ -161,7 +162,7 @@ impl Checkpoint {
     }
 
     /// The topmost paths that may have changed.
-    fn places_to_look<'a>(&self, touched: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
+    fn places_to_look<'a>(&self, guard: &Guard, touched: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
         let is_marker = |path: &Path| rebuildable::is_marker(file_name(path));
         let mut paths: BTreeSet<_> =
             touched.map(|path| path.parent().filter(|_| is_marker(path)).unwrap_or(path).to_owned()).collect();
@@ -171,8 +172,12 @@ impl Checkpoint {
         };
         paths.extend(self.linked.iter().chain(&self.lone_files).filter(has_changed).cloned());
         if !paths.is_empty() {
-            // A commit can make an ordinary file of a secret.
-            paths.extend(self.left_out.iter().filter(|(_, why)| **why == Why::Secret).map(|(path, _)| path.clone()));
+            // A commit can make an ordinary file of a secret. One that no name marks must be among those that the scan knows
+            // by their marks, or a new link to it would be stored.
+            let is_index = |path: &Path| path.ends_with(".git/index") || path.ends_with(".git/index.lock");
+            let may_commit = paths.iter().any(|path| guard.is_in_git(path) && !is_index(path));
+            let secrets = self.left_out.iter().filter(|(_, why)| **why == Why::Secret).map(|(path, _)| path);
+            paths.extend(secrets.filter(|path| may_commit || !guard.has_secret_name(path, Kind::File)).cloned());
         }
         let is_reached = |path: &PathBuf| {
             self.roots.contains(path)
