@@ -5,12 +5,14 @@
 //! Either way every change to a file is intercepted.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use palier_policy::normalize;
 use palier_supervisor::Interception;
 use palier_workspace::Masks;
 use palier_workspace::sys::Kind;
 use palier_workspace::{Protected, ProtectedSpec, names};
+use regex::Regex;
 
 /// The words that name git, a program that runs it, or its files.
 const GIT: [&str; 7] = ["git", ".git", "gh", "glab", "pre-commit", "lefthook", "husky"];
@@ -20,9 +22,11 @@ const INSTALLS: [&str; 5] = ["install", "i", "ci", "add", "update"];
 /// What git is asked most, and what goes around that.
 const LOOKS: [&str; 9] = ["status", "diff", "log", "show", "grep", "blame", "ls-files", "rev-parse", "describe"];
 /// These change only git's index, objects and references, unless they run a hook.
-const RECORDS: [&str; 3] = ["add", "commit", "tag"];
+const RECORDS: [&str; 4] = ["add", "commit", "tag", "branch"];
 const FILTERS: [&str; 9] = ["cd", "ls", "echo", "cat", "head", "tail", "grep", "sort", "wc"];
 const SEARCHERS: [&str; 7] = ["rg", "find", "du", "sed", "cut", "pwd", "true"];
+/// Quoted text that runs nothing, in the three forms that a commit's message takes.
+const TEXT: &str = r#"'[^']*'|"[^"$`\\]*"|"\$\(cat <<'EOF'\n(?s:.*?)\nEOF\s*\)""#;
 /// How many words of a long command are tried as paths.
 const MAX_PATHS: usize = 200;
 
@@ -86,11 +90,14 @@ fn leaves_checkout_alone(command: &str, masks: &Masks) -> bool {
 fn only_runs(command: &str, programs: &[&str], verbs: &[&str]) -> bool {
     let is_listed = |part: &str| match Vec::from_iter(part.split_whitespace().filter(|word| *word != "--no-pager"))[..]
     {
+        // With no starting point, these check nothing out.
+        ["git", "switch", "-c", _] | ["git", "checkout", "-b", _] => verbs.contains(&"branch"),
         ["git", "-C", _, verb, ..] | ["git", verb, ..] => verbs.contains(&verb),
         [program, ..] => programs.contains(&program),
         [] => true,
     };
-    let command = command.replace("2>&1", "");
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| Regex::new(TEXT).expect("it is a valid pattern"));
+    let command = QUOTED.replace_all(command, "text").replace("2>&1", "");
     !command.contains(['>', '(', '`']) && command.split([';', '&', '|', '\n']).all(is_listed)
 }
 
@@ -138,7 +145,19 @@ mod tests {
         for command in ["npm ci", "cat ./.vscode/x", "git status -s && git -C a --no-pager diff 2>&1 | head"] {
             assert_eq!(of(command, "/w/.husky"), Interception::Files, "{command}");
         }
-        assert_eq!(of("git add -A && git commit -m Fix", "/w/.git/hooks"), Interception::Files);
-        assert_eq!(of("git add -A && git commit -m Fix", "/w/.git/hooks/pre-commit"), Interception::Everything);
+        for command in [
+            "git add -A && git commit -m Fix",
+            "git commit -qam 'fix(a): b; c' -m \"By: A <a@b.test>\" && git branch -v",
+            "git commit -m \"$(cat <<'EOF'\nfix(a): it's \"b\"\n\nMore | less\nEOF\n)\" && git status",
+            "git switch -c next",
+        ] {
+            assert_eq!(of(command, "/w/.git/hooks"), Interception::Files, "{command}");
+            assert_eq!(of(command, "/w/.git/hooks/pre-commit"), Interception::Everything, "{command}");
+        }
+        for command in
+            ["git commit -m \"$(git stash)\"", "git switch -c next main", "git log 'a' > 'b'", "git log; 'git' stash"]
+        {
+            assert_eq!(of(command, "/w/.git/hooks"), Interception::Everything, "{command}");
+        }
     }
 }
