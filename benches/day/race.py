@@ -186,6 +186,7 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="REGEX", help="the contenders to run beside unconfined")
     parser.add_argument("--losses", type=int, default=0, metavar="N", help="lists the N calls where Palier loses most")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="writes a chart as SVG")
+    parser.add_argument("--once", action="store_true", help="prints only the seconds of one unconfined day")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
@@ -197,6 +198,9 @@ def main() -> None:
     days: dict[Contender, list[Day]] = {contender: [] for contender in field}
     # This run warms the caches, and is what the others must match.
     model = run(unconfined, calls)
+    if options.once:
+        print(model.seconds())
+        return
     for turn in range(options.rounds):
         for contender in field[:: -1 if turn % 2 else 1]:
             day = run(contender, calls)

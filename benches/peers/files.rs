@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::Result;
+use crate::floor::under_landlock;
 use crate::race::{Dialogue, Runner, program, race, succeed, timed};
 use crate::rig::{NEUTRAL, Rig, SAFE};
 
@@ -133,8 +134,12 @@ pub fn grep(rig: &Rig) -> Result {
     const PATTERN: &str = r"\w+_suspend_noirq\(";
     let workspace = rig.workspace(50_000)?;
     let session = rig.open(SAFE, &workspace)?;
-    let mut rg = rig.command(rig.tools.join("peers/bin/rg"), &workspace);
-    let matches = succeed(rg.args(["-n", PATTERN, "."]))?.lines().count();
+    let rg = || {
+        let mut rg = rig.command(rig.tools.join("peers/bin/rg"), &workspace);
+        rg.args(["-n", PATTERN, "."]);
+        rg
+    };
+    let matches = succeed(&mut rg())?.lines().count();
     let search = || {
         let grep = v1::GrepArgs { pattern: PATTERN.to_owned(), max_matches: Some(10_000), ..Default::default() };
         match rig.call(&session, Tool::Grep(grep))? {
@@ -142,5 +147,6 @@ pub fn grep(rig: &Rig) -> Result {
             _ => Err("Palier and rg disagree".into()),
         }
     };
-    race("`grep`, 50,000 files", 20, 1, vec![timed("Palier", search), program("`rg`", rg)])
+    let floor = under_landlock(&[&workspace, &rig.tools.join("peers")], rg())?;
+    race("`grep`, 50,000 files", 20, 1, vec![timed("Palier", search), program("`rg`", rg()), floor])
 }

@@ -54,7 +54,7 @@ pub fn build(rig: &Rig) -> Result {
         program("unconfined", plain()),
         with_empty_supervisor(heard(), plain()),
     ];
-    race("`cargo build`", 9, 1, runners)
+    race("`cargo build`", 15, 1, runners)
 }
 
 /// Little but opening and reading, which is the worst case.

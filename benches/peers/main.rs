@@ -24,7 +24,7 @@ use rig::Rig;
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 type Part = fn(&Rig) -> Result;
 
-const PARTS: [(&str, Part); 18] = [
+const PARTS: [(&str, Part); 19] = [
     ("read", files::read),
     ("mcp", files::read_through_mcp),
     ("edit", files::edit),
@@ -42,6 +42,7 @@ const PARTS: [(&str, Part); 18] = [
     ("yolo", yolo::open),
     ("large", large::measure),
     ("scale", scale::measure),
+    ("day-floor", floor::day),
     ("baseline", baseline::compare),
 ];
 

@@ -105,9 +105,15 @@ pub fn build(rig: &Rig) -> Result {
         ("`cargo test`", 15, "cargo test -q --offline --target-dir $T -p palier-policy"),
     ];
     for (work, turns, script) in works {
-        let (confined, mut plain) = (format!("T=target-a; {script}"), rig.bash(script, &workspace));
-        plain.envs(&env).env("T", rig.dir("target-b")?);
-        race(work, turns, 1, vec![timed("Palier", || rig.run(&session, &confined)), program("unconfined", plain)])?;
+        let (confined, target) = (format!("T=target-a; {script}"), rig.dir("target-b")?);
+        let plain = || {
+            let mut plain = rig.bash(script, &workspace);
+            plain.envs(&env).env("T", &target);
+            plain
+        };
+        let floor = with_empty_supervisor(intercepted(Interception::Changes, None), plain());
+        let runners = vec![timed("Palier", || rig.run(&session, &confined)), program("unconfined", plain()), floor];
+        race(work, turns, 1, runners)?;
     }
     Ok(())
 }
