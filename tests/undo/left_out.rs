@@ -143,14 +143,14 @@ fn a_secret_that_is_committed_untouched_is_stored_from_then_on() {
 }
 
 #[test]
-fn a_new_link_to_a_renamed_secret_is_not_stored() {
+fn a_new_link_to_a_renamed_or_an_installed_secret_is_not_stored() {
     on_both_tiers(|world| {
-        world.sh("echo hunter-1 > .env");
+        world.sh("echo hunter-1 > .env; mkdir site-packages; echo hunter-2 > site-packages/.env");
         let session = world.open(SHELL);
-        for step in ["true", "mv .env renamed", "ln renamed linked"] {
+        for step in ["true", "mv .env renamed", "ln renamed linked", "ln site-packages/.env other"] {
             world.sh(step);
             session.run("echo ordinary > plain; touch other-$RANDOM");
         }
-        assert!(is_stored(world, "ordinary") && !is_stored(world, "hunter-1"));
+        assert!(is_stored(world, "ordinary") && !is_stored(world, "hunter-1") && !is_stored(world, "hunter-2"));
     });
 }

@@ -141,6 +141,18 @@ fn a_move_onto_an_empty_directory_is_taken_back() {
 }
 
 #[test]
+fn a_stored_directory_that_a_move_has_replaced_comes_back_whole() {
+    as_user(|world| {
+        prepare(world);
+        world.sh("cp -r node_modules old; echo earlier > old/y; echo later > node_modules/y; echo z > node_modules/z");
+        let reply = world.open(SHELL).bash("rm -r old; mv node_modules old");
+        assert_has(&reply.message, "cannot be undone for node_modules");
+        world.replays("undo --force");
+        assert_eq!(world.sh("grep -r . old | sort"), "old/p/x:p\nold/y:earlier\n");
+    });
+}
+
+#[test]
 fn a_directory_that_has_become_read_only_is_moved_back() {
     as_user(|world| {
         prepare(world);

@@ -155,18 +155,27 @@ impl Undo<'_> {
         // Git's summaries of its objects stay with the objects that stay.
         let is_kept_summary = |path: &&str| {
             let is_kept = |it: &String| is_within(it, ".git/objects") && before.get(it).is_none();
-            is_within(path, ".git/objects/info") && end.get(path) == start.get(path) && end.0.keys().any(is_kept)
+            [".git/objects/info/commit-graph", ".git/objects/info/packs"].contains(path)
+                && end.get(path) == start.get(path)
+                && end.0.keys().any(is_kept)
         };
         // Force passes over the conflict that what was moved to a place that is not stored has left that place.
         let is_out_of_reach = |path: &&str| {
-            let has_left = |node: &Node, to: &str| !self.is_plain(after, to) && start.get(to) != Some(node);
+            let has_left = |node: &Node, to: &str| {
+                let is_there = |snapshot: &Snapshot| snapshot.get(to).is_some_and(|it| it.identity == node.identity);
+                !self.is_plain(after, to) && !is_there(before) && !is_there(start)
+            };
             let mut tops = before.0.iter().filter(|(top, _)| self.force && is_within(path, top));
             tops.any(|(_, node)| after.places_of(node).any(|to| has_left(node, to)))
         };
         // A write through a link in such a place raises no event, and no rescan finds a file that has gone since.
         let is_unnoticed = |path: &&str| {
             let has_unstored_name = |node: &Node| before.places_of(node).any(|it| !self.is_plain(before, it));
-            start.get(path).is_none() && after.get(path).is_some() && before.get(path).is_some_and(has_unstored_name)
+            let is_out_of_sight = |node: &Node| start.places_of(node).all(|it| !self.is_plain(start, it));
+            let was_written = |node: &Node| before.get(path).is_some_and(|it| it.identity == node.identity);
+            start.get(path).is_none()
+                && after.get(path).is_some_and(|it| was_written(it) && is_out_of_sight(it))
+                && before.get(path).is_some_and(has_unstored_name)
         };
         let is_missed = |path: &&str| match before.get(path) {
             None => end.get(path).is_some() && !may_stay(path),

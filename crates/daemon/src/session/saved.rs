@@ -139,6 +139,10 @@ impl SavedGrants<'_> {
             return Err("it belongs to another workspace or agent".to_owned());
         }
         let scope = covers.into_scope().ok_or_else(unknown)?;
+        // Palier's directories may have moved since. Each command's grants are checked again, but this tells the person.
+        if let Scope::Access(access) = &scope {
+            self.0.check_grant(access).map_err(|refusal| refusal.to_string())?;
+        }
         Ok(Saved { id: id.to_owned(), holder, scope, time: file.metadata().and_then(|meta| meta.modified()).ok() })
     }
 

@@ -19,7 +19,7 @@ impl Undo {
             self.save(&Destination::new(workspace, Some(set), Room::Overdraft), &unlisted)?;
         }
 
-        let mut deltas = self.deltas(&[set])?;
+        let deltas = self.deltas(&[set])?;
         let gone = deltas.iter().filter_map(|it| it.old.mark().map(|mark| (mark[0], (mark, it.old.clone()))));
         let gone: HashMap<u64, (Mark, State)> = gone.collect();
         if gone.is_empty() {
@@ -32,11 +32,12 @@ impl Undo {
         for dir in BTreeSet::from_iter(made.filter_map(|delta| delta.path.parent()).filter(is_unchanged)) {
             filled.extend(self.state_at(workspace, dir)?.map(|state| Delta::new(dir, state.clone(), state)));
         }
-        let is_arrival = |delta: &&mut Delta| delta.new != State::Absent && delta.new.left_out().is_none();
+        let is_arrival = |delta: &&Delta| delta.new != State::Absent && delta.new.left_out().is_none();
         let mut stamp = self.connection.prepare_cached(
             "SELECT inode, size, time FROM entries JOIN checkpoints ON checkpoint = id WHERE workspace = ? AND path = ?",
         )?;
-        for delta in deltas.iter_mut().chain(&mut filled).filter(is_arrival) {
+        let mut arrivals = Vec::new();
+        for delta in deltas.iter().chain(&filled).filter(is_arrival) {
             let read =
                 |row: &rusqlite::Row| Ok([row.get::<_, i64>(0)?, row.get(1)?, row.get(2)?].map(i64::cast_unsigned));
             let found = stamp.query_row([encoding::bytes(workspace), encoding::bytes(&delta.path)], read).ok();
@@ -44,15 +45,31 @@ impl Undo {
                 continue;
             };
             // A directory's stamp is its mark. A file's has its ctime, which a rename changes.
-            if found != *mark && (delta.new.is_dir() || found[1] != mark[1]) {
+            if found != *mark && (delta.new.is_dir() || found[1] != mark[1])
+                || delta.old.is_dir() && !self.was_empty(workspace, &delta.path, &deltas)?
+            {
                 continue;
             }
-            let was_dir = std::mem::replace(&mut delta.new, state.clone()).is_dir();
+            let arrival = Delta::new(&delta.path, delta.new.clone(), state.clone());
             // A file's delta keeps its content, on which later changes build.
-            if was_dir {
-                self.write(|db| add_delta(db, workspace, set, delta))?;
+            if delta.new.is_dir() {
+                self.write(|db| add_delta(db, workspace, set, &arrival))?;
             }
+            arrivals.push(arrival);
         }
-        Ok(compose(deltas.into_iter().chain(filled)))
+        Ok(compose(deltas.into_iter().chain(arrivals)))
+    }
+
+    /// Whether `deltas` have made all that the checkpoint has in `dir`, and have changed nothing else there. Otherwise
+    /// a file that both directories had would have no delta, and would leave with the one that is moved back.
+    fn was_empty(&self, workspace: &Path, dir: &Path, deltas: &[Delta]) -> Result<bool> {
+        let sql = "SELECT count(*) FROM entries JOIN checkpoints ON checkpoint = id
+            WHERE workspace = ? AND path > ? AND path < ?";
+        // `0` follows `/`.
+        let [first, last] = [b"/", b"0"].map(|end| [encoding::bytes(dir), end].concat());
+        let count: i64 =
+            self.connection.query_row(sql, [encoding::bytes(workspace), &first, &last], |row| row.get(0))?;
+        let mut inside = deltas.iter().filter(|delta| delta.path.starts_with(dir) && delta.path != dir);
+        Ok(inside.clone().count() as i64 == count && inside.all(|delta| delta.old == State::Absent))
     }
 }

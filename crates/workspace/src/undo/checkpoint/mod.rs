@@ -161,6 +161,10 @@ impl Checkpoint {
         Scan::new(self, state_reader, PathMap::default(), Some(ChangedPaths::new()), Authors::Anyone, part).run(&[])
     }
 
+    fn secrets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.left_out.iter().filter(|(_, why)| **why == Why::Secret).map(|(path, _)| path)
+    }
+
     /// The topmost paths that may have changed.
     fn places_to_look<'a>(&self, guard: &Guard, touched: impl Iterator<Item = &'a PathBuf>) -> Vec<PathBuf> {
         let is_marker = |path: &Path| rebuildable::is_marker(file_name(path));
@@ -171,13 +175,10 @@ impl Checkpoint {
             known.is_none_or(|known| sys::stat(path).is_none_or(|stat| stamp_of(&stat) != known.stamp))
         };
         paths.extend(self.linked.iter().chain(&self.lone_files).filter(has_changed).cloned());
-        if !paths.is_empty() {
-            // A commit can make an ordinary file of a secret. One that no name marks must be among those that the scan knows
-            // by their marks, or a new link to it would be stored.
-            let is_index = |path: &Path| path.ends_with(".git/index") || path.ends_with(".git/index.lock");
-            let may_commit = paths.iter().any(|path| guard.is_in_git(path) && !is_index(path));
-            let secrets = self.left_out.iter().filter(|(_, why)| **why == Why::Secret).map(|(path, _)| path);
-            paths.extend(secrets.filter(|path| may_commit || !guard.has_secret_name(path, Kind::File)).cloned());
+        // A commit can make an ordinary file of a secret. `git status` rewrites the index, and commits nothing.
+        let is_index = |path: &Path| path.ends_with(".git/index") || path.ends_with(".git/index.lock");
+        if paths.iter().any(|path| guard.is_in_git(path) && !is_index(path)) {
+            paths.extend(self.secrets().cloned());
         }
         let is_reached = |path: &PathBuf| {
             self.roots.contains(path)

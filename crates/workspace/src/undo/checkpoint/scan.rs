@@ -44,7 +44,7 @@ pub struct Scan<'a> {
     before: PathMap<Known>,
     /// The directories in `before` whose entries are stored. Under any name that a command gives them, they still are.
     stored_dirs: HashSet<(u64, u64)>,
-    /// The marks of the secrets in `before`. Under any new name, they still are.
+    /// The marks of the secrets so far. Under any new name, they still are.
     secrets: HashSet<[u64; 3]>,
     /// These are read whatever their stamps say. Nothing, if events have been lost.
     touched: Option<ChangedPaths>,
@@ -67,10 +67,11 @@ impl<'a> Scan<'a> {
         part: &'a BacklogPart,
     ) -> Self {
         let stored_dirs = before.values().filter(|was| authors == Authors::Anyone && was.is_stored_dir());
+        let untouched_secrets = checkpoint.secrets().filter_map(|path| checkpoint.known.get(path));
         Self {
             saver: Saver::new(state_reader.store),
             stored_dirs: stored_dirs.map(|was| identity(was.stamp)).collect(),
-            secrets: before.values().filter_map(Known::secret).collect(),
+            secrets: before.values().chain(untouched_secrets).filter_map(Known::secret).collect(),
             to_read: Vec::new(),
             newly_linked: HashSet::new(),
             portion: 0,
