@@ -239,6 +239,21 @@ fn workers_that_die_are_replaced() {
 }
 
 #[test]
+fn an_idle_file_worker_ends_and_the_next_does_without_a_grant_that_has_gone() {
+    as_user(|world| {
+        world.write("a.txt", "text");
+        let read = world.write(world.outside.join("read.txt"), "granted");
+        let session = world.open(&format!("safety = \"safe\"\n[palier]\nread = [{read:?}]"));
+        assert_eq!(session.call("read_file", json!({"path": read})).text("content"), "granted");
+        assert_eq!(session_processes(world).len(), 1);
+        std::fs::remove_file(read).unwrap();
+        std::thread::sleep(Duration::from_secs(20));
+        eventually("the worker has ended", || session_processes(world).is_empty());
+        assert_eq!(session.call("read_file", json!({"path": "a.txt"})).text("content"), "text");
+    });
+}
+
+#[test]
 fn a_worker_that_dies_in_a_call_fails_that_call_alone() {
     as_user(|world| {
         let file = std::fs::File::open(world.write("a.txt", "old")).unwrap();

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 
 use palier_policy::{Class, FileJudge, FileRules, ToolSet};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine};
 use palier_tools::{Context, FileCall, Seen};
 use palier_workspace::{
     AgentsFiles, Clearance, Done, Failure, Plan, ShellFiles, ShellHandles, Workspace, WorkspaceSpec,
-    limits::MAX_WORKER_BYTES,
+    limits::MAX_WORKER_BYTES, sys,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
@@ -92,10 +93,12 @@ pub(crate) fn enter(spec: &Spec, shell: Option<Shell>) -> Result<(Workspace, Fil
     };
     let mut rules = Rules::default();
     rules.allow(&spec.workspace.path, if spec.workspace.writable { changes } else { Access::Read })?;
-    for path in spec.workspace.read.iter().chain(&workspace.outside_reads()) {
+    // A worker can start long after its session, when a granted file may be gone.
+    let is_there = |path: &&PathBuf| !sys::is_absent(path);
+    for path in spec.workspace.read.iter().filter(is_there).chain(&workspace.outside_reads()) {
         rules.allow(path, Access::Read)?;
     }
-    for path in &spec.workspace.write {
+    for path in spec.workspace.write.iter().filter(is_there) {
         rules.allow(path, changes)?;
     }
     if let Some((files, handles)) = shell {

@@ -1,8 +1,9 @@
-//! A session's file workers. One stays warm; more start when calls overlap, so a long search holds up no read.
+//! A session's file workers. More start when calls overlap, so a long search holds up no read.
 
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use palier_channel::Reply;
 use palier_launcher::Stamps;
@@ -19,6 +20,9 @@ use crate::limits;
 use crate::shell::{ScratchHandles, ScratchSlot, Shell};
 use crate::sync::lock;
 use crate::worker::Worker;
+
+/// How long an idle worker is kept. Each takes over a megabyte, and saves a few milliseconds.
+const IDLE_TIME: Duration = Duration::from_secs(30);
 
 pub struct FileWorkers {
     /// What `~` and `$TMPDIR` stand for.
@@ -51,6 +55,7 @@ struct FileWorker {
     worker: Worker,
     /// The handles that it was given.
     scratch: Option<Arc<ScratchHandles>>,
+    idle_since: Instant,
 }
 
 impl FileWorkers {
@@ -80,7 +85,7 @@ impl FileWorkers {
         let scratch = self.scratch.as_ref().map(ScratchSlot::get);
         let handles = scratch.iter().flat_map(|handles| [handles.tmp(), handles.home()]);
         let files: Vec<_> = [self.owner.lock.as_fd()].into_iter().chain(handles).collect();
-        Ok(FileWorker { worker: worker.assign(&self.assignment, &files).await?, scratch })
+        Ok(FileWorker { worker: worker.assign(&self.assignment, &files).await?, scratch, idle_since: Instant::now() })
     }
 
     /// Has a worker answer `request`. If that fails or is cancelled, the worker is killed, and a new one takes over.
@@ -108,7 +113,7 @@ impl FileWorkers {
             }
         };
         let (answer, _) = store_access.attend::<Result<T, String>>(&mut chosen.worker.link).await?;
-        lock(&self.idle).push(chosen);
+        lock(&self.idle).push(FileWorker { idle_since: Instant::now(), ..chosen });
         answer.map_err(io::Error::other)
     }
 
@@ -119,6 +124,11 @@ impl FileWorkers {
         if std::mem::replace(&mut *etc, now) != *etc {
             self.clear();
         }
+    }
+
+    /// Lets go of the workers that have waited for long.
+    pub fn rest(&self) {
+        lock(&self.idle).retain(|worker| worker.idle_since.elapsed() < IDLE_TIME);
     }
 
     pub fn clear(&self) {

@@ -285,6 +285,7 @@ impl HostExecutor {
     }
 
     pub(super) fn expire(&self) {
+        self.files.rest();
         self.shell.iter().for_each(Shell::rest);
     }
 
