@@ -22,6 +22,7 @@ pub fn spawn(rig: &Rig) -> Result {
             timed("Palier", || rig.run(&session, "true")),
             timed("Palier, Landlock only", || rig.run(&bare, "true")),
             program("`bash -c true`", rig.bash("true", &workspace)),
+            with_empty_supervisor(intercepted(Interception::Files, None), rig.bash("true", &workspace)),
             program("bubblewrap", rig.bubblewrap(&workspace, &["/bin/bash", "-c", "true"])),
             python_peer(rig, "nono-py", &workspace)?,
             python_peer(rig, "sandlock", &workspace)?,
