@@ -195,7 +195,7 @@ impl Previews {
                 failed.push(Remark { path: shown(tree).to_owned(), why });
             }
         }
-        deltas.extend(installs);
+        Arc::make_mut(deltas).extend(installs);
         replay.outcome.conflicts.extend(conflicts);
         Ok(replay)
     }

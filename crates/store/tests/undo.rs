@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use palier_store::Retention;
 use palier_store::undo::{Destination, Error, Files, Head, Owner, Phase, Room, SetId, Undo};
-use palier_types::{Batch, Delta, Entry, Hash, Stamp, State};
+use palier_types::{Batch, Delta, Entry, Hash, Stamp, State, compose};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -188,4 +188,25 @@ fn a_newer_or_a_foreign_file_is_refused_and_left_as_it_is() {
     std::fs::write(&file, noise("not a database")).unwrap();
     assert!(open_as(dir.path(), "test", u64::MAX).is_err_and(|error| error.to_string().contains("undo.db")));
     assert_eq!(std::fs::read(&file).unwrap(), noise("not a database"));
+}
+
+#[test]
+fn a_set_of_several_pages_is_narrowed_closed_and_spent_whole() {
+    let dir = tempfile::tempdir().unwrap();
+    let undo = open(dir.path(), 1 << 30);
+    let set =
+        undo.begin(&Head { id: "call".into(), workspace: "/w".into(), ..Head::default() }, Phase::Writing).unwrap();
+    let made = |number: u32| {
+        let new = if number.is_multiple_of(5) { State::Absent } else { State::Dir { mode: 0o755 } };
+        Delta::new(format!("/w/{}/{number}", number % 2), State::Absent, new)
+    };
+    let all = |keeps: fn(&u32) -> bool| Vec::from_iter((0..4000).filter(keeps).map(made));
+    let to = Destination::new("/w".as_ref(), Some(set), Room::Required);
+    undo.save(&to, &Batch { deltas: all(|_| true), ..Batch::default() }).unwrap();
+
+    undo.narrow(set, &all(|number| number % 7 != 0)).unwrap();
+    undo.finish(set, Phase::Done, &[]).unwrap();
+    undo.spend(&[set], None, |path| path.starts_with("/w/0")).unwrap();
+    assert_eq!(undo.deltas(&[set]).unwrap(), compose(all(|number| number % 7 != 0)));
+    assert_eq!(undo.unspent(&[set]).unwrap(), compose(all(|number| number % 7 != 0 && number % 2 == 1)));
 }

@@ -32,7 +32,8 @@ pub enum State {
         hash: Hash,
         mode: u32,
         /// For git's index, a hash of what is staged. `git status` rewrites that file and changes nothing by it.
-        gist: Option<Hash>,
+        /// It is rare, and the box makes every state a third smaller.
+        gist: Option<Box<Hash>>,
     },
     /// A directory. What it holds has states of its own.
     Dir { mode: u32 },

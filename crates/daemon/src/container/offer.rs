@@ -45,7 +45,7 @@ pub async fn publish(
         };
         let fresh = deltas.into_iter().filter(|delta| !is_among(&kept, delta)).collect();
         if kept != stored {
-            store.ask(|reply| Ask::Narrow(set, kept, reply)).await?;
+            store.ask(|reply| Ask::Narrow(set, kept.into(), reply)).await?;
         }
         let to = Destination::new(&head.workspace, Some(set), Room::Overdraft);
         store.ask(|reply| Ask::Save(None, to, Batch { deltas: fresh, ..Batch::default() }, reply)).await?;

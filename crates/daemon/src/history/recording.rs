@@ -252,9 +252,8 @@ impl Recording {
         }
         let stuck =
             outcome.failed.into_iter().chain(outcome.skipped).map(|remark| (remark.path, Fate::Stuck(remark.why)));
-        let restored =
-            outcome.deltas.into_iter().filter(|delta| !delta.new.is_dir() || !delta.old.is_like(&State::Absent));
-        let restored = restored.map(|delta| (delta.path, Fate::PutBack(id.clone())));
+        let restored = outcome.deltas.iter().filter(|delta| !delta.new.is_dir() || !delta.old.is_like(&State::Absent));
+        let restored = restored.map(|delta| (delta.path.clone(), Fate::PutBack(id.clone())));
         let room = MAX_SET_ASIDE.saturating_sub(self.set_aside.len());
         self.set_aside.extend(stuck.chain(restored).map(|(path, fate)| SetAside { path, fate }).take(room));
         Ok(())

@@ -96,8 +96,9 @@ impl RecorderLock<'_> {
             Err(error) => format!("It was cut off, and how far it had come could not be checked: {error}."),
         };
         if let Ok(done) = settled {
-            store.ask(|reply| Ask::Narrow(set, done, reply)).await?;
+            store.ask(|reply| Ask::Narrow(set, done.into(), reply)).await?;
         }
-        store.ask(|reply| Ask::Finish(set, vec![note], reply)).await
+        store.ask(|reply| Ask::Finish(set, vec![note], reply)).await?;
+        store.ask(|reply| Ask::Deltas(vec![set], reply)).await
     }
 }

@@ -61,7 +61,8 @@ impl History {
             self.store.ask(|reply| Ask::Finish(set, notes, reply)).await.and(looked)?;
         }
         if replay.outcome.done {
-            let (deltas, own) = (replay.outcome.deltas.clone(), self.store.own_secrets().keys().copied().collect());
+            let (deltas, own) =
+                (Arc::clone(&replay.outcome.deltas), self.store.own_secrets().keys().copied().collect());
             let mut store_access = self.store_access().within(Vec::new());
             let found = recorder_lock.ask(&mut store_access, |reply| Request::VetRevived(deltas, own, reply)).await;
             replay.notes.extend(set_aside_notes(&found.map_err(|error| error.to_string())));
@@ -120,7 +121,7 @@ impl History {
         let mut notes =
             [replay_notes(self.workspace(), &outcome), set_aside_notes(&effects.set_aside), effects.notes].concat();
         notes.extend(held.as_ref().map(|held| held.note(self.workspace())));
-        let deltas = if outcome.done { effects.deltas } else { outcome.deltas };
+        let deltas = if outcome.done { effects.deltas.into() } else { outcome.deltas };
         Ok(Replay { outcome: Replayed { deltas, ..outcome }, notes, held })
     }
 
@@ -163,7 +164,7 @@ impl RecorderLock<'_> {
         match (outcome, store_access.set()) {
             (outcome, None) => outcome,
             (Ok(outcome), Some(set)) => {
-                let done = if outcome.done { outcome.deltas.clone() } else { Vec::new() };
+                let done = if outcome.done { Arc::clone(&outcome.deltas) } else { Arc::default() };
                 self.history.store.ask(|reply| Ask::Narrow(set, done, reply)).await.map(|()| outcome)
             }
             (Err(error), Some(set)) => {

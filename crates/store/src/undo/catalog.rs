@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Delta, path_bytes};
+use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Head, JOB, Phase, Result, Set, SetId, Undo};
@@ -68,7 +68,7 @@ impl Undo {
             if !self.is_withdrawn(set.number)? {
                 set.head.subject.truncate(set.head.subject.floor_char_boundary(256));
                 set.notes.clear();
-                let is_spent = self.unspent(&[set.number])?.is_empty();
+                let is_spent = !self.has_unspent(set.number, |_| true)?;
                 listed.push((set, is_spent));
             }
         }
@@ -123,10 +123,10 @@ impl Undo {
     /// The newest set that still has something to undo or to apply. Undos are passed over, so each goes further back.
     fn latest(&self, workspace: &Path, wanted: Wanted, paths: &[PathBuf]) -> Result<Vec<Set>> {
         let is_candidate = |set: &Set| wanted.takes(set) && !["undo", SET_ASIDE, RESCAN].contains(&&*set.head.tool);
-        let counts = |delta: &Delta| paths.is_empty() || paths.iter().any(|path| delta.path.starts_with(path));
+        let counts = |path: &Path| paths.is_empty() || paths.iter().any(|top| path.starts_with(top));
         let first_of = |sets: &[Set]| -> Result<_> {
             for set in sets {
-                if self.unspent(&[set.number])?.iter().any(counts) {
+                if self.has_unspent(set.number, counts)? {
                     return Ok(vec![set.clone()]);
                 }
             }

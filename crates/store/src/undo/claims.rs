@@ -13,6 +13,9 @@ use palier_types::{Batch, Claim, Delta, Entry, Mark, State, Why, Written};
 
 use super::{Error, Result, SetId, Undo};
 
+/// How much of a log is read at a time.
+const READ_BYTES: u64 = 1 << 20;
+
 /// The logs of the commands that have made any claim, as far as they have been read.
 pub(super) struct Logs {
     dir: PathBuf,
@@ -147,17 +150,20 @@ impl Logs {
     pub fn of(&mut self, set: SetId) -> Result<&mut Log> {
         let opened = File::open(self.path(set));
         let (log, mut bytes) = (self.read.entry(set).or_default(), Vec::new());
-        match opened {
+        let mut file = match opened {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(log),
-            file => file
-                .and_then(|mut file| file.seek(SeekFrom::Start(log.offset)).and_then(|_| file.read_to_end(&mut bytes))),
+            opened => opened.map_err(Error::Claims)?,
+        };
+        file.seek(SeekFrom::Start(log.offset)).map_err(Error::Claims)?;
+        while (&file).take(READ_BYTES).read_to_end(&mut bytes).map_err(Error::Claims)? > 0 {
+            let mut rest = &bytes[..];
+            while let Some(claim) = Claim::decode(&mut rest) {
+                log.add(claim);
+            }
+            let used = bytes.len() - rest.len();
+            log.offset += used as u64;
+            bytes.drain(..used);
         }
-        .map_err(Error::Claims)?;
-        let mut rest = &bytes[..];
-        while let Some(claim) = Claim::decode(&mut rest) {
-            log.add(claim);
-        }
-        log.offset += (bytes.len() - rest.len()) as u64;
         Ok(log)
     }
 

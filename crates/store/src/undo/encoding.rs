@@ -60,7 +60,7 @@ fn parse(text: &[u8], blob: Option<[u8; 32]>) -> Option<State> {
     match str::from_utf8(text).ok()?.split(' ').collect::<Vec<_>>()[..] {
         ["-"] => Some(State::Absent),
         ["f", mode] => file(mode, None),
-        ["f", mode, gist] => file(mode, Some(Hash(blake3::Hash::from_hex(gist).ok()?.into()))),
+        ["f", mode, gist] => file(mode, Some(Box::new(Hash(blake3::Hash::from_hex(gist).ok()?.into())))),
         ["d", mode] => Some(State::Dir { mode: octal(mode)? }),
         ["x", why, inode, size, time] => Some(State::LeftOut {
             why: REASONS.iter().find(|(_, name)| *name == why)?.0,
@@ -79,7 +79,7 @@ mod tests {
         let mut states = vec![
             State::Absent,
             State::file(b"x", 0o2755),
-            State::File { hash: Hash::of(b"x"), mode: 0, gist: Some(Hash::of(b"y")) },
+            State::File { hash: Hash::of(b"x"), mode: 0, gist: Some(Hash::of(b"y").into()) },
             State::Dir { mode: 0o1777 },
             State::Link(OsStr::from_bytes(b" a b\xff\n").into()),
         ];

@@ -37,7 +37,8 @@ impl Undo {
         unlisted: &Unlisted,
     ) -> Result<(Vec<Delta>, Vec<String>)> {
         let notes = unlisted.notes(workspace, &self.note_moves(set, workspace)?);
-        Ok((self.finish(set, Phase::Done, &notes)?, notes))
+        self.finish(set, Phase::Done, &notes)?;
+        Ok((self.deltas(&[set])?, notes))
     }
 
     /// Adds a preview's `installs` to its set, and closes that as pending. Gives the set, if it changes anything.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_channel::Reply;
@@ -74,9 +75,9 @@ pub enum Request {
     /// Opens the set of a command that began at this time, unless the checkpoint that it relies on has been collected.
     BeginCommand(Head, Phase, SystemTime, CheckpointId, Reply<Option<SetId>>),
     Advance(SetId, Phase, Reply<()>),
-    Narrow(SetId, Vec<Delta>, Reply<()>),
+    Narrow(SetId, Arc<Vec<Delta>>, Reply<()>),
     /// Closes a set as done, with notes.
-    Finish(SetId, Vec<String>, Reply<Vec<Delta>>),
+    Finish(SetId, Vec<String>, Reply<()>),
     FinishCommand(SetId, At, Unlisted, Reply<(Vec<Delta>, Vec<String>)>),
     FinishPreview(Head, Option<SetId>, Vec<Delta>, Vec<String>, Reply<(Option<Set>, Vec<Delta>)>),
     /// Closes a container's set as pending, with notes.

@@ -1,6 +1,5 @@
 //! Change sets: the deltas of one call, one undo or one apply.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -73,6 +72,10 @@ pub struct Set {
 }
 
 const DELTA: &str = "path, old, old_blob, new, new_blob, disputed";
+const UNSPENT: &str = "AND NOT spent";
+
+/// How many deltas are read at a time. A set can have millions.
+const PAGE: usize = 1000;
 
 impl Undo {
     /// Opens a set.
@@ -105,19 +108,16 @@ impl Undo {
         self.write(|db| Ok(db.execute("UPDATE sets SET phase = ?, owner = ? WHERE number = ?", row).map(drop)?))
     }
 
-    /// Closes a set as pending or as done, and gives its deltas. A set that changes nothing is not kept.
-    pub fn finish(&self, set: SetId, phase: Phase, notes: &[String]) -> Result<Vec<Delta>> {
+    /// Closes a set as pending or as done. A set that changes nothing is not kept.
+    pub fn finish(&self, set: SetId, phase: Phase, notes: &[String]) -> Result<()> {
         self.write(|db| {
-            let (idle, deltas): (Vec<_>, Vec<_>) = deltas_of(db, set, "")?
-                .into_iter()
-                .map(|(_, delta)| delta)
-                .partition(|delta| delta.old.is_like(&delta.new));
-            idle.iter().try_for_each(|delta| remove_delta(db, set, &delta.path))?;
-            match deltas.is_empty() {
-                true => remove(db, set)?,
-                false => drop(close(db, set, phase, notes)?),
-            }
-            Ok(compose(deltas))
+            let mut is_empty = true;
+            for_each_delta(db, set, "", |_, delta| {
+                let is_idle = delta.old.is_like(&delta.new);
+                is_empty &= is_idle;
+                if is_idle { remove_delta(db, set, &delta.path) } else { Ok(()) }
+            })?;
+            if is_empty { remove(db, set) } else { close(db, set, phase, notes).map(drop) }
         })
     }
 
@@ -128,20 +128,18 @@ impl Undo {
 
     /// Keeps of a set's deltas only those that were carried out, as they turned out.
     pub fn narrow(&self, set: SetId, done: &[Delta]) -> Result<()> {
-        let done: HashMap<_, _> = done.iter().map(|delta| (&delta.path, &delta.new)).collect();
+        let mut done = Vec::from_iter(done);
+        done.sort_by_key(|delta| &delta.path);
         self.write(|db| {
             let mut update = db.prepare("UPDATE deltas SET new = ?, new_blob = ? WHERE number = ? AND path = ?")?;
-            for (_, meant) in deltas_of(db, set, "")? {
-                match done.get(&meant.path) {
-                    None => remove_delta(db, set, &meant.path)?,
-                    Some(new) if **new == meant.new => {}
-                    Some(new) => {
-                        let (new, blob) = encoding::columns(new);
-                        update.execute(params![new, blob, set.0, encoding::bytes(&meant.path)])?;
-                    }
+            for_each_delta(db, set, "", |_, meant| match done.binary_search_by_key(&&meant.path, |it| &it.path) {
+                Err(_) => remove_delta(db, set, &meant.path),
+                Ok(at) if done[at].new == meant.new => Ok(()),
+                Ok(at) => {
+                    let (new, blob) = encoding::columns(&done[at].new);
+                    Ok(update.execute(params![new, blob, set.0, encoding::bytes(&meant.path)]).map(drop)?)
                 }
-            }
-            Ok(())
+            })
         })
     }
 
@@ -177,15 +175,28 @@ impl Undo {
 
     /// The same, less what has been undone or, if pending, applied.
     pub fn unspent(&self, sets: &[SetId]) -> Result<Vec<Delta>> {
-        self.composed(sets, "AND NOT spent")
+        self.composed(sets, UNSPENT)
+    }
+
+    /// Whether a set has a change that `counts`, and that has not been undone or applied.
+    pub(super) fn has_unspent(&self, set: SetId, counts: impl Fn(&Path) -> bool) -> Result<bool> {
+        let mut has_any = false;
+        for_each_delta(&self.connection, set, UNSPENT, |_, delta| {
+            has_any |= !delta.old.is_like(&delta.new) && counts(&delta.path);
+            Ok(())
+        })?;
+        Ok(has_any)
     }
 
     fn composed(&self, sets: &[SetId], condition: &str) -> Result<Vec<Delta>> {
         let mut all = Vec::new();
         for &set in sets {
-            all.extend(deltas_of(&self.connection, set, condition)?);
+            for_each_delta(&self.connection, set, condition, |time, delta| {
+                all.push((time, delta));
+                Ok(())
+            })?;
         }
-        all.sort_by_key(|(time, _)| *time);
+        all.sort_by(|(a_time, a), (b_time, b)| (&a.path, a_time).cmp(&(&b.path, b_time)));
         Ok(compose(all.into_iter().map(|(_, delta)| delta)))
     }
 
@@ -197,9 +208,10 @@ impl Undo {
             let mut flip =
                 db.prepare("UPDATE deltas SET spent = ? WHERE spent_by = ? AND path = ? RETURNING number")?;
             for &set in sets {
-                for (_, delta) in
-                    deltas_of(db, set, "AND NOT spent")?.into_iter().filter(|(_, delta)| covers(&delta.path))
-                {
+                for_each_delta(db, set, UNSPENT, |_, delta| {
+                    if !covers(&delta.path) {
+                        return Ok(());
+                    }
                     let path = encoding::bytes(&delta.path);
                     mark.execute(params![by.map(|by| by.0), set.0, path])?;
                     let mut pending = vec![(set.0, false)];
@@ -208,7 +220,8 @@ impl Undo {
                             pending.push((earlier?, !spent));
                         }
                     }
-                }
+                    Ok(())
+                })?;
             }
             Ok(())
         })
@@ -280,10 +293,23 @@ pub(super) fn delta(db: &Connection, set: SetId, path: &Path) -> Result<Option<D
     query.query_row(params![set.0, encoding::bytes(path)], |row| Ok(read_delta(row))).optional()?.transpose()
 }
 
-/// A set's deltas, each with the time at which its path first changed.
-fn deltas_of(db: &Connection, set: SetId, condition: &str) -> Result<Vec<(i64, Delta)>> {
-    let mut query = db.prepare_cached(&format!("SELECT {DELTA}, time FROM deltas WHERE number = ? {condition}"))?;
-    query.query_and_then([set.0], |row| Ok((row.get(6)?, read_delta(row)?)))?.collect()
+/// Visits a set's deltas, each with the time at which its path first changed. `visit` may change or remove its row.
+fn for_each_delta(
+    db: &Connection,
+    set: SetId,
+    condition: &str,
+    mut visit: impl FnMut(i64, Delta) -> Result<()>,
+) -> Result<()> {
+    let sql = format!("SELECT {DELTA}, time FROM deltas WHERE number = ? AND path > ? {condition} ORDER BY path");
+    let (mut query, mut next) = (db.prepare_cached(&sql)?, Some(PathBuf::new()));
+    while let Some(after) = next {
+        let rows =
+            query.query_and_then(params![set.0, encoding::bytes(&after)], |row| Ok((row.get(6)?, read_delta(row)?)));
+        let page: Vec<(i64, Delta)> = rows?.take(PAGE).collect::<Result<_>>()?;
+        next = page.get(PAGE - 1).map(|(_, last)| last.path.clone());
+        page.into_iter().try_for_each(|(time, delta)| visit(time, delta))?;
+    }
+    Ok(())
 }
 
 fn remove_delta(db: &Connection, set: SetId, path: &Path) -> Result<()> {

@@ -93,7 +93,7 @@ impl<'a> Connection<'a> {
             Request::ReadBacklog(part, to) => {
                 self.update_checkpoint(to, |it, workspace, store| it.read_backlog(workspace, store, &part))?
             }
-            Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, &order))?,
+            Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, order))?,
             Request::Settle(id, deltas, to) => reply(channel, to, undo::settle(workspace, store, &id, deltas))?,
             Request::ScanLayers(dir, began, to) => reply(self.channel, to, self.scan_layers(&dir, began))?,
             Request::Diff(deltas, most, to) => reply(channel, to, Ok(undo::diff(workspace, store, &deltas, most)))?,

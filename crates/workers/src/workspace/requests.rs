@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use palier_channel::Reply;
 use palier_sandbox::Abi;
@@ -78,7 +79,7 @@ pub enum Request {
     Screen(Vec<Delta>, Approval, Reply<Screened>),
     /// Check as new the config and the hooks of the repositories that an undo has made whole again. The marks are those
     /// of the secrets that agents made.
-    VetRevived(Vec<Delta>, Vec<Mark>, Reply<Vec<SetAside>>),
+    VetRevived(Arc<Vec<Delta>>, Vec<Mark>, Reply<Vec<SetAside>>),
     /// List the entries that make other files secret or protected, for a file worker.
     Notable(Reply<Notable>),
     /// List the directories that commands can change and that have another owner than this.

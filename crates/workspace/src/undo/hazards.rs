@@ -32,7 +32,7 @@ pub fn find(
     let show = |path: &Path| words::path(workspace.path(), path);
     let mut found = Vec::new();
 
-    let set_aside = plan.steps.values().filter(|step| step.action == Action::MoveAside || gives_way(plan, &step.delta));
+    let set_aside = plan.steps.iter().filter(|step| step.action == Action::MoveAside || gives_way(plan, &step.delta));
     let renames = set_aside.map(|step| (&step.delta.path, step.delta.path.with_added_extension("set-aside")));
     for (from, to) in renames.chain(plan.moves.iter().map(|it| (&it.from, it.to.clone()))) {
         let stops_being_secret =
@@ -45,7 +45,7 @@ pub fn find(
         }));
     }
 
-    let links = || plan.steps.values().filter(|step| matches!(step.delta.new, State::Link(_))).map(|step| &step.delta);
+    let links = || plan.steps.iter().filter(|step| matches!(step.delta.new, State::Link(_))).map(|step| &step.delta);
     if !plan.moves.is_empty() || links().next().is_some() {
         let protected = Protection::new(&workspace.guard, &workspace.notable_entries()).spec();
         let protected = Protected::new(protected).map_err(io::Error::other)?;
@@ -118,8 +118,7 @@ fn unstored_target(reader: &StateReader, link: &Delta) -> Option<PathBuf> {
 
 /// A call that copied or packed something and then deleted it has left the only copy among what it made.
 fn only_copy<'a>(plan: &'a Plan, lost: &'a [(PathBuf, Why)]) -> Option<(&'a (PathBuf, Why), &'a PathBuf)> {
-    let removals =
-        || plan.steps.values().map(|step| &step.delta).filter(|it| it.new == State::Absent && !it.is_in_git());
+    let removals = || plan.steps.iter().map(|step| &step.delta).filter(|it| it.new == State::Absent && !it.is_in_git());
     let file = removals().find(|delta| delta.old.blob().is_some())?;
     let dir = removals().find(|delta| delta.old.is_dir());
     lost.iter().find_map(|each @ (path, why)| match why {

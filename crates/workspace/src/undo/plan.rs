@@ -1,7 +1,7 @@
 //! Comparing a list of changes with what is there. Nothing is changed here.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     io,
     path::{Path, PathBuf},
 };
@@ -69,8 +69,8 @@ pub enum Action {
 
 #[derive(Default)]
 pub struct Plan {
-    /// They take what `moves` take away as gone, and clear the places for it.
-    pub steps: BTreeMap<PathBuf, Step>,
+    /// Sorted by path. They take what `moves` take away as gone, and clear the places for it.
+    pub steps: Vec<Step>,
     /// Sorted by where they go.
     pub moves: Vec<Move>,
     /// The steps within what is moved, which come once it is in its place.
@@ -85,6 +85,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Where the step for `path` is, or else where it belongs.
+    fn find_step(&self, path: &Path) -> Result<usize, usize> {
+        self.steps.binary_search_by(|step| (*step.delta.path).cmp(path))
+    }
+
     pub fn move_to(&self, path: &Path) -> Option<&Move> {
         self.moves.binary_search_by(|it| (*it.to).cmp(path)).ok().map(|at| &self.moves[at])
     }
@@ -241,7 +246,7 @@ impl Planner<'_, '_> {
     fn keep_inodes(&mut self) {
         let mut names = HashMap::<_, Vec<&mut Step>>::new();
         let is_file_to_file = |step: &&mut Step| step.delta.old.blob().and(step.delta.new.blob()).is_some();
-        for step in self.plan.steps.values_mut().filter(is_file_to_file) {
+        for step in self.plan.steps.iter_mut().filter(is_file_to_file) {
             names.entry(step.stat.map(|stat| (stat.inode, stat.names))).or_default().push(step);
         }
         let roots = &self.opener.state_reader.workspace.roots;
@@ -260,9 +265,9 @@ impl Planner<'_, '_> {
     fn has_parent(&mut self, path: &Path) -> io::Result<bool> {
         let mut missing = Vec::new();
         for dir in path.ancestors().skip(1) {
-            let is_dir = match self.plan.steps.get(dir) {
-                Some(step) => step.delta.new.is_dir(),
-                None => match sys::kind(dir) {
+            let is_dir = match self.plan.find_step(dir) {
+                Ok(at) => self.plan.steps[at].delta.new.is_dir(),
+                Err(_) => match sys::kind(dir) {
                     None => {
                         missing.push(dir);
                         continue;
@@ -285,7 +290,10 @@ impl Planner<'_, '_> {
 
     fn add(&mut self, step: Step, content: Option<Vec<u8>>) -> io::Result<()> {
         self.opener.record(step.delta.clone(), content)?;
-        self.plan.steps.insert(step.delta.path.clone(), step);
+        match self.plan.find_step(&step.delta.path) {
+            Ok(at) => self.plan.steps[at] = step,
+            Err(at) => self.plan.steps.insert(at, step),
+        }
         Ok(())
     }
 

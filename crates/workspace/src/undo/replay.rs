@@ -17,6 +17,7 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use nix::{
@@ -52,8 +53,8 @@ const SYNCED_SINGLY: usize = 64;
 pub struct Replayed {
     /// Whether it was carried out. If not, nothing was changed.
     pub done: bool,
-    /// What it changed, or would.
-    pub deltas: Vec<Delta>,
+    /// What it changed, or would. Several requests carry this list, which can be very long.
+    pub deltas: Arc<Vec<Delta>>,
     /// Where something other than expected was found.
     #[serde(with = "path_bytes::list")]
     pub conflicts: Vec<PathBuf>,
@@ -85,11 +86,12 @@ pub struct Remark {
 }
 
 /// Carries out `order`. What it replaces is stored first, and a conflict that is not forced stops it before it starts.
-pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io::Result<Replayed> {
+pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) -> io::Result<Replayed> {
     let notable = workspace.notable_entries();
     let saver = (!order.dry_run).then(|| Saver::new(store));
     let mut opener = PathOpener::new(StateReader::new(workspace, &notable, store), saver);
-    let plan = plan(&mut opener, order)?;
+    let plan = plan(&mut opener, &order)?;
+    order.deltas = Vec::new();
     let remarks = |all: Vec<_>| all.into_iter().map(|(path, why)| Remark { path, why }).collect();
     let mut outcome = Replayed {
         done: !order.dry_run && plan.objections.is_empty() && (order.force || plan.conflicts.is_empty()),
@@ -101,22 +103,23 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
     };
     let mut moves = plan.moves;
     if !outcome.done {
-        let steps = plan.steps.into_values().chain(plan.after_moves).map(|step| step.delta);
-        outcome.deltas = compose(moves.iter().map(Move::departure).chain(steps).chain(moves.iter().map(Move::arrival)));
+        let steps = plan.steps.into_iter().chain(plan.after_moves).map(|step| step.delta);
+        let all = moves.iter().map(Move::departure).chain(steps).chain(moves.iter().map(Move::arrival));
+        outcome.deltas = compose(all).into();
         return Ok(outcome);
     }
     opener.flush()?;
 
     // A directory is made before what it holds, and removed after. So is a git object, for what refers to it.
     let removes = |step: &&Step| step.delta.new == State::Absent || step.delta.old.is_dir() && !step.delta.new.is_dir();
-    let (mut removals, mut others): (Vec<_>, Vec<_>) = plan.steps.values().partition(removes);
+    let (mut removals, mut others): (Vec<_>, Vec<_>) = plan.steps.iter().partition(removes);
     let is_needed_by_none = |step: &&Step| {
         !step.delta.old.is_dir() && !step.delta.new.is_dir() && !step.delta.path.iter().any(|name| name == "objects")
     };
     [&mut removals, &mut others].into_iter().for_each(|steps| steps.sort_by_cached_key(is_needed_by_none));
     let contents = Contents::new(others.iter().filter_map(|step| step.delta.new.blob()));
     let syncs_each = others.len() <= SYNCED_SINGLY;
-    let mut writer = Writer { opener, order, contents, syncs_each, moved_aside: Vec::new() };
+    let mut writer = Writer { opener, order: &order, contents, syncs_each, moved_aside: Vec::new() };
     let mut done = Vec::new();
     let mut note = |delta: &Delta, result: io::Result<()>| {
         let remark = |why: String| Remark { path: delta.path.clone(), why };
@@ -145,7 +148,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, order: &Order) -> io
         note(&step.delta, writer.take(step));
     }
     drop(plan.steps);
-    outcome.deltas = compose(done);
+    outcome.deltas = compose(done).into();
     writer.sync(&outcome.deltas)?;
     Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use palier_types::{Batch, Blob, Delta, Entry, Expected, MAX_STORED_BYTES, UndoStore};
 
-const BATCH_BYTES: usize = 8 << 20;
+/// A batch is in memory several times over on its way through the daemon to the store.
+const BATCH_BYTES: usize = 2 << 20;
 /// About what a row weighs.
 const ROW_BYTES: usize = 1 << 10;
 /// The most rows in a batch.

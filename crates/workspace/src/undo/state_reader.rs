@@ -110,7 +110,7 @@ impl<'a> StateReader<'a> {
         }
         let content = opened.bytes(MAX_STORED_BYTES)?;
         let is_index = file_name(at.path) == "index" && self.workspace.guard.is_in_git(at.path);
-        let gist = is_index.then(|| git::gist(&content)).flatten();
+        let gist = is_index.then(|| git::gist(&content)).flatten().map(Box::new);
         Ok(Seen { state: State::File { hash: Hash::of(&content), mode: stat.mode, gist }, content: Some(content) })
     }
 
