@@ -11,30 +11,31 @@ use crate::rig::{NEUTRAL, Rig, SAFE, SHELL};
 use crate::threads::family;
 
 const SESSIONS: usize = 20;
-/// Long enough for a session to let go of the shells that wait for its next command.
+/// Long enough for a session to let go of the workers and the shells that wait for its next call.
 const REST: Duration = Duration::from_secs(35);
 
 pub fn measure(rig: &Rig) -> Result {
-    let (daemon, workspace) = (rig.daemon.id().to_string(), rig.workspace(100)?);
+    let daemon = rig.daemon.id().to_string();
     println!("| memory of an idle daemon, resident | Palier | {:.1} MiB | | |", mebibytes(&daemon, "status", "VmRSS:"));
     println!("| the same with its workers, proportional | Palier | {:.1} MiB | | |", proportional(&daemon));
-    for (level, profile) in [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)] {
-        let before = proportional(&daemon);
-        for _ in 0..SESSIONS {
-            let session = rig.open(profile, &workspace)?;
-            rig.call(&session, Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".into(), ..Default::default() }))?;
-            (0..3).filter(|_| profile == SHELL).try_for_each(|_| rig.run(&session, "true"))?;
-        }
-        let report = |when: &str| {
-            let each = (proportional(&daemon) - before) / SESSIONS as f64;
-            println!("| each of {SESSIONS} {level} sessions{when}, proportional | Palier | {each:.1} MiB | | |");
-        };
-        std::thread::sleep(Duration::from_secs(1));
-        if profile == SHELL {
-            report(" just after a command");
-            std::thread::sleep(REST);
-        }
-        report(" when idle");
+    // Each has its own daemon, or the workers of one level would end while the next is measured.
+    [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)]
+        .into_iter()
+        .try_for_each(|(level, profile)| measure_sessions(&Rig::new()?, level, profile))
+}
+
+fn measure_sessions(rig: &Rig, level: &str, profile: &str) -> Result {
+    let (daemon, workspace) = (rig.daemon.id().to_string(), rig.workspace(100)?);
+    let before = proportional(&daemon);
+    for _ in 0..SESSIONS {
+        let session = rig.open(profile, &workspace)?;
+        rig.call(&session, Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".into(), ..Default::default() }))?;
+        (0..3).filter(|_| profile == SHELL).try_for_each(|_| rig.run(&session, "true"))?;
+    }
+    for (when, pause) in [("just after a call", Duration::from_secs(1)), ("when idle", REST)] {
+        std::thread::sleep(pause);
+        let each = (proportional(&daemon) - before) / SESSIONS as f64;
+        println!("| each of {SESSIONS} {level} sessions {when}, proportional | Palier | {each:.1} MiB | | |");
     }
     Ok(())
 }
