@@ -262,6 +262,22 @@ fn python_pools_and_terminals_work() {
     });
 }
 
+/// To sort the two families, glibc connects one socket to each address in turn.
+#[test]
+#[ignore = "make e2e"]
+fn a_server_finds_its_addresses_in_both_families() {
+    on_both_tiers(|world| {
+        world.write(
+            "addresses.py",
+            "import socket\n\
+             for flags in socket.AI_PASSIVE, 0:\n\
+             \x20   found = socket.getaddrinfo(None, 80, type=socket.SOCK_STREAM, flags=flags)\n\
+             \x20   print(*sorted(each[4][0] for each in found))\n",
+        );
+        assert_eq!(world.open(SHELL).run("python3 addresses.py"), "0.0.0.0 ::\n127.0.0.1 ::1\n");
+    });
+}
+
 #[test]
 fn with_neither_namespaces_nor_a_supervisor_what_pools_and_browsers_lack_is_a_named_gap() {
     on(&[USER, USER_LANDLOCK, USER_LANDLOCK_UNSUPERVISED], |world| {

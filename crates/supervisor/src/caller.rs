@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{IoSlice, IoSliceMut};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -130,6 +131,11 @@ impl<'a> Caller<'a> {
         let is_free = |number: &i32| sys::is_absent(format!("/proc/{}/fd/{number}", self.thread()).as_ref());
         // The kernel gives out the lowest free number. With a lower one free, another thread is not given this one first.
         among.clone().skip(1).rev().find(is_free).filter(|_| is_free(&among.start))
+    }
+
+    /// Puts `file` in place of its descriptor `number`.
+    pub fn replace_file(&self, number: i32, file: BorrowedFd<'_>, closes_on_exec: bool) -> nix::Result<()> {
+        self.listener.replace_file(self.call, number, file, closes_on_exec)
     }
 
     /// Whether a signal that asks it to stop waiting is held up by this call.

@@ -138,6 +138,17 @@ impl Listener {
         self.respond(call, val, errno, flags);
     }
 
+    /// Puts `file` in place of the caller's descriptor `number`. The call goes on waiting.
+    pub fn replace_file(
+        &self,
+        call: &Notification,
+        number: i32,
+        file: BorrowedFd<'_>,
+        closes_on_exec: bool,
+    ) -> nix::Result<()> {
+        self.add_file(call, file, Some(number), closes_on_exec, false).map(drop)
+    }
+
     fn respond(&self, call: &Notification, val: i64, errno: i32, flags: u32) {
         let response = libc::seccomp_notif_resp { id: call.id, val, error: -errno, flags };
         // SAFETY: the kernel reads one `seccomp_notif_resp`, which outlives the call.

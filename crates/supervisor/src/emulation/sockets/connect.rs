@@ -15,6 +15,7 @@ use rustix::net::{self, sockopt};
 
 use super::network::on_loopback;
 use super::{SocketCopy, Sockets, os};
+use crate::caller::Caller;
 use crate::calls::SocketAddress;
 
 /// How long a `connect` may hold up the supervisor.
@@ -65,6 +66,24 @@ impl Sockets {
             _ if is_pending => Ok(Reply::Value(0)),
             outcome => outcome.map(|()| Reply::Value(0)),
         }
+    }
+
+    /// Whether this is an IPv6 socket for UDP that has neither been bound nor sent anything.
+    pub(super) fn is_unused_udp6(&self, inode: u64) -> bool {
+        let is_v6 = |socket| sockopt::socket_domain(socket) == Ok(net::AddressFamily::INET6);
+        self.copies.get(&inode).is_some_and(|copy| copy.is_udp && !copy.is_bound && is_v6(&copy.socket))
+    }
+
+    /// Disconnects such a socket, at the caller's descriptor `number`, by putting a new one there. The old one would keep
+    /// its IPv6 source, and glibc's `getaddrinfo` aborts if it finds that after connecting to an IPv4 address.
+    pub(super) fn renew(&mut self, caller: &Caller, number: i32) -> nix::Result<Reply> {
+        let flags =
+            i32::from_str_radix(&caller.field(&format!("fdinfo/{number}"), "flags:")?, 8).or(Err(Errno::EIO))?;
+        let kind = libc::SOCK_DGRAM | flags & (libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+        if let Reply::File { file, closes_on_exec, .. } = self.make(caller, libc::AF_INET6, kind, 0)? {
+            caller.replace_file(number, file.as_fd(), closes_on_exec)?;
+        }
+        Ok(Reply::Value(0))
     }
 
     /// A listener that is full leaves a connection to try again for minutes, by when the port could be the host's. So
