@@ -25,8 +25,8 @@ const LOOKS: [&str; 9] = ["status", "diff", "log", "show", "grep", "blame", "ls-
 const RECORDS: [&str; 4] = ["add", "commit", "tag", "branch"];
 const FILTERS: [&str; 9] = ["cd", "ls", "echo", "cat", "head", "tail", "grep", "sort", "wc"];
 const SEARCHERS: [&str; 7] = ["rg", "find", "du", "sed", "cut", "pwd", "true"];
-/// Quoted text that runs nothing, in the three forms that a commit's message takes.
-const TEXT: &str = r#"'[^']*'|"[^"$`\\]*"|"\$\(cat <<'EOF'\n(?s:.*?)\nEOF\s*\)""#;
+/// Quoted text that runs nothing, in the forms that a commit's message takes.
+const TEXT: &str = r#"(?s)'[^']*'|\$'(?:[^'\\]|\\.)*'|"(?:[^"$`\\]|\\.)*"|"\$\(cat <<'EOF'\n.*?\nEOF\s*\)""#;
 /// How many words of a long command are tried as paths.
 const MAX_PATHS: usize = 200;
 
@@ -98,7 +98,8 @@ fn only_runs(command: &str, programs: &[&str], verbs: &[&str]) -> bool {
     };
     static QUOTED: LazyLock<Regex> = LazyLock::new(|| Regex::new(TEXT).expect("it is a valid pattern"));
     let command = QUOTED.replace_all(command, "text").replace("2>&1", "");
-    !command.contains(['>', '(', '`']) && command.split([';', '&', '|', '\n']).all(is_listed)
+    // After a quote that is left over, a backslash or a comment, the pattern may have paired the wrong quotes.
+    !command.contains(['>', '(', '`', '"', '\'', '\\', '#']) && command.split([';', '&', '|', '\n']).all(is_listed)
 }
 
 #[cfg(test)]
@@ -117,6 +118,16 @@ mod tests {
             assert!(needs_lookups(command, &secret), "{command}");
         }
         assert!(!needs_lookups("git diff", &Masks::default()));
+    }
+
+    #[test]
+    fn no_command_is_taken_for_quoted_text() {
+        let texts = [r#""a\.b""#, r#""a\"b""#, r#""it's""#, r#"'"'"#, r#""Fix $X""#, r"\'", r"$'it\'s'", "# it's"];
+        for (before, after) in texts.iter().flat_map(|before| texts.map(|after| (before, after))) {
+            let command = format!("echo {before}\nnpm test\necho {after}");
+            assert!(!only_runs(&command, &FILTERS, &[]), "{command}");
+        }
+        assert!(only_runs(r#"grep "a\.b|c" d && echo "it's \"so\"""#, &FILTERS, &[]));
     }
 
     #[test]
