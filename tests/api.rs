@@ -239,17 +239,20 @@ fn workers_that_die_are_replaced() {
 }
 
 #[test]
-fn an_idle_file_worker_ends_and_the_next_does_without_a_grant_that_has_gone() {
+fn an_idle_file_worker_ends_and_the_next_does_without_grants_that_have_gone_or_become_links() {
     as_user(|world| {
         world.write("a.txt", "text");
         let read = world.write(world.outside.join("read.txt"), "granted");
-        let session = world.open(&format!("safety = \"safe\"\n[palier]\nread = [{read:?}]"));
-        assert_eq!(session.call("read_file", json!({"path": read})).text("content"), "granted");
+        let linked = world.write(world.outside.join("linked.txt"), "granted");
+        let session = world.open(&format!("safety = \"safe\"\n[palier]\nread = [{read:?}, {linked:?}]"));
+        assert_eq!(session.call("read_file", json!({"path": linked})).text("content"), "granted");
         assert_eq!(session_processes(world).len(), 1);
-        std::fs::remove_file(read).unwrap();
+        [&read, &linked].into_iter().try_for_each(std::fs::remove_file).unwrap();
+        std::os::unix::fs::symlink(world.write(world.outside.join("other.txt"), "private"), &linked).unwrap();
         std::thread::sleep(Duration::from_secs(20));
         eventually("the worker has ended", || session_processes(world).is_empty());
         assert_eq!(session.call("read_file", json!({"path": "a.txt"})).text("content"), "text");
+        session.call("read_file", json!({"path": linked})).stopped_by("outside_workspace");
     });
 }
 

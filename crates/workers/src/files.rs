@@ -6,11 +6,11 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use palier_policy::{Class, FileJudge, FileRules, ToolSet};
-use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine};
+use palier_sandbox::{Abi, Access, Filter, Role, Rules, Step, confine, open_exact};
 use palier_tools::{Context, FileCall, Seen};
 use palier_workspace::{
     AgentsFiles, Clearance, Done, Failure, Plan, ShellFiles, ShellHandles, Workspace, WorkspaceSpec,
-    limits::MAX_WORKER_BYTES, sys,
+    limits::MAX_WORKER_BYTES,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
@@ -83,7 +83,11 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec, shell: Option<Shell>) -> Res
 
 /// Opens the workspace, then confines the process to it.
 pub(crate) fn enter(spec: &Spec, shell: Option<Shell>) -> Result<(Workspace, FileJudge)> {
-    let mut workspace = Workspace::open(&spec.workspace)?;
+    // A worker can start long after its session, when a granted file may be gone or have become a link.
+    let intact = |grants: &[PathBuf]| grants.iter().filter(|path| open_exact(path).is_ok()).cloned().collect();
+    let (read, write) = (intact(&spec.workspace.read), intact(&spec.workspace.write));
+    let reach = WorkspaceSpec { read, write, ..spec.workspace.clone() };
+    let mut workspace = Workspace::open(&reach)?;
     let judge = spec.rules.compile().map_err(|error| Error::Other(error.to_string()))?;
 
     let (role, changes) = match (spec.tools.has(Class::Remove), spec.tools.has(Class::Write)) {
@@ -92,13 +96,11 @@ pub(crate) fn enter(spec: &Spec, shell: Option<Shell>) -> Result<(Workspace, Fil
         (false, false) => (Role::Reader, Access::Read),
     };
     let mut rules = Rules::default();
-    rules.allow(&spec.workspace.path, if spec.workspace.writable { changes } else { Access::Read })?;
-    // A worker can start long after its session, when a granted file may be gone.
-    let is_there = |path: &&PathBuf| !sys::is_absent(path);
-    for path in spec.workspace.read.iter().filter(is_there).chain(&workspace.outside_reads()) {
+    rules.allow(&reach.path, if reach.writable { changes } else { Access::Read })?;
+    for path in reach.read.iter().chain(&workspace.outside_reads()) {
         rules.allow(path, Access::Read)?;
     }
-    for path in spec.workspace.write.iter().filter(is_there) {
+    for path in &reach.write {
         rules.allow(path, changes)?;
     }
     if let Some((files, handles)) = shell {
