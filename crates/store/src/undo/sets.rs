@@ -189,6 +189,8 @@ impl Undo {
     }
 
     fn composed(&self, sets: &[SetId], condition: &str) -> Result<Vec<Delta>> {
+        // Another daemon must not change a set between two of its pages.
+        let _reading = self.connection.is_autocommit().then(|| self.connection.unchecked_transaction()).transpose()?;
         let mut all = Vec::new();
         for &set in sets {
             for_each_delta(&self.connection, set, condition, |time, delta| {
