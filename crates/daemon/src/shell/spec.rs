@@ -59,7 +59,7 @@ pub fn spec_of(
         trusted_git_dirs: settings.pointers.targets(),
         git_spellings: settings.pointers.trusted.iter().map(|pointer| pointer.spelling.clone()).collect(),
         places: places(dirs, settings, isolation)?,
-        limits: limits_of(settings),
+        limits: limits_of(settings, isolation),
         cgroup,
     })
 }
@@ -109,11 +109,13 @@ fn places(dirs: &Dirs, settings: &SessionSettings, isolation: Isolation) -> io::
     Ok(Places { shm: shm.filter(|shm| *shm != tmp), state, lasting, home_holder, session, tmp })
 }
 
-fn limits_of(settings: &SessionSettings) -> Limits {
+fn limits_of(settings: &SessionSettings, isolation: Isolation) -> Limits {
     let machine = limits::machine_memory();
     // At its limit, Kubernetes kills all that is in a container. So one command must be ended first.
-    let in_cgroup = super::cgroup::memory_limit().map_or(u64::MAX, |limit| limit / 10 * 9);
-    let (memory, tmp) = (in_cgroup.min(machine / 4 * 3), machine / 4);
+    let in_cgroup = super::cgroup::memory_limit().unwrap_or(u64::MAX);
+    let memory = (in_cgroup / 10 * 9).min(machine / 4 * 3);
+    // With namespaces, `$TMPDIR` is a tmpfs, and so counts against that limit.
+    let tmp = if isolation.is_on_host() { machine } else { machine.min(in_cgroup) } / 4;
     let defaults = palier_policy::Limits {
         max_memory: Some(memory),
         max_processes: Some(limits::DEFAULT_PROCESSES),
