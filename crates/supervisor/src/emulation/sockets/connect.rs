@@ -68,18 +68,22 @@ impl Sockets {
         }
     }
 
-    /// Whether this is an IPv6 socket for UDP that has neither been bound nor sent anything.
+    /// Whether this is an IPv6 socket for UDP that is connected, and has neither been bound nor sent anything.
     pub(super) fn is_unused_udp6(&self, inode: u64) -> bool {
-        let is_v6 = |socket| sockopt::socket_domain(socket) == Ok(net::AddressFamily::INET6);
-        self.copies.get(&inode).is_some_and(|copy| copy.is_udp && !copy.is_bound && is_v6(&copy.socket))
+        let unused = self.copies.get(&inode).filter(|copy| copy.is_udp && !copy.is_bound);
+        // Connecting gave it a port. `getpeername` would fail if it is connected to port 0.
+        let own = unused.and_then(|copy| SocketAddr::try_from(net::getsockname(&copy.socket).ok()?).ok());
+        own.is_some_and(|own| own.is_ipv6() && own.port() != 0)
     }
 
     /// Disconnects such a socket, at the caller's descriptor `number`, by putting a new one there. The old one would keep
     /// its IPv6 source, and glibc's `getaddrinfo` aborts if it finds that after connecting to an IPv4 address.
-    pub(super) fn renew(&mut self, caller: &Caller, number: i32) -> nix::Result<Reply> {
+    pub(super) fn renew(&mut self, caller: &Caller, number: i32, inode: u64) -> nix::Result<Reply> {
         let flags =
             i32::from_str_radix(&caller.field(&format!("fdinfo/{number}"), "flags:")?, 8).or(Err(Errno::EIO))?;
         let kind = libc::SOCK_DGRAM | flags & (libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC);
+        // The new one takes its place among the copies too, which may be at their limit.
+        self.copies.remove(&inode);
         if let Reply::File { file, closes_on_exec, .. } = self.make(caller, libc::AF_INET6, kind, 0)? {
             caller.replace_file(number, file.as_fd(), closes_on_exec)?;
         }

@@ -104,7 +104,7 @@ impl Supervisor {
             SocketCall::Connect { socket, address } => {
                 let (inode, address) = (inode_of(socket)?, read_address(caller, address)?);
                 if matches!(address, SocketAddress::Unspecified) && sockets.is_unused_udp6(inode) {
-                    return sockets.renew(caller, socket);
+                    return sockets.renew(caller, socket, inode);
                 }
                 let SocketAddress::Path(text) = &address else {
                     return caller.check().and_then(|()| sockets.connect(inode, address));
