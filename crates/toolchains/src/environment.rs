@@ -72,6 +72,8 @@ const FIXED: &[(&str, &str)] = &[
     ("COREPACK_ENABLE_DOWNLOAD_PROMPT", "0"),
     // The toolchains are read-only, so trying could only end in a stranger error.
     ("RUSTUP_AUTO_INSTALL", "0"),
+    // In a user namespace, a `chown` to another user fails with an error that fakeroot does not expect.
+    ("FAKEROOTDONTTRYCHOWN", "1"),
 ];
 
 /// A variable, its value without a network, and its value with one.
@@ -147,9 +149,10 @@ pub(crate) fn redirect(survey: &mut Survey<'_>) {
     let mut java = format!("-Duser.home={} -Djava.io.tmpdir={}", input.home.display(), input.tmp.display());
     if let Some(proxy) = input.proxy {
         PROXIES.into_iter().for_each(|name| survey.set(name, format!("http://{proxy}")));
-        // The sandbox's own loopback is where its test servers and the forwarded ports are.
+        // The sandbox's own loopback is where its test servers and the forwarded ports are. Many a server gives its
+        // address as 0.0.0.0.
         for name in ["no_proxy", "NO_PROXY"] {
-            survey.set(name, "localhost,127.0.0.1,::1");
+            survey.set(name, "localhost,127.0.0.1,::1,0.0.0.0");
         }
         survey.set("NODE_USE_ENV_PROXY", "1");
         for scheme in ["http", "https"] {
