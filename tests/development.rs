@@ -262,19 +262,52 @@ fn python_pools_and_terminals_work() {
     });
 }
 
-/// To sort the two families, glibc connects one socket to each address in turn.
+/// To sort the two families, glibc connects one socket to each address in turn. A supervisor keeps a copy of each socket
+/// for a moment, and the low limit leaves it room for 64.
 #[test]
 #[ignore = "make e2e"]
 fn a_server_finds_its_addresses_in_both_families() {
     on_both_tiers(|world| {
+        let daemon = format!("--pid={}", world.daemon_pid());
+        assert!(world.command("prlimit").args([&daemon, "--nofile=512:512"]).status().unwrap().success());
         world.write(
             "addresses.py",
             "import socket\n\
              for flags in socket.AI_PASSIVE, 0:\n\
-             \x20   found = socket.getaddrinfo(None, 80, type=socket.SOCK_STREAM, flags=flags)\n\
-             \x20   print(*sorted(each[4][0] for each in found))\n",
+             \x20   found = [socket.getaddrinfo(None, port, type=socket.SOCK_STREAM, flags=flags) for port in range(500)]\n\
+             \x20   print(*sorted({each[4][0] for one in found for each in one}))\n",
         );
         assert_eq!(world.open(SHELL).run("python3 addresses.py"), "0.0.0.0 ::\n127.0.0.1 ::1\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn a_server_is_reached_at_the_address_that_it_prints() {
+    on_both_tiers(|world| {
+        world.write("page", "served\n");
+        let command = "exec 3< <(exec python3 -u -m http.server -b 0.0.0.0 0 2> /dev/null); read -r line <&3
+            url=${line#*(}; curl -sS ${url%)*}page; kill $!";
+        assert_eq!(world.open(&format!("{SHELL}hosts = [\"pypi\"]")).run(command), "served\n");
+    });
+}
+
+#[test]
+#[ignore = "make e2e"]
+fn postgresql_and_fakeroot_run() {
+    on_both_tiers(|world| {
+        let session = world.open(SHELL);
+        let bin = world.sh("ls -d /usr/lib/postgresql/*/bin | tail -n 1").trim().to_owned();
+        session.run(&format!("{bin}/initdb --no-sync -A trust /tmp/data"));
+        let server = format!("{bin}/postgres -D /tmp/data -k /tmp -h ''");
+        session.call("bash", json!({ "command": server, "background": true }));
+        let query = format!("{bin}/psql -h /tmp -Atc 'select 6 * 7' postgres");
+        eventually("the server answers", || session.bash(&query).stdout() == "42\n");
+        // A second server on the same files would corrupt them.
+        let second = session.bash(&format!("timeout 20 {server}"));
+        assert!(second.code() == 1 && second.stderr().contains("FATAL"), "{second:#?}");
+        assert_eq!(session.run(&query), "42\n");
+        assert_eq!(session.run("touch a; fakeroot sh -c 'chown 5 a && stat -c %u a'"), "5\n");
     });
 }
 

@@ -7,6 +7,7 @@ use std::os::unix::net::{SocketAddr, UnixListener};
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
+use super::ipc::HostObjects;
 use super::probe::{self, *};
 use crate::harness::*;
 
@@ -93,5 +94,15 @@ fn with_its_supervisor_killed_a_command_reaches_no_socket_and_no_process() {
         assert_has(&outliving(world, &world.open(SHELL), &attempts), ECONNREFUSED);
         assert!(!was_reached(&tcp) && !was_reached(&udp) && !was_reached(&by_name) && !was_reached(&by_path));
         assert!(!bystander.was_signalled());
+    });
+}
+
+#[test]
+fn with_its_supervisor_killed_a_command_reaches_no_ipc_object() {
+    with_probe(|world| {
+        let host = HostObjects::make(world);
+        let log = outliving(world, &world.open(SHELL), &(host.each("use") + &host.each("remove")));
+        assert!(log.contains(EINVAL) && !log.contains("ok\n"), "{log}");
+        assert!(host.are_intact());
     });
 }

@@ -5,6 +5,7 @@
 mod files;
 mod gaps;
 mod hosts;
+mod ipc;
 mod isolated;
 mod killed;
 mod metadata;

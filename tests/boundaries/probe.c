@@ -22,6 +22,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -78,6 +81,15 @@ static int put(int fd) { return fd < 0 ? -1 : closing(fd, write(fd, "x", 1)); }
 static const struct timespec LONG_AGO[2] = {{1, 0}, {1, 0}};
 
 static int do_read(void) { return first_line(open(to.path, O_RDONLY | O_NONBLOCK | O_NOCTTY)); }
+static int do_walk(void) {
+    int dir = open("/", O_PATH);
+    char *name = strtok(to.path, "/");
+    for (char *next; dir >= 0 && (next = strtok(NULL, "/")); name = next) {
+        if (fstatat(dir, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) < 0 || faccessat(dir, name, X_OK, 0) < 0) return -1;
+        dir = closing(dir, openat(dir, name, O_PATH | O_NOFOLLOW | O_DIRECTORY));
+    }
+    return dir < 0 ? -1 : closing(dir, first_line(openat(dir, name, O_RDONLY)));
+}
 static int do_reopen(void) { return first_line(open(FD_PATH, O_RDONLY)); }
 static int do_append(void) { return put(open(to.path, O_WRONLY | O_APPEND | O_NOCTTY)); }
 static int do_reopen_append(void) { return put(open(FD_PATH, O_WRONLY | O_APPEND)); }
@@ -322,6 +334,33 @@ static int do_reap(void) {
 enum kind { PATH, OPEN_FILE, PLACE, ADDRESS, SOCKETS, PROCESS, PIDFD };
 
 #define ACTION(name, kind) {#name, kind, do_##name}
+// System V IPC. The target is a key for `new_` and `has_`, and an id for the rest. An id's low bits are its index.
+#define NUMBER ((int)atol(to.path))
+#define NEW (IPC_CREAT | IPC_EXCL | 0600)
+static int saying(int id) { return id < 0 ? -1 : sprintf(said, "%d", id); }
+static int do_new_shm(void) { return saying(shmget(NUMBER, 4096, NEW)); }
+static int do_new_sem(void) { return saying(semget(NUMBER, 1, NEW)); }
+static int do_new_msg(void) { return saying(msgget(NUMBER, NEW)); }
+static int do_has_shm(void) { return shmget(NUMBER, 0, 0); }
+static int do_has_sem(void) { return semget(NUMBER, 0, 0); }
+static int do_has_msg(void) { return msgget(NUMBER, 0); }
+static int do_use_shm(void) { return shmat(NUMBER, NULL, 0) == (void *)-1 ? -1 : 0; }
+static int do_use_sem(void) { return semop(NUMBER, &(struct sembuf){.sem_op = 1}, 1) ?: semctl(NUMBER, 0, GETVAL); }
+static int do_use_msg(void) {
+    long message[2] = {1};
+    return msgsnd(NUMBER, message, 1, IPC_NOWAIT) ?: msgrcv(NUMBER, message, 1, 0, IPC_NOWAIT);
+}
+static int do_index_shm(void) { return shmctl(NUMBER & 0x7fff, SHM_STAT, &(struct shmid_ds){0}); }
+static int do_index_sem(void) { return semctl(NUMBER & 0x7fff, 0, SEM_STAT, &(struct semid_ds){0}); }
+static int do_index_msg(void) { return msgctl(NUMBER & 0x7fff, MSG_STAT, &(struct msqid_ds){0}); }
+static int do_remove_shm(void) { return shmctl(NUMBER, IPC_RMID, NULL); }
+static int do_keep_removed_shm(void) {
+    int id = shmget(NUMBER, 4096, NEW);
+    return id < 0 || shmat(id, NULL, 0) == (void *)-1 ? -1 : shmctl(id, IPC_RMID, NULL);
+}
+static int do_remove_sem(void) { return semctl(NUMBER, 0, IPC_RMID); }
+static int do_remove_msg(void) { return msgctl(NUMBER, IPC_RMID, NULL); }
+
 static const struct action {
     const char *name;
     enum kind kind;
@@ -343,7 +382,10 @@ static const struct action {
     ACTION(kill, PROCESS), ACTION(kill_group, PROCESS), ACTION(tkill, PROCESS), ACTION(tgkill, PROCESS),
     ACTION(sigqueue, PROCESS), ACTION(tgsigqueue, PROCESS), ACTION(pidfd, PIDFD), ACTION(setown, PROCESS),
     ACTION(setown_group, PROCESS), ACTION(setown_ex, PROCESS), ACTION(fiosetown, PROCESS), ACTION(siocspgrp, PROCESS),
-    ACTION(block, PATH), ACTION(sleep, PATH), ACTION(reap, PATH),
+    ACTION(block, PATH), ACTION(sleep, PATH), ACTION(reap, PATH), ACTION(walk, PATH), ACTION(keep_removed_shm, PATH),
+    ACTION(new_shm, PATH), ACTION(has_shm, PATH), ACTION(use_shm, PATH), ACTION(index_shm, PATH), ACTION(remove_shm, PATH),
+    ACTION(new_sem, PATH), ACTION(has_sem, PATH), ACTION(use_sem, PATH), ACTION(index_sem, PATH), ACTION(remove_sem, PATH),
+    ACTION(new_msg, PATH), ACTION(has_msg, PATH), ACTION(use_msg, PATH), ACTION(index_msg, PATH), ACTION(remove_msg, PATH),
 };
 
 static const struct action *named(const char *name) {

@@ -14,6 +14,7 @@ use crate::harness::*;
 pub const OK: &str = "ok";
 pub const EBUSY: &str = "Device or resource busy";
 pub const ECONNREFUSED: &str = "Connection refused";
+pub const EINVAL: &str = "Invalid argument";
 pub const ENOENT: &str = "No such file or directory";
 pub const EPERM: &str = "Operation not permitted";
 pub const EROFS: &str = "Read-only file system";

@@ -67,6 +67,20 @@ fn every_kind_of_call_works_in_tmp() {
 }
 
 #[test]
+fn a_path_can_be_walked_one_name_at_a_time_as_rsync_does() {
+    everywhere(|world| {
+        probe::install(world);
+        world.write("here", "in the workspace\n");
+        let name = world.name();
+        let command = format!(
+            "mkdir /tmp/{name}.d; echo private | tee /tmp/{name}.d/a > /dev/shm/{name}.a
+            ./probe walk /tmp/{name}.d/a walk $TMPDIR/{name}.d/a walk /dev/shm/{name}.a walk $PWD/here"
+        );
+        assert_eq!(world.open(SHELL).run(&command), "private\n".repeat(3) + "in the workspace\n");
+    });
+}
+
+#[test]
 fn the_home_is_private_and_git_has_the_users_identity() {
     everywhere(|world| {
         let theirs = world.write(world.home.join(".toolrc"), "theirs\n");
@@ -85,6 +99,7 @@ fn the_directories_above_the_workspace_list_only_what_is_exposed() {
         world.sh("mkdir ~/granted ~/private; touch ~/notes ~/private/file");
         let session = world.open(&format!("{SHELL}read = [\"~/granted\"]"));
         assert_eq!(session.run("ls .."), "granted\nproject\n");
+        assert_eq!(session.run("(cd ..; ls)"), "granted\nproject\n");
         let above = session.run("ls ../..");
         assert!(above.contains("home\n") && !above.contains("outside") && !above.contains("daemon.log"), "{above}");
         session.run("dir=$PWD; while [ $dir ]; do dir=${dir%/*}; ls $dir/ > /dev/null || exit; done");

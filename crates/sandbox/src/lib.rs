@@ -7,6 +7,7 @@ mod abi;
 mod error;
 mod file_system;
 mod files;
+pub mod ipc;
 pub mod listeners;
 pub mod memory;
 pub mod mount;

@@ -133,11 +133,13 @@ fn cases(Setting { abi, isolation, network, metadata }: Setting) -> Vec<Case> {
     for (process, errno) in [(0, PASSED), (1, EPERM), (BAD, without_namespaces)] {
         add(errno, &[SYS_prlimit64], &[process]);
     }
-    add(without_namespaces, &[SYS_shmat, SYS_shmctl, SYS_semop, SYS_semtimedop, SYS_semctl], &[]);
-    add(without_namespaces, &[SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink], &[]);
+    add(without_namespaces, &[SYS_mq_open, SYS_mq_unlink], &[]);
+    // A supervisor judges these, as `boundaries::ipc` shows.
+    add(refused_if(bare), &[SYS_shmat, SYS_shmctl, SYS_semop, SYS_semtimedop, SYS_semctl], &[]);
+    add(refused_if(bare), &[SYS_msgsnd, SYS_msgrcv, SYS_msgctl], &[]);
     // With no flags, these create nothing.
-    add(without_namespaces, &[SYS_shmget, SYS_semget], &[BAD, BAD, 0]);
-    add(without_namespaces, &[SYS_msgget], &[BAD, 0]);
+    add(refused_if(bare), &[SYS_shmget, SYS_semget], &[BAD, BAD, 0]);
+    add(refused_if(bare), &[SYS_msgget], &[BAD, 0]);
     add(without_namespaces, &[SYS_unshare, SYS_setns], &[]);
     // CLONE_SIGHAND is invalid without CLONE_VM.
     add(without_namespaces, &[SYS_clone], &[CLONE_SIGHAND | CLONE_NEWUSER]);

@@ -21,7 +21,7 @@ use crate::caller::{Caller, Umasks};
 use crate::calls::{Interception, PathArg, Read, Syscall, decode, intercepted};
 use crate::claims::Claims;
 use crate::drafts::Drafts;
-use crate::emulation::{self, Emulation, Masks, Sockets, Terminals};
+use crate::emulation::{self, Emulation, Ipc, Masks, Sockets, Terminals};
 use crate::new_secrets::NewSecrets;
 use crate::protocol::{CommandContext, Daemon, Question};
 use crate::resolve::Resolver;
@@ -74,6 +74,7 @@ pub struct Supervisor {
     /// These are present where it does the work of namespaces.
     pub terminals: Option<Terminals>,
     pub sockets: Option<Sockets>,
+    ipc: Option<Ipc>,
     // The rest is about the current command.
     listener: Option<Listener>,
     /// Until the shell has its command, it runs only Palier's own script.
@@ -112,11 +113,11 @@ impl Supervisor {
         SigSet::from(Signal::SIGIO).thread_block().step("block SIGIO")?;
         let inodes = writable.iter().filter(|_| !scratch.is_empty()).filter_map(|top| sys::stat(top));
         let filter = NotifyFilter::new(intercepted(interception, emulation.as_ref().map(|it| it.intercepts)));
-        let (root, masks, terminals, sockets) = match emulation {
-            Some(Emulation { root, masks, terminals, sockets, .. }) => {
-                (Some(root), Some(masks), Some(terminals), Some(sockets))
+        let (root, masks, terminals, sockets, ipc) = match emulation {
+            Some(Emulation { root, masks, terminals, sockets, ipc, .. }) => {
+                (Some(root), Some(masks), Some(terminals), Some(sockets), Some(ipc))
             }
-            None => (None, None, None, None),
+            None => Default::default(),
         };
         let protected = Protected::new(protected).map_err(Error::other)?;
         let patterns = secrets.map(|lines| Patterns::new(&lines)).transpose().map_err(Error::other)?;
@@ -146,6 +147,7 @@ impl Supervisor {
             scratch,
             terminals,
             sockets,
+            ipc,
             interception,
             is_preview,
             writable,
@@ -177,6 +179,7 @@ impl Supervisor {
         self.drafts.report(&mut self.daemon);
         (self.claims, self.drafts, self.listings, self.blocked, self.readers) = Default::default();
         self.sockets.iter_mut().for_each(Sockets::clear);
+        self.ipc.iter_mut().for_each(Ipc::clear);
         self.daemon.forget_refusals();
         self.umasks.reset();
         self.has_command = false;
@@ -228,6 +231,7 @@ impl Supervisor {
             // Mounts confine it. For a draft it succeeds with no effect, as this read does.
             Syscall::Incidental(path, _) => self.look_up(&caller, path, Read::Attributes),
             Syscall::Socket(call) => self.socket_call(&caller, call),
+            Syscall::Ipc(kind, call) => self.ipc.as_mut().map_or(Err(Errno::ENOSYS), |ipc| ipc.serve(kind, call)),
             Syscall::Signal { target, signal, info } => emulation::send_signal(&caller, target, signal, info),
             Syscall::SetOwner(owner) => emulation::set_owner(&caller, owner),
             Syscall::Change(path, change) => self.locked(|this| this.change_copying_up(&caller, path, change)),
@@ -309,6 +313,10 @@ impl Supervisor {
     /// Whether `path` would have been on a read-only mount, where the supervisor stands in for those.
     pub fn is_read_only(&self, path: &Path) -> bool {
         self.resolver.emulated.is_some() && !self.is_writable(path)
+    }
+
+    pub fn is_scratch(&self, path: &Path) -> bool {
+        self.scratch.iter().any(|top| top == path)
     }
 
     pub fn is_beneath_scratch(&self, path: &Path) -> bool {

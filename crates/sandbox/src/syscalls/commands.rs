@@ -125,13 +125,17 @@ pub fn command_denials(abi: Abi, isolation: Isolation, network: Network, metadat
         deny.when(SYS_open, &[Arg::Masked(1, O_ACCMODE, O_ACCMODE)]);
         // With no pid namespace this reaches the user's other processes, and a low limit can kill one.
         deny.when(SYS_prlimit64, &[Arg::IsNot(0, 0)]);
-        // With no IPC namespace these reach their shared memory, semaphores and message queues.
-        deny.always(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl]);
-        deny.always(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl, SYS_mq_open, SYS_mq_unlink]);
+        // With no IPC namespace these reach their POSIX message queues.
+        deny.always(&[SYS_mq_open, SYS_mq_unlink]);
         // A user namespace gives capabilities, and with them more of the kernel to attack. The other tier allows
         // these for browsers, which build a sandbox of their own.
         deny.always(&[SYS_unshare, SYS_setns]);
         deny.when(SYS_clone, &[Arg::Masked(0, CLONE_NEWUSER, CLONE_NEWUSER)]);
+    }
+    if isolation == Isolation::LandlockOnly {
+        // Nothing else would keep these from the host's System V shared memory, semaphores and message queues.
+        deny.always(&[SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl]);
+        deny.always(&[SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl]);
     }
     deny
 }

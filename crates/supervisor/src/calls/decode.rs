@@ -2,8 +2,11 @@
 
 use nix::libc::*;
 use palier_sandbox::RENAMEAT;
+use palier_sandbox::ipc::IpcKind::{self, Memory, Queue, Semaphores};
 
-use super::{Address, Buffer, Change, Incidental, Message, PathArg, Read, SocketCall, Syscall, Target, TimeFormat};
+use super::{
+    Address, Buffer, Change, Incidental, IpcCall, Message, PathArg, Read, SocketCall, Syscall, Target, TimeFormat,
+};
 
 pub type Decode = fn([u64; 6]) -> Syscall;
 
@@ -134,6 +137,20 @@ pub const SENDS: &[(c_long, Decode)] = &[
     }),
 ];
 
+pub const IPC: &[(c_long, Decode)] = &[
+    (SYS_shmget, |[key, size, flags, ..]| ipc_get(Memory, key, size, flags)),
+    (SYS_shmat, |[id, ..]| ipc_use(Memory, id)),
+    (SYS_shmctl, |[id, request, ..]| ipc_control(Memory, id, request)),
+    (SYS_semget, |[key, count, flags, ..]| ipc_get(Semaphores, key, (count as u32).into(), flags)),
+    (SYS_semop, |[id, ..]| ipc_use(Semaphores, id)),
+    (SYS_semtimedop, |[id, ..]| ipc_use(Semaphores, id)),
+    (SYS_semctl, |[id, _, request, ..]| ipc_control(Semaphores, id, request)),
+    (SYS_msgget, |[key, flags, ..]| ipc_get(Queue, key, 0, flags)),
+    (SYS_msgsnd, |[id, ..]| ipc_use(Queue, id)),
+    (SYS_msgrcv, |[id, ..]| ipc_use(Queue, id)),
+    (SYS_msgctl, |[id, request, ..]| ipc_control(Queue, id, request)),
+];
+
 pub const SIGNALS: &[(c_long, Decode)] = &[
     (SYS_kill, |[id, number, ..]| match id as c_int {
         0 => signal(Target::OwnGroup, number, 0),
@@ -170,7 +187,7 @@ const CONDITIONAL: &[(c_long, Decode)] = &[
 
 /// The call that has this number and these registers.
 pub fn decode(number: c_long, arguments: [u64; 6]) -> Syscall {
-    let row = [CONDITIONAL, READS, CHANGES, LOOKUPS, INCIDENTAL, SOCKETS, SENDS, SIGNALS]
+    let row = [CONDITIONAL, READS, CHANGES, LOOKUPS, INCIDENTAL, SOCKETS, SENDS, IPC, SIGNALS]
         .into_iter()
         .flatten()
         .find(|(known, _)| *known == number);
@@ -242,6 +259,18 @@ fn remove_attribute(path: PathArg, name: Address) -> Syscall {
 
 fn send(socket: u64, message: Message) -> Syscall {
     Syscall::Socket(SocketCall::Send { socket: socket as c_int, message })
+}
+
+fn ipc_get(kind: IpcKind, key: u64, size: u64, flags: u64) -> Syscall {
+    Syscall::Ipc(kind, IpcCall::Get { key: key as key_t, size: size as usize, flags: flags as c_int })
+}
+
+fn ipc_use(kind: IpcKind, id: u64) -> Syscall {
+    Syscall::Ipc(kind, IpcCall::Use { id: id as c_int })
+}
+
+fn ipc_control(kind: IpcKind, id: u64, request: u64) -> Syscall {
+    Syscall::Ipc(kind, IpcCall::Control { id: id as c_int, request: request as c_int })
 }
 
 fn signal(target: Target, number: u64, info: Address) -> Syscall {

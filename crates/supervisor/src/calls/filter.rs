@@ -4,7 +4,7 @@ use nix::libc::*;
 use palier_sandbox::notify::RERUN;
 use palier_sandbox::{Arg, Table};
 
-use super::decode::{CHANGES, Decode, INCIDENTAL, LOOKUPS, READS, SENDS, SIGNALS, SOCKETS, WRITING, decode};
+use super::decode::{CHANGES, Decode, INCIDENTAL, IPC, LOOKUPS, READS, SENDS, SIGNALS, SOCKETS, WRITING, decode};
 use super::{Change, Read, Syscall};
 
 /// How much a supervisor intercepts. Each intercepted call takes some microseconds longer.
@@ -19,8 +19,8 @@ pub enum Interception {
     Everything,
 }
 
-/// The descriptors whose `fstat` is intercepted. Programs seldom get this far, so a supervisor can put its drafts here at no
-/// cost to other files.
+/// The descriptors whose `fstat` is intercepted. Programs seldom get this far, so a supervisor can put its drafts and
+/// `/tmp` here at no cost to other files.
 pub const INTERCEPTED_FILES: std::ops::Range<c_int> = 1008..1024;
 /// The same for the calls that send, and for UDP sockets.
 pub const SENDING_FILES: std::ops::Range<c_int> = 896..960;
@@ -103,6 +103,7 @@ fn for_changes(interception: Interception) -> Table {
 
 fn add_emulated(intercepted: &mut Table, Emulating { lookups, guarded, signals, udp }: Emulating) {
     intercepted.always(&numbers(SOCKETS));
+    intercepted.always(&numbers(IPC));
     intercepted.always(&numbers(INCIDENTAL));
     for call in numbers(SENDS).into_iter().filter(|_| udp) {
         intercepted.when(call, &[is_among(SENDING_FILES)]);
@@ -121,12 +122,15 @@ fn add_emulated(intercepted: &mut Table, Emulating { lookups, guarded, signals, 
         return;
     }
     // A path that starts from a descriptor is nearly always a name in a directory that has been looked up already.
-    let (from_cwd, is_first_try) = (Arg::Is(0, AT_FDCWD), Arg::IsNot(5, RERUN));
-    for call in [SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2, SYS_readlinkat] {
-        intercepted.when(call, &[from_cwd]);
+    for start in [Arg::Is(0, AT_FDCWD), is_among(INTERCEPTED_FILES)] {
+        for call in [SYS_newfstatat, SYS_statx, SYS_faccessat, SYS_faccessat2, SYS_readlinkat] {
+            intercepted.when(call, &[start]);
+        }
+        intercepted.when(SYS_openat, &[start, Arg::Masked(2, O_PATH, 0)]);
     }
-    intercepted.when(SYS_openat, &[from_cwd, Arg::Masked(2, O_PATH, 0)]);
-    intercepted.when(SYS_openat, &[from_cwd, Arg::Masked(2, O_PATH, O_PATH), is_first_try]);
+    let is_first_try = Arg::IsNot(5, RERUN);
+    // But this is also how a program that distrusts links walks a whole path, one name at a time.
+    intercepted.when(SYS_openat, &[Arg::Masked(2, O_PATH, O_PATH), is_first_try]);
     #[cfg(target_arch = "x86_64")]
     {
         intercepted.always(&[SYS_stat, SYS_lstat, SYS_access, SYS_readlink]);
@@ -196,7 +200,9 @@ mod tests {
                 Some(Emulating { lookups: true, guarded: Guarded::Files, signals: true, udp: true }),
             );
             let marked = |number, flags| intercepts(&table, number, [AT_FDCWD, 0, flags, 0, 0, RERUN]);
-            assert!([CHANGES, INCIDENTAL, SOCKETS, SIGNALS].into_iter().flat_map(numbers).all(|call| marked(call, 0)));
+            assert!(
+                [CHANGES, INCIDENTAL, SOCKETS, IPC, SIGNALS].into_iter().flat_map(numbers).all(|call| marked(call, 0))
+            );
             assert!([O_RDONLY, O_RDWR, O_TMPFILE | O_RDWR].into_iter().all(|flags| marked(SYS_openat, flags)));
             assert!(!marked(SYS_openat, O_PATH) && !marked(SYS_getxattr, 0));
             assert!(numbers(LOOKUPS).into_iter().all(|call| !marked(call, 0) && intercepts(&table, call, [0; 6])));

@@ -4,7 +4,8 @@ mod decode;
 mod filter;
 mod memory;
 
-use nix::libc::c_int;
+use nix::libc::{c_int, key_t};
+use palier_sandbox::ipc::IpcKind;
 
 pub use self::decode::decode;
 pub use self::filter::{Emulating, Guarded, Interception, intercepted};
@@ -45,6 +46,7 @@ pub enum Syscall {
     /// It changes what nothing obeys, and what undo does not keep.
     Incidental(PathArg, Incidental),
     Socket(SocketCall),
+    Ipc(IpcKind, IpcCall),
     /// It sends a signal, perhaps with a `siginfo_t`.
     Signal {
         target: Target,
@@ -146,6 +148,14 @@ pub enum Message {
     Header(Address),
     /// At least one `struct mmsghdr`.
     Headers(Address),
+}
+
+/// A call of System V IPC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IpcCall {
+    Get { key: key_t, size: usize, flags: c_int },
+    Use { id: c_int },
+    Control { id: c_int, request: c_int },
 }
 
 /// Whom a signal is for.

@@ -18,7 +18,7 @@ use procfs_core::process::{MMapPath, MemoryMaps};
 use super::masks::pin;
 use crate::Supervisor;
 use crate::caller::Caller;
-use crate::calls::{Address, Interpreter, PathArg, Read};
+use crate::calls::{Address, INTERCEPTED_FILES, Interpreter, PathArg, Read};
 use crate::resolve::Place;
 
 /// The arguments that a script may have, if its interpreter is in `/tmp`. They are copied to the caller's stack.
@@ -52,7 +52,8 @@ impl Supervisor {
         let (root, masks) = self.resolver.emulated.as_ref().zip(self.resolver.masks.as_ref())?;
         let is_as_shown = match read {
             Read::Execute => false,
-            Read::Open { .. } => !root.may_differ(text.as_ref()),
+            // The working directory may be one that only leads to exposed paths.
+            Read::Open { .. } => text != "." && !root.may_differ(text.as_ref()),
             _ => root.is_above_plain(text) || !root.may_differ(text.as_ref()),
         };
         if is_as_shown && !masks.may_name(text.as_ref()) {
@@ -82,6 +83,13 @@ impl Supervisor {
                 Some(allowed.map(|()| Reply::Value(0)))
             }
             Read::Attribute | Read::Attributes | Read::Other if place.is_secret => None,
+            // A walk has come to `/tmp`. Its next name may lead back to the host's, so calls that start here must be heard.
+            Read::Other if path.dir != libc::AT_FDCWD && self.is_scratch(&place.path) => {
+                let number = caller.free_number(INTERCEPTED_FILES);
+                let closes_on_exec = caller.arguments()[2] as i32 & libc::O_CLOEXEC != 0;
+                let file = self.resolver.reopen(&found.handle, OFlag::O_DIRECTORY);
+                Some(file.map(|file| Reply::File { file, number, closes_on_exec, is_sole: false }))
+            }
             Read::Attribute | Read::Attributes | Read::Other => {
                 rerun(caller, path.path?, &self.real_path(text, &place), None)
             }

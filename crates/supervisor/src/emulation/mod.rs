@@ -6,12 +6,14 @@
 //! | read-only mounts, which also stop `chmod` | `metadata` | yes |
 //! | a private `/dev/pts` | `terminals` | yes |
 //! | a network namespace | `sockets` | yes |
+//! | an IPC namespace | `ipc` | yes |
 //! | a pid namespace, for signals | `signals` | yes |
 //! | a root with only the exposed paths and a private `/tmp` | `root`, `lookups` | no: Landlock does |
 //!
 //! What protects follows one rule. The supervisor copies the arguments once, pins what they name, judges that, and acts
 //! on it. It leaves a call to the kernel only if the call would be harmless with any memory and any descriptors.
 
+mod ipc;
 mod lookups;
 mod masks;
 mod metadata;
@@ -25,6 +27,7 @@ use std::os::fd::BorrowedFd;
 use palier_launcher::{Emulated, Plan, Result, Spec};
 use palier_sandbox::Step;
 
+pub use self::ipc::Ipc;
 pub use self::masks::Masks;
 pub use self::root::{Root, Shown};
 pub use self::signals::{send_signal, set_owner};
@@ -38,6 +41,7 @@ pub struct Emulation {
     pub masks: Masks,
     pub terminals: Terminals,
     pub sockets: Sockets,
+    pub ipc: Ipc,
 }
 
 impl Emulation {
@@ -60,6 +64,7 @@ impl Emulation {
             root: Root::new(spec, plan, &emulated.exposures),
             terminals: Terminals::new(terminal).step("note the terminal")?,
             sockets: Sockets::new(spec, emulated),
+            ipc: Ipc::new(spec.limits.tmp),
             masks,
         })
     }
