@@ -109,7 +109,7 @@ impl Supervisor {
             Read::Statx { into } => caller.write(into, &statx_bytes(file, disguise(kind)?)?).map(|()| Reply::Value(0)),
             // The kernel can execute only what is live, and git must not try a hook that is not.
             Read::Access { mode } if mode & libc::X_OK != 0 => Ok(Reply::Continue),
-            Read::Execute | Read::Other => Ok(Reply::Continue),
+            Read::Execute | Read::Handle { .. } | Read::Other => Ok(Reply::Continue),
             Read::Access { .. } | Read::Attributes => Ok(Reply::Value(0)),
             Read::Link { .. } if kind != libc::S_IFLNK => Err(Errno::EINVAL),
             Read::Link { into, size } => {

@@ -218,7 +218,8 @@ fn open(dir: u64, path: Address, flags: u64, mode: u64) -> Syscall {
     let flags = flags as c_int;
     if flags & O_PATH != 0 {
         // The kernel ignores the other flags, and cannot hand such a descriptor from a supervisor to its command.
-        return Syscall::Read(PathArg { follows: flags & O_NOFOLLOW == 0, ..at(dir, path, 0) }, Read::Other);
+        let path = PathArg { follows: flags & O_NOFOLLOW == 0, ..at(dir, path, 0) };
+        return Syscall::Read(path, Read::Handle { closes_on_exec: flags & O_CLOEXEC != 0 });
     }
     let follows = flags & O_NOFOLLOW == 0 && flags & (O_CREAT | O_EXCL) != O_CREAT | O_EXCL;
     let path = PathArg { follows, creates: flags & O_CREAT != 0, ..at(dir, path, 0) };

@@ -84,6 +84,10 @@ pub enum Read {
     Open {
         flags: c_int,
     },
+    /// An open with `O_PATH`.
+    Handle {
+        closes_on_exec: bool,
+    },
     Stat {
         into: Address,
     },

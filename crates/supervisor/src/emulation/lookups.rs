@@ -82,15 +82,14 @@ impl Supervisor {
                     faccessat(AT_FDCWD, &found.link(), AccessFlags::from_bits_truncate(mode), AtFlags::empty());
                 Some(allowed.map(|()| Reply::Value(0)))
             }
-            Read::Attribute | Read::Attributes | Read::Other if place.is_secret => None,
+            Read::Attribute | Read::Attributes | Read::Handle { .. } | Read::Other if place.is_secret => None,
             // A walk has come to `/tmp`. Its next name may lead back to the host's, so calls that start here must be heard.
-            Read::Other if path.dir != libc::AT_FDCWD && self.is_scratch(&place.path) => {
+            Read::Handle { closes_on_exec } if path.dir != libc::AT_FDCWD && self.is_scratch(&place.path) => {
                 let number = caller.free_number(INTERCEPTED_FILES);
-                let closes_on_exec = caller.arguments()[2] as i32 & libc::O_CLOEXEC != 0;
                 let file = self.resolver.reopen(&found.handle, OFlag::O_DIRECTORY);
                 Some(file.map(|file| Reply::File { file, number, closes_on_exec, is_sole: false }))
             }
-            Read::Attribute | Read::Attributes | Read::Other => {
+            Read::Attribute | Read::Attributes | Read::Handle { .. } | Read::Other => {
                 rerun(caller, path.path?, &self.real_path(text, &place), None)
             }
             _ => Some(self.read(caller, &place.path, None, Some(found), read)),
