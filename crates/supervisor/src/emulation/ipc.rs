@@ -10,10 +10,8 @@ use nix::libc::{GETPID, IPC_CREAT, IPC_EXCL, IPC_PRIVATE, IPC_RMID, IPC_STAT, SE
 use nix::unistd::getpid;
 use palier_sandbox::ipc::{IpcKind, segment_creator};
 use palier_sandbox::notify::Reply;
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::calls::IpcCall;
-use crate::os;
 
 /// How many objects a command can have. All of the machine's programs share 4,096 segments.
 const MAX_OBJECTS: usize = 128;
@@ -77,11 +75,13 @@ impl Ipc {
             // The other requests open an object to other users, or take the id for an index among all of the machine's.
             IpcCall::Control { .. } => return Err(Errno::EPERM),
         };
+        if self.objects.iter().any(|it| (it.kind, it.id) == (kind, id) && it.exists()) {
+            return Ok(Reply::Continue);
+        }
         match kind {
-            _ if self.objects.iter().any(|it| (it.kind, it.id) == (kind, id) && it.exists()) => Ok(Reply::Continue),
             // Told that another command's segment is gone, PostgreSQL would start a second server on the same files.
             IpcKind::Memory => segment_creator(id).and(Err(Errno::EPERM)),
-            _ => Err(Errno::EINVAL),
+            IpcKind::Semaphores | IpcKind::Queue => Err(Errno::EINVAL),
         }
     }
 
@@ -101,10 +101,8 @@ impl Ipc {
         if self.objects.len() >= MAX_OBJECTS || bytes > room {
             return Err(Errno::ENOSPC);
         }
-        let mut random = [0; size_of::<key_t>()];
-        os(getrandom(&mut random, GetRandomFlags::empty()))?;
         // An odd key is never `IPC_PRIVATE`.
-        let real_key = key_t::from_ne_bytes(random) | 1;
+        let real_key = getrandom::u32().or(Err(Errno::EIO))? as key_t | 1;
         let id = kind.get(real_key, size, IPC_CREAT | IPC_EXCL | MODE)?;
         self.objects.push(Object { kind, key, real_key, id, bytes });
         Ok(id)
