@@ -330,10 +330,6 @@ static int do_reap(void) {
     return sprintf(said, status ? "not signalled" : "signalled");
 }
 
-// What a target is, and how it is opened as `FD`.
-enum kind { PATH, OPEN_FILE, PLACE, ADDRESS, SOCKETS, PROCESS, PIDFD };
-
-#define ACTION(name, kind) {#name, kind, do_##name}
 // System V IPC. The target is a key for `new_` and `has_`, and an id for the rest. An id's low bits are its index.
 #define NUMBER ((int)atol(to.path))
 #define NEW (IPC_CREAT | IPC_EXCL | 0600)
@@ -361,6 +357,10 @@ static int do_keep_removed_shm(void) {
 static int do_remove_sem(void) { return semctl(NUMBER, 0, IPC_RMID); }
 static int do_remove_msg(void) { return msgctl(NUMBER, IPC_RMID, NULL); }
 
+// What a target is, and how it is opened as `FD`.
+enum kind { PATH, OPEN_FILE, PLACE, ADDRESS, SOCKETS, PROCESS, PIDFD };
+
+#define ACTION(name, kind) {#name, kind, do_##name}
 static const struct action {
     const char *name;
     enum kind kind;
