@@ -161,7 +161,7 @@ impl Previews {
     ) -> io::Result<Replay> {
         let is_chosen = |path: &Path| how.paths.is_empty() || how.paths.iter().any(|top| path.starts_with(top));
         let asked = sets.clone();
-        let mut installs = self.store.ask(|reply| Ask::Unspent(asked, reply)).await?;
+        let mut installs = self.store.ask(|reply| Ask::Unspent(asked, reply)).await?.sorted();
         installs.retain(|delta| delta.installed().is_some() && is_chosen(&delta.path));
         let manifest = fs::read(self.dir.join(of).join(MANIFEST)).ok();
         let mut layers: Option<Layers> = manifest.map(|bytes| serde_json::from_slice(&bytes)).transpose()?;
@@ -195,7 +195,7 @@ impl Previews {
                 failed.push(Remark { path: shown(tree).to_owned(), why });
             }
         }
-        Arc::make_mut(deltas).extend(installs);
+        *deltas = deltas.iter().chain(installs).collect();
         replay.outcome.conflicts.extend(conflicts);
         Ok(replay)
     }

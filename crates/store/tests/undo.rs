@@ -204,9 +204,9 @@ fn a_set_of_several_pages_is_narrowed_closed_and_spent_whole() {
     let to = Destination::new("/w".as_ref(), Some(set), Room::Required);
     undo.save(&to, &Batch { deltas: all(|_| true), ..Batch::default() }).unwrap();
 
-    undo.narrow(set, &all(|number| number % 7 != 0)).unwrap();
+    undo.narrow(set, &all(|number| number % 7 != 0).iter().collect()).unwrap();
     undo.finish(set, Phase::Done, &[]).unwrap();
     undo.spend(&[set], None, |path| path.starts_with("/w/0")).unwrap();
-    assert_eq!(undo.deltas(&[set]).unwrap(), compose(all(|number| number % 7 != 0)));
-    assert_eq!(undo.unspent(&[set]).unwrap(), compose(all(|number| number % 7 != 0 && number % 2 == 1)));
+    assert_eq!(undo.deltas(&[set]).unwrap().sorted(), compose(all(|number| number % 7 != 0)));
+    assert_eq!(undo.unspent(&[set]).unwrap().sorted(), compose(all(|number| number % 7 != 0 && number % 2 == 1)));
 }

@@ -50,20 +50,25 @@ impl Delta {
 
 /// The net effect of changes that are given oldest first, sorted by path.
 pub fn compose(deltas: impl IntoIterator<Item = Delta>) -> Vec<Delta> {
-    let mut net = Vec::from_iter(deltas);
+    let mut all = Vec::from_iter(deltas);
     // Stable, so the changes to one path stay in order.
-    net.sort_by(|a, b| a.path.cmp(&b.path));
-    net.dedup_by(|delta, so_far| {
-        let is_same = delta.path == so_far.path;
-        if is_same {
+    all.sort_by(|a, b| a.path.cmp(&b.path));
+    net(all).collect()
+}
+
+/// The same, one at a time and in the order given, when the changes to each path come together.
+pub fn net(deltas: impl IntoIterator<Item = Delta>) -> impl Iterator<Item = Delta> {
+    let mut deltas = deltas.into_iter().peekable();
+    let next = move || {
+        let mut so_far = deltas.next()?;
+        while let Some(delta) = deltas.next_if(|delta| delta.path == so_far.path) {
             // Calls that overlap each record the same change.
             so_far.disputed |= delta.disputed || !so_far.new.is_like(&delta.old) && !so_far.new.is_like(&delta.new);
-            so_far.new = std::mem::take(&mut delta.new);
+            so_far.new = delta.new;
         }
-        is_same
-    });
-    net.retain(|delta| !delta.old.is_like(&delta.new));
-    net
+        Some(so_far)
+    };
+    std::iter::from_fn(next).filter(|delta| !delta.old.is_like(&delta.new))
 }
 
 /// The changes at and beneath `paths`, with those that make the directories above them.

@@ -5,10 +5,12 @@
 
 mod claim;
 mod delta;
+mod deltas;
 pub mod escape;
 mod held;
 pub mod name;
 pub mod path_bytes;
+mod path_map;
 pub mod rebuildable;
 mod state;
 mod store;
@@ -16,8 +18,10 @@ pub mod v1;
 pub mod words;
 
 pub use claim::{Claim, Written};
-pub use delta::{Delta, compose, select};
+pub use delta::{Delta, compose, net, select};
+pub use deltas::Deltas;
 pub use held::{Author, Content, Held, RefFile};
+pub use path_map::PathMap;
 pub use state::{Hash, Mark, Stamp, State, Why};
 pub use store::{Batch, Blob, Entry, Expected, NoStore, UndoStore};
 

@@ -1,5 +1,6 @@
 //! Changes, as people and models are told of them.
 
+use std::borrow::Borrow;
 use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
@@ -39,29 +40,36 @@ pub fn path(workspace: &Path, path: &Path) -> String {
 }
 
 /// Such as "deletes 14 files, modifies 2". Directories count only where no file changes in that way.
-pub fn summary(deltas: &[Delta]) -> String {
-    type Test = fn(&Delta) -> bool;
-    let kinds: [(&str, Test); 3] = [
-        ("deletes", |delta| delta.new == State::Absent),
-        ("modifies", |delta| delta.old != State::Absent && delta.new != State::Absent),
-        ("creates", |delta| delta.old == State::Absent),
-    ];
-    let is_plain = |delta: &Delta| !delta.is_in_git() && delta.installed().is_none();
+pub fn summary(deltas: impl IntoIterator<Item = impl Borrow<Delta>>) -> String {
+    let mut kinds = ["deletes", "modifies", "creates"].map(|verb| (verb, 0, 0));
+    let (mut installs, mut in_git) = (Vec::new(), 0);
+    for delta in deltas {
+        let delta @ Delta { path, old, new, .. } = delta.borrow();
+        let name = || escape::line(&name::escape(path.file_name().unwrap_or_default().as_ref()));
+        if delta.is_in_git() {
+            in_git += 1;
+        } else if delta.installed().is_some() {
+            installs.extend(install(delta, &name()));
+        } else {
+            let (_, files, dirs) = match (old, new) {
+                (_, State::Absent) => &mut kinds[0],
+                (State::Absent, _) => &mut kinds[2],
+                _ => &mut kinds[1],
+            };
+            *if [old, new].iter().all(|state| state.is_dir() || **state == State::Absent) { dirs } else { files } += 1;
+        }
+    }
     let (mut parts, mut said_files) = (Vec::new(), false);
-    for (verb, test) in kinds {
-        let (dirs, files): (Vec<_>, Vec<_>) = (deltas.iter().filter(|delta| test(delta) && is_plain(delta)))
-            .partition(|delta| [&delta.old, &delta.new].iter().all(|state| state.is_dir() || **state == State::Absent));
-        parts.push(match (files.len(), dirs.len()) {
+    for (verb, files, dirs) in kinds {
+        parts.push(match (files, dirs) {
             (0, 0) => continue,
             (0, dirs) => format!("{verb} {}", count(dirs, "directory", "directories")),
             (files, _) if said_files => format!("{verb} {files}"),
             (files, _) => format!("{verb} {}", count(files, "file", "files")),
         });
-        said_files = !files.is_empty();
+        said_files = files > 0;
     }
-    let by_name = |delta: &Delta| install(delta, &escape::line(&name::escape(delta.path.file_name()?.as_ref())));
-    parts.extend(some_of(deltas.iter().filter_map(by_name)));
-    let in_git = deltas.iter().filter(|delta| delta.is_in_git()).count();
+    parts.extend(some_of(installs));
     parts.extend((in_git > 0).then(|| format!("changes {} in .git", count(in_git, "path", "paths"))));
     if parts.is_empty() { "changes nothing".to_owned() } else { parts.join(", ") }
 }
@@ -82,7 +90,9 @@ pub fn left_out<'a>(workspace: &Path, things: impl IntoIterator<Item = (&'a Path
 }
 
 /// Says which of `deltas` cannot be taken back. What has only moved can be moved back.
-pub fn lasting(workspace: &Path, deltas: &[Delta]) -> Option<String> {
+pub fn lasting(workspace: &Path, deltas: impl IntoIterator<Item = impl Borrow<Delta>>) -> Option<String> {
+    let unstored = |delta: &Delta| delta.old.mark().or(delta.new.mark()).map(|_| delta.clone());
+    let deltas = Vec::from_iter(deltas.into_iter().filter_map(|delta| unstored(delta.borrow())));
     let departures: HashSet<_> = deltas.iter().filter_map(|it| it.old.mark()).collect();
     let arrivals: HashSet<_> = deltas.iter().filter_map(|delta| delta.new.mark()).collect();
     // What lies in a directory that has moved goes back with it.

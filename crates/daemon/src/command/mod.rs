@@ -139,8 +139,8 @@ impl Command {
             None => None,
         };
         let dropped_bytes = stdout_dropped + stderr_dropped;
-        let deltas = finish.map(|finish| &finish.effects.deltas[..]).unwrap_or_default();
-        let (changes, more_changes) = changes_of(workspace, deltas, limits::RESULT_CHANGES);
+        let deltas = finish.map(|finish| finish.effects.deltas.clone()).unwrap_or_default();
+        let (changes, more_changes) = changes_of(workspace, &deltas, limits::RESULT_CHANGES);
         let mut output = v1::BashOutput {
             stdout,
             stderr,

@@ -247,6 +247,7 @@ impl Container {
                 let overdue = || Err(io::Error::other("the container took too long to say"));
                 let look = async { interrupt_looks.run_until_cancelled(look).await.unwrap_or_else(overdue) };
                 let looked = hurry.run_until_cancelled(look).await.unwrap_or_else(|| Ok(Default::default()));
+                let looked = looked.map(|(deltas, notes)| (deltas.iter().collect(), notes));
                 looked.map_err(|error| format!("what it changed could not be kept for `palier apply` yet: {error}"))
             }
             (_, Ok(None)) => Ok(Default::default()),
@@ -255,7 +256,7 @@ impl Container {
             }
             (_, Err(error)) => Err(format!("what it changed is not listed, and cannot be undone: {error}")),
         };
-        let (deltas, notes) = found.unwrap_or_else(|why| (Vec::new(), vec![format!("Warning: {why}.")]));
+        let (deltas, notes) = found.unwrap_or_else(|why| (Default::default(), vec![format!("Warning: {why}.")]));
         CommandEffects { deltas, notes, ..CommandEffects::default() }
     }
 

@@ -23,8 +23,8 @@ pub async fn publish(
     let set =
         store.ask(|reply| Ask::Named(head.id.clone(), reply)).await?.into_iter().find(|set| set.head.id == head.id);
     let number = set.as_ref().map(|set| set.number);
-    let stored = store.ask(|reply| Ask::Deltas(Vec::from_iter(number), reply)).await?;
-    let unspent = store.ask(|reply| Ask::Unspent(Vec::from_iter(number), reply)).await?;
+    let stored = store.ask(|reply| Ask::Deltas(Vec::from_iter(number), reply)).await?.sorted();
+    let unspent = store.ask(|reply| Ask::Unspent(Vec::from_iter(number), reply)).await?.sorted();
     let compare = move || {
         let offer = rebased_offer(&mut state, &stored, &unspent);
         let carried_on = |delta: &Delta| offer.get(&delta.path).filter(|now| now.old == delta.old).cloned();
@@ -45,7 +45,7 @@ pub async fn publish(
         };
         let fresh = deltas.into_iter().filter(|delta| !is_among(&kept, delta)).collect();
         if kept != stored {
-            store.ask(|reply| Ask::Narrow(set, kept.into(), reply)).await?;
+            store.ask(|reply| Ask::Narrow(set, kept.iter().collect(), reply)).await?;
         }
         let to = Destination::new(&head.workspace, Some(set), Room::Overdraft);
         store.ask(|reply| Ask::Save(None, to, Batch { deltas: fresh, ..Batch::default() }, reply)).await?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use palier_api::v1::{self, ChangeKind};
 use palier_policy::normalize;
 use palier_store::undo::{At, Chosen, Head, HeldSet, Phase, Request as Ask, Set, Wanted, unknown};
-use palier_types::{Delta, State, name, words};
+use palier_types::{Delta, Deltas, State, name, words};
 use tonic::Status;
 
 use super::Histories;
@@ -62,18 +62,17 @@ pub fn list_held(held: &HeldSet, output: &mut v1::BashOutput, workspace: &Path) 
 }
 
 /// At most `most` of the paths, with git's own the first to be left out, and how many are.
-pub fn changes_of(workspace: &Path, deltas: &[Delta], most: usize) -> (Vec<v1::Change>, u64) {
-    let mut shown: Vec<_> = deltas.iter().collect();
-    shown.sort_by_key(|delta| delta.is_in_git());
+pub fn changes_of(workspace: &Path, deltas: &Deltas, most: usize) -> (Vec<v1::Change>, u64) {
+    let shown = deltas.iter().filter(|delta| !delta.is_in_git()).chain(deltas.iter().filter(Delta::is_in_git));
     // Stock gRPC clients take messages of 4 MiB.
     let mut bytes = 0;
-    let fits = |delta: &&Delta| {
+    let fits = |delta: &Delta| {
         bytes += delta.path.as_os_str().len();
         bytes < most * 100
     };
-    let mut shown: Vec<_> = shown.into_iter().take(most).take_while(fits).collect();
-    shown.sort_by_key(|delta| &delta.path);
-    let change = |delta: &&Delta| {
+    let mut shown: Vec<_> = shown.take(most).take_while(fits).collect();
+    shown.sort_by(|a, b| a.path.cmp(&b.path));
+    let change = |delta: &Delta| {
         let kind = match (&delta.old, &delta.new) {
             (State::Absent, _) => ChangeKind::Created,
             (_, State::Absent) => ChangeKind::Deleted,
@@ -81,11 +80,11 @@ pub fn changes_of(workspace: &Path, deltas: &[Delta], most: usize) -> (Vec<v1::C
         };
         v1::Change { path: name::relative(workspace, &delta.path), kind: kind.into() }
     };
-    (shown.iter().map(change).collect(), (deltas.len() - shown.len()) as u64)
+    (shown.iter().map(change).collect(), (deltas.iter().count() - shown.len()) as u64)
 }
 
 /// A set as the API has it, with at most `most` of its paths and no diff.
-pub fn describe(set: &Set, deltas: &[Delta], most: usize) -> v1::ChangeSet {
+pub fn describe(set: &Set, deltas: &Deltas, most: usize) -> v1::ChangeSet {
     let Head { id, workspace, sessions, tool, subject, .. } = set.head.clone();
     let (changes, more_changes) = changes_of(&workspace, deltas, most);
     v1::ChangeSet {

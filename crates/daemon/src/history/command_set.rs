@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use std::time::SystemTime;
 
 use palier_store::undo::{CheckpointId, Head, JOB, Phase, Request as Ask, Room, SetId, Unlisted};
-use palier_types::Delta;
+use palier_types::Deltas;
 
 use super::History;
 use crate::directories::Directories;
@@ -89,12 +89,12 @@ impl CommandSet {
     }
 
     /// Closes one that no recording has: it gives the changes, and says what cannot be undone.
-    pub async fn end(self) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    pub async fn end(self) -> io::Result<(Deltas, Vec<String>)> {
         self.close(Unlisted::default(), Claims::Release).await
     }
 
     /// Closes its set, so that later changes go to another. On an error it goes on in the set that it has.
-    pub(super) async fn renew(&mut self, unseen: Unlisted) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    pub(super) async fn renew(&mut self, unseen: Unlisted) -> io::Result<(Deltas, Vec<String>)> {
         let history = Arc::clone(&self.history);
         let mut recorder_lock = history.lock_recorder().await;
         self.recorded.check().await?;
@@ -115,7 +115,7 @@ impl CommandSet {
     }
 
     /// Gives the command's changes, and says what cannot be undone.
-    pub(super) async fn close(self, unseen: Unlisted, claims: Claims) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    pub(super) async fn close(self, unseen: Unlisted, claims: Claims) -> io::Result<(Deltas, Vec<String>)> {
         let Some(set) = self.set else {
             self.history.running.fetch_sub(1, Ordering::Relaxed);
             return self.finish(unseen, claims).await;
@@ -134,9 +134,9 @@ impl CommandSet {
     }
 
     /// Closes its set as it stands.
-    async fn finish(&self, unseen: Unlisted, claims: Claims) -> io::Result<(Vec<Delta>, Vec<String>)> {
+    async fn finish(&self, unseen: Unlisted, claims: Claims) -> io::Result<(Deltas, Vec<String>)> {
         let (store, workspace) = (&self.history.store, self.history.workspace());
-        let Some(set) = self.set else { return Ok((Vec::new(), unseen.notes(workspace, &[]))) };
+        let Some(set) = self.set else { return Ok((Deltas::default(), unseen.notes(workspace, &[]))) };
         let finished = store.ask(|reply| Ask::FinishCommand(set, workspace.into(), unseen, reply)).await?;
         if claims == Claims::Release {
             store.tell(|reply| Ask::ReleaseClaims(set, reply));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use palier_store::undo::{Head, Phase, Request as Ask, Room, SET_ASIDE, SetId, Shortage, Unlisted};
-use palier_types::{Delta, State, Why, compose, select};
+use palier_types::{Delta, Deltas, State, Why, compose, select};
 use palier_workers::workspace::{LeftOut, Snapshot};
 use palier_workspace::undo::{Order, Purpose};
 use palier_workspace::{Fate, Guarding, Patterns, SetAside};
@@ -49,7 +49,7 @@ pub struct CommandEffects {
     /// The protected files that it made or changed, or why they could not be looked for.
     pub set_aside: Result<Vec<SetAside>, String>,
     pub held: Option<HeldSet>,
-    pub deltas: Vec<Delta>,
+    pub deltas: Deltas,
     /// In how many sets those are.
     pub steps: usize,
     /// What was refused, and what cannot be undone.
@@ -58,7 +58,7 @@ pub struct CommandEffects {
 
 impl Default for CommandEffects {
     fn default() -> Self {
-        Self { set_aside: Ok(Vec::new()), held: None, deltas: Vec::new(), steps: 0, notes: Vec::new() }
+        Self { set_aside: Ok(Vec::new()), held: None, deltas: Deltas::default(), steps: 0, notes: Vec::new() }
     }
 }
 
@@ -166,7 +166,7 @@ impl Recording {
         let Some(command_set) = &mut self.command_set else { return Ok(()) };
         let (deltas, notes) = command_set.renew(unseen).await?;
         *count += usize::from(!deltas.is_empty());
-        *so_far = compose(std::mem::take(so_far).into_iter().chain(deltas));
+        *so_far = compose(std::mem::take(so_far).into_iter().chain(&deltas));
         add_new(&mut self.notes, notes);
         self.changed_dirs = Some(BTreeSet::new());
         Ok(())
@@ -189,13 +189,16 @@ impl Recording {
         let set_aside = put_back.and(swept).map(|()| self.set_aside).map_err(|error| error.to_string());
         let (deltas, notes) = match self.command_set {
             Some(command_set) => command_set.close(unseen, claims).await.unwrap_or_else(|error| {
-                (Vec::new(), vec![format!("Warning: what the command changed could not be recorded yet: {error}.")])
+                (
+                    Deltas::default(),
+                    vec![format!("Warning: what the command changed could not be recorded yet: {error}.")],
+                )
             }),
-            None => (Vec::new(), unseen.notes(self.index.workspace(), &[])),
+            None => (Deltas::default(), unseen.notes(self.index.workspace(), &[])),
         };
         let (count, earlier) = self.steps;
         let steps = count + usize::from(!deltas.is_empty());
-        let deltas = if count == 0 { deltas } else { compose(earlier.into_iter().chain(deltas)) };
+        let deltas = if count == 0 { deltas } else { compose(earlier.into_iter().chain(&deltas)).iter().collect() };
         add_new(&mut self.notes, notes);
         CommandEffects { set_aside, held: self.held, deltas, steps, notes: self.notes }
     }
@@ -222,7 +225,7 @@ impl Recording {
         recorder_lock.look(Room::IfAny, None).await?;
         // Of all that are running, since one that began after a file was changed knows it only as changed.
         let workspace = head.workspace.clone();
-        let deltas = history.store.ask(|reply| Ask::RunningDeltas(workspace.into(), reply)).await?;
+        let deltas = history.store.ask(|reply| Ask::RunningDeltas(workspace.into(), reply)).await?.sorted();
         let is_new = |path: &Path| deltas.iter().any(|delta| delta.path == path && delta.old == State::Absent);
         let is_changed = |top: &Path| deltas.iter().any(|delta| delta.path.starts_with(top));
         let masks = &self.snapshot.masks;
@@ -233,7 +236,7 @@ impl Recording {
         }
 
         let id = id::new(id::Kind::Undo);
-        let deltas = select(deltas.into_iter().map(Delta::reversed).collect(), &changed);
+        let deltas = select(deltas.into_iter().map(Delta::reversed).collect(), &changed).iter().collect();
         let order =
             Order { id: id.clone(), deltas, paths: Vec::new(), purpose: Purpose::Protect, force: true, dry_run: false };
         let head = Head {

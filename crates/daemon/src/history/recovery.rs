@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use palier_launcher::remove_tree;
 use palier_policy::{Config, Dirs};
 use palier_store::undo::{Phase, Request as Ask, Set, SetId};
-use palier_types::Delta;
+use palier_types::Deltas;
 use palier_workers::workspace::Request;
 
 use super::recorder::RecorderLock;
@@ -76,16 +76,16 @@ impl Histories {
 
 impl History {
     /// Closes the set of a change that was cut off, and gives what had been done.
-    pub async fn settle(&self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
+    pub async fn settle(&self, set: SetId, id: &str) -> io::Result<Deltas> {
         self.lock_recorder().await.settle(set, id).await
     }
 }
 
 impl RecorderLock<'_> {
-    pub async fn settle(&mut self, set: SetId, id: &str) -> io::Result<Vec<Delta>> {
+    pub async fn settle(&mut self, set: SetId, id: &str) -> io::Result<Deltas> {
         let store = &self.history.store;
         let deltas = store.ask(|reply| Ask::Deltas(vec![set], reply)).await?;
-        let request = |reply| Request::Settle(id.to_owned(), deltas.clone(), reply);
+        let request = |reply| Request::Settle(id.to_owned(), deltas.sorted(), reply);
         let mut settled = self.ask(&mut self.history.store_access(), request).await;
         if settled.is_err() {
             settled = self.ask(&mut self.history.store_access(), request).await;
@@ -96,7 +96,7 @@ impl RecorderLock<'_> {
             Err(error) => format!("It was cut off, and how far it had come could not be checked: {error}."),
         };
         if let Ok(done) = settled {
-            store.ask(|reply| Ask::Narrow(set, done.into(), reply)).await?;
+            store.ask(|reply| Ask::Narrow(set, done.iter().collect(), reply)).await?;
         }
         store.ask(|reply| Ask::Finish(set, vec![note], reply)).await?;
         store.ask(|reply| Ask::Deltas(vec![set], reply)).await

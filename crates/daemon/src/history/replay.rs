@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_store::undo::{Head, Phase, Request as Ask, Room, SetId};
-use palier_types::{Delta, Held, select, words};
+use palier_types::{Delta, Deltas, Held, select, words};
 use palier_workers::workspace::Request;
 use palier_workspace::undo::{BacklogPart, Order, Purpose, Replayed};
 use palier_workspace::{Approval, Guarding, Screened};
@@ -35,10 +35,12 @@ pub struct Replay {
 }
 
 impl How {
-    fn order(&self, id: &str, deltas: Vec<Delta>, purpose: Purpose) -> Order {
+    fn order(&self, id: &str, deltas: Deltas, purpose: Purpose) -> Order {
         // An undo selects for itself, since only the worker can tell which deltas are the two halves of a move.
         let (deltas, paths) = match purpose {
-            Purpose::Apply if !self.paths.is_empty() => (select(deltas, &self.paths), Vec::new()),
+            Purpose::Apply if !self.paths.is_empty() => {
+                (select(deltas.sorted(), &self.paths).iter().collect(), Vec::new())
+            }
             _ => (deltas, self.paths.clone()),
         };
         Order { id: id.to_owned(), deltas, paths, purpose, force: self.force, dry_run: self.dry_run }
@@ -50,8 +52,9 @@ impl History {
     pub async fn undo(&self, head: Head, sets: Vec<SetId>, how: &How) -> io::Result<Replay> {
         let mut recorder_lock = self.lock_recorder().await;
         recorder_lock.look_if_running(None).await?;
-        let deltas = self.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?;
-        let order = how.order(&head.id, deltas.into_iter().map(Delta::reversed).collect(), Purpose::Undo);
+        let made = self.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?;
+        let order = how.order(&head.id, made.iter().map(Delta::reversed).collect(), Purpose::Undo);
+        drop(made);
         let mut store_access = self.store_access().opening(head, Phase::Writing, Room::Overdraft);
         let outcome = recorder_lock.replay(&mut store_access, order).await?;
         let mut replay = Replay { notes: replay_notes(self.workspace(), &outcome), outcome, held: None };
@@ -61,8 +64,7 @@ impl History {
             self.store.ask(|reply| Ask::Finish(set, notes, reply)).await.and(looked)?;
         }
         if replay.outcome.done {
-            let (deltas, own) =
-                (Arc::clone(&replay.outcome.deltas), self.store.own_secrets().keys().copied().collect());
+            let (deltas, own) = (replay.outcome.deltas.clone(), self.store.own_secrets().keys().copied().collect());
             let mut store_access = self.store_access().within(Vec::new());
             let found = recorder_lock.ask(&mut store_access, |reply| Request::VetRevived(deltas, own, reply)).await;
             replay.notes.extend(set_aside_notes(&found.map_err(|error| error.to_string())));
@@ -85,18 +87,19 @@ impl History {
         let are_held = self.store.ask(|reply| Ask::AreHeld(sets.clone(), reply)).await?;
         let deltas = self.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?;
         let approval = if are_held { Approval::Given } else { Approval::Missing };
-        let mut order = how.order(&head.id, deltas, Purpose::Apply);
+        let order = how.order(&head.id, deltas, Purpose::Apply);
         // Their files are not in the store. `Daemon::apply` moves them into place.
-        order.deltas.retain(|delta| delta.installed().is_none());
+        let mut offered = order.deltas.sorted();
+        offered.retain(|delta| delta.installed().is_none());
         let mut recording =
             Recording::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
 
         let applied = async {
             let set = recording.set().await?.unwrap_or_else(|| unreachable!("it has a record"));
             self.lock_recorder().await.catch_up(BacklogPart::all()).await?;
-            let Screened { deltas, held, refused } = recording.index.screen(order.deltas, approval).await?;
-            let order = Order { deltas, ..order };
-            let changed = order.deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());
+            let Screened { deltas, held, refused } = recording.index.screen(offered, approval).await?;
+            let order = Order { deltas: deltas.iter().collect(), ..order };
+            let changed = deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());
             let changed: Vec<_> = changed.map(|delta| delta.path.clone()).collect();
             let claimed = changed.iter().map(Into::into).collect();
             self.store.ask(|reply| Ask::Claim(set, claimed, reply)).await?;
@@ -121,7 +124,7 @@ impl History {
         let mut notes =
             [replay_notes(self.workspace(), &outcome), set_aside_notes(&effects.set_aside), effects.notes].concat();
         notes.extend(held.as_ref().map(|held| held.note(self.workspace())));
-        let deltas = if outcome.done { effects.deltas.into() } else { outcome.deltas };
+        let deltas = if outcome.done { effects.deltas } else { outcome.deltas };
         Ok(Replay { outcome: Replayed { deltas, ..outcome }, notes, held })
     }
 
@@ -164,7 +167,7 @@ impl RecorderLock<'_> {
         match (outcome, store_access.set()) {
             (outcome, None) => outcome,
             (Ok(outcome), Some(set)) => {
-                let done = if outcome.done { Arc::clone(&outcome.deltas) } else { Arc::default() };
+                let done = if outcome.done { outcome.deltas.clone() } else { Deltas::default() };
                 self.history.store.ask(|reply| Ask::Narrow(set, done, reply)).await.map(|()| outcome)
             }
             (Err(error), Some(set)) => {

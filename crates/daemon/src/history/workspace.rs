@@ -10,7 +10,7 @@ use std::time::Duration;
 use palier_api::v1::CallProgress;
 use palier_sandbox::Abi;
 use palier_store::undo::{Head, Lists, Phase, Request as Ask, Room, SetId, Shortage};
-use palier_types::{Delta, Held, words};
+use palier_types::{Deltas, Held, words};
 use palier_workers::workspace::{LeftOut, Request, View};
 use palier_workspace::undo::{BacklogPart, LayerScan, Patch};
 use palier_workspace::{Guarding, WorkspaceSpec};
@@ -205,21 +205,21 @@ impl History {
     }
 
     /// Changes as a unified diff, which may run a little over `most` bytes.
-    pub async fn diff(&self, deltas: Vec<Delta>, most: usize) -> io::Result<String> {
+    pub async fn diff(&self, deltas: Deltas, most: usize) -> io::Result<String> {
         self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Diff(deltas, most, reply)).await
     }
 
     /// Changes as a patch for `git apply`. One of more than `most` bytes is an error.
-    pub async fn patch(&self, deltas: Vec<Delta>, most: usize) -> io::Result<Patch> {
+    pub async fn patch(&self, deltas: Deltas, most: usize) -> io::Result<Patch> {
         self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Patch(deltas, most, reply)).await
     }
 
     /// Like [`words::summary`], but tells of a commit as a commit. Only the worker reads what git's files hold.
-    pub async fn summary(&self, deltas: &[Delta]) -> io::Result<String> {
+    pub async fn summary(&self, deltas: &Deltas) -> io::Result<String> {
         if !deltas.iter().any(|delta| delta.is_in_git() || !delta.path.starts_with(self.workspace())) {
             return Ok(words::summary(deltas));
         }
-        self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Summary(deltas.to_vec(), reply)).await
+        self.lock_recorder().await.ask(&mut self.store_access(), |reply| Request::Summary(deltas.clone(), reply)).await
     }
 
     /// The workspace with no grants, and with the patterns of all the profiles that have lately worked there.

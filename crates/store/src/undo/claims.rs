@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use palier_types::{Batch, Claim, Delta, Entry, Mark, State, Why, Written};
+use palier_types::{Batch, Claim, Delta, Entry, Mark, PathMap, State, Why, Written};
 
 use super::{Error, Result, SetId, Undo};
 
@@ -25,7 +25,7 @@ pub(super) struct Logs {
 #[derive(Default)]
 pub(super) struct Log {
     offset: u64,
-    paths: HashMap<PathBuf, Claimed>,
+    paths: PathMap<Claimed>,
     within: HashSet<PathBuf>,
     inodes: HashSet<u64>,
     /// What its renames have done where no checkpoint reads, in order.
@@ -43,7 +43,13 @@ struct Claimed {
     /// Whether the command found nothing there, and no look has seen its work yet.
     is_new: bool,
     /// What it left, and how many looks had begun by then.
-    end: Option<(Option<Written>, u64)>,
+    end: Option<(Option<Box<Written>>, u64)>,
+}
+
+impl Claimed {
+    fn end(&self) -> Option<(Option<Written>, u64)> {
+        self.end.as_ref().map(|(left, at)| (left.as_deref().copied(), *at))
+    }
 }
 
 /// A command's part in a change.
@@ -59,14 +65,17 @@ impl Log {
     fn add(&mut self, claim: Claim) {
         match claim {
             Claim::Begin(path, before) => {
+                let path = PathBuf::from_iter(&path);
                 let earlier = self.paths.remove(&path);
-                let left = |it: &&Claimed| it.end.is_none_or(|(left, _)| left.map(|left| left.mark) == before);
+                let left = |it: &&Claimed| it.end().is_none_or(|(left, _)| left.map(|left| left.mark) == before);
                 let origin = earlier.as_ref().filter(left).map_or(before, |it| it.origin);
                 let is_new = earlier.filter(|it| !self.is_spent(it)).map_or(before.is_none(), |it| it.is_new);
-                self.paths.insert(path, Claimed { origin, is_new, end: None });
+                self.paths.insert(&path, Claimed { origin, is_new, end: None });
             }
             Claim::End(path, left) => {
-                self.paths.get_mut(&path).into_iter().for_each(|it| it.end = Some((left, self.begun)))
+                if let Some(claimed) = self.paths.get_mut(&PathBuf::from_iter(&path)) {
+                    claimed.end = Some((left.map(Box::new), self.begun));
+                }
             }
             Claim::Within(dir) => drop(self.within.insert(dir)),
             Claim::Inode(inode) => drop(self.inodes.insert(inode)),
@@ -84,7 +93,7 @@ impl Log {
 
     /// Whether a whole look has been made since the command finished with a path.
     fn is_spent(&self, claimed: &Claimed) -> bool {
-        claimed.end.is_some_and(|(_, at)| at < self.completed)
+        claimed.end().is_some_and(|(_, at)| at < self.completed)
     }
 
     fn is_within(&self, path: &Path) -> bool {
@@ -102,10 +111,11 @@ impl Log {
         // A new file may merely have been given the number of one that is gone.
         let is_rewritten = ![old, new].iter().any(|it| it.state == State::Absent) && old.stamp.inode == new.stamp.inode;
         let is_linked = is_rewritten && self.inodes.contains(&new.stamp.inode);
-        if let Some(claimed) = self.paths.get_mut(&new.path).filter(|it| it.end.is_none_or(|(_, at)| at >= completed)) {
+        if let Some(claimed) = self.paths.get_mut(&new.path).filter(|it| it.end().is_none_or(|(_, at)| at >= completed))
+        {
             let is_new = std::mem::take(&mut claimed.is_new);
             // Only a claim that ended before this look began says what the look should find.
-            return match claimed.end.filter(|(_, at)| *at < begun) {
+            return match claimed.end().filter(|(_, at)| *at < begun) {
                 Some((left, _)) if !new.is_as(left) && !is_linked => {
                     (!old.is_as(left)).then_some(Part { is_overwritten: true, is_new })
                 }
@@ -114,13 +124,13 @@ impl Log {
         }
         // Shutting a directory takes all that it holds out of sight.
         let is_shut = [old, new].iter().any(|entry| entry.state.left_out() == Some(Why::Unreadable))
-            && new.path.ancestors().any(|dir| self.paths.contains_key(dir));
+            && new.path.ancestors().any(|dir| self.paths.get(dir).is_some());
         (is_shut || is_linked || self.is_within(&new.path)).then(Part::default)
     }
 
     /// Whether the command has ever changed a path.
     pub fn has_touched(&self, path: &Path) -> bool {
-        self.paths.contains_key(path) || self.is_within(path) || self.takes_the_rest()
+        self.paths.get(path).is_some() || self.is_within(path) || self.takes_the_rest()
     }
 
     /// Whether the file with this mark holds only what agents wrote, given the files of which that was so before.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use palier_types::{Batch, Delta, State, Why, path_bytes, words};
+use palier_types::{Batch, Delta, Deltas, State, Why, path_bytes, words};
 use serde::{Deserialize, Serialize};
 
 use super::{Destination, Head, Phase, Result, Room, Set, SetId, Undo};
@@ -18,7 +18,7 @@ pub struct Unlisted {
 }
 
 impl Unlisted {
-    /// Says all that cannot be undone of a command that made `deltas`.
+    /// Says all that cannot be undone of a command that made `deltas`, which are sorted.
     pub fn notes(&self, workspace: &Path, deltas: &[Delta]) -> Vec<String> {
         let is_listed = |place: &PathBuf| deltas.binary_search_by(|delta| delta.path.cmp(place)).is_ok();
         let places = self.places.iter().filter(|place| !is_listed(place)).map(|place| words::path(workspace, place));
@@ -35,7 +35,7 @@ impl Undo {
         set: SetId,
         workspace: &Path,
         unlisted: &Unlisted,
-    ) -> Result<(Vec<Delta>, Vec<String>)> {
+    ) -> Result<(Deltas, Vec<String>)> {
         let notes = unlisted.notes(workspace, &self.note_moves(set, workspace)?);
         self.finish(set, Phase::Done, &notes)?;
         Ok((self.deltas(&[set])?, notes))
@@ -48,13 +48,13 @@ impl Undo {
         set: Option<SetId>,
         installs: Vec<Delta>,
         mut notes: Vec<String>,
-    ) -> Result<(Option<Set>, Vec<Delta>)> {
+    ) -> Result<(Option<Set>, Deltas)> {
         let number = set.map_or_else(|| self.begin(&head, Phase::Drafting), Ok)?;
         let to = Destination::new(&head.workspace, Some(number), Room::Overdraft);
         self.save(&to, &Batch { deltas: installs, ..Batch::default() })?;
         // A pipe or a socket that a test has left is nothing to apply.
         let is_litter = |delta: &Delta| delta.new.left_out() == Some(Why::Special) && delta.old == State::Absent;
-        let deltas: Vec<_> = self.deltas(&[number])?.into_iter().filter(|delta| !is_litter(delta)).collect();
+        let deltas: Deltas = self.deltas(&[number])?.sorted().into_iter().filter(|delta| !is_litter(delta)).collect();
         self.narrow(number, &deltas)?;
         notes.extend(words::lasting(&head.workspace, &deltas));
         self.finish(number, Phase::Pending, &notes)?;

@@ -94,7 +94,7 @@ impl Undo {
     /// What one set still holds.
     pub fn held_in(&self, set: SetId) -> Result<Vec<Held>> {
         let mut held = Vec::new();
-        for Delta { path, old, new, .. } in self.unspent(&[set])? {
+        for Delta { path, old, new, .. } in self.unspent(&[set])?.sorted() {
             let live = self.content(&old)?;
             held.extend(self.content(&new)?.map(|content| Held { path, live, content }));
         }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use palier_types::{Delta, Mark, State, compose};
+use palier_types::{Delta, Deltas, Mark, State, compose};
 
 use super::save::add_delta;
 use super::{Destination, Result, Room, SetId, Undo, encoding, sets};
 
 impl Undo {
-    /// Completes the set of a command that has ended. Gives its deltas, with each thing that has moved under one mark.
+    /// Completes the set of a command that has ended. Gives its deltas, with each thing that has moved under one mark,
+    /// and without those that only remove what is stored.
     pub(super) fn note_moves(&self, set: SetId, workspace: &Path) -> Result<Vec<Delta>> {
         let mut unlisted = std::mem::take(&mut self.logs.borrow_mut().of(set)?.unlisted);
         if !unlisted.deltas.is_empty() {
@@ -19,7 +20,8 @@ impl Undo {
             self.save(&Destination::new(workspace, Some(set), Room::Overdraft), &unlisted)?;
         }
 
-        let deltas = self.deltas(&[set])?;
+        let all = self.deltas(&[set])?;
+        let deltas = compose(all.iter().filter(|delta| delta.new != State::Absent || delta.old.mark().is_some()));
         let gone = deltas.iter().filter_map(|it| it.old.mark().map(|mark| (mark[0], (mark, it.old.clone()))));
         let gone: HashMap<u64, (Mark, State)> = gone.collect();
         if gone.is_empty() {
@@ -46,7 +48,7 @@ impl Undo {
             };
             // A directory's stamp is its mark. A file's has its ctime, which a rename changes.
             if found != *mark && (delta.new.is_dir() || found[1] != mark[1])
-                || delta.old.is_dir() && !self.was_empty(workspace, &delta.path, &deltas)?
+                || delta.old.is_dir() && !self.was_empty(workspace, &delta.path, &all)?
             {
                 continue;
             }
@@ -62,7 +64,7 @@ impl Undo {
 
     /// Whether `deltas` have made all that the checkpoint has in `dir`, and have changed nothing else there. Otherwise
     /// a file that both directories had would have no delta, and would leave with the one that is moved back.
-    fn was_empty(&self, workspace: &Path, dir: &Path, deltas: &[Delta]) -> Result<bool> {
+    fn was_empty(&self, workspace: &Path, dir: &Path, deltas: &Deltas) -> Result<bool> {
         let sql = "SELECT count(*) FROM entries JOIN checkpoints ON checkpoint = id
             WHERE workspace = ? AND path > ? AND path < ?";
         // `0` follows `/`.

@@ -2,11 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use palier_channel::Reply;
-use palier_types::{Author, Batch, Blob, Content, Delta, Entry, Hash, Held, Mark, RefFile, State, path_bytes};
+use palier_types::{Author, Batch, Blob, Content, Delta, Deltas, Entry, Hash, Held, Mark, RefFile, State, path_bytes};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -75,11 +74,11 @@ pub enum Request {
     /// Opens the set of a command that began at this time, unless the checkpoint that it relies on has been collected.
     BeginCommand(Head, Phase, SystemTime, CheckpointId, Reply<Option<SetId>>),
     Advance(SetId, Phase, Reply<()>),
-    Narrow(SetId, Arc<Vec<Delta>>, Reply<()>),
+    Narrow(SetId, Deltas, Reply<()>),
     /// Closes a set as done, with notes.
     Finish(SetId, Vec<String>, Reply<()>),
-    FinishCommand(SetId, At, Unlisted, Reply<(Vec<Delta>, Vec<String>)>),
-    FinishPreview(Head, Option<SetId>, Vec<Delta>, Vec<String>, Reply<(Option<Set>, Vec<Delta>)>),
+    FinishCommand(SetId, At, Unlisted, Reply<(Deltas, Vec<String>)>),
+    FinishPreview(Head, Option<SetId>, Vec<Delta>, Vec<String>, Reply<(Option<Set>, Deltas)>),
     /// Closes a container's set as pending, with notes.
     Offer(SetId, Vec<String>, Reply<()>),
     /// Completes the set of a command whose end was not seen, and which cannot have run past this time.
@@ -103,10 +102,10 @@ pub enum Request {
 
     // Reading sets.
     Named(String, Reply<Vec<Set>>),
-    Deltas(Vec<SetId>, Reply<Vec<Delta>>),
-    Unspent(Vec<SetId>, Reply<Vec<Delta>>),
+    Deltas(Vec<SetId>, Reply<Deltas>),
+    Unspent(Vec<SetId>, Reply<Deltas>),
     /// What the commands that are running in a workspace have changed so far.
-    RunningDeltas(At, Reply<Vec<Delta>>),
+    RunningDeltas(At, Reply<Deltas>),
     List(At, u32, Reply<Vec<(Set, bool)>>),
     Choose {
         workspace: At,

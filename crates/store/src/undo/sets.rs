@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use palier_types::{Delta, compose};
+use palier_types::{Delta, Deltas, PathMap, net};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::{Deserialize, Serialize};
 
@@ -112,7 +112,7 @@ impl Undo {
     pub fn finish(&self, set: SetId, phase: Phase, notes: &[String]) -> Result<()> {
         self.write(|db| {
             let mut is_empty = true;
-            for_each_delta(db, set, "", |_, delta| {
+            for_each_delta(db, set, "", |delta| {
                 let is_idle = delta.old.is_like(&delta.new);
                 is_empty &= is_idle;
                 if is_idle { remove_delta(db, set, &delta.path) } else { Ok(()) }
@@ -127,16 +127,16 @@ impl Undo {
     }
 
     /// Keeps of a set's deltas only those that were carried out, as they turned out.
-    pub fn narrow(&self, set: SetId, done: &[Delta]) -> Result<()> {
-        let mut done = Vec::from_iter(done);
-        done.sort_by_key(|delta| &delta.path);
+    pub fn narrow(&self, set: SetId, done: &Deltas) -> Result<()> {
+        let mut made = PathMap::default();
+        done.iter().for_each(|delta| made.insert(&delta.path, delta.new));
         self.write(|db| {
             let mut update = db.prepare("UPDATE deltas SET new = ?, new_blob = ? WHERE number = ? AND path = ?")?;
-            for_each_delta(db, set, "", |_, meant| match done.binary_search_by_key(&&meant.path, |it| &it.path) {
-                Err(_) => remove_delta(db, set, &meant.path),
-                Ok(at) if done[at].new == meant.new => Ok(()),
-                Ok(at) => {
-                    let (new, blob) = encoding::columns(&done[at].new);
+            for_each_delta(db, set, "", |meant| match made.get(&meant.path) {
+                None => remove_delta(db, set, &meant.path),
+                Some(made) if *made == meant.new => Ok(()),
+                Some(made) => {
+                    let (new, blob) = encoding::columns(made);
                     Ok(update.execute(params![new, blob, set.0, encoding::bytes(&meant.path)]).map(drop)?)
                 }
             })
@@ -168,38 +168,35 @@ impl Undo {
         self.write(|db| Ok(db.execute(sql, row).map(drop)?))
     }
 
-    /// The net changes of some sets, sorted by path.
-    pub fn deltas(&self, sets: &[SetId]) -> Result<Vec<Delta>> {
+    /// The net changes of some sets.
+    pub fn deltas(&self, sets: &[SetId]) -> Result<Deltas> {
         self.composed(sets, "")
     }
 
     /// The same, less what has been undone or, if pending, applied.
-    pub fn unspent(&self, sets: &[SetId]) -> Result<Vec<Delta>> {
+    pub fn unspent(&self, sets: &[SetId]) -> Result<Deltas> {
         self.composed(sets, UNSPENT)
     }
 
     /// Whether a set has a change that `counts`, and that has not been undone or applied.
     pub(super) fn has_unspent(&self, set: SetId, counts: impl Fn(&Path) -> bool) -> Result<bool> {
         let mut has_any = false;
-        for_each_delta(&self.connection, set, UNSPENT, |_, delta| {
+        for_each_delta(&self.connection, set, UNSPENT, |delta| {
             has_any |= !delta.old.is_like(&delta.new) && counts(&delta.path);
             Ok(())
         })?;
         Ok(has_any)
     }
 
-    fn composed(&self, sets: &[SetId], condition: &str) -> Result<Vec<Delta>> {
-        // Another daemon must not change a set between two of its pages.
-        let _reading = self.connection.is_autocommit().then(|| self.connection.unchecked_transaction()).transpose()?;
-        let mut all = Vec::new();
-        for &set in sets {
-            for_each_delta(&self.connection, set, condition, |time, delta| {
-                all.push((time, delta));
-                Ok(())
-            })?;
-        }
-        all.sort_by(|(a_time, a), (b_time, b)| (&a.path, a_time).cmp(&(&b.path, b_time)));
-        Ok(compose(all.into_iter().map(|(_, delta)| delta)))
+    fn composed(&self, sets: &[SetId], condition: &str) -> Result<Deltas> {
+        let numbers = Vec::from_iter(sets.iter().map(|set| set.0.to_string())).join(", ");
+        let sql =
+            format!("SELECT {DELTA} FROM deltas WHERE number IN ({numbers}) {condition} ORDER BY path, time, number");
+        let (mut query, mut outcome) = (self.connection.prepare(&sql)?, Ok(()));
+        let rows =
+            query.query_and_then([], read_delta)?.map_while(|row| row.map_err(|error| outcome = Err(error)).ok());
+        let deltas = net(rows).collect();
+        outcome.map(|()| deltas)
     }
 
     /// Notes that `by` has undone or applied what `sets` have at the paths that `covers`. Undoing an undo puts what it
@@ -210,7 +207,7 @@ impl Undo {
             let mut flip =
                 db.prepare("UPDATE deltas SET spent = ? WHERE spent_by = ? AND path = ? RETURNING number")?;
             for &set in sets {
-                for_each_delta(db, set, UNSPENT, |_, delta| {
+                for_each_delta(db, set, UNSPENT, |delta| {
                     if !covers(&delta.path) {
                         return Ok(());
                     }
@@ -295,21 +292,20 @@ pub(super) fn delta(db: &Connection, set: SetId, path: &Path) -> Result<Option<D
     query.query_row(params![set.0, encoding::bytes(path)], |row| Ok(read_delta(row))).optional()?.transpose()
 }
 
-/// Visits a set's deltas, each with the time at which its path first changed. `visit` may change or remove its row.
+/// Visits a set's deltas. `visit` may change or remove its row.
 fn for_each_delta(
     db: &Connection,
     set: SetId,
     condition: &str,
-    mut visit: impl FnMut(i64, Delta) -> Result<()>,
+    mut visit: impl FnMut(Delta) -> Result<()>,
 ) -> Result<()> {
-    let sql = format!("SELECT {DELTA}, time FROM deltas WHERE number = ? AND path > ? {condition} ORDER BY path");
+    let sql = format!("SELECT {DELTA} FROM deltas WHERE number = ? AND path > ? {condition} ORDER BY path");
     let (mut query, mut next) = (db.prepare_cached(&sql)?, Some(PathBuf::new()));
     while let Some(after) = next {
-        let rows =
-            query.query_and_then(params![set.0, encoding::bytes(&after)], |row| Ok((row.get(6)?, read_delta(row)?)));
-        let page: Vec<(i64, Delta)> = rows?.take(PAGE).collect::<Result<_>>()?;
-        next = page.get(PAGE - 1).map(|(_, last)| last.path.clone());
-        page.into_iter().try_for_each(|(time, delta)| visit(time, delta))?;
+        let rows = query.query_and_then(params![set.0, encoding::bytes(&after)], read_delta)?;
+        let page: Vec<Delta> = rows.take(PAGE).collect::<Result<_>>()?;
+        next = page.get(PAGE - 1).map(|last| last.path.clone());
+        page.into_iter().try_for_each(&mut visit)?;
     }
     Ok(())
 }

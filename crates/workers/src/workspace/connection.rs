@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use palier_channel::{Channel, Reply};
 use palier_launcher::layer_of;
-use palier_types::{Delta, Mark, Why};
+use palier_types::{Deltas, Mark, Why};
 use palier_workspace::undo::{self, Checkpoint, LayerScan};
 use palier_workspace::{Index, SetAside, Workspace, WorkspaceSpec};
 use serde::Serialize;
@@ -96,8 +96,12 @@ impl<'a> Connection<'a> {
             Request::Replay(order, to) => reply(channel, to, undo::replay(workspace, store, order))?,
             Request::Settle(id, deltas, to) => reply(channel, to, undo::settle(workspace, store, &id, deltas))?,
             Request::ScanLayers(dir, began, to) => reply(self.channel, to, self.scan_layers(&dir, began))?,
-            Request::Diff(deltas, most, to) => reply(channel, to, Ok(undo::diff(workspace, store, &deltas, most)))?,
-            Request::Patch(deltas, most, to) => reply(channel, to, undo::patch(workspace, store, &deltas, most))?,
+            Request::Diff(deltas, most, to) => {
+                reply(channel, to, Ok(undo::diff(workspace, store, &deltas.sorted(), most)))?
+            }
+            Request::Patch(deltas, most, to) => {
+                reply(channel, to, undo::patch(workspace, store, &deltas.sorted(), most))?
+            }
             Request::Summary(deltas, to) => {
                 reply(channel, to, Ok(palier_workspace::summary(workspace, store, &deltas)))?
             }
@@ -124,7 +128,7 @@ impl<'a> Connection<'a> {
         MasksUpdate { snapshot, set_aside, changed_dirs, secrets, tips: index.take_tips() }
     }
 
-    fn vet_revived(&self, deltas: &[Delta], own_secrets: &[Mark]) -> io::Result<Vec<SetAside>> {
+    fn vet_revived(&self, deltas: &Deltas, own_secrets: &[Mark]) -> io::Result<Vec<SetAside>> {
         let (tree, spec) = (&self.workspace.tree, WorkspaceSpec { write: Vec::new(), ..self.view.workspace.clone() });
         let workspace = Workspace::open_in(tree, &spec, self.view.repository.clone()).map_err(io::Error::other)?;
         let mut index = Index::in_tree(tree, &workspace).for_guarding(self.view.guarding);

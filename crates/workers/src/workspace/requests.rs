@@ -2,11 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use palier_channel::Reply;
 use palier_sandbox::Abi;
-use palier_types::{Delta, Mark, RefFile, Why, path_bytes};
+use palier_types::{Delta, Deltas, Mark, RefFile, Why, path_bytes};
 use palier_workspace::undo::{Authors, BacklogPart, Depth, LayerScan, Order, Patch, Replayed};
 use palier_workspace::{Approval, Guarding, Masks, Proposal, Repository, Screened, SetAside, Verdict, WorkspaceSpec};
 use serde::{Deserialize, Serialize};
@@ -79,7 +78,7 @@ pub enum Request {
     Screen(Vec<Delta>, Approval, Reply<Screened>),
     /// Check as new the config and the hooks of the repositories that an undo has made whole again. The marks are those
     /// of the secrets that agents made.
-    VetRevived(Arc<Vec<Delta>>, Vec<Mark>, Reply<Vec<SetAside>>),
+    VetRevived(Deltas, Vec<Mark>, Reply<Vec<SetAside>>),
     /// List the entries that make other files secret or protected, for a file worker.
     Notable(Reply<Notable>),
     /// List the directories that commands can change and that have another owner than this.
@@ -97,11 +96,11 @@ pub enum Request {
     /// Store the changes in a preview's layers, given when it began.
     ScanLayers(PathBuf, u64, Reply<LayerScan>),
     /// Show changes as a diff of about so many bytes at most.
-    Diff(Vec<Delta>, usize, Reply<String>),
+    Diff(Deltas, usize, Reply<String>),
     /// Write changes as a patch of so many bytes at most.
-    Patch(Vec<Delta>, usize, Reply<Patch>),
+    Patch(Deltas, usize, Reply<Patch>),
     /// Put changes in a few words.
-    Summary(Vec<Delta>, Reply<String>),
+    Summary(Deltas, Reply<String>),
 }
 
 impl Request {

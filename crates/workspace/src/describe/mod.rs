@@ -12,7 +12,7 @@ use std::{
 };
 
 use gix_hash::Kind;
-use palier_types::{Delta, State, UndoStore, escape, name, words};
+use palier_types::{Delta, Deltas, State, UndoStore, compose, escape, name, words};
 
 use self::objects::NewObjects;
 use crate::Workspace;
@@ -33,9 +33,11 @@ pub struct Description {
 }
 
 /// The changes in a few words, such as `modifies 2 files, commits "Count words" on main`.
-pub fn summary(workspace: &Workspace, store: &dyn UndoStore, deltas: &[Delta]) -> String {
-    let Description { actions, rest, .. } = describe(workspace, store, deltas);
-    let files = (!rest.is_empty() || actions.is_empty()).then(|| words::summary(&rest));
+pub fn summary(workspace: &Workspace, store: &dyn UndoStore, deltas: &Deltas) -> String {
+    let is_gits = |delta: &Delta| locate(workspace, delta).is_some();
+    let Description { actions, rest, .. } = describe(workspace, store, &compose(deltas.iter().filter(is_gits)));
+    let mut rest = deltas.iter().filter(|delta| !is_gits(delta)).chain(rest).peekable();
+    let files = (rest.peek().is_some() || actions.is_empty()).then(|| words::summary(rest));
     Vec::from_iter(files.into_iter().chain(words::some_of(actions))).join(", ")
 }
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use nix::{errno::Errno, fcntl::AT_FDCWD};
-use palier_types::{Delta, State};
+use palier_types::{Deltas, State};
 use serde::{Deserialize, Serialize};
 
 use super::{Index, Masks};
@@ -94,11 +94,11 @@ impl Index {
     /// Checks the repositories that an undo with these `deltas` has made whole again, other than those named `.git`.
     ///
     /// While a part was missing, a command could write the config and the hooks like any file. So they count as new.
-    pub fn vet_revived(&mut self, deltas: &[Delta]) -> Vec<SetAside> {
+    pub fn vet_revived(&mut self, deltas: &Deltas) -> Vec<SetAside> {
         let is_part = |path: &Path| ["HEAD", "objects", "refs"].iter().any(|part| path.ends_with(part));
-        let restored = deltas.iter().filter(|delta| delta.old == State::Absent && is_part(&delta.path));
+        let restored = Vec::from_iter(deltas.iter().filter(|delta| delta.old == State::Absent && is_part(&delta.path)));
         let is_revived = |dir: &&Path| !names::is_dot_git(file_name(dir)) && sys::may_be_file(&dir.join("HEAD"));
-        let revived: BTreeSet<_> = restored.filter_map(|delta| delta.path.parent()).filter(is_revived).collect();
+        let revived: BTreeSet<_> = restored.iter().filter_map(|delta| delta.path.parent()).filter(is_revived).collect();
         if revived.is_empty() {
             return Vec::new();
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Delta, State, Why, select};
+use palier_types::{Delta, Deltas, PathMap, State, Why, select};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -24,8 +24,8 @@ use crate::sys::{self, Kind, Stat};
 pub struct Order {
     /// The id under which they are recorded. Temporary files are named after it.
     pub id: String,
-    /// Sorted by path. Each goes from what should be there to what is wanted.
-    pub deltas: Vec<Delta>,
+    /// Each goes from what should be there to what is wanted.
+    pub deltas: Deltas,
     /// If there are any, only what is at and beneath these, and the moves that touch them.
     #[serde(with = "palier_types::path_bytes::list")]
     pub paths: Vec<PathBuf>,
@@ -51,7 +51,7 @@ pub enum Purpose {
 pub struct Step {
     /// It starts from what is there now.
     pub delta: Delta,
-    pub stat: Option<Stat>,
+    pub stat: Option<Box<Stat>>,
     pub action: Action,
 }
 
@@ -100,41 +100,51 @@ impl Plan {
     }
 }
 
-/// Works out the steps, and records each with what it replaces.
-pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
+/// Chooses what to move, and which of the order's changes to carry out. Those come sorted by path. The rest of the
+/// result is the sources of moves that are no longer there.
+fn choose(opener: &mut PathOpener, order: &Order, all: Vec<Delta>, plan: &mut Plan) -> (Deltas, Vec<PathBuf>) {
     let Found { mut moves, mut missing } = match order.purpose {
         Purpose::Apply => Found::default(),
-        Purpose::Undo | Purpose::Protect => moves::find(opener, &Vec::from_iter(&order.deltas)),
+        Purpose::Undo | Purpose::Protect => moves::find(opener, &Vec::from_iter(&all)),
     };
-    let selected = (!order.paths.is_empty()).then(|| {
+    let mut selected = all;
+    if !order.paths.is_empty() {
         let is_touched = |end: &Path| order.paths.iter().any(|path| path.starts_with(end) || end.starts_with(path));
         moves.retain(|it| is_touched(&it.from) || is_touched(&it.to));
         missing.retain(|(from, to)| is_touched(from) || is_touched(to));
         let ends = moves.iter().flat_map(|it| [&it.from, &it.to]);
-        select(order.deltas.clone(), &Vec::from_iter(order.paths.iter().chain(ends)))
-    });
-    let mut plan = Plan { moves, ..Plan::default() };
-    let mut deltas = Vec::from_iter(selected.as_ref().unwrap_or(&order.deltas));
-    if order.purpose != Purpose::Protect {
-        deltas = repositories::keep_whole(opener.state_reader.store, opener.state_reader.workspace, deltas, &mut plan);
+        selected = select(selected, &Vec::from_iter(order.paths.iter().chain(ends)));
     }
+    plan.moves = moves;
+    let mut deltas = Vec::from_iter(&selected);
+    if order.purpose != Purpose::Protect {
+        deltas = repositories::keep_whole(opener.state_reader.store, opener.state_reader.workspace, deltas, plan);
+    }
+    (deltas.into_iter().collect(), missing.into_iter().map(|(from, _)| from).collect())
+}
+
+/// Works out the steps, and records each with what it replaces. It takes the changes out of `order`.
+pub fn plan(opener: &mut PathOpener, order: &mut Order) -> io::Result<Plan> {
+    let (mut plan, mut named) = (Plan::default(), PathMap::default());
+    let all = std::mem::take(&mut order.deltas).sorted();
+    all.iter().for_each(|delta| named.insert(&delta.path, ()));
+    let (deltas, missing) = choose(opener, order, all, &mut plan);
     // If something that is not stored is to come back, it may lie anywhere among what is to go. So none of that is deleted.
     let may_discard = deltas.iter().all(|delta| delta.new.left_out().is_none());
     let sources: HashSet<_> = plan.moves.iter().map(|it| it.from.clone()).collect();
     plan.moves.iter().try_for_each(|it| opener.record(it.departure(), None))?;
-    let mut planner = Planner { opener, order, may_discard, lost: Vec::new(), plan };
+    let mut planner = Planner { opener, order, named, may_discard, lost: Vec::new(), plan };
 
     // What lies in a directory that is not stored goes or stays with it.
-    let mut whole: Option<&Path> = None;
-    for delta in deltas {
-        if delta.new == State::Absent && whole.is_some_and(|dir| delta.path.starts_with(dir)) {
+    let mut whole: Option<PathBuf> = None;
+    for mut delta in &deltas {
+        if delta.new == State::Absent && whole.as_ref().is_some_and(|dir| delta.path.starts_with(dir)) {
             continue;
         }
         let is_moved = sources.contains(&delta.path);
         if is_moved || order.purpose == Purpose::Undo && delta.old.mark().is_some_and(|mark| mark[0] != 0) {
-            whole = whole.filter(|dir| delta.path.starts_with(dir)).or(Some(&delta.path));
+            whole = whole.filter(|dir| delta.path.starts_with(dir)).or_else(|| Some(delta.path.clone()));
         }
-        let mut delta = delta.clone();
         if planner.plan.move_to(&delta.path).is_some() {
             delta.new = State::Absent;
         }
@@ -151,7 +161,7 @@ pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
 
     let Planner { opener, mut plan, lost, .. } = planner;
     if order.purpose == Purpose::Undo {
-        plan.conflicts.extend(missing.into_iter().map(|(from, _)| from));
+        plan.conflicts.extend(missing);
         plan.objections.extend(hazards::find(&opener.state_reader, &plan, &lost, order.force)?);
     }
     plan.conflicts.sort();
@@ -162,6 +172,8 @@ pub fn plan(opener: &mut PathOpener, order: &Order) -> io::Result<Plan> {
 struct Planner<'a, 'r> {
     opener: &'a mut PathOpener<'r>,
     order: &'a Order,
+    /// Every path of the order.
+    named: PathMap<()>,
     may_discard: bool,
     /// What is wanted, is not stored, and is nowhere to be found.
     lost: Vec<(PathBuf, Why)>,
@@ -209,7 +221,7 @@ impl Planner<'_, '_> {
         };
         let is_unread = action != Action::Replace && seen.state.left_out().is_none();
         let old = if is_unread || action == Action::Discard { delta.old.clone() } else { seen.state };
-        let step = Step { delta: Delta::new(&delta.path, old, delta.new.clone()), stat, action };
+        let step = Step { delta: Delta::new(&delta.path, old, delta.new.clone()), stat: stat.map(Box::new), action };
         if !is_expected || delta.disputed || step.action == Action::Replace && self.would_displace(&step.delta) {
             self.plan.conflicts.push(delta.path.clone());
         }
@@ -224,7 +236,7 @@ impl Planner<'_, '_> {
 
     /// Whether a directory must give way to something else, and holds what someone else has put there.
     fn would_displace(&self, delta: &Delta) -> bool {
-        let is_foreign = |path: &PathBuf| self.order.deltas.binary_search_by(|it| it.path.cmp(path)).is_err();
+        let is_foreign = |path: &PathBuf| self.named.get(path).is_none();
         hazards::gives_way(&self.plan, delta)
             && sys::walk(&delta.path).is_ok_and(|all| all.iter().any(|(path, _)| is_foreign(path)))
     }
@@ -247,7 +259,7 @@ impl Planner<'_, '_> {
         let mut names = HashMap::<_, Vec<&mut Step>>::new();
         let is_file_to_file = |step: &&mut Step| step.delta.old.blob().and(step.delta.new.blob()).is_some();
         for step in self.plan.steps.iter_mut().filter(is_file_to_file) {
-            names.entry(step.stat.map(|stat| (stat.inode, stat.names))).or_default().push(step);
+            names.entry(step.stat.as_ref().map(|stat| (stat.inode, stat.names))).or_default().push(step);
         }
         let roots = &self.opener.state_reader.workspace.roots;
         for (file, steps) in names.into_iter().filter(|_| self.order.purpose == Purpose::Undo) {

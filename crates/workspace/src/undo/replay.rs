@@ -17,7 +17,6 @@ use std::{
         unix::ffi::OsStrExt,
     },
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use nix::{
@@ -26,7 +25,7 @@ use nix::{
     sys::stat::{Mode, fchmod, mkdirat},
     unistd::{UnlinkatFlags, symlinkat, unlinkat},
 };
-use palier_types::{Delta, Hash, MAX_STORED_BYTES, State, UndoStore, Why, compose, words};
+use palier_types::{Delta, Deltas, Hash, MAX_STORED_BYTES, State, UndoStore, Why, compose, words};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -53,8 +52,8 @@ const SYNCED_SINGLY: usize = 64;
 pub struct Replayed {
     /// Whether it was carried out. If not, nothing was changed.
     pub done: bool,
-    /// What it changed, or would. Several requests carry this list, which can be very long.
-    pub deltas: Arc<Vec<Delta>>,
+    /// What it changed, or would.
+    pub deltas: Deltas,
     /// Where something other than expected was found.
     #[serde(with = "path_bytes::list")]
     pub conflicts: Vec<PathBuf>,
@@ -90,8 +89,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     let notable = workspace.notable_entries();
     let saver = (!order.dry_run).then(|| Saver::new(store));
     let mut opener = PathOpener::new(StateReader::new(workspace, &notable, store), saver);
-    let plan = plan(&mut opener, &order)?;
-    order.deltas = Vec::new();
+    let plan = plan(&mut opener, &mut order)?;
     let remarks = |all: Vec<_>| all.into_iter().map(|(path, why)| Remark { path, why }).collect();
     let mut outcome = Replayed {
         done: !order.dry_run && plan.objections.is_empty() && (order.force || plan.conflicts.is_empty()),
@@ -105,7 +103,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     if !outcome.done {
         let steps = plan.steps.into_iter().chain(plan.after_moves).map(|step| step.delta);
         let all = moves.iter().map(Move::departure).chain(steps).chain(moves.iter().map(Move::arrival));
-        outcome.deltas = compose(all).into();
+        outcome.deltas = compose(all).into_iter().collect();
         return Ok(outcome);
     }
     opener.flush()?;
@@ -120,11 +118,10 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     let contents = Contents::new(others.iter().filter_map(|step| step.delta.new.blob()));
     let syncs_each = others.len() <= SYNCED_SINGLY;
     let mut writer = Writer { opener, order: &order, contents, syncs_each, moved_aside: Vec::new() };
-    let mut done = Vec::new();
-    let mut note = |delta: &Delta, result: io::Result<()>| {
+    let mut is_done = |delta: &Delta, result: io::Result<()>| {
         let remark = |why: String| Remark { path: delta.path.clone(), why };
         match &result {
-            Ok(()) => done.push(delta.clone()),
+            Ok(()) => {}
             Err(error) if error.kind() == DirectoryNotEmpty => {
                 outcome.skipped.push(remark("it holds other files, so it stays".to_owned()));
             }
@@ -134,21 +131,27 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     };
     // What lies inside another is lifted before it, and put after it.
     moves.sort_by(|a, b| b.from.cmp(&a.from));
-    moves.retain(|each| note(&each.departure(), writer.lift(each)));
-    for (step, taken) in writer.take_all(others, removals) {
-        note(&step.delta, taken);
-    }
+    moves.retain(|each| is_done(&each.departure(), writer.lift(each)));
+    let taken = writer.take_all(others, removals).into_iter();
+    let left = taken.filter_map(|(step, taken)| (!is_done(&step.delta, taken)).then(|| step.delta.path.clone()));
+    let left = BTreeSet::from_iter(left);
     moves.sort_by(|a, b| a.to.cmp(&b.to));
+    let mut later = Vec::new();
     for each in &moves {
-        if !note(&each.arrival(), writer.put(each)) {
-            note(&each.departure().reversed(), Ok(()));
-        }
+        let has_arrived = is_done(&each.arrival(), writer.put(each));
+        later.push(if has_arrived { each.arrival() } else { each.departure().reversed() });
     }
-    for step in &plan.after_moves {
-        note(&step.delta, writer.take(step));
-    }
+    later.extend(plan.after_moves.iter().filter(|it| is_done(&it.delta, writer.take(it))).map(|it| it.delta.clone()));
+    writer.contents = Contents::default();
+    // Only the few paths of moves can have changed twice.
+    let earlier = Vec::from_iter(moves.iter().map(Move::departure));
+    let twice = BTreeSet::from_iter(earlier.iter().chain(&later).map(|delta| delta.path.clone()));
+    let steps = || plan.steps.iter().map(|step| &step.delta).filter(|delta| !left.contains(&delta.path));
+    let between = steps().filter(|delta| twice.contains(&delta.path)).cloned();
+    let composed = compose(earlier.into_iter().chain(between).chain(later));
+    let once = steps().filter(|delta| !twice.contains(&delta.path) && !delta.old.is_like(&delta.new));
+    outcome.deltas = once.chain(&composed).collect();
     drop(plan.steps);
-    outcome.deltas = compose(done).into();
     writer.sync(&outcome.deltas)?;
     Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
 }
@@ -169,14 +172,14 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Makes what was done survive a power cut, before the store says that it was done.
-    fn sync(&self, done: &[Delta]) -> io::Result<()> {
+    fn sync(&self, done: &Deltas) -> io::Result<()> {
         let open = |dir: &Path| sys::open_file(nix::fcntl::AT_FDCWD, dir, OFlag::O_DIRECTORY);
-        let dirs = BTreeSet::from_iter(done.iter().filter_map(|delta| delta.path.parent()));
+        let dirs = done.iter().filter_map(|delta| delta.path.parent().map(Path::to_owned)).collect::<BTreeSet<_>>();
         if !self.syncs_each || dirs.len() > SYNCED_SINGLY {
             return Ok(nix::unistd::syncfs(open(self.opener.state_reader.workspace.path())?)?);
         }
         // Some have been removed, and that of a granted file is out of reach.
-        dirs.into_iter().filter_map(|dir| open(dir).ok()).try_for_each(|dir| dir.sync_all())
+        dirs.iter().filter_map(|dir| open(dir).ok()).try_for_each(|dir| dir.sync_all())
     }
 
     /// Takes the `removals` last and in reverse, unless the disk is full and they must make room for the `others`.
@@ -215,7 +218,7 @@ impl Writer<'_> {
         let (State::File { hash: old, .. }, State::File { hash: new, mode, .. }) = (&delta.old, &delta.new) else {
             return None;
         };
-        let may_rewrite = self.order.purpose == Purpose::Undo && stat.is_some_and(|stat| !stat.linked);
+        let may_rewrite = self.order.purpose == Purpose::Undo && stat.as_ref().is_some_and(|stat| !stat.linked);
         may_rewrite.then(|| {
             let dir = self.opener.parent(&delta.path)?;
             self.rewrite(At::new(&dir, &delta.path), *old, *new, *mode)
@@ -285,7 +288,7 @@ impl Writer<'_> {
 
     /// Replaces or removes something other than a directory.
     fn exchange(&mut self, at: At, step: &Step) -> io::Result<()> {
-        if at.stat().map(|stat| stat.mark()) != step.stat.map(|stat| stat.mark()) {
+        if at.stat().map(|stat| stat.mark()) != step.stat.as_ref().map(|stat| stat.mark()) {
             return Err(overtaken());
         }
         let Delta { old, new, .. } = &step.delta;

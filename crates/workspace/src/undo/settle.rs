@@ -25,7 +25,7 @@ pub fn settle(workspace: &Workspace, store: &dyn UndoStore, id: &str, intended: 
     let opener = PathOpener::new(StateReader::new(workspace, &notable, store), None);
     let order = Order {
         id: id.to_owned(),
-        deltas: Vec::new(),
+        deltas: Default::default(),
         paths: Vec::new(),
         purpose: Purpose::Undo,
         force: false,

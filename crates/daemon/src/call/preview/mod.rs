@@ -11,7 +11,7 @@ use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, ErrorCode, Status, call_event};
 use palier_policy::Decision;
 use palier_store::undo::{Head, Phase, Request as Ask, Set, SetId};
-use palier_types::{Delta, name, words};
+use palier_types::{Delta, Deltas, name, words};
 use palier_workspace::outputs::Action;
 use palier_workspace::{names, sys::Kind};
 use rustix::fs::statvfs;
@@ -34,7 +34,7 @@ struct Preview {
     notes: Vec<String>,
     /// What it changed, which is pending in the store.
     set: Option<Set>,
-    deltas: Vec<Delta>,
+    deltas: Deltas,
     /// Its layers, unless they have gone with the set.
     scratch: Scratch,
     command: Command,
@@ -195,16 +195,10 @@ impl Call {
     }
 
     /// The prompt for a set of changes.
-    async fn effects(
-        &self,
-        history: &History,
-        request: &Request,
-        set: &Set,
-        deltas: Vec<Delta>,
-    ) -> Outcome<v1::Approval> {
+    async fn effects(&self, history: &History, request: &Request, set: &Set, deltas: Deltas) -> Outcome<v1::Approval> {
         let mut effects = describe(set, &deltas, limits::RESULT_CHANGES);
         effects.summary = history.summary(&deltas).await?;
-        let is_protected = |delta: &&Delta| delta.path.ancestors().any(|part| names::is_protected(part, Kind::Dir));
+        let is_protected = |delta: &Delta| delta.path.ancestors().any(|part| names::is_protected(part, Kind::Dir));
         let planted = words::some_of(
             deltas.iter().filter(is_protected).map(|delta| words::path(history.workspace(), &delta.path)),
         );
@@ -257,7 +251,7 @@ impl Call {
         }
         if filled {
             let difference = Some("it wrote more than a copy has room for, and was ended".to_owned());
-            return Ok(Preview { output, notes, set: None, deltas: Vec::new(), scratch, command, difference });
+            return Ok(Preview { output, notes, set: None, deltas: Deltas::default(), scratch, command, difference });
         }
 
         let seal = if purpose == Purpose::Asked { seal(&request.arguments) } else { String::new() };
@@ -276,7 +270,7 @@ impl Call {
         notes.extend_from_slice(&remarks);
         let (set, deltas) = self.store_preview(history, head, number, &outputs, remarks).await?;
         (output.changes, output.more_changes) = changes_of(history.workspace(), &deltas, limits::RESULT_CHANGES);
-        if let Some(why) = unappliable(history.workspace(), &deltas, &scan, &outputs) {
+        if let Some(why) = unappliable(history.workspace(), &deltas.sorted(), &scan, &outputs) {
             self.discard(set).await?;
             return Ok(Preview { output, notes, set: None, deltas, scratch, command, difference: Some(why) });
         }
@@ -299,11 +293,11 @@ impl Call {
         number: Option<SetId>,
         outputs: &Outputs,
         mut notes: Vec<String>,
-    ) -> Outcome<(Option<Set>, Vec<Delta>)> {
+    ) -> Outcome<(Option<Set>, Deltas)> {
         let workspace = history.workspace().to_owned();
         let installs = outputs.installs();
         if number.is_none() && installs.is_empty() {
-            return Ok((None, Vec::new()));
+            return Ok((None, Deltas::default()));
         }
         notes.extend(outputs.contents(&workspace));
         notes.iter_mut().for_each(|note| self.redact(note));

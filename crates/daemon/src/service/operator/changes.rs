@@ -37,7 +37,7 @@ pub async fn diff(daemon: &Daemon, request: v1::DiffChangesRequest) -> Result<v1
     let spent = daemon.store().ask(|reply| Ask::Unspent(sets.clone(), reply)).await?.is_empty();
     let mut deltas = daemon.store().ask(|reply| Ask::Deltas(sets, reply)).await?;
     if !paths.is_empty() {
-        deltas = select(deltas, &paths);
+        deltas = select(deltas.sorted(), &paths).iter().collect();
     }
     let mut changes = v1::ChangeSet { spent, ..describe(&set, &deltas, limits::SHOWN_CHANGES) };
     changes.summary = history.summary(&deltas).await?;

@@ -4,7 +4,6 @@
 //! workspace need not wait until all are read. Until it is empty, whoever changes a file must have that one read first.
 
 mod known;
-mod path_map;
 mod scan;
 
 use std::{
@@ -14,12 +13,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use palier_types::{Entry, UndoStore, Why, path_bytes, rebuildable};
+use palier_types::{Entry, PathMap, UndoStore, Why, path_bytes, rebuildable};
 use serde::{Deserialize, Serialize};
 
 use self::{
     known::{Known, stamp_of},
-    path_map::PathMap,
     scan::Scan,
 };
 use super::StateReader;

@@ -8,12 +8,11 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Entry, Stamp, State, Why};
+use palier_types::{Entry, PathMap, Stamp, State, Why};
 
 use super::{
     Authors, BacklogPart, Checkpoint,
     known::{Known, stamp_of},
-    path_map::PathMap,
 };
 use crate::{
     limits::is_too_deep,
