@@ -142,25 +142,31 @@ impl Survey {
         dirs > 0 || was_notable
     }
 
-    fn walk(&mut self, path: PathBuf, kind: Kind) {
-        let mut pending = vec![(path, kind)];
-        while let Some((path, kind)) = pending.pop() {
-            if self.is_notable(&path, kind) {
-                Arc::make_mut(&mut self.notable).insert(path.clone(), kind);
-            }
-            if kind != Kind::Dir || !self.enters(&path) {
-                continue;
-            }
-            let is_too_deep = self.scope == Scope::Masks && is_too_deep(&path);
-            match if is_too_deep { Err(Errno::ENAMETOOLONG) } else { self.subscriber.list(&path) } {
+    fn walk(&mut self, mut path: PathBuf, kind: Kind) {
+        let mut pending = Vec::from_iter(self.note(&path, kind));
+        while let Some(dir) = pending.pop() {
+            let is_too_deep = self.scope == Scope::Masks && is_too_deep(&dir);
+            match if is_too_deep { Err(Errno::ENAMETOOLONG) } else { self.subscriber.list(&dir) } {
                 Ok(entries) => {
-                    pending.extend(entries.iter().map(|(name, kind)| (path.join(name), kind)));
-                    self.dirs.insert(path, ());
+                    for (name, kind) in entries.iter() {
+                        path.clone_from(&dir);
+                        path.push(name);
+                        pending.extend(self.note(&path, kind));
+                    }
+                    self.dirs.insert(dir, ());
                 }
                 Err(Errno::ENOENT | Errno::ENOTDIR) => {}
-                Err(_) => _ = self.unreadable.insert(path, ()),
+                Err(_) => _ = self.unreadable.insert(dir, ()),
             }
         }
+    }
+
+    /// Keeps an entry if it is notable, and gives its path if it is a directory to enter.
+    fn note(&mut self, path: &Path, kind: Kind) -> Option<PathBuf> {
+        if self.is_notable(path, kind) {
+            Arc::make_mut(&mut self.notable).insert(path.to_owned(), kind);
+        }
+        (kind == Kind::Dir && self.enters(path)).then(|| path.to_owned())
     }
 
     fn is_notable(&self, path: &Path, kind: Kind) -> bool {

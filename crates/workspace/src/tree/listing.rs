@@ -57,6 +57,8 @@ pub struct Listing {
     /// These two are nothing if it could not be read.
     pub file_system: Option<FileSystem>,
     pub owner: Option<Owner>,
+    /// Whether this very directory was given a watch, and not merely an earlier one at its path.
+    pub is_watched: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -81,9 +83,16 @@ impl Listing {
                 entries: Ok(Entries::pack(sys::entries(&dir)?)),
                 file_system: Some(file_system),
                 owner: Some(stat.owner),
+                is_watched: false,
             })
         });
-        read.unwrap_or_else(|errno| Self { stamp: None, entries: Err(errno), file_system: None, owner: None })
+        read.unwrap_or_else(|errno| Self {
+            stamp: None,
+            entries: Err(errno),
+            file_system: None,
+            owner: None,
+            is_watched: false,
+        })
     }
 
     /// No entry can come or go without changing its directory's ctime, so this takes one `stat`.

@@ -78,19 +78,11 @@ impl Model {
     }
 
     pub fn list(&mut self, id: Id, path: &Path) -> nix::Result<Entries> {
-        // The watch comes first, so that each entry is either listed or reported.
-        let watch = self.inbox(id).is_watching.then(|| self.watch(id, path)).flatten();
-        if self.dirs.get(path).is_some_and(|dir| !dir.listing.is_current(path)) {
-            self.read_again(path);
+        let is_ready = |dir: &Dir| dir.watch.is_some() && dir.listing.is_watched && dir.listing.is_current(path);
+        if !self.dirs.get(path).is_some_and(is_ready) {
+            self.watch_and_read(id, path);
         }
-        let above = self.file_system_above(path);
-        let new = || Dir { listing: Listing::read(path, above), watch: None, subscribers: Vec::new() };
-        let dir = self.dirs.entry(path.to_owned()).or_insert_with(new);
-        if let Some(old) = watch.and_then(|watch| dir.watch.replace(watch).filter(|old| *old != watch)) {
-            // Another directory has taken this path, and the events of the old one are about to be dropped.
-            self.watcher.remove(old, path);
-            inboxes_of(&mut self.inboxes, dir).for_each(|inbox| inbox.add_dir(path));
-        }
+        let dir = self.dirs.get_mut(path).unwrap_or_else(|| unreachable!("it has been read"));
         if !dir.subscribers.contains(&id) {
             dir.subscribers.push(id);
         }
@@ -102,6 +94,23 @@ impl Model {
             self.stop_watching(id);
         }
         entries
+    }
+
+    fn watch_and_read(&mut self, id: Id, path: &Path) {
+        // The watch comes first, so that each entry is either listed or reported.
+        let watch = self.inbox(id).is_watching.then(|| self.watch(id, path)).flatten();
+        if self.dirs.get(path).is_some_and(|dir| !dir.listing.is_current(path)) {
+            self.read_again(path);
+        }
+        let above = self.file_system_above(path);
+        let new = || Dir { listing: Listing::read(path, above), watch: None, subscribers: Vec::new() };
+        let dir = self.dirs.entry(path.to_owned()).or_insert_with(new);
+        dir.listing.is_watched = watch.is_some();
+        if let Some(old) = watch.and_then(|watch| dir.watch.replace(watch).filter(|old| *old != watch)) {
+            // Another directory has taken this path, and the events of the old one are about to be dropped.
+            self.watcher.remove(old, path);
+            inboxes_of(&mut self.inboxes, dir).for_each(|inbox| inbox.add_dir(path));
+        }
     }
 
     fn file_system_above(&self, path: &Path) -> Option<FileSystem> {

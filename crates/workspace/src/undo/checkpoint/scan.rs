@@ -152,12 +152,15 @@ impl<'a> Scan<'a> {
         let is_idle = self.authors == Authors::NoCommand;
         // A secret that has been renamed is known by its mark only during this look.
         let was_secret = || !self.secrets.is_empty() && at.stat().is_some_and(|it| self.secrets.contains(&it.mark()));
+        let is_too_much = || self.portion > PORTION_BYTES || at.stat().is_some_and(|it| it.size > PORTION_BYTES);
         match self.before.get(at.path).map(Known::is_unread) {
             Some(true) if self.touched.is_some() && !self.is_touched(at.path) || is_idle && !was_secret() => {
                 self.before.remove(at.path);
             }
-            None if is_idle && *self.part == BacklogPart::Portion && self.portion > PORTION_BYTES && !was_secret() => {
-                if self.state_reader.is_named_secret(at.path) || self.state_reader.is_excluded(at.path) {
+            None if is_idle && *self.part == BacklogPart::Portion && is_too_much() && !was_secret() => {
+                // Its directory is not excluded, or it would not have been listed.
+                let is_excluded = self.state_reader.workspace.unrecorded.iter().any(|excluded| excluded == at.path);
+                if is_excluded || self.state_reader.is_named_secret(at.path) {
                     return false;
                 }
                 let Checkpoint { progress: (_, total), next_unread, .. } = &mut *self.checkpoint;
@@ -219,8 +222,11 @@ impl<'a> Scan<'a> {
         if !is_too_deep(at.path)
             && let (Ok(entries), Ok(dir)) = (self.checkpoint.subscriber.list(at.path), sys::open_dir(at.dir, at.name))
         {
+            let mut path = PathBuf::new();
             return entries.iter().try_for_each(|(name, kind)| {
-                let at = At { dir: dir.as_fd(), name, path: &at.path.join(name) };
+                at.path.clone_into(&mut path);
+                path.push(name);
+                let at = At { dir: dir.as_fd(), name, path: &path };
                 if kind == Kind::File && self.defer(at) { Ok(()) } else { self.visit(at) }
             });
         }
