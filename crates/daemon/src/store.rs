@@ -8,6 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use palier_channel::Reply;
 use palier_store::Retention;
@@ -22,6 +23,9 @@ use crate::worker::{Worker, landlock_abi};
 
 /// The largest answer. It has room for the changes of a command that removed several million files.
 const ANSWER_BYTES: usize = 1 << 30;
+
+/// How long the worker is kept after its last request, once no workspace is in use.
+const IDLE_TIME: Duration = Duration::from_secs(30);
 
 /// The marks that agents have left their secrets with, and where each was then.
 pub type OwnSecrets = BTreeMap<Mark, PathBuf>;
@@ -38,8 +42,9 @@ pub struct Store {
 struct Connection {
     spec: Spec,
     owner: Owner,
-    /// Absent after it has died, until the next request starts another.
+    /// Absent after it has died or rested, until the next request starts another.
     worker: Option<Worker>,
+    last_used: Instant,
     database: Database,
 }
 
@@ -68,7 +73,13 @@ impl Store {
         let owner = Owner::new(state)?;
         let spec = Spec { abi: landlock_abi().ok(), state: state.to_owned(), owner: owner.name().into(), retention };
         let database = Database(Arc::new((state.join(undo::FILE), OnceLock::new())));
-        let connection = Connection { spec, owner: owner.clone(), worker: None, database: database.clone() };
+        let connection = Connection {
+            spec,
+            owner: owner.clone(),
+            worker: None,
+            last_used: Instant::now(),
+            database: database.clone(),
+        };
         let store = Self { connection: Arc::new(connection.into()), database, owner, own_secrets: Arc::default() };
         store.learn_own_secrets(store.ask(Request::OwnSecrets).await?);
         Ok(store)
@@ -148,6 +159,17 @@ impl Store {
         File::open(&path).or_else(|_| fs::create_dir_all(dir).and_then(|()| File::create(path)))
     }
 
+    /// Lets go of a worker that has long had no request. No workspace may be in use, since it keeps track of their looks.
+    pub fn rest(&self) {
+        if let Ok(mut connection) = Arc::clone(&self.connection).try_lock_owned()
+            && connection.last_used.elapsed() > IDLE_TIME
+            && let Some(worker) = connection.worker.take()
+        {
+            // The next one must not open the store while this one is closing it.
+            tokio::spawn(async move { (worker.finish().await, drop(connection)) });
+        }
+    }
+
     /// Waits until every request so far is carried out, and the worker has closed the store.
     pub async fn shut_down(&self) {
         let connection = Arc::clone(&self.connection);
@@ -187,7 +209,7 @@ impl Connection {
         drop(request);
         let failed = |error| io::Error::other(format!("the undo store failed: {error}"));
         let (answer, files) = worker.link.receive_with::<Result<T, String>>().await.map_err(failed)?;
-        self.worker = Some(worker);
+        (self.worker, self.last_used) = (Some(worker), Instant::now());
         Ok((answer.map_err(io::Error::other)?, files))
     }
 

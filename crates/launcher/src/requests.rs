@@ -66,6 +66,7 @@ impl<'a, P: Planner> Launcher<'a, P> {
         daemon: &mut Channel,
         monitor: impl FnOnce(Self, &Preparation, &Channel) -> Result<()>,
     ) -> Result<()> {
+        palier_sandbox::memory::give_back();
         while let Some((request, mut files)) = daemon.receive_with()? {
             let mut socket =
                 || files.pop().map(Channel::from).ok_or_else(|| Error::other("a request lacks its socket"));

@@ -95,6 +95,7 @@ fn exit_code(outcome: Result<()>) -> ExitCode {
 
 fn work() -> Result<()> {
     process::close_inherited()?;
+    palier_sandbox::memory::release_large_blocks();
     let channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
     rustix::stdio::dup2_stdin(File::open("/dev/null")?).step("replace standard input")?;
     // It would otherwise show as `exe`, after the link through which it was executed.

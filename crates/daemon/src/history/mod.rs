@@ -119,6 +119,9 @@ impl Histories {
         }
         all.expire(History::retire);
         lock(&self.indexes).expire(|_| false);
+        if all.iter().next().is_none() {
+            self.store.rest();
+        }
 
         let mut next = lock(&self.next_collection);
         if Instant::now() >= *next {
