@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use palier_types::escape;
-use similar::{Algorithm, DiffTag};
+use similar::DiffTag;
+use similar::algorithms::{Capture, Compact, Replace, myers};
 
 const CONTEXT: usize = 3;
 /// Comparing takes memory for each line. Past this many, the changed part is shown as replaced whole.
@@ -33,8 +34,10 @@ pub(crate) fn add_hunks(text: &mut Vec<u8>, old: &[u8], new: &[u8], most: usize)
         return;
     }
     let (old, new): (Vec<_>, Vec<_>) = (lines(old).collect(), lines(new).collect());
-    let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(Instant::now() + PATIENCE));
-    for hunk in similar::group_diff_ops(steps, CONTEXT) {
+    // Naming the algorithm by a value would compile all the others too.
+    let (mut steps, deadline) = (Compact::new(Replace::new(Capture::new()), &old, &new), Instant::now() + PATIENCE);
+    let Ok(()) = myers::diff_deadline(&mut steps, &old, 0..old.len(), &new, 0..new.len(), Some(deadline));
+    for hunk in similar::group_diff_ops(steps.into_inner().into_inner().into_ops(), CONTEXT) {
         let Some(first) = hunk.first() else { continue };
         diff.header(
             (skipped + first.old_range().start, hunk.iter().map(|step| step.old_range().len()).sum()),
