@@ -12,6 +12,7 @@ The peers confine the plain tools of server.py, which keep no log and no undo. E
 import argparse
 import contextlib
 import hashlib
+import json
 import os
 import re
 import subprocess
@@ -186,7 +187,7 @@ def main() -> None:
     parser.add_argument("--only", default="", metavar="REGEX", help="the contenders to run beside unconfined")
     parser.add_argument("--losses", type=int, default=0, metavar="N", help="lists the N calls where Palier loses most")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="writes a chart as SVG")
-    parser.add_argument("--once", action="store_true", help="prints only the seconds of one unconfined day")
+    parser.add_argument("--once", action="store_true", help="prints each call's time in one unconfined day, as JSON")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")
@@ -199,7 +200,8 @@ def main() -> None:
     # This run warms the caches, and is what the others must match.
     model = run(unconfined, calls)
     if options.once:
-        print(model.seconds())
+        commands_run = (call["arguments"].get("command") for call in calls)
+        print(json.dumps([(it, result.seconds) for it, result in zip(commands_run, model.results, strict=True)]))
         return
     for turn in range(options.rounds):
         for contender in field[:: -1 if turn % 2 else 1]:

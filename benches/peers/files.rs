@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use palier_api::v1::tool_result::Output;
 use palier_api::v1::{self, tool_call::Tool};
+use rusqlite::Connection;
 use serde_json::{Value, json};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
@@ -46,10 +47,13 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
     peer.arg(&workspace);
     let arguments = json!({ "path": workspace.join("page.txt") });
     let session = rig.open(SAFE, &workspace)?;
+    let (mut echo, page) = (Dialogue::start(&mut Command::new("cat"))?, "x".repeat(4095));
     let runners = vec![
         reader_through_mcp("Palier", rig, &workspace)?,
         mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
-        timed("the read over gRPC alone", || rig.call(&session, read_page()).map(drop)),
+        timed("the read over gRPC, and 4 KiB to `cat` and back", || {
+            rig.call(&session, read_page()).and(echo.ask(&page).map(drop))
+        }),
     ];
     race("the same through MCP", 50, 100, runners)
 }
@@ -78,18 +82,22 @@ pub fn edit(rig: &Rig) -> Result {
     let (small, large, empty) = (rig.workspace(100)?, rig.dir("directories")?, rig.dir("empty")?);
     (0..8000).try_for_each(|number| std::fs::create_dir_all(large.join(format!("{}/{number}", number / 100))))?;
     let page = std::fs::read_to_string(small.join("page.txt"))?;
-    let plain = [small.join("plain.txt"), small.join("copy.txt")];
-    plain.iter().try_for_each(|file| std::fs::write(file, &page))?;
-    let write = |path: &PathBuf| -> Result {
-        let file = File::options().write(true).open(path)?;
+    let plain = small.join("plain.txt");
+    std::fs::write(&plain, &page)?;
+    let write = || -> Result {
+        let file = File::options().write(true).open(&plain)?;
         Ok(file.write_all_at(page.as_bytes(), 0).and_then(|()| file.sync_data())?)
     };
-    let session = rig.open(SAFE, &small)?;
+    let (session, database) = (rig.open(SAFE, &small)?, Connection::open(rig.dir("floor")?.join("floor.db"))?);
+    database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE contents (data)")?;
+    let mut insert = database.prepare("INSERT INTO contents VALUES (?)")?;
     let runners = vec![
         editor("Palier", rig, &small, &page, 1_000_000)?,
-        timed("a write and `fdatasync`", || write(&plain[0])),
-        timed("two of those, and `read_file`", || {
-            rig.call(&session, read_page()).and(plain.iter().try_for_each(write))
+        timed("a write and `fdatasync`", write),
+        timed("the same, after `read_file` and a synced SQLite commit of the old content", || {
+            rig.call(&session, read_page())?;
+            insert.execute([&page])?;
+            write()
         }),
     ];
     race("`edit_file`, 4 KiB", 20, 50, runners)?;

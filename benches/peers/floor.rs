@@ -7,12 +7,14 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use palier_daemon::interception;
 use palier_sandbox::notify::{Listener, NotifyFilter, Reply};
 use palier_sandbox::{Abi, Access, Filter, Role, Rules, Table};
 use palier_supervisor::calls::{Interception, intercepted};
+use palier_workspace::Masks;
 
 use crate::Result;
-use crate::race::{Runner, race, succeed, timed};
+use crate::race::{Runner, show, succeed, timed};
 use crate::rig::Rig;
 
 /// Runs a program unconfined, with a supervisor that hears the calls in `table` and lets each go on unread.
@@ -54,19 +56,48 @@ pub fn under_landlock(dirs: &[&Path], mut command: Command) -> Result<Runner<'st
     }))
 }
 
-/// The recorded working day through unconfined tools, with a supervisor that hears the least that Palier's ever does.
+/// The recorded working day through unconfined tools, with an empty supervisor that hears what Palier's would.
+///
+/// A filter lasts for a whole day. So there is a day for each, and each command is taken from that of its own filter.
 pub fn day(rig: &Rig) -> Result {
-    let day = || {
-        let mut day = Command::new("/usr/bin/python3");
-        day.args([concat!(env!("CARGO_MANIFEST_DIR"), "/benches/day/race.py"), "--once", "--tools"]);
-        day.args([&rig.tools, &rig.binary]);
-        day
+    const HEARD: [Interception; 3] = [Interception::Files, Interception::Changes, Interception::Everything];
+    let mut day = Command::new("/usr/bin/python3");
+    day.args([concat!(env!("CARGO_MANIFEST_DIR"), "/benches/day/race.py"), "--once", "--tools"]);
+    day.args([&rig.tools, &rig.binary]);
+    let parse = |printed: String| serde_json::from_str::<Vec<(Option<String>, f64)>>(&printed);
+    let (mut plain, mut least, mut chosen) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..5 {
+        let calls = parse(succeed(&mut day)?)?;
+        let mut heard = Vec::new();
+        for interception in HEARD {
+            heard.push(parse(supervise(&NotifyFilter::new(intercepted(interception, None)), &mut day)?)?);
+        }
+        let time_with = |choose: &dyn Fn(&str) -> Interception| {
+            let time = |(at, (command, seconds)): (usize, &(Option<String>, f64))| {
+                let day = HEARD.iter().position(|it| Some(*it) == command.as_deref().map(choose));
+                day.map_or(*seconds, |day| heard[day][at].1)
+            };
+            Vec::from_iter(calls.iter().enumerate().map(time))
+        };
+        least.push(time_with(&|_| Interception::Files));
+        chosen.push(time_with(&|command| interception(command, "/".as_ref(), false, &Masks::default())));
+        plain.push(Vec::from_iter(calls.iter().map(|(_, seconds)| *seconds)));
+    }
+    let unconfined = sum_of_medians(&plain);
+    println!("| the working day, without Palier | unconfined | {} | | |", show(unconfined));
+    for (name, days) in [("with an empty supervisor", chosen), ("the same, hearing only changes to files", least)] {
+        let time = sum_of_medians(&days);
+        println!("| | {name} | {} | | {:.2} |", show(time), time.div_duration_f64(unconfined));
+    }
+    Ok(())
+}
+
+/// Each call's median over the days, which is steadier than the median day.
+fn sum_of_medians(days: &[Vec<f64>]) -> Duration {
+    let median = |at| {
+        let mut times = Vec::from_iter(days.iter().map(|day| day[at]));
+        times.sort_by(f64::total_cmp);
+        times[times.len() / 2]
     };
-    let seconds = |printed: String| Ok(Duration::from_secs_f64(printed.trim().parse()?));
-    let filter = NotifyFilter::new(intercepted(Interception::Files, None));
-    let runners: Vec<Runner> = vec![
-        ("with an empty supervisor", Box::new(|| seconds(supervise(&filter, &mut day())?))),
-        ("unconfined", Box::new(|| seconds(succeed(&mut day())?))),
-    ];
-    race("the working day, without Palier", 5, 1, runners)
+    Duration::from_secs_f64((0..days[0].len()).map(median).sum())
 }

@@ -16,26 +16,35 @@ const REST: Duration = Duration::from_secs(35);
 
 pub fn measure(rig: &Rig) -> Result {
     let daemon = rig.daemon.id().to_string();
-    println!("| memory of an idle daemon, resident | Palier | {:.1} MiB | | |", mebibytes(&daemon, "status", "VmRSS:"));
-    println!("| the same with its workers, proportional | Palier | {:.1} MiB | | |", proportional(&daemon));
+    for (when, pause) in [("just started", Duration::ZERO), ("idle", REST)] {
+        std::thread::sleep(pause);
+        println!(
+            "| the daemon with its workers, {when}, proportional | Palier | {:.1} MiB | | |",
+            proportional(&daemon)
+        );
+    }
     // Each has its own daemon, or the workers of one level would end while the next is measured.
     [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)]
         .into_iter()
         .try_for_each(|(level, profile)| measure_sessions(&Rig::new()?, level, profile))
 }
 
+/// The first session also starts what all in a workspace share, so it has a row of its own.
 fn measure_sessions(rig: &Rig, level: &str, profile: &str) -> Result {
     let (daemon, workspace) = (rig.daemon.id().to_string(), rig.workspace(100)?);
-    let before = proportional(&daemon);
-    for _ in 0..SESSIONS {
+    let open = |_| {
         let session = rig.open(profile, &workspace)?;
         rig.call(&session, Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".into(), ..Default::default() }))?;
-        (0..3).filter(|_| profile == SHELL).try_for_each(|_| rig.run(&session, "true"))?;
-    }
+        (0..3).filter(|_| profile == SHELL).try_for_each(|_| rig.run(&session, "true"))
+    };
+    let after = |pause| (std::thread::sleep(pause), proportional(&daemon)).1;
+    open(0)?;
+    let first = after(REST);
+    println!("| the daemon with one idle {level} session, proportional | Palier | {first:.1} MiB | | |");
+    (0..SESSIONS).try_for_each(open)?;
     for (when, pause) in [("just after a call", Duration::from_secs(1)), ("when idle", REST)] {
-        std::thread::sleep(pause);
-        let each = (proportional(&daemon) - before) / SESSIONS as f64;
-        println!("| each of {SESSIONS} {level} sessions {when}, proportional | Palier | {each:.1} MiB | | |");
+        let each = (after(pause) - first) / SESSIONS as f64;
+        println!("| each of {SESSIONS} more {when} | Palier | {each:.1} MiB | | |");
     }
     Ok(())
 }

@@ -60,4 +60,5 @@ pub use crate::credentials::output_of;
 pub use crate::error::Error;
 pub use crate::lifetime::serve;
 pub use crate::probe::probe;
+pub use crate::shell::interception;
 pub use crate::why::{Action, Explanation, explain};

@@ -33,6 +33,7 @@ pub use scratch::{ScratchHandles, ScratchSlot};
 pub use spec::spec_of;
 
 pub use self::cgroup::delegated_cgroup;
+pub use self::interception::interception;
 pub use self::launch::{Launch, Process};
 use self::network::Gateway;
 pub use self::network::user_of;
