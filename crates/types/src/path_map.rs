@@ -26,6 +26,14 @@ impl<T> Default for PathMap<T> {
     }
 }
 
+impl<T> FromIterator<(PathBuf, T)> for PathMap<T> {
+    fn from_iter<I: IntoIterator<Item = (PathBuf, T)>>(entries: I) -> Self {
+        let mut map = Self::default();
+        entries.into_iter().for_each(|(path, value)| map.insert(&path, value));
+        map
+    }
+}
+
 impl<T> PathMap<T> {
     pub fn get(&self, path: &Path) -> Option<&T> {
         if self.pages.is_empty() {

@@ -7,6 +7,7 @@
 mod confinement;
 pub mod container;
 pub mod files;
+mod heap;
 pub mod installer;
 mod listener;
 pub mod mounts;
@@ -29,9 +30,6 @@ use palier_channel::Channel;
 
 /// The argument that makes the binary a worker.
 pub const ARGUMENT: &str = "__worker";
-
-/// How long a worker waits for a request before it gives freed memory back to the kernel.
-const IDLE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// What a new worker is to be. Its first answer, a `Result`, says whether it is ready.
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,7 +10,8 @@ use palier_types::path_bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::confinement::confine_if_possible;
-use crate::{Error, IDLE, Result, report_ready};
+use crate::heap::Trimmer;
+use crate::{Error, Result, report_ready};
 
 /// What a store worker is for. It then takes [`Request`](palier_store::undo::Request)s.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,11 +29,9 @@ pub struct Spec {
 pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
     nix::sys::prctl::set_name(c"palier-store").step("name the process")?;
     let mut undo = report_ready(channel, enter(spec))?;
+    let mut trimmer = Trimmer::default();
     while let Some(request) = channel.receive_any_size()? {
-        undo.answer(request, channel)?;
-        if !channel.is_readable_within(IDLE) {
-            palier_sandbox::memory::give_back();
-        }
+        trimmer.after(channel, || undo.answer(request, channel))?;
     }
     undo.close();
     Ok(())

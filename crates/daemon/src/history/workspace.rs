@@ -137,19 +137,18 @@ impl History {
 
     /// Has the checkpoint's backlog read in the background, if there is any.
     pub(super) fn read_backlog_soon(self: &Arc<Self>, recorder_lock: &mut RecorderLock<'_>) {
-        /// Between two portions. A call takes the lock several times, and would otherwise wait for a portion each time.
+        /// Before each portion. A call takes the lock several times, and would otherwise wait for a portion each time.
         const PAUSE: Duration = Duration::from_millis(5);
         if recorder_lock.has_backlog() && !std::mem::replace(&mut recorder_lock.state.is_reading_backlog, true) {
             let history = Arc::clone(self);
             tokio::spawn(async move {
                 loop {
+                    tokio::time::sleep(PAUSE).await;
                     let mut recorder_lock = history.lock_recorder().await;
                     // After an error the next look starts afresh, and tells its caller of the cause.
                     if !recorder_lock.has_backlog() || recorder_lock.read_backlog(BacklogPart::Portion).await.is_err() {
                         return recorder_lock.state.is_reading_backlog = false;
                     }
-                    drop(recorder_lock);
-                    tokio::time::sleep(PAUSE).await;
                 }
             });
         }

@@ -128,8 +128,7 @@ impl Undo {
 
     /// Keeps of a set's deltas only those that were carried out, as they turned out.
     pub fn narrow(&self, set: SetId, done: &Deltas) -> Result<()> {
-        let mut made = PathMap::default();
-        done.iter().for_each(|delta| made.insert(&delta.path, delta.new));
+        let made = PathMap::from_iter(done.iter().map(|delta| (delta.path, delta.new)));
         self.write(|db| {
             let mut update = db.prepare("UPDATE deltas SET new = ?, new_blob = ? WHERE number = ? AND path = ?")?;
             for_each_delta(db, set, "", |meant| match made.get(&meant.path) {

@@ -14,7 +14,7 @@ use palier_workspace::{Index, SetAside, Workspace, WorkspaceSpec};
 use serde::Serialize;
 
 use super::requests::{CheckpointUpdate, LeftOut, MasksQuery, MasksUpdate, Request, Snapshot, View};
-use crate::IDLE;
+use crate::heap::Trimmer;
 use crate::store_client::{Message, Remote};
 
 /// What is derived from the tree for one view. The index and the checkpoint read nothing until they are asked for.
@@ -42,11 +42,9 @@ impl<'a> Connection<'a> {
 
     /// Answers requests until the connection closes.
     pub fn serve(&mut self) -> io::Result<()> {
+        let mut trimmer = Trimmer::default();
         while let Some(request) = self.channel.receive()? {
-            self.answer(request)?;
-            if !self.channel.is_readable_within(IDLE) {
-                palier_sandbox::memory::give_back();
-            }
+            trimmer.after(self.channel, || self.answer(request))?;
         }
         Ok(())
     }

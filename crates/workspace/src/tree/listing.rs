@@ -100,6 +100,11 @@ impl Listing {
         self.stamp.is_some() && self.stamp == sys::stat(dir)
     }
 
+    /// Its entries, if a directory with this metadata still has just those.
+    pub fn entries_as_of(&self, stat: &Stat) -> Option<Entries> {
+        self.entries.clone().ok().filter(|_| self.stamp.as_ref() == Some(stat))
+    }
+
     /// Has the directory read again when it is next listed. Some file systems do not keep its ctime.
     pub fn expire(&mut self) {
         self.stamp = None;

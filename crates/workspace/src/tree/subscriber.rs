@@ -11,7 +11,10 @@ use super::{
     listing::Entries,
     model::{Id, Tree},
 };
-use crate::{sys::Owner, threads::share};
+use crate::{
+    sys::{Owner, Stat},
+    threads::share,
+};
 
 /// How many ctimes a thread compares at a time.
 const SHARE: usize = 128;
@@ -68,6 +71,11 @@ impl Subscriber {
     /// The entries of a directory as they are now. From now on it is told of changes to them.
     pub fn list(&self, dir: &Path) -> nix::Result<Entries> {
         self.tree.lock().list(self.id, dir)
+    }
+
+    /// The entries of a directory with this metadata, if another subscriber has read them. It makes no system call.
+    pub fn peek(&self, dir: &Path, stat: &Stat) -> Option<Entries> {
+        self.tree.lock().dirs.get(dir)?.listing.entries_as_of(stat)
     }
 
     /// Those of its directories that had another user or another group when they were read.

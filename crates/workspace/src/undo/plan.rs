@@ -1,6 +1,7 @@
 //! Comparing a list of changes with what is there. Nothing is changed here.
 
 use std::{
+    cell::LazyCell,
     collections::{HashMap, HashSet},
     io,
     path::{Path, PathBuf},
@@ -125,15 +126,15 @@ fn choose(opener: &mut PathOpener, order: &Order, all: Vec<Delta>, plan: &mut Pl
 
 /// Works out the steps, and records each with what it replaces. It takes the changes out of `order`.
 pub fn plan(opener: &mut PathOpener, order: &mut Order) -> io::Result<Plan> {
-    let (mut plan, mut named) = (Plan::default(), PathMap::default());
+    let mut plan = Plan::default();
     let all = std::mem::take(&mut order.deltas).sorted();
-    all.iter().for_each(|delta| named.insert(&delta.path, ()));
     let (deltas, missing) = choose(opener, order, all, &mut plan);
+    let name_all = || deltas.iter().map(|delta| (delta.path, ())).collect();
     // If something that is not stored is to come back, it may lie anywhere among what is to go. So none of that is deleted.
     let may_discard = deltas.iter().all(|delta| delta.new.left_out().is_none());
     let sources: HashSet<_> = plan.moves.iter().map(|it| it.from.clone()).collect();
     plan.moves.iter().try_for_each(|it| opener.record(it.departure(), None))?;
-    let mut planner = Planner { opener, order, named, may_discard, lost: Vec::new(), plan };
+    let mut planner = Planner { opener, order, named: LazyCell::new(&name_all), may_discard, lost: Vec::new(), plan };
 
     // What lies in a directory that is not stored goes or stays with it.
     let mut whole: Option<PathBuf> = None;
@@ -172,8 +173,8 @@ pub fn plan(opener: &mut PathOpener, order: &mut Order) -> io::Result<Plan> {
 struct Planner<'a, 'r> {
     opener: &'a mut PathOpener<'r>,
     order: &'a Order,
-    /// Every path of the order.
-    named: PathMap<()>,
+    /// The paths that it is about. Few plans need them.
+    named: LazyCell<PathMap<()>, &'a dyn Fn() -> PathMap<()>>,
     may_discard: bool,
     /// What is wanted, is not stored, and is nowhere to be found.
     lost: Vec<(PathBuf, Why)>,

@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Entry, PathMap, Stamp, State, Why};
+use palier_types::{Entry, PathMap, Stamp, State, Why, rebuildable};
 
 use super::{
     Authors, BacklogPart, Checkpoint,
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     limits::is_too_deep,
     sys::{self, Kind, Stat},
-    tree::ChangedPaths,
+    tree::{ChangedPaths, Entries},
     undo::{
         Saver, StateReader,
         state_reader::{At, Seen, left_out},
@@ -213,7 +213,11 @@ impl<'a> Scan<'a> {
             Some(_) => self.before.beneath(at.path).nth(1).is_some(),
             None => self.stored_dirs.contains(&identity(stamp)),
         };
-        let is_looked_into = was_stored && !self.state_reader.is_excluded(at.path);
+        let is_unmarked = |entries: Entries| !entries.iter().any(|(name, _)| rebuildable::is_marker(name));
+        let is_plain = || {
+            !rebuildable::is_named(at.name) && self.checkpoint.subscriber.peek(at.path, stat).is_some_and(is_unmarked)
+        };
+        let is_looked_into = (was_stored || is_plain()) && !self.state_reader.is_excluded(at.path);
         if let Some(why) = if is_looked_into { None } else { self.state_reader.why_left_out(at)? } {
             return self.keep(at.path, State::LeftOut { why, mark }.into(), stamp, true);
         }
