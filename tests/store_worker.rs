@@ -43,6 +43,22 @@ fn a_store_worker_that_is_killed_is_replaced_and_nothing_is_lost() {
 }
 
 #[test]
+fn the_store_worker_ends_while_no_workspace_is_in_use_and_comes_back() {
+    as_user(|world| {
+        world.write("a.txt", "first\n");
+        let reader = world.open(SAFE);
+        let worker = world.process("palier-store");
+        std::thread::sleep(std::time::Duration::from_secs(25));
+        eventually("it has ended", || !is_running(worker));
+
+        reader.call("read_file", json!({"path": "a.txt"})).expect(Status::Ok);
+        world.open(SHELL).run("rm a.txt");
+        assert!(world.palier(&["undo"]).status.success());
+        assert_eq!(world.read("a.txt"), "first\n");
+    });
+}
+
+#[test]
 fn a_new_worker_does_not_carry_on_in_another_database() {
     as_user(|world| {
         let session = world.open(SHELL);

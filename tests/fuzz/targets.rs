@@ -64,7 +64,7 @@ fn frames(bytes: &[u8]) {
 fn tunnel(bytes: &[u8]) {
     let [(mut container, wire), (asker, tasks), (_answers, socket)] = [(); 3].map(|()| UnixStream::pair().unwrap());
     let asker = Channel::from(OwnedFd::from(asker));
-    asker.send_with(&tunnel::Shape::Plain, &[socket.as_fd()]).unwrap();
+    asker.send_with(tunnel::Shape::Plain, &[socket.as_fd()]).unwrap();
     container.write_all(&bytes[..bytes.len().min(60_000)]).unwrap();
     container.shutdown(std::net::Shutdown::Write).unwrap();
     let _ = tunnel::serve(&OwnedFd::from(tasks).into(), wire.into());

@@ -61,12 +61,17 @@ pub struct Outgoing<'a> {
 }
 
 impl<'a> Outgoing<'a> {
-    /// Encodes `message`.
-    pub fn new(message: &impl Serialize, files: &'a [BorrowedFd<'a>]) -> io::Result<Self> {
-        let mut bytes = postcard::to_extend(message, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
+    /// Encodes `message`. One that is given by value is not in memory twice while it is sent.
+    pub fn new(message: impl Serialize, files: &'a [BorrowedFd<'a>]) -> io::Result<Self> {
+        let mut bytes = postcard::to_extend(&message, vec![0; HEADER_BYTES]).map_err(io::Error::other)?;
         let length = checked_length(bytes.len() - HEADER_BYTES, u32::MAX as usize)?;
         bytes[..HEADER_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
         Ok(Self { bytes, sent: 0, files })
+    }
+
+    /// Has it sent again from its start.
+    pub fn rewind(&mut self) {
+        self.sent = 0;
     }
 
     /// Sends what is left. After `WouldBlock`, call it again.
@@ -164,7 +169,7 @@ impl Channel {
     }
 
     /// Sends a message with descriptors.
-    pub fn send_with(&self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
+    pub fn send_with(&self, message: impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
         Outgoing::new(message, files)?.send(self.as_fd())
     }
 
@@ -179,7 +184,7 @@ impl Channel {
         request: impl FnOnce(Reply<T>) -> R,
         files: &[BorrowedFd<'_>],
     ) -> io::Result<(T, Vec<OwnedFd>)> {
-        self.send_with(&Reply::request(request), files)?;
+        self.send_with(Reply::request(request), files)?;
         let (answer, files) = self.receive_with::<Result<T, String>>()?.ok_or(io::ErrorKind::BrokenPipe)?;
         Ok((answer.map_err(io::Error::other)?, files))
     }
@@ -196,7 +201,7 @@ impl Channel {
         answer: Result<T, impl Display>,
         files: &[BorrowedFd<'_>],
     ) -> io::Result<()> {
-        self.send_with(&to.frame(answer), files)
+        self.send_with(to.frame(answer), files)
     }
 
     /// Whether a message comes, or the peer goes, within `time`.
@@ -263,7 +268,7 @@ mod tests {
         let (mut peer, channel) = pair();
         let mut incoming = Incoming { limit: 101, ..Incoming::default() };
         for (length, fits) in [(100, true), (101, false)] {
-            peer.write_all(&Outgoing::new(&"x".repeat(length), &[]).unwrap().bytes).unwrap();
+            peer.write_all(&Outgoing::new("x".repeat(length), &[]).unwrap().bytes).unwrap();
             assert_eq!(incoming.receive::<String>(channel.as_fd()).is_ok(), fits);
         }
     }

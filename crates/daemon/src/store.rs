@@ -1,6 +1,6 @@
 //! The daemon's end of the store worker.
 
-use std::borrow::Borrow;
+use std::borrow::BorrowMut;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use palier_channel::Reply;
+use palier_channel::{Outgoing, Reply};
 use palier_store::Retention;
 use palier_store::undo::{self, Owner, Request, Secret, SetId};
 use palier_types::Mark;
@@ -188,25 +188,30 @@ impl Connection {
         // If these fail, a change that has been made stays open and cannot be undone until the next start. Each has the
         // same effect if it is carried out twice, so one that a dying worker has left unanswered is sent again.
         use Request::{Deltas, Finish, FinishCommand, Narrow, Spend};
-        if matches!(request, Deltas(..) | Narrow(..) | Spend { .. } | Finish(..) | FinishCommand(..)) {
-            let answer = self.send(&request).await;
-            return if answer.is_err() && self.worker.is_none() { self.send(&request).await } else { answer };
+        let is_repeatable = matches!(request, Deltas(..) | Narrow(..) | Spend { .. } | Finish(..) | FinishCommand(..));
+        let mut frame = Outgoing::new(request, &[])?;
+        if is_repeatable {
+            let answer = self.send(&mut frame).await;
+            return if answer.is_err() && self.worker.is_none() { self.send(frame).await } else { answer };
         }
-        self.send(request).await
+        self.send(frame).await
     }
 
-    async fn send<T: DeserializeOwned>(&mut self, request: impl Borrow<Request>) -> io::Result<(T, Vec<OwnedFd>)> {
+    async fn send<T: DeserializeOwned>(
+        &mut self,
+        mut frame: impl BorrowMut<Outgoing<'static>>,
+    ) -> io::Result<(T, Vec<OwnedFd>)> {
         // A worker that died while it was idle never saw the request, so a new one can safely be given it.
         let mut worker = loop {
             let is_new = self.worker.is_none();
             let mut worker =
                 if let Some(worker) = self.worker.take() { worker } else { Box::pin(self.start()).await? };
-            match worker.link.send(request.borrow(), &[]).await {
+            match worker.link.send_frame(frame.borrow_mut()).await {
                 Err(_) if !is_new => {}
                 sent => break sent.map(|()| worker)?,
             }
         };
-        drop(request);
+        drop(frame);
         let failed = |error| io::Error::other(format!("the undo store failed: {error}"));
         let (answer, files) = worker.link.receive_with::<Result<T, String>>().await.map_err(failed)?;
         (self.worker, self.last_used) = (Some(worker), Instant::now());

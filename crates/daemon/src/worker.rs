@@ -41,7 +41,12 @@ impl Link {
 
     /// Sends a frame. Cancelling this leaves the link unusable.
     pub async fn send(&mut self, message: &impl Serialize, files: &[BorrowedFd<'_>]) -> io::Result<()> {
-        let mut frame = Outgoing::new(message, files)?;
+        self.send_frame(&mut Outgoing::new(message, files)?).await
+    }
+
+    /// The same for one that is encoded, whether or not it has been sent elsewhere.
+    pub async fn send_frame(&mut self, frame: &mut Outgoing<'_>) -> io::Result<()> {
+        frame.rewind();
         poll_fn(|context| self.socket.poll_send(context, |socket| frame.send(socket))).await
     }
 

@@ -216,7 +216,7 @@ fn launch<P: Planner>(daemon: &mut Channel, spec: &Spec, monitor: Monitor) -> Re
             ruleset.enforce()?;
             // 13. Last, since from here on each change to a file waits for the supervisor.
             match shell.supervisor {
-                Some((intercepted, supervisor)) => supervisor.send_with(&(), &[intercepted.install()?.as_fd()])?,
+                Some((intercepted, supervisor)) => supervisor.send_with((), &[intercepted.install()?.as_fd()])?,
                 None if is_emulated => return Err(Error::other("without namespaces, this shell needs a supervisor")),
                 None => {}
             }

@@ -57,7 +57,7 @@ impl<'a, P: Planner> Launcher<'a, P> {
         let (home, has_overlays) = (env.remove("HOME"), self.root.iter().any(|root| !root.overlays.is_empty()));
         let ready = Ready { found, exposed, home, secrets, why_unsupervised, etc: etc.clone(), has_overlays, warnings };
         let files = Vec::from_iter(handles.iter().chain(&proxy).map(AsFd::as_fd));
-        Ok(daemon.send_with(&Ok::<_, Unready>(ready), &files)?)
+        Ok(daemon.send_with(Ok::<_, Unready>(ready), &files)?)
     }
 
     /// Answers requests until the daemon lets go. `monitor` runs in each new monitor, with its socket to the daemon.

@@ -13,7 +13,7 @@ pub fn give_back() {
 /// size to keep from then on, up to 32 MiB, and keeps twice that.
 pub fn release_large_blocks() {
     #[cfg(target_env = "gnu")]
-    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)] {
         // SAFETY: it sets a number under the allocator's own lock, which only later allocations and frees go by.
         unsafe { libc::mallopt(setting, bytes) };
     }

@@ -176,7 +176,7 @@ fn open_in_namespace_of(caller: &Caller, found: &Found, flags: OFlag) -> nix::Re
         // This fails, harmlessly, if the caller is in the supervisor's own namespace.
         let _ = setns(namespace, CloneFlags::CLONE_NEWUSER);
         if let Ok(file) = openat(AT_FDCWD, &found.link(), flags & OFlag::O_ACCMODE, Mode::empty()) {
-            let _ = theirs.send_with(&(), &[file.as_fd()]);
+            let _ = theirs.send_with((), &[file.as_fd()]);
         }
         process::exit(0)
     };

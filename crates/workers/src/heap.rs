@@ -7,7 +7,7 @@ use palier_channel::Channel;
 
 /// Pages that are given back and soon needed again cost a fault each. So that is done after this much work, or this long
 /// without any.
-const BUSY: Duration = Duration::from_millis(500);
+const BUSY: Duration = Duration::from_millis(100);
 const IDLE: Duration = Duration::from_secs(5);
 
 #[derive(Default)]

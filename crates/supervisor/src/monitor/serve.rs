@@ -118,7 +118,7 @@ fn start(
     child_ended: &SignalFd,
     mut supervisor: Option<&mut Supervisor>,
 ) -> Result<(Option<Variables>, Reply<Ending>)> {
-    control.send_with(&Waiting::Ok(()), &Vec::from_iter(streams.iter().map(AsFd::as_fd)))?;
+    control.send_with(Waiting::Ok(()), &Vec::from_iter(streams.iter().map(AsFd::as_fd)))?;
     drop(streams);
     loop {
         let [ordered, ended] = wait(control, child_ended, None, supervisor.as_deref_mut())?;

@@ -275,7 +275,7 @@ mod tests {
 
     fn open(tasks: &Channel) -> UnixStream {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        tasks.send_with(&Shape::Plain, &[theirs.as_fd()]).unwrap();
+        tasks.send_with(Shape::Plain, &[theirs.as_fd()]).unwrap();
         ours
     }
 

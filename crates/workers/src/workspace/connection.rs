@@ -172,5 +172,5 @@ fn reply_with<T: Serialize>(
     signals: Option<[OwnedFd; 2]>,
 ) -> io::Result<()> {
     let files: Vec<_> = signals.iter().flatten().map(AsFd::as_fd).collect();
-    channel.send_with(&Message::Answer(to.frame(answer)), &files)
+    channel.send_with(Message::Answer(to.frame(answer)), &files)
 }

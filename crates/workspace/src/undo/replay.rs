@@ -101,9 +101,9 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     };
     let mut moves = plan.moves;
     if !outcome.done {
-        let steps = plan.steps.into_iter().chain(plan.after_moves).map(|step| step.delta);
-        let all = moves.iter().map(Move::departure).chain(steps).chain(moves.iter().map(Move::arrival));
-        outcome.deltas = compose(all).into_iter().collect();
+        let later = plan.after_moves.into_iter().map(|step| step.delta).chain(moves.iter().map(Move::arrival));
+        let steps = plan.steps.iter().map(|step| &step.delta);
+        outcome.deltas = net_effect(moves.iter().map(Move::departure).collect(), steps, later.collect());
         return Ok(outcome);
     }
     opener.flush()?;
@@ -115,7 +115,9 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
         !step.delta.old.is_dir() && !step.delta.new.is_dir() && !step.delta.path.iter().any(|name| name == "objects")
     };
     [&mut removals, &mut others].into_iter().for_each(|steps| steps.sort_by_cached_key(is_needed_by_none));
-    let contents = Contents::new(others.iter().filter_map(|step| step.delta.new.blob()));
+    let wanted = others.iter().map(|step| &step.delta.new);
+    let contents =
+        Contents::new(wanted.filter_map(|new| if let State::File { hash, .. } = new { Some(hash) } else { None }));
     let syncs_each = others.len() <= SYNCED_SINGLY;
     let mut writer = Writer { opener, order: &order, contents, syncs_each, moved_aside: Vec::new() };
     let mut is_done = |delta: &Delta, result: io::Result<()>| {
@@ -142,18 +144,20 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
         later.push(if has_arrived { each.arrival() } else { each.departure().reversed() });
     }
     later.extend(plan.after_moves.iter().filter(|it| is_done(&it.delta, writer.take(it))).map(|it| it.delta.clone()));
-    writer.contents = Contents::default();
-    // Only the few paths of moves can have changed twice.
-    let earlier = Vec::from_iter(moves.iter().map(Move::departure));
-    let twice = BTreeSet::from_iter(earlier.iter().chain(&later).map(|delta| delta.path.clone()));
-    let steps = || plan.steps.iter().map(|step| &step.delta).filter(|delta| !left.contains(&delta.path));
-    let between = steps().filter(|delta| twice.contains(&delta.path)).cloned();
-    let composed = compose(earlier.into_iter().chain(between).chain(later));
-    let once = steps().filter(|delta| !twice.contains(&delta.path) && !delta.old.is_like(&delta.new));
-    outcome.deltas = once.chain(&composed).collect();
-    drop(plan.steps);
+    let steps = plan.steps.iter().map(|step| &step.delta).filter(|delta| !left.contains(&delta.path));
+    outcome.deltas = net_effect(moves.iter().map(Move::departure).collect(), steps, later);
     writer.sync(&outcome.deltas)?;
     Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
+}
+
+/// What very many `steps` come to, with the few changes that are `earlier` and `later`. Each step has a path of its own,
+/// so only those that share it with one of the few are copied to be composed.
+fn net_effect<'a>(earlier: Vec<Delta>, steps: impl Iterator<Item = &'a Delta> + Clone, later: Vec<Delta>) -> Deltas {
+    let shared = BTreeSet::from_iter(earlier.iter().chain(&later).map(|delta| delta.path.clone()));
+    let between = steps.clone().filter(|delta| shared.contains(&delta.path)).cloned();
+    let composed = compose(earlier.into_iter().chain(between).chain(later));
+    let alone = steps.filter(|delta| !shared.contains(&delta.path) && !delta.old.is_like(&delta.new));
+    alone.cloned().chain(composed).collect()
 }
 
 /// The name beside `path` under which the replay `id` prepares it.
@@ -165,7 +169,7 @@ pub(super) fn draft_name(id: &str, path: &Path) -> OsString {
 pub(super) struct Writer<'a> {
     pub opener: PathOpener<'a>,
     pub order: &'a Order,
-    pub contents: Contents,
+    pub contents: Contents<'a>,
     pub syncs_each: bool,
     pub moved_aside: Vec<PathBuf>,
 }
