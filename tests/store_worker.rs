@@ -46,7 +46,7 @@ fn a_store_worker_that_is_killed_is_replaced_and_nothing_is_lost() {
 fn the_store_worker_ends_while_no_workspace_is_in_use_and_comes_back() {
     as_user(|world| {
         world.write("a.txt", "first\n");
-        let reader = world.open(SAFE);
+        let reader = world.open("safety = \"safe\"");
         let worker = world.process("palier-store");
         std::thread::sleep(std::time::Duration::from_secs(25));
         eventually("it has ended", || !is_running(worker));

@@ -43,6 +43,23 @@ fn a_file_that_is_read_while_a_command_runs_is_no_change_and_no_conflict() {
 }
 
 #[test]
+fn a_large_file_is_put_off_unless_it_tells_of_a_write_through_a_new_link() {
+    as_user(|world| {
+        world.sh(&format!("yes | head -c 5M | tee large > linked; {MANY}"));
+        let session = world.open(SHELL);
+        session.run("rm large; chmod u+w .");
+        world.replays("undo");
+        assert_eq!(world.sh("cmp large linked && echo same"), "same\n");
+
+        session.run("chmod u+w .");
+        world.sh("ln linked other; echo mine >> other");
+        session.run("rm linked");
+        world.replays("undo");
+        assert_eq!(world.sh("tail -1 linked"), "mine\n");
+    });
+}
+
+#[test]
 fn a_rename_that_fails_does_not_make_the_files_in_its_way_pass_for_new() {
     as_user(|world| {
         world.sh(&format!("{MANY}; mkdir y z; echo mine | tee y/same z/same"));

@@ -11,6 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use crate::path_map::shared_length;
 use crate::{Blob, Delta, State};
 
+/// The most that the paths of a list from another process may unpack to. A few bytes can stand for a long one.
+const MAX_PATH_BYTES: usize = 1 << 30;
+
 /// Changes to different paths, in no particular order. A copy shares the memory.
 #[derive(Clone, Debug, Default)]
 pub struct Deltas(Arc<Vec<u8>>);
@@ -88,9 +91,12 @@ impl Serialize for Deltas {
 impl<'de> Deserialize<'de> for Deltas {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = Blob::deserialize(deserializer)?.into_vec();
-        let mut rest = &bytes[..];
+        let (mut rest, mut length, mut room) = (&bytes[..], 0, MAX_PATH_BYTES);
         while !rest.is_empty() {
-            rest = postcard::take_from_bytes::<Record<State>>(rest).map_err(D::Error::custom)?.1;
+            let ((shared, own, ..), after) =
+                postcard::take_from_bytes::<Record<State>>(rest).map_err(D::Error::custom)?;
+            (rest, length) = (after, shared.min(length) + own.len());
+            room = room.checked_sub(length).ok_or_else(|| D::Error::custom("its paths come to over 1 GiB"))?;
         }
         Ok(Self(bytes.into()))
     }
@@ -102,6 +108,17 @@ mod tests {
     use proptest::test_runner::{Config, RngSeed};
 
     use super::*;
+
+    #[test]
+    fn a_small_list_cannot_unpack_to_any_size() {
+        let long = vec![b'a'; 1 << 20];
+        let record =
+            |shared, own| postcard::to_stdvec::<Record<State>>(&(shared, own, State::Absent, State::Absent, false));
+        let (first, again) = (record(0, &long).unwrap(), record(long.len(), b"").unwrap());
+        let sent = |times| postcard::to_stdvec(&Deltas([&first[..], &again.repeat(times)].concat().into())).unwrap();
+        assert!(postcard::from_bytes::<Deltas>(&sent(1023)).is_ok());
+        assert!(postcard::from_bytes::<Deltas>(&sent(1024)).is_err());
+    }
 
     proptest! {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]

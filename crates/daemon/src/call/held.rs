@@ -54,7 +54,7 @@ impl Call {
     async fn offer(&self, held: &HeldSet) -> Outcome<Replay> {
         let (history, set) = (self.executor().host()?.history()?, held.set);
         let deltas = self.executor().host()?.store.ask(|reply| Ask::Unspent(vec![set], reply)).await?;
-        let paths = words::some_of(deltas.iter().map(|delta| words::path(history.workspace(), &delta.path)));
+        let paths = words::some_of(deltas.sorted().iter().map(|delta| words::path(history.workspace(), &delta.path)));
         let summary = format!("Make live what it wrote to {}", paths.unwrap_or_default());
         let mut approval = super::approval::showing(summary, history.diff(deltas, limits::PROMPT_DIFF_BYTES).await?);
         approval.warnings.push(PROTECTED.to_owned());

@@ -12,6 +12,7 @@ use nix::{errno::Errno, sys::inotify::WatchDescriptor};
 use super::{
     inbox::Inbox,
     listing::{Entries, FileSystem, Listing},
+    paths::beneath_mut,
     watcher::{Event, Watcher},
 };
 use crate::sys;
@@ -174,6 +175,10 @@ impl Model {
         // raised before the queue is emptied, and lowered only once the events have proved to be for others.
         self.inboxes.values_mut().for_each(|inbox| inbox.set_signal(true));
         let outcome = self.watcher.read(|Event { dir: path, name, is_replaced }| {
+            // A rename above a directory leaves its ctime alone, and may have come between its watch and its listing.
+            if let Some(top) = name.filter(|_| is_replaced).map(|name| path.join(name)) {
+                beneath_mut(&mut self.dirs, &top).for_each(|(_, dir)| dir.listing.is_watched = false);
+            }
             let Some(dir) = self.dirs.get_mut(path) else { return };
             if is_replaced {
                 dir.listing.expire();

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
+    ops::Bound::{Included, Unbounded},
     path::{Path, PathBuf},
 };
 
@@ -13,8 +14,15 @@ pub fn file_name(path: &Path) -> &OsStr {
 
 /// The entries of a map at or beneath a path. Paths sort by component, so those are neighbours.
 pub fn beneath<'m, T>(map: &'m BTreeMap<PathBuf, T>, top: &'m Path) -> impl Iterator<Item = (&'m PathBuf, &'m T)> {
-    use std::ops::Bound::{Included, Unbounded};
     map.range::<Path, _>((Included(top), Unbounded)).take_while(move |(path, _)| path.starts_with(top))
+}
+
+/// The same, to change them.
+pub fn beneath_mut<'m, T>(
+    map: &'m mut BTreeMap<PathBuf, T>,
+    top: &'m Path,
+) -> impl Iterator<Item = (&'m PathBuf, &'m mut T)> {
+    map.range_mut::<Path, _>((Included(top), Unbounded)).take_while(move |(path, _)| path.starts_with(top))
 }
 
 /// Takes the entries at or beneath a path out of a map.

@@ -1,7 +1,6 @@
 //! One user of a tree.
 
 use std::{
-    ops::Bound::{Included, Unbounded},
     os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
 };
@@ -10,6 +9,7 @@ use super::{
     inbox::{ChangedPaths, Inbox, Tracking},
     listing::Entries,
     model::{Id, Tree},
+    paths::beneath_mut,
 };
 use crate::{
     sys::{Owner, Stat},
@@ -88,8 +88,7 @@ impl Subscriber {
     /// Ends its interest in the directories at and beneath a path.
     pub fn forget(&self, top: &Path) {
         let model = &mut *self.tree.lock();
-        let beneath = model.dirs.range_mut::<Path, _>((Included(top), Unbounded));
-        for (path, dir) in beneath.take_while(|(path, _)| path.starts_with(top)) {
+        for (path, dir) in beneath_mut(&mut model.dirs, top) {
             if dir.subscribers.extract_if(.., |id| *id == self.id).count() > 0 {
                 dir.listing.expire();
                 model.unused.push(path.clone());

@@ -152,7 +152,9 @@ impl<'a> Scan<'a> {
         let is_idle = self.authors == Authors::NoCommand;
         // A secret that has been renamed is known by its mark only during this look.
         let was_secret = || !self.secrets.is_empty() && at.stat().is_some_and(|it| self.secrets.contains(&it.mark()));
-        let is_too_much = || self.portion > PORTION_BYTES || at.stat().is_some_and(|it| it.size > PORTION_BYTES);
+        // A new name of a stored file may be all that tells of a write to that.
+        let is_large = |stat: Stat| stat.size > PORTION_BYTES && !stat.linked;
+        let is_too_much = || self.portion > PORTION_BYTES || at.stat().is_some_and(is_large);
         match self.before.get(at.path).map(Known::is_unread) {
             Some(true) if self.touched.is_some() && !self.is_touched(at.path) || is_idle && !was_secret() => {
                 self.before.remove(at.path);
