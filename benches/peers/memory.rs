@@ -16,7 +16,8 @@ const REST: Duration = Duration::from_secs(35);
 
 pub fn measure(rig: &Rig) -> Result {
     let daemon = rig.daemon.id().to_string();
-    for (when, pause) in [("just started", Duration::ZERO), ("idle", REST)] {
+    // The store worker's rest begins after its first collection.
+    for (when, pause) in [("just started", Duration::ZERO), ("idle", 2 * REST)] {
         std::thread::sleep(pause);
         println!(
             "| the daemon with its workers, {when}, proportional | Palier | {:.1} MiB | | |",
