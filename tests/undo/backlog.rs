@@ -52,7 +52,8 @@ fn a_large_file_is_put_off_unless_it_tells_of_a_write_through_a_new_link() {
         assert_eq!(world.sh("cmp large linked && echo same"), "same\n");
 
         session.run("chmod u+w .");
-        world.sh("ln linked other; echo mine >> other");
+        // A file that has only just changed is read twice, which would also find its other name.
+        world.sh("mkdir new; ln linked new/other; echo mine >> new/other; sleep 0.1");
         session.run("rm linked");
         world.replays("undo");
         assert_eq!(world.sh("tail -1 linked"), "mine\n");
