@@ -5,7 +5,7 @@ use std::sync::Arc;
 use palier_store::{Attempt, Audit, Event, Kind};
 
 use crate::redact::Redactor;
-use crate::sync::unblock;
+use crate::task::unblock;
 
 /// Commits `event`. On an error, the action that it announces must not happen.
 ///

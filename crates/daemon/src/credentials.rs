@@ -11,7 +11,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::pointers::trusted_command;
 use crate::settings::SessionSettings;
-use crate::sync::unblock;
+use crate::task::unblock;
 
 /// Long enough for a person to unlock a password manager.
 const COMMAND_TIME: Duration = Duration::from_secs(60);

@@ -17,7 +17,8 @@ use crate::homes;
 use crate::prompts::Prompts;
 use crate::session::Sessions;
 use crate::store::Store;
-use crate::sync::{lock, unblock};
+use crate::sync::lock;
+use crate::task::{spawn_blocking, unblock};
 
 /// How often unused homes are looked for.
 const HOME_EXPIRY: Duration = Duration::from_secs(3600);
@@ -119,7 +120,7 @@ impl Daemon {
         if Instant::now() >= *next {
             *next = Instant::now() + HOME_EXPIRY;
             let (state, age) = (self.dirs.state.clone(), self.home_retention());
-            tokio::task::spawn_blocking(move || homes::expire(&state, age));
+            spawn_blocking(move || homes::expire(&state, age));
         }
     }
 

@@ -17,7 +17,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::io::Errno;
 
-use crate::sync::{lock, unblock};
+use crate::sync::lock;
+use crate::task::unblock;
 
 /// How soon a command that is running is ended. No event tells that a directory further up has moved.
 const INTERVAL: Duration = Duration::from_millis(200);

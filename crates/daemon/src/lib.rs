@@ -51,6 +51,7 @@ mod settings;
 mod shell;
 mod store;
 mod sync;
+mod task;
 mod traces;
 mod why;
 mod worker;

@@ -19,6 +19,7 @@ use palier_workspace::undo::{Remark, Replayed};
 use crate::history::{History, How, Index, Replay};
 use crate::id;
 use crate::store::Store;
+use crate::task::spawn_blocking;
 use crate::worker::Worker;
 
 /// How many pending previews keep their layers. One can hold a whole build.
@@ -145,7 +146,7 @@ impl Previews {
         stale.sort();
         let kept = stale.iter().rev().take(MAX_WAITING).take_while(|(time, _)| time.is_some()).count();
         stale.truncate(stale.len() - kept);
-        tokio::task::spawn_blocking(move || stale.iter().for_each(|(_, dir)| remove_tree(dir)));
+        spawn_blocking(move || stale.iter().for_each(|(_, dir)| remove_tree(dir)));
         Ok(())
     }
 
@@ -212,6 +213,6 @@ async fn take_and_keep(
     fs::create_dir_all(history.layers())?;
     fs::rename(&waiting.dir, &dir)?;
     let kept = Outputs::process(history, &Layers { dir: dir.clone(), ..waiting }, tmp, action).await;
-    tokio::task::spawn_blocking(move || remove_tree(&dir));
+    spawn_blocking(move || remove_tree(&dir));
     kept
 }

@@ -19,6 +19,7 @@ use palier_workers::store::Spec;
 use serde::de::DeserializeOwned;
 
 use crate::sync::lock;
+use crate::task::spawn;
 use crate::worker::{Worker, landlock_abi};
 
 /// The largest answer. It has room for the changes of a command that removed several million files.
@@ -102,14 +103,14 @@ impl Store {
     ) -> impl Future<Output = io::Result<(T, Vec<OwnedFd>)>> + use<T, F> {
         let (connection, request) = (Arc::clone(&self.connection), Reply::request(request));
         // A task of its own, since a caller that is cancelled must not leave half a frame on the link.
-        let answer = tokio::spawn(async move { connection.lock().await.exchange(request).await });
+        let answer = spawn(async move { connection.lock().await.exchange(request).await });
         async { answer.await? }
     }
 
     /// Sends a request whose answer nobody need wait for. If it fails, that is logged.
     pub fn tell<T: DeserializeOwned + Send + 'static>(&self, request: impl FnOnce(Reply<T>) -> Request) {
         let (connection, request) = (Arc::clone(&self.connection), Reply::request(request));
-        tokio::spawn(async move {
+        spawn(async move {
             if let Err(error) = connection.lock().await.exchange::<T>(request).await {
                 tracing::warn!(%error, "the undo store failed");
             }
@@ -166,7 +167,7 @@ impl Store {
             && let Some(worker) = connection.worker.take()
         {
             // The next one must not open the store while this one is closing it.
-            tokio::spawn(async move { (worker.finish().await, drop(connection)) });
+            spawn(async move { (worker.finish().await, drop(connection)) });
         }
     }
 
@@ -174,7 +175,7 @@ impl Store {
     pub async fn shut_down(&self) {
         let connection = Arc::clone(&self.connection);
         let take_worker = async move { connection.lock().await.worker.take() };
-        if let Ok(Some(worker)) = tokio::spawn(take_worker).await {
+        if let Ok(Some(worker)) = spawn(take_worker).await {
             worker.finish().await;
         }
     }

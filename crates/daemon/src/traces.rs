@@ -16,7 +16,7 @@ use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
 use palier_api::v1;
 use tonic::metadata::MetadataMap;
 
-use crate::sync::unblock;
+use crate::task::unblock;
 
 static EXPORT: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
 

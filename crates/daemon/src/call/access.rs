@@ -11,7 +11,7 @@ use palier_workers::workspace::LeftOut;
 
 use super::context::Call;
 use crate::outcome::{Outcome, Stopped};
-use crate::sync::unblock;
+use crate::task::unblock;
 
 impl Call {
     /// What a call's `access` asks for. The agent must not learn from this whether a path exists, so a missing one is

@@ -19,6 +19,7 @@ use super::held::record_guarded;
 use crate::command::{Command, Io};
 use crate::executor::{Job, JobSlot, Keyboard, Started};
 use crate::outcome::{Done, Outcome, Stopped};
+use crate::task::spawn_blocking;
 use crate::{id, limits};
 
 /// `job_input` returns once a job has answered and then been silent for this long, or after [`LONGEST_ANSWER`].
@@ -122,7 +123,7 @@ impl Call {
                 let typed = BashCall { command: &call.0, script: call.1.as_ref(), ..BashCall::default() };
                 session.rights.decide_input(typed, was_asked, &scopes)
             };
-            tokio::task::spawn_blocking(decide).await.unwrap_or(Decision::Ask)
+            spawn_blocking(decide).await.unwrap_or(Decision::Ask)
         };
         if let Some(rule) = self.check(decide(session.scopes()).await)? {
             return Ok(rule);

@@ -11,6 +11,7 @@ use super::{Running, Slot, Work};
 use crate::requests::{Key, Request};
 use crate::session::{Session, Sessions};
 use crate::sync::lock;
+use crate::task::spawn;
 
 /// `begin` starts the call, and is used only if the id is new.
 pub(super) fn start(
@@ -41,7 +42,7 @@ pub(super) fn start(
             };
             requests.begin(key, request.clone());
             let session = Arc::clone(session);
-            tokio::spawn(async move {
+            spawn(async move {
                 let failure =
                     |fault: tonic::Status| v1::ToolResult::failure(ErrorCode::Failed, fault.message().to_owned());
                 let result = running.result().await.unwrap_or_else(failure);

@@ -19,7 +19,7 @@ use super::files;
 use crate::clients::{Buffer, Buffered};
 use crate::limits;
 use crate::outcome::{Outcome, Stopped};
-use crate::sync::unblock;
+use crate::task::unblock;
 
 /// How much is gathered before a write, and the most in one message of a download.
 const PIECE_BYTES: usize = 1 << 20;

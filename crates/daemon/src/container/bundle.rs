@@ -13,6 +13,8 @@ use std::process::{Command, Stdio};
 use palier_launcher::remove_tree;
 use palier_workers::container::ARGUMENT;
 
+use crate::task::spawn_blocking;
+
 /// Where a container has it.
 const INSIDE: &str = "/.palier";
 const LOADER: &str = "ld.so";
@@ -27,7 +29,7 @@ pub struct Bundle {
 
 impl Bundle {
     pub async fn make(dir: PathBuf) -> io::Result<Self> {
-        let made = tokio::task::spawn_blocking(|| Self::copy_into(dir)).await?;
+        let made = spawn_blocking(|| Self::copy_into(dir)).await?;
         made.map_err(|error| io::Error::other(format!("the worker could not be made ready for it: {error}")))
     }
 

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::engine;
+use crate::task::spawn;
 use crate::worker::{Link, Worker, landlock_abi};
 
 /// How long an engine has to remove a container by itself, once its input has ended.
@@ -82,7 +83,7 @@ impl ContainerInit {
         let container_init = Self { tasks: tasks.into(), life: Arc::default() };
         let life = Arc::clone(&container_init.life);
         removals.spawn(Arc::clone(&life).supervise(process, wire, container, stopping.clone()));
-        tokio::spawn(async move {
+        spawn(async move {
             let carry = async {
                 let assignment = Assignment::Tunnel(landlock_abi().ok());
                 let mut worker = Worker::start(&assignment, &[taken.as_fd(), ours.as_fd()]).await?;

@@ -10,7 +10,7 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::copy_state::CopyState;
 use crate::store::Store;
-use crate::sync::unblock;
+use crate::task::unblock;
 
 /// Brings the pending set up to date with `state`. The set is found anew each time, since the operator may have dropped
 /// it. `trouble` is a note on why it may be incomplete.

@@ -25,7 +25,7 @@ use super::container_init::ContainerInit;
 use super::copy_state::CopyState;
 use super::offer;
 use crate::history::{Store, StoreAccess};
-use crate::sync::unblock;
+use crate::task::{spawn, unblock};
 use crate::worker::{Link, Worker};
 use crate::{id, limits};
 
@@ -241,7 +241,7 @@ impl Tracker {
                 saved.await?;
                 Ok::<_, io::Error>(unblock(move || (state.note(&deltas), deltas).1).await)
             };
-            changes.extend(tokio::spawn(note).await??);
+            changes.extend(spawn(note).await??);
         }
         Err(io::Error::other("the container has changed more paths than can be followed"))
     }
@@ -250,7 +250,7 @@ impl Tracker {
         if self.is_stale {
             let state = Arc::clone(&self.copy_state).lock_owned().await;
             // A task of its own, so that the offer is never left half written.
-            tokio::spawn(offer::publish(self.store.clone(), self.head.clone(), state, trouble)).await??;
+            spawn(offer::publish(self.store.clone(), self.head.clone(), state, trouble)).await??;
             self.is_stale = false;
         }
         Ok(())

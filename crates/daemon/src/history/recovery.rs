@@ -12,6 +12,7 @@ use palier_workers::workspace::Request;
 
 use super::recorder::RecorderLock;
 use super::{Histories, History};
+use crate::task::{spawn, spawn_blocking};
 
 /// A killed daemon's workers finish the step that they are at, which takes less than this as a rule.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -54,13 +55,13 @@ impl Histories {
                         }
                     }
                     history.lock_recorder().await.state.unfinished.push((number, end));
-                    tokio::spawn(async move { history.rescan().await });
+                    spawn(async move { history.rescan().await });
                 }
                 _ => self.store.finish_and_release(number, Vec::new()).await?,
             }
         }
         let owner = self.store.owner.clone();
-        tokio::task::spawn_blocking(move || owner.abandoned().iter().flatten().for_each(|dir| remove_tree(dir)));
+        spawn_blocking(move || owner.abandoned().iter().flatten().for_each(|dir| remove_tree(dir)));
         Ok(living.is_empty())
     }
 

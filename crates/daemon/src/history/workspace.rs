@@ -24,6 +24,7 @@ use super::worker::WorkspaceWorker;
 use crate::id;
 use crate::store::Store;
 use crate::sync::lock;
+use crate::task::{spawn, spawn_blocking};
 
 pub struct History {
     pub(super) store: Store,
@@ -118,7 +119,7 @@ impl History {
         if try_lock(&file).is_ok() {
             return Ok(file);
         }
-        tokio::task::spawn_blocking(move || wait(&file).map(|()| file)).await?
+        spawn_blocking(move || wait(&file).map(|()| file)).await?
     }
 
     pub(super) async fn lock_recorder(&self) -> RecorderLock<'_> {
@@ -128,7 +129,7 @@ impl History {
     /// Starts on the checkpoint, for a session with a shell. If that fails, so will its first command, and say why.
     pub fn warm_up(self: &Arc<Self>) {
         let history = Arc::clone(self);
-        tokio::spawn(async move {
+        spawn(async move {
             let mut recorder_lock = history.lock_recorder().await;
             let _ = recorder_lock.freshen().await;
             history.read_backlog_soon(&mut recorder_lock);
@@ -141,7 +142,7 @@ impl History {
         const PAUSE: Duration = Duration::from_millis(5);
         if recorder_lock.has_backlog() && !std::mem::replace(&mut recorder_lock.state.is_reading_backlog, true) {
             let history = Arc::clone(self);
-            tokio::spawn(async move {
+            spawn(async move {
                 loop {
                     tokio::time::sleep(PAUSE).await;
                     let mut recorder_lock = history.lock_recorder().await;
@@ -255,7 +256,7 @@ impl History {
         let has_work = self.state.try_lock().is_ok_and(|state| state.is_unchecked);
         let history = Arc::clone(self);
         match has_work {
-            true => drop(tokio::spawn(async move { history.shut_down().await })),
+            true => drop(spawn(async move { history.shut_down().await })),
             false => drop(std::fs::remove_dir(self.layers())),
         }
         has_work

@@ -15,6 +15,7 @@ use crate::daemon::Daemon;
 use crate::error::Error;
 use crate::listen::Claim;
 use crate::service::{Ports, Servers};
+use crate::task::spawn;
 use crate::{limits, traces};
 
 /// Serves until SIGTERM or SIGINT, or until there has been no session and no approver for `idle_exit`. SIGHUP reloads
@@ -55,7 +56,7 @@ async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets
     let is_remote = ports.serves_remote_clients();
     let idle_exit = idle_exit.filter(|_| !is_remote);
     let mut servers = Servers::start(&daemon, claim.listen()?, ports);
-    tokio::spawn(tidy_up(Arc::clone(&daemon)));
+    spawn(tidy_up(Arc::clone(&daemon)));
     tracing::info!(sockets = %daemon.dirs.runtime.display(), version = env!("CARGO_PKG_VERSION"), "serving");
     manager.tell(&[NotifyState::Ready, NotifyState::Status("Serving")]);
 

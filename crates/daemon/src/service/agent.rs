@@ -20,6 +20,7 @@ use crate::limits;
 use crate::requests::Key;
 use crate::session::Session;
 use crate::sync::lock;
+use crate::task::spawn;
 use crate::traces::Parent;
 
 pub struct Service {
@@ -132,7 +133,7 @@ impl AgentService for Service {
         let (session, daemon) = (self.own(&request.get_ref().session_id)?, Arc::clone(&self.daemon));
         let linger = self.caller.identity().and_then(|_| daemon.listen()).map(|listen| listen.linger);
         let (sender, receiver) = mpsc::channel(1);
-        tokio::spawn(async move {
+        spawn(async move {
             let _in_use = session.begin_use();
             session.holds.send_modify(|open| *open += 1);
             let _ = sender.send(Ok(v1::HoldSessionResponse {})).await;
@@ -157,7 +158,7 @@ impl AgentService for Service {
         let by = if self.caller.acts_for(&session.owner) { "its client".to_owned() } else { self.caller.as_operator() };
         self.daemon.sessions.close(&session, &format!("{by} closed it")).await;
         let daemon = Arc::clone(&self.daemon);
-        let _ = tokio::spawn(async move { daemon.remove_empty_workspaces().await }).await;
+        let _ = spawn(async move { daemon.remove_empty_workspaces().await }).await;
         Ok(Response::new(v1::CloseSessionResponse { reports: Some(session.reports()) }))
     }
 

@@ -10,6 +10,7 @@ use tonic::Status;
 
 use super::reply::Replies;
 use crate::session::Session;
+use crate::task::spawn;
 
 /// Refuses a session that may not read its jobs' output.
 pub fn readable(session: Arc<Session>) -> Result<Arc<Session>, Status> {
@@ -25,7 +26,7 @@ pub fn follow(session: Arc<Session>, request: v1::FollowJobRequest) -> Result<Re
     let session = readable(session)?;
     let job = session.executor.jobs.find(&job_id).map_err(|stopped| Status::not_found(stopped.message))?;
     let (sender, receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
+    spawn(async move {
         let (_in_use, mut transcript) = (session.begin_use(), job.command.transcript.subscribe());
         loop {
             // Read first: once the job is done, its transcript is whole.

@@ -16,7 +16,6 @@ use palier_api::v1::agent_service_server::{self, AgentServiceServer};
 use palier_api::v1::operator_service_server::{self, OperatorServiceServer};
 use palier_listener::Duty;
 use tokio::net::UnixListener;
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::service::{InterceptorLayer, Routes};
@@ -29,6 +28,7 @@ use crate::daemon::Daemon;
 use crate::error::Error;
 use crate::listen::{Listeners, own_connections};
 use crate::listener::Port;
+use crate::task::{Task, spawn};
 
 type Failure = Box<dyn std::error::Error + Send + Sync>;
 
@@ -63,9 +63,9 @@ impl Ports {
 
 /// The servers. Dropping this leaves them running.
 pub struct Servers {
-    agent: JoinHandle<Result<(), Failure>>,
-    operator: JoinHandle<Result<(), Failure>>,
-    remote: Option<JoinHandle<Result<(), Failure>>>,
+    agent: Task<Result<(), Failure>>,
+    operator: Task<Result<(), Failure>>,
+    remote: Option<Task<Result<(), Failure>>>,
     stopping: CancellationToken,
 }
 
@@ -79,21 +79,21 @@ impl Servers {
         let operators = operator::Service { daemon: Arc::clone(daemon), caller: Caller::Local };
         let operators = Routes::new(OperatorServiceServer::new(operators));
         let stopping = CancellationToken::new();
-        let spawn = |listener, routes, name| tokio::spawn(serve_one(listener, routes, name, stopping.clone()));
+        let serve = |listener, routes, name| spawn(serve_one(listener, routes, name, stopping.clone()));
         if let Some(port) = ports.metrics {
-            tokio::spawn(monitoring::serve(Arc::clone(daemon), port));
+            spawn(monitoring::serve(Arc::clone(daemon), port));
         }
         let remote = ports.remote.map(|remote| {
             let (daemon, stopping) = (Arc::clone(daemon), stopping.clone());
-            tokio::spawn(async move {
+            spawn(async move {
                 let common = describe(Routes::default(), &[AGENTS, OPERATORS]).await?;
                 remote.serve(daemon, common, stopping).await;
                 Ok(())
             })
         });
         Self {
-            agent: spawn(listeners.agent, agents, AGENTS),
-            operator: spawn(listeners.operator, operators, OPERATORS),
+            agent: serve(listeners.agent, agents, AGENTS),
+            operator: serve(listeners.operator, operators, OPERATORS),
             remote,
             stopping,
         }
@@ -102,15 +102,15 @@ impl Servers {
     /// Answers every request on both sockets with `status`.
     pub fn refusing(status: Status, listeners: Listeners) -> Self {
         let stopping = CancellationToken::new();
-        let spawn = |listener| {
+        let serve = |listener| {
             let status = status.clone();
             let refuse = InterceptorLayer::new(move |_| Err(status.clone()));
             let router = Server::builder().layer(refuse).add_routes(Routes::default());
             let served =
                 router.serve_with_incoming_shutdown(own_connections(listener), stopping.clone().cancelled_owned());
-            tokio::spawn(async { Ok(served.await?) })
+            spawn(async { Ok(served.await?) })
         };
-        Self { agent: spawn(listeners.agent), operator: spawn(listeners.operator), remote: None, stopping }
+        Self { agent: serve(listeners.agent), operator: serve(listeners.operator), remote: None, stopping }
     }
 
     /// Waits until a server fails.

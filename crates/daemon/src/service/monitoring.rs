@@ -11,13 +11,13 @@ use tokio::time::timeout;
 use crate::daemon::Daemon;
 use crate::listener::{Connection, Port};
 use crate::metrics::{self, State};
-use crate::sync::unblock;
+use crate::task::{spawn, unblock};
 
 pub async fn serve(daemon: Arc<Daemon>, mut port: Port) {
     loop {
         let client = port.accept().await;
         if let Ok(connection) = port.hand_over(client).await {
-            tokio::spawn(answer(Arc::clone(&daemon), connection));
+            spawn(answer(Arc::clone(&daemon), connection));
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::executor::Ready;
 use crate::parser::Parser;
 use crate::session::{Holder, Opening, Reserved, SavedGrants, Session};
 use crate::settings::{SessionSettings, client_env};
-use crate::sync::unblock;
+use crate::task::unblock;
 use crate::worker::{Worker, landlock_abi};
 use crate::wrap::Wrap;
 use crate::{credentials, id, limits, metrics, remote};

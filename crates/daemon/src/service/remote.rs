@@ -31,7 +31,8 @@ use crate::call::Slot;
 use crate::clients::{Buffer, Buffered, Caller, Counted, Identity, Ticket};
 use crate::daemon::Daemon;
 use crate::listener::{Connection, Port, read_certificates};
-use crate::sync::{lock, unblock};
+use crate::sync::lock;
+use crate::task::unblock;
 use crate::{limits, metrics};
 
 /// How often the certificates are read again.

@@ -14,7 +14,8 @@ use super::saved::{Holder, SavedGrants};
 use super::state::Session;
 use crate::limits;
 use crate::settings::check_grant;
-use crate::sync::{lock, unblock};
+use crate::sync::lock;
+use crate::task::unblock;
 
 /// Every open session.
 pub struct Sessions {
@@ -126,7 +127,7 @@ impl Sessions {
                 journal.record(Event { outcome: EventOutcome::Closed.into(), by, ..journal.event(Kind::Session) });
                 // So that any SQLite client finds all of a session that has closed. A failure has been logged.
                 let audit = journal.audit.clone();
-                let _ = crate::sync::unblock(move || audit.flush()).await;
+                let _ = unblock(move || audit.flush()).await;
             })
         };
         family.map(end).collect()

@@ -27,6 +27,7 @@ use crate::history::History;
 use crate::id;
 use crate::pointers;
 use crate::sync::lock;
+use crate::task::spawn_blocking;
 use crate::worker::{Link, Worker};
 
 /// A command to start.
@@ -99,7 +100,7 @@ impl Shell {
             let no_masks = Arc::new(Snapshot::default());
             let prepared = self.prepare(preparation, Assignment::default(), &no_masks);
             let waiting = async { prepared.await?.control.receive::<Waiting>().await }.await;
-            tokio::task::spawn_blocking(move || remove_tree(&dir));
+            spawn_blocking(move || remove_tree(&dir));
             match waiting {
                 Ok(Err(why)) => Some(format!("this host has no overlay for the workspace ({why})")),
                 waiting => waiting.err().map(|error| error.to_string()),
@@ -217,7 +218,7 @@ impl Shell {
     ) -> io::Result<Monitor> {
         let granted = preparation.extra.iter().filter(|it| it.reach == Reach::Write && preparation.preview.is_none());
         for (state, path) in granted.map(|granted| (self.spec.places.state.clone(), granted.path.clone())) {
-            tokio::task::spawn_blocking(move || pointers::note_writable(&state, &path)).await??;
+            spawn_blocking(move || pointers::note_writable(&state, &path)).await??;
         }
         let ((mut control, theirs), (questions, supervisors)) = (Link::pair()?, Link::pair()?);
         let lock = self.store.tree_lock(&self.spec.workspace.path)?;

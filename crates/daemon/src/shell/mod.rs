@@ -42,7 +42,8 @@ use crate::audit::Journal;
 use crate::history::{History, Index, Store};
 use crate::redact::Redactor;
 use crate::settings::SessionSettings;
-use crate::sync::{lock, unblock};
+use crate::sync::lock;
+use crate::task::unblock;
 use crate::worker::Worker;
 use crate::wrap::Wrap;
 

@@ -8,7 +8,7 @@ use palier_types::name::{self, Anchor};
 use rustix::fs::{Mode, OFlags, openat};
 
 use super::Shell;
-use crate::sync::unblock;
+use crate::task::unblock;
 
 impl Shell {
     /// The real path of a directory that may start with `~` or `$TMPDIR`, or lie in a `/tmp` that is emulated.

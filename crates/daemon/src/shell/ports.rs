@@ -10,7 +10,7 @@ use palier_supervisor::monitor::{Listener, listeners};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::Shell;
-use crate::sync::unblock;
+use crate::task::unblock;
 use crate::worker::Link;
 
 impl Shell {

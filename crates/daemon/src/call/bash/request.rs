@@ -19,6 +19,7 @@ use crate::limits;
 use crate::outcome::{Outcome, Stopped};
 use crate::session::Session;
 use crate::shell::Shell;
+use crate::task::spawn_blocking;
 
 /// The terminal of a command with `tty`. It is wide, so that lines are seldom wrapped.
 const TERMINAL: v1::TerminalSize = v1::TerminalSize { rows: 50, columns: 200 };
@@ -139,7 +140,7 @@ impl Request {
                 BashCall { command: &command, script, stdin: &stdin, access, variables, is_typed_into },
             )
         };
-        if size <= SHORT { Some(consult()) } else { tokio::task::spawn_blocking(consult).await.ok() }
+        if size <= SHORT { Some(consult()) } else { spawn_blocking(consult).await.ok() }
     }
 }
 

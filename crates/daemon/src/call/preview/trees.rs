@@ -12,6 +12,7 @@ use palier_workspace::undo::LayerScan;
 use crate::history::History;
 use crate::previews::Outputs;
 use crate::shell::Shell;
+use crate::task::spawn_blocking;
 
 /// The directory of a preview's layers. Whatever is still there is removed with this.
 pub struct Scratch {
@@ -57,6 +58,6 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         let dir = std::mem::take(&mut self.layers.dir);
-        tokio::task::spawn_blocking(move || remove_tree(&dir));
+        spawn_blocking(move || remove_tree(&dir));
     }
 }

@@ -14,7 +14,7 @@ use tonic::Status;
 use crate::daemon::Daemon;
 use crate::homes::Home;
 use crate::id;
-use crate::sync::unblock;
+use crate::task::unblock;
 
 pub async fn collect(
     daemon: &Daemon,

@@ -10,7 +10,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use crate::service::reply::Replies;
-use crate::sync::unblock;
+use crate::task::{spawn, unblock};
 
 /// Stock gRPC clients take messages of 4 MiB.
 const MESSAGE_BYTES: usize = 1 << 20;
@@ -20,7 +20,7 @@ type Sender = mpsc::Sender<Result<v1::ReadLogResponse, Status>>;
 /// It reads the database as any other program would, so a slow client holds up nothing.
 pub fn read(state: PathBuf, request: v1::ReadLogRequest) -> Replies<v1::ReadLogResponse> {
     let (sender, receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
+    spawn(async move {
         if let Err(error) = send(&sender, state, request).await {
             let _ = sender.send(Err(Status::unavailable(error.to_string()))).await;
         }

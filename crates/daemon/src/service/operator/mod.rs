@@ -18,7 +18,7 @@ use crate::clients::Caller;
 use crate::daemon::Daemon;
 use crate::history::Wanted;
 use crate::session::SavedGrants;
-use crate::sync::unblock;
+use crate::task::{spawn, unblock};
 
 pub struct Service {
     pub daemon: Arc<Daemon>,
@@ -200,5 +200,5 @@ fn port_number(number: u32) -> Result<u16, Status> {
 async fn to_the_end<T: Send + 'static>(
     work: impl Future<Output = Result<T, Status>> + Send + 'static,
 ) -> Result<T, Status> {
-    tokio::spawn(work).await.map_err(|error| Status::internal(error.to_string()))?
+    spawn(work).await.map_err(|error| Status::internal(error.to_string()))?
 }
