@@ -61,6 +61,19 @@ fn a_large_file_is_put_off_unless_it_tells_of_a_write_through_a_new_link() {
 }
 
 #[test]
+fn a_write_through_a_new_link_is_found_among_many_new_files() {
+    as_user(|world| {
+        world.sh("echo old > small");
+        let session = world.open(SHELL);
+        session.run("chmod u+w .");
+        world.sh(&format!("{MANY}; ln small many/z; echo mine >> many/z; sleep 0.1"));
+        session.run("rm small");
+        world.replays("undo");
+        assert_eq!(world.sh("cat small"), "old\nmine\n");
+    });
+}
+
+#[test]
 fn a_rename_that_fails_does_not_make_the_files_in_its_way_pass_for_new() {
     as_user(|world| {
         world.sh(&format!("{MANY}; mkdir y z; echo mine | tee y/same z/same"));

@@ -118,7 +118,7 @@ impl Packer<'_> {
         let listing = sys::open_dir(at.dir, at.name).and_then(|dir| Ok((sys::entries(&dir)?, dir)));
         let listing = listing.ok().filter(|_| !is_too_deep(at.path));
         let why = match way {
-            Way::Both => self.state_reader.why_left_out(at)?,
+            Way::Both => self.state_reader.why_left_out(at, None)?,
             Way::In => self.state_reader.is_excluded(at.path).then_some(Why::Excluded),
         };
         let why = why.or(listing.is_none().then_some(Why::Unreadable));

@@ -5,7 +5,7 @@ use std::{ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
 
 use memchr::memmem;
 
-use crate::sys::Kind;
+use crate::{sys::Kind, tree::file_name};
 
 /// What agents, editors, shells and hook managers read, and then run outside the sandbox.
 const PROTECTED: &[&str] = &[
@@ -112,12 +112,12 @@ fn is_protected_name(name: &OsStr) -> bool {
 
 /// Whether the last names of a path make a `kind` of thing there protected, with all that lies beneath it.
 pub fn is_protected(path: &Path, kind: Kind) -> bool {
-    let Some(name) = path.file_name() else { return false };
-    let ends_with = |names: &[&str]| {
+    let name = file_name(path);
+    let has_all = |names: &[&str]| {
         let mut own = path.iter().rev();
-        names.last().is_some_and(|last| name.eq_ignore_ascii_case(last))
-            && names.iter().rev().all(|name| own.next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        names.iter().rev().all(|name| own.next().is_some_and(|own| own.eq_ignore_ascii_case(name)))
     };
+    let ends_with = |names: &[&str]| names.last().is_some_and(|last| name.eq_ignore_ascii_case(last)) && has_all(names);
     // A symlink on the way could lead to a directory with any name. So could `.jj/repo`, if it is a file.
     let redirects = |names: &[&str]| kind == Kind::Symlink && (1..names.len()).any(|count| ends_with(&names[..count]));
     is_protected_name(name)

@@ -21,6 +21,8 @@ use crate::{
 const SMALL_TREE: usize = 12;
 /// Otherwise reads do so this often, or less if that would take more than a hundredth of the time.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// How many directories a walk reads at a time.
+const BATCH: usize = 256;
 
 /// What a survey is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -144,19 +146,24 @@ impl Survey {
 
     fn walk(&mut self, mut path: PathBuf, kind: Kind) {
         let mut pending = Vec::from_iter(self.note(&path, kind));
-        while let Some(dir) = pending.pop() {
-            let is_too_deep = self.scope == Scope::Masks && is_too_deep(&dir);
-            match if is_too_deep { Err(Errno::ENAMETOOLONG) } else { self.subscriber.list(&dir) } {
-                Ok(entries) => {
-                    for (name, kind) in entries.iter() {
-                        path.clone_from(&dir);
-                        path.push(name);
-                        pending.extend(self.note(&path, kind));
+        while !pending.is_empty() {
+            let mut batch = pending.split_off(pending.len().saturating_sub(BATCH));
+            let too_deep = batch.extract_if(.., |dir| self.scope == Scope::Masks && is_too_deep(dir));
+            self.unreadable.extend(too_deep.map(|dir| (dir, ())));
+            self.subscriber.read_ahead(&batch);
+            for dir in batch {
+                match self.subscriber.list(&dir) {
+                    Ok(entries) => {
+                        for (name, kind) in entries.iter() {
+                            path.clone_from(&dir);
+                            path.push(name);
+                            pending.extend(self.note(&path, kind));
+                        }
+                        self.dirs.insert(dir, ());
                     }
-                    self.dirs.insert(dir, ());
+                    Err(Errno::ENOENT | Errno::ENOTDIR) => {}
+                    Err(_) => _ = self.unreadable.insert(dir, ()),
                 }
-                Err(Errno::ENOENT | Errno::ENOTDIR) => {}
-                Err(_) => _ = self.unreadable.insert(dir, ()),
             }
         }
     }

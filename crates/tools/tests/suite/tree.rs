@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs, io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::fs::symlink,
     },
     path::{Path, PathBuf},
@@ -179,6 +179,24 @@ fn a_grant_that_takes_too_many_watches_leaves_the_others_theirs() {
     assert_eq!(f.relative(&granted.index.refresh().1.hidden), ["^/large/19/.env", "new/.env", "src/.env"]);
     assert_eq!(f.relative(&plain.index.refresh().1.hidden), ["new/.env", "src/.env"]);
     assert!(plain.index.is_watching() && !granted.index.is_watching());
+}
+
+/// So many directories are read ahead together, and the watches can run out among them.
+#[test]
+fn each_of_many_directories_is_watched_or_else_none() {
+    for budget in [usize::MAX, 100] {
+        let f = Fixture::new();
+        (0..600).for_each(|number| f.put(format!("{number}/.env"), "x"));
+        let tree = Tree::with_watch_budget(budget);
+        let mut derived = Derived::new(&tree, &f.spec);
+        assert_eq!(derived.index.refresh().1.hidden.len(), 600);
+        let queue = tree.queue().unwrap();
+        let described = fs::read_to_string(format!("/proc/self/fdinfo/{}", queue.as_fd().as_raw_fd())).unwrap();
+        assert_eq!(described.matches("inotify wd:").count(), if budget == 100 { 0 } else { 601 });
+
+        (0..600).for_each(|number| f.put(format!("{number}/id_rsa"), "x"));
+        assert_eq!(derived.index.refresh().1.hidden.len(), 1200);
+    }
 }
 
 #[test]

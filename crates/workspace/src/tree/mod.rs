@@ -6,7 +6,7 @@
 //! each directory's ctime. On a remote file system neither can be trusted: a subscriber that lists a directory there
 //! gives up its watches, and that directory is read again each time.
 //!
-//! The model is locked for one directory at a time, so a subscriber's long walk does not hold up the others.
+//! The model is locked for a few directories at a time, so a subscriber's long walk does not hold up the others.
 
 mod inbox;
 mod listing;

@@ -15,10 +15,12 @@ use super::{
     paths::beneath_mut,
     watcher::{Event, Watcher},
 };
-use crate::sys;
+use crate::{sys, threads::share};
 
 /// Removing a watch raises an event, so the queue is emptied after this many, well before it could overflow.
 const REMOVALS_PER_READ: usize = 1000;
+/// Reading fewer directories than this is not worth starting threads.
+const WORTH_SHARING: usize = 32;
 
 /// A handle on the model. It reads nothing by itself, so it can be made before confinement.
 #[derive(Clone)]
@@ -97,9 +99,30 @@ impl Model {
         entries
     }
 
+    /// Watches those of these directories that are new to the model, and then reads them on every processor.
+    pub fn read_ahead(&mut self, id: Id, paths: &[PathBuf]) {
+        let new = Vec::from_iter(paths.iter().filter(|path| !self.dirs.contains_key(*path)));
+        // A remote directory is read whenever it is listed.
+        if new.len() < WORTH_SHARING || self.inbox(id).has_remote {
+            return;
+        }
+        let watched = Vec::from_iter(new.into_iter().map(|path| (path, self.watch(id, path))));
+        let read = |(path, watch): (&PathBuf, Option<_>)| {
+            let mut listing = Listing::read(path, self.file_system_above(path));
+            listing.is_watched = watch.is_some();
+            (path.clone(), Dir { listing, watch, subscribers: vec![id] })
+        };
+        let dirs = share(watched.into_iter(), true, |watched| watched.map(read).collect());
+        self.dirs.extend(dirs);
+        // The watches ran out on the way, so those that it did get must go too.
+        if !self.inbox(id).is_watching {
+            self.unused.extend_from_slice(paths);
+        }
+    }
+
     fn watch_and_read(&mut self, id: Id, path: &Path) {
         // The watch comes first, so that each entry is either listed or reported.
-        let watch = self.inbox(id).is_watching.then(|| self.watch(id, path)).flatten();
+        let watch = self.watch(id, path);
         if self.dirs.get(path).is_some_and(|dir| !dir.listing.is_current(path)) {
             self.read_again(path);
         }
@@ -119,6 +142,7 @@ impl Model {
     }
 
     fn watch(&mut self, id: Id, dir: &Path) -> Option<WatchDescriptor> {
+        self.inbox(id).is_watching.then_some(())?;
         match self.watcher.add(dir) {
             Ok(watch) => return Some(watch),
             // Its parent will report when that changes.

@@ -4,12 +4,16 @@ use std::{
     collections::BTreeMap,
     ffi::OsStr,
     ops::Bound::{Included, Unbounded},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
 
-/// The last name of a path, which is empty for `/`.
+/// The last name of a path, which is empty for `/`. A walk asks several times for each entry, so a plain path is not parsed.
 pub fn file_name(path: &Path) -> &OsStr {
-    path.file_name().unwrap_or_default()
+    match path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').next() {
+        None | Some(b"" | b"." | b"..") => path.file_name().unwrap_or_default(),
+        Some(name) => OsStr::from_bytes(name),
+    }
 }
 
 /// The entries of a map at or beneath a path. Paths sort by component, so those are neighbours.

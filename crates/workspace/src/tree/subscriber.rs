@@ -73,6 +73,11 @@ impl Subscriber {
         self.tree.lock().list(self.id, dir)
     }
 
+    /// Makes it quicker to [list](Self::list) these directories, which it is about to do.
+    pub fn read_ahead(&self, dirs: &[PathBuf]) {
+        self.tree.lock().read_ahead(self.id, dirs);
+    }
+
     /// The entries of a directory with this metadata, if another subscriber has read them. It makes no system call.
     pub fn peek(&self, dir: &Path, stat: &Stat) -> Option<Entries> {
         self.tree.lock().dirs.get(dir)?.listing.entries_as_of(stat)

@@ -110,7 +110,7 @@ fn unstored_target(reader: &StateReader, link: &Delta) -> Option<PathBuf> {
     let target = trace(&link.path.parent()?.join(text)).end;
     let is_left_out = |path: &Path| {
         let dir = path.parent().and_then(|dir| sys::descend(AT_FDCWD, dir).ok());
-        dir.is_some_and(|dir| !matches!(reader.why_left_out(At::new(&dir, path)), Ok(None)))
+        dir.is_some_and(|dir| !matches!(reader.why_left_out(At::new(&dir, path), None), Ok(None)))
     };
     let is_unstored = target.ancestors().take_while(|dir| dir.starts_with(reader.workspace.path())).any(is_left_out);
     is_unstored.then_some(target)

@@ -141,7 +141,7 @@ impl LayerReader<'_> {
         if stat.kind == Kind::Dir {
             // Where the real one holds anything, it alone decides, so that a command cannot disguise it.
             let occupied = real_dir.filter(|real| !list(*real).is_ok_and(|(_, names)| names.is_empty()));
-            match self.real.why_left_out(occupied.unwrap_or(at))? {
+            match self.real.why_left_out(occupied.unwrap_or(at), None)? {
                 Some(Why::Rebuildable) if real.is_none() || real_dir.is_some() => {
                     return Ok(Beneath::Outputs(Purpose::of(at, occupied)));
                 }

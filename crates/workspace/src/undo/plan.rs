@@ -129,12 +129,12 @@ pub fn plan(opener: &mut PathOpener, order: &mut Order) -> io::Result<Plan> {
     let mut plan = Plan::default();
     let all = std::mem::take(&mut order.deltas).sorted();
     let (deltas, missing) = choose(opener, order, all, &mut plan);
-    let name_all = || deltas.iter().map(|delta| (delta.path, ())).collect();
+    let all_paths = || deltas.iter().map(|delta| (delta.path, ())).collect();
     // If something that is not stored is to come back, it may lie anywhere among what is to go. So none of that is deleted.
     let may_discard = deltas.iter().all(|delta| delta.new.left_out().is_none());
     let sources: HashSet<_> = plan.moves.iter().map(|it| it.from.clone()).collect();
     plan.moves.iter().try_for_each(|it| opener.record(it.departure(), None))?;
-    let mut planner = Planner { opener, order, named: LazyCell::new(&name_all), may_discard, lost: Vec::new(), plan };
+    let mut planner = Planner { opener, order, paths: LazyCell::new(&all_paths), may_discard, lost: Vec::new(), plan };
 
     // What lies in a directory that is not stored goes or stays with it.
     let mut whole: Option<PathBuf> = None;
@@ -174,7 +174,7 @@ struct Planner<'a, 'r> {
     opener: &'a mut PathOpener<'r>,
     order: &'a Order,
     /// The paths that it is about. Few plans need them.
-    named: LazyCell<PathMap<()>, &'a dyn Fn() -> PathMap<()>>,
+    paths: LazyCell<PathMap<()>, &'a dyn Fn() -> PathMap<()>>,
     may_discard: bool,
     /// What is wanted, is not stored, and is nowhere to be found.
     lost: Vec<(PathBuf, Why)>,
@@ -237,7 +237,7 @@ impl Planner<'_, '_> {
 
     /// Whether a directory must give way to something else, and holds what someone else has put there.
     fn would_displace(&self, delta: &Delta) -> bool {
-        let is_foreign = |path: &PathBuf| self.named.get(path).is_none();
+        let is_foreign = |path: &PathBuf| self.paths.get(path).is_none();
         hazards::gives_way(&self.plan, delta)
             && sys::walk(&delta.path).is_ok_and(|all| all.iter().any(|(path, _)| is_foreign(path)))
     }

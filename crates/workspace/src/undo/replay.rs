@@ -102,8 +102,7 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     let mut moves = plan.moves;
     if !outcome.done {
         let later = plan.after_moves.into_iter().map(|step| step.delta).chain(moves.iter().map(Move::arrival));
-        let steps = plan.steps.iter().map(|step| &step.delta);
-        outcome.deltas = net_effect(moves.iter().map(Move::departure).collect(), steps, later.collect());
+        outcome.deltas = net_effect(moves.iter().map(Move::departure).collect(), plan.steps, later.collect());
         return Ok(outcome);
     }
     opener.flush()?;
@@ -144,20 +143,27 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
         later.push(if has_arrived { each.arrival() } else { each.departure().reversed() });
     }
     later.extend(plan.after_moves.iter().filter(|it| is_done(&it.delta, writer.take(it))).map(|it| it.delta.clone()));
-    let steps = plan.steps.iter().map(|step| &step.delta).filter(|delta| !left.contains(&delta.path));
-    outcome.deltas = net_effect(moves.iter().map(Move::departure).collect(), steps, later);
-    writer.sync(&outcome.deltas)?;
-    Ok(Replayed { moved_aside: writer.moved_aside, ..outcome })
+    let earlier = Vec::from_iter(moves.iter().map(Move::departure));
+    outcome.moved_aside = std::mem::take(&mut writer.moved_aside);
+    writer.sync(plan.steps.iter().map(|step| &step.delta).chain(&earlier).chain(&later))?;
+    let mut steps = plan.steps;
+    steps.retain(|step| !left.contains(&step.delta.path));
+    Ok(Replayed { deltas: net_effect(earlier, steps, later), ..outcome })
 }
 
 /// What very many `steps` come to, with the few changes that are `earlier` and `later`. Each step has a path of its own,
-/// so only those that share it with one of the few are copied to be composed.
-fn net_effect<'a>(earlier: Vec<Delta>, steps: impl Iterator<Item = &'a Delta> + Clone, later: Vec<Delta>) -> Deltas {
+/// so only those that share it with one of the few are composed.
+fn net_effect(earlier: Vec<Delta>, mut steps: Vec<Step>, later: Vec<Delta>) -> Deltas {
     let shared = BTreeSet::from_iter(earlier.iter().chain(&later).map(|delta| delta.path.clone()));
-    let between = steps.clone().filter(|delta| shared.contains(&delta.path)).cloned();
+    let between = steps.extract_if(.., |step| shared.contains(&step.delta.path)).map(|step| step.delta);
     let composed = compose(earlier.into_iter().chain(between).chain(later));
-    let alone = steps.filter(|delta| !shared.contains(&delta.path) && !delta.old.is_like(&delta.new));
-    alone.cloned().chain(composed).collect()
+    // They give up their memory as they are packed, or this would be the peak of a large undo.
+    steps.reverse();
+    let alone = std::iter::from_fn(|| {
+        steps.shrink_to(steps.len().next_multiple_of(4096));
+        steps.pop().map(|step| step.delta)
+    });
+    alone.filter(|delta| !delta.old.is_like(&delta.new)).chain(composed).collect()
 }
 
 /// The name beside `path` under which the replay `id` prepares it.
@@ -176,9 +182,9 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Makes what was done survive a power cut, before the store says that it was done.
-    fn sync(&self, done: &Deltas) -> io::Result<()> {
+    fn sync<'d>(self, done: impl Iterator<Item = &'d Delta>) -> io::Result<()> {
         let open = |dir: &Path| sys::open_file(nix::fcntl::AT_FDCWD, dir, OFlag::O_DIRECTORY);
-        let dirs = done.iter().filter_map(|delta| delta.path.parent().map(Path::to_owned)).collect::<BTreeSet<_>>();
+        let dirs = done.filter_map(|delta| delta.path.parent()).collect::<BTreeSet<_>>();
         if !self.syncs_each || dirs.len() > SYNCED_SINGLY {
             return Ok(nix::unistd::syncfs(open(self.opener.state_reader.workspace.path())?)?);
         }

@@ -16,6 +16,7 @@ use crate::{
     limits::is_too_deep,
     modes,
     sys::{self, Kind, Opened, Stat},
+    tree::Entries,
 };
 
 /// A state, with the content of a file.
@@ -122,17 +123,19 @@ impl<'a> StateReader<'a> {
         self.workspace.unrecorded.iter().any(|excluded| path.starts_with(excluded))
     }
 
-    /// Why a directory is left out with all that it holds, if it is.
-    pub fn why_left_out(&self, at: At) -> io::Result<Option<Why>> {
+    /// Why a directory is left out with all that it holds, if it is. Its `entries` save looking for markers.
+    pub fn why_left_out(&self, at: At, entries: Option<Entries>) -> io::Result<Option<Why>> {
         if self.is_excluded(at.path) {
             return Ok(Some(Why::Excluded));
         }
+        let may_have = |marker: &str| entries.as_ref().is_none_or(|all| all.iter().any(|(name, _)| name == marker));
         let is_marked = |(marker, start): &(&str, &[u8])| {
             let marker = Path::new(at.name).join(marker);
             let is_file = sys::stat_at(at.dir, &marker).is_ok_and(|stat| stat.kind == Kind::File);
             is_file && Opened::at(at.dir, &marker).is_ok_and(|opened| opened.head.starts_with(start))
         };
-        let is_rebuildable = (rebuildable::is_named(at.name) || rebuildable::MARKERS.iter().any(is_marked))
+        let mut markers = rebuildable::MARKERS.iter().filter(|(marker, _)| may_have(marker));
+        let is_rebuildable = (rebuildable::is_named(at.name) || markers.any(is_marked))
             && !self.workspace.path().starts_with(at.path)
             && !self.workspace.guard.is_in_git(at.path)
             && !self.store.is_disguised(at.path)?;
@@ -145,7 +148,7 @@ impl<'a> StateReader<'a> {
         if stat.kind != Kind::Dir {
             return visit(at.path, &stat, self.see(at, &stat));
         }
-        match (self.why_left_out(at)?, list(at)) {
+        match (self.why_left_out(at, None)?, list(at)) {
             (None, Ok((dir, names))) => {
                 visit(at.path, &stat, self.see(at, &stat))?;
                 names.iter().try_for_each(|name| self.walk(At::new(&dir, &at.path.join(name)), visit))

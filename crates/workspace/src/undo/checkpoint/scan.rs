@@ -8,7 +8,7 @@ use std::{
 };
 
 use nix::fcntl::AT_FDCWD;
-use palier_types::{Entry, PathMap, Stamp, State, Why, rebuildable};
+use palier_types::{Entry, PathMap, Stamp, State, Why};
 
 use super::{
     Authors, BacklogPart, Checkpoint,
@@ -17,7 +17,7 @@ use super::{
 use crate::{
     limits::is_too_deep,
     sys::{self, Kind, Stat},
-    tree::{ChangedPaths, Entries},
+    tree::ChangedPaths,
     undo::{
         Saver, StateReader,
         state_reader::{At, Seen, left_out},
@@ -33,7 +33,7 @@ const STEP: usize = 32;
 /// Files are measured as they join the backlog, to tell whether all will fit in the store. Past this many, only one in
 /// [`SAMPLE`] is.
 const MEASURED: u64 = 10_000;
-const SAMPLE: u64 = 16;
+const SAMPLE: u64 = 64;
 
 pub struct Scan<'a> {
     checkpoint: &'a mut Checkpoint,
@@ -50,6 +50,8 @@ pub struct Scan<'a> {
     /// Reading waits until the walk is over, so that progress can be told.
     to_read: Vec<PathBuf>,
     newly_linked: HashSet<u64>,
+    /// Whether nothing was stored before this.
+    is_first: bool,
     part: &'a BacklogPart,
     authors: Authors,
     /// How much of a portion has been taken on.
@@ -66,6 +68,7 @@ impl<'a> Scan<'a> {
         part: &'a BacklogPart,
     ) -> Self {
         let stored_dirs = before.values().filter(|was| authors == Authors::Anyone && was.is_stored_dir());
+        let is_first = before.values().chain(checkpoint.known.values()).next().is_none();
         let untouched_secrets = checkpoint.secrets().filter_map(|path| checkpoint.known.get(path));
         Self {
             saver: Saver::new(state_reader.store),
@@ -73,6 +76,7 @@ impl<'a> Scan<'a> {
             secrets: before.values().chain(untouched_secrets).filter_map(Known::secret).collect(),
             to_read: Vec::new(),
             newly_linked: HashSet::new(),
+            is_first,
             portion: 0,
             authors,
             checkpoint,
@@ -152,14 +156,19 @@ impl<'a> Scan<'a> {
         let is_idle = self.authors == Authors::NoCommand;
         // A secret that has been renamed is known by its mark only during this look.
         let was_secret = || !self.secrets.is_empty() && at.stat().is_some_and(|it| self.secrets.contains(&it.mark()));
+        let is_too_much = || self.portion > PORTION_BYTES || at.stat().is_some_and(|stat| stat.size > PORTION_BYTES);
         // A new name of a stored file may be all that tells of a write to that.
-        let is_large = |stat: Stat| stat.size > PORTION_BYTES && !stat.linked;
-        let is_too_much = || self.portion > PORTION_BYTES || at.stat().is_some_and(is_large);
+        let may_be_twin = || !self.is_first && at.stat().is_some_and(|stat| stat.linked);
         match self.before.get(at.path).map(Known::is_unread) {
             Some(true) if self.touched.is_some() && !self.is_touched(at.path) || is_idle && !was_secret() => {
                 self.before.remove(at.path);
             }
-            None if is_idle && *self.part == BacklogPart::Portion && is_too_much() && !was_secret() => {
+            None if is_idle
+                && *self.part == BacklogPart::Portion
+                && is_too_much()
+                && !was_secret()
+                && !may_be_twin() =>
+            {
                 // Its directory is not excluded, or it would not have been listed.
                 let is_excluded = self.state_reader.workspace.unrecorded.iter().any(|excluded| excluded == at.path);
                 if is_excluded || self.state_reader.is_named_secret(at.path) {
@@ -215,12 +224,9 @@ impl<'a> Scan<'a> {
             Some(_) => self.before.beneath(at.path).nth(1).is_some(),
             None => self.stored_dirs.contains(&identity(stamp)),
         };
-        let is_unmarked = |entries: Entries| !entries.iter().any(|(name, _)| rebuildable::is_marker(name));
-        let is_plain = || {
-            !rebuildable::is_named(at.name) && self.checkpoint.subscriber.peek(at.path, stat).is_some_and(is_unmarked)
-        };
-        let is_looked_into = (was_stored || is_plain()) && !self.state_reader.is_excluded(at.path);
-        if let Some(why) = if is_looked_into { None } else { self.state_reader.why_left_out(at)? } {
+        if (!was_stored || self.state_reader.is_excluded(at.path))
+            && let Some(why) = self.state_reader.why_left_out(at, self.checkpoint.subscriber.peek(at.path, stat))?
+        {
             return self.keep(at.path, State::LeftOut { why, mark }.into(), stamp, true);
         }
 
