@@ -53,11 +53,11 @@ pub fn compose(deltas: impl IntoIterator<Item = Delta>) -> Vec<Delta> {
     let mut all = Vec::from_iter(deltas);
     // Stable, so the changes to one path stay in order.
     all.sort_by(|a, b| a.path.cmp(&b.path));
-    net(all).collect()
+    compose_grouped(all).collect()
 }
 
 /// The same, one at a time and in the order given, when the changes to each path come together.
-pub fn net(deltas: impl IntoIterator<Item = Delta>) -> impl Iterator<Item = Delta> {
+pub fn compose_grouped(deltas: impl IntoIterator<Item = Delta>) -> impl Iterator<Item = Delta> {
     let mut deltas = deltas.into_iter().peekable();
     let next = move || {
         let mut so_far = deltas.next()?;

@@ -14,7 +14,7 @@ use crate::{Blob, Delta, State};
 /// The most that the paths of a list from another process may unpack to. A few bytes can stand for a long one.
 const MAX_PATH_BYTES: usize = 1 << 30;
 
-/// Changes to different paths, in no particular order. A copy shares the memory.
+/// Changes to different paths, in the order in which they were given. A copy shares the memory.
 #[derive(Clone, Debug, Default)]
 pub struct Deltas(Arc<Vec<u8>>);
 
@@ -26,7 +26,7 @@ impl Deltas {
         self.0.is_empty()
     }
 
-    /// Unpacks one at a time, in the order in which they were given.
+    /// Unpacks one at a time.
     pub fn iter(&self) -> Iter<'_> {
         Iter { rest: &self.0, path: Vec::new() }
     }

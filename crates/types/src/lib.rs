@@ -18,7 +18,7 @@ pub mod v1;
 pub mod words;
 
 pub use claim::{Claim, Written};
-pub use delta::{Delta, compose, net, select};
+pub use delta::{Delta, compose, compose_grouped, select};
 pub use deltas::Deltas;
 pub use held::{Author, Content, Held, RefFile};
 pub use path_map::PathMap;

@@ -16,8 +16,8 @@ pub struct Trimmer {
 }
 
 impl Trimmer {
-    /// Answers one request by `answer`, and may then wait for the next.
-    pub fn after(&mut self, channel: &Channel, answer: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    /// Answers one request by `answer`, and then gives memory back if that is due. It may wait for the next request.
+    pub fn answer_and_trim(&mut self, channel: &Channel, answer: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let start = Instant::now();
         answer()?;
         self.worked += start.elapsed();

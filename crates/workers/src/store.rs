@@ -31,7 +31,7 @@ pub(crate) fn serve(channel: &Channel, spec: &Spec) -> Result<()> {
     let mut undo = report_ready(channel, enter(spec))?;
     let mut trimmer = Trimmer::default();
     while let Some(request) = channel.receive_any_size()? {
-        trimmer.after(channel, || undo.answer(request, channel))?;
+        trimmer.answer_and_trim(channel, || undo.answer(request, channel))?;
     }
     undo.close();
     Ok(())

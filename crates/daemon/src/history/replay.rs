@@ -37,12 +37,7 @@ pub struct Replay {
 impl How {
     fn order(&self, id: &str, deltas: Deltas, purpose: Purpose) -> Order {
         // An undo selects for itself, since only the worker can tell which deltas are the two halves of a move.
-        let (deltas, paths) = match purpose {
-            Purpose::Apply if !self.paths.is_empty() => {
-                (select(deltas.sorted(), &self.paths).iter().collect(), Vec::new())
-            }
-            _ => (deltas, self.paths.clone()),
-        };
+        let paths = if purpose == Purpose::Apply { Vec::new() } else { self.paths.clone() };
         Order { id: id.to_owned(), deltas, paths, purpose, force: self.force, dry_run: self.dry_run }
     }
 }
@@ -85,11 +80,10 @@ impl History {
     ) -> io::Result<Replay> {
         let locked = self.lock_tree(Sharing::Exclusive).await?;
         let are_held = self.store.ask(|reply| Ask::AreHeld(sets.clone(), reply)).await?;
-        let deltas = self.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?;
+        let all = self.store.ask(|reply| Ask::Unspent(sets.clone(), reply)).await?.sorted();
         let approval = if are_held { Approval::Given } else { Approval::Missing };
-        let order = how.order(&head.id, deltas, Purpose::Apply);
+        let mut offered = if how.paths.is_empty() { all } else { select(all, &how.paths) };
         // Their files are not in the store. `Daemon::apply` moves them into place.
-        let mut offered = order.deltas.sorted();
         offered.retain(|delta| delta.installed().is_none());
         let mut recording =
             Recording::begin(index, Some((self, head.clone(), Phase::Command)), Guarding::Supervisor).await?;
@@ -98,7 +92,7 @@ impl History {
             let set = recording.set().await?.unwrap_or_else(|| unreachable!("it has a record"));
             self.lock_recorder().await.catch_up(BacklogPart::all()).await?;
             let Screened { deltas, held, refused } = recording.index.screen(offered, approval).await?;
-            let order = Order { deltas: deltas.iter().collect(), ..order };
+            let order = how.order(&head.id, deltas.iter().collect(), Purpose::Apply);
             let changed = deltas.iter().filter(|delta| !delta.old.is_dir() || !delta.new.is_dir());
             let changed: Vec<_> = changed.map(|delta| delta.path.clone()).collect();
             let claimed = changed.iter().map(Into::into).collect();

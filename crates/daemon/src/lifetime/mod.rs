@@ -44,6 +44,7 @@ pub fn serve(dirs: Dirs, idle_exit: Option<Duration>) -> Result<(), Error> {
 }
 
 async fn run(dirs: Dirs, idle_exit: Option<Duration>, manager: &Manager, sockets: Vec<OwnedFd>) -> Result<(), Error> {
+    palier_sandbox::memory::release_large_blocks();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let hangup = signal(SignalKind::hangup())?;
     let mut claim = Claim::take(&dirs, sockets).await?;
@@ -143,7 +144,6 @@ async fn reload_on(mut hangup: Signal, daemon: &Daemon, manager: &Manager) -> st
 async fn expire_until_stopped(daemon: &Daemon, claim: &Claim, idle_exit: Option<Duration>) -> &'static str {
     /// Pages that are given back and soon needed again cost a fault each.
     const TRIM: Duration = Duration::from_secs(10);
-    palier_sandbox::memory::release_large_blocks();
     let mut trimmed = Instant::now();
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;

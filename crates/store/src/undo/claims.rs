@@ -61,11 +61,16 @@ pub(super) struct Part {
     pub is_new: bool,
 }
 
+/// Without its `.` names and double slashes, as a [`PathMap`] needs it.
+fn normalised(path: &Path) -> PathBuf {
+    path.iter().collect()
+}
+
 impl Log {
     fn add(&mut self, claim: Claim) {
         match claim {
             Claim::Begin(path, before) => {
-                let path = PathBuf::from_iter(&path);
+                let path = normalised(&path);
                 let earlier = self.paths.remove(&path);
                 let left = |it: &&Claimed| it.end().is_none_or(|(left, _)| left.map(|left| left.mark) == before);
                 let origin = earlier.as_ref().filter(left).map_or(before, |it| it.origin);
@@ -73,7 +78,7 @@ impl Log {
                 self.paths.insert(&path, Claimed { origin, is_new, end: None });
             }
             Claim::End(path, left) => {
-                if let Some(claimed) = self.paths.get_mut(&PathBuf::from_iter(&path)) {
+                if let Some(claimed) = self.paths.get_mut(&normalised(&path)) {
                     claimed.end = Some((left.map(Box::new), self.begun));
                 }
             }

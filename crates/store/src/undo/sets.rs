@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use palier_types::{Delta, Deltas, PathMap, net};
+use palier_types::{Delta, Deltas, PathMap, compose_grouped};
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use serde::{Deserialize, Serialize};
 
@@ -194,7 +194,7 @@ impl Undo {
         let (mut query, mut outcome) = (self.connection.prepare(&sql)?, Ok(()));
         let rows =
             query.query_and_then([], read_delta)?.map_while(|row| row.map_err(|error| outcome = Err(error)).ok());
-        let deltas = net(rows).collect();
+        let deltas = compose_grouped(rows).collect();
         outcome.map(|()| deltas)
     }
 

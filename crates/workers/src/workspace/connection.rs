@@ -44,7 +44,7 @@ impl<'a> Connection<'a> {
     pub fn serve(&mut self) -> io::Result<()> {
         let mut trimmer = Trimmer::default();
         while let Some(request) = self.channel.receive()? {
-            trimmer.after(self.channel, || self.answer(request))?;
+            trimmer.answer_and_trim(self.channel, || self.answer(request))?;
         }
         Ok(())
     }
