@@ -12,21 +12,21 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
-use crate::Result;
 use crate::floor::under_landlock;
 use crate::race::{Dialogue, Runner, program, race, succeed, timed};
 use crate::rig::{NEUTRAL, Rig, SAFE};
+use crate::{Result, bare_server};
 
 pub fn read_page() -> Tool {
     Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".to_owned(), ..Default::default() })
 }
 
 pub fn read(rig: &Rig) -> Result {
-    let (small, large) = (rig.open(SAFE, &rig.workspace(100)?)?, rig.open(SAFE, &rig.workspace(50_000)?)?);
+    let workspace = rig.workspace(100)?;
+    let (small, large) = (rig.open(SAFE, &workspace)?, rig.open(SAFE, &rig.workspace(50_000)?)?);
     let address = tonic::transport::Endpoint::try_from(format!("unix:{}", rig.dirs.agent_socket().display()))?;
     let mut health = HealthClient::new(rig.runtime.block_on(address.connect())?);
     let check = || Ok(rig.runtime.block_on(health.check(HealthCheckRequest::default())).map(drop)?);
-    let (mut echo, page) = (Dialogue::start(&mut Command::new("cat"))?, "x".repeat(4095));
     let stop = Tool::JobStop(v1::JobStopArgs::default());
     let runners = vec![
         timed("Palier", || rig.call(&small, read_page()).map(drop)),
@@ -36,7 +36,7 @@ pub fn read(rig: &Rig) -> Result {
             Err(refusal) if refusal.to_string().contains("job_stop") => Ok(()),
             other => Err(format!("{other:?}").into()),
         }),
-        timed("4 KiB to `cat` and back", || echo.ask(&page).map(drop)),
+        timed("a bare server and worker", bare_server::reader(rig, &workspace)?),
     ];
     race("`read_file`, 4 KiB", 50, 200, runners)
 }
@@ -46,13 +46,16 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
     let mut peer = Command::new(rig.tools.join("peers/node_modules/.bin/mcp-server-filesystem"));
     peer.arg(&workspace);
     let arguments = json!({ "path": workspace.join("page.txt") });
-    let session = rig.open(SAFE, &workspace)?;
-    let (mut echo, page) = (Dialogue::start(&mut Command::new("cat"))?, "x".repeat(4095));
+    let (mut read, mut server) = (bare_server::reader(rig, &workspace)?, initialize(&mut own_server(rig, &workspace))?);
+    let ping =
+        json!({ "jsonrpc": "2.0", "id": 1, "method": "ping", "params": { "_meta": { "page": "x".repeat(4096) } } });
+    let ping = ping.to_string();
     let runners = vec![
         reader_through_mcp("Palier", rig, &workspace)?,
         mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
-        timed("the read over gRPC, and 4 KiB to `cat` and back", || {
-            rig.call(&session, read_page()).and(echo.ask(&page).map(drop))
+        timed("a `ping` of 4 KiB to `palier mcp`, and the bare server's read", || match server.ask(&ping)? {
+            answer if answer.contains("result") => read(),
+            answer => Err(answer.into()),
         }),
     ];
     race("the same through MCP", 50, 100, runners)
@@ -60,16 +63,26 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
 
 pub fn reader_through_mcp<'a>(name: &'a str, rig: &Rig, workspace: &Path) -> Result<Runner<'a>> {
     let call = json!({ "name": "read_file", "arguments": { "path": workspace.join("page.txt") } });
-    mcp(name, rig.command(&rig.binary, workspace).args(["mcp", "--agent", "security-auditor"]), call)
+    mcp(name, &mut own_server(rig, workspace), call)
 }
 
-fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a>> {
+fn own_server(rig: &Rig, workspace: &Path) -> Command {
+    let mut server = rig.command(&rig.binary, workspace);
+    server.args(["mcp", "--agent", "security-auditor"]);
+    server
+}
+
+fn initialize(server: &mut Command) -> Result<Dialogue> {
     let mut server = Dialogue::start(server)?;
     let info = json!({ "name": "bench", "version": "1" });
     let client = json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info });
     server.ask(json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": client }))?;
     server.say(json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }))?;
-    let (mut id, last_line) = (0, format!("{:063}", 64));
+    Ok(server)
+}
+
+fn mcp<'a>(name: &'a str, server: &mut Command, call: Value) -> Result<Runner<'a>> {
+    let (mut server, mut id, last_line) = (initialize(server)?, 0, format!("{:063}", 64));
     Ok(timed(name, move || {
         id += 1;
         let answer =

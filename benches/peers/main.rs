@@ -3,6 +3,7 @@
 //! Arguments choose parts by name, as in `make bench PARTS="read edit"`. With `PROFILE=1`, each row also says how
 //! long each thread ran for one call.
 
+mod bare_server;
 mod baseline;
 mod files;
 mod floor;

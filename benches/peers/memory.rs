@@ -5,6 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
 use palier_api::v1::{self, tool_call::Tool};
+use rustix::fs::{Advice, fadvise};
 
 use crate::Result;
 use crate::rig::{NEUTRAL, Rig, SAFE, SHELL};
@@ -15,7 +16,13 @@ const SESSIONS: usize = 20;
 const REST: Duration = Duration::from_secs(35);
 
 pub fn measure(rig: &Rig) -> Result {
-    let daemon = rig.daemon.id().to_string();
+    // The kernel maps more pages of a binary that has just been written than of one that it reads from disk.
+    let copy = rig.dir("installed")?.join("palier");
+    let file = fs::copy(&rig.binary, &copy).and_then(|_| fs::File::open(&copy))?;
+    file.sync_all()?;
+    fadvise(&file, 0, None, Advice::DontNeed)?;
+    let installed = Rig::with_binary(copy)?;
+    let daemon = installed.daemon.id().to_string();
     // The store worker's rest begins after its first collection.
     for (when, pause) in [("just started", Duration::ZERO), ("idle", 2 * REST)] {
         std::thread::sleep(pause);
@@ -24,6 +31,7 @@ pub fn measure(rig: &Rig) -> Result {
             proportional(&daemon)
         );
     }
+    drop(installed);
     // Each has its own daemon, or the workers of one level would end while the next is measured.
     [("safe", SAFE), ("neutral", NEUTRAL), ("destructive", SHELL)]
         .into_iter()
@@ -50,13 +58,13 @@ fn measure_sessions(rig: &Rig, level: &str, profile: &str) -> Result {
     Ok(())
 }
 
-/// The most that a process and its descendants had together while `work` ran, going by four looks a second.
+/// The most that a process and its descendants had together while `work` ran, going by ten looks a second.
 pub fn peak_during<T>(pid: &str, work: impl FnOnce() -> T) -> (T, f64) {
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         let watcher = scope.spawn(move || {
             let mut most = proportional(pid);
-            while ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout) {
+            while ended.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
                 most = most.max(proportional(pid));
             }
             most

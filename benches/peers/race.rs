@@ -38,6 +38,8 @@ pub fn print_heading() {
 
 /// Runs each way `turns` times `block` times, after once to warm up, and prints a row for each. The first is Palier.
 ///
+/// Each turn gives a ratio. A row has the median of those and, in brackets, their quartiles.
+///
 /// Within a block the runs come back to back, so that the work which Palier does between two calls is not hidden.
 pub fn race(work: &str, turns: usize, block: usize, mut runners: Vec<Runner>) -> Result {
     let mut times = vec![Vec::new(); runners.len()];
@@ -53,12 +55,14 @@ pub fn race(work: &str, turns: usize, block: usize, mut runners: Vec<Runner>) ->
             }
         }
     }
-    times.iter_mut().for_each(|times| times.sort());
-    let median = |times: &[Duration]| times[times.len() / 2];
+    let median = |times: &[Duration]| percentile(times, 50);
     for (at, ((name, _), own)) in runners.iter().zip(&times).enumerate() {
-        let ratio = format!("{:.2}", median(&times[0]).div_duration_f64(median(own)));
+        let turns = times[0].chunks(block).zip(own.chunks(block));
+        let ratios = Vec::from_iter(turns.map(|(first, own)| median(first).div_duration_f64(median(own))));
+        let [low, middle, high] = [25, 50, 75].map(|rank| percentile(&ratios, rank));
+        let ratio = format!("{middle:.2} ({low:.2} to {high:.2})");
         let (work, ratio) = if at == 0 { (work, "") } else { ("", &*ratio) };
-        println!("| {work} | {name} | {} | {} | {ratio} |", show(median(own)), show(own[own.len() * 99 / 100]));
+        println!("| {work} | {name} | {} | {} | {ratio} |", show(median(own)), show(percentile(own, 99)));
         for (thread, time) in profiles[at].iter().flat_map(|profile| &profile.0) {
             let each = *time / own.len() as u32;
             if each >= Duration::from_micros(2) {
@@ -67,6 +71,12 @@ pub fn race(work: &str, turns: usize, block: usize, mut runners: Vec<Runner>) ->
         }
     }
     Ok(())
+}
+
+fn percentile<T: Copy + PartialOrd>(values: &[T], rank: usize) -> T {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+    sorted[sorted.len() * rank / 100]
 }
 
 pub fn show(time: Duration) -> String {

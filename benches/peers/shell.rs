@@ -102,8 +102,8 @@ pub fn build(rig: &Rig) -> Result {
     let (workspace, env) = cargo_workspace(rig)?;
     let session = rig.open_with(SHELL, &workspace, env.clone())?;
     let works = [
-        ("`cargo build`", 9, CARGO_BUILD),
-        ("`cargo test`", 15, "cargo test -q --offline --target-dir $T -p palier-policy"),
+        ("`cargo build`", 15, CARGO_BUILD),
+        ("`cargo test`", 25, "cargo test -q --offline --target-dir $T -p palier-policy"),
     ];
     for (work, turns, script) in works {
         let (confined, target) = (format!("T=target-a; {script}"), rig.dir("target-b")?);
