@@ -18,7 +18,7 @@ const LAYERS: [&str; 15] = [
     "store parser",
     "worker audit",
     "directories error id idle_cache limits metrics outcome pointers redact traces",
-    "sync",
+    "sync task",
 ];
 
 fn layer(module: &str) -> usize {
