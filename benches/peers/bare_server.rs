@@ -1,5 +1,5 @@
-//! The least that a read can take over gRPC, when a second process has to open the file. This server has Palier's
-//! libraries and messages, but no policy, no log and no check of the path or the content.
+//! The least that a read can take over gRPC, when a worker has to open the file. This server has Palier's libraries
+//! and messages, but no policy, no log and no check of the path or the content. Threads stand in for the processes.
 
 use std::convert::Infallible;
 use std::io::{Read, Write};

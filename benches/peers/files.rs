@@ -47,13 +47,11 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
     peer.arg(&workspace);
     let arguments = json!({ "path": workspace.join("page.txt") });
     let (mut read, mut server) = (bare_server::reader(rig, &workspace)?, initialize(&mut own_server(rig, &workspace))?);
-    let ping =
-        json!({ "jsonrpc": "2.0", "id": 1, "method": "ping", "params": { "_meta": { "page": "x".repeat(4096) } } });
-    let ping = ping.to_string();
+    let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
     let runners = vec![
         reader_through_mcp("Palier", rig, &workspace)?,
         mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
-        timed("a `ping` of 4 KiB to `palier mcp`, and the bare server's read", || match server.ask(&ping)? {
+        timed("a `ping` to `palier mcp`, and the bare server's read", || match server.ask(ping)? {
             answer if answer.contains("result") => read(),
             answer => Err(answer.into()),
         }),

@@ -43,7 +43,7 @@ fn a_file_that_is_read_while_a_command_runs_is_no_change_and_no_conflict() {
 }
 
 #[test]
-fn a_large_file_is_put_off_unless_it_tells_of_a_write_through_a_new_link() {
+fn a_large_file_is_put_off_and_still_tells_of_a_write_through_a_new_link() {
     as_user(|world| {
         world.sh(&format!("yes | head -c 5M | tee large > linked; {MANY}"));
         let session = world.open(SHELL);

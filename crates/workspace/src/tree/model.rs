@@ -106,7 +106,13 @@ impl Model {
         if new.len() < WORTH_SHARING || self.inbox(id).has_remote {
             return;
         }
-        let watched = Vec::from_iter(new.into_iter().map(|path| (path, self.watch(id, path))));
+        let mut watched = Vec::from_iter(new.into_iter().map(|path| (path, self.watch(id, path))));
+        // If the watches ran out on the way, events have been read meanwhile, and those for these directories dropped.
+        if !self.inbox(id).is_watching {
+            for (path, watch) in &mut watched {
+                watch.take().into_iter().for_each(|watch| self.watcher.remove(watch, path));
+            }
+        }
         let read = |(path, watch): (&PathBuf, Option<_>)| {
             let mut listing = Listing::read(path, self.file_system_above(path));
             listing.is_watched = watch.is_some();
@@ -114,10 +120,6 @@ impl Model {
         };
         let dirs = share(watched.into_iter(), true, |watched| watched.map(read).collect());
         self.dirs.extend(dirs);
-        // The watches ran out on the way, so those that it did get must go too.
-        if !self.inbox(id).is_watching {
-            self.unused.extend_from_slice(paths);
-        }
     }
 
     fn watch_and_read(&mut self, id: Id, path: &Path) {

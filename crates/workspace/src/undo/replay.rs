@@ -145,9 +145,11 @@ pub fn replay(workspace: &Workspace, store: &dyn UndoStore, mut order: Order) ->
     later.extend(plan.after_moves.iter().filter(|it| is_done(&it.delta, writer.take(it))).map(|it| it.delta.clone()));
     let earlier = Vec::from_iter(moves.iter().map(Move::departure));
     outcome.moved_aside = std::mem::take(&mut writer.moved_aside);
-    writer.sync(plan.steps.iter().map(|step| &step.delta).chain(&earlier).chain(&later))?;
+    let is_taken = |step: &Step| !left.contains(&step.delta.path);
+    let taken = plan.steps.iter().filter(|step| is_taken(step)).map(|step| &step.delta);
+    writer.sync(taken.chain(&earlier).chain(&later))?;
     let mut steps = plan.steps;
-    steps.retain(|step| !left.contains(&step.delta.path));
+    steps.retain(is_taken);
     Ok(Replayed { deltas: net_effect(earlier, steps, later), ..outcome })
 }
 

@@ -157,18 +157,11 @@ impl<'a> Scan<'a> {
         // A secret that has been renamed is known by its mark only during this look.
         let was_secret = || !self.secrets.is_empty() && at.stat().is_some_and(|it| self.secrets.contains(&it.mark()));
         let is_too_much = || self.portion > PORTION_BYTES || at.stat().is_some_and(|stat| stat.size > PORTION_BYTES);
-        // A new name of a stored file may be all that tells of a write to that.
-        let may_be_twin = || !self.is_first && at.stat().is_some_and(|stat| stat.linked);
         match self.before.get(at.path).map(Known::is_unread) {
             Some(true) if self.touched.is_some() && !self.is_touched(at.path) || is_idle && !was_secret() => {
                 self.before.remove(at.path);
             }
-            None if is_idle
-                && *self.part == BacklogPart::Portion
-                && is_too_much()
-                && !was_secret()
-                && !may_be_twin() =>
-            {
+            None if is_idle && *self.part == BacklogPart::Portion && is_too_much() && !was_secret() => {
                 // Its directory is not excluded, or it would not have been listed.
                 let is_excluded = self.state_reader.workspace.unrecorded.iter().any(|excluded| excluded == at.path);
                 if is_excluded || self.state_reader.is_named_secret(at.path) {
@@ -183,6 +176,10 @@ impl<'a> Scan<'a> {
                 }
             }
             _ => return false,
+        }
+        // A new name of a stored file may be all that tells of a write to that.
+        if let Some(stat) = (!self.is_first).then(|| at.stat()).flatten() {
+            self.newly_linked.extend(can_change_unseen(at.path, &stat).then_some(stat.inode.1));
         }
         self.checkpoint.known.insert(at.path, Known::UNREAD);
         true
