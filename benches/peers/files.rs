@@ -12,10 +12,11 @@ use rusqlite::Connection;
 use serde_json::{Value, json};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
+use crate::Result;
+use crate::bare_server::{self, Duties};
 use crate::floor::under_landlock;
 use crate::race::{Dialogue, Runner, program, race, succeed, timed};
 use crate::rig::{NEUTRAL, Rig, SAFE};
-use crate::{Result, bare_server};
 
 pub fn read_page() -> Tool {
     Tool::ReadFile(v1::ReadFileArgs { path: "page.txt".to_owned(), ..Default::default() })
@@ -27,16 +28,12 @@ pub fn read(rig: &Rig) -> Result {
     let address = tonic::transport::Endpoint::try_from(format!("unix:{}", rig.dirs.agent_socket().display()))?;
     let mut health = HealthClient::new(rig.runtime.block_on(address.connect())?);
     let check = || Ok(rig.runtime.block_on(health.check(HealthCheckRequest::default())).map(drop)?);
-    let stop = Tool::JobStop(v1::JobStopArgs::default());
     let runners = vec![
         timed("Palier", || rig.call(&small, read_page()).map(drop)),
         timed("Palier, 50,000 files", || rig.call(&large, read_page()).map(drop)),
         timed("its health check", check),
-        timed("a call that is logged and refused, and so wakes no worker", || match rig.call(&small, stop.clone()) {
-            Err(refusal) if refusal.to_string().contains("job_stop") => Ok(()),
-            other => Err(format!("{other:?}").into()),
-        }),
-        timed("a bare server and worker", bare_server::reader(rig, &workspace)?),
+        timed("a bare server and worker", bare_server::reader(rig, &workspace, Duties::None)?),
+        timed("the same with the log and the checks", bare_server::reader(rig, &workspace, Duties::LogAndChecks)?),
     ];
     race("`read_file`, 4 KiB", 50, 200, runners)
 }
@@ -46,14 +43,17 @@ pub fn read_through_mcp(rig: &Rig) -> Result {
     let mut peer = Command::new(rig.tools.join("peers/node_modules/.bin/mcp-server-filesystem"));
     peer.arg(&workspace);
     let arguments = json!({ "path": workspace.join("page.txt") });
-    let (mut read, mut server) = (bare_server::reader(rig, &workspace)?, initialize(&mut own_server(rig, &workspace))?);
+    let (mut read, mut server) =
+        (bare_server::reader(rig, &workspace, Duties::LogAndChecks)?, initialize(&mut own_server(rig, &workspace))?);
     let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
     let runners = vec![
         reader_through_mcp("Palier", rig, &workspace)?,
         mcp("server-filesystem", &mut peer, json!({ "name": "read_text_file", "arguments": arguments }))?,
-        timed("a `ping` to `palier mcp`, and the bare server's read", || match server.ask(ping)? {
-            answer if answer.contains("result") => read(),
-            answer => Err(answer.into()),
+        timed("a `ping` to `palier mcp`, and the bare server with the log and the checks", || {
+            match server.ask(ping)? {
+                answer if answer.contains("result") => read(),
+                answer => Err(answer.into()),
+            }
         }),
     ];
     race("the same through MCP", 50, 100, runners)
