@@ -14,7 +14,7 @@ use palier_supervisor::calls::{Interception, intercepted};
 use palier_workspace::Masks;
 
 use crate::Result;
-use crate::race::{Runner, show, succeed, timed};
+use crate::race::{Runner, percentile, show, succeed, timed};
 use crate::rig::Rig;
 
 /// Runs a program unconfined, with a supervisor that hears the calls in `table` and lets each go on unread.
@@ -94,10 +94,6 @@ pub fn day(rig: &Rig) -> Result {
 
 /// Each call's median over the days, which is steadier than the median day.
 fn sum_of_medians(days: &[Vec<f64>]) -> Duration {
-    let median = |at| {
-        let mut times = Vec::from_iter(days.iter().map(|day| day[at]));
-        times.sort_by(f64::total_cmp);
-        times[times.len() / 2]
-    };
+    let median = |at| percentile(&Vec::from_iter(days.iter().map(|day| day[at])), 50);
     Duration::from_secs_f64((0..days[0].len()).map(median).sum())
 }

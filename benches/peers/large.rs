@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::memory::{peak_during, proportional};
-use crate::race::{show, succeed, time};
+use crate::race::{percentile, show, succeed, time};
 use crate::rig::{Rig, SHELL, WHOLE_CHECKPOINT};
 
 const FILES: usize = 200_000;
@@ -52,9 +52,8 @@ fn copy(rig: &Rig, files: usize) -> Result<(PathBuf, Duration)> {
     let workspace = rig.dir("large")?;
     succeed(&mut rig.bash(&format!("cp -a {:?}/. .; sync; sleep 1; git status", template(rig, files)?), &workspace))?;
     let status = || time(|| succeed(&mut rig.bash("git status", &workspace)).map(drop));
-    let mut times = (0..5).map(|_| status()).collect::<Result<Vec<_>>>()?;
-    times.sort();
-    Ok((workspace, times[2]))
+    let times = (0..5).map(|_| status()).collect::<Result<Vec<_>>>()?;
+    Ok((workspace, percentile(&times, 50)))
 }
 
 pub fn measure(rig: &Rig) -> Result {

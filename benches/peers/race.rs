@@ -73,7 +73,7 @@ pub fn race(work: &str, turns: usize, block: usize, mut runners: Vec<Runner>) ->
     Ok(())
 }
 
-fn percentile<T: Copy + PartialOrd>(values: &[T], rank: usize) -> T {
+pub fn percentile<T: Copy + PartialOrd>(values: &[T], rank: usize) -> T {
     let mut sorted = values.to_vec();
     sorted.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
     sorted[sorted.len() * rank / 100]
