@@ -1,7 +1,7 @@
 //! Starting tasks, and keeping slow work off the daemon's one thread.
 //!
-//! Tokio compiles a few hundred functions for each type of task. Here every task has the same type, which takes a
-//! quarter off the time that this crate needs to compile.
+//! Tokio compiles a few hundred functions for each type of task. The tasks that start here share one type, so it
+//! does that once for them all.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -31,6 +31,7 @@ impl<T: 'static> Future for Task<T> {
 }
 
 pub fn spawn<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Task<T> {
+    // Boxed first, or the block below would have room for a large future twice.
     let work = Box::pin(work);
     let work: Pin<Box<dyn Future<Output = Output> + Send>> = Box::pin(async { Box::new(work.await) as Output });
     Task(tokio::spawn(work), PhantomData)

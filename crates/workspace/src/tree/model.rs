@@ -107,7 +107,8 @@ impl Model {
             return;
         }
         let mut watched = Vec::from_iter(new.into_iter().map(|path| (path, self.watch(id, path))));
-        // If the watches ran out on the way, events have been read meanwhile, and those for these directories dropped.
+        // Running out of watches empties the queue of events. Those for these directories are lost then, since they are not
+        // in the model yet, so their watches cannot be trusted.
         if !self.inbox(id).is_watching {
             for (path, watch) in &mut watched {
                 watch.take().into_iter().for_each(|watch| self.watcher.remove(watch, path));

@@ -183,7 +183,8 @@ pub(super) struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Makes what was done survive a power cut, before the store says that it was done.
+    /// Makes what was done survive a power cut, before the store says that it was done. It ends the writer,
+    /// which has borrowed from the plan.
     fn sync<'d>(self, done: impl Iterator<Item = &'d Delta>) -> io::Result<()> {
         let open = |dir: &Path| sys::open_file(nix::fcntl::AT_FDCWD, dir, OFlag::O_DIRECTORY);
         let dirs = done.filter_map(|delta| delta.path.parent()).collect::<BTreeSet<_>>();
